@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+PACKAGES := rdbkit rdbtool
+KERNELS := $(shell find $(PACKAGES) -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: demo test lint servers fixtures sanitize bench check-wheel setup clean
+
+demo: setup
+	$(BIN)/rdbtool inspect fixtures/redis-8.8.0.rdb
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@$(BIN)/cython-lint $(KERNELS)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+servers:
+	scripts/install-servers
+
+fixtures: setup servers
+	$(BIN)/python -m fixtures.generate
+
+sanitize: setup
+	scripts/sanitize
+
+bench: setup servers
+	$(BIN)/python -m benchmarks.run $(ONLY)
+
+check-wheel: setup
+	scripts/check-wheel
+
+setup: .venv/compiled
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' \
+		--config-settings editable_mode=compat
+	touch $@
+
+.venv/compiled: .venv/installed setup.py $(KERNELS)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+clean:
+	rm -rf .venv .bench build dist *.egg-info
+	find $(PACKAGES) -name '*.so' -delete

@@ -1,0 +1,136 @@
+"""Growable byte buffers: plain, draining to a callback, and spilling to a temporary file."""
+
+from cpython.buffer cimport PyBUF_READ
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdlib cimport free, realloc
+
+import os
+
+cdef enum:
+    INITIAL_BYTES = 128
+    KEPT_BYTES = 4 << 20
+    SINK_BYTES = 256 << 10
+    SPOOL_BYTES = 4 << 20
+    CHUNK_BYTES = 1 << 20
+
+
+cdef class Buffer:
+    def __cinit__(self):
+        self.grow(INITIAL_BYTES)
+
+    def __dealloc__(self):
+        free(self.data)
+
+    cdef int grow(self, size_t extra) except -1:
+        cdef size_t capacity = max(self.size + extra, self.capacity + self.capacity // 2)
+        cdef void* moved = realloc(self.data, capacity)
+        if moved == NULL:
+            raise MemoryError()
+        self.data = <uint8_t*>moved
+        self.capacity = capacity
+        return 0
+
+    cdef int shrink(self) except -1:
+        """Empty it, and give back the memory that a large string left behind."""
+        self.size = 0
+        if self.capacity > KEPT_BYTES:
+            self.capacity = 0
+            self.grow(INITIAL_BYTES)
+        return 0
+
+    cdef bytes to_bytes(self):
+        return PyBytes_FromStringAndSize(<char*>self.data, self.size)
+
+
+cdef class Sink(Buffer):
+    """Collects small writes. `write_through` gets a view that is valid only during the call."""
+
+    def __init__(self, write_through, size_t threshold=SINK_BYTES):
+        self.write_through = write_through
+        self.threshold = threshold
+
+    cpdef int drain(self) except -1:
+        cdef size_t size = self.size
+        if size:
+            self.size = 0
+            self.drained += size
+            with PyMemoryView_FromMemory(<char*>self.data, size, PyBUF_READ) as view:
+                self.write_through(view)
+        return 0
+
+    cdef int stream(self, const uint8_t* data, size_t size) except -1:
+        """Append any amount, holding little of it."""
+        cdef size_t piece
+        while size:
+            piece = min(size, self.threshold)
+            put(self, data, piece)
+            drain_if_full(self)
+            data += piece
+            size -= piece
+        return 0
+
+    cpdef int write(self, object body) except -1:
+        """Append bytes, or what a Spool spilled."""
+        if isinstance(body, bytes):
+            return self.stream(<bytes>body, len(<bytes>body))
+        for chunk in body:
+            self.write(chunk)
+        return 0
+
+
+cdef class Spool(Sink):
+    """Collects one thing of any size in bounded memory."""
+
+    def __init__(self):
+        self.threshold = SPOOL_BYTES
+
+    cpdef int drain(self) except -1:
+        if self.file is None:
+            self.file = Spilled()
+            self.write_through = self.file.append
+        return Sink.drain(self)
+
+    cpdef object finish(self):
+        """Everything written since the last call: bytes if it is small, or else a Spilled."""
+        if self.file is None:
+            body = self.to_bytes()
+            self.size = 0
+            return body
+        self.drain()
+        body, self.file, self.write_through, self.drained = self.file, None, None, 0
+        return body
+
+
+cdef class Spilled:
+    """Bytes in a nameless temporary file. Iterating gives them in chunks."""
+
+    cdef object file
+    cdef uint64_t size
+
+    def __init__(self):
+        import tempfile
+
+        self.file = tempfile.TemporaryFile()
+
+    def __del__(self):
+        if self.file is not None:
+            self.file.close()
+
+    def append(self, data):
+        self.size += self.file.write(data)
+        self.file.flush()
+
+    def fileno(self):
+        return self.file.fileno()
+
+    def __len__(self):
+        return self.size
+
+    def __iter__(self):
+        for offset in range(0, len(self), CHUNK_BYTES):
+            yield os.pread(self.fileno(), CHUNK_BYTES, offset)
+
+
+def chunks_of(body):
+    return (body,) if isinstance(body, bytes) else body

@@ -1,0 +1,12 @@
+from libc.stdint cimport uint8_t, uint64_t
+
+
+cdef class KeyFilter:
+    cdef frozenset dbs
+    cdef frozenset keys
+    cdef tuple patterns
+    cdef tuple exclusions
+    cdef unsigned type_mask
+    cdef readonly bint narrows
+
+    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1

@@ -1,0 +1,18 @@
+from collections.abc import Iterable
+
+def glob_match(pattern: bytes, text: bytes) -> bool: ...
+
+class KeyFilter:
+    @property
+    def narrows(self) -> bool:
+        """Whether it asks for certain keys, rather than only leaving some out."""
+    def __init__(
+        self,
+        *,
+        dbs: Iterable[int] = (),
+        keys: Iterable[bytes] = (),
+        match: Iterable[bytes] = (),
+        exclude: Iterable[bytes] = (),
+        types: Iterable[str] = (),
+    ) -> None: ...
+    def __bool__(self) -> bool: ...

@@ -1,0 +1,93 @@
+"""Choosing keys by database, name, type and Redis glob pattern."""
+
+cimport cython
+
+from rdbkit.values import TYPE_NAMES
+
+
+cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte) noexcept:
+    """Match `[...]`; returns the pattern bytes used, or 0. An unclosed class runs to the end."""
+    cdef bint negated = size > 1 and pattern[1] == b"^", found = False
+    cdef size_t at = 1 + negated
+    while at < size and pattern[at] != b"]":
+        if pattern[at] == b"\\" and at + 1 < size:
+            found |= pattern[at + 1] == byte
+            at += 2
+        elif at + 2 < size and pattern[at + 1] == b"-":
+            found |= min(pattern[at], pattern[at + 2]) <= byte <= max(pattern[at], pattern[at + 2])
+            at += 3
+        else:
+            found |= pattern[at] == byte
+            at += 1
+    return min(at + 1, size) if found != negated else 0
+
+
+cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte) noexcept:
+    if pattern[0] == b"[":
+        return match_class(pattern, size, byte)
+    if pattern[0] == b"\\" and size > 1:
+        return 2 if pattern[1] == byte else 0
+    return pattern[0] == b"?" or pattern[0] == byte
+
+
+cdef bint matches(const uint8_t* pattern, size_t pattern_size, const uint8_t* text, size_t size) noexcept:
+    """Only the latest star is ever retried, so no pattern takes longer than the product of the sizes."""
+    cdef size_t p = 0, t = 0, after_star = 0, retry = 0, used
+    while t < size:
+        if p < pattern_size and pattern[p] == b"*":
+            p += 1
+            if p == pattern_size:
+                return True
+            after_star, retry = p, t
+            continue
+        used = match_one(pattern + p, pattern_size - p, text[t]) if p < pattern_size else 0
+        if used:
+            p += used
+            t += 1
+        elif after_star:
+            retry += 1
+            p, t = after_star, retry
+        else:
+            return False
+    while p < pattern_size and pattern[p] == b"*":
+        p += 1
+    return p == pattern_size
+
+
+cdef bint matches_any(tuple patterns, const uint8_t* key, size_t size) except -1:
+    cdef bytes pattern
+    for pattern in patterns:
+        if matches(pattern, len(pattern), key, size):
+            return True
+    return False
+
+
+def glob_match(bytes pattern, bytes text):
+    return matches(pattern, len(pattern), text, len(text))
+
+
+@cython.final
+cdef class KeyFilter:
+    """Several values of one argument widen, different arguments narrow, and `exclude` wins."""
+
+    def __init__(self, *, dbs=(), keys=(), match=(), exclude=(), types=()):
+        self.dbs = frozenset(dbs)
+        self.keys = frozenset(keys)
+        self.patterns = tuple(match)
+        self.exclusions = tuple(exclude)
+        self.type_mask = sum({1 << TYPE_NAMES.index(name) for name in types})
+        self.narrows = bool(self.dbs or self.keys or self.patterns or self.type_mask)
+
+    def __bool__(self):
+        return self.narrows or bool(self.exclusions)
+
+    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
+        if self.type_mask and not self.type_mask >> kind & 1:
+            return False
+        if self.dbs and db not in self.dbs:
+            return False
+        if self.keys and key[:size] not in self.keys:
+            return False
+        if self.patterns and not matches_any(self.patterns, key, size):
+            return False
+        return not matches_any(self.exclusions, key, size)

@@ -1,0 +1,53 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+
+cdef extern from *:
+    """
+    static inline uint64_t rdbkit_fold(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    """
+    uint64_t fold "rdbkit_fold"(uint64_t a, uint64_t b) noexcept
+    void prefetch "__builtin_prefetch"(const void* address) noexcept
+
+
+cdef packed struct Fingerprint:
+    uint64_t high
+    uint32_t low  # never 0, which marks an empty slot
+
+
+cdef struct Shard:
+    Fingerprint* slots
+    size_t capacity
+    size_t count
+
+
+cdef enum:
+    SHARDS = 8
+    SMALL_SLOTS = 4096
+    SMALL_LIMIT = 1024
+
+
+cdef class FingerprintSet:
+    cdef Fingerprint small[SMALL_SLOTS]
+    cdef uint32_t small_used[SMALL_LIMIT]
+    cdef size_t small_count
+    cdef bint sharded
+    cdef Shard shards[SHARDS]
+    cdef size_t expected_per_shard
+
+    cdef int insert(self, Fingerprint mark) except -1
+    cdef void expect(self, uint64_t more) noexcept
+    cdef void warm(self, Fingerprint mark) noexcept
+    cdef void clear(self) noexcept
+    cdef int insert_sharded(self, Fingerprint mark) except -1
+
+
+cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept
+cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept
+cdef uint64_t mix(uint64_t a, uint64_t b) noexcept
+
+
+cdef inline bint same(Fingerprint a, Fingerprint b) noexcept:
+    return a.high == b.high and a.low == b.low

@@ -1,0 +1,14 @@
+"""The out-of-line half of _span.pxd."""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+
+from rdbkit.errors import Damaged
+
+
+cdef int overrun(uint64_t count, uint64_t left) except -1:
+    raise Damaged(f"a field claims {count:,} bytes, but its container has only {left:,} left")
+
+
+cdef bytes item_bytes(Item* item):
+    spell(item)
+    return PyBytes_FromStringAndSize(<const char*>item.data, item.size)

@@ -1,0 +1,44 @@
+"""Whole-file compression: known by its first bytes when reading, and by the name's ending when writing."""
+
+import importlib
+import sys
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    magics: tuple[bytes, ...]
+    endings: tuple[str, ...]
+    module: str  # imported only when needed; each has gzip's `open`
+    write_options: dict[str, Any]
+
+    def reader(self, file: BufferedIOBase) -> BufferedIOBase:
+        stream: BufferedIOBase = importlib.import_module(self.module).open(file, "rb")
+        return stream
+
+    def writer(self, file: BufferedIOBase) -> BufferedIOBase:
+        stream: BufferedIOBase = importlib.import_module(self.module).open(file, "wb", **self.write_options)
+        return stream
+
+
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18"  # pzstd starts with one
+
+CODECS = (
+    Codec("lz4", (b"\x04\x22\x4d\x18",), (".lz4",), "lz4.frame", {"content_checksum": True}),
+    Codec("gzip", (b"\x1f\x8b\x08",), (".gz",), "gzip", {"compresslevel": 6}),
+    Codec("zstd", (b"\x28\xb5\x2f\xfd", _SKIPPABLE_FRAME), (".zst", ".zstd"), _ZSTD, {}),
+    Codec("xz", (b"\xfd7zXZ\x00",), (".xz",), "lzma", {}),
+    Codec("bzip2", (b"BZh",), (".bz2",), "bz2", {}),
+)
+
+
+def codec_of_content(head: bytes) -> Codec | None:
+    return next((codec for codec in CODECS if head.startswith(codec.magics)), None)
+
+
+def codec_of_name(name: str) -> Codec | None:
+    return next((codec for codec in CODECS if name.lower().endswith(codec.endings)), None)

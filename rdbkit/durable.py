@@ -1,0 +1,116 @@
+"""The one way that a file gets its final name: whole, synced, and never at the cost of an input."""
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from rdbkit.compression import codec_of_name
+from rdbkit.errors import Refused
+
+
+@contextmanager
+def durable_files(
+    paths: Sequence[Path], *, replace: bool = False, inputs: Iterable[Path] = ()
+) -> Iterator[list[io.BufferedIOBase]]:
+    """Files to write, compressed if their names say so. An exception leaves none of them behind.
+
+    All are synced before the first is renamed. A crash can leave a `.NAME.*.tmp`, but no partial NAME.
+    """
+    inputs = list(inputs)
+    for path in paths:
+        check_output(path, replace=replace, inputs=inputs)
+    with ExitStack() as cleanup:
+        drafts = [cleanup.enter_context(_Draft(path)) for path in paths]
+        yield [draft.stream for draft in drafts]
+        for draft in drafts:
+            draft.sync()
+        for draft in drafts:
+            draft.publish(replace=replace)
+        for directory in {draft.path.parent for draft in drafts}:
+            _sync_directory(directory)
+
+
+def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
+    for source in inputs:
+        if _overlaps(path, source):
+            raise Refused(
+                f"the output is, holds or lies inside the input {source}",
+                path=str(path),
+                hint="Write to another path. An input is never overwritten, even with --force.",
+            )
+    if path.exists() and not path.is_file():
+        raise Refused(
+            "the output exists and is not a regular file",
+            path=str(path),
+            hint="Name a file, or use `-o -` for standard output.",
+        )
+    if os.path.lexists(path) and not replace:
+        raise _exists(path)
+
+
+def _overlaps(output: Path, source: Path) -> bool:
+    if output.exists() and source.exists() and output.samefile(source):
+        return True
+    output, source = Path(os.path.realpath(output)), Path(os.path.realpath(source))
+    return output.is_relative_to(source) or source.is_relative_to(output)
+
+
+def _exists(path: Path) -> Refused:
+    return Refused("the output already exists", path=str(path), hint="Add --force to replace it.")
+
+
+class _Draft:
+    def __init__(self, path: Path) -> None:
+        import tempfile
+
+        codec = codec_of_name(path.name)
+        self.path = Path(os.path.realpath(path))  # a symbolic link stays, and its file is replaced
+        try:
+            descriptor, name = tempfile.mkstemp(".tmp", f".{self.path.name[:60]}.", self.path.parent)
+        except OSError as error:
+            error.filename = str(path)
+            raise
+        self._temporary = Path(name)
+        self._file = io.BufferedWriter(io.FileIO(descriptor, "w"))
+        self.stream: io.BufferedIOBase = codec.writer(self._file) if codec else self._file
+
+    def __enter__(self) -> "_Draft":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._temporary.unlink(missing_ok=True)
+        for stream in (self.stream, self._file):
+            # After a full disk, closing tries to flush and fails again; the first error is the one to report.
+            with suppress(OSError):
+                stream.close()
+
+    def sync(self) -> None:
+        if self.stream is not self._file:
+            self.stream.close()
+        self._file.flush()
+        if self.path.exists():
+            old = self.path.stat()
+            if (old.st_uid, old.st_gid) != (os.geteuid(), os.getegid()):
+                os.fchown(self._file.fileno(), old.st_uid, old.st_gid)
+            os.fchmod(self._file.fileno(), stat.S_IMODE(old.st_mode))
+        os.fsync(self._file.fileno())
+
+    def publish(self, *, replace: bool) -> None:
+        if not replace and os.path.lexists(self.path):  # it appeared while this one was being written
+            raise _exists(self.path)
+        self._temporary.replace(self.path)
+
+
+def _sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a directory
+            raise
+    finally:
+        os.close(descriptor)

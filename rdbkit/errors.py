@@ -1,0 +1,85 @@
+"""Every failure that rdbkit raises on purpose. The class says what the operator should do next."""
+
+from rdbkit.text import quoted
+
+
+class Error(Exception):
+    """The base class: a cause, with as much of its place as is known."""
+
+    kind = "error"
+    hint: str | None = None
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        line: int | None = None,
+        key: bytes | None = None,
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.path = path
+        self.offset = offset
+        self.line = line
+        self.key = key
+        if hint is not None:
+            self.hint = hint
+
+    def __str__(self) -> str:
+        place = [self.path] if self.path else []
+        if self.line is not None:
+            place.append(f"line {self.line}")
+        elif self.offset is not None:
+            place.append(f"offset {self.offset}")
+        if self.key is not None:
+            place.append(f"key {quoted(self.key)}")
+        return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+
+class Damaged(Error):
+    """The input is damaged, or is not this kind of file."""
+
+    kind = "corrupt"
+    hint = "Keep this file as it is, and look for another copy: a replica, or an older backup."
+
+
+class Truncated(Damaged):
+    """The input ends before its data does."""
+
+    kind = "truncated"
+    hint = "If this is a copy, fetch it again; if it is still being written, wait. Check for a full disk."
+
+
+class BadChecksum(Damaged):
+    kind = "checksum"
+
+
+class WrongFormat(Damaged):
+    kind = "wrong_format"
+    hint = "Check the path, and the command that produced the file."
+
+
+class Mangled(Damaged):
+    kind = "mangled"
+    hint = "Copy the original again in binary mode: no FTP ASCII mode, `docker exec -t`, or editor."
+
+
+class Unsupported(Error):
+    """The input may well be sound, but it is newer or larger than what can be handled."""
+
+    kind = "unsupported"
+
+
+class Refused(Error):
+    """Going on would overwrite or lose data, so nothing was changed."""
+
+    kind = "refused"
+
+
+class BadArgument(Error, ValueError):
+    """What the caller asked for makes no sense."""
+
+    kind = "usage"

@@ -1,0 +1,130 @@
+"""Opens a file or a pipe for one pass, and decompresses it if its content calls for that."""
+
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO, TypeAlias, cast
+
+from rdbkit.compression import Codec, codec_of_content
+from rdbkit.errors import Damaged, Truncated
+
+PathOrFile: TypeAlias = str | os.PathLike[str] | BinaryIO
+OnProgress: TypeAlias = Callable[[int, int | None], None]  # bytes read so far, and the total if known
+
+_HEAD_BYTES = 1 << 20
+_TAIL_BYTES = 64
+
+
+class Input(io.RawIOBase):
+    """A stream whose first bytes can be looked at before it is read, and whose last ones are remembered."""
+
+    def __init__(self, file: io.BufferedIOBase, name: str, on_progress: OnProgress | None = None) -> None:
+        self.name = name
+        self.compression: str | None = None
+        self.position = 0
+        self._file = file
+        self._on_progress = on_progress
+        self._origin, self.size = self._extent()
+        self._last = b""
+        self._ended = False
+        self.head = self._read_head()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        if self.position < len(self.head):
+            count = min(len(buffer), len(self.head) - self.position)
+            buffer[:count] = memoryview(self.head)[self.position : self.position + count]
+        else:
+            count = self._read_file(buffer)
+        self.position += count
+        if self._on_progress:
+            self._on_progress(self.position, self.size)
+        return count
+
+    def tail(self) -> bytes:
+        """The last bytes; empty for a pipe that has not been read to its end."""
+        if self.size is None:
+            return self._last if self._ended else b""
+        return self.section(max(self.size - _TAIL_BYTES, 0)).read(_TAIL_BYTES)
+
+    def section(self, offset: int) -> "FileSection":
+        """Reads again from `offset`. Only an input with a `size` can."""
+        return FileSection(self._file.fileno(), self._origin + offset)
+
+    def _extent(self) -> tuple[int, int | None]:
+        if isinstance(self._file, io.BufferedReader | io.BufferedRandom | io.FileIO):
+            status = os.fstat(self._file.fileno())
+            if stat.S_ISREG(status.st_mode):
+                return self._file.tell(), status.st_size - self._file.tell()
+        return 0, None
+
+    def _read_head(self) -> bytes:
+        head = memoryview(bytearray(min(_HEAD_BYTES, self.size or _HEAD_BYTES)))
+        filled = 0
+        while filled < len(head) and (count := self._read_file(head[filled:])):
+            filled += count
+        return bytes(head[:filled])
+
+    def _read_file(self, buffer: memoryview) -> int:
+        if self._ended:
+            return 0
+        count = self._file.readinto(buffer)
+        self._last = (self._last + bytes(buffer[max(count - _TAIL_BYTES, 0) : count]))[-_TAIL_BYTES:]
+        self._ended = count == 0
+        return count
+
+
+class _Decompressed(Input):
+    def __init__(self, file: io.BufferedIOBase, name: str, codec: Codec) -> None:
+        self._codec = codec
+        self._produced = 0
+        super().__init__(file, name)
+        self.compression = codec.name
+
+    def _read_file(self, buffer: memoryview) -> int:
+        try:
+            count = super()._read_file(buffer)
+        except EOFError:
+            cause = f"the file is cut short: its {self._codec.name} data ends too soon"
+            raise Truncated(cause, path=self.name, offset=self._produced) from None
+        except Exception as error:  # each library has its own, and gzip's and bzip2's are OSErrors
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            cause = f"the {self._codec.name} data is damaged: {error}"
+            raise Damaged(cause, path=self.name, offset=self._produced) from None
+        self._produced += count
+        return count
+
+
+class FileSection(io.RawIOBase):
+    """Reads on from an offset without moving the file's own position."""
+
+    def __init__(self, descriptor: int, offset: int) -> None:
+        self._descriptor = descriptor
+        self._offset = offset
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = os.preadv(self._descriptor, [buffer], self._offset)
+        self._offset += count
+        return count
+
+
+@contextmanager
+def open_input(
+    source: PathOrFile, *, name: str | None = None, on_progress: OnProgress | None = None
+) -> Iterator[Input]:
+    """A file that was passed in open stays open."""
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            name = name or os.fspath(source)
+            source = stack.enter_context(open(source, "rb"))
+        name = name or str(getattr(source, "name", "the input"))
+        stored = Input(cast(io.BufferedIOBase, source), name, on_progress)
+        if codec := codec_of_content(stored.head):
+            yield _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(stored))), name, codec)
+        else:
+            yield stored

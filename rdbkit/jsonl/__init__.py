@@ -1,0 +1,1 @@
+"""Our JSON Lines format, described in docs/jsonl.md."""

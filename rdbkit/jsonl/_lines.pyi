@@ -1,0 +1,9 @@
+from rdbkit._buffer import Sink
+from rdbkit.rdb._visitor import Visitor
+
+class LineFormatter(Visitor):
+    def __init__(self, out: Sink, *, with_extras: bool) -> None: ...
+    @property
+    def keys(self) -> int: ...
+    @property
+    def extras(self) -> int: ...

@@ -1,0 +1,436 @@
+"""Formats each key as one line of JSON while it is walked."""
+
+cimport cython
+from libc.math cimport isfinite, isnan
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+
+from rdbkit._buffer cimport (
+    Sink,
+    Spool,
+    drain_if_full,
+    put,
+    put_byte,
+    put_literal,
+    put_signed,
+    put_unsigned,
+    room,
+)
+from rdbkit._span cimport Item, little32, little64
+from rdbkit._text cimport BASE64, UTF8, Spelling, is_c1_control, put_base64, put_double, spelling_of
+from rdbkit.rdb._visitor cimport (
+    KIND_ARRAY,
+    KIND_HASH,
+    KIND_LIST,
+    KIND_MODULE,
+    KIND_SET,
+    KIND_STREAM,
+    KIND_ZSET,
+    NO_DEADLINE,
+    Head,
+    Id,
+    StreamState,
+    Visitor,
+)
+
+from rdbkit._buffer import chunks_of
+from rdbkit.jsonl.shapes import extra_line, metadata_json
+from rdbkit.rdb.modules import split_module_id
+from rdbkit.values import TYPE_NAMES
+
+cdef enum:
+    PIECE_BYTES = 32 << 10
+
+cdef int64_t LARGEST_EXACT_INTEGER = 1LL << 53
+
+# What each byte becomes inside a JSON string: up to six bytes, and their count in the last of eight.
+cdef uint8_t ESCAPES[256][8]
+cdef char TYPE_MEMBERS[8][48]
+
+
+cdef int fill_tables() except -1:
+    cdef bytes text
+    short = {b'"': b'\\"', b"\\": b"\\\\", b"\n": b"\\n", b"\r": b"\\r", b"\t": b"\\t"}
+    for code in range(256):
+        text = bytes([code])
+        text = short.get(text) or (b"\\u%04x" % code if code < 32 or code == 127 else text)
+        text = text.ljust(7) + bytes([len(text)])
+        memcpy(ESCAPES[code], <char*>text, 8)
+    for kind, name in enumerate(TYPE_NAMES):
+        text = f',"type":"{name}","expires_at_ms":'.encode()
+        memcpy(TYPE_MEMBERS[kind], <char*>text, len(text) + 1)
+
+
+fill_tables()
+
+
+cdef inline uint8_t* escape_byte(uint8_t* at, uint8_t byte) noexcept:
+    cdef uint8_t size = ESCAPES[byte][7]
+    memcpy(at, ESCAPES[byte], 8)
+    return at + size
+
+
+cdef inline uint64_t unplain_bytes(uint64_t word) noexcept:
+    """Not 0 if any of the eight bytes is a quote, a backslash, or outside printable ASCII."""
+    cdef uint64_t ones = 0x0101010101010101ULL
+    cdef uint64_t quote = word ^ ones * 0x22, backslash = word ^ ones * 0x5C
+    return (word | (word + ones) | (word - ones * 0x20) | (quote - ones) | (backslash - ones)) & ones * 0x80
+
+
+cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) noexcept:
+    """For 4 to 32 bytes, with overlapping moves in place of a loop whose end is hard to predict."""
+    cdef size_t offset
+    cdef uint64_t unplain = 0
+    cdef int index
+    if size < 8:
+        memcpy(at, data, 4)
+        memcpy(at + size - 4, data + size - 4, 4)
+        return not unplain_bytes(little32(data) << 32 | little32(data + size - 4)) and data[size - 1] != b":"
+    for index in range(4):
+        offset = min(<size_t>(8 * index), size - 8)
+        unplain |= unplain_bytes(little64(data + offset))
+        memcpy(at + offset, data + offset, 8)
+    return not unplain and little32(data) != little32(<const uint8_t*>b"base")
+
+
+cdef int put_escaped(Sink out, const uint8_t* data, size_t size) except -1:
+    cdef size_t piece, i
+    cdef int j
+    cdef uint8_t* at
+    while True:
+        piece = min(size, <size_t>PIECE_BYTES)
+        at = room(out, 6 * piece + 8)
+        i = 0
+        while piece - i >= 8:
+            for j in range(8):
+                at = escape_byte(at, data[i + j])
+            i += 8
+        for i in range(i, piece):
+            at = escape_byte(at, data[i])
+        out.size = at - out.data
+        if piece == size:
+            return 0
+        drain_if_full(out)
+        data += piece
+        size -= piece
+
+
+cdef int put_unicode(Sink out, const uint8_t* data, size_t size) except -1:
+    cdef size_t start = 0, i
+    for i in range(size):
+        if is_c1_control(data + i):
+            put_escaped(out, data + start, i - start)
+            out.write(b"\\u%04x" % data[i + 1])
+            start = i + 2
+    return put_escaped(out, data + start, size - start)
+
+
+cdef int put_string(Sink out, const uint8_t* data, size_t size) except -1:
+    cdef uint8_t* at = room(out, 34)
+    if 4 <= size <= 32 and copy_if_plain(at + 1, data, size):
+        at[0] = at[size + 1] = b'"'
+        out.size += size + 2
+        return 0
+    cdef Spelling spelling = spelling_of(data, size)
+    put_byte(out, b'"')
+    if spelling == BASE64:
+        put_literal(out, "base64:")
+        put_base64(out, data, size)
+    elif spelling == UTF8:
+        put_unicode(out, data, size)
+    else:
+        put_escaped(out, data, size)
+    return put_byte(out, b'"')
+
+
+cdef inline int put_item(Sink out, const Item* item) except -1:
+    if item.data != NULL:
+        return put_string(out, item.data, item.size)
+    put_byte(out, b'"')
+    put_signed(out, item.number)
+    return put_byte(out, b'"')
+
+
+cdef int put_counter(Sink out, uint64_t number) except -1:
+    put_byte(out, b'"')
+    put_unsigned(out, number)
+    return put_byte(out, b'"')
+
+
+cdef int put_time(Sink out, int64_t number) except -1:
+    """A number, unless jq would round it."""
+    cdef Item item
+    if -LARGEST_EXACT_INTEGER <= number <= LARGEST_EXACT_INTEGER:
+        return put_signed(out, number)
+    item.data, item.number = NULL, number
+    return put_item(out, &item)
+
+
+cdef int put_id(Sink out, Id id) except -1:
+    put_byte(out, b'"')
+    put_unsigned(out, id.ms)
+    put_byte(out, b"-")
+    put_unsigned(out, id.seq)
+    return put_byte(out, b'"')
+
+
+cdef enum GroupPart:
+    PENDING
+    CONSUMERS
+    NACKED
+
+
+@cython.final
+cdef class LineFormatter(Visitor):
+    cdef Sink out
+    cdef Spool field_deadlines
+    cdef Head head
+    cdef bint with_extras
+    cdef readonly uint64_t keys
+    cdef readonly uint64_t extras
+    cdef uint64_t line_start  # counted from the start of the output
+    cdef bint list_is_empty  # the innermost one that is open
+    cdef bint child_is_open  # an entry, a consumer or a producer, whose own list is not closed yet
+    cdef GroupPart group_part
+
+    def __init__(self, Sink out not None, *, bint with_extras):
+        self.out, self.with_extras = out, with_extras
+        self.field_deadlines = Spool()
+        self.wants_content = self.wants_module_body = True
+
+    def extra(self, record):
+        if self.with_extras:
+            self.out.write(extra_line(record))
+            self.extras += 1
+
+    cdef inline int open_list(self, const char* text) except -1:
+        self.list_is_empty = True
+        return put_literal(self.out, text)
+
+    cdef inline int next_in_list(self) except -1:
+        if self.list_is_empty:
+            self.list_is_empty = False
+            return 0
+        if self.out.size >= 2 * self.out.threshold:  # so that output normally stops between lines
+            self.out.drain()
+        return put_byte(self.out, b",")
+
+    cdef int close_child(self) except -1:
+        if self.child_is_open:
+            self.child_is_open = self.list_is_empty = False
+            put_literal(self.out, "]}")
+
+    cdef int open_child(self, const char* text) except -1:
+        self.close_child()
+        self.next_in_list()
+        self.child_is_open = True
+        return put_literal(self.out, text)
+
+    cdef int begin_key(self, Head head) except -1:
+        cdef Sink out = self.out
+        cdef int kind = head.encoding.kind
+        self.line_start = out.drained + out.size
+        put_literal(out, '{"db":')
+        put_unsigned(out, head.db)
+        put_literal(out, ',"key":')
+        put_string(out, head.key.data, head.key.size)
+        put_literal(out, TYPE_MEMBERS[kind])
+        if head.deadline == NO_DEADLINE:
+            put_literal(out, "null")
+        else:
+            put_time(out, head.deadline)
+        self.open_list(',"value":')
+        if kind == KIND_LIST or kind == KIND_SET:
+            put_byte(out, b"[")
+        elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY:
+            put_byte(out, b"{")
+        elif kind == KIND_STREAM:
+            self.head = head
+            put_literal(out, '{"entries":[')
+
+    cdef int drop_key(self, Head head) except -1:
+        if self.line_start >= self.out.drained:
+            self.out.size = self.line_start - self.out.drained
+        else:  # its name was so long that part of the line is out already
+            self.end_key(head)
+
+    cdef int end_key(self, Head head) except -1:
+        cdef Sink out = self.out
+        cdef int kind = head.encoding.kind
+        if kind == KIND_LIST or kind == KIND_SET:
+            put_byte(out, b"]")
+        elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY:
+            put_byte(out, b"}")
+        elif kind == KIND_STREAM:
+            put_literal(out, "}" if head.encoding.stream_version >= 4 else "]}")
+        elif kind == KIND_MODULE:
+            self.put_module(head)
+        if head.expiring_fields:
+            put_literal(out, ',"field_expires_at_ms":{')
+            self.field_deadlines.size -= 1  # the last comma
+            out.write(self.field_deadlines.finish())
+            put_byte(out, b"}")
+        if head.next_index:
+            put_literal(out, ',"next_index":')
+            put_counter(out, head.next_index)
+        if head.idle_seconds >= 0:
+            put_literal(out, ',"idle_seconds":')
+            put_time(out, head.idle_seconds)
+        if head.frequency >= 0:
+            put_literal(out, ',"frequency":')
+            put_unsigned(out, head.frequency)
+        if head.metadata:
+            out.write(b',"metadata":' + metadata_json(head.metadata))
+        put(out, b"}\n", 2)
+        self.keys += 1
+        return drain_if_full(out)
+
+    cdef int put_module(self, Head head) except -1:
+        cdef bytes data = b""
+        cdef size_t whole
+        name, version = split_module_id(head.module_id)
+        self.out.write(f'{{"module":"{name}","version":{version},"data":"base64:'.encode())
+        for number, chunk in enumerate(chunks_of(head.body)):
+            data += chunk if number else chunk[head.module_id_size:]
+            whole = len(data) // 3 * 3
+            put_base64(self.out, data, whole)
+            data = data[whole:]
+        put_base64(self.out, data, len(data))
+        return put_literal(self.out, '"}')
+
+    cdef int element(self, Item* item) except -1:
+        self.next_in_list()
+        return put_item(self.out, item)
+
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+        self.next_in_list()
+        put_item(self.out, name)
+        put_byte(self.out, b":")
+        put_item(self.out, value)
+        if deadline != NO_DEADLINE:
+            drain_if_full(self.field_deadlines)
+            put_item(self.field_deadlines, name)
+            put_byte(self.field_deadlines, b":")
+            put_time(self.field_deadlines, deadline)
+            put_byte(self.field_deadlines, b",")
+
+    cdef int scored(self, Item* member, double score) except -1:
+        self.next_in_list()
+        put_item(self.out, member)
+        put_byte(self.out, b":")
+        if isfinite(score):
+            return put_double(self.out, score)
+        return put_literal(self.out, '"nan"' if isnan(score) else '"inf"' if score > 0 else '"-inf"')
+
+    cdef int slot(self, uint64_t index, Item* value) except -1:
+        self.next_in_list()
+        put_counter(self.out, index)
+        put_byte(self.out, b":")
+        return put_item(self.out, value)
+
+    cdef int entry(self, Id id) except -1:
+        self.open_child('{"id":')
+        put_id(self.out, id)
+        return self.open_list(',"fields":[')
+
+    cdef int entry_field(self, Item* name, Item* value) except -1:
+        self.next_in_list()
+        put_byte(self.out, b"[")
+        put_item(self.out, name)
+        put_byte(self.out, b",")
+        put_item(self.out, value)
+        return put_byte(self.out, b"]")
+
+    cdef int stream_state(self, StreamState* state) except -1:
+        self.close_child()
+        put_literal(self.out, '],"last_id":')
+        put_id(self.out, state.last_id)
+        if self.head.encoding.stream_version >= 2:
+            put_literal(self.out, ',"max_deleted_id":')
+            put_id(self.out, state.max_deleted_id)
+            put_literal(self.out, ',"entries_added":')
+            put_counter(self.out, state.entries_added)
+        return self.open_list(',"groups":[')
+
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+        self.next_in_list()
+        put_literal(self.out, '{"name":')
+        put_string(self.out, name, len(name))
+        put_literal(self.out, ',"last_id":')
+        put_id(self.out, last_id)
+        put_literal(self.out, ',"entries_read":')
+        if entries_read is None:
+            put_literal(self.out, "null")
+        else:
+            put_counter(self.out, entries_read)
+        self.group_part = PENDING
+        return self.open_list(',"pending":[')
+
+    cdef int reach(self, GroupPart part) except -1:
+        """Close the group's lists, empty ones too, until `part` is the open one."""
+        while self.group_part < part:
+            self.close_child()
+            self.open_list('],"consumers":[' if self.group_part == PENDING else '],"nacked":[')
+            self.group_part = <GroupPart>(self.group_part + 1)
+
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+        self.next_in_list()
+        put_literal(self.out, '{"id":')
+        put_id(self.out, id)
+        put_literal(self.out, ',"delivered_at_ms":')
+        put_time(self.out, delivered_at_ms)
+        put_literal(self.out, ',"delivery_count":')
+        put_counter(self.out, delivery_count)
+        return put_byte(self.out, b"}")
+
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+        self.reach(CONSUMERS)
+        self.open_child('{"name":')
+        put_string(self.out, name, len(name))
+        put_literal(self.out, ',"seen_at_ms":')
+        put_time(self.out, seen_at_ms)
+        if active_at_ms is not None:
+            put_literal(self.out, ',"active_at_ms":')
+            put_time(self.out, active_at_ms)
+        return self.open_list(',"pending":[')
+
+    cdef int owned(self, Id id) except -1:
+        self.next_in_list()
+        return put_id(self.out, id)
+
+    cdef int nacked(self, Id id) except -1:
+        self.reach(NACKED)
+        return self.owned(id)
+
+    cdef int end_group(self) except -1:
+        self.reach(NACKED)
+        self.list_is_empty = False
+        return put_literal(self.out, "]}")
+
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+        put_literal(self.out, '],"idempotency":{"duration_seconds":')
+        put_unsigned(self.out, duration_seconds)
+        put_literal(self.out, ',"max_size":')
+        put_unsigned(self.out, max_size)
+        return self.open_list(',"producers":[')
+
+    cdef int producer(self, bytes name) except -1:
+        self.open_child('{"name":')
+        put_string(self.out, name, len(name))
+        return self.open_list(',"ids":[')
+
+    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+        self.next_in_list()
+        put_byte(self.out, b"[")
+        put_string(self.out, idempotent_id, len(idempotent_id))
+        put_byte(self.out, b",")
+        put_id(self.out, id)
+        return put_byte(self.out, b"]")
+
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+        self.close_child()
+        put_literal(self.out, '],"added":')
+        put_counter(self.out, added)
+        put_literal(self.out, ',"duplicates":')
+        put_counter(self.out, duplicates)
+        return put_byte(self.out, b"}")

@@ -1,0 +1,54 @@
+"""The lines that are not keys."""
+
+import json
+from collections.abc import Iterable
+
+from rdbkit.text import to_base64, to_text
+from rdbkit.values import Extra, Function, KeyMetadata
+
+FORMAT_NAME = "rdbkit-jsonl"
+FORMAT_VERSION = 1
+
+
+def header_line(created_at_ms: int | None, target: str | None) -> bytes:
+    return _line(
+        type="header", format=FORMAT_NAME, version=FORMAT_VERSION, created_at_ms=created_at_ms, target=target
+    )
+
+
+def footer_line(count: int) -> bytes:
+    return _line(type="footer", count=count)
+
+
+def extra_line(record: Extra) -> bytes:
+    if isinstance(record, Function):
+        return _line(type="function", library=to_text(record.library), source=to_text(record.source))
+    return _line(
+        type="module_aux",
+        module=record.module,
+        version=record.version,
+        when="after_keys" if record.after_keys else "before_keys",
+        data=to_base64(record.data),
+    )
+
+
+def metadata_json(metadata: Iterable[KeyMetadata]) -> bytes:
+    return _compact(
+        [
+            {
+                "module": each.module,
+                "version": each.version,
+                "flags": each.flags,
+                "data": to_base64(each.data),
+            }
+            for each in metadata
+        ]
+    )
+
+
+def _line(**members: object) -> bytes:
+    return _compact(members) + b"\n"
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,0 +1,22 @@
+"""Writes commands in RESP."""
+
+from rdbkit._buffer cimport Sink, drain_if_full, put, put_byte, put_unsigned
+
+
+cdef inline int put_header(Sink out, char mark, size_t count) except -1:
+    put_byte(out, mark)
+    put_unsigned(out, count)
+    return put(out, b"\r\n", 2)
+
+
+def write_commands(Sink out not None, commands):
+    """An argument is bytes, an int, a StreamId, or a Spilled."""
+    for command in commands:
+        put_header(out, b"*", len(command))
+        for argument in command:
+            if isinstance(argument, (int, tuple)):
+                argument = str(argument).encode()
+            put_header(out, b"$", len(argument))
+            out.write(argument)
+            put(out, b"\r\n", 2)
+        drain_if_full(out)

@@ -1,0 +1,13 @@
+from libc.stdint cimport uint64_t
+
+from rdbkit.rdb._values cimport ValueWalker
+from rdbkit.rdb._visitor cimport Encoding
+
+
+cdef class Packed:
+    cdef readonly Encoding encoding
+    cdef readonly object body
+    cdef readonly int traits
+    cdef readonly bint checked
+
+    cdef ValueWalker walker(self)

@@ -1,0 +1,11 @@
+from libc.stdint cimport uint64_t
+
+
+cdef class Record:
+    cdef public uint64_t db
+    cdef public bytes key
+    cdef public object expires_at_ms
+    cdef public object idle_seconds
+    cdef public object frequency
+    cdef public tuple metadata
+    cdef public object _content

@@ -1,0 +1,115 @@
+"""What the walk of an RDB reports, and to whom.
+
+There is one walk, and every consumer (totals, checks, JSON, decoding) is a Visitor of it.
+"""
+
+cimport cython
+
+from rdbkit.values import TYPE_NAMES
+
+
+@cython.final
+cdef class Encoding:
+    """One type byte of a dialect: what it holds and how it is laid out."""
+
+    def __init__(
+        self, code, type, name, layout, container=NO_CONTAINER, *, stream_version=0, has_minimum=False
+    ):
+        self.code, self.type, self.name = code, type, name
+        self.layout, self.container = layout, container
+        self.stream_version, self.has_minimum = stream_version, has_minimum
+        self.kind = TYPE_NAMES.index(type)
+
+    def __repr__(self):
+        return f"<{self.type} as {self.name}, type {self.code}>"
+
+
+@cython.final
+@cython.no_gc
+cdef class Head:
+    """The key being walked. The walker reuses it, so a visitor copies what it keeps."""
+
+
+cdef class Visitor:
+    """Ignores everything. An Item is valid only during the call that passes it.
+
+    A subclass says what it needs by setting these:
+
+    wants_content      the bytes of strings and the calls for elements; otherwise they are only counted
+    skips_strings      except for values of type string, which are only checked
+    wants_body         each value's raw bytes, in `head.body`
+    wants_module_body  the same for module values alone
+    strict             also refuse what a server loads only because it does not look
+    """
+
+    def extra(self, record):
+        """A function library or a module's own data."""
+
+    def finish(self):
+        """The last record has been walked."""
+
+    cdef int expect_keys(self, uint64_t count) except -1:
+        """A hint from the file, which may be wrong."""
+
+    cdef int begin_key(self, Head head) except -1:
+        pass
+
+    cdef int end_key(self, Head head) except -1:
+        pass
+
+    cdef int drop_key(self, Head head) except -1:
+        """In place of `end_key` for an empty collection, which servers skip."""
+
+    cdef int expect_elements(self, uint64_t count) except -1:
+        """The count that a hash table claims."""
+
+    cdef int element(self, Item* item) except -1:
+        """A string value, a list element or a set member."""
+
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+        pass
+
+    cdef int scored(self, Item* member, double score) except -1:
+        pass
+
+    cdef int slot(self, uint64_t index, Item* value) except -1:
+        """An array element."""
+
+    cdef int entry(self, Id id) except -1:
+        """A live stream entry; its fields follow."""
+
+    cdef int entry_field(self, Item* name, Item* value) except -1:
+        pass
+
+    cdef int stream_state(self, StreamState* state) except -1:
+        """Comes once, after the entries."""
+
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+        pass
+
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+        pass
+
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+        pass
+
+    cdef int owned(self, Id id) except -1:
+        """A pending id of the latest consumer."""
+
+    cdef int nacked(self, Id id) except -1:
+        pass
+
+    cdef int end_group(self) except -1:
+        pass
+
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+        pass
+
+    cdef int producer(self, bytes name) except -1:
+        pass
+
+    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+        pass
+
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+        pass

@@ -1,0 +1,73 @@
+"""Whether a server would load a file, and if not, why."""
+
+from collections.abc import Collection, Iterator
+
+from rdbkit.rdb._visitor import Trait
+from rdbkit.rdb._walk import Opcode
+from rdbkit.rdb.dialects import REDIS
+from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.targets import Target
+from rdbkit.text import counted, quoted
+
+DEFAULT_DATABASES = 16
+
+
+def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
+    """What stops a stock server of that release, with `extra_modules` loaded. Empty if nothing does."""
+    found = list(_missing_features(facts, target))
+    if target.reads_version(facts.dialect, facts.version):
+        found += _unsafe_bytes(facts, target)
+    else:
+        found.insert(0, f"RDB version {facts.version}" if facts.dialect is REDIS else "Valkey's RDB format")
+    found += (
+        f"module {name}"
+        for name, use in sorted(facts.modules.items())
+        if use.required and name not in target.modules and name not in extra_modules
+    )
+    return list(dict.fromkeys(found))
+
+
+def cautions(facts: Facts) -> list[str]:
+    """What is sound, but may surprise someone who loads the file."""
+    found = []
+    if facts.checksum is None:
+        found.append("The file has no checksum, so damage inside a value would go unnoticed.")
+    if facts.highest_db >= DEFAULT_DATABASES:
+        found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
+    if facts.empty_keys:
+        found.append(f"Servers skip the {counted(facts.empty_keys, 'empty collection')} here, and so do we.")
+    return found
+
+
+def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
+    """Data that the target has no place for, in any file."""
+    if facts.libraries and not target.has_functions:
+        yield "functions"
+    if Trait.FIELD_TTL in facts.traits and not target.has_field_ttls:
+        yield "field TTLs"
+    if any(encoding.type == "array" and not target.knows(encoding) for encoding in facts.encodings):
+        yield "arrays"
+    if Opcode.KEY_METADATA in facts.opcodes and not target.has_key_metadata:
+        yield "key metadata"
+
+
+def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
+    """What stops the target although the header lets the file in."""
+    for encoding, key in facts.encodings.items():
+        if not target.knows(encoding):
+            yield f"value type {encoding.code} in key {quoted(key)}"
+    if Opcode.SLOT_INFO in facts.opcodes and target.version < 12:
+        yield "cluster slot records"
+    if Opcode.SLOT_IMPORT in facts.opcodes:
+        yield "a slot import, which only a cluster node loads"
+    if Opcode.DRAFT_FUNCTION in facts.opcodes:
+        yield "functions of a 7.0 release candidate"
+    if Opcode.ENTERPRISE_HINT in facts.opcodes:
+        yield "Redis Enterprise records"
+    for trait, (key, _) in facts.traits.items():
+        if trait in (Trait.PADDED_BACKLEN, Trait.TIGHT_BACKLEN) and trait != target.backlen:
+            yield f"a listpack back-length that crashes it, in key {quoted(key)}"
+        elif trait == Trait.WRONG_STREAM_LENGTH and target.dialect is REDIS and target.version >= 14:
+            yield f"the wrong length of stream {quoted(key)}"
+        elif trait == Trait.FAR_FIELD_TTL and target.dialect is REDIS:
+            yield f"a field deadline out of range in key {quoted(key)}"

@@ -1,0 +1,105 @@
+"""What a walk learns about a file as a whole, whatever keys the filters choose."""
+
+import re
+from dataclasses import dataclass, field
+
+from rdbkit.rdb._visitor import Encoding, Trait
+from rdbkit.rdb._walk import Opcode
+from rdbkit.rdb.dialects import Dialect
+from rdbkit.rdb.targets import Target, own_target
+from rdbkit.text import printable
+from rdbkit.values import Extra, Function, KeyMetadata
+
+_MAX_AUX_FIELDS = 1000  # servers write a handful of aux fields
+_MAX_AUX_BYTES = 1024
+_YEAR_10000 = 253402300800
+
+
+@dataclass(slots=True)
+class ModuleUse:
+    keys: int = 0
+    bytes: int = 0
+    aux_bytes: int = 0
+    annotated_keys: int = 0
+    required: bool = False  # False if it only added metadata that a server may skip
+
+
+@dataclass
+class Facts:
+    dialect: Dialect
+    version: int
+    size: int = 0
+    checksum: int | None = None
+    has_replication_marker: bool = False
+    aux: dict[bytes, bytes] = field(default_factory=dict)
+    cached_scripts: int = 0
+    opcodes: set[Opcode] = field(default_factory=set)
+    encodings: dict[Encoding, bytes] = field(default_factory=dict)  # with the first key of each
+    traits: dict[Trait, tuple[bytes, int]] = field(default_factory=dict)  # first key, and its offset
+    modules: dict[str, ModuleUse] = field(default_factory=dict)
+    libraries: dict[bytes, int] = field(default_factory=dict)  # with their sizes
+    size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
+    highest_db: int = 0
+    empty_keys: int = 0
+
+    @property
+    def family(self) -> str:
+        return "valkey" if b"valkey-ver" in self.aux or self.dialect.name == "Valkey" else "redis"
+
+    @property
+    def server_version(self) -> str | None:
+        text = self.aux.get(f"{self.family}-ver".encode())
+        return None if text is None else printable(text)
+
+    @property
+    def producer(self) -> str | None:
+        if self.server_version is None:
+            return None
+        server = f"{self.family.title()} {self.server_version}"
+        ours = self.aux.get(b"rdbkit-ver")
+        return f"rdbkit {printable(ours)} for {server}" if ours else server
+
+    @property
+    def created_at_ms(self) -> int | None:
+        text = self.aux.get(b"ctime", b"")
+        return int(text) * 1000 if text.isdigit() and 0 < int(text) < _YEAR_10000 - 86400 else None
+
+    @property
+    def own_target(self) -> Target:
+        found = re.match(r"(\d+)\.(\d+)", self.server_version or "")
+        release = (int(found[1]), int(found[2])) if found else None
+        return own_target(self.dialect, self.version, self.family, release)
+
+    def note_aux(self, name: bytes, value: bytes) -> None:
+        if name == b"lua":
+            self.cached_scripts += 1
+        elif len(self.aux) < _MAX_AUX_FIELDS:
+            self.aux[name[:_MAX_AUX_BYTES]] = value[:_MAX_AUX_BYTES]
+
+    def note_sizes(self, db: int, keys: int, expiring_keys: int) -> None:
+        self.size_hints[db] = (keys, expiring_keys)
+
+    def note_key(self, key: bytes, offset: int, encoding: Encoding, traits: int) -> None:
+        self.encodings.setdefault(encoding, key)
+        for trait in Trait:
+            if traits & trait:
+                self.traits.setdefault(trait, (key, offset))
+
+    def note_module_key(self, module: str, size: int) -> None:
+        use = self._use_of(module, required=True)
+        use.keys += 1
+        use.bytes += size
+
+    def note_metadata(self, metadata: KeyMetadata) -> None:
+        self._use_of(metadata.module, required=not metadata.skippable).annotated_keys += 1
+
+    def note_extra(self, record: Extra, size: int) -> None:
+        if isinstance(record, Function):
+            self.libraries[record.library] = len(record.source)
+        else:
+            self._use_of(record.module, required=True).aux_bytes += size
+
+    def _use_of(self, module: str, *, required: bool) -> ModuleUse:
+        use = self.modules.setdefault(module, ModuleUse())
+        use.required |= required
+        return use

@@ -1,0 +1,123 @@
+"""Reads one RDB from its header to its checksum."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+from rdbkit._filter import KeyFilter
+from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
+from rdbkit.inputs import Input
+from rdbkit.rdb._cursor import Cursor
+from rdbkit.rdb._records import CheckingCollector, Collector, Record
+from rdbkit.rdb._visitor import Visitor
+from rdbkit.rdb._walk import Walker
+from rdbkit.rdb.checksum import crc64
+from rdbkit.rdb.diagnosis import explain, parse_header
+from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, HEADER_BYTES
+from rdbkit.rdb.facts import Facts
+from rdbkit.values import Extra
+
+Batch: TypeAlias = list[Record | Extra]
+
+_BATCH_BYTES = 64 << 10
+_MARKER_BYTES = 40
+_AUX_OPCODE = b"\xfa"
+
+
+class Reader:
+    """For one pass. The facts are complete, and the file known to be whole, only once the pass ends."""
+
+    def __init__(self, source: Input) -> None:
+        self.source = source
+        try:
+            self.facts = Facts(*parse_header(source.head))
+        except Error as error:
+            error.path = source.name
+            raise
+
+    def opening_facts(self) -> Facts:
+        """What the aux fields at the start of the file say, without beginning the pass."""
+        facts = Facts(self.facts.dialect, self.facts.version)
+        cursor = Cursor.over_bytes(self.source.head)
+        cursor.read_up_to(HEADER_BYTES)
+        walker = Walker(cursor, facts.dialect, facts, Visitor())
+        with suppress(Error):  # the pass will meet it again, and report it
+            while cursor.peek(1) == _AUX_OPCODE:
+                walker.advance(1)
+        return facts
+
+    def visit(self, visitor: Visitor, selection: KeyFilter | None = None) -> Facts:
+        for _ in self._walk(visitor, selection):
+            pass
+        return self.facts
+
+    def batches(self, selection: KeyFilter | None = None, *, checked: bool = False) -> Iterator[Batch]:
+        collector = CheckingCollector() if checked else Collector()
+        for _ in self._walk(collector, selection):
+            batch, collector.batch = collector.batch, []
+            yield batch
+
+    def _walk(self, visitor: Visitor, selection: KeyFilter | None) -> Iterator[None]:
+        cursor = Cursor.over_stream(self.source, size=self.source.size, crc_of=crc64)
+        walker = Walker(cursor, self.facts.dialect, self.facts, visitor, selection)
+        try:
+            cursor.read_up_to(HEADER_BYTES)
+            while walker.advance(_BATCH_BYTES):
+                yield
+            visitor.finish()
+            self._read_ending(cursor)
+        except Error as error:
+            if error.path is not None:
+                raise
+            if isinstance(error, Damaged):
+                error = explain(error, self.source.head, self.source.tail())
+            error.path = self.source.name
+            raise error from None
+        yield
+
+    def _read_ending(self, cursor: Cursor) -> None:
+        if self.facts.version >= FIRST_CHECKSUM_VERSION:
+            self.facts.checksum = _read_checksum(cursor)
+        self.facts.size = cursor.offset
+        rest = cursor.peek(_MARKER_BYTES + 1)
+        if re.fullmatch(rb"[0-9a-f]{%d}" % _MARKER_BYTES, rest):
+            self.facts.has_replication_marker = True
+        elif rest:
+            raise self._trailing_bytes(rest)
+
+    def _trailing_bytes(self, rest: bytes) -> Damaged:
+        facts = self.facts
+        if re.match(rb"\*\d+\r\n|#TS:", rest):
+            return Damaged(
+                "commands follow the end of the RDB: this is an append-only file with an RDB preamble",
+                offset=facts.size,
+                hint=f"`head -c {facts.size}` gives the snapshot alone, without the later writes.",
+            )
+        if facts.version < FIRST_CHECKSUM_VERSION and len(rest) in (8, _MARKER_BYTES + 1):
+            return Damaged(
+                f"bytes that could be a checksum follow the end, but version {facts.version} has none: "
+                "the version in the header is probably damaged",
+                offset=facts.size,
+            )
+        amount = f"{len(rest)}" if len(rest) <= _MARKER_BYTES else f"more than {_MARKER_BYTES}"
+        return Damaged(
+            f"{amount} unexpected {'byte follows' if len(rest) == 1 else 'bytes follow'} the end of the RDB",
+            offset=facts.size,
+            hint=f"The checksum before them is right, so `head -c {facts.size}` gives a sound file."
+            if facts.checksum is not None
+            else None,
+        )
+
+
+def _read_checksum(cursor: Cursor) -> int | None:
+    offset, computed = cursor.offset, cursor.checksum()
+    trailer = cursor.read_up_to(8)
+    if len(trailer) < 8:
+        raise Truncated("the data ends before its checksum does", offset=cursor.offset)
+    stored = int.from_bytes(trailer, "little")
+    if stored and stored != computed:
+        raise BadChecksum(
+            f"wrong checksum: the file says {stored:016x}, but its bytes give {computed:016x}", offset=offset
+        )
+    return stored or None

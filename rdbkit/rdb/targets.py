@@ -1,0 +1,92 @@
+"""The server releases that a file can be meant for."""
+
+import re
+from dataclasses import dataclass
+
+from rdbkit.errors import BadArgument
+from rdbkit.rdb._visitor import Encoding, Trait
+from rdbkit.rdb.dialects import REDIS, VALKEY, Dialect
+
+_VECTOR_SETS = frozenset({"vectorset"})
+_TIGHT = Trait.TIGHT_BACKLEN
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    release: tuple[int, int]  # the oldest that the name covers
+    dialect: Dialect
+    version: int  # of the RDB files that it writes
+    modules: frozenset[str] = frozenset()  # built in
+    backlen: Trait = Trait.PADDED_BACKLEN
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def newest_redis_version(self) -> int:
+        """Valkey forked at version 11, and refuses the Redis files that came after."""
+        return min(self.version, 11) if self.family == "valkey" else self.version
+
+    @property
+    def has_functions(self) -> bool:
+        return self.version >= 10
+
+    @property
+    def has_field_ttls(self) -> bool:
+        return self.version >= 12
+
+    @property
+    def has_key_metadata(self) -> bool:
+        return self.dialect is REDIS and self.version >= 13
+
+    def reads_version(self, dialect: Dialect, version: int) -> bool:
+        if dialect is REDIS:
+            return version <= self.newest_redis_version
+        return dialect is self.dialect and version <= self.version
+
+    def knows(self, encoding: Encoding) -> bool:
+        since = self.dialect.encodings.get(encoding)
+        return since is not None and since <= self.version
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("redis-6.2", (6, 2), REDIS, 9),
+        Target("redis-7.0", (7, 0), REDIS, 10),
+        Target("redis-7.2", (7, 2), REDIS, 11),
+        Target("redis-7.4", (7, 4), REDIS, 12),
+        Target("redis-8.0", (8, 0), REDIS, 12, _VECTOR_SETS),
+        Target("redis-8.2", (8, 2), REDIS, 12, _VECTOR_SETS),
+        Target("redis-8.4", (8, 4), REDIS, 12, _VECTOR_SETS),
+        Target("redis-8.6", (8, 6), REDIS, 13, _VECTOR_SETS),
+        Target("redis-8.8", (8, 8), REDIS, 14, _VECTOR_SETS, _TIGHT),
+        Target("valkey-8", (7, 2), REDIS, 11),
+        Target("valkey-9.0", (9, 0), VALKEY, 80),
+        Target("valkey-9.1", (9, 1), VALKEY, 80, backlen=_TIGHT),
+    )
+}
+
+
+def find_target(name: str) -> Target:
+    """Takes `Redis 7.4.7` as well as `redis-7.4`. A bare major version means its oldest release."""
+    if found := re.fullmatch(
+        r"(redis|valkey)[-_ :]?v?(\d{1,3})(?:\.(\d{1,3})(?:\.\d+)?)?", name.strip().lower()
+    ):
+        family = [target for target in TARGETS.values() if target.family == found[1]]
+        major = int(found[2])
+        oldest_minor = min((t.release[1] for t in family if t.release[0] == major), default=0)
+        release = (major, int(found[3] or oldest_minor))
+        if family[0].release <= release <= family[-1].release:
+            return [target for target in family if target.release <= release][-1]
+    raise BadArgument(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
+
+
+def own_target(dialect: Dialect, version: int, family: str, release: tuple[int, int] | None) -> Target:
+    """The target nearest to the server that wrote a file."""
+    readers = [target for target in TARGETS.values() if target.reads_version(dialect, version)]
+    kin = [target for target in readers if target.family == family] or readers
+    writers = [target for target in kin if target.version == kin[0].version]
+    return [writers[0], *(target for target in writers if release and target.release <= release)][-1]

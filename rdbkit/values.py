@@ -1,0 +1,203 @@
+"""The value model. Strings, lists and sets are `bytes`, `list[bytes]` and `set[bytes]`; the rest are here."""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import starmap
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+
+TYPE_NAMES = ("string", "list", "set", "zset", "hash", "stream", "array", "module")
+
+
+@dataclass(slots=True)
+class Hash:
+    fields: dict[bytes, bytes] = field(default_factory=dict)
+    expires_at_ms: dict[bytes, int] = field(default_factory=dict)  # only the fields that have a deadline
+
+
+@dataclass(slots=True)
+class SortedSet:
+    scores: dict[bytes, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Array:
+    items: dict[int, bytes] = field(default_factory=dict)
+    next_index: int = 0  # where ARINSERT writes next
+
+
+class StreamId(NamedTuple):
+    ms: int
+    seq: int
+
+    def __str__(self) -> str:
+        return f"{self.ms}-{self.seq}"
+
+
+class Entry(NamedTuple):
+    id: StreamId
+    fields: list[tuple[bytes, bytes]]  # not a dict: order counts, and a name can repeat
+
+
+class Pending(NamedTuple):
+    id: StreamId
+    delivered_at_ms: int
+    delivery_count: int
+
+
+@dataclass(slots=True)
+class Consumer:
+    name: bytes
+    seen_at_ms: int = 0
+    active_at_ms: int | None = None  # -1 is never; None if the file is too old to say
+    pending: Sequence[StreamId] = ()
+
+
+@dataclass(slots=True)
+class Group:
+    """Each pending id belongs to exactly one consumer, or to `nacked`."""
+
+    name: bytes
+    last_id: StreamId
+    entries_read: int | None = None
+    pending: Sequence[Pending] = ()
+    consumers: list[Consumer] = field(default_factory=list)
+    nacked: Sequence[StreamId] = ()
+
+
+@dataclass(slots=True)
+class Idempotency:
+    """What XADD IDMP remembers. The defaults are the server's."""
+
+    duration_seconds: int = 100
+    max_size: int = 100
+    producers: dict[bytes, list[tuple[bytes, StreamId]]] = field(default_factory=dict)
+    added: int = 0
+    duplicates: int = 0
+
+    @property
+    def in_use(self) -> bool:
+        unused = Idempotency()
+        limits_changed = (self.duration_seconds, self.max_size) != (unused.duration_seconds, unused.max_size)
+        return limits_changed or any(self.producers.values())
+
+
+@dataclass(slots=True)
+class Stream:
+    """The counters are None where the file is too old to have them."""
+
+    entries: list[Entry] = field(default_factory=list)
+    last_id: StreamId = field(default=StreamId(0, 0))
+    max_deleted_id: StreamId | None = None
+    entries_added: int | None = None
+    groups: list[Group] = field(default_factory=list)
+    idempotency: Idempotency | None = None
+
+
+@dataclass(slots=True, frozen=True)
+class ModuleValue:
+    """A module's value, unread: `data` is its tagged fields, closing tag included."""
+
+    module: str
+    version: int
+    data: bytes
+
+
+@dataclass(slots=True, frozen=True)
+class KeyMetadata:
+    """Data that a module attached to an ordinary key."""
+
+    module: str
+    version: int
+    flags: int
+    data: bytes
+
+    @property
+    def skippable(self) -> bool:
+        """Whether a server without the module still loads the key."""
+        return bool(self.flags & 1)
+
+
+@dataclass(slots=True, frozen=True)
+class Function:
+    """One library of server-side functions."""
+
+    source: bytes
+
+    @property
+    def library(self) -> bytes:
+        """The name on the first line, `#!lua name=NAME`; empty if there is none."""
+        words = self.source.partition(b"\n")[0].split()
+        return next((word[5:].strip(b"\"'") for word in words if word[:5].lower() == b"name="), b"")
+
+
+@dataclass(slots=True, frozen=True)
+class ModuleAux:
+    """A module's own data, tied to no key."""
+
+    module: str
+    version: int
+    after_keys: bool
+    data: bytes
+
+
+Value: TypeAlias = bytes | list[bytes] | set[bytes] | Hash | SortedSet | Array | Stream | ModuleValue
+Extra: TypeAlias = Function | ModuleAux
+
+_VALUE_CLASSES = (bytes, list, set, SortedSet, Hash, Stream, Array, ModuleValue)
+
+
+def type_name(value: Value) -> str:
+    for name, value_class in zip(TYPE_NAMES, _VALUE_CLASSES, strict=True):
+        if isinstance(value, value_class):
+            return name
+    raise TypeError(f"a {type(value).__name__} is not a Redis value; strings must be bytes")
+
+
+Row = TypeVar("Row")
+
+
+class Rows(Sequence[Row]):
+    """A read-only list kept as fixed-width bytes, since a pending list can have millions of rows."""
+
+    def __init__(self, layout: struct.Struct, build: Callable[..., Row]) -> None:
+        self._layout = layout
+        self._build = build
+        self._data = bytearray()
+
+    def add(self, *numbers: int) -> None:
+        self._data += self._layout.pack(*numbers)
+
+    def __len__(self) -> int:
+        return len(self._data) // self._layout.size
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[position] for position in chosen]
+        return self._build(*self._layout.unpack_from(self._data, chosen * self._layout.size))
+
+    def __iter__(self) -> Iterator[Row]:
+        return starmap(self._build, self._layout.iter_unpack(self._data))
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Iterable) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+_ID_ROW = struct.Struct("=QQ")
+_PENDING_ROW = struct.Struct("=QQqQ")
+
+
+def id_rows() -> Rows[StreamId]:
+    return Rows(_ID_ROW, StreamId)
+
+
+def pending_rows() -> Rows[Pending]:
+    return Rows(_PENDING_ROW, lambda ms, seq, at_ms, count: Pending(StreamId(ms, seq), at_ms, count))
