@@ -1,0 +1,37 @@
+"""The commands of rdbtool."""
+
+from typing import Annotated
+
+import typer
+
+from rdbkit.version import VERSION
+from rdbtool.cli import dump, inspect, verify
+from rdbtool.cli.exits import guarded
+
+app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(guarded(inspect.inspect))
+app.command()(guarded(verify.verify))
+app.command()(guarded(dump.dump))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rdbtool {VERSION}")
+        raise typer.Exit
+
+
+@app.callback(no_args_is_help=True)
+def _rdbtool(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Look into Redis and Valkey dumps, without a server. Start with: rdbtool inspect dump.rdb
+
+    \b
+    Exit codes:
+      0  done; healthy; equal      4  unsupported
+      1  done, with a finding      5  a file cannot be read or written
+      2  wrong usage               6  refused, and nothing changed
+      3  damaged, or not a dump
+    """

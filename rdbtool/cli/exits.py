@@ -1,0 +1,132 @@
+"""The one place where outcomes become messages and exit codes."""
+
+import functools
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NoReturn, ParamSpec
+
+import typer
+
+from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unsupported
+from rdbkit.text import printable, to_text
+from rdbtool.cli.output import print_json, warn
+
+Arguments = ParamSpec("Arguments")
+
+
+class Exit(IntEnum):
+    FINDING = 1
+    USAGE = 2
+    DAMAGED = 3
+    UNSUPPORTED = 4
+    IO = 5
+    REFUSED = 6
+    BUG = 70
+
+
+class Finding(Error):
+    """The command ran to its end, and the answer is no."""
+
+    kind = "gate"
+
+
+class _IOFailure(Error):
+    kind = "io"
+
+
+class _Bug(Error):
+    kind = "internal"
+    hint = "This is a bug in rdbkit. Set RDBKIT_DEBUG=1 for a traceback to report."
+
+
+_CODES = {
+    Finding: Exit.FINDING,
+    BadArgument: Exit.USAGE,
+    Damaged: Exit.DAMAGED,
+    Unsupported: Exit.UNSUPPORTED,
+    _IOFailure: Exit.IO,
+    Refused: Exit.REFUSED,
+    Error: Exit.BUG,
+}
+
+
+def run(app: typer.Typer, name: str) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # unwinding removes unfinished outputs
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        sys.exit(app(prog_name=name, standalone_mode=False))
+    except typer.TyperException as error:
+        if len(sys.argv) == 1:
+            warn(error.format_message())
+            sys.exit(Exit.USAGE)
+        command = getattr(getattr(error, "ctx", None), "command_path", name)
+        usage = BadArgument(error.format_message(), hint=f"See `{command} --help`.")
+        fail(usage, as_json="--json" in sys.argv)
+
+
+def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Reports a command's failure, as JSON too if its `as_json` argument is set."""
+
+    @functools.wraps(command)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            try:
+                command(*args, **kwargs)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            _abandon_stdout()
+            sys.exit(128 + signal.SIGPIPE)
+        except Exception as error:
+            if os.environ.get("RDBKIT_DEBUG"):
+                raise
+            fail(_as_error(error), as_json=bool(kwargs.get("as_json")))
+
+    return wrapper
+
+
+def fail(error: Error, *, as_json: bool, fields: dict[str, Any] | None = None) -> NoReturn:
+    """`fields` are results that the JSON document carries beside the error."""
+    warn(f"error: {printable(str(error))}")
+    if error.hint:
+        warn(printable(error.hint))
+    try:
+        if as_json:
+            print_json({"ok": False, **(fields or {}), "error": error_json(error)})
+        sys.stdout.flush()
+    except OSError:
+        _abandon_stdout()
+    sys.exit(next(code for kind, code in _CODES.items() if isinstance(error, kind)))
+
+
+def error_json(error: Error) -> dict[str, Any]:
+    return {
+        "kind": error.kind,
+        "message": str(error),
+        "offset": error.offset,
+        "line": error.line,
+        "key": None if error.key is None else to_text(error.key),
+        "hint": error.hint,
+    }
+
+
+def _as_error(error: Exception) -> Error:
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, OSError):
+        return _IOFailure(error.strerror or str(error), path=error.filename and os.fsdecode(error.filename))
+    if isinstance(error, MemoryError):
+        return Unsupported("there is not enough memory for this input")
+    return _Bug(f"{type(error).__name__}: {error}")
+
+
+def _abandon_stdout() -> None:
+    """Python flushes once more on the way out, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

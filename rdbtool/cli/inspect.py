@@ -1,0 +1,169 @@
+"""rdbtool inspect"""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from rdbkit.text import counted, from_text, printable
+from rdbtool.cli import options
+from rdbtool.cli.layout import bar, labelled, table
+from rdbtool.cli.output import print_json, show
+from rdbtool.cli.progress import progress_bar
+from rdbtool.report.summary import Module, Share, Summary, summarise
+from rdbtool.sources import open_source
+from rdbtool.units import duration_text, moment_text, now_ms, size_text
+
+_NAME_WIDTH = 26
+_SHOWN_DATABASES = 16
+_SHOWN_NAME_BYTES = 400
+_HORIZON_LABELS = {"expired": "already past", "later": "after 1y", "never": "never"}
+
+
+def inspect(
+    source: options.Source,
+    top: Annotated[
+        int, typer.Option(metavar="N", min=0, max=100_000, help="How many big keys and prefixes to list.")
+    ] = 5,
+    dbs: options.Dbs = None,
+    keys: options.Keys = None,
+    match: options.Match = None,
+    exclude: options.Exclude = None,
+    types: options.Types = None,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Show what is in a dump, and which servers can load it.
+
+    \b
+    Examples:
+      rdbtool inspect dump.rdb
+      rdbtool inspect backup.rdb.gz --match 'session:*' --top 20
+    """
+    selection = options.key_filter(dbs, keys, match, exclude, types)
+    now = now_ms()
+    with progress_bar("Reading", hidden=quiet) as on_progress, open_source(source, on_progress) as reader:
+        summary = summarise(reader, selection, top=top, now_ms=now)
+    if as_json:
+        print_json({"ok": True, **summary})
+    elif not quiet:
+        show(_screen(summary, now, filtered=bool(selection)))
+
+
+def _screen(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
+    yield from _overview(summary, now, filtered=filtered)
+    databases = {f"db {db}": totals for db, totals in summary["databases"].items()}
+    if len(databases) > _SHOWN_DATABASES:
+        databases = dict(sorted(databases.items(), key=lambda row: -row[1]["bytes"])[:_SHOWN_DATABASES])
+    horizons = {
+        _HORIZON_LABELS.get(label, f"within {label}"): share
+        for label, share in summary["ttl_histogram"].items()
+        if share["keys"]
+    }
+    yield from _shares("TYPE", summary["types"], summary)
+    yield from _shares("DATABASE", databases if len(databases) > 1 else {}, summary)
+    yield from _shares(
+        "PREFIX", {_name(prefix["pattern"]): prefix for prefix in summary["prefixes"]}, summary
+    )
+    yield from _shares("EXPIRES", horizons if summary["expires"] else {}, summary)
+    yield from _biggest_keys(summary, now)
+
+
+def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
+    size = size_text(summary["file_bytes"])
+    if summary["compression"]:
+        size += f" inside {summary['compression']}"
+    form = f"RDB version {summary['rdb_version']}, checksum {summary['checksum']}"
+    yield from labelled("File", f"{printable(summary['source'])}: {size}, {form}")
+    written = f"by {summary['producer'] or 'an unknown server'}"
+    if (created := summary["created_at_ms"]) is not None:
+        age = f"{duration_text(abs(now - created) // 1000 * 1000)} {'ago' if now >= created else 'from now'}"
+        written += f" on {moment_text(created)} ({age})"
+    yield from labelled("Written", written)
+    yield from labelled("Loads on", _servers(summary["loads_on"]) or "no stock server", colour="green")
+    blocked: dict[str, list[str]] = {}
+    for name, reasons in summary["blocked_on"].items():
+        blocked.setdefault(", ".join(reasons), []).append(name)
+    for index, (reason, names) in enumerate(blocked.items()):
+        yield from labelled("" if index else "Not on", f"{_servers(names)}: {reason}", colour="red")
+    yield from labelled("Keys", _key_counts(summary, filtered=filtered))
+    if summary["expired"]:
+        dropped = counted(summary["expired"], "key")
+        yield from labelled("Expired", f"a server that loaded it now would drop {dropped}", colour="yellow")
+    yield from labelled("Functions", ", ".join(_name(each["library"]) for each in summary["functions"]))
+    yield from labelled("Modules", ", ".join(map(_module, summary["modules"])))
+    for warning in summary["warnings"]:
+        yield from labelled("Note", warning, colour="yellow")
+
+
+def _key_counts(summary: Summary, *, filtered: bool) -> str:
+    text = f"{summary['keys']:,}" + (" chosen by the filters" if filtered else "")
+    if summary["keys"]:
+        databases = list(summary["databases"])
+        text += f" in db {databases[0]}" if len(databases) == 1 else f" in {len(databases):,} databases"
+        text += f", {summary['expires']:,} with a TTL"
+    if summary["expiring_fields"]:
+        text += f"; {counted(summary['expiring_fields'], 'hash field')} with a TTL"
+    return text
+
+
+def _servers(names: list[str]) -> str:
+    """`Redis 7.4, 8.0; Valkey 9.0`"""
+    families = groupby((name.split("-") for name in names), lambda parts: parts[0])
+    return "; ".join(f"{family.title()} {', '.join(v for _, v in members)}" for family, members in families)
+
+
+def _module(module: Module) -> str:
+    uses = []
+    if module["keys"]:
+        uses.append(f"{counted(module['keys'], 'key')}, {size_text(module['bytes'])}")
+    if module["aux_bytes"]:
+        uses.append(f"{size_text(module['aux_bytes'])} of its own data")
+    if module["keys_with_metadata"]:
+        uses.append(f"metadata on {counted(module['keys_with_metadata'], 'key')}")
+    return f"{module['module']} ({'; '.join(uses)})"
+
+
+def _shares(title: str, shares: Mapping[str, Share], summary: Summary) -> Iterator[str]:
+    if shares:
+        rows = [
+            (
+                name,
+                f"{share['keys']:,}".rjust(len(f"{summary['keys']:,}")),
+                size_text(share["bytes"]).rjust(10),
+                f"{share['bytes'] / summary['bytes']:.0%}",
+                bar(share["bytes"], summary["bytes"]),
+            )
+            for name, share in shares.items()
+        ]
+        yield ""
+        yield from table((title, "KEYS", "SIZE", "SHARE", ""), rows, name_width=_NAME_WIDTH)
+
+
+def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
+    def ttl(deadline: int | None) -> str:
+        return "-" if deadline is None else "expired" if deadline < now else duration_text(deadline - now)
+
+    rows = [
+        (
+            _name(key["key"]),
+            key["type"],
+            str(key["db"]),
+            f"{key['elements']:,}",
+            size_text(key["bytes"]),
+            ttl(key["expires_at_ms"]),
+        )
+        for key in summary["biggest_keys"]
+    ]
+    if rows:
+        yield ""
+        header = ("BIGGEST KEY", "TYPE", "DB", "ELEMENTS", "SIZE", "TTL")
+        yield from table(header, rows, name_width=_NAME_WIDTH, text_columns=2)
+
+
+def _name(text: str) -> str:
+    name = from_text(text)
+    if len(name) > _SHOWN_NAME_BYTES:
+        name = name[: _SHOWN_NAME_BYTES // 2] + name[-_SHOWN_NAME_BYTES // 2 :]
+    return printable(name) or '""'

@@ -1,0 +1,73 @@
+"""Tables that fit the terminal. Importing rich for them would take as long as scanning 100 MB."""
+
+import shutil
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import typer
+
+_GAP = "  "
+_BAR_CELLS = 12
+_NARROWEST_NAME = 12
+_WIDEST_SCREEN = 110
+
+
+def screen_width() -> int:
+    return min(shutil.get_terminal_size().columns, _WIDEST_SCREEN)
+
+
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], *, name_width: int = 0, text_columns: int = 1
+) -> Iterator[str]:
+    """The first column is a name, cut to fit; after `text_columns`, cells are aligned right.
+
+    Cells must be printable already. Under an empty heading they are bars.
+    """
+    widths = [max(map(_cells, column)) for column in zip(header, *rows, strict=True)]
+    spare = screen_width() - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
+    widths[0] = max(min(max(widths[0], name_width), spare), min(widths[0], _NARROWEST_NAME))
+
+    def laid_out(row: Sequence[str]) -> str:
+        cells = []
+        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            cell = _elided(cell, width)
+            padding = " " * (width - _cells(cell))
+            if not header[index]:
+                cells.append(cell and typer.style(cell, fg="cyan"))
+            else:
+                cells.append(cell + padding if index < text_columns else padding + cell)
+        return _GAP.join(cells).rstrip()
+
+    yield typer.style(laid_out(header), bold=True)
+    yield from map(laid_out, rows)
+
+
+def bar(part: int, whole: int) -> str:
+    eighths = max(round(8 * _BAR_CELLS * part / whole), 1) if part else 0
+    return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()
+
+
+def labelled(label: str, text: str, *, colour: str | None = None) -> Iterator[str]:
+    """A paragraph with a label in the margin."""
+    margin = 11
+    for index, line in enumerate(
+        textwrap.wrap(text, max(screen_width() - margin, 20), break_on_hyphens=False)
+    ):
+        yield (" " * margin if index else typer.style(label.ljust(margin), fg=colour, bold=True)) + line
+
+
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _elided(text: str, width: int) -> str:
+    """Cut in the middle, since both ends of a key tell what it is."""
+    kept = min(len(text), width)
+    shown = text
+    while _cells(shown) > width:
+        kept -= 1
+        shown = text[: kept - kept // 3] + "…" + text[len(text) - kept // 3 :]
+    return shown

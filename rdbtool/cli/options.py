@@ -1,0 +1,57 @@
+"""The arguments and flags that commands share."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rdbkit._filter import KeyFilter
+from rdbkit.errors import BadArgument
+from rdbkit.text import from_text
+from rdbkit.values import TYPE_NAMES
+
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A dump, plain or compressed; `-` is standard input.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing on success.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
+WithModules = Annotated[
+    list[str] | None,
+    typer.Option("--with-module", metavar="NAME", help="The target has this module, as `inspect` names it."),
+]
+
+Dbs = Annotated[list[int] | None, typer.Option("--db", metavar="N", min=0, help="Only this database.")]
+Keys = Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="Only this key.")]
+Match = Annotated[list[str] | None, typer.Option("--match", metavar="GLOB", help="Only keys that match.")]
+Exclude = Annotated[list[str] | None, typer.Option("--exclude", metavar="GLOB", help="No keys that match.")]
+Types = Annotated[
+    list[str] | None, typer.Option("--type", metavar="TYPE", help=f"Only this type: {', '.join(TYPE_NAMES)}.")
+]
+
+
+def key_filter(
+    dbs: Sequence[int] | None,
+    keys: Sequence[str] | None,
+    match: Sequence[str] | None,
+    exclude: Sequence[str] | None,
+    types: Sequence[str] | None,
+) -> KeyFilter:
+    names = [name.lower() for name in types or ()]
+    for name in names:
+        if name not in TYPE_NAMES:
+            raise BadArgument(f"unknown type {name!r}; choose from {', '.join(TYPE_NAMES)}")
+    return KeyFilter(
+        dbs=dbs or (),
+        keys=map(parse_bytes, keys or ()),
+        match=map(parse_bytes, match or ()),
+        exclude=map(parse_bytes, exclude or ()),
+        types=names,
+    )
+
+
+def parse_bytes(text: str) -> bytes:
+    try:
+        return from_text(text)
+    except ValueError as error:
+        raise BadArgument(f"{text!r} begins with base64: but the rest is not Base64 ({error})") from None

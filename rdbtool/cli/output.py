@@ -1,0 +1,53 @@
+"""Where results go: standard output, or files that appear only when they are whole."""
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+from rdbkit.durable import durable_files
+from rdbkit.errors import BadArgument, Refused
+from rdbtool.sources import STANDARD_STREAM, source_paths
+
+
+def show(lines: Iterable[str]) -> None:
+    """Styles are dropped in a pipe, and under NO_COLOR."""
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for line in lines:
+        sys.stdout.write((line if coloured else _unstyled(line)) + "\n")
+
+
+def _unstyled(line: str) -> str:
+    return re.sub("\x1b\\[[0-9;]*m", "", line)
+
+
+def warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(document, indent=2))
+
+
+@contextmanager
+def open_outputs(
+    names: Sequence[str], *, sources: Sequence[str], force: bool, as_json: bool, binary: bool
+) -> Iterator[list[io.BufferedIOBase]]:
+    inputs = source_paths(*sources)
+    if list(names) != [STANDARD_STREAM]:
+        with durable_files([Path(name) for name in names], replace=force, inputs=inputs) as files:
+            yield files
+        return
+    if as_json:
+        raise BadArgument("--json and the data cannot share standard output", hint="Name a file with -o.")
+    if binary and sys.stdout.isatty():
+        raise BadArgument("this output is binary, and would garble the terminal", hint="Pipe it, or use -o.")
+    redirected = os.fstat(sys.stdout.fileno())
+    if any(path.is_file() and os.path.samestat(path.stat(), redirected) for path in inputs):
+        raise Refused("standard output is redirected to an input")
+    yield [cast(io.BufferedIOBase, sys.stdout.buffer)]

@@ -1,0 +1,46 @@
+"""A progress bar on stderr, for a terminal and for work that is long enough to need one."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rdbkit.inputs import OnProgress
+
+_PATIENCE_SECONDS = 0.5  # shorter runs never pay for importing rich
+
+
+@contextmanager
+def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
+    if hidden or not sys.stderr.isatty():
+        yield None
+        return
+    due = time.monotonic() + _PATIENCE_SECONDS
+    update: OnProgress | None = None
+
+    def on_progress(done: int, total: int | None) -> None:
+        nonlocal update
+        if update is None and time.monotonic() >= due:
+            update = _start(label, stack)
+        if update is not None:
+            update(done, total)
+
+    with ExitStack() as stack:
+        yield on_progress
+
+
+def _start(label: str, stack: ExitStack) -> OnProgress:
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn(label),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = stack.enter_context(bar).add_task(label, total=None)
+    return lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,69 @@
+"""rdbtool verify"""
+
+from typing import Annotated
+
+import typer
+
+from rdbkit.rdb.compatibility import cautions
+from rdbkit.rdb.targets import find_target
+from rdbkit.text import counted, printable
+from rdbtool.cli import options
+from rdbtool.cli.exits import Finding, fail
+from rdbtool.cli.output import print_json, show, warn
+from rdbtool.cli.progress import progress_bar
+from rdbtool.sources import open_source
+from rdbtool.units import now_ms, parse_duration_ms
+from rdbtool.verify import Gates, check_gates, check_structure
+
+
+def verify(
+    source: options.Source,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="SERVER", help="Fail unless this server, such as redis-7.2, loads it."),
+    ] = None,
+    with_modules: options.WithModules = None,
+    max_age: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Fail if it was written longer ago, such as 26h.")
+    ] = None,
+    min_keys: Annotated[int | None, typer.Option(metavar="N", min=0, help="Fail with fewer keys.")] = None,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Check that a dump is sound (exit 3) and passes your gates (exit 1).
+
+    \b
+    Examples:
+      rdbtool verify dump.rdb
+      rdbtool verify backup.rdb.lz4 --target valkey-9.1 --max-age 26h --min-keys 1000 -q
+    """
+    gates = Gates(
+        target=None if target is None else find_target(target),
+        modules=with_modules or (),
+        max_age_ms=None if max_age is None else parse_duration_ms(max_age),
+        min_keys=min_keys,
+    )
+    with progress_bar("Verifying", hidden=quiet) as on_progress, open_source(source, on_progress) as reader:
+        keys = check_structure(reader)
+    facts = reader.facts
+    verdicts = check_gates(gates, facts, keys, now_ms())
+    checksum = "absent" if facts.checksum is None else "ok"
+    results = {
+        "keys": keys,
+        "rdb_version": facts.version,
+        "checksum": checksum,
+        "created_at_ms": facts.created_at_ms,
+        "gates": [verdict._asdict() for verdict in verdicts],
+        "warnings": cautions(facts),
+    }
+    if failures := [verdict.message for verdict in verdicts if not verdict.ok]:
+        finding = Finding(f"the file is sound, but {'; '.join(failures)}", path=reader.source.name)
+        fail(finding, as_json=as_json, fields=results)
+    if as_json:
+        print_json({"ok": True, **results})
+    elif not quiet:
+        contents = f"{counted(keys, 'key')}, RDB version {facts.version}, checksum {checksum}"
+        show([f"{typer.style('OK', fg='green', bold=True)} {printable(reader.source.name)}: {contents}"])
+        show(f"   {verdict.message}" for verdict in verdicts)
+        for caution in cautions(facts):
+            warn(f"note: {caution}")

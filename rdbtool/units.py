@@ -1,0 +1,88 @@
+"""Durations, moments and sizes, as people type and read them."""
+
+import re
+import time
+from datetime import UTC, datetime
+
+from rdbkit.errors import BadArgument
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+YEAR = 365 * DAY
+
+_UNITS = {
+    spelling: size
+    for spellings, size in (
+        ("ms millisecond milliseconds", 1),
+        ("s sec secs second seconds", SECOND),
+        ("m min mins minute minutes", MINUTE),
+        ("h hr hrs hour hours", HOUR),
+        ("d day days", DAY),
+        ("w week weeks", 7 * DAY),
+    )
+    for spelling in spellings.split()
+}
+_AMOUNT = r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)\s*"
+_FIRST_MILLISECOND_COUNT = 10**11  # as seconds, this would be the year 5138
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def parse_duration_ms(text: str) -> int:
+    lowered = text.strip().lower()
+    amounts = re.findall(_AMOUNT, lowered)
+    if lowered == "0" or (re.fullmatch(f"({_AMOUNT})+", lowered) and all(u in _UNITS for _, u in amounts)):
+        return round(sum(float(number) * _UNITS[unit] for number, unit in amounts))
+    raise BadArgument(
+        f"{text!r} is not a duration; give a number and a unit, as in 500ms, 90s, 10m, 26h or 7d"
+    )
+
+
+def parse_moment_ms(text: str) -> int:
+    """ISO 8601 (local time if it has no zone), Unix seconds or milliseconds, or `10m ago`."""
+    cleaned = text.strip().upper()
+    if cleaned.endswith("AGO"):
+        return now_ms() - parse_duration_ms(text.strip()[:-3])
+    if re.fullmatch(r"\d{9,14}(\.\d+)?", cleaned):
+        number = float(cleaned)
+        return round(number if number >= _FIRST_MILLISECOND_COUNT else number * SECOND)
+    try:
+        return round(datetime.fromisoformat(re.sub(r"\s*UTC$", "Z", cleaned)).timestamp() * SECOND)
+    except ValueError:
+        raise BadArgument(
+            f"{text!r} is not a time; write 2026-12-25T18:30:00Z, Unix seconds or milliseconds, or '10m ago'"
+        ) from None
+
+
+def duration_text(duration_ms: int) -> str:
+    """In its largest unit and the next one down."""
+    for size, unit, smaller, smaller_unit in (
+        (YEAR, "y", DAY, "d"),
+        (DAY, "d", HOUR, "h"),
+        (HOUR, "h", MINUTE, "m"),
+        (MINUTE, "m", SECOND, "s"),
+    ):
+        if duration_ms >= size:
+            rest = duration_ms % size // smaller
+            return f"{duration_ms // size}{unit}" + (f" {rest}{smaller_unit}" if rest else "")
+    return f"{duration_ms // SECOND}s" if duration_ms >= SECOND or not duration_ms else f"{duration_ms}ms"
+
+
+def moment_text(moment_ms: int) -> str:
+    try:
+        moment = datetime.fromtimestamp(moment_ms // SECOND, UTC)
+    except (OverflowError, ValueError):
+        return f"Unix time {moment_ms} ms"
+    fraction = f".{moment_ms % SECOND:03}" if moment_ms % SECOND else ""
+    return f"{moment:%Y-%m-%d %H:%M:%S}{fraction} UTC"
+
+
+def size_text(size: int) -> str:
+    if size < 1024:
+        return f"{size} B"
+    power = min((size.bit_length() - 1) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB"
