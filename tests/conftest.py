@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.servers import RELEASES, ROOT
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SAMPLES = sorted((ROOT.parent / "shared" / "samples").glob("*.rdb"))
+NO_SAMPLES = pytest.param(None, marks=pytest.mark.skip("the public sample dumps are not beside the project"))
+
+
+@pytest.fixture(params=RELEASES, ids=str)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(params=SAMPLES or [NO_SAMPLES], ids=lambda path: path and path.stem)
+def sample(request):
+    """A dump of RDB version 2 to 9, from the tests of redis-rdb-tools."""
+    return request.param
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data, name="dump.rdb"):
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    return save

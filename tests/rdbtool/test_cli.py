@@ -1,0 +1,180 @@
+"""Filters, gates, outputs and exit codes."""
+
+import gzip
+import os
+import pty
+import signal
+import subprocess
+import time
+
+import pytest
+
+import rdbkit
+from rdbkit.errors import BadArgument
+from rdbtool.units import parse_duration_ms
+from tests.support.handmade import aux, function, key, length, rdb, select, strings, text_key
+from tests.support.programs import RDBTOOL, rdbtool
+from tests.support.servers import REDIS_7_4, REDIS_8_8
+
+DUMP = rdb(
+    function(b"#!lua name=lib\nredis.register_function('f', function() end)"),
+    *map(text_key, [b"user:1", b"user:2", b"job:1", b"\xff"]),
+    select(1),
+    text_key(b"user:3"),
+    key(2, b"tags", length(1), strings(b"a")),
+    header=b"REDIS0010",
+)
+LARGE = rdb(*(text_key(b"key:%d" % number) for number in range(100_000)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "chosen"),
+    [
+        ("--db 1", "user:3 tags"),
+        ("--db 0 --db 1 --type SET", "tags"),
+        ("--key job:1 --key base64:/w==", "job:1 base64:/w=="),
+        ("--match user:* --match job:?", "user:1 user:2 job:1 user:3"),
+        ("--match user:* --db 0", "user:1 user:2"),
+        ("--match user:* --key user:2 --exclude *2", ""),
+        ("--exclude user:[1-3] --exclude tags", "function job:1 base64:/w=="),
+    ],
+)
+def test_filters(flags, chosen):
+    lines = rdbtool("dump", "-", *flags.split(), stdin=DUMP).lines
+    assert [line.get("key", line["type"]) for line in lines] == chosen.split()
+    keys = sum("key" in line for line in lines)
+    assert rdbtool("inspect", "-", "--json", *flags.split(), stdin=DUMP).json["keys"] == keys
+    assert rdbtool("dump", "-", "--format=csv", *flags.split(), stdin=DUMP).text.count("\n") == keys + 1
+
+
+def test_a_dump_line_is_as_documented():
+    line = rdbtool("dump", "-", stdin=rdb(key(4, b"user:1", length(1), strings(b"name", b"a")))).text
+    assert line == '{"db":0,"key":"user:1","type":"hash","expires_at_ms":null,"value":{"name":"a"}}\n'
+
+
+def test_the_frozen_json_lines_are_what_dump_writes():
+    frozen = REDIS_8_8.fixture.with_name("jsonl-v1")
+    assert (
+        rdbtool("dump", frozen.with_suffix(".rdb"), "--framed").stdout
+        == frozen.with_suffix(".jsonl").read_bytes()
+    )
+
+
+def test_a_framed_dump_of_a_damaged_file_has_no_footer():
+    header, *lines, footer = rdbtool("dump", "-", "--framed", stdin=LARGE).lines
+    assert (header["version"], footer["count"]) == (1, len(lines))
+    assert b"footer" not in rdbtool("dump", "-", "--framed", stdin=LARGE[:-1], expect=3).stdout
+
+
+def aged(seconds):
+    return rdb(aux(b"ctime", b"%d" % (time.time() - seconds)), text_key(b"k"))
+
+
+@pytest.mark.parametrize(
+    ("dump", "flags", "code", "message"),
+    [
+        (aged(3600), "--max-age 2h --min-keys 1 --target redis-6.2", 0, "redis-6.2 would load it"),
+        (aged(3 * 3600), "--max-age 2h", 1, "old, and the limit is 2h"),
+        (aged(-86400), "--max-age 2h", 1, "in the future"),
+        (DUMP, "--max-age 2h", 1, "does not record when it was written"),
+        (DUMP, "--min-keys 7", 1, "it has 6 keys, and the minimum is 7"),
+        (REDIS_7_4.fixture.read_bytes(), "--target valkey-9.1", 1, "would not load it: RDB version 12"),
+        (DUMP[:-1], "--min-keys 7", 3, "cut short"),
+        (DUMP, "--max-age 2", 2, "not a duration"),
+        (DUMP, "--min-keys many", 2, "--min-keys"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_gates(dump, flags, code, message):
+    outcome = rdbtool("verify", "-", *flags.split(), stdin=dump, expect=code)
+    assert message in outcome.text + outcome.stderr
+    document = rdbtool("verify", "-", "--json", *flags.split(), stdin=dump, expect=code).json
+    assert (document["ok"], "error" in document) == (code == 0, code != 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "ms"), [("90s", 90_000), ("26H", 93_600_000), ("1d 1.5h", 91_800_000), ("0", 0)]
+)
+def test_durations(text, ms):
+    assert parse_duration_ms(text) == ms
+
+
+@pytest.mark.parametrize("text", ["", "5", "-1h", "1 fortnight", "h"])
+def test_bad_durations(text):
+    with pytest.raises(BadArgument, match="not a duration"):
+        parse_duration_ms(text)
+
+
+@pytest.mark.parametrize("command", ["inspect", "verify"])
+def test_quiet_prints_nothing(command):
+    outcome = rdbtool(command, "-", "--quiet", stdin=DUMP)
+    assert (outcome.stdout, outcome.stderr) == (b"", "")
+
+
+def test_outputs(saved, tmp_path):
+    source, output = saved(DUMP), tmp_path / "out.jsonl.gz"
+    assert rdbtool("dump", source, "-o", output, "--json").json["keys"] == 6
+    assert gzip.decompress(output.read_bytes()) == rdbtool("dump", source).stdout
+    assert "--force" in rdbtool("dump", source, "-o", output, expect=6).stderr
+    rdbtool("dump", source, "-o", output, "--force")
+    rdbtool("dump", source, "-o", source, "--force", expect=6)
+    rdbtool("dump", "-", "-o", tmp_path / "never", stdin=DUMP[:-1], expect=3)
+    assert sorted(tmp_path.iterdir()) == [source, output]
+    assert source.read_bytes() == DUMP
+
+
+def test_a_full_disk_is_a_file_failure(saved):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(
+            [*RDBTOOL, "dump", saved(LARGE)], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (5, "error: No space left on device\n")
+
+
+def test_a_closed_pipe_ends_quietly(saved):
+    with subprocess.Popen(
+        [*RDBTOOL, "dump", saved(LARGE)], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_quietly_and_leaves_nothing(tmp_path, number):
+    command = [*RDBTOOL, "dump", "-", "-o", tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(LARGE[:-100])  # more than a pipe holds, so the command is reading by now
+        process.stdin.flush()
+        process.send_signal(number)
+        process.stdin.close()
+        assert (process.stderr.read().strip(), process.wait()) == (b"", 128 + number)
+    assert not list(tmp_path.iterdir())
+
+
+def test_long_work_shows_progress_on_a_terminal():
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    shown = b""
+    with subprocess.Popen([*RDBTOOL, "inspect", "-"], stdin=subprocess.PIPE, stderr=terminal) as process:
+        process.stdin.write(b"REDIS0009")
+        while b"Reading" not in shown:
+            process.stdin.write(LARGE[9:-9])
+            shown += b"".join(iter(lambda: _waiting(screen), b""))
+        process.kill()
+    os.close(screen)
+    os.close(terminal)
+    assert b"MiB" in shown or b"GiB" in shown
+
+
+def _waiting(descriptor):
+    try:
+        return os.read(descriptor, 4096)
+    except BlockingIOError:
+        return b""
+
+
+def test_version_and_help():
+    assert rdbtool("--version").text == f"rdbtool {rdbkit.__version__}\n"
+    assert "Exit codes" in rdbtool("--help").text
+    assert "inspect" in rdbtool(expect=2).stderr

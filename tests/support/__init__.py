@@ -1,0 +1,1 @@
+"""What tests, fixtures and benchmarks share."""

@@ -1,0 +1,32 @@
+"""The readers, called in this process, for tests that read thousands of files."""
+
+import io
+
+from rdbkit._buffer import Sink
+from rdbkit._filter import KeyFilter
+from rdbkit.inputs import open_input
+from rdbkit.rdb.reader import Reader
+from rdbtool.dump import dump_jsonl
+from rdbtool.report.summary import summarise
+from rdbtool.verify import check_structure
+
+
+def with_reader(data, use):
+    with open_input(io.BytesIO(data) if isinstance(data, bytes) else data) as opened:
+        return use(Reader(opened))
+
+
+def verified(data):
+    return with_reader(data, check_structure)
+
+
+def summary(data, top=5):
+    return with_reader(data, lambda reader: summarise(reader, KeyFilter(), top=top, now_ms=1_800_000_000_000))
+
+
+def dumped(data, dump=lambda *arguments: dump_jsonl(*arguments, framed=False)):
+    written = io.BytesIO()
+    sink = Sink(written.write)
+    with_reader(data, lambda reader: dump(reader, KeyFilter(), sink))
+    sink.drain()
+    return written.getvalue()

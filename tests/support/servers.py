@@ -1,0 +1,163 @@
+"""Starts the real servers that `make servers` installs, each on a Unix socket in a directory of its own."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import redis
+
+ROOT = Path(__file__).parents[2]
+
+
+class RefusedToStart(Exception):
+    """The server ended before it answered. The message is its log."""
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def family(self):
+        return self.name.partition("-")[0]
+
+    @property
+    def version(self):
+        return tuple(map(int, self.name.partition("-")[2].split(".")[:2]))
+
+    @property
+    def target(self):
+        return self.name.rpartition(".")[0]
+
+    @property
+    def fixture(self):
+        return ROOT / "fixtures" / f"{self.name}.rdb"
+
+    def since(self, redis_version, *, valkey):
+        """Whether it has a feature of that Redis version; `valkey` says whether Valkey 9 does."""
+        return valkey if self.family == "valkey" else self.version >= redis_version
+
+    @property
+    def has_functions(self):
+        return self.since((7, 0), valkey=True)
+
+    @property
+    def has_field_ttls(self):
+        return self.since((7, 4), valkey=True)
+
+    @property
+    def has_vector_sets(self):
+        return self.since((8, 0), valkey=False)
+
+    @property
+    def has_idempotency(self):
+        return self.since((8, 6), valkey=False)
+
+    @property
+    def has_arrays(self):
+        return self.since((8, 8), valkey=False)
+
+    has_nack = has_arrays
+
+    def program(self, name):
+        path = ROOT / ".servers" / self.name / "bin" / name
+        if not path.exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {self.name}: run `make servers`")
+        return path
+
+
+RELEASES = [
+    Release(name)
+    for name in (
+        *("redis-6.2.6", "redis-7.0.12", "redis-7.2.11", "redis-7.4.7", "redis-8.6.2", "redis-8.8.0"),
+        *("valkey-9.0.3", "valkey-9.1.0"),
+    )
+]
+REDIS_6_2, REDIS_7_0, REDIS_7_2, REDIS_7_4, REDIS_8_6, REDIS_8_8, VALKEY_9_0, VALKEY_9_1 = RELEASES
+
+
+class Server:
+    """Calling it sends one command, and returns the reply as the wire had it."""
+
+    def __init__(self, release, directory, process):
+        self.release, self.directory, self.process = release, directory, process
+        self.socket = directory / "socket"
+        self.connection = redis.UnixDomainSocketConnection(
+            path=str(self.socket), protocol=2, socket_timeout=120
+        )
+
+    def __call__(self, *command):
+        self.connection.send_command(*command)
+        return self.connection.read_response()
+
+    def save(self):
+        self("SAVE")
+        return (self.directory / "dump.rdb").read_bytes()
+
+    def cli(self, *arguments):
+        return [self.release.program("redis-cli"), "-s", self.socket, *arguments]
+
+    def pipe(self, commands):
+        done = subprocess.run(self.cli("--pipe"), input=commands, capture_output=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def wait_until_loaded(self):
+        deadline = time.monotonic() + 120
+        while self.process.poll() is None:
+            try:
+                return self("DBSIZE")
+            except redis.ConnectionError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.002)
+        raise RefusedToStart((self.directory / "log").read_text(errors="replace"))
+
+
+@contextmanager
+def running(release, dump=None, **settings):
+    """`dump` is bytes or a path, which is never written to. Settings are directives, with `_` for `-`."""
+    with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
+        directory = Path(name)
+        if isinstance(dump, bytes):
+            (directory / "dump.rdb").write_bytes(dump)
+        elif dump is not None:
+            (directory / "dump.rdb").symlink_to(Path(dump).resolve())  # saving replaces the link
+        defaults = {"port": 0, "unixsocket": directory / "socket", "dir": directory, "save": ""}
+        defaults |= {"sanitize_dump_payload": "yes", "crash_log_enabled": "no", "logfile": directory / "log"}
+        if release.since((7, 0), valkey=True):
+            defaults["enable_debug_command"] = "yes"
+        command = [release.program("redis-server")]
+        for directive, value in (defaults | settings).items():
+            command += [f"--{directive.replace('_', '-')}", str(value)]
+        silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        # Without our environment, a sanitizer that is preloaded into the tests stays out of the server.
+        with subprocess.Popen(command, env={}, **silent) as process:
+            server = Server(release, directory, process)
+            try:
+                server.wait_until_loaded()
+                yield server
+            finally:
+                server.connection.disconnect()
+                process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def loads(release, dump, **settings):
+    try:
+        with running(release, dump, **settings):
+            return True
+    except RefusedToStart:
+        return False
