@@ -12,7 +12,7 @@ kernels = [
     Extension(
         ".".join(path.with_suffix("").parts),
         [str(path)],
-        extra_compile_args=["-O3", "-g0"],
+        extra_compile_args=os.environ.get("RDBKIT_CFLAGS", "-O3 -g0").split(),
         # Cython's error paths make small functions look too large for the compiler to inline.
         define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
     )

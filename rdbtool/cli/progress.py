@@ -21,7 +21,7 @@ def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
     def on_progress(done: int, total: int | None) -> None:
         nonlocal update
         if update is None and time.monotonic() >= due:
-            update = _start(label, stack)
+            update = _start(label, stack, done, total)
         if update is not None:
             update(done, total)
 
@@ -29,7 +29,7 @@ def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
         yield on_progress
 
 
-def _start(label: str, stack: ExitStack) -> OnProgress:
+def _start(label: str, stack: ExitStack, done: int, total: int | None) -> OnProgress:
     from rich import progress
     from rich.console import Console
 
@@ -42,5 +42,6 @@ def _start(label: str, stack: ExitStack) -> OnProgress:
         transient=True,
         redirect_stdout=False,
     )
-    task = stack.enter_context(bar).add_task(label, total=None)
+    task = bar.add_task(label, completed=done, total=total)
+    stack.enter_context(bar)
     return lambda done, total: bar.update(task, completed=done, total=total)

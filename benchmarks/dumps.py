@@ -1,0 +1,27 @@
+"""The dumps that benchmarks read: workloads saved by Redis 7.4, and kept in .bench/."""
+
+import shutil
+import subprocess
+import sys
+
+from tests.support.servers import REDIS_7_4, ROOT, running
+
+SIZES = {"small": 5_000_000, "mixed": 1_000_000, "big": 1_000_000}
+FOLDER = ROOT / ".bench"
+
+
+def dump_of(workload, count=None):
+    count = count or SIZES[workload]
+    path = FOLDER / f"{workload}-{count}.rdb"
+    if not path.exists():
+        command = [sys.executable, ROOT / "benchmarks" / "workloads.py", workload, str(count)]
+        with running(REDIS_7_4) as server, subprocess.Popen(command, stdout=subprocess.PIPE) as commands:
+            subprocess.run(server.cli("--pipe"), stdin=commands.stdout, stdout=subprocess.DEVNULL, check=True)
+            keep(server, path)
+    return path
+
+
+def keep(server, path):
+    server("SAVE")
+    FOLDER.mkdir(exist_ok=True)
+    shutil.move(server.directory / "dump.rdb", path.with_suffix(".tmp")).rename(path)

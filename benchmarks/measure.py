@@ -1,0 +1,55 @@
+"""Times whole processes side by side, and prints each figure beside its target."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROUNDS = int(os.environ.get("ROUNDS", "7"))
+MIB = 1 << 20
+RDBTOOL = Path(sys.executable).with_name("rdbtool")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int = 0
+
+
+def process(*command, expect=0):
+    """A job that runs the command once, with its output thrown away."""
+
+    def run():
+        launch = [sys.executable, "-S", Path(__file__).with_name("launch.py"), *command]
+        code, seconds, peak = subprocess.check_output([str(word) for word in launch]).split()
+        if int(code) != expect:
+            raise SystemExit(f"{command} ended with {int(code)}")
+        return Cost(float(seconds), int(peak))
+
+    return run
+
+
+def race(**jobs):
+    """The best time and the highest memory of each. They take turns, so that noise falls on all alike."""
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(ROUNDS)]
+    return {
+        name: Cost(min(each[name].seconds for each in rounds), max(each[name].peak_bytes for each in rounds))
+        for name in jobs
+    }
+
+
+def report(what, figure, unit, *, at_least=None, at_most=None, detail=""):
+    met = figure >= at_least if at_most is None else figure <= at_most
+    target = f">= {at_least:g}" if at_most is None else f"<= {at_most:g}"
+    print(
+        f"{what:<34}{figure:>9.2f} {unit:<4} {target:<8} {'ok' if met else 'MISSED':<7}{detail}", flush=True
+    )
+
+
+def report_speed(what, ours, peer, at_least):
+    detail = f"{ours.seconds:.2f} s against {peer.seconds:.2f} s"
+    report(f"{what}: speed", peer.seconds / ours.seconds, "x", at_least=at_least, detail=detail)
+
+
+def report_memory(what, ours, allowance=0):
+    report(f"{what}: memory", ours.peak_bytes / MIB, "MiB", at_most=round(100 + allowance / MIB))

@@ -1,0 +1,15 @@
+"""`make bench`, or `make bench ONLY=reading` for one suite."""
+
+import compileall
+import importlib
+import sys
+
+from tests.support.servers import ROOT
+
+SUITES = ("reading",)
+
+if __name__ == "__main__":
+    for package in ("rdbkit", "rdbtool"):  # as an installed copy is
+        compileall.compile_dir(ROOT / package, quiet=1)
+    for suite in sys.argv[1:] or SUITES:
+        importlib.import_module(f"benchmarks.{suite}").main()
