@@ -104,7 +104,7 @@ cdef void release(Shard* shard) noexcept:
 cdef int enlarge(Shard* shard, size_t expected) except -1:
     # An expected count comes from the file, so it is trusted only up to 16 times the real one.
     cdef size_t hoped = min(expected, 16 * (shard.count + 1))
-    cdef size_t capacity = max(hoped * 5 // 3, shard.capacity * 7 // 5, <size_t>256), index
+    cdef size_t capacity = max(hoped * 3 // 2, shard.capacity * 7 // 5, <size_t>256), index
     cdef Fingerprint* slots = allocate(capacity)
     for index in range(shard.capacity):
         if shard.slots[index].low:
