@@ -3,9 +3,10 @@
 The names in `__all__` are the public API, described in docs/library.md. The submodules are private.
 """
 
-from rdbkit.api import RdbFile, open_rdb
+from rdbkit.api import RdbFile, open_rdb, write_rdb
 from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
 from rdbkit.rdb._records import Record
+from rdbkit.rdb.losses import Loss
 from rdbkit.values import (
     Array,
     Consumer,
@@ -36,6 +37,7 @@ __all__ = [
     "Hash",
     "Idempotency",
     "KeyMetadata",
+    "Loss",
     "ModuleAux",
     "ModuleValue",
     "Pending",
@@ -48,4 +50,5 @@ __all__ = [
     "Truncated",
     "Unsupported",
     "open_rdb",
+    "write_rdb",
 ]

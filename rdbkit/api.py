@@ -1,12 +1,19 @@
 """The public functions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain
+from pathlib import Path
 
+from rdbkit._fingerprints import FingerprintSet
+from rdbkit.errors import Refused
 from rdbkit.inputs import PathOrFile, open_input
 from rdbkit.rdb._records import Record
+from rdbkit.rdb.losses import Ledger, Loss, WouldLose
 from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import find_target
 from rdbkit.values import Extra
 
 
@@ -42,3 +49,42 @@ def open_rdb(source: PathOrFile) -> Iterator[RdbFile]:
     """Open a path or a binary file, plain or compressed, for one pass."""
     with open_input(source) as opened:
         yield RdbFile(Reader(opened))
+
+
+def write_rdb(
+    output: PathOrFile,
+    records: Iterable[Record | Extra],
+    *,
+    target: str,
+    modules: Collection[str] = (),
+    allow_loss: bool = False,
+    overwrite: bool = False,
+) -> list[Loss]:
+    """Write the records as an RDB for a server such as `valkey-9.1`. A path gets a whole file or none.
+
+    Data that the target cannot hold raises Unsupported, unless `allow_loss`; then it is returned.
+    """
+    from rdbkit.durable import durable_files
+    from rdbkit.rdb.adapt import Adapter
+    from rdbkit.rdb.writer import Writer
+
+    adapter = Adapter(find_target(target), Ledger(), modules)
+    with ExitStack() as stack:
+        if isinstance(output, str | os.PathLike):
+            write = stack.enter_context(durable_files([Path(output)], replace=overwrite))[0].write
+        else:
+            write = output.write
+        writer = Writer(write, adapter, created_at_ms=time.time_ns() // 1_000_000)
+        writer.add_all(_without_repeats(records))
+        if (losses := adapter.ledger.losses) and not allow_loss:
+            raise WouldLose(adapter.target.name, losses)
+        writer.finish()
+    return losses
+
+
+def _without_repeats(records: Iterable[Record | Extra]) -> Iterator[Record | Extra]:
+    seen = FingerprintSet()
+    for record in records:
+        if isinstance(record, Record) and not seen.add(record.db, record.key):
+            raise Refused(f"the key comes twice in database {record.db}", key=record.key)
+        yield record

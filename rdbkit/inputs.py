@@ -30,6 +30,8 @@ class Input(io.RawIOBase):
         self._last = b""
         self._ended = False
         self.head = self._read_head()
+        if on_progress:
+            on_progress(0, self.size)
 
     def readable(self) -> bool:
         return True
@@ -101,11 +103,15 @@ class _Decompressed(Input):
 
 
 class FileSection(io.RawIOBase):
-    """Reads on from an offset without moving the file's own position."""
+    """A file from an offset on, read without moving the file's own position."""
 
     def __init__(self, descriptor: int, offset: int) -> None:
         self._descriptor = descriptor
-        self._offset = offset
+        self._origin = self._offset = offset
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = self._origin + offset
+        return offset
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         count = os.preadv(self._descriptor, [buffer], self._offset)
@@ -128,3 +134,15 @@ def open_input(
             yield _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(stored))), name, codec)
         else:
             yield stored
+
+
+@contextmanager
+def copied(source: Input) -> Iterator[Input]:
+    """The same bytes in a nameless temporary file, where they can be read again."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(io.BufferedReader(source), copy, _HEAD_BYTES)
+        copy.seek(0)
+        yield Input(copy, source.name)

@@ -1,6 +1,7 @@
 """The lines that are not keys."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from rdbkit.text import to_base64, to_text
@@ -8,6 +9,10 @@ from rdbkit.values import Extra, Function, KeyMetadata
 
 FORMAT_NAME = "rdbkit-jsonl"
 FORMAT_VERSION = 1
+
+
+def is_json_lines(head: bytes) -> bool:
+    return re.match(rb'(\xef\xbb\xbf)?\s*{\s*"[^\0]', head) is not None
 
 
 def header_line(created_at_ms: int | None, target: str | None) -> bytes:

@@ -30,6 +30,7 @@ cdef class Uniqueness:
     cdef int settle_one(self) except -1
     cdef int settle(self) except -1
     cdef int reset(self) except -1
+    cdef void forget(self) noexcept
 
 
 cdef class Checker(Visitor):

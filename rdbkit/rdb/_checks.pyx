@@ -18,7 +18,7 @@ from rdbkit.values import Function
 
 @cython.final
 cdef class Uniqueness:
-    """Calls `complain(name, db, offset)` for a repeated name, by the next `settle` at the latest.
+    """Raises `complain(name, db, offset)` for a repeated name, by the next `settle` at the latest.
 
     In a large set each lookup misses the cache, so names wait in a short queue while it is fetched.
     """
@@ -31,7 +31,7 @@ cdef class Uniqueness:
         cdef Fingerprint mark = fingerprint(name, size, db)
         if not self.seen.sharded:
             if not self.seen.insert(mark):
-                self.complain(name[:size], db, offset)
+                raise self.complain(name[:size], db, offset)
             return 0
         if self.added - self.settled == QUEUE_SIZE:
             self.settle_one()
@@ -47,7 +47,7 @@ cdef class Uniqueness:
         cdef Candidate* waiting = &self.queue[self.settled % QUEUE_SIZE]
         self.settled += 1
         if not self.seen.insert(waiting.mark):
-            self.complain(waiting.name[:waiting.size], waiting.db, waiting.offset)
+            raise self.complain(waiting.name[:waiting.size], waiting.db, waiting.offset)
         return 0
 
     cdef int settle(self) except -1:
@@ -57,18 +57,22 @@ cdef class Uniqueness:
 
     cdef int reset(self) except -1:
         self.settle()
-        self.seen.clear()
+        self.forget()
         return 0
 
+    cdef void forget(self) noexcept:
+        self.settled = self.added
+        self.seen.clear()
 
-def _repeated_key(key, db, offset):
-    raise Damaged(
+
+def repeated_key(key, db, offset):
+    return Damaged(
         f"the key occurs twice in database {db}, which makes a server abort", key=key, offset=offset
     )
 
 
 def _repeated_member(name, _db, _offset):
-    raise Damaged(f"the member or field {quoted(name)} occurs twice")
+    return Damaged(f"the member or field {quoted(name)} occurs twice")
 
 
 cdef int add_name(set names, bytes name, str what) except -1:
@@ -83,7 +87,7 @@ cdef class Checker(Visitor):
 
     def __init__(self):
         self.strict = self.wants_content = self.skips_strings = True
-        self.keys, self.members = Uniqueness(_repeated_key), Uniqueness(_repeated_member)
+        self.keys, self.members = Uniqueness(repeated_key), Uniqueness(_repeated_member)
         self.previous_member = Buffer()
         self.libraries, self.group_names, self.inner_names = set(), set(), set()
 

@@ -22,6 +22,7 @@ cdef class Cursor:
     cdef object crc
     cdef Spool capture
     cdef const uint8_t* captured
+    cdef bint saw_compression
 
     cdef int refill(self, size_t count) except -1
     cdef int fill(self, size_t count) except -1

@@ -67,6 +67,15 @@ cdef class Cursor:
         read(self, len(data))
         return data
 
+    def seek(self, uint64_t offset):
+        """Only over a stream that can seek, and with no checksum."""
+        if 0 <= <int64_t>(offset - self.start_offset) <= self.window.end - self.start:
+            self.window.at = self.start + (offset - self.start_offset)
+        else:
+            self.stream.seek(offset)
+            self.start_offset = offset
+            self.window.at = self.window.end = self.start
+
     cdef int refill(self, size_t count) except -1:
         """Drop what was read, and load until `count` bytes are unread or the input ends."""
         if self.stream is None:
@@ -157,6 +166,7 @@ cdef class Cursor:
         cdef uint64_t plain_size = read_length(self), offered
         cdef size_t produced = 0
         cdef Span piece
+        self.saw_compression = True
         if left > left_in(&self.window):
             self.check_string_size(left)
         if plain_size > left * MAX_EXPANSION:

@@ -104,11 +104,6 @@ cdef int patch_little(Buffer blob, size_t offset, uint64_t number, int width) ex
     blob.size = size
 
 
-def is_disputed(bytes string not None):
-    """Whether servers disagree on this string's back-length in a listpack."""
-    return backlen_is_disputed(5 + len(string))
-
-
 def pack_listpack(list entries not None, bint padded_backlen=False):
     cdef Buffer blob = Buffer()
     cdef int64_t number

@@ -8,6 +8,7 @@ cdef class Packed:
     cdef readonly Encoding encoding
     cdef readonly object body
     cdef readonly int traits
+    cdef readonly uint64_t elements
     cdef readonly bint checked
 
     cdef ValueWalker walker(self)

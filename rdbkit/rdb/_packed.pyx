@@ -24,6 +24,7 @@ from rdbkit.rdb._visitor cimport (
 
 from rdbkit import values
 from rdbkit._buffer import chunks_of
+from rdbkit.errors import Damaged
 from rdbkit.inputs import FileSection
 from rdbkit.rdb.modules import split_module_id
 
@@ -35,10 +36,13 @@ cdef enum:
 @cython.final
 @cython.no_gc
 cdef class Packed:
-    """`checked` says that the bytes have passed every check, and so may be given to a server."""
+    """`checked` says that the bytes have passed every check, and so may be given to a server.
 
-    def __init__(self, Encoding encoding not None, body, int traits=0, bint checked=False):
-        self.encoding, self.body, self.traits, self.checked = encoding, body, traits, checked
+    `traits` and `elements` are known for a value that was read from a file, or checked.
+    """
+
+    def __init__(self, Encoding encoding not None, body):
+        self.encoding, self.body = encoding, body
 
     cdef ValueWalker walker(self):
         cdef Head head = Head()
@@ -52,10 +56,14 @@ cdef class Packed:
         cdef ValueWalker walker
         if not self.checked:
             walker = self.walker()
+            checker.members.forget()  # what a value that failed left behind
             checker.begin_key(walker.head)
             walker.walk(checker)
             checker.members.reset()
-            self.traits, self.checked = walker.head.traits, True
+            if walker.cursor.peek(1):
+                raise Damaged("bytes follow the end of the value")
+            self.traits |= walker.head.traits
+            self.elements, self.checked = walker.head.elements, True
 
     def decode(self):
         return next(self.parts(whole=True))
@@ -98,6 +106,16 @@ cdef class Packed:
         cdef ValueWalker walker = self.walker()
         walker.begin(Visitor())
         return split_module_id(walker.head.module_id)[0]
+
+
+def module_fields(bytes data not None):
+    """A module's tagged fields as a list, which is the same however its strings were compressed."""
+    cdef list fields = []
+    cdef ValueWalker walker = ValueWalker(Cursor.over_bytes(data), Head())
+    walker.walk_module_fields(fields)
+    if walker.cursor.peek(1):
+        raise Damaged("bytes follow the end of the module's data")
+    return fields
 
 
 cdef object stream_id(Id id):

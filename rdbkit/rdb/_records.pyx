@@ -47,6 +47,11 @@ cdef class Record:
     def value(self, value):
         self._content = value
 
+    @property
+    def _packed(self):
+        """For a record straight from a reader."""
+        return <Packed?>self._content
+
     def parts(self):
         """The value in pieces of its own type, for a collection too large to hold at once."""
         return self._content.parts() if isinstance(self._content, Packed) else iter((self._content,))
@@ -58,7 +63,7 @@ cdef class Record:
 cdef Record record_of(Head head, bint checked):
     cdef Packed packed = Packed.__new__(Packed)
     packed.encoding, packed.body = head.encoding, head.body
-    packed.traits, packed.checked = head.traits, checked
+    packed.traits, packed.elements, packed.checked = head.traits, head.elements, checked
     cdef Record record = Record.__new__(Record)
     record.db, record.key, record._content = head.db, item_bytes(&head.key), packed
     record.metadata = head.metadata

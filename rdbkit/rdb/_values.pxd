@@ -31,4 +31,4 @@ cdef class ValueWalker:
     cdef int step_slot(self) except -1
     cdef int walk_expiring_fields(self, Entries* entries) except -1
     cdef int report_field(self, Item* name, Item* value, int64_t deadline) except -1
-    cdef int skip_module_fields(self) except -1
+    cdef int walk_module_fields(self, list fields) except -1

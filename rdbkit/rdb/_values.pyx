@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, NAN, isnan
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
-from rdbkit._span cimport little64, set_number, spell
+from rdbkit._span cimport item_bytes, little32, little64, set_number, spell
 from rdbkit._text cimport parse_canonical_integer, parse_double
 from rdbkit.rdb._containers cimport close_entries, has_entry, open_entries, read_entry
 from rdbkit.rdb._cursor cimport (
@@ -21,7 +21,15 @@ from rdbkit.rdb._cursor cimport (
     read_string,
 )
 from rdbkit.rdb._streams cimport walk_stream_node, walk_stream_tail
-from rdbkit.rdb._visitor cimport FAR_FIELD_TTL, FIELD_TTL, KIND_HASH, KIND_ZSET, NO_DEADLINE, Layout
+from rdbkit.rdb._visitor cimport (
+    FAR_FIELD_TTL,
+    FIELD_TTL,
+    KIND_HASH,
+    KIND_ZSET,
+    LONG_ITEM,
+    NO_DEADLINE,
+    Layout,
+)
 
 from rdbkit.doubles import array_text
 from rdbkit.errors import Damaged
@@ -29,6 +37,9 @@ from rdbkit.errors import Damaged
 LAST_REDIS_FIELD_DEADLINE = (1 << 48) - 1
 cdef int64_t LAST_REDIS_DEADLINE = LAST_REDIS_FIELD_DEADLINE
 cdef uint64_t NO_SUCH_INDEX = 0xFFFFFFFFFFFFFFFFULL
+
+cdef enum:
+    LONGEST_COMPACT = 64
 
 cdef enum:
     PLAIN_NODE = 1
@@ -54,6 +65,11 @@ cdef inline double read_double(Cursor cursor) except? -1:
     cdef double number
     memcpy(&number, &bits, 8)
     return number
+
+
+cdef inline void note_size(Head head, const Item* item) noexcept:
+    if item.data != NULL and item.size > LONGEST_COMPACT:
+        head.traits |= LONG_ITEM
 
 
 @cython.final
@@ -123,7 +139,7 @@ cdef class ValueWalker:
         if layout == Layout.ARRAY:
             return self.step_slot()
         self.head.elements = 1
-        return self.skip_module_fields()
+        return self.walk_module_fields(None)
 
     cdef int end(self) except -1:
         if self.head.encoding.layout == Layout.STREAM:
@@ -138,7 +154,10 @@ cdef class ValueWalker:
         cdef bint unread = self.head.encoding.layout == Layout.STRING and self.visitor.skips_strings
         read_string(self.cursor, &item, self.first, SOUNDNESS if unread else self.want)
         self.head.elements += 1
-        return self.visitor.element(&item) if self.want == CONTENT and not unread else 0
+        if unread or self.want != CONTENT:
+            return 0
+        note_size(self.head, &item)
+        return self.visitor.element(&item)
 
     cdef int step_pair(self) except -1:
         cdef Item name, value
@@ -157,6 +176,8 @@ cdef class ValueWalker:
             deadline = read_milliseconds(self.cursor)
         else:
             read_string(self.cursor, &value, self.second, self.want)
+        note_size(self.head, &name)
+        note_size(self.head, &value)
         return self.report_field(&name, &value, deadline)
 
     cdef int report_field(self, Item* name, Item* value, int64_t deadline) except -1:
@@ -184,6 +205,7 @@ cdef class ValueWalker:
                 parse_double(read(self.cursor, size), size, &score)
         if isnan(score):
             raise Damaged("a sorted set has a score that is not a number (NaN)")
+        note_size(self.head, &member)
         self.head.elements += 1
         return self.visitor.scored(&member, score) if self.want == CONTENT else 0
 
@@ -280,22 +302,26 @@ cdef class ValueWalker:
         self.head.elements += 1
         return self.visitor.slot(index, &value) if self.want == CONTENT else 0
 
-    cdef int skip_module_fields(self) except -1:
+    cdef int walk_module_fields(self, list fields) except -1:
         """Every module's data is tagged fields, which is all that is needed to carry it."""
         cdef Item item
-        cdef uint64_t tag
+        cdef uint64_t tag, number
         while True:
             tag = read_length(self.cursor)
             if tag == MODULE_END:
                 return 0
             if tag == MODULE_SIGNED or tag == MODULE_UNSIGNED:
-                read_length(self.cursor)
-            elif tag == MODULE_FLOAT or tag == MODULE_DOUBLE:
-                read(self.cursor, 4 if tag == MODULE_FLOAT else 8)
+                number = read_length(self.cursor)
+            elif tag == MODULE_FLOAT:
+                number = little32(read(self.cursor, 4))
+            elif tag == MODULE_DOUBLE:
+                number = little64(read(self.cursor, 8))
             elif tag == MODULE_STRING:
-                read_string(self.cursor, &item, self.first, SOUNDNESS)
+                read_string(self.cursor, &item, self.first, SOUNDNESS if fields is None else CONTENT)
             else:
                 raise Damaged(f"module data has a field of unknown kind {tag}")
+            if fields is not None:
+                fields.append(item_bytes(&item) if tag == MODULE_STRING else (tag, number))
 
 
 cdef inline int read_partner(Entries* entries, Item* item) except -1:

@@ -49,6 +49,8 @@ cpdef enum Trait:
     PADDED_BACKLEN = 4  # see _containers.pyx
     TIGHT_BACKLEN = 8
     WRONG_STREAM_LENGTH = 16
+    LONG_ITEM = 32  # too long for a compact encoding; known only to a visitor that wants content
+    UNCOMPRESSED = 64  # nothing up to here was compressed, so the producer may not have tried
 
 
 cdef struct Id:

@@ -20,7 +20,7 @@ from rdbkit.rdb._cursor cimport (
     read_milliseconds,
 )
 from rdbkit.rdb._values cimport ValueWalker
-from rdbkit.rdb._visitor cimport KIND_MODULE, KIND_STREAM, NO_DEADLINE, Encoding, Head, Visitor
+from rdbkit.rdb._visitor cimport KIND_MODULE, KIND_STREAM, NO_DEADLINE, UNCOMPRESSED, Encoding, Head, Visitor
 
 from rdbkit._buffer import chunks_of
 from rdbkit.errors import Damaged, Error
@@ -103,6 +103,11 @@ cdef class Walker:
             raise
         return True
 
+    def jump(self, uint64_t offset, uint64_t db):
+        """Go on from a record that an earlier walk met."""
+        self.cursor.seek(offset)
+        self.head.db = db
+
     cdef void clear_head(self) noexcept:
         self.head.deadline = NO_DEADLINE
         self.head.idle_seconds = self.head.frequency = -1
@@ -150,6 +155,7 @@ cdef class Walker:
             cursor.start_capture(self.spool)
             self.values.walk(visitor)
             head.body = cursor.end_capture()
+            head.traits |= 0 if cursor.saw_compression else UNCOMPRESSED
         else:
             self.values.walk(visitor)
         head.size = offset_of(cursor) - head.offset
@@ -230,7 +236,7 @@ cdef class Walker:
 
     cdef bytes read_module_fields(self):
         self.cursor.start_capture(self.spool)
-        self.values.skip_module_fields()
+        self.values.walk_module_fields(None)
         return b"".join(chunks_of(self.cursor.end_capture()))
 
     cdef int walk_module_aux(self) except -1:

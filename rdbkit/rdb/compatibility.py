@@ -6,7 +6,7 @@ from rdbkit.rdb._visitor import Trait
 from rdbkit.rdb._walk import Opcode
 from rdbkit.rdb.dialects import REDIS
 from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.targets import Target
+from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted, quoted
 
 DEFAULT_DATABASES = 16
@@ -14,6 +14,8 @@ DEFAULT_DATABASES = 16
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
     """What stops a stock server of that release, with `extra_modules` loaded. Empty if nothing does."""
+    if facts.json_lines_for is not None:
+        return ["JSON Lines, which `rdbtool convert` turns into an RDB"]
     found = list(_missing_features(facts, target))
     if target.reads_version(facts.dialect, facts.version):
         found += _unsafe_bytes(facts, target)
@@ -27,10 +29,24 @@ def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ())
     return list(dict.fromkeys(found))
 
 
+def oldest_target_for(facts: Facts) -> Target:
+    """Of a file's data, whatever its header says. The newest Redis, if no server holds all of it."""
+
+    def holds_all(target: Target) -> bool:
+        return (
+            not any(_missing_features(facts, target))
+            and all(target.knows(encoding) for encoding in facts.encodings if encoding.type == "stream")
+            and (target.has_far_field_ttls or Trait.FAR_FIELD_TTL not in facts.traits)
+            and facts.modules.keys() & LOSSLESS.modules <= target.modules
+        )
+
+    return next(filter(holds_all, TARGETS.values()), TARGETS[LOSSLESS.name])
+
+
 def cautions(facts: Facts) -> list[str]:
     """What is sound, but may surprise someone who loads the file."""
     found = []
-    if facts.checksum is None:
+    if facts.checksum is None and facts.json_lines_for is None:
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
     if facts.highest_db >= DEFAULT_DATABASES:
         found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
@@ -69,5 +85,5 @@ def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
             yield f"a listpack back-length that crashes it, in key {quoted(key)}"
         elif trait == Trait.WRONG_STREAM_LENGTH and target.dialect is REDIS and target.version >= 14:
             yield f"the wrong length of stream {quoted(key)}"
-        elif trait == Trait.FAR_FIELD_TTL and target.dialect is REDIS:
+        elif trait == Trait.FAR_FIELD_TTL and not target.has_far_field_ttls:
             yield f"a field deadline out of range in key {quoted(key)}"

@@ -30,7 +30,10 @@ _LOOKALIKES: tuple[tuple[bytes, str, str | None], ...] = (
     (rb"Salted__|age-encryption\.org|-----BEGIN (PGP|AGE)", "encrypted data", _DECRYPT),
     (rb"SQLite format 3", "an SQLite database", None),
     (rb"\x7fELF", "a program or a core dump", None),
-    (rb"(\xef\xbb\xbf)?\s*[\[{]\s*[\"{\[\]}]", "JSON", None),
+    (rb"(\xef\xbb\xbf)?\s*\[\s*[\"{\[\]]", "a JSON array", "For JSON Lines, pass it through `jq -c '.[]'`."),
+    (rb"(\xef\xbb\xbf)?\s*{", "JSON", None),
+    (rb"\xff\xfe{\x00|\xfe\xff\x00{|{\x00\"\x00", "JSON saved as UTF-16", "Save it as UTF-8."),
+    (rb"(\xef\xbb\xbf)?db,key,type,", "a CSV dump, which has no values", "Only JSON Lines can be read back."),
     (
         rb"(?s)[\t\n\r -~]{1,400}?" + _MAGIC + rb"\xfa",
         "a dump with text in front of it",

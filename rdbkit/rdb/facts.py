@@ -41,6 +41,7 @@ class Facts:
     size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
     highest_db: int = 0
     empty_keys: int = 0
+    json_lines_for: Target | None = None  # set if the RDB is only our own rendering of JSON Lines
 
     @property
     def family(self) -> str:
@@ -53,6 +54,8 @@ class Facts:
 
     @property
     def producer(self) -> str | None:
+        if self.json_lines_for is not None:
+            return "rdbkit, as JSON Lines"
         if self.server_version is None:
             return None
         server = f"{self.family.title()} {self.server_version}"
@@ -66,6 +69,8 @@ class Facts:
 
     @property
     def own_target(self) -> Target:
+        if self.json_lines_for is not None:
+            return self.json_lines_for
         found = re.match(r"(\d+)\.(\d+)", self.server_version or "")
         release = (int(found[1]), int(found[2])) if found else None
         return own_target(self.dialect, self.version, self.family, release)

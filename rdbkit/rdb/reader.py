@@ -1,7 +1,7 @@
 """Reads one RDB from its header to its checksum."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -16,11 +16,13 @@ from rdbkit.rdb.checksum import crc64
 from rdbkit.rdb.diagnosis import explain, parse_header
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, HEADER_BYTES
 from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.targets import Target
 from rdbkit.values import Extra
 
 Batch: TypeAlias = list[Record | Extra]
 
 _BATCH_BYTES = 64 << 10
+_FINDER_BYTES = 8 << 10
 _MARKER_BYTES = 40
 _AUX_OPCODE = b"\xfa"
 
@@ -28,17 +30,17 @@ _AUX_OPCODE = b"\xfa"
 class Reader:
     """For one pass. The facts are complete, and the file known to be whole, only once the pass ends."""
 
-    def __init__(self, source: Input) -> None:
+    def __init__(self, source: Input, *, json_lines_for: Target | None = None) -> None:
         self.source = source
         try:
-            self.facts = Facts(*parse_header(source.head))
+            self.facts = Facts(*parse_header(source.head), json_lines_for=json_lines_for)
         except Error as error:
             error.path = source.name
             raise
 
     def opening_facts(self) -> Facts:
         """What the aux fields at the start of the file say, without beginning the pass."""
-        facts = Facts(self.facts.dialect, self.facts.version)
+        facts = Facts(self.facts.dialect, self.facts.version, json_lines_for=self.facts.json_lines_for)
         cursor = Cursor.over_bytes(self.source.head)
         cursor.read_up_to(HEADER_BYTES)
         walker = Walker(cursor, facts.dialect, facts, Visitor())
@@ -57,6 +59,23 @@ class Reader:
         for _ in self._walk(collector, selection):
             batch, collector.batch = collector.batch, []
             yield batch
+
+    def key_finder(self) -> Callable[[int, int], Record]:
+        """Reads a key again, given the offset and database that the pass reported. Not for a pipe."""
+        collector = Collector()
+        cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
+        walker = Walker(cursor, self.facts.dialect, Facts(self.facts.dialect, self.facts.version), collector)
+
+        def find(offset: int, db: int) -> Record:
+            walker.jump(offset, db)
+            walker.advance(1)
+            if not collector.batch or not isinstance(record := collector.batch.pop(), Record):
+                raise Damaged(
+                    "the file changed while it was being read", path=self.source.name, offset=offset
+                )
+            return record
+
+        return find
 
     def _walk(self, visitor: Visitor, selection: KeyFilter | None) -> Iterator[None]:
         cursor = Cursor.over_stream(self.source, size=self.source.size, crc_of=crc64)

@@ -1,11 +1,14 @@
 """The server releases that a file can be meant for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rdbkit.errors import BadArgument
+from rdbkit.rdb._values import LAST_REDIS_FIELD_DEADLINE
 from rdbkit.rdb._visitor import Encoding, Trait
 from rdbkit.rdb.dialects import REDIS, VALKEY, Dialect
+
+LAST_DEADLINE = (1 << 63) - 1
 
 _VECTOR_SETS = frozenset({"vectorset"})
 _TIGHT = Trait.TIGHT_BACKLEN
@@ -19,10 +22,16 @@ class Target:
     version: int  # of the RDB files that it writes
     modules: frozenset[str] = frozenset()  # built in
     backlen: Trait = Trait.PADDED_BACKLEN
+    last_field_deadline: int = LAST_REDIS_FIELD_DEADLINE
 
     @property
     def family(self) -> str:
         return self.name.partition("-")[0]
+
+    @property
+    def server_version(self) -> str:
+        version = self.name.partition("-")[2]
+        return version + ".0" * (2 - version.count("."))
 
     @property
     def newest_redis_version(self) -> int:
@@ -36,6 +45,10 @@ class Target:
     @property
     def has_field_ttls(self) -> bool:
         return self.version >= 12
+
+    @property
+    def has_far_field_ttls(self) -> bool:
+        return self.last_field_deadline > LAST_REDIS_FIELD_DEADLINE
 
     @property
     def has_key_metadata(self) -> bool:
@@ -64,10 +77,13 @@ TARGETS = {
         Target("redis-8.6", (8, 6), REDIS, 13, _VECTOR_SETS),
         Target("redis-8.8", (8, 8), REDIS, 14, _VECTOR_SETS, _TIGHT),
         Target("valkey-8", (7, 2), REDIS, 11),
-        Target("valkey-9.0", (9, 0), VALKEY, 80),
-        Target("valkey-9.1", (9, 1), VALKEY, 80, backlen=_TIGHT),
+        Target("valkey-9.0", (9, 0), VALKEY, 80, last_field_deadline=LAST_DEADLINE),
+        Target("valkey-9.1", (9, 1), VALKEY, 80, backlen=_TIGHT, last_field_deadline=LAST_DEADLINE),
     )
 }
+
+# For values on their way to a real target: it holds whatever any server can.
+LOSSLESS = replace(TARGETS["redis-8.8"], last_field_deadline=LAST_DEADLINE)
 
 
 def find_target(name: str) -> Target:

@@ -6,6 +6,8 @@ from rdbkit._buffer import Sink
 from rdbkit._filter import KeyFilter
 from rdbkit.inputs import open_input
 from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import TARGETS
+from rdbtool.convert.run import Plan, convert
 from rdbtool.dump import dump_jsonl
 from rdbtool.report.summary import summarise
 from rdbtool.verify import check_structure
@@ -29,4 +31,11 @@ def dumped(data, dump=lambda *arguments: dump_jsonl(*arguments, framed=False)):
     sink = Sink(written.write)
     with_reader(data, lambda reader: dump(reader, KeyFilter(), sink))
     sink.drain()
+    return written.getvalue()
+
+
+def converted(data, target):
+    written = io.BytesIO()
+    plan = Plan(TARGETS[target], allow_loss=True)
+    with_reader(data, lambda reader: convert([reader], [written.write], plan, now_ms=0))
     return written.getvalue()

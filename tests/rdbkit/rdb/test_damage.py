@@ -15,19 +15,25 @@ from rdbkit.rdb.diagnosis import parse_header
 from rdbkit.rdb.facts import Facts
 from rdbtool.dump import dump_csv, dump_resp
 from tests.support.handmade import text_key
-from tests.support.reading import dumped, summary, verified
+from tests.support.reading import converted, dumped, summary, verified
 
 
 def decoded(dump):
     with rdbkit.open_rdb(io.BytesIO(dump) if isinstance(dump, bytes) else dump) as file:
-        return [(record.db, record.key, record.value) for record in file.keys()]  # noqa: SIM118
+        return [(each.db, each.key, each.value) for each in file if isinstance(each, rdbkit.Record)]
 
 
 def as_json(dump):
     return [json.loads(line) for line in dumped(dump).splitlines()]
 
 
+def as_converted(dump):
+    for target in ("redis-6.2", "redis-8.8"):
+        verified(converted(dump, target))
+
+
 READERS = (
+    as_converted,
     verified,
     summary,
     decoded,
@@ -71,7 +77,7 @@ def read_mutants(dump, rounds):
 
 
 def test_mutated_fixture(release):
-    assert read_mutants(release.fixture.read_bytes(), 400) > 200
+    assert read_mutants(release.fixture.read_bytes(), 250) > 125
 
 
 def test_mutated_sample(sample):

@@ -1,0 +1,147 @@
+"""Reads JSON Lines by rendering them as a temporary RDB, so that every command has one kind of input."""
+
+import io
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+
+from rdbkit._fingerprints import FingerprintSet
+from rdbkit.errors import BadArgument, Damaged, Error, Truncated, Unsupported
+from rdbkit.inputs import Input
+from rdbkit.jsonl.members import Malformed, Members, counter, moment, parse_json, text
+from rdbkit.jsonl.records import function_record, key_record, module_aux_record
+from rdbkit.jsonl.shapes import FORMAT_NAME, FORMAT_VERSION
+from rdbkit.rdb._records import Record
+from rdbkit.rdb._visitor import Visitor
+from rdbkit.rdb.adapt import Adapter
+from rdbkit.rdb.compatibility import oldest_target_for
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import LOSSLESS, Target, find_target
+from rdbkit.rdb.writer import Writer
+from rdbkit.values import Extra
+
+MAX_LINE_BYTES = 2 << 30
+
+_FIX_THE_LINE = "Correct or remove that line."
+
+
+@contextmanager
+def read_json_lines(source: Input) -> Iterator[Reader]:
+    lines = _Lines(source)
+    with tempfile.TemporaryFile() as file:
+        try:
+            records = lines.records()
+            first = list(islice(records, 1))  # by then the header, if there is one, has been read
+            writer = Writer(file.write, Adapter(LOSSLESS, Ledger()), created_at_ms=lines.created_at_ms)
+            writer.add_all(chain(first, records))
+            writer.finish()
+        except (Error, ValueError, RecursionError) as error:
+            raise lines.located(error) from None
+        file.seek(-8, io.SEEK_END)
+        file.write(bytes(8))  # the lines had no checksum, so their rendering claims none
+
+        def rendering() -> Input:
+            file.seek(0)
+            return Input(file, source.name)
+
+        target = lines.target or oldest_target_for(Reader(rendering()).visit(Visitor()))
+        reader = Reader(rendering(), json_lines_for=target)
+        reader.facts.empty_keys = lines.keys - writer.keys
+        yield reader
+
+
+class _Lines:
+    def __init__(self, source: Input) -> None:
+        self._source = source
+        self._number = 0
+        self._is_last = False
+        self._in_frame = False
+        self._count = 0  # since the last header or footer
+        self._seen = FingerprintSet()
+        self.keys = 0
+        self.created_at_ms: int | None = None
+        self.target: Target | None = None
+
+    def records(self) -> Iterator[Record | Extra]:
+        file = io.BufferedReader(self._source, 1 << 20)
+        while raw := file.readline(MAX_LINE_BYTES + 1):
+            self._number += 1
+            self._is_last = not raw.endswith(b"\n")
+            if len(raw) > MAX_LINE_BYTES:
+                raise Unsupported(f"the line is past the limit of {MAX_LINE_BYTES >> 30} GiB")
+            line = raw.decode("utf-8-sig").strip()
+            if line and (record := self._record(Members(parse_json(line)))) is not None:
+                self._count += 1
+                yield record
+        if self._in_frame:
+            raise Truncated("the file is cut short: it has a header line, but no footer line")
+
+    def located(self, error: Exception) -> Error:
+        found: Error
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"not valid JSON at column {error.colno}: {error.msg.lower().removesuffix(' at')}"
+            if self._is_last:
+                found = Truncated(f"the file is cut short, or its last line is {cause}")
+            else:
+                hint = "Each object must be on one line: give jq the -c flag."
+                found = Damaged(cause, hint=hint if error.doc == "{" else _FIX_THE_LINE)
+        elif isinstance(error, UnicodeDecodeError):
+            found = Damaged(f"byte {error.start + 1} is not UTF-8", hint="Save the file as UTF-8.")
+        elif isinstance(error, Error):
+            found = error
+            if found.hint == Damaged.hint and found.path is None:
+                found.hint = _FIX_THE_LINE
+        else:
+            place = f"in {error.place}: " if isinstance(error, Malformed) and error.place else ""
+            cause = "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            found = Damaged(place + cause, hint=_FIX_THE_LINE)
+        found.path, found.line, found.offset = self._source.name, self._number, None
+        return found
+
+    def _record(self, line: Members) -> Record | Extra | None:
+        kind = line.take("type", lambda value: text(value).lower(), None)
+        if "key" not in line:
+            match kind:
+                case "function":
+                    return function_record(line)
+                case "module_aux":
+                    return module_aux_record(line)
+                case "header":
+                    self._open_frame(line)
+                    return None
+                case "footer":
+                    self._close_frame(line.take("count", counter))
+                    return None
+        record = key_record(line, kind)
+        if not self._seen.add(record.db, record.key):
+            raise Damaged(f"an earlier line has the same key in database {record.db}", key=record.key)
+        self.keys += 1
+        return record
+
+    def _open_frame(self, line: Members) -> None:
+        if self._in_frame:
+            raise Truncated("a second header line comes before the first one's footer")
+        if line.take("format", text, FORMAT_NAME) != FORMAT_NAME:
+            raise Malformed(f'the header\'s "format" is not "{FORMAT_NAME}"')
+        if (version := line.take("version", counter, FORMAT_VERSION)) > FORMAT_VERSION:
+            cause = (
+                f"JSON Lines version {version} is newer than this rdbkit, which reads up to {FORMAT_VERSION}"
+            )
+            raise Unsupported(cause, hint="Upgrade rdbkit.")
+        self.created_at_ms = line.take("created_at_ms", moment, None)
+        try:
+            self.target = line.take("target", lambda value: find_target(text(value)), None)
+        except BadArgument:
+            self.target = None  # a newer server: the data alone then decides
+        self._in_frame, self._count = True, 0
+
+    def _close_frame(self, count: int) -> None:
+        if count != self._count:
+            raise Damaged(
+                f"the footer counts {count:,} records, but {self._count:,} come before it",
+                hint="If lines were added or removed on purpose, remove the header and footer lines too.",
+            )
+        self._in_frame, self._count = False, 0

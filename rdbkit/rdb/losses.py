@@ -1,0 +1,75 @@
+"""The account of what a target could not hold."""
+
+from dataclasses import dataclass, field
+
+from rdbkit.errors import Unsupported
+from rdbkit.text import counted, quoted
+
+_SAMPLES = 5
+RELEASED_CONSUMER = b"rdbkit-released"
+
+# What is counted, and what becomes of it if the loss is allowed.
+_KINDS = {
+    "field_ttls": ("hash with field TTLs", "hashes with field TTLs", "the fields stay, and never expire"),
+    "far_field_ttls": ("hash with a field TTL", "hashes with field TTLs", "cut back to the year 10889"),
+    "arrays": ("array", None, "left out"),
+    "functions": ("function library", "function libraries", "left out"),
+    "module_keys": ("key", None, "left out"),
+    "module_aux": ("record of its own data", "records of its own data", "left out"),
+    "key_metadata": ("key with metadata", "keys with metadata", "the keys stay without it"),
+    "stream_nacks": (
+        "stream with released (XNACK) ids",
+        "streams with released (XNACK) ids",
+        f"they stay pending, for a consumer named {RELEASED_CONSUMER.decode()}",
+    ),
+    "stream_idempotency": (
+        "stream with idempotent producers",
+        "streams with idempotent producers",
+        "the entries stay, but repeats are no longer noticed",
+    ),
+}
+
+
+@dataclass
+class Loss:
+    """One kind of data that the target has no place for. `samples` are the first few keys or libraries."""
+
+    kind: str
+    module: str | None = None
+    count: int = 0
+    samples: list[bytes] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        noun, plural, outcome = _KINDS[self.kind]
+        names = ", ".join(quoted(name, 40) for name in self.samples) + ", ..." * (self.count > _SAMPLES)
+        owner = f"module {self.module}: " if self.module else ""
+        return f"{owner}{counted(self.count, noun, plural)}{f' ({names})' * bool(self.samples)}: {outcome}"
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._losses: dict[tuple[str, str | None], Loss] = {}
+        self.notes: dict[str, None] = {}  # in order, and each once
+
+    @property
+    def losses(self) -> list[Loss]:
+        return list(self._losses.values())
+
+    def lose(self, kind: str, name: bytes | None, module: str | None = None) -> None:
+        loss = self._losses.get((kind, module)) or self._losses.setdefault((kind, module), Loss(kind, module))
+        loss.count += 1
+        if name is not None and len(loss.samples) < _SAMPLES:
+            loss.samples.append(name)
+
+    def note(self, message: str) -> None:
+        """Of bookkeeping that was dropped, on which no client's data depends."""
+        self.notes[message] = None
+
+
+class WouldLose(Unsupported):
+    kind = "loss"
+
+    def __init__(self, target: str, losses: list[Loss]) -> None:
+        kinds = ", ".join(dict.fromkeys(loss.kind.replace("_", " ") for loss in losses))
+        super().__init__(f"{target} cannot hold all of the data ({kinds}), so nothing was written")
+        self.losses = losses
