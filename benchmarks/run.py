@@ -6,7 +6,7 @@ import sys
 
 from tests.support.servers import ROOT
 
-SUITES = ("reading",)
+SUITES = ("reading", "converting")
 
 if __name__ == "__main__":
     for package in ("rdbkit", "rdbtool"):  # as an installed copy is

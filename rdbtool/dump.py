@@ -9,7 +9,6 @@ from rdbkit.jsonl._lines import LineFormatter
 from rdbkit.jsonl.shapes import footer_line, header_line
 from rdbkit.protocol._resp import write_commands
 from rdbkit.protocol.rebuild import key_commands
-from rdbkit.rdb._packed import Packed
 from rdbkit.rdb._records import Record
 from rdbkit.rdb.reader import Reader
 from rdbkit.values import Function
@@ -61,9 +60,8 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
 
 
 def _write_key(out: Sink, record: Record, reader: Reader) -> None:
-    assert isinstance(record._content, Packed)
     try:
-        write_commands(out, key_commands(record, record._content, reader.facts.version))
+        write_commands(out, key_commands(record, record._packed, reader.facts.version))
     except Error as error:
         error.path, error.key, error.offset = reader.source.name, record.key, None
         raise

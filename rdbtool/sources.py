@@ -1,19 +1,24 @@
 """Opens whatever a command was given as SOURCE."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from rdbkit.errors import BadArgument, WrongFormat
-from rdbkit.inputs import OnProgress, open_input
+from rdbkit.inputs import OnProgress, copied, open_input
+from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.reader import Reader
 
 STANDARD_STREAM = "-"
 
 
 @contextmanager
-def open_source(name: str, on_progress: OnProgress | None = None) -> Iterator[Reader]:
+def open_source(
+    name: str, on_progress: OnProgress | None = None, *, rereadable: bool = False
+) -> Iterator[Reader]:
+    """`rereadable` first copies a pipe or a compressed file to a temporary file."""
     if name == STANDARD_STREAM:
         if sys.stdin.isatty():
             raise BadArgument("`-` means standard input, but nothing is piped in")
@@ -21,8 +26,40 @@ def open_source(name: str, on_progress: OnProgress | None = None) -> Iterator[Re
     else:
         _refuse_non_files(name)
         opening = open_input(name, on_progress=on_progress)
-    with opening as opened:
-        yield Reader(opened)
+    with opening as opened, ExitStack() as stack:
+        if is_json_lines(opened.head):
+            from rdbkit.jsonl.reader import read_json_lines
+
+            yield stack.enter_context(read_json_lines(opened))
+        elif rereadable and opened.size is None:
+            Reader(opened)  # refuses what is no dump before any of it is copied
+            yield Reader(stack.enter_context(copied(opened)))
+        else:
+            yield Reader(opened)
+
+
+@contextmanager
+def open_sources(
+    names: Sequence[str], on_progress: OnProgress | None = None, *, rereadable: bool = False
+) -> Iterator[list[Reader]]:
+    """Their progress is reported as that of one input."""
+    if list(names).count(STANDARD_STREAM) > 1:
+        raise BadArgument("only one source can be `-`", hint="Give the other as a file, or as <(command).")
+    states: dict[int, tuple[int, int | None]] = {}
+
+    def report(number: int, done: int, total: int | None) -> None:
+        states[number] = (done, total)
+        dones, totals = zip(*states.values(), strict=True)
+        if on_progress is not None:
+            on_progress(sum(dones), None if None in totals else sum(totals))
+
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                open_source(name, on_progress and partial(report, number), rereadable=rereadable)
+            )
+            for number, name in enumerate(names)
+        ]
 
 
 def source_paths(*names: str) -> list[Path]:

@@ -5,13 +5,15 @@ from typing import Annotated
 import typer
 
 from rdbkit.version import VERSION
-from rdbtool.cli import dump, inspect, verify
+from rdbtool.cli import convert, diff, dump, inspect, verify
 from rdbtool.cli.exits import guarded
 
 app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(guarded(inspect.inspect))
 app.command()(guarded(verify.verify))
 app.command()(guarded(dump.dump))
+app.command()(guarded(diff.diff))
+app.command()(guarded(convert.convert))
 
 
 def _show_version(wanted: bool) -> None:
@@ -26,7 +28,7 @@ def _rdbtool(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Look into Redis and Valkey dumps, without a server. Start with: rdbtool inspect dump.rdb
+    """Work on Redis and Valkey dumps, without a server. Start with: rdbtool inspect dump.rdb
 
     \b
     Exit codes:

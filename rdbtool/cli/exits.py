@@ -34,6 +34,10 @@ class Finding(Error):
     kind = "gate"
 
 
+class Different(Finding):
+    kind = "different"
+
+
 class _IOFailure(Error):
     kind = "io"
 

@@ -75,6 +75,8 @@ def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     if summary["compression"]:
         size += f" inside {summary['compression']}"
     form = f"RDB version {summary['rdb_version']}, checksum {summary['checksum']}"
+    if summary["format"] == "jsonl":
+        size, form = "JSON Lines", f"{size_text(summary['file_bytes'])} as an RDB"
     yield from labelled("File", f"{printable(summary['source'])}: {size}, {form}")
     written = f"by {summary['producer'] or 'an unknown server'}"
     if (created := summary["created_at_ms"]) is not None:

@@ -1,5 +1,6 @@
 """The arguments and flags that commands share."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from rdbkit.text import from_text
 from rdbkit.values import TYPE_NAMES
 
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A dump, plain or compressed; `-` is standard input.")
+    str, typer.Argument(metavar="SOURCE", help="An RDB or JSON Lines, plain or compressed; `-` is stdin.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing on success.")]
@@ -55,3 +56,16 @@ def parse_bytes(text: str) -> bytes:
         return from_text(text)
     except ValueError as error:
         raise BadArgument(f"{text!r} begins with base64: but the rest is not Base64 ({error})") from None
+
+
+def split_pair(flag: str, text: str) -> tuple[str, str]:
+    """At the `=` that is not Base64 padding."""
+    found = re.fullmatch(
+        r"(base64:(?:[^=]{4})*(?:[^=]{2}==|[^=]{3}=)?|[^=]*)=(base64:.*|[^=]*)", text, re.DOTALL
+    )
+    if found is None:
+        hint = "Write a side that has an = of its own as base64:..."
+        raise BadArgument(
+            f"{flag} takes the old and the new with one = between them, not {text!r}", hint=hint
+        )
+    return found[1], found[2]

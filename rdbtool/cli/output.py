@@ -18,12 +18,8 @@ from rdbtool.sources import STANDARD_STREAM, source_paths
 def show(lines: Iterable[str]) -> None:
     """Styles are dropped in a pipe, and under NO_COLOR."""
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for line in lines:
-        sys.stdout.write((line if coloured else _unstyled(line)) + "\n")
-
-
-def _unstyled(line: str) -> str:
-    return re.sub("\x1b\\[[0-9;]*m", "", line)
+    text = "".join(f"{line}\n" for line in lines)
+    sys.stdout.write(text if coloured else re.sub("\x1b\\[[0-9;]*m", "", text))
 
 
 def warn(message: str) -> None:

@@ -62,7 +62,8 @@ def verify(
     if as_json:
         print_json({"ok": True, **results})
     elif not quiet:
-        contents = f"{counted(keys, 'key')}, RDB version {facts.version}, checksum {checksum}"
+        form = "JSON Lines" if facts.json_lines_for else f"RDB version {facts.version}, checksum {checksum}"
+        contents = f"{counted(keys, 'key')}, {form}"
         show([f"{typer.style('OK', fg='green', bold=True)} {printable(reader.source.name)}: {contents}"])
         show(f"   {verdict.message}" for verdict in verdicts)
         for caution in cautions(facts):

@@ -61,6 +61,7 @@ class Module(Share):
 
 class Summary(TypedDict):
     source: str
+    format: Literal["rdb", "jsonl"]
     compression: str | None
     file_bytes: int
     rdb_version: int
@@ -93,6 +94,7 @@ def summarise(reader: Reader, selection: KeyFilter, *, top: int, now_ms: int) ->
     blocked = {name: obstacles(facts, target) for name, target in TARGETS.items()}
     return Summary(
         source=reader.source.name,
+        format="rdb" if facts.json_lines_for is None else "jsonl",
         compression=reader.source.compression,
         file_bytes=facts.size,
         rdb_version=facts.version,

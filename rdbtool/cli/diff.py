@@ -1,0 +1,126 @@
+"""rdbtool diff"""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rdbkit._buffer import Spool, chunks_of
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable, to_text
+from rdbtool._prefixes import PrefixTree
+from rdbtool.cli import options
+from rdbtool.cli.exits import Different, Exit, error_json
+from rdbtool.cli.layout import table
+from rdbtool.cli.output import show
+from rdbtool.cli.progress import progress_bar
+from rdbtool.prefixes import Prefix, patterns_of
+from rdbtool.sources import open_sources
+from rdbtool.units import parse_duration_ms
+
+if TYPE_CHECKING:
+    from rdbtool.diff.compare import Difference
+
+_COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
+_SHOWN_PREFIXES = 50
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="The earlier dataset; `-` is standard input.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The later one.")],
+    summary: Annotated[bool, typer.Option("--summary", help="Count the differences by key prefix.")] = False,
+    ignore_ttl: Annotated[bool, typer.Option("--ignore-ttl", help="Do not compare deadlines.")] = False,
+    ttl_tolerance: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Deadlines this close are equal.")
+    ] = None,
+    bookkeeping: Annotated[
+        bool, typer.Option("--bookkeeping", help="Also compare LRU/LFU data, stream counters and seen times.")
+    ] = False,
+    max_changes: Annotated[int, typer.Option(metavar="N", min=0, help="Changes to show for each key.")] = 10,
+    dbs: options.Dbs = None,
+    keys: options.Keys = None,
+    match: options.Match = None,
+    exclude: options.Exclude = None,
+    types: options.Types = None,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Compare two datasets by meaning: exit 0 if equal, 1 if not.
+
+    \b
+    Examples:
+      rdbtool diff yesterday.rdb today.rdb
+      rdbtool diff primary.rdb replica.rdb --ttl-tolerance 2s --summary
+    """
+    from rdbtool.diff.compare import Comparison
+    from rdbtool.diff.describe import difference_json, difference_lines
+    from rdbtool.diff.facets import Rules
+
+    if ignore_ttl and ttl_tolerance:
+        raise BadArgument("--ignore-ttl leaves nothing for --ttl-tolerance to do")
+    tolerance_ms = None if ignore_ttl else min(parse_duration_ms(ttl_tolerance or "0"), sys.maxsize)
+    selection = options.key_filter(dbs, keys, match, exclude, types)
+    counts: Counter[str] = Counter()
+    tree = PrefixTree()
+    listed = Spool()  # the document's `ok` is known only at the end
+    with ExitStack() as stack:
+        with progress_bar("Comparing", hidden=quiet) as on_progress:
+            first, second = stack.enter_context(open_sources([a, b], on_progress, rereadable=True))
+            comparison = Comparison(first, second, selection, Rules(tolerance_ms, bookkeeping, max_changes))
+        for difference in comparison.differences():
+            if as_json:
+                listed.write(
+                    b"," * bool(counts) + b"\n    " + json.dumps(difference_json(difference)).encode()
+                )
+            elif not summary or difference.db is None:
+                show(typer.style(line, fg=_COLOURS.get(word)) for word, line in difference_lines(difference))
+            counts[difference.change] += 1
+            _count_by_prefix(tree, difference)
+    prefixes = (
+        sorted(patterns_of(tree), key=lambda prefix: (-prefix.keys, prefix.pattern)) if summary else None
+    )
+    totals = ", ".join(f"{counts[word]:,} {word}" for word in _COLOURS)
+    if as_json:
+        _print_document(counts, totals, prefixes, listed)
+    elif counts:
+        show([*_prefix_table(prefixes or []), totals])
+    elif not quiet:
+        show([f"No differences in {counted(comparison.first_keys, 'key')}."])
+    if counts:
+        sys.exit(Exit.FINDING)
+
+
+def _count_by_prefix(tree: PrefixTree, difference: "Difference") -> None:
+    if difference.db is not None:
+        added, removed, changed = (difference.change == word for word in _COLOURS)
+        tree.add(difference.name, added, removed, changed)
+
+
+def _prefix_table(prefixes: list[Prefix]) -> Iterator[str]:
+    rows = [
+        (printable(pattern) or '""', *(f"{count:,}" for count in counts))
+        for pattern, _, counts in prefixes[:_SHOWN_PREFIXES]
+    ]
+    if rows:
+        yield from table(("PREFIX", "ADDED", "REMOVED", "CHANGED"), rows, name_width=26)
+    if len(prefixes) > len(rows):
+        yield f"and {counted(len(prefixes) - len(rows), 'more prefix', 'more prefixes')}, which --json lists"
+
+
+def _print_document(counts: Counter[str], totals: str, prefixes: list[Prefix] | None, listed: Spool) -> None:
+    document: dict[str, object] = {"ok": not counts, **{word: counts[word] for word in _COLOURS}}
+    if counts:
+        document["error"] = error_json(Different(f"the datasets differ: {totals}"))
+    if prefixes is not None:
+        document["prefixes"] = [
+            {"pattern": to_text(pattern), **dict(zip(_COLOURS, weights, strict=True))}
+            for pattern, _, weights in prefixes
+        ]
+    opening = json.dumps(document, indent=2).removesuffix("\n}") + ',\n  "differences": ['
+    sys.stdout.buffer.write(opening.encode())
+    sys.stdout.buffer.writelines(chunks_of(listed.finish()))
+    sys.stdout.buffer.write(b"\n  ]\n}\n" if counts else b"]\n}\n")

@@ -1,0 +1,1 @@
+"""Filters, edits, merges and splits datasets on their way to the writer."""

@@ -1,0 +1,99 @@
+"""The changes that a user asks for: to names, databases, deadlines and modules."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rdbkit.rdb._packed import Packed
+from rdbkit.rdb._records import Record
+from rdbkit.rdb._visitor import Trait
+from rdbkit.rdb.encode import encode
+from rdbkit.rdb.reader import Batch
+from rdbkit.rdb.targets import LAST_DEADLINE, LOSSLESS
+from rdbkit.values import Extra, Function, Hash
+from rdbtool.convert.choices import Ttl
+
+
+@dataclass(frozen=True)
+class Edits:
+    databases: Mapping[int, int] = field(default_factory=dict)
+    prefixes: Mapping[bytes, bytes] = field(default_factory=dict)
+    ttl: Ttl = Ttl.KEEP
+    snapshot_at_ms: int | None = None  # in place of each source's own
+    jitter_ms: int = 0
+    seed: int | None = None
+    dropped_modules: Collection[str] = ()
+    drops_functions: bool = False
+
+    @property
+    def renames(self) -> bool:
+        return bool(self.databases or self.prefixes)
+
+
+class Editor:
+    def __init__(self, edits: Edits, now_ms: int) -> None:
+        self._edits, self._now_ms = edits, now_ms
+        self._prefixes = sorted(edits.prefixes.items(), key=lambda pair: -len(pair[0]))
+        self._modules = {name.casefold(): name for name in edits.dropped_modules}
+        self._chance = random.Random(edits.seed)
+        self._retimes = edits.ttl is not Ttl.KEEP or edits.jitter_ms > 0
+        self.dropped: Counter[str] = Counter()  # keys and other records, by module
+
+    def edited(self, batch: Batch, shift_ms: int) -> Batch:
+        if self._modules or self._edits.drops_functions:
+            batch = [record for record in batch if self._keeps(record)]
+        if self._edits.renames or self._retimes:
+            for record in batch:
+                if isinstance(record, Record):
+                    self._rename(record)
+                    if self._retimes:
+                        self._retime(record, shift_ms)
+        return batch
+
+    def _keeps(self, record: Record | Extra) -> bool:
+        if isinstance(record, Function):
+            return not self._edits.drops_functions
+        if not isinstance(record, Record):
+            return self._keeps_module(record.module)
+        record.metadata = tuple(each for each in record.metadata if self._keeps_module(each.module))
+        return record.type != "module" or self._keeps_module(record._packed.module_name())
+
+    def _keeps_module(self, module: str) -> bool:
+        if (as_typed := self._modules.get(module.casefold())) is not None:
+            self.dropped[as_typed] += 1
+        return as_typed is None
+
+    def _rename(self, record: Record) -> None:
+        record.db = self._edits.databases.get(record.db, record.db)
+        for old, new in self._prefixes:
+            if record.key.startswith(old):
+                record.key = new + record.key[len(old) :]
+                break
+
+    def _retime(self, record: Record, shift_ms: int) -> None:
+        packed = record._packed
+        has_field_ttls = packed.traits & Trait.FIELD_TTL
+        if record.expires_at_ms is None and not has_field_ttls:
+            return
+        # One draw a key, so that its fields keep their order of expiry.
+        jitter_ms = int(self._chance.random() * (self._edits.jitter_ms + 1))
+
+        def moved(deadline: int) -> int:
+            deadline += shift_ms
+            # What is already past stays so.
+            return min(max(deadline + jitter_ms * (deadline > self._now_ms), 1), LAST_DEADLINE)
+
+        drops = self._edits.ttl is Ttl.DROP
+        if record.expires_at_ms is not None:
+            record.expires_at_ms = None if drops else moved(record.expires_at_ms)
+        if has_field_ttls:
+            retimed = encode(lambda: _retimed_fields(packed, None if drops else moved), LOSSLESS)
+            assert retimed is not None
+            record._content = retimed
+
+
+def _retimed_fields(packed: Packed, moved: Callable[[int], int] | None) -> Iterator[Hash]:
+    for part in packed.parts():
+        assert isinstance(part, Hash)
+        yield Hash(part.fields, {name: moved(at) for name, at in part.expires_at_ms.items()} if moved else {})

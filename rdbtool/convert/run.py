@@ -1,0 +1,178 @@
+"""Sources, through filters, edits and the merge, to one writer an output."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rdbkit._filter import KeyFilter
+from rdbkit.errors import BadArgument, Error
+from rdbkit.rdb._records import Record
+from rdbkit.rdb._walk import Opcode
+from rdbkit.rdb.adapt import Adapter
+from rdbkit.rdb.compatibility import DEFAULT_DATABASES
+from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.losses import Ledger, Loss, WouldLose
+from rdbkit.rdb.reader import Batch, Reader
+from rdbkit.rdb.targets import Target
+from rdbkit.rdb.writer import Writer
+from rdbkit.text import counted
+from rdbtool.convert.choices import OnConflict, Ttl
+from rdbtool.convert.edits import Editor, Edits
+from rdbtool.convert.merge import Feed, Merger
+from rdbtool.convert.slots import Shard, owners, slot_of
+from rdbtool.units import duration_text, moment_text
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target | None = None
+    selection: KeyFilter = field(default_factory=KeyFilter)
+    edits: Edits = field(default_factory=Edits)
+    on_conflict: OnConflict = OnConflict.FAIL
+    shards: Sequence[Shard] | None = None  # one for each output
+    modules: Collection[str] = ()
+    allow_loss: bool = False
+
+
+class Written(NamedTuple):
+    keys: int
+    bytes: int
+
+
+class Converted(NamedTuple):
+    target: Target
+    outputs: list[Written]
+    conflicts: int
+    losses: list[Loss]
+    notes: list[str]
+
+
+def convert(
+    readers: Sequence[Reader], outputs: Sequence[Callable[[memoryview], object]], plan: Plan, now_ms: int
+) -> Converted:
+    """Raises WouldLose after reading everything, and before any output has its ending."""
+    openings = [reader.opening_facts() for reader in readers]
+    target = plan.target or _common_target(openings)
+    # The server that wrote a file has the modules that the file uses.
+    is_own = plan.target is None or all(facts.own_target is target for facts in openings)
+    ledger = Ledger()
+    adapter = Adapter(target, ledger, None if is_own else plan.modules)
+    editor = Editor(plan.edits, now_ms)
+    feeds = [
+        _feed(reader, plan.selection, editor, _shift_ms(reader, facts, plan.edits, now_ms, ledger))
+        for reader, facts in zip(readers, openings, strict=True)
+    ]
+    # An old snapshot does not become a fresh one by being converted, unless its deadlines moved too.
+    times = [facts.created_at_ms for facts in openings if facts.created_at_ms is not None]
+    created_at_ms = now_ms if plan.edits.ttl is Ttl.SHIFT else min(times, default=None)
+    keeps_sizes = len(readers) == 1 and not (plan.selection or plan.edits.databases or plan.shards)
+    hints = readers[0].facts.size_hints if keeps_sizes else None
+    writers = [Writer(write, adapter, created_at_ms=created_at_ms, size_hints=hints) for write in outputs]
+
+    router = _Router(writers, adapter, plan.shards)
+    merger = Merger(plan.on_conflict, renamed=plan.edits.renames)
+    for name, batch in merger.merged(feeds):
+        try:
+            router.add_all(batch)
+        except Error as error:
+            error.path = name
+            raise
+    if ledger.losses and not plan.allow_loss:
+        raise WouldLose(target.name, ledger.losses)
+    for writer in writers:
+        writer.finish()
+
+    notes = [*ledger.notes, *router.notes(), *_notes_on_modules(plan.edits, editor, adapter)]
+    notes += dict.fromkeys(note for reader in readers for note in _notes_on_source(reader.facts))
+    written = [Written(writer.keys, writer.size) for writer in writers]
+    return Converted(target, written, merger.conflicts, ledger.losses, notes)
+
+
+def _common_target(openings: Sequence[Facts]) -> Target:
+    """The own target of one source, which could have loaded all the others."""
+    own = [facts.own_target for facts in openings]
+    for target in sorted(own, key=lambda each: (each.version, each.release), reverse=True):
+        if all(target.reads_version(other.dialect, other.version) for other in own):
+            return target
+    names = " and ".join(dict.fromkeys(target.name for target in own))
+    raise BadArgument(f"the sources are from {names}, and neither loads the other's", hint="Add --target.")
+
+
+def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: Ledger) -> int:
+    if edits.ttl is not Ttl.SHIFT:
+        return 0
+    taken_at_ms = facts.created_at_ms if edits.snapshot_at_ms is None else edits.snapshot_at_ms
+    if taken_at_ms is None:
+        raise BadArgument(
+            "--ttl shift needs to know when the snapshot was taken, and this one does not say",
+            path=reader.source.name,
+            hint="Add --snapshot-time TIME.",
+        )
+    shift_ms = now_ms - taken_at_ms
+    direction = "later" if shift_ms >= 0 else "earlier"
+    since = f"as the snapshot is from {moment_text(taken_at_ms)}"
+    ledger.note(f"Deadlines are {duration_text(abs(shift_ms))} {direction}, {since}.")
+    return shift_ms
+
+
+def _feed(reader: Reader, selection: KeyFilter, editor: Editor, shift_ms: int) -> Feed:
+    batches = reader.batches(selection, checked=True)
+    return Feed(reader.source.name, (editor.edited(batch, shift_ms) for batch in batches))
+
+
+class _Router:
+    """Gives each key to the writer of its slot, and other records to all."""
+
+    def __init__(self, writers: Sequence[Writer], adapter: Adapter, shards: Sequence[Shard] | None) -> None:
+        self._writers, self._adapter = writers, adapter
+        self._owners = None if shards is None else owners(shards)
+        self._unowned = 0
+
+    def add_all(self, batch: Batch) -> None:
+        if self._owners is None:
+            self._writers[0].add_all(batch)
+            return
+        routed: dict[int | None, Batch] = {}
+        for record in batch:
+            if isinstance(record, Record):
+                routed.setdefault(self._owners[slot_of(record.key)], []).append(record)
+            elif self._adapter.keeps_extra(record):
+                for writer in self._writers:
+                    writer.add_kept_extra(record)
+        for owner, records in routed.items():
+            if owner is None:
+                self._unowned += len(records)
+            else:
+                self._writers[owner].add_all(records)
+
+    def notes(self) -> Iterator[str]:
+        highest_db = max(writer.highest_db for writer in self._writers)
+        if self._unowned:
+            yield f"{counted(self._unowned, 'key')} in slots that were not named stayed out."
+        if self._owners is not None and highest_db:
+            yield "Some keys are outside database 0, which a Redis cluster node refuses: see --move-db."
+        if highest_db >= DEFAULT_DATABASES:
+            yield f"The server needs `databases {highest_db + 1}` or more."
+
+
+def _notes_on_modules(edits: Edits, editor: Editor, adapter: Adapter) -> Iterator[str]:
+    for name in edits.dropped_modules:
+        if count := editor.dropped[name]:
+            yield f"Dropped {counted(count, 'key or record', 'keys and records')} of module {name}."
+        else:
+            yield f"Nothing belongs to a module named {name}; `rdbtool inspect` lists the names."
+    for name in sorted(adapter.modules_kept):
+        yield f"The server needs module {name}."
+
+
+def _notes_on_source(facts: Facts) -> Iterator[str]:
+    if facts.opcodes & {Opcode.SLOT_INFO, Opcode.SLOT_IMPORT} or b"slot-info" in facts.aux:
+        yield "Cluster slot info was dropped; servers work it out from the keys."
+    if b"repl-id" in facts.aux:
+        yield "The replication position was dropped, so replicas will do a full sync."
+    if facts.cached_scripts:
+        yield "Cached Lua scripts were dropped; clients load them again."
+    if facts.empty_keys:
+        yield f"{counted(facts.empty_keys, 'empty collection')} stayed out, since no server holds one."
+    if facts.checksum is None and facts.json_lines_for is None:
+        yield "The source has no checksum, so damage inside a value would have been copied."

@@ -1,0 +1,64 @@
+"""Cluster hash slots, and the ranges of them that go to each output."""
+
+import re
+from binascii import crc_hqx
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+from rdbkit.errors import BadArgument
+
+SLOTS = 16384
+MAX_SHARDS = 500  # each is an open file
+
+Shard: TypeAlias = tuple[range, ...]
+
+
+def slot_of(key: bytes) -> int:
+    """If the key has something between its first `{` and the next `}`, that alone counts."""
+    if (start := key.find(b"{") + 1) and (end := key.find(b"}", start)) > start:
+        key = key[start:end]
+    return crc_hqx(key, 0) % SLOTS
+
+
+def parse_split(text: str) -> list[Shard]:
+    """A count, or the ranges of each shard: `0-99+200-299,100-199`."""
+    if re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
+        count = int(text)
+        _check_count(count)
+        # The same boundaries as `redis-cli --cluster create`.
+        bounds = [(2 * SLOTS * number + count) // (2 * count) for number in range(count + 1)]
+        return [(range(start, stop),) for start, stop in pairwise(bounds)]
+    shards = [parse_ranges(shard) for shard in text.split(",")]
+    _check_count(len(shards))
+    return shards
+
+
+def parse_ranges(text: str) -> Shard:
+    ranges = []
+    for piece in re.split("[+,]", text):
+        found = re.fullmatch(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?", piece)
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < SLOTS:
+            raise BadArgument(f"{piece!r} is not a range of slots between 0 and {SLOTS - 1}, such as 0-5460")
+        ranges.append(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return tuple(ranges)
+
+
+def owners(shards: Sequence[Shard]) -> list[int | None]:
+    """For each slot, the number of the shard that has it."""
+    table: list[int | None] = [None] * SLOTS
+    for number, shard in enumerate(shards):
+        for slot in (slot for slots in shard for slot in slots):
+            if table[slot] is not None:
+                raise BadArgument(f"slot {slot} is in two ranges")
+            table[slot] = number
+    return table
+
+
+def label(shard: Shard) -> str:
+    return "+".join(f"{slots[0]}-{slots[-1]}" for slots in shard)
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MAX_SHARDS:
+        raise BadArgument(f"a split makes from 1 to {MAX_SHARDS} files, not {count:,}")

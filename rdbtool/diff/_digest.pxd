@@ -1,0 +1,16 @@
+from libc.stdint cimport uint64_t
+
+from rdbkit.rdb._visitor cimport Head, Id, Visitor
+
+
+cdef class Digester(Visitor):
+    cdef bint with_ttls
+    cdef bint with_bookkeeping
+    cdef bint is_ordered
+    cdef uint64_t total
+    cdef uint64_t place
+    cdef uint64_t owner
+
+    cdef uint64_t digest(self, Head head) except? 0
+    cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept
+    cdef void add_id(self, uint64_t what, Id id, uint64_t b) noexcept

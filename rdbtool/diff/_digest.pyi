@@ -1,0 +1,3 @@
+from rdbkit.rdb._visitor import Visitor
+
+class Digester(Visitor): ...

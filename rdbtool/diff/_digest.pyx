@@ -1,0 +1,139 @@
+"""Boils a value down to 64 bits that depend on its meaning alone.
+
+Equal digests end the comparison of a key, so everything that facets.py compares must count here.
+The hashes are keyed anew in each process: two different values agree once in 2**64, whatever they hold.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from rdbkit._fingerprints cimport mix, quick_hash
+from rdbkit._span cimport Item, spell
+from rdbkit.rdb._visitor cimport KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
+
+from rdbkit._buffer import chunks_of
+
+cdef enum:
+    FIELD_DEADLINE = 1
+    LAST_ID
+    COUNTERS
+    GROUP
+    ENTRIES_READ
+    PENDING
+    CONSUMER
+    SEEN
+    ACTIVE
+    OWNED
+    NACKED
+    LIMITS
+    PRODUCED
+    REPEATS
+    EVICTION
+
+
+cdef inline uint64_t hash_of(Item* item, uint64_t salt) noexcept:
+    spell(item)
+    return quick_hash(item.data, item.size, salt)
+
+
+cdef inline uint64_t hash_bytes(bytes data, uint64_t salt) except? 0:
+    return quick_hash(data, len(data), salt)
+
+
+cdef class Digester(Visitor):
+    """Parts are summed, so their order counts only where `place` is fed into them."""
+
+    def __init__(self, *, bint with_ttls, bint with_bookkeeping):
+        self.with_ttls, self.with_bookkeeping = with_ttls, with_bookkeeping
+        self.wants_content = self.wants_module_body = True
+
+    cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept:
+        self.total += mix(mix(what, a), b)
+
+    cdef void add_id(self, uint64_t what, Id id, uint64_t b) noexcept:
+        self.add(what, mix(id.ms, id.seq), b)
+
+    cdef int begin_key(self, Head head) except -1:
+        self.total = self.place = 0
+        self.is_ordered = head.encoding.kind == KIND_LIST
+
+    cdef uint64_t digest(self, Head head) except? 0:
+        """Of the key that has just ended."""
+        if head.encoding.kind == KIND_MODULE:
+            for chunk in chunks_of(head.body):
+                self.total = hash_bytes(chunk, self.total)
+        if head.metadata:
+            self.total += <uint64_t><int64_t>hash(head.metadata)
+        if self.with_bookkeeping:
+            self.add(EVICTION, head.idle_seconds, head.frequency)
+        return mix(self.total, mix(head.encoding.kind, head.next_index))
+
+    cdef int element(self, Item* item) except -1:
+        self.place += self.is_ordered
+        self.total += hash_of(item, self.place)
+
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+        cdef uint64_t of_name = hash_of(name, 0)
+        self.total += hash_of(value, of_name)
+        if deadline != NO_DEADLINE and self.with_ttls:
+            self.add(FIELD_DEADLINE, of_name, deadline)
+
+    cdef int scored(self, Item* member, double score) except -1:
+        cdef uint64_t bits = 0  # servers turn -0 into 0 in one encoding, and not in the other
+        if score != 0:
+            memcpy(&bits, &score, 8)
+        self.total += hash_of(member, bits)
+
+    cdef int slot(self, uint64_t index, Item* value) except -1:
+        self.total += hash_of(value, index)
+
+    cdef int entry(self, Id id) except -1:
+        self.place = mix(id.ms, id.seq)
+        self.total += self.place
+
+    cdef int entry_field(self, Item* name, Item* value) except -1:
+        self.place = hash_of(value, hash_of(name, self.place))
+        self.total += self.place
+
+    cdef int stream_state(self, StreamState* state) except -1:
+        self.add_id(LAST_ID, state.last_id, 0)
+        if self.with_bookkeeping:
+            self.add_id(COUNTERS, state.max_deleted_id, state.entries_added)
+
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+        self.place = hash_bytes(name, 0)
+        self.add_id(GROUP, last_id, self.place)
+        if self.with_bookkeeping and entries_read is not None:
+            self.add(ENTRIES_READ, entries_read, self.place)
+
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+        self.add_id(PENDING, id, mix(self.place, mix(delivered_at_ms, delivery_count)))
+
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+        self.owner = hash_bytes(name, self.place)
+        self.add(CONSUMER, self.owner, 0)
+        if self.with_bookkeeping:
+            self.add(SEEN, self.owner, seen_at_ms)
+            if active_at_ms is not None:
+                self.add(ACTIVE, self.owner, <int64_t>active_at_ms)
+
+    cdef int owned(self, Id id) except -1:
+        self.add_id(OWNED, id, self.owner)
+
+    cdef int nacked(self, Id id) except -1:
+        self.place = mix(self.place, 1)  # they are delivered again in this order
+        self.add_id(NACKED, id, self.place)
+
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+        if duration_seconds != 100 or max_size != 100:  # what an older stream gets
+            self.add(LIMITS, duration_seconds, max_size)
+
+    cdef int producer(self, bytes name) except -1:
+        self.owner = hash_bytes(name, 0)
+
+    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+        self.add_id(PRODUCED, id, hash_bytes(idempotent_id, self.owner))
+
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+        if self.with_bookkeeping and (added or duplicates):
+            self.add(REPEATS, added, duplicates)

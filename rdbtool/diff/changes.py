@@ -1,0 +1,188 @@
+"""What changed inside one key, found in bounded memory."""
+
+import heapq
+import pickle
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from difflib import SequenceMatcher
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple, TypeAlias
+
+from rdbkit.rdb._packed import Packed
+from rdbkit.rdb._records import Record
+from rdbkit.values import Function
+from rdbtool.diff.facets import DEADLINES, Facet, Name, Rules, key_facets, value_facets
+
+EXCERPT_BYTES = 100
+
+_BUCKET_BYTES = 12 << 20
+_FACET_BYTES = 300  # about what Python spends on each
+_MAX_BUCKETS = 200
+_ALIGNED_ELEMENTS = 1000  # aligning takes quadratic time
+
+_Edit: TypeAlias = tuple[int | None, int | None]  # a position in each list
+
+
+class Change(NamedTuple):
+    """`a` or `b` is None where that side lacks it."""
+
+    name: Name
+    a: Any
+    b: Any
+
+
+class Changes:
+    """Keeps the first few in order of name, and counts them all."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.shown: list[Change] = []
+        self.count = 0
+        self.kinds: dict[str, None] = {}
+
+    def extend(self, changes: Iterable[Change]) -> None:
+        def counted() -> Iterator[Change]:
+            for change in changes:
+                self.count += 1
+                self.kinds[change.name[0]] = None
+                yield change
+
+        # Nothing is consumed for a limit of 0, hence the one more.
+        first = heapq.nsmallest(self._limit + 1, chain(self.shown, counted()), key=_order)
+        self.shown = first[: self._limit]
+
+
+def _order(change: Change) -> tuple[bool, Name]:
+    return len(change.name) > 1, change.name
+
+
+def key_changes(a: Record, b: Record, rules: Rules) -> Changes:
+    changes = Changes(rules.max_changes)
+    changes.extend(_differing(dict(key_facets(a, rules)), dict(key_facets(b, rules)), rules))
+    if a.type != b.type:
+        changes.extend([Change(("type",), a.type.encode(), b.type.encode())])
+    elif a._packed.encoding is b._packed.encoding and a._packed.body == b._packed.body:
+        pass
+    elif a.type == "string":
+        changes.extend(_string_changes(a._packed.decode(), b._packed.decode()))
+    elif a.type == "list":
+        _add_list_changes(changes, a._packed, b._packed, rules.max_changes)
+    else:
+        count = min(1 + max(map(_weight, (a._packed, b._packed))) // _BUCKET_BYTES, _MAX_BUCKETS)
+        for first, second in zip(_buckets(a, count, rules), _buckets(b, count, rules), strict=True):
+            changes.extend(_differing(first, second, rules))
+    return changes
+
+
+def function_changes(a: Function, b: Function, rules: Rules) -> Changes:
+    changes = Changes(rules.max_changes)
+    pairs = enumerate(zip_longest(a.source.split(b"\n"), b.source.split(b"\n")), 1)
+    changes.extend(Change(("line", number), old, new) for number, (old, new) in pairs if old != new)
+    return changes
+
+
+def _differing(a: dict[Name, Any], b: dict[Name, Any], rules: Rules) -> Iterator[Change]:
+    for name, old in a.items():
+        new = b.pop(name, None)
+        if old != new and (new is None or name[0] not in DEADLINES or abs(old - new) > rules.tolerance_ms):
+            yield Change(name, old, new)
+    yield from (Change(name, None, new) for name, new in b.items())
+
+
+def _weight(packed: Packed) -> int:
+    return 4 * len(packed.body) + _FACET_BYTES * packed.elements
+
+
+def _buckets(record: Record, count: int, rules: Rules) -> Iterator[dict[Name, Any]]:
+    """The facets in `count` dicts, chosen by the hash of their names; they wait in temporary files."""
+    if count == 1:
+        yield dict(facet for part in record.parts() for facet in value_facets(part, rules))
+        return
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(count)]
+        for part in record.parts():
+            sorted_out: list[list[Facet]] = [[] for _ in files]
+            for facet in value_facets(part, rules):
+                sorted_out[hash(facet[0]) % count].append(facet)
+            for file, facets in zip(files, sorted_out, strict=True):
+                pickle.dump(facets, file)
+        for file in files:
+            end, bucket = file.tell(), {}
+            file.seek(0)
+            while file.tell() < end:
+                bucket.update(pickle.load(file))
+            yield bucket
+
+
+def _string_changes(a: Any, b: Any) -> Iterator[Change]:
+    if a == b:
+        return
+    if max(len(a), len(b)) <= EXCERPT_BYTES:
+        yield Change(("value",), a, b)
+        return
+    if len(a) != len(b):
+        yield Change(("length",), len(a), len(b))
+    start = max(_common_length(a, b) - 16, 0)
+    while start and 0x80 <= a[start] < 0xC0:  # not in the middle of a character
+        start -= 1
+    yield Change(
+        ("from_byte", start), a[start : start + EXCERPT_BYTES + 1], b[start : start + EXCERPT_BYTES + 1]
+    )
+
+
+def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
+    """Of the start that they share, compared in ever smaller blocks."""
+    done, end = 0, min(len(a), len(b))
+    for block in (65536, 1024, 32, 1):
+        while done + block <= end and a[done : done + block] == b[done : done + block]:
+            done += block
+    return done
+
+
+def _elements(packed: Packed) -> Iterator[bytes]:
+    parts: Iterator[Any] = packed.parts()
+    return chain.from_iterable(parts)
+
+
+def _add_list_changes(changes: Changes, a: Packed, b: Packed, limit: int) -> None:
+    edits = _list_edits(array("q", map(hash, _elements(a))), array("q", map(hash, _elements(b))))
+    first = list(islice(edits, limit + 1))
+    olds, news = _elements_at(a, {old for old, _ in first}), _elements_at(b, {new for _, new in first})
+    changes.extend(
+        Change(("position", new if old is None else old), olds.get(old), news.get(new)) for old, new in first
+    )
+    changes.count += sum(1 for _ in edits)
+
+
+def _elements_at(packed: Packed, positions: set[int | None]) -> dict[int | None, bytes]:
+    last = max((position for position in positions if position is not None), default=-1)
+    return {at: item for at, item in enumerate(islice(_elements(packed), last + 1)) if at in positions}
+
+
+def _list_edits(a: "array[int]", b: "array[int]") -> Iterator[_Edit]:
+    """A push or a pop is one change, although it moves everything after it."""
+    start = _common_length(a, b)
+    shared_end = _common_length(a[start:][::-1], b[start:][::-1])
+    old, new = range(start, len(a) - shared_end), range(start, len(b) - shared_end)
+
+    def paired(olds: range, news: range) -> Iterator[_Edit]:
+        return ((i, j) for i, j in zip_longest(olds, news) if i is None or j is None or a[i] != b[j])
+
+    candidates = [[(old, new)]]
+    if len(old) + len(new) <= 2 * _ALIGNED_ELEMENTS:
+        blocks = SequenceMatcher(None, a[old.start : old.stop], b[new.start : new.stop]).get_opcodes()
+        candidates.append([(old[i:i_end], new[j:j_end]) for _, i, i_end, j, j_end in blocks])
+    elif old and new:  # a long queue: taken from one end, and added to at the other
+        if b[start] in a[start:]:
+            gone = a.index(b[start], start) - start
+            candidates.append([(old[:gone], new[:0]), (old[gone:], new)])
+        if a[start] in b[start:]:
+            come = b.index(a[start], start) - start
+            candidates.append([(old[:0], new[:come]), (old, new[come:])])
+
+    def edits(blocks: list[tuple[range, range]]) -> Iterator[_Edit]:
+        return chain.from_iterable(paired(*block) for block in blocks)
+
+    return edits(min(candidates, key=lambda blocks: sum(1 for _ in edits(blocks))))

@@ -1,0 +1,114 @@
+"""Differences as JSON, and as lines for people."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rdbkit.text import counted, printable, quoted, to_text
+from rdbkit.values import StreamId
+from rdbtool.diff.changes import EXCERPT_BYTES, Change
+from rdbtool.diff.compare import Difference
+from rdbtool.diff.facets import DEADLINES, Opaque
+from rdbtool.units import moment_text
+
+SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+
+_SHOWN_FIELDS = 20  # of a stream entry
+_NAME_FIELDS = {"function": "library", "module_aux": "module"}
+_LARGEST_EXACT_INTEGER = 1 << 53
+
+
+def difference_json(difference: Difference) -> dict[str, object]:
+    document: dict[str, object] = {"change": difference.change}
+    if difference.db is not None:
+        document["db"] = difference.db
+    document |= {_NAME_FIELDS.get(difference.type, "key"): to_text(difference.name), "type": difference.type}
+    if (changes := difference.changes) is not None:
+        document["kinds"] = sorted(changes.kinds)
+        document["details"] = [_change_json(change) for change in changes.shown]
+        document["more"] = changes.count - len(changes.shown)
+    return document
+
+
+def difference_lines(difference: Difference) -> Iterator[tuple[str, str]]:
+    """Each with the word for its change, which decides its colour."""
+    change, kind, db, name, changes = difference
+    what = f"{_NAME_FIELDS[kind]} {quoted(name)}" if db is None else f"db {db} {quoted(name, 400)}"
+    yield change, f"{SIGNS[change]} {what} ({kind})"
+    if changes is not None:
+        for each in changes.shown:
+            yield _word(each), f"    {SIGNS[_word(each)]} {_change_text(each)}"
+        if more := changes.count - len(changes.shown):
+            yield "", f"      and {counted(more, 'more change')}"
+
+
+def _word(change: Change) -> str:
+    return "added" if change.a is None else "removed" if change.b is None else "changed"
+
+
+def _change_json(change: Change) -> dict[str, object]:
+    kind, *place = change.name
+    document = {
+        "change": _word(change),
+        "kind": kind,
+        "at": [to_text(each) if isinstance(each, bytes) else _json(each) for each in place],
+        "a": _json(change.a),
+        "b": _json(change.b),
+    }
+    return document | {"truncated": True} if _is_long(change.a) or _is_long(change.b) else document
+
+
+def _is_long(value: Any) -> bool:
+    if isinstance(value, list):
+        return len(value) > _SHOWN_FIELDS or any(_is_long(item) for pair in value for item in pair)
+    return isinstance(value, bytes) and len(value) > EXCERPT_BYTES
+
+
+def _json(value: Any) -> Any:
+    match value:
+        case bytes():
+            end = EXCERPT_BYTES
+            while EXCERPT_BYTES - 3 < end < len(value) and 0x80 <= value[end] < 0xC0:  # between characters
+                end -= 1
+            return to_text(value[:end])
+        case StreamId():
+            return str(value)
+        case Opaque():
+            return True
+        case float() if not math.isfinite(value):
+            return repr(value)
+        case int() if abs(value) > _LARGEST_EXACT_INTEGER:
+            return str(value)
+        case dict():
+            return {name: _json(item) for name, item in value.items()}
+        case list() | tuple():
+            return [_json(item) for item in value[:_SHOWN_FIELDS]]
+    return value
+
+
+def _change_text(change: Change) -> str:
+    kind, *place = change.name
+    name = " ".join([kind.replace("_", " "), *map(_text, place)])
+    sides = [side for side in (change.a, change.b) if side is not None and side is not True]
+    if not sides or isinstance(sides[0], Opaque):
+        return name
+    show: Any = moment_text if kind in DEADLINES else printable if kind in ("type", "module") else _text
+    return f"{name}: {' -> '.join(map(show, sides))}"
+
+
+def _text(value: Any) -> str:
+    match value:
+        case bytes():
+            return quoted(value, EXCERPT_BYTES)
+        case dict():
+            return (
+                "("
+                + ", ".join(f"{name.replace('_', ' ')} {_text(item)}" for name, item in value.items())
+                + ")"
+            )
+        case list():
+            pairs = [f"{_text(name)}={_text(item)}" for name, item in value[:_SHOWN_FIELDS]]
+            return " ".join(pairs) + " ..." * (len(value) > _SHOWN_FIELDS)
+        case float():
+            return repr(value).removesuffix(".0")
+    return str(value)

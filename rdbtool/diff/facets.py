@@ -1,0 +1,97 @@
+"""A value as named facts, so that one comparison serves every type. _digest.pyx covers the same ones."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from rdbkit.rdb._packed import module_fields
+from rdbkit.rdb._records import Record
+from rdbkit.values import Array, Group, Hash, Idempotency, ModuleValue, SortedSet, Stream, StreamId, Value
+
+# What kind of fact it is, then whatever tells it from the others of its kind.
+Name: TypeAlias = tuple[Any, ...]
+Facet: TypeAlias = tuple[Name, Any]
+
+DEADLINES = ("ttl", "field_ttl")
+
+
+class Rules(NamedTuple):
+    tolerance_ms: int | None = 0  # None ignores deadlines
+    bookkeeping: bool = False
+    max_changes: int = 10
+
+
+def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
+    if record.expires_at_ms is not None and rules.tolerance_ms is not None:
+        yield ("ttl",), record.expires_at_ms
+    for each in record.metadata:
+        yield ("metadata", each.module.encode()), opaque(each.data, each.version, each.flags)
+    if rules.bookkeeping:
+        yield from _known(idle_seconds=record.idle_seconds, frequency=record.frequency)
+
+
+def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
+    """Of any type but strings and lists, which have no names to go by."""
+    match part:
+        case set():
+            yield from ((("member", member), True) for member in part)
+        case SortedSet():
+            yield from ((("member", member), score) for member, score in part.scores.items())
+        case Hash():
+            yield from ((("field", name), value) for name, value in part.fields.items())
+            if rules.tolerance_ms is not None:
+                yield from ((("field_ttl", name), at) for name, at in part.expires_at_ms.items())
+        case Array():
+            yield from ((("index", index), item) for index, item in part.items.items())
+            yield ("next_index",), part.next_index
+        case Stream():
+            yield from _stream_facets(part, rules)
+        case ModuleValue():
+            yield ("module",), part.module.encode()
+            yield ("module_data",), opaque(part.data, part.version)
+
+
+class Opaque(NamedTuple):
+    """Compared, but never shown."""
+
+    content: tuple[object, ...]
+
+
+def opaque(module_data: bytes, *numbers: int) -> Opaque:
+    return Opaque((*numbers, *module_fields(module_data)))
+
+
+def _known(*place: bytes, **facts: object) -> Iterator[Facet]:
+    return (((kind, *place), value) for kind, value in facts.items() if value is not None)
+
+
+def _stream_facets(stream: Stream, rules: Rules) -> Iterator[Facet]:
+    yield from ((("entry", entry.id), entry.fields) for entry in stream.entries)
+    yield ("last_id",), stream.last_id  # each part has one, and the last part's is right
+    for group in stream.groups:
+        yield from _group_facets(group, rules)
+    state = stream.idempotency or Idempotency()
+    yield ("idempotency",), {"duration_seconds": state.duration_seconds, "max_size": state.max_size}
+    for producer, records in state.producers.items():
+        yield from ((("idempotent_id", producer, name), id) for name, id in records)
+    if rules.bookkeeping:
+        yield ("max_deleted_id",), stream.max_deleted_id or StreamId(0, 0)
+        yield ("entries_added",), stream.entries_added or 0
+        yield ("idempotency_counters",), {"added": state.added, "duplicates": state.duplicates}
+
+
+def _group_facets(group: Group, rules: Rules) -> Iterator[Facet]:
+    yield ("group", group.name), {"last_id": group.last_id}
+    holders: dict[StreamId, dict[str, object]] = {
+        id: {"nacked": rank} for rank, id in enumerate(group.nacked, 1)
+    }
+    for consumer in group.consumers:
+        yield ("consumer", group.name, consumer.name), True
+        holders |= {id: {"consumer": consumer.name} for id in consumer.pending}
+        if rules.bookkeeping:
+            times = {"seen_at_ms": consumer.seen_at_ms, "active_at_ms": consumer.active_at_ms}
+            yield from _known(group.name, consumer.name, **times)
+    for id, delivered_at_ms, count in group.pending:
+        delivery = {"delivered_at_ms": delivered_at_ms, "delivery_count": count}
+        yield ("pending", group.name, id), holders.get(id, {}) | delivery
+    if rules.bookkeeping:
+        yield from _known(group.name, entries_read=group.entries_read)
