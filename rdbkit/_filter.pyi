@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-def glob_match(pattern: bytes, text: bytes) -> bool: ...
+def glob_filter(pattern: bytes, texts: Iterable[bytes]) -> list[bytes]: ...
 
 class KeyFilter:
     @property

@@ -1,11 +1,17 @@
 """Choosing keys by database, name, type and Redis glob pattern."""
 
 cimport cython
+from libc.stdint cimport INT64_MAX, int64_t
 
+from rdbkit.errors import Unsupported
 from rdbkit.values import TYPE_NAMES
 
+cdef enum:
+    SPARE_STEPS = 5000000
+    STEPS_A_BYTE = 32
 
-cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte) noexcept:
+
+cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget) noexcept:
     """Match `[...]`; returns the pattern bytes used, or 0. An unclosed class runs to the end."""
     cdef bint negated = size > 1 and pattern[1] == b"^", found = False
     cdef size_t at = 1 + negated
@@ -19,28 +25,36 @@ cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte
         else:
             found |= pattern[at] == byte
             at += 1
+    budget[0] -= at
     return min(at + 1, size) if found != negated else 0
 
 
-cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte) noexcept:
+cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget) noexcept:
     if pattern[0] == b"[":
-        return match_class(pattern, size, byte)
+        return match_class(pattern, size, byte, budget)
     if pattern[0] == b"\\" and size > 1:
         return 2 if pattern[1] == byte else 0
     return pattern[0] == b"?" or pattern[0] == byte
 
 
-cdef bint matches(const uint8_t* pattern, size_t pattern_size, const uint8_t* text, size_t size) noexcept:
-    """Only the latest star is ever retried, so no pattern takes longer than the product of the sizes."""
-    cdef size_t p = 0, t = 0, after_star = 0, retry = 0, used
+cdef bint matches(bytes glob, const uint8_t* text, size_t size, int64_t* budget) noexcept:
+    """Only the latest star is ever retried, so no pattern takes longer than the product of the sizes.
+
+    The pattern's bytes are taken from `budget` as they are looked at, and it gives up when that runs out.
+    """
+    cdef const uint8_t* pattern = glob
+    cdef size_t pattern_size = len(glob), p = 0, t = 0, after_star = 0, retry = 0, used
     while t < size:
+        budget[0] -= 1
+        if budget[0] < 0:
+            return False
         if p < pattern_size and pattern[p] == b"*":
             p += 1
             if p == pattern_size:
                 return True
             after_star, retry = p, t
             continue
-        used = match_one(pattern + p, pattern_size - p, text[t]) if p < pattern_size else 0
+        used = match_one(pattern + p, pattern_size - p, text[t], budget) if p < pattern_size else 0
         if used:
             p += used
             t += 1
@@ -51,19 +65,30 @@ cdef bint matches(const uint8_t* pattern, size_t pattern_size, const uint8_t* te
             return False
     while p < pattern_size and pattern[p] == b"*":
         p += 1
+        budget[0] -= 1
     return p == pattern_size
 
 
 cdef bint matches_any(tuple patterns, const uint8_t* key, size_t size) except -1:
-    cdef bytes pattern
+    cdef int64_t budget = INT64_MAX
     for pattern in patterns:
-        if matches(pattern, len(pattern), key, size):
+        if matches(pattern, key, size, &budget):
             return True
     return False
 
 
-def glob_match(bytes pattern, bytes text):
-    return matches(pattern, len(pattern), text, len(text))
+def glob_filter(bytes pattern not None, texts):
+    """The texts that match, for a pattern from someone who must not be able to hold up everyone else."""
+    cdef int64_t budget = SPARE_STEPS
+    cdef list found = []
+    cdef bytes text
+    for text in texts:
+        budget += STEPS_A_BYTE * (len(text) + 1)
+        if matches(pattern, text, len(text), &budget):
+            found.append(text)
+        if budget < 0:
+            raise Unsupported("the pattern takes too long to match")
+    return found
 
 
 @cython.final

@@ -31,7 +31,7 @@ from rdbkit.rdb._visitor cimport (
     Layout,
 )
 
-from rdbkit.doubles import array_text
+from rdbkit._doubles import array_text
 from rdbkit.errors import Damaged
 
 LAST_REDIS_FIELD_DEADLINE = (1 << 48) - 1

@@ -1,6 +1,9 @@
 import random
 
-from rdbkit._filter import glob_match
+import pytest
+
+from rdbkit import Unsupported
+from rdbkit._filter import glob_filter
 from tests.support.servers import REDIS_7_4, running
 
 
@@ -14,8 +17,11 @@ def test_globs_match_as_on_a_server():
     with running(REDIS_7_4) as server:
         server("MSET", *(item for key in keys for item in (key, 1)))
         for pattern in {text(b"abc**??[[]]^-\\", 7) for _ in range(4000)}:
-            assert {key for key in keys if glob_match(pattern, key)} == set(server("KEYS", pattern)), pattern
+            assert set(glob_filter(pattern, keys)) == set(server("KEYS", pattern)), pattern
 
 
 def test_a_pathological_glob_ends():
-    assert not glob_match(b"a*" * 200 + b"b", b"a" * 10_000)
+    assert glob_filter(b"a*" * 200 + b"b", [b"a" * 10_000]) == []
+    for pattern in (b"*" + b"a" * 500_000 + b"b", b"*[" + b"b" * 500_000 + b"]"):
+        with pytest.raises(Unsupported, match="too long to match"):
+            glob_filter(pattern, [b"a" * 1_000_000])

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from rdbkit._filter import glob_match
+from rdbkit._filter import glob_filter
 from tests.support.handmade import aux, key, listpack, milliseconds, rdb, select, text_key
 from tests.support.oracle import held_by
 from tests.support.programs import rdbtool
@@ -79,7 +79,7 @@ def test_prefixes_are_found_without_being_told():
     }
     names = [make(number) for number in range(2000) for make in shapes.values()]
     assert prefixes(names) == dict.fromkeys(shapes, 2000)
-    assert all(sum(glob_match(shape.encode(), name.encode()) for name in names) == 2000 for shape in shapes)
+    assert all(len(glob_filter(shape.encode(), map(str.encode, names))) == 2000 for shape in shapes)
 
 
 def test_a_namespace_shows_among_unique_prefixes():

@@ -1,0 +1,85 @@
+"""Each command's arity, flags and key positions, as commands.txt declares them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+_IMPLIED_CATEGORIES = {
+    "write": ("@write",),
+    "admin": ("@admin", "@dangerous"),
+    "pubsub": ("@pubsub",),
+    "blocking": ("@blocking",),
+}
+_SORT_OPERANDS = {b"limit": 2, b"get": 1, b"by": 1, b"store": 1}
+_MIGRATE_OPERANDS = {b"auth": 1, b"auth2": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    name: str
+    group: str
+    arity: int
+    flags: tuple[str, ...]
+    categories: tuple[str, ...]
+    key_range: tuple[int, int, int]  # first, last and step; zeros for none
+    key_rule: tuple[str, int] | None
+
+    def accepts(self, count: int) -> bool:
+        """`count` includes the name."""
+        return count == self.arity or count >= -self.arity > 0
+
+    def key_positions(self, argv: Sequence[bytes]) -> list[int]:
+        """For arguments whose count it accepts. Raises ValueError if they do not say where the keys are."""
+        first, last, step = self.key_range
+        fixed = list(range(first, last % len(argv) + 1, step)) if first else []
+        match self.key_rule:
+            case ("count", at):
+                if not 0 <= (count := int(argv[at])) < len(argv) - at:
+                    raise ValueError("the number of keys is wrong")
+                return fixed + list(range(at + 1, at + 1 + count))
+            case ("streams", at):
+                start = [word.lower() for word in argv].index(b"streams", at) + 1
+                return list(range(start, start + (len(argv) - start) // 2))
+            case ("store", at):
+                stores = [
+                    i + 1 for i in range(at, len(argv) - 1) if argv[i].lower() in (b"store", b"storedist")
+                ]
+                return fixed + stores[-1:]
+            case ("sort", at) if "write" in self.flags:
+                stores = [i + 1 for i, word in _options(argv[:-1], at, _SORT_OPERANDS) if word == b"store"]
+                return fixed + stores[-1:]
+            case ("migrate", at) if not argv[first]:
+                starts = [i + 1 for i, word in _options(argv, at, _MIGRATE_OPERANDS) if word == b"keys"]
+                return list(range(starts[0], len(argv))) if starts else fixed
+        return fixed
+
+
+def _options(argv: Sequence[bytes], at: int, operands: dict[bytes, int]) -> Iterator[tuple[int, bytes]]:
+    while at < len(argv):
+        yield at, (word := argv[at].lower())
+        at += 1 + operands.get(word, 0)
+
+
+def _parse(line: str, group: str) -> Signature:
+    name, arity, keys, *words = line.split()
+    fixed, _, rule = keys.strip("-").partition("+")
+    first, last, step = map(int, (fixed or "0,0,0").split(","))
+    flags = [word for word in words if word[0] != "@"] + ["movablekeys"] * bool(rule)
+    categories = [word for word in words if word[0] == "@"]
+    categories += [category for flag in flags for category in _IMPLIED_CATEGORIES.get(flag, ())]
+    categories += ["@read"] * ("readonly" in flags and "@scripting" not in categories)
+    categories.append("@fast" if "fast" in flags else "@slow")
+    key_rule = (rule.partition("@")[0], int(rule.partition("@")[2])) if rule else None
+    return Signature(name, group, int(arity), tuple(flags), tuple(categories), (first, last, step), key_rule)
+
+
+def _read() -> Iterator[Signature]:
+    group = ""
+    for line in files("rdbkit.protocol").joinpath("commands.txt").read_text().splitlines():
+        if line.startswith("["):
+            group = line.strip("[]")
+        elif line and not line.startswith("#"):
+            yield _parse(line, group)
+
+
+SIGNATURES = {signature.name: signature for signature in _read()}
