@@ -1,0 +1,1 @@
+"""rdbserver: a Redis-compatible server."""

@@ -1,0 +1,1 @@
+"""The keyspace and the commands on it. No sockets and no files; the time is passed in."""

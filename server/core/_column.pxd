@@ -1,0 +1,53 @@
+"""An array in pages, so that growing it never copies more than a page and never makes clients wait."""
+
+from libc.stdint cimport uint8_t
+from libc.stdlib cimport free, realloc
+
+
+cdef enum:
+    PAGE_BITS = 12
+    PAGE_ITEMS = 1 << PAGE_BITS
+
+
+cdef struct Column:
+    uint8_t** pages
+    size_t width
+    size_t capacity
+
+
+cdef inline void* item_at(const Column* column, size_t index) noexcept:
+    return column.pages[index >> PAGE_BITS] + (index & (PAGE_ITEMS - 1)) * column.width
+
+
+cdef inline void* resized(void* memory, size_t size) except NULL:
+    memory = realloc(memory, size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
+cdef inline int reserve(Column* column, size_t count) except -1:
+    """`count` is at most one more than before. Only the first page starts small and moves."""
+    cdef size_t full = column.capacity >> PAGE_BITS
+    if count <= column.capacity:
+        return 0
+    if full or not column.capacity:
+        column.pages = <uint8_t**>resized(column.pages, (full + 1) * sizeof(void*))
+        column.pages[full] = NULL
+    cdef size_t items = PAGE_ITEMS if full else max(2 * column.capacity, <size_t>4)
+    column.pages[full] = <uint8_t*>resized(column.pages[full], items * column.width)
+    column.capacity = (full << PAGE_BITS) + items
+    return 0
+
+
+cdef inline void trim(Column* column, size_t count) noexcept:
+    while column.capacity > count + 2 * PAGE_ITEMS:
+        column.capacity -= PAGE_ITEMS
+        free(column.pages[column.capacity >> PAGE_BITS])
+
+
+cdef inline void release(Column* column) noexcept:
+    cdef size_t page
+    for page in range((column.capacity + PAGE_ITEMS - 1) >> PAGE_BITS):
+        free(column.pages[page])
+    free(column.pages)

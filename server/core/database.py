@@ -1,0 +1,55 @@
+"""One numbered database: the policy around what _store.pyx does for each key."""
+
+from typing import TYPE_CHECKING
+
+from server.core._store import Store
+from server.core.replies import wrong_type
+from server.core.types.base import Stored
+from server.core.types.hash import Hash
+
+if TYPE_CHECKING:
+    from server.core.engine import Engine
+
+
+class Database(Store):
+    def __init__(self, engine: "Engine", number: int) -> None:
+        super().__init__(engine.shared)
+        self.engine, self.number = engine, number
+
+    def converted(self, value: Stored, kind: type) -> Stored:
+        """Asking for `bytes` gives either kind of string as it is, so that reading a part copies nothing."""
+        if kind is bytes and type(value) is bytearray:
+            return value
+        raise wrong_type()
+
+    def notify(self, key: bytes) -> None:
+        for session in self.watchers.get(key, ()):
+            session.watch_failed = True
+        if key in self.waiters:
+            self.engine.ready[self, key] = None
+
+    def notify_all(self, other: "Database | None" = None) -> None:
+        """Of a flush, or of a swap with `other`, that is about to happen."""
+        for key in (*self.watchers, *self.waiters):
+            if key in self.keys or (other is not None and key in other.keys):
+                self.notify(key)
+
+    def expire(self, key: bytes) -> None:
+        self.engine.counters["expired_keys"] += 1
+        self.evict(key)
+
+    def evict(self, key: bytes) -> None:
+        """Delete a key on the server's own account, which is no change by the command that is running."""
+        changes = self.shared.changes
+        self.remove(key)
+        self.shared.changes = changes
+        self.engine.record(self, (b"DEL", key))
+
+    def expire_fields(self, key: bytes, value: Hash, limit: int | None = None) -> None:
+        if not self.shared.expires or not (expired := value.remove_expired(self.shared.now_ms, limit)):
+            return
+        changes = self.shared.changes
+        self.changed(key, value)
+        self.shared.changes = changes
+        self.engine.counters["expired_subkeys"] += len(expired)
+        self.engine.record(self, (b"HDEL", key, *expired))

@@ -1,0 +1,94 @@
+"""Binds handlers to the signatures that rdbkit declares."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rdbkit.protocol.signatures import SIGNATURES, Signature
+from server.core.replies import Reply, ReplyError, Status, shown, wrong_arity
+
+# Takes the session, then the arguments after the command's name and its subcommand's.
+Handler = TypeVar("Handler", bound=Callable[..., Reply])
+
+_SHOWN_BYTES = 128
+
+
+class Command:
+    __slots__ = (
+        *("arity", "calls", "failed", "handler", "microseconds", "name", "needs_memory", "rejected"),
+        *("signature", "subcommands", "words", "writes"),
+    )
+
+    def __init__(self, signature: Signature, handler: Callable[..., Reply]) -> None:
+        self.signature, self.handler = signature, handler
+        self.name, self.arity = signature.name, signature.arity
+        self.words = 1 + signature.name.count("|")
+        self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
+        self.subcommands: dict[bytes, Command] = {}
+        self.calls = self.microseconds = self.rejected = self.failed = 0
+
+
+COMMANDS: dict[str, Command] = {}
+BY_SPELLING: dict[bytes, Command] = {}  # those without subcommands, in lower and in upper case
+
+
+def command(*names: str) -> Callable[[Handler], Handler]:
+    """Names are as in commands.txt: `get`, `xgroup|create`."""
+
+    def register(handler: Handler) -> Handler:
+        for name in names:
+            _register(name, handler)
+        return handler
+
+    return register
+
+
+def _register(name: str, handler: Callable[..., Reply]) -> None:
+    container, _, word = name.partition("|")
+    if word and container not in COMMANDS:
+        _register(container, _no_subcommand)
+    COMMANDS[name] = added = Command(SIGNATURES[name], handler)
+    if not word:
+        BY_SPELLING[name.encode()] = BY_SPELLING[name.upper().encode()] = added
+        return
+    parent = COMMANDS[container]
+    parent.subcommands[word.encode()] = added
+    if b"help" not in parent.subcommands:
+        del BY_SPELLING[container.encode()], BY_SPELLING[container.upper().encode()]
+        _register(f"{container}|help", lambda _session: _help(parent))
+
+
+def _no_subcommand(*_: object) -> Reply:
+    raise AssertionError("a container's arity calls for a subcommand")
+
+
+def _help(container: Command) -> Reply:
+    lines = [f"{container.name.upper()} takes these subcommands:".encode(), *sorted(container.subcommands)]
+    return [Status(line.upper() if number else line) for number, line in enumerate(lines)]
+
+
+def find_command(argv: Sequence[bytes]) -> Command:
+    """Raises ReplyError unless there is one, and it takes this many arguments."""
+    name = argv[0][:_SHOWN_BYTES].lower().decode("latin-1")
+    found = None if "|" in name else COMMANDS.get(name)
+    if found is not None and found.subcommands and len(argv) > 1:
+        word = argv[1][:_SHOWN_BYTES]
+        found = found.subcommands.get(word.lower())
+        if found is None and f"{name}|{word.lower().decode('latin-1')}" not in SIGNATURES:
+            raise ReplyError(f"unknown subcommand '{shown(word)}'. Try {name.upper()} HELP.")
+        name = f"{name} {shown(word.lower())}"
+    if found is None:
+        known = name.replace(" ", "|") in SIGNATURES and b"|" not in argv[0]
+        raise ReplyError(f"rdbserver does not support '{name}'") if known else _unknown(argv)
+    if not found.signature.accepts(len(argv)):
+        found.rejected += 1
+        raise wrong_arity(found.name)
+    return found
+
+
+def _unknown(argv: Sequence[bytes]) -> ReplyError:
+    start = ""
+    for argument in argv[1:]:
+        if len(start) >= _SHOWN_BYTES:
+            break
+        start += f"'{shown(argument[: _SHOWN_BYTES - len(start)])}' "
+    return ReplyError(f"unknown command '{shown(argv[0][:_SHOWN_BYTES])}', with args beginning with: {start}")

@@ -1,0 +1,64 @@
+"""One client, as commands see it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from server.core.registry import Command
+
+if TYPE_CHECKING:
+    from server.core.database import Database
+    from server.core.engine import Engine
+
+
+class Session:
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+        self.shared = engine.shared
+        self.db: Database = engine.databases[0]
+        self.resp3 = False
+        self.queue: list[tuple[Command, Sequence[bytes]]] | None = None  # between MULTI and EXEC
+        self.queue_is_spoiled = False
+        self.watched: set[tuple[Database, bytes]] = set()
+        self.watch_failed = False
+
+    @property
+    def now_ms(self) -> int:
+        """It stands still during a command, and during a whole transaction."""
+        return self.shared.now_ms
+
+    def has_passed(self, deadline_ms: int) -> bool:
+        """Never while a log is replayed: what expired then has a deletion of its own in the log."""
+        return deadline_ms <= self.shared.now_ms and self.shared.expires
+
+    def log_as(self, *argv: bytes | int) -> None:
+        """Log this effect, in place of the command as it was sent. It can be called several times.
+
+        Without it, a command is logged as sent if it changed anything, and otherwise not at all. A command
+        whose effect depends on the clock, on chance or on waiting must call it.
+        """
+        self.engine.is_logged = True
+        self.engine.record(self.db, argv)
+
+    def expire_at(self, key: bytes, deadline_ms: int) -> None:
+        """Give a key that exists a deadline, or delete it if that has passed."""
+        if self.has_passed(deadline_ms):
+            self.db.remove(key)
+            self.log_as(b"DEL", key)
+        else:
+            self.db.set_deadline(key, deadline_ms)
+            self.log_as(b"PEXPIREAT", key, deadline_ms)
+
+    def admit(self, command: Command) -> None:
+        """Raises ReplyError if this client may not run the command now."""
+
+    def unwatch(self) -> None:
+        for db, key in self.watched:
+            db.watchers[key].discard(self)
+            if not db.watchers[key]:
+                del db.watchers[key]
+        self.watched.clear()
+        self.watch_failed = False
+
+    def end_transaction(self) -> None:
+        self.queue, self.queue_is_spoiled = None, False
+        self.unwatch()

@@ -1,0 +1,33 @@
+"""The mapping inside hashes, sets and sorted sets, and the sampling and scanning that they share.
+
+It is a dict, in order of insertion, for as long as Redis would keep a listpack; then it is a Table.
+"""
+
+import random
+from typing import Any, TypeAlias, TypeVar
+
+from server.core._table import Table
+from server.core.replies import ReplyError
+
+Item = TypeVar("Item")
+Mapping: TypeAlias = "dict[bytes, Item] | Table[Item]"
+
+COMPACT_ITEM_BYTES = 64
+MAX_REPEATED_SAMPLES = 1 << 22
+
+
+def sample(mapping: "Mapping[Any]", count: int, chance: random.Random) -> list[bytes]:
+    """`count` different names, or all of fewer. A negative count allows repeats."""
+    if count >= len(mapping):
+        return list(mapping)
+    if count < -MAX_REPEATED_SAMPLES:
+        raise ReplyError("value is out of range")
+    name_at = mapping.key_at if isinstance(mapping, Table) else list(mapping).__getitem__
+    positions = range(len(mapping))
+    return [
+        *map(name_at, chance.sample(positions, count) if count >= 0 else chance.choices(positions, k=-count))
+    ]
+
+
+def scan(mapping: "Mapping[Any]", cursor: int, count: int) -> tuple[int, list[bytes]]:
+    return mapping.scan(cursor, count) if isinstance(mapping, Table) else (0, list(mapping))

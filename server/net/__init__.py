@@ -1,0 +1,1 @@
+"""Connections, and the commands that are about them or about the process."""

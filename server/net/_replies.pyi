@@ -1,0 +1,3 @@
+from server.core.replies import Reply
+
+def encode_reply(reply: Reply, resp3: bool) -> bytes: ...

@@ -1,0 +1,98 @@
+"""Encodes the values of server/core/replies.py in RESP2 or RESP3."""
+
+from libc.stdint cimport int64_t
+
+from rdbkit._buffer cimport put, put_byte, put_literal, put_signed
+
+from rdbkit._doubles import score_text
+from server.core import replies
+
+cdef object Status = replies.Status, ReplyError = replies.ReplyError, NULL_ARRAY = replies.NULL_ARRAY
+cdef object Members = replies.Members, Pairs = replies.Pairs, Push = replies.Push, Several = replies.Several
+cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText
+
+
+cdef inline int put_header(Buffer out, char mark, int64_t number) except -1:
+    put_byte(out, mark)
+    put_signed(out, number)
+    return put(out, b"\r\n", 2)
+
+
+cdef inline int put_text(Buffer out, object text) except -1:
+    put(out, <char*><bytes>text, len(<bytes>text))
+    return put(out, b"\r\n", 2)
+
+
+cdef inline int put_bulk(Buffer out, object data) except -1:
+    put_header(out, b"$", len(<bytes>data))
+    return put_text(out, data)
+
+
+cdef int put_line(Buffer out, char mark, object text) except -1:
+    """An error can quote a client's bytes, and a line break in it would pass for the next reply."""
+    cdef size_t at, start = out.size + 1
+    put_byte(out, mark)
+    put_text(out, text)
+    for at in range(start, out.size - 2):
+        if out.data[at] in b"\r\n":
+            out.data[at] = b" "
+    return 0
+
+
+cdef int put_all(Buffer out, object items, bint resp3) except -1:
+    for item in items:
+        put_reply(out, item, resp3)
+    return 0
+
+
+cdef int put_reply(Buffer out, object reply, bint resp3) except -1:
+    kind = type(reply)
+    if kind is bytes:
+        return put_bulk(out, reply)
+    if kind is Status:
+        return put_line(out, b"+", reply)
+    if kind is int or kind is bool:
+        return put_header(out, b":", reply)
+    if reply is None or reply is NULL_ARRAY:
+        return put_literal(out, "_\r\n" if resp3 else "$-1\r\n" if reply is None else "*-1\r\n")
+    if kind is list or kind is tuple:
+        put_header(out, b"*", len(reply))
+        return put_all(out, reply, resp3)
+    return put_rare_reply(out, reply, kind, resp3)
+
+
+cdef int put_rare_reply(Buffer out, object reply, object kind, bint resp3) except -1:
+    if kind is float or kind is DoubleText:
+        text = score_text(reply) if kind is float else reply
+        return put_line(out, b",", text) if resp3 else put_bulk(out, text)
+    if kind is dict:
+        put_header(out, b"%" if resp3 else b"*", len(reply) * (1 if resp3 else 2))
+        for name, value in (<dict>reply).items():
+            put_reply(out, name, resp3)
+            put_reply(out, value, resp3)
+        return 0
+    if kind is Pairs and not resp3:
+        put_header(out, b"*", 2 * len(reply))
+        for pair in reply:
+            put_all(out, pair, resp3)
+        return 0
+    if kind is Pairs or kind is Members or kind is Push:
+        put_header(out, b"*" if kind is Pairs or not resp3 else b"~" if kind is Members else b">", len(reply))
+        return put_all(out, reply, resp3)
+    if kind is Several:
+        return put_all(out, reply, resp3)
+    if kind is Verbatim and resp3:
+        put_header(out, b"=", 4 + len(reply))
+        put_literal(out, "txt:")
+        return put_text(out, reply)
+    if kind is str or kind is Verbatim:
+        return put_bulk(out, reply.encode() if kind is str else reply)
+    if isinstance(reply, ReplyError):
+        return put_line(out, b"-", reply.line)
+    raise TypeError(f"a {kind.__name__} is not a reply")
+
+
+def encode_reply(reply, bint resp3):
+    cdef Buffer out = Buffer()
+    put_reply(out, reply, resp3)
+    return out.to_bytes()

@@ -1,0 +1,151 @@
+"""Sends the same random commands to rdbserver and to Redis 7.4, and compares replies, data and logs.
+
+A family is a function from a `Chance` to one `Step`; those in tests/server/families cover every command.
+"""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tests.support.core import Core
+from tests.support.handmade import YEAR_2100
+from tests.support.servers import REDIS_7_4, running
+from tests.support.wire import Typed, Wire, as_bytes, is_error
+
+STEPS = int(os.environ.get("STEPS", "6000"))
+SEED = int(os.environ.get("SEED", "0"))
+
+JUNK = [
+    b"",
+    b"x",
+    b" 1",
+    b"1 ",
+    b"+1",
+    b"01",
+    b"-0",
+    b"1.5",
+    b"nan",
+    b"inf",
+    b"-inf",
+    b"1e400",
+    b"0x10",
+    b"(1",
+    b"[a",
+]
+JUNK += [0, -1, 1, 2**31, 2**63 - 1, -(2**63), 2**63, 2**64, "NX", "XX", "COUNT", "LIMIT", "a\r\nb"]
+
+
+def exact(reply):
+    return reply
+
+
+def unordered(reply, width=1):
+    """For an array, set or map whose order means nothing; `width` items stay together."""
+    if isinstance(reply, Typed):
+        is_aggregate = isinstance(reply.value, list)
+        return (
+            Typed(reply.mark, unordered(reply.value, 2 if reply.mark == "%" else 1))
+            if is_aggregate
+            else reply
+        )
+    if not isinstance(reply, list):
+        return reply
+    return sorted((reply[at : at + width] for at in range(0, len(reply), width)), key=repr)
+
+
+def unordered_pairs(reply):
+    return unordered(reply, 2)
+
+
+def shape(reply):
+    """For what depends on chance or on the clock: errors, nulls, types and lengths must still agree."""
+    if isinstance(reply, Typed):
+        return reply if reply.mark in "-+" or reply.value is None else Typed(reply.mark, shape(reply.value))
+    if isinstance(reply, list):
+        return [shape(item) for item in reply]
+    return reply if isinstance(reply, int) and reply < 0 else type(reply)
+
+
+class Step(NamedTuple):
+    argv: list
+    compare: Callable = exact  # applied to both replies
+    # For an effect that depends on chance or on the clock. "after": both servers run the command, and then
+    # Redis gets our logged effects too. "instead": Redis gets only those, and the reply is not compared.
+    mirror: str | None = None
+    garbles: bool = True  # False where a garbled form could block, or take all the memory
+
+
+class Chance(random.Random):
+    def key(self, prefix):
+        """Mostly one of the family's own few keys, and now and then one of any type."""
+        prefix = prefix if self.random() < 0.93 else self.choice("string list set zset hash stream".split())
+        return f"{prefix}:{self.randrange(4)}"
+
+    def keys(self, prefix, most=3):
+        return [self.key(prefix) for _ in range(self.randint(1, most))]
+
+    def word(self):
+        return self.choice([*"abcdefgh", "", 1, 2, 3, -7, 300, b"\xff\x00", "long" * 20])
+
+    def words(self, most=4):
+        return [self.word() for _ in range(self.randint(1, most))]
+
+    def index(self):
+        return self.randint(-8, 8) if self.random() < 0.9 else self.choice([-(2**63), 2**63 - 1, 100, -100])
+
+    def maybe(self, *words, odds=0.3):
+        return list(words) if self.random() < odds else []
+
+    def some(self, *options):
+        """A few of the options, in any order. Each is a word, or a list of a word and its operands."""
+        chosen = self.sample(options, min(self.choice([0, 1, 1, 2, 3]), len(options)))
+        return [word for option in chosen for word in (option if isinstance(option, list) else [option])]
+
+    def deadline_ms(self):
+        return YEAR_2100 + self.randrange(5) * 1499 if self.random() < 0.9 else self.choice([1, 1000])
+
+    def garbled(self, argv):
+        argv, at = list(argv), self.randint(1, len(argv))
+        argv[at : at + self.choice([0, 1, 1])] = self.choice([[], [self.choice(JUNK)], [self.choice(JUNK)]])
+        return argv
+
+
+@contextmanager
+def _ours(protocol):
+    core = Core()
+    core.session.resp3 = protocol == 3
+
+    def call(*argv):
+        core.engine.shared.now_ms = time.time_ns() // 1_000_000
+        return core(*argv)
+
+    yield call, core.log
+
+
+def check_family(*families, protocol=2, steps=STEPS):
+    chance = Chance(SEED + protocol)
+    with running(REDIS_7_4) as server, Wire(server.socket) as real, _ours(protocol) as (ours, log):
+        real("HELLO", protocol)
+        history = []
+        for _ in range(steps):
+            step = chance.choice(families)(chance)
+            argv = chance.garbled(step.argv) if step.garbles and chance.random() < 0.15 else step.argv
+            history.append(b" ".join(repr(as_bytes(word))[2:-1].encode()[:200] for word in argv).decode())
+            logged = len(log)
+            reply = ours(*argv)
+            if step.mirror != "instead" or is_error(reply):
+                expected = real(*argv)
+                assert step.compare(reply) == step.compare(expected), _story(history, argv, reply, expected)
+            for _, effect in log[logged:] if step.mirror else ():
+                assert not is_error(real(*effect)), effect
+
+
+def _story(history, argv, reply, expected):
+    names = {as_bytes(word).decode("latin-1") for word in argv[1:] if b":" in as_bytes(word)}
+    earlier = [line for line in history[:-1] if names & set(line.split())][-15:]
+    return "\n".join(
+        [*earlier, f"step {len(history)}: {history[-1]}", f"ours: {reply}"[:2000], f"real: {expected}"[:2000]]
+    )
