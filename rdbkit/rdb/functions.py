@@ -14,14 +14,21 @@ def check_function(function: Function) -> None:
         raise Damaged(f"a function library begins with {quoted(first_line)}, not `#!lua name=NAME`")
     if not re.fullmatch(rb"\w+", function.library):
         raise Damaged(f"a function library has no valid name in {quoted(first_line)}")
+    if problem := syntax_error_in(b"\n" + code, b"library"):  # the newline keeps the line numbers
+        raise Damaged(
+            f"the function library {quoted(function.library)} does not compile: {printable(problem)}"
+        )
+    if b"register_function" not in code:
+        raise Damaged(f"the function library {quoted(function.library)} registers no function")
 
+
+def syntax_error_in(code: bytes, name: bytes) -> bytes | None:
     from lupa import lua51
 
     try:
-        # The newline keeps the line numbers, and stops Lua from taking the text for bytecode.
-        lua51.LuaRuntime(encoding=None).compile(b"\n" + code, name=b"=library")
+        # The space stops Lua from taking the text for bytecode.
+        lua51.LuaRuntime(encoding=None).compile(b" " + code, name=b"=" + name)
     except lua51.LuaError as error:
-        reason = printable(error.args[0])
-        raise Damaged(f"the function library {quoted(function.library)} does not compile: {reason}") from None
-    if b"register_function" not in code:
-        raise Damaged(f"the function library {quoted(function.library)} registers no function")
+        problem = error.args[0]
+        return problem if isinstance(problem, bytes) else str(problem).encode("latin-1", "replace")
+    return None

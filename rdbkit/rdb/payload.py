@@ -1,14 +1,27 @@
-"""What DUMP gives and RESTORE takes: [key metadata], type, value, u16 RDB version, CRC-64."""
+"""What DUMP gives and RESTORE takes: [key metadata], type, value, u16 RDB version, CRC-64.
 
-from collections.abc import Sequence
+FUNCTION DUMP has function records before the same ending.
+"""
+
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from rdbkit._buffer import Spilled, Spool, chunks_of
-from rdbkit.rdb._pack import pack_length
+from rdbkit.errors import BadChecksum, Damaged
+from rdbkit.rdb._checks import Checker
+from rdbkit.rdb._cursor import Cursor
+from rdbkit.rdb._pack import pack_length, pack_strings
 from rdbkit.rdb._packed import Packed
+from rdbkit.rdb._records import Collector
+from rdbkit.rdb._walk import Walker
 from rdbkit.rdb.checksum import crc64
+from rdbkit.rdb.dialects import DIALECTS, Dialect
+from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.modules import metadata_spec
-from rdbkit.values import KeyMetadata
+from rdbkit.values import Function, KeyMetadata
+
+_ENDING_BYTES = 10
+_FUNCTION = b"\xf5"
 
 
 def metadata_record(metadata: Sequence[KeyMetadata]) -> bytes:
@@ -18,11 +31,57 @@ def metadata_record(metadata: Sequence[KeyMetadata]) -> bytes:
     return b"\xf3" + pack_length(len(metadata)) + classes
 
 
+def function_record(source: bytes) -> bytes:
+    return _FUNCTION + pack_strings([source])
+
+
 def restore_payload(packed: Packed, metadata: Sequence[KeyMetadata], rdb_version: int) -> bytes | Spilled:
-    payload, crc = Spool(), 0
     start = metadata_record(metadata) + bytes([packed.encoding.code])
-    for chunk in chain([start], chunks_of(packed.body), [rdb_version.to_bytes(2, "little")]):
+    return _with_ending(chain([start], chunks_of(packed.body)), rdb_version)
+
+
+def functions_payload(sources: Iterable[bytes], rdb_version: int) -> bytes:
+    return b"".join(chunks_of(_with_ending(map(function_record, sources), rdb_version)))
+
+
+def payload_value(payload: bytes) -> Packed:
+    """Checked, and not empty."""
+    dialect, body = _opened(payload)
+    if not body or (encoding := dialect.encoding_table[body[0]]) is None:
+        raise Damaged("the payload does not begin with a type")
+    packed = Packed(encoding, body[1:])
+    packed.check(Checker())
+    if not packed.elements and encoding.type != "stream":
+        raise Damaged("the payload holds an empty collection")
+    return packed
+
+
+def payload_functions(payload: bytes) -> list[Function]:
+    dialect, body = _opened(payload)
+    cursor, collector = Cursor.over_bytes(body), Collector()
+    walker = Walker(cursor, dialect, Facts(dialect, dialect.versions[-1]), collector)
+    while following := cursor.peek(1):
+        if following != _FUNCTION:
+            raise Damaged("the payload holds more than functions")
+        walker.advance(1)
+    return [record for record in collector.batch if isinstance(record, Function)]
+
+
+def _with_ending(chunks: Iterable[bytes], rdb_version: int) -> bytes | Spilled:
+    payload, crc = Spool(), 0
+    for chunk in chain(chunks, [rdb_version.to_bytes(2, "little")]):
         payload.write(chunk)
         crc = crc64(chunk, crc)
     payload.write(crc.to_bytes(8, "little"))
     return payload.finish()
+
+
+def _opened(payload: bytes) -> tuple[Dialect, bytes]:
+    version = int.from_bytes(payload[-_ENDING_BYTES:-8], "little")
+    is_whole = len(payload) >= _ENDING_BYTES and crc64(payload[:-8], 0) == int.from_bytes(
+        payload[-8:], "little"
+    )
+    for dialect in DIALECTS:
+        if is_whole and version in dialect.versions:
+            return dialect, payload[:-_ENDING_BYTES]
+    raise BadChecksum("the payload's version or checksum is wrong")

@@ -12,6 +12,7 @@ from rdbkit.rdb.adapt import Adapter
 from rdbkit.rdb.checksum import crc64
 from rdbkit.rdb.encode import COMPACT_FIELDS, COMPACT_MEMBERS
 from rdbkit.rdb.modules import module_id
+from rdbkit.rdb.payload import function_record
 from rdbkit.rdb.targets import Target
 from rdbkit.values import Extra, Function, ModuleAux
 from rdbkit.version import VERSION
@@ -63,7 +64,7 @@ class Writer:
     def add_kept_extra(self, record: Extra) -> None:
         """One that the adapter has already passed, as when several files share it."""
         if isinstance(record, Function):
-            self._out.write(b"\xf5" + pack_strings([record.source]))
+            self._out.write(function_record(record.source))
             return
         when = pack_length(module_id(record.module, record.version), 2, 1 + record.after_keys)
         (self._after_keys.append if record.after_keys else self._out.write)(b"\xf7" + when + record.data)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from server.core._store import Store
 from server.core.replies import wrong_type
-from server.core.types.base import Stored
+from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
 
 if TYPE_CHECKING:
@@ -21,6 +21,20 @@ class Database(Store):
         if kind is bytes and type(value) is bytearray:
             return value
         raise wrong_type()
+
+    def look(self, key: bytes) -> Stored | None:
+        """Counts as a hit or a miss, but not as a use of the key."""
+        value = self.peek(key)
+        self.shared.hits += value is not None
+        self.shared.misses += value is None
+        return value
+
+    def replace(self, key: bytes, result: Collection) -> None:
+        """Store a command's result, or delete the key if that is empty."""
+        if not result.is_gone():
+            self.put(key, result)
+        elif self.peek(key) is not None:
+            self.remove(key)
 
     def notify(self, key: bytes) -> None:
         for session in self.watchers.get(key, ()):

@@ -15,6 +15,7 @@ from server.core.libraries import Libraries
 from server.core.registry import Command, find_command
 from server.core.replies import Reply, ReplyError, Status
 from server.core.session import Session
+from server.core.types.base import STRING_OVERHEAD
 
 Effect: TypeAlias = tuple[int, list[bytes]]  # a database's number, and a command
 Journal: TypeAlias = Callable[
@@ -60,6 +61,7 @@ class Engine:
         else:
             if session.queue is not None and command.name not in _NEVER_QUEUED:
                 session.queue.append((command, argv))
+                session.queued_bytes += sum(map(len, argv)) + STRING_OVERHEAD * (len(argv) + 4)
                 return None, QUEUED
             return command, self.call(session, command, argv)
         finally:

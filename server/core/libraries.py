@@ -1,1 +1,84 @@
-class Libraries: ...
+"""Function libraries, which are compiled and stored but never run."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rdbkit.rdb.functions import syntax_error_in
+from rdbkit.values import Function
+from server.core.replies import ReplyError, shown
+
+_NAME_RULE = (
+    "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
+)
+_COMMENT_OR_STRING = re.compile(
+    rb"""--\[\[.*?(?:]]|\Z)|--[^\n]*|("(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?)""", re.DOTALL
+)
+_TEXT = rb"""\s*+["']([^"'\n]*+)["']"""
+_FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
+
+
+class Registration(NamedTuple):
+    name: bytes
+    description: bytes | None
+    flags: list[bytes]
+
+
+@dataclass(frozen=True)
+class Library:
+    name: bytes
+    source: bytes
+    functions: list[Registration]
+
+
+def parse_library(source: bytes) -> Library:
+    first_line, newline, code = source.partition(b"\n")
+    if not source.startswith(b"#!"):
+        raise ReplyError("Missing library metadata")
+    if not newline:
+        raise ReplyError("Invalid library metadata")
+    engine, *settings = first_line.split()
+    for number, setting in enumerate(settings):
+        if setting[:5].lower() != b"name=":
+            raise ReplyError(f"Invalid metadata value given: {shown(setting)}")
+        if number:
+            raise ReplyError("Invalid metadata value, name argument was given multiple times")
+    if not settings:
+        raise ReplyError("Library name was not given")
+    if not re.fullmatch(rb"\w+", name := Function(source).library):
+        raise ReplyError(f"Library {_NAME_RULE}")
+    if engine.lower() != b"#!lua":
+        raise ReplyError(f"Engine '{shown(engine[2:])}' not found")
+    if problem := syntax_error_in(b"\n" + code, b"user_function"):
+        raise ReplyError(b"Error compiling function: " + problem)
+    if b"register_function" not in code:
+        raise ReplyError("No functions registered")
+    return Library(name, source, list(_registrations(code)))
+
+
+def _registrations(code: bytes) -> Iterator[Registration]:
+    """Those whose names are written out in the call. Only running the library would find computed ones."""
+    for call in _COMMENT_OR_STRING.sub(rb"\1", code).split(b"register_function")[1:]:
+        if named := re.match(rb"\s*+\(" + _TEXT + rb"\s*+,", call):
+            yield Registration(named[1], None, [])
+        elif named := re.search(rb"function_name\s*+=" + _TEXT, call):
+            description = re.search(rb"description\s*+=" + _TEXT, call)
+            flags = re.search(rb"flags\s*+=\s*+{([^}]{0,200})", call)
+            listed = [flag for flag in _FLAGS if flags and flag in flags[1].lower()]
+            yield Registration(named[1], description[1] if description else None, listed)
+
+
+class Libraries(dict[bytes, Library]):
+    def with_added(self, added: Iterable[Library], *, replace: bool, quote: str = "") -> "Libraries":
+        """A new collection, so that a refusal changes nothing."""
+        result = Libraries(self)
+        for library in added:
+            if result.pop(library.name, None) is not None and not replace:
+                raise ReplyError(f"Library {quote}{shown(library.name)}{quote} already exists")
+            taken = {function.name for other in result.values() for function in other.functions}
+            for function in library.functions:
+                if function.name in taken:
+                    raise ReplyError(f"Function {shown(function.name)} already exists")
+            result[library.name] = library
+        return result

@@ -56,6 +56,7 @@ class ReplyError(Exception):
         self.line = (
             code.encode() + b" " + (text if isinstance(text, bytes) else text.encode("latin-1", "replace"))
         )
+        self.line = self.line.rstrip(b"\r\n")
         super().__init__(self.line)
 
 
@@ -70,6 +71,7 @@ class Block:
     kind: type
     timeout_ms: int  # 0 is for ever
     otherwise: Reply = NULL_ARRAY
+    on_timeout: Reply = NULL_ARRAY
     argv: Sequence[bytes] | None = None  # to run again, if not the command as it was sent
     wakes_when_gone: bool = False  # also when a key is deleted or changes type
 

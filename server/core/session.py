@@ -17,6 +17,7 @@ class Session:
         self.db: Database = engine.databases[0]
         self.resp3 = False
         self.queue: list[tuple[Command, Sequence[bytes]]] | None = None  # between MULTI and EXEC
+        self.queued_bytes = 0
         self.queue_is_spoiled = False
         self.watched: set[tuple[Database, bytes]] = set()
         self.watch_failed = False

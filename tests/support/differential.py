@@ -18,6 +18,7 @@ from tests.support.wire import Typed, Wire, as_bytes, is_error
 STEPS = int(os.environ.get("STEPS", "6000"))
 SEED = int(os.environ.get("SEED", "0"))
 
+TYPES = ["string", "list", "set", "zset", "hash", "stream"]
 JUNK = [
     b"",
     b"x",
@@ -76,12 +77,13 @@ class Step(NamedTuple):
     # Redis gets our logged effects too. "instead": Redis gets only those, and the reply is not compared.
     mirror: str | None = None
     garbles: bool = True  # False where a garbled form could block, or take all the memory
+    in_transaction: bool = False  # where a blocking command does not block
 
 
 class Chance(random.Random):
     def key(self, prefix):
         """Mostly one of the family's own few keys, and now and then one of any type."""
-        prefix = prefix if self.random() < 0.93 else self.choice("string list set zset hash stream".split())
+        prefix = prefix if self.random() < 0.93 else self.choice(TYPES)
         return f"{prefix}:{self.randrange(4)}"
 
     def keys(self, prefix, most=3):
@@ -135,12 +137,16 @@ def check_family(*families, protocol=2, steps=STEPS):
             argv = chance.garbled(step.argv) if step.garbles and chance.random() < 0.15 else step.argv
             history.append(b" ".join(repr(as_bytes(word))[2:-1].encode()[:200] for word in argv).decode())
             logged = len(log)
-            reply = ours(*argv)
+            reply = _ask(ours, argv, step)
             if step.mirror != "instead" or is_error(reply):
-                expected = real(*argv)
+                expected = _ask(real, argv, step)
                 assert step.compare(reply) == step.compare(expected), _story(history, argv, reply, expected)
             for _, effect in log[logged:] if step.mirror else ():
                 assert not is_error(real(*effect)), effect
+
+
+def _ask(server, argv, step):
+    return [server("MULTI"), server(*argv), server("EXEC")] if step.in_transaction else server(*argv)
 
 
 def _story(history, argv, reply, expected):

@@ -1,25 +1,35 @@
 """Between what keys hold and rdbkit's values."""
 
 from rdbkit import values
+from server.core._numbers import parse_integer
 from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
+
+_EMBEDDED_BYTES = 44
 
 
 def type_name(value: Stored) -> bytes:
     if isinstance(value, Opaque):
-        return value.value.module.encode()
+        return value.value.module.encode() if isinstance(value.value, values.ModuleValue) else b"array"
     return value.type_name if isinstance(value, Collection) else b"string"
+
+
+def encoding(value: Stored) -> bytes:
+    if isinstance(value, Collection):
+        return value.encoding()
+    if isinstance(value, bytearray) or len(value) > _EMBEDDED_BYTES:
+        return b"raw"
+    return b"embstr" if parse_integer(value) is None else b"int"
 
 
 def to_value(stored: Stored) -> values.Value:
     return stored.to_value() if isinstance(stored, Collection) else bytes(stored)
 
 
-def from_value(value: values.Value) -> Stored | None:
-    """None for a type that this server does not have."""
+def from_value(value: values.Value) -> Stored:
     if isinstance(value, bytes):
         return value
     name = values.type_name(value).encode()
-    return next(
-        (kind.from_value(value) for kind in Collection.__subclasses__() if kind.type_name == name), None
+    return next((kind for kind in Collection.__subclasses__() if kind.type_name == name), Opaque).from_value(
+        value
     )

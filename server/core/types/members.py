@@ -18,7 +18,7 @@ MAX_REPEATED_SAMPLES = 1 << 22
 
 def sample(mapping: "Mapping[Any]", count: int, chance: random.Random) -> list[bytes]:
     """`count` different names, or all of fewer. A negative count allows repeats."""
-    if count >= len(mapping):
+    if count >= len(mapping) or not mapping:
         return list(mapping)
     if count < -MAX_REPEATED_SAMPLES:
         raise ReplyError("value is out of range")

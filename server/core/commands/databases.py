@@ -1,0 +1,60 @@
+"""Commands on whole databases."""
+
+from collections.abc import Iterable, Sequence
+
+from server.core.commands.keys import database, database_at, database_number
+from server.core.database import Database
+from server.core.registry import command
+from server.core.replies import OK, Reply, syntax_error
+from server.core.session import Session
+
+
+def is_flush_mode(arguments: Sequence[bytes]) -> bool:
+    return [word.lower() for word in arguments] in ([], [b"sync"], [b"async"])
+
+
+@command("select")
+def select(c: Session, number: bytes) -> Reply:
+    c.db = database(c, number)
+    return OK
+
+
+@command("dbsize")
+def dbsize(c: Session) -> Reply:
+    return len(c.db.keys)
+
+
+def _flush(c: Session, databases: Iterable[Database], mode: Sequence[bytes]) -> Reply:
+    """Either way the keys are gone at once, and their memory is freed bit by bit."""
+    if not is_flush_mode(mode):
+        raise syntax_error()
+    for db in databases:
+        db.notify_all()
+        c.engine.discarded += filter(len, db.detach())
+    c.shared.changes += 1
+    return OK
+
+
+@command("flushdb")
+def flushdb(c: Session, *mode: bytes) -> Reply:
+    return _flush(c, [c.db], mode)
+
+
+@command("flushall")
+def flushall(c: Session, *mode: bytes) -> Reply:
+    return _flush(c, c.engine.databases, mode)
+
+
+@command("swapdb")
+def swapdb(c: Session, first: bytes, second: bytes) -> Reply:
+    numbers = (
+        database_number(first, "invalid first DB index"),
+        database_number(second, "invalid second DB index"),
+    )
+    a, b = (database_at(c, number) for number in numbers)
+    if a is not b:
+        a.notify_all(b)
+        b.notify_all(a)
+        a.exchange(b)
+    c.shared.changes += 1
+    return OK

@@ -1,0 +1,159 @@
+from server.core._numbers import add_decimals, parse_extended
+from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
+from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
+from server.core.registry import command
+from server.core.replies import OK, Pairs, Reply, ReplyError, syntax_error, wrong_arity
+from server.core.session import Session
+from server.core.types import members
+from server.core.types.hash import Hash
+
+
+def _alive(c: Session, key: bytes, value: Hash | None) -> Hash:
+    """Without its expired fields. For a key that does not exist, an empty one."""
+    if value is not None and value.soonest_deadline is not None:
+        c.db.expire_fields(key, value)
+        if value.is_gone():
+            return Hash()
+    return value or Hash()
+
+
+def read_hash(c: Session, key: bytes) -> Hash:
+    return _alive(c, key, c.db.read(key, Hash))
+
+
+def fetch_hash(c: Session, key: bytes) -> Hash:
+    return _alive(c, key, c.db.fetch(key, Hash))
+
+
+@command("hset")
+def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    if len(arguments) % 2:
+        raise wrong_arity("hset")
+    value, added = fetch_hash(c, key), 0
+    for at in range(0, len(arguments), 2):
+        added += value.set(arguments[at], arguments[at + 1])
+        if value.soonest_deadline is not None:
+            value.set_deadline(arguments[at], None)
+    c.db.changed(key, value)
+    return added
+
+
+@command("hmset")
+def hmset(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    if len(arguments) % 2:
+        raise wrong_arity("hmset")
+    hset(c, key, *arguments)
+    return OK
+
+
+@command("hsetnx")
+def hsetnx(c: Session, key: bytes, name: bytes, text: bytes) -> Reply:
+    return 0 if name in fetch_hash(c, key).fields else hset(c, key, name, text)
+
+
+@command("hdel")
+def hdel(c: Session, key: bytes, *names: bytes) -> Reply:
+    value = fetch_hash(c, key)
+    if removed := sum(map(value.remove, names)):
+        c.db.changed(key, value)
+    return removed
+
+
+@command("hget")
+def hget(c: Session, key: bytes, name: bytes) -> Reply:
+    return read_hash(c, key).fields.get(name)
+
+
+@command("hmget")
+def hmget(c: Session, key: bytes, *names: bytes) -> Reply:
+    fields = read_hash(c, key).fields
+    return [fields.get(name) for name in names]
+
+
+@command("hexists")
+def hexists(c: Session, key: bytes, name: bytes) -> Reply:
+    return name in read_hash(c, key).fields
+
+
+@command("hstrlen")
+def hstrlen(c: Session, key: bytes, name: bytes) -> Reply:
+    return len(read_hash(c, key).fields.get(name, b""))
+
+
+@command("hlen")
+def hlen(c: Session, key: bytes) -> Reply:
+    return len(read_hash(c, key).fields)
+
+
+@command("hkeys")
+def hkeys(c: Session, key: bytes) -> Reply:
+    return list(read_hash(c, key).fields)
+
+
+@command("hvals")
+def hvals(c: Session, key: bytes) -> Reply:
+    return list(read_hash(c, key).fields.values())
+
+
+@command("hgetall")
+def hgetall(c: Session, key: bytes) -> Reply:
+    return dict(read_hash(c, key).fields.items())
+
+
+@command("hincrby")
+def hincrby(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
+    step, value = integer(amount), fetch_hash(c, key)
+    total = integer(value.fields.get(name, b"0"), "hash value is not an integer") + step
+    if not INT64_MIN <= total <= INT64_MAX:
+        raise ReplyError("increment or decrement would overflow")
+    value.set(name, b"%d" % total)
+    c.db.changed(key, value)
+    return total
+
+
+@command("hincrbyfloat")
+def hincrbyfloat(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
+    if parse_extended(amount) is None:
+        raise ReplyError("value is not a valid float")
+    if add_decimals(b"0", amount) is None:
+        raise ReplyError("value is NaN or Infinity")
+    value = fetch_hash(c, key)
+    try:
+        total = add_decimals(value.fields.get(name, b"0"), amount)
+    except ValueError:
+        raise ReplyError("hash value is not a float") from None
+    if total is None:
+        raise ReplyError("increment would produce NaN or Infinity")
+    value.set(name, total)
+    c.db.changed(key, value)
+    c.log_as(b"HSET", key, name, total)
+    if (deadline := value.deadline(name)) is not None:
+        c.log_as(b"HPEXPIREAT", key, deadline, b"FIELDS", 1, name)
+    return total
+
+
+@command("hrandfield")
+def hrandfield(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    count = bounded(arguments[0], -INT64_MAX) if arguments else 1
+    if (with_values := len(arguments) > 1) and (len(arguments) > 2 or arguments[1].lower() != b"withvalues"):
+        raise syntax_error()
+    if with_values and abs(count) > INT64_MAX // 2:
+        raise ReplyError("value is out of range")
+    fields = read_hash(c, key).fields
+    names = members.sample(fields, count, c.engine.chance)
+    if not arguments:
+        return next(iter(names), None)
+    return Pairs((name, fields[name]) for name in names) if with_values else names
+
+
+@command("hscan")
+def hscan(c: Session, key: bytes, position: bytes, *arguments: bytes) -> Reply:
+    cursor = scan_cursor(position)
+    if not (fields := read_hash(c, key).fields):
+        return FINISHED_SCAN
+    options = scan_options(arguments, "hscan")
+    cursor, names = members.scan(fields, cursor, options.count)
+    names = options.chosen(names)
+    return b"%d" % cursor, names if options.names_only else [
+        each for name in names for each in (name, fields[name])
+    ]

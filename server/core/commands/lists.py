@@ -1,0 +1,251 @@
+from collections.abc import Sequence
+from itertools import islice
+
+from server.core.arguments import (
+    INT64_MAX,
+    Options,
+    bounded,
+    integer,
+    multi_pop,
+    not_negative,
+    span,
+    timeout_from_seconds,
+)
+from server.core.registry import command
+from server.core.replies import NULL_ARRAY, OK, Block, Reply, ReplyError, syntax_error, wrong_arity
+from server.core.session import Session
+from server.core.types.list import List
+
+_ENDS = (b"left", b"right")
+_POPS = {True: b"LPOP", False: b"RPOP"}
+
+
+def _push(c: Session, key: bytes, items: tuple[bytes, ...], *, left: bool, creates: bool = True) -> int:
+    if (value := c.db.fetch(key, List)) is None:
+        if not creates:
+            return 0
+        value = List()
+    value.push(items, left=left)
+    c.db.changed(key, value)
+    return len(value.items)
+
+
+@command("lpush")
+def lpush(c: Session, key: bytes, *items: bytes) -> Reply:
+    return _push(c, key, items, left=True)
+
+
+@command("rpush")
+def rpush(c: Session, key: bytes, *items: bytes) -> Reply:
+    return _push(c, key, items, left=False)
+
+
+@command("lpushx")
+def lpushx(c: Session, key: bytes, *items: bytes) -> Reply:
+    return _push(c, key, items, left=True, creates=False)
+
+
+@command("rpushx")
+def rpushx(c: Session, key: bytes, *items: bytes) -> Reply:
+    return _push(c, key, items, left=False, creates=False)
+
+
+def _take(c: Session, key: bytes, count: int, *, left: bool) -> list[bytes] | None:
+    if (value := c.db.fetch(key, List)) is None:
+        return None
+    if taken := value.pop(count, left=left):
+        c.db.changed(key, value)
+    return taken
+
+
+def _pop(c: Session, key: bytes, count: Sequence[bytes], *, left: bool) -> Reply:
+    if len(count) > 1:
+        raise wrong_arity(_POPS[left].decode().lower())
+    taken = _take(c, key, not_negative(count[0]) if count else 1, left=left)
+    if count:
+        return NULL_ARRAY if taken is None else taken
+    return taken and taken[0]
+
+
+@command("lpop")
+def lpop(c: Session, key: bytes, *count: bytes) -> Reply:
+    return _pop(c, key, count, left=True)
+
+
+@command("rpop")
+def rpop(c: Session, key: bytes, *count: bytes) -> Reply:
+    return _pop(c, key, count, left=False)
+
+
+def _blocking_pop(c: Session, arguments: Sequence[bytes], *, left: bool) -> Reply:
+    keys, timeout_ms = arguments[:-1], timeout_from_seconds(arguments[-1], c.now_ms)
+    for key in keys:
+        if taken := _take(c, key, 1, left=left):
+            c.log_as(_POPS[left], key)
+            return key, taken[0]
+    return Block(keys, List, timeout_ms)
+
+
+@command("blpop")
+def blpop(c: Session, *arguments: bytes) -> Reply:
+    return _blocking_pop(c, arguments, left=True)
+
+
+@command("brpop")
+def brpop(c: Session, *arguments: bytes) -> Reply:
+    return _blocking_pop(c, arguments, left=False)
+
+
+def _pop_first(c: Session, keys: Sequence[bytes], end: bytes, count: int) -> Reply:
+    for key in keys:
+        if taken := _take(c, key, count, left=end == b"left"):
+            c.log_as(_POPS[end == b"left"], key, len(taken))
+            return key, taken
+    return None
+
+
+@command("lmpop")
+def lmpop(c: Session, *arguments: bytes) -> Reply:
+    return _pop_first(c, *multi_pop(arguments, _ENDS)) or NULL_ARRAY
+
+
+@command("blmpop")
+def blmpop(c: Session, timeout: bytes, *arguments: bytes) -> Reply:
+    keys, end, count = multi_pop(arguments, _ENDS)
+    timeout_ms = timeout_from_seconds(timeout, c.now_ms)
+    return _pop_first(c, keys, end, count) or Block(keys, List, timeout_ms)
+
+
+def _is_left(end: bytes) -> bool:
+    if end.lower() not in _ENDS:
+        raise syntax_error()
+    return end.lower() == b"left"
+
+
+@command("lmove")
+def lmove(c: Session, source: bytes, destination: bytes, from_end: bytes, to_end: bytes) -> Reply:
+    from_left, to_left = _is_left(from_end), _is_left(to_end)
+    if (giver := c.db.fetch(source, List)) is None:
+        return None
+    taker = c.db.fetch(destination, List) or List()
+    taken = giver.pop(1, left=from_left)
+    taker.push(taken, left=to_left)
+    c.db.changed(destination, taker)
+    c.db.changed(source, giver)
+    return taken[0]
+
+
+@command("rpoplpush")
+def rpoplpush(c: Session, source: bytes, destination: bytes) -> Reply:
+    return lmove(c, source, destination, b"right", b"left")
+
+
+def _moved_or_block(c: Session, timeout: bytes, ends: tuple[bytes, bytes], *effect: bytes) -> Reply:
+    timeout_ms = timeout_from_seconds(timeout, c.now_ms)
+    if (item := lmove(c, effect[1], effect[2], *ends)) is None:
+        return Block(effect[1:2], List, timeout_ms, otherwise=None)
+    c.log_as(*effect)
+    return item
+
+
+@command("blmove")
+def blmove(
+    c: Session, source: bytes, destination: bytes, from_end: bytes, to_end: bytes, timeout: bytes
+) -> Reply:
+    ends = (_ENDS[not _is_left(from_end)], _ENDS[not _is_left(to_end)])
+    return _moved_or_block(c, timeout, ends, b"LMOVE", source, destination, *map(bytes.upper, ends))
+
+
+@command("brpoplpush")
+def brpoplpush(c: Session, source: bytes, destination: bytes, timeout: bytes) -> Reply:
+    return _moved_or_block(c, timeout, (b"right", b"left"), b"RPOPLPUSH", source, destination)
+
+
+@command("llen")
+def llen(c: Session, key: bytes) -> Reply:
+    return len(value.items) if (value := c.db.read(key, List)) else 0
+
+
+@command("lindex")
+def lindex(c: Session, key: bytes, index: bytes) -> Reply:
+    if (value := c.db.read(key, List)) is None:
+        return None
+    position = integer(index)
+    return value.items[position] if -len(value.items) <= position < len(value.items) else None
+
+
+@command("lset")
+def lset(c: Session, key: bytes, index: bytes, item: bytes) -> Reply:
+    if (value := c.db.fetch(key, List)) is None:
+        raise ReplyError("no such key")
+    if not -len(value.items) <= (position := integer(index)) < len(value.items):
+        raise ReplyError("index out of range")
+    value.replace(position, item)
+    c.db.changed(key, value)
+    return OK
+
+
+@command("lrange")
+def lrange(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
+    start, stop = integer(first), integer(last)
+    return value.between(span(start, stop, len(value.items))) if (value := c.db.read(key, List)) else []
+
+
+@command("ltrim")
+def ltrim(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
+    start, stop = integer(first), integer(last)
+    if (value := c.db.fetch(key, List)) is not None:
+        kept = span(start, stop, length := len(value.items))
+        value.pop(kept.start if kept else length, left=True)
+        value.pop(len(value.items) - len(kept), left=False)
+        c.db.changed(key, value)
+    return OK
+
+
+@command("linsert")
+def linsert(c: Session, key: bytes, side: bytes, pivot: bytes, item: bytes) -> Reply:
+    if side.lower() not in (b"before", b"after"):
+        raise syntax_error()
+    if (value := c.db.fetch(key, List)) is None:
+        return 0
+    try:
+        position = value.items.index(pivot)
+    except ValueError:
+        return -1
+    value.insert(position + (side.lower() == b"after"), item)
+    c.db.changed(key, value)
+    return len(value.items)
+
+
+@command("lrem")
+def lrem(c: Session, key: bytes, count: bytes, item: bytes) -> Reply:
+    limit = bounded(count, -INT64_MAX)
+    if (value := c.db.fetch(key, List)) is None:
+        return 0
+    if removed := value.remove(item, abs(limit), left=limit >= 0):
+        c.db.changed(key, value)
+    return removed
+
+
+@command("lpos")
+def lpos(c: Session, key: bytes, item: bytes, *arguments: bytes) -> Reply:
+    rank, count, reach = 1, None, 0
+    options = Options(arguments)
+    for word in options:
+        if word == b"rank":
+            if not (rank := bounded(options.operand(), -INT64_MAX)):
+                raise ReplyError(
+                    "RANK can't be zero: use 1 to start from the first match, 2 from the second ... "
+                    "or use negative to start from the end of the list"
+                )
+        elif word == b"count":
+            count = not_negative(options.operand(), "COUNT can't be negative")
+        elif word == b"maxlen":
+            reach = not_negative(options.operand(), "MAXLEN can't be negative")
+        else:
+            raise syntax_error()
+    items = (c.db.read(key, List) or List()).items
+    positions = range(len(items))[:: 1 if rank > 0 else -1][: reach or None]
+    walked = zip(positions, items if rank > 0 else reversed(items), strict=False)
+    matches = islice((position for position, found in walked if found == item), abs(rank) - 1, None)
+    return next(matches, None) if count is None else list(islice(matches, count or None))

@@ -1,0 +1,72 @@
+"""DUMP and RESTORE."""
+
+from rdbkit._buffer import chunks_of
+from rdbkit.errors import BadChecksum, Error
+from rdbkit.rdb._records import Record
+from rdbkit.rdb.adapt import Adapter
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.payload import payload_value, restore_payload
+from rdbkit.rdb.targets import LOSSLESS, TARGETS
+from server.core.arguments import INT64_MAX, Options, integer
+from server.core.registry import command
+from server.core.replies import OK, Reply, ReplyError, syntax_error
+from server.core.session import Session
+from server.core.types.base import Stored
+from server.core.types.kinds import from_value, to_value
+
+OWN_TARGET = TARGETS["redis-7.4"]
+
+
+def payload_of(value: Stored) -> bytes:
+    """In the format of Redis 7.4, unless the value came from a later one and needs more."""
+    record = Record(b"", to_value(value))
+    for target in (OWN_TARGET, LOSSLESS):
+        packed = Adapter(target, ledger := Ledger()).value(record)
+        if not ledger.losses:
+            break
+    assert packed is not None
+    return b"".join(chunks_of(restore_payload(packed, (), target.version)))
+
+
+@command("dump")
+def dump(c: Session, key: bytes) -> Reply:
+    return None if (value := c.db.read(key)) is None else payload_of(value)
+
+
+@command("restore", "restore-asking")
+def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: bytes) -> Reply:
+    flags: set[bytes] = set()
+    idle_seconds = frequency = None
+    options = Options(arguments)
+    for word in options:
+        if word in (b"replace", b"absttl"):
+            flags.add(word)
+        elif word == b"idletime" and frequency is None:
+            if (idle_seconds := integer(options.operand())) < 0:
+                raise ReplyError("Invalid IDLETIME value, must be >= 0")
+        elif word == b"freq" and idle_seconds is None:
+            if not 0 <= (frequency := integer(options.operand())) <= 255:
+                raise ReplyError("Invalid FREQ value, must be >= 0 and <= 255")
+        else:
+            raise syntax_error()
+    if c.db.fetch(key) is not None and b"replace" not in flags:
+        raise ReplyError("Target key name already exists.", "BUSYKEY")
+    if (amount := integer(ttl)) < 0:
+        raise ReplyError("Invalid TTL value, must be >= 0")
+    try:
+        value = from_value(payload_value(payload).decode())
+    except BadChecksum:
+        raise ReplyError("DUMP payload version or checksum are wrong") from None
+    except Error:
+        raise ReplyError("Bad data format") from None
+
+    deadline = min(amount + c.now_ms * (b"absttl" not in flags), INT64_MAX) if amount else None
+    if deadline is not None and c.has_passed(deadline):
+        if c.db.remove(key) is not None:
+            c.log_as(b"DEL", key)
+        return OK
+    c.db.put(key, value, deadline)
+    c.db.set_usage(key, idle_seconds and idle_seconds * 1000, frequency)
+    if deadline is not None and b"absttl" not in flags:
+        c.log_as(b"RESTORE", key, deadline, payload, *arguments, b"ABSTTL")
+    return OK

@@ -1,0 +1,157 @@
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TypeAlias
+
+from server.core.arguments import INT64_MAX, Options, bounded, not_negative
+from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
+from server.core.registry import command
+from server.core.replies import Members, Reply, ReplyError, syntax_error
+from server.core.session import Session
+from server.core.types import members
+from server.core.types.set import Set
+
+_Operation: TypeAlias = Callable[[list[Set]], Iterable[bytes]]
+
+_MEMBERS_A_LOGGED_COMMAND = 1024
+
+
+def _read(c: Session, key: bytes) -> Set:
+    return c.db.read(key, Set) or Set()
+
+
+@command("sadd")
+def sadd(c: Session, key: bytes, *new: bytes) -> Reply:
+    value = c.db.fetch(key, Set) or Set()
+    if added := sum(map(value.add, new)):
+        c.db.changed(key, value)
+    return added
+
+
+@command("srem")
+def srem(c: Session, key: bytes, *old: bytes) -> Reply:
+    value = c.db.fetch(key, Set) or Set()
+    if removed := sum(map(value.remove, old)):
+        c.db.changed(key, value)
+    return removed
+
+
+@command("smove")
+def smove(c: Session, source: bytes, destination: bytes, member: bytes) -> Reply:
+    if (giver := c.db.fetch(source, Set)) is None:
+        return 0
+    if c.db.fetch(destination, Set) is giver or member not in giver.members:
+        return member in giver.members
+    srem(c, source, member)
+    sadd(c, destination, member)
+    return 1
+
+
+@command("scard")
+def scard(c: Session, key: bytes) -> Reply:
+    return len(_read(c, key).members)
+
+
+@command("sismember")
+def sismember(c: Session, key: bytes, member: bytes) -> Reply:
+    return member in _read(c, key).members
+
+
+@command("smismember")
+def smismember(c: Session, key: bytes, *asked: bytes) -> Reply:
+    held = _read(c, key).members
+    return [member in held for member in asked]
+
+
+@command("smembers")
+def smembers(c: Session, key: bytes) -> Reply:
+    return Members(_read(c, key).in_order())
+
+
+@command("srandmember")
+def srandmember(c: Session, key: bytes, *count: bytes) -> Reply:
+    if len(count) > 1:
+        raise syntax_error()
+    wanted = bounded(count[0], -INT64_MAX) if count else 1
+    chosen = members.sample(_read(c, key).members, wanted, c.engine.chance)
+    return chosen if count else next(iter(chosen), None)
+
+
+@command("spop")
+def spop(c: Session, key: bytes, *count: bytes) -> Reply:
+    if len(count) > 1:
+        raise syntax_error()
+    wanted = not_negative(count[0]) if count else 1
+    value = c.db.fetch(key, Set) or Set()
+    chosen = members.sample(value.members, wanted, c.engine.chance)
+    if count and chosen and len(chosen) == len(value.members):
+        c.db.remove(key)
+        c.log_as(b"DEL", key)
+    elif chosen:
+        srem(c, key, *chosen)
+        for start in range(0, len(chosen), _MEMBERS_A_LOGGED_COMMAND):
+            c.log_as(b"SREM", key, *chosen[start : start + _MEMBERS_A_LOGGED_COMMAND])
+    return Members(chosen) if count else next(iter(chosen), None)
+
+
+@command("sscan")
+def sscan(c: Session, key: bytes, position: bytes, *arguments: bytes) -> Reply:
+    cursor = scan_cursor(position)
+    if (value := c.db.read(key, Set)) is None:
+        return FINISHED_SCAN
+    options = scan_options(arguments, "sscan")
+    cursor, found = members.scan(value.members, cursor, options.count)
+    return b"%d" % cursor, options.chosen(value.in_order() if value.encoding() == b"intset" else found)
+
+
+def _intersection(sets: list[Set]) -> Iterator[bytes]:
+    smallest, *others = sorted(sets, key=lambda each: len(each.members))
+    found: Iterator[bytes] = iter(smallest.in_order())
+    for other in dict.fromkeys(others):
+        found = iter([member for member in found if member in other.members])
+    return found
+
+
+def _union(sets: list[Set]) -> Iterable[bytes]:
+    return chain.from_iterable(each.in_order() for each in dict.fromkeys(sets))
+
+
+def _difference(sets: list[Set]) -> Iterable[bytes]:
+    kept = dict.fromkeys(sets[0].in_order())
+    for other in sets[1:]:
+        for member in list(min(kept, other.members, key=len)):
+            if member in other.members:
+                kept.pop(member, None)
+    return kept
+
+
+def _combined(c: Session, operation: _Operation, keys: Sequence[bytes]) -> Set:
+    return Set.from_value(operation([_read(c, key) for key in keys]))
+
+
+def _register(name: str, operation: _Operation) -> None:
+    @command(name)
+    def show(c: Session, *keys: bytes) -> Reply:
+        return Members(_combined(c, operation, keys).in_order())
+
+    @command(f"{name}store")
+    def store(c: Session, destination: bytes, *keys: bytes) -> Reply:
+        result = _combined(c, operation, keys)
+        c.db.replace(destination, result)
+        return len(result.members)
+
+
+_register("sinter", _intersection)
+_register("sunion", _union)
+_register("sdiff", _difference)
+
+
+@command("sintercard")
+def sintercard(c: Session, number: bytes, *arguments: bytes) -> Reply:
+    if (count := bounded(number, 1, complaint="numkeys should be greater than 0")) > len(arguments):
+        raise ReplyError("Number of keys can't be greater than number of args")
+    limit, options = 0, Options(arguments[count:])
+    for word in options:
+        if word != b"limit":
+            raise syntax_error()
+        limit = not_negative(options.operand(), "LIMIT can't be negative")
+    return sum(1 for _ in islice(_intersection([_read(c, key) for key in arguments[:count]]), limit or None))

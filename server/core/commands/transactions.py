@@ -1,0 +1,56 @@
+from server.core.registry import command
+from server.core.replies import NULL_ARRAY, OK, Block, Reply, ReplyError
+from server.core.session import Session
+
+
+@command("multi")
+def multi(c: Session) -> Reply:
+    if c.queue is not None:
+        raise ReplyError("MULTI calls can not be nested")
+    c.queue, c.queued_bytes = [], 0
+    return OK
+
+
+@command("discard")
+def discard(c: Session) -> Reply:
+    if c.queue is None:
+        raise ReplyError("DISCARD without MULTI")
+    c.end_transaction()
+    return OK
+
+
+@command("exec")
+def exec_(c: Session) -> Reply:
+    if (queue := c.queue) is None:
+        raise ReplyError("EXEC without MULTI")
+    for db, key in c.watched:
+        db.peek(key)  # one that has expired since counts as changed
+    is_spoiled, watch_failed = c.queue_is_spoiled, c.watch_failed
+    c.unwatch()
+    try:
+        if is_spoiled:
+            raise ReplyError("Transaction discarded because of previous errors.", "EXECABORT")
+        if watch_failed:
+            return NULL_ARRAY
+        replies = [c.engine.call(c, queued, argv) for queued, argv in queue]
+    finally:
+        c.end_transaction()
+    c.engine.is_logged = True
+    return [reply.otherwise if isinstance(reply, Block) else reply for reply in replies]
+
+
+@command("watch")
+def watch(c: Session, *keys: bytes) -> Reply:
+    if c.queue is not None:
+        raise ReplyError("WATCH inside MULTI is not allowed")
+    for key in keys:
+        c.db.peek(key)  # one that has expired already does not
+        c.db.watchers.setdefault(key, set()).add(c)
+        c.watched.add((c.db, key))
+    return OK
+
+
+@command("unwatch")
+def unwatch(c: Session) -> Reply:
+    c.unwatch()
+    return OK
