@@ -43,6 +43,7 @@ cdef class Checker(Visitor):
     cdef double previous_score
     cdef Buffer previous_member
     cdef set libraries
+    cdef set functions
     cdef set group_names
     cdef set inner_names
     cdef bytes group_name

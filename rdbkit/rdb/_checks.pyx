@@ -11,7 +11,7 @@ from rdbkit._span cimport item_bytes, spell
 from rdbkit.rdb._visitor cimport INTSET, KIND_LIST, NO_CONTAINER, StreamState
 
 from rdbkit.errors import Damaged
-from rdbkit.rdb.functions import check_function
+from rdbkit.rdb.functions import check_function, function_names
 from rdbkit.text import quoted
 from rdbkit.values import Function
 
@@ -89,12 +89,14 @@ cdef class Checker(Visitor):
         self.strict = self.wants_content = self.skips_strings = True
         self.keys, self.members = Uniqueness(repeated_key), Uniqueness(_repeated_member)
         self.previous_member = Buffer()
-        self.libraries, self.group_names, self.inner_names = set(), set(), set()
+        self.libraries, self.functions, self.group_names, self.inner_names = set(), set(), set(), set()
 
     def extra(self, record):
         if isinstance(record, Function):
             check_function(record)
             add_name(self.libraries, record.library, "function library")
+            for name in sorted(function_names(record)):
+                add_name(self.functions, name, "function")
 
     def finish(self):
         self.keys.settle()

@@ -6,6 +6,15 @@ from rdbkit.errors import Damaged
 from rdbkit.text import printable, quoted
 from rdbkit.values import Function
 
+# Whatever is left open runs to the end, so that source that does not compile takes linear time too.
+_COMMENT_OR_STRING = re.compile(
+    rb"""(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.DOTALL
+)
+_REGISTRATION = re.compile(
+    rb"\b(?:redis|server) ?\. ?register_function ?"
+    rb"(?:\( ?'(\w+)' ?,|\(? ?\{(?:[^{}]*?[,;])? ?function_name ?= ?'(\w+)' ?[,;}])"
+)
+
 
 def check_function(function: Function) -> None:
     first_line, newline, code = function.source.partition(b"\n")
@@ -14,21 +23,29 @@ def check_function(function: Function) -> None:
         raise Damaged(f"a function library begins with {quoted(first_line)}, not `#!lua name=NAME`")
     if not re.fullmatch(rb"\w+", function.library):
         raise Damaged(f"a function library has no valid name in {quoted(first_line)}")
-    if problem := syntax_error_in(b"\n" + code, b"library"):  # the newline keeps the line numbers
-        raise Damaged(
-            f"the function library {quoted(function.library)} does not compile: {printable(problem)}"
-        )
+
+    from lupa import lua51
+
+    try:
+        # The newline keeps the line numbers, and stops Lua from taking the text for bytecode.
+        lua51.LuaRuntime(encoding=None).compile(b"\n" + code, name=b"=library")
+    except lua51.LuaError as error:
+        reason = printable(error.args[0])
+        raise Damaged(f"the function library {quoted(function.library)} does not compile: {reason}") from None
     if b"register_function" not in code:
         raise Damaged(f"the function library {quoted(function.library)} registers no function")
 
 
-def syntax_error_in(code: bytes, name: bytes) -> bytes | None:
-    from lupa import lua51
+def function_names(function: Function) -> set[bytes]:
+    """Those that the source spells out, in lower case: servers ignore case here."""
+    return {(plain or named).lower() for plain, named in _REGISTRATION.findall(_bare_code(function))}
 
-    try:
-        # The space stops Lua from taking the text for bytecode.
-        lua51.LuaRuntime(encoding=None).compile(b" " + code, name=b"=" + name)
-    except lua51.LuaError as error:
-        problem = error.args[0]
-        return problem if isinstance(problem, bytes) else str(problem).encode("latin-1", "replace")
-    return None
+
+def _bare_code(function: Function) -> bytes:
+    """With single spaces and no comments. A string is '' unless it could be a name."""
+
+    def blanked(found: re.Match[bytes]) -> bytes:
+        name = re.fullmatch(rb"""["'](\w+)["']""", found[0])
+        return b" " if found[0].startswith(b"--") else b"'%s'" % (name[1] if name else b"")
+
+    return re.sub(rb"\s+", b" ", _COMMENT_OR_STRING.sub(blanked, function.source.partition(b"\n")[2]))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rdbkit._fingerprints import FingerprintSet
 from rdbkit.errors import Refused
 from rdbkit.rdb._records import Record
+from rdbkit.rdb.functions import function_names
 from rdbkit.rdb.reader import Batch
 from rdbkit.text import quoted
 from rdbkit.values import Extra, Function
@@ -27,6 +28,7 @@ class Merger:
         self._on_conflict, self._renamed = on_conflict, renamed
         self._keys = FingerprintSet()
         self._extras: dict[Hashable, Extra] = {}
+        self._libraries: dict[bytes, bytes] = {}  # by the names of their functions
         self.conflicts = 0
 
     def merged(self, feeds: Sequence[Feed]) -> Iterator[tuple[str, Batch]]:
@@ -61,10 +63,16 @@ class Merger:
         else:
             identity = (record.module, record.version, record.after_keys)
             what = f"data of module {record.module}"
-        kept = self._extras.setdefault(identity, record)
-        if kept != record:
-            return self._conflict(f"an earlier source has a different {what}", source)
-        return kept is record
+        if (kept := self._extras.get(identity)) is not None:
+            return kept != record and self._conflict(f"an earlier source has a different {what}", source)
+        if isinstance(record, Function):
+            names = function_names(record)
+            for name in sorted(names & self._libraries.keys()):
+                both = f"{quoted(self._libraries[name])} and {quoted(record.library)}"
+                return self._conflict(f"the libraries {both} both have a function {quoted(name)}", source)
+            self._libraries |= dict.fromkeys(names, record.library)
+        self._extras[identity] = record
+        return True
 
     def _conflict(self, cause: str, source: str, key: bytes | None = None) -> bool:
         if self._on_conflict is OnConflict.FAIL:

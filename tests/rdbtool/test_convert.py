@@ -196,6 +196,15 @@ def test_merging_different_libraries_of_one_name(convert):
     assert "return 2" in convert(*dumps, flags="--on-conflict last").data[0]["source"]
 
 
+def test_merging_libraries_that_share_a_function(convert):
+    source = b"#!lua name=%s\nredis.register_function('f', function() end)"
+    dumps = [rdb(function(source % name), header=b"REDIS0010") for name in (b"v1", b"v2")]
+    assert 'libraries "v1" and "v2" both have a function "f"' in convert(*dumps, expect=6).stderr
+    merged = convert(*dumps, flags="--on-conflict last")
+    assert [line["library"] for line in merged.data] == ["v2"]
+    assert loads(REDIS_7_4, merged.dump)
+
+
 def test_merging_across_families_needs_a_target(convert):
     dumps = [
         rdb(text_key(b"a"), header=b"REDIS0012"),

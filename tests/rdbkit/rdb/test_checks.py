@@ -70,6 +70,10 @@ REFUSED_BY_SERVERS = {
     "function without a name": (function(b"return 1"), "not `#!lua name=NAME`"),
     "library without functions": (function(b"#!lua name=lib\nlocal x = 1"), "registers no function"),
     "library twice": (function(LIBRARY) * 2, 'library "lib" occurs twice'),
+    "function in two libraries": (
+        function(LIBRARY) + function(LIBRARY.replace(b"=lib", b"=other").replace(b"'f'", b"'F'")),
+        'function "f" occurs twice',
+    ),
     "field deadline too far": (
         key(24, b"k", milliseconds(2**50), b"\x01\x01", strings(b"a", b"1")),
         "past the last",
