@@ -10,8 +10,10 @@ from rdbkit.rdb._records import Record
 from rdbkit.rdb._visitor import Trait
 from rdbkit.rdb.encode import encode
 from rdbkit.rdb.encode_stream import needed_stream_version, newest_stream_version
+from rdbkit.rdb.functions import loads_only_on_valkey, valkey_calls
 from rdbkit.rdb.losses import RELEASED_CONSUMER, Ledger
 from rdbkit.rdb.targets import Target
+from rdbkit.text import quoted
 from rdbkit.values import Consumer, Extra, Function, Group, Hash, KeyMetadata, ModuleValue, Stream, Value
 
 _BACKLENS = Trait.PADDED_BACKLEN | Trait.TIGHT_BACKLEN
@@ -63,13 +65,25 @@ class Adapter:
     def keeps_extra(self, record: Extra) -> bool:
         self._checker.extra(record)
         if isinstance(record, Function):
-            if not self.target.has_functions:
-                self.ledger.lose("functions", record.library)
-            return self.target.has_functions
+            return self._keeps_function(record)
         module_fields(record.data)
         if not (kept := self._keeps(record.module)):
             self.ledger.lose("module_aux", None, record.module)
         return kept
+
+    def _keeps_function(self, function: Function) -> bool:
+        if not self.target.has_functions:
+            self.ledger.lose("functions", function.library)
+            return False
+        if not self.target.has_valkey_lua and valkey_calls(function):
+            if loads_only_on_valkey(function):
+                self.ledger.lose("valkey_functions", function.library)
+                return False
+            library = quoted(function.library)
+            self.ledger.note(
+                f"Library {library} loads, but its `server.call` fails on Redis: write `redis.call`."
+            )
+        return True
 
     def _keeps(self, module: str) -> bool:
         if module in self.target.modules:

@@ -59,6 +59,8 @@ def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
     """Data that the target has no place for, in any file."""
     if facts.libraries and not target.has_functions:
         yield "functions"
+    elif facts.has_valkey_library and not target.has_valkey_lua:
+        yield "functions that use Valkey's `server` table"
     if Trait.FIELD_TTL in facts.traits and not target.has_field_ttls:
         yield "field TTLs"
     if any(encoding.type == "array" and not target.knows(encoding) for encoding in facts.encodings):

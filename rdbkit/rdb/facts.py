@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rdbkit.rdb._visitor import Encoding, Trait
 from rdbkit.rdb._walk import Opcode
 from rdbkit.rdb.dialects import Dialect
+from rdbkit.rdb.functions import loads_only_on_valkey
 from rdbkit.rdb.targets import Target, own_target
 from rdbkit.text import printable
 from rdbkit.values import Extra, Function, KeyMetadata
@@ -38,6 +39,7 @@ class Facts:
     traits: dict[Trait, tuple[bytes, int]] = field(default_factory=dict)  # first key, and its offset
     modules: dict[str, ModuleUse] = field(default_factory=dict)
     libraries: dict[bytes, int] = field(default_factory=dict)  # with their sizes
+    has_valkey_library: bool = False
     size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
     highest_db: int = 0
     empty_keys: int = 0
@@ -101,6 +103,7 @@ class Facts:
     def note_extra(self, record: Extra, size: int) -> None:
         if isinstance(record, Function):
             self.libraries[record.library] = len(record.source)
+            self.has_valkey_library |= loads_only_on_valkey(record)
         else:
             self._use_of(record.module, required=True).aux_bytes += size
 

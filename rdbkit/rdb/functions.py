@@ -41,6 +41,18 @@ def function_names(function: Function) -> set[bytes]:
     return {(plain or named).lower() for plain, named in _REGISTRATION.findall(_bare_code(function))}
 
 
+def valkey_calls(function: Function) -> set[bytes]:
+    """What it uses of `server`, Valkey's second name for the Lua table `redis`. Redis has only the first."""
+    code = _bare_code(function)
+    if re.search(rb"\blocal server\b", code):
+        return set()
+    return set(re.findall(rb"(?<![\w.])server ?\. ?(register_function|p?call)\b", code))
+
+
+def loads_only_on_valkey(function: Function) -> bool:
+    return b"register_function" in valkey_calls(function)
+
+
 def _bare_code(function: Function) -> bytes:
     """With single spaces and no comments. A string is '' unless it could be a name."""
 

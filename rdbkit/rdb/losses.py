@@ -14,6 +14,11 @@ _KINDS = {
     "far_field_ttls": ("hash with a field TTL", "hashes with field TTLs", "cut back to the year 10889"),
     "arrays": ("array", None, "left out"),
     "functions": ("function library", "function libraries", "left out"),
+    "valkey_functions": (
+        "library that calls server.register_function",
+        "libraries that call server.register_function",
+        "left out, since Redis knows `server` only as `redis`",
+    ),
     "module_keys": ("key", None, "left out"),
     "module_aux": ("record of its own data", "records of its own data", "left out"),
     "key_metadata": ("key with metadata", "keys with metadata", "the keys stay without it"),

@@ -43,6 +43,10 @@ class Target:
         return self.version >= 10
 
     @property
+    def has_valkey_lua(self) -> bool:
+        return self.family == "valkey" or self is LOSSLESS
+
+    @property
     def has_field_ttls(self) -> bool:
         return self.version >= 12
 

@@ -196,6 +196,24 @@ def test_merging_different_libraries_of_one_name(convert):
     assert "return 2" in convert(*dumps, flags="--on-conflict last").data[0]["source"]
 
 
+def test_a_library_that_only_valkey_loads(convert):
+    source = b"#!lua name=lib\n%s.register_function('f', function() return server.call('PING') end)"
+    dump = rdb(
+        aux(b"valkey-ver", b"8.1.0"), function(source % b"server"), text_key(b"k"), header=b"REDIS0011"
+    )
+    assert (loads(VALKEY_9_1, dump), loads(REDIS_7_4, dump)) == (True, False)
+    loads_on = rdbtool("inspect", "-", "--json", stdin=dump).json["loads_on"]
+    assert loads_on == ["valkey-8", "valkey-9.0", "valkey-9.1"]
+    (loss,) = convert(dump, flags="--target redis-7.4 --json", expect=4).json["losses"]
+    assert (loss["kind"], loss["samples"]) == ("valkey_functions", ["lib"])
+    assert loads(REDIS_7_4, convert(dump, flags="--target redis-7.4 --allow-loss").dump)
+    again = convert(rdbtool("dump", "-", stdin=dump).stdout, flags="--json")
+    assert (again.json["target"], again.data[0]["library"]) == ("valkey-8", "lib")
+    calls_only = convert(rdb(function(source % b"redis"), header=b"VALKEY080"), flags="--target redis-7.4")
+    assert "`server.call` fails on Redis" in calls_only.stderr
+    assert loads(REDIS_7_4, calls_only.dump)
+
+
 def test_merging_libraries_that_share_a_function(convert):
     source = b"#!lua name=%s\nredis.register_function('f', function() end)"
     dumps = [rdb(function(source % name), header=b"REDIS0010") for name in (b"v1", b"v2")]
