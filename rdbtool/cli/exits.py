@@ -13,7 +13,7 @@ import typer
 
 from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unsupported
 from rdbkit.text import printable, to_text
-from rdbtool.cli.output import print_json, warn
+from rdbtool.cli.output import abandon, print_json, warn
 
 Arguments = ParamSpec("Arguments")
 
@@ -59,6 +59,7 @@ _CODES = {
 
 
 def run(app: typer.Typer, name: str) -> NoReturn:
+    _stand_in_for_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -73,6 +74,19 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         command = getattr(getattr(error, "ctx", None), "command_path", name)
         usage = BadArgument(error.format_message(), hint=f"See `{command} --help`.")
         fail(usage, as_json="--json" in sys.argv)
+    except OSError as error:  # the help could not be written
+        fail(_as_error(error), as_json=False)
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Each is opened the wrong way round, so that using it is a file failure like any other."""
+    for name, flags, mode in (
+        ("stdin", os.O_WRONLY, "r"),
+        ("stdout", os.O_RDONLY, "w"),
+        ("stderr", os.O_RDONLY, "w"),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
 
 
 def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
@@ -86,7 +100,7 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
-            _abandon_stdout()
+            abandon(sys.stdout)
             sys.exit(128 + signal.SIGPIPE)
         except Exception as error:
             if os.environ.get("RDBKIT_DEBUG"):
@@ -106,7 +120,7 @@ def fail(error: Error, *, as_json: bool, fields: dict[str, Any] | None = None) -
             print_json({"ok": False, **(fields or {}), "error": error_json(error)})
         sys.stdout.flush()
     except OSError:
-        _abandon_stdout()
+        abandon(sys.stdout)
     sys.exit(next(code for kind, code in _CODES.items() if isinstance(error, kind)))
 
 
@@ -129,8 +143,3 @@ def _as_error(error: Exception) -> Error:
     if isinstance(error, MemoryError):
         return Unsupported("there is not enough memory for this input")
     return _Bug(f"{type(error).__name__}: {error}")
-
-
-def _abandon_stdout() -> None:
-    """Python flushes once more on the way out, and would complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import TextIO, cast
 
 from rdbkit.durable import durable_files
 from rdbkit.errors import BadArgument, Refused
@@ -23,7 +23,16 @@ def show(lines: Iterable[str]) -> None:
 
 
 def warn(message: str) -> None:
-    print(message, file=sys.stderr)
+    """A log on a full disk must not change the exit code."""
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:
+        abandon(sys.stderr)
+
+
+def abandon(stream: TextIO) -> None:
+    """Python flushes once more on the way out, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_json(document: Mapping[str, object]) -> None:

@@ -131,6 +131,25 @@ def test_a_full_disk_is_a_file_failure(saved):
     assert (done.returncode, done.stderr) == (5, "error: No space left on device\n")
 
 
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("verify dump.rdb --quiet <&- >&- 2>&-", 0),
+        ("verify - <&-", 5),
+        ("dump dump.rdb >&-", 5),
+        ("verify cut.rdb 2>&-", 3),
+        ("verify cut.rdb 2>/dev/full", 3),
+        ("--help >/dev/full", 5),
+    ],
+)
+def test_unusable_standard_streams_keep_the_exit_codes(saved, tmp_path, line, code):
+    saved(DUMP)
+    saved(DUMP[:-1], "cut.rdb")
+    done = subprocess.run(["sh", "-c", f'"$@" {line}', "sh", *RDBTOOL], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stdout) == (code, b"")
+    assert b"Traceback" not in done.stderr
+
+
 def test_a_closed_pipe_ends_quietly(saved):
     with subprocess.Popen(
         [*RDBTOOL, "dump", saved(LARGE)], stdout=subprocess.PIPE, stderr=subprocess.PIPE
