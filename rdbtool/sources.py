@@ -64,10 +64,12 @@ def open_sources(
 
 def source_paths(*names: str) -> list[Path]:
     """The files that no output may touch, one that was redirected to standard input included."""
-    return [Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names]
+    return [Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names if name]
 
 
 def _refuse_non_files(name: str) -> None:
+    if not name:
+        raise BadArgument("the source's name is empty")
     scheme, is_url, _ = name.partition("://")
     if is_url and scheme.isalpha():  # the rest is left out, since it can hold a password
         raise BadArgument(

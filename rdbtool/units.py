@@ -46,7 +46,9 @@ def parse_moment_ms(text: str) -> int:
     """ISO 8601 (local time if it has no zone), Unix seconds or milliseconds, or `10m ago`."""
     cleaned = text.strip().upper()
     if cleaned.endswith("AGO"):
-        return now_ms() - parse_duration_ms(text.strip()[:-3])
+        if (moment_ms := now_ms() - parse_duration_ms(text.strip()[:-3])) < 0:
+            raise BadArgument(f"{text!r} is before 1970")
+        return moment_ms
     if re.fullmatch(r"\d{9,14}(\.\d+)?", cleaned):
         number = float(cleaned)
         return round(number if number >= _FIRST_MILLISECOND_COUNT else number * SECOND)
@@ -75,7 +77,7 @@ def duration_text(duration_ms: int) -> str:
 def moment_text(moment_ms: int) -> str:
     try:
         moment = datetime.fromtimestamp(moment_ms // SECOND, UTC)
-    except (OverflowError, ValueError):
+    except (OverflowError, OSError, ValueError):
         return f"Unix time {moment_ms} ms"
     fraction = f".{moment_ms % SECOND:03}" if moment_ms % SECOND else ""
     return f"{moment:%Y-%m-%d %H:%M:%S}{fraction} UTC"

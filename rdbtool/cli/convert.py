@@ -102,7 +102,7 @@ def convert(
         allow_loss=allow_loss,
     )
     labels = [label(shard) for shard in shards] if shards else [None]
-    names = [output] if split is None else [_shard_name(output, str(each)) for each in labels]
+    names = [output] if split is None or not output else [_shard_name(output, str(each)) for each in labels]
     try:
         with ExitStack() as stack:
             opening = open_outputs(names, sources=sources, force=force, as_json=as_json, binary=True)

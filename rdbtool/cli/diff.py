@@ -60,9 +60,10 @@ def diff(
     from rdbtool.diff.describe import difference_json, difference_lines
     from rdbtool.diff.facets import Rules
 
-    if ignore_ttl and ttl_tolerance:
+    if ignore_ttl and ttl_tolerance is not None:
         raise BadArgument("--ignore-ttl leaves nothing for --ttl-tolerance to do")
-    tolerance_ms = None if ignore_ttl else min(parse_duration_ms(ttl_tolerance or "0"), sys.maxsize)
+    tolerance_ms = 0 if ttl_tolerance is None else min(parse_duration_ms(ttl_tolerance), sys.maxsize)
+    rules = Rules(None if ignore_ttl else tolerance_ms, bookkeeping, min(max_changes, sys.maxsize - 1))
     selection = options.key_filter(dbs, keys, match, exclude, types)
     counts: Counter[str] = Counter()
     tree = PrefixTree()
@@ -70,7 +71,7 @@ def diff(
     with ExitStack() as stack:
         with progress_bar("Comparing", hidden=quiet) as on_progress:
             first, second = stack.enter_context(open_sources([a, b], on_progress, rereadable=True))
-            comparison = Comparison(first, second, selection, Rules(tolerance_ms, bookkeeping, max_changes))
+            comparison = Comparison(first, second, selection, rules)
         for difference in comparison.differences():
             if as_json:
                 listed.write(

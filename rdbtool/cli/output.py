@@ -43,6 +43,9 @@ def print_json(document: Mapping[str, object]) -> None:
 def open_outputs(
     names: Sequence[str], *, sources: Sequence[str], force: bool, as_json: bool, binary: bool
 ) -> Iterator[list[io.BufferedIOBase]]:
+    for name in names:
+        if not os.path.basename(name):  # Path would read these as "." and as a file without the slash
+            raise BadArgument(f"the output {name!r} has no file name")
     inputs = source_paths(*sources)
     if list(names) != [STANDARD_STREAM]:
         with durable_files([Path(name) for name in names], replace=force, inputs=inputs) as files:

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import time
@@ -121,6 +122,30 @@ def test_outputs(saved, tmp_path):
     rdbtool("dump", "-", "-o", tmp_path / "never", stdin=DUMP[:-1], expect=3)
     assert sorted(tmp_path.iterdir()) == [source, output]
     assert source.read_bytes() == DUMP
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("inspect ''", "name is empty"),
+        ("convert '' -o out.rdb", "name is empty"),
+        ("dump dump.rdb -o ''", "no file name"),
+        ("convert dump.rdb -o '' --split 2", "no file name"),
+        ("convert dump.rdb -o backups/", "no file name"),
+        ("convert dump.rdb -o out.rdb --ttl shift --snapshot-time '999999999999w ago'", "before 1970"),
+        ("diff dump.rdb dump.rdb --ttl-tolerance ''", "not a duration"),
+    ],
+)
+def test_odd_values_are_wrong_usage(saved, tmp_path, line, cause):
+    source = saved(DUMP)
+    done = subprocess.run([*RDBTOOL, *shlex.split(line)], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [source])
+    assert cause in done.stderr
+
+
+def test_any_number_of_changes_can_be_asked_for(saved):
+    a, b = (saved(rdb(key(1, b"list", length(1), strings(item))), item.decode()) for item in (b"a", b"b"))
+    assert '"a" -> "b"' in rdbtool("diff", a, b, "--max-changes", 10**30, expect=1).text
 
 
 def test_a_full_disk_is_a_file_failure(saved):
