@@ -11,8 +11,11 @@ from rdbkit.rdb._packed cimport Packed
 from rdbkit.rdb._records cimport Record
 from rdbkit.rdb._visitor cimport LONG_ITEM, UNCOMPRESSED, Encoding, Layout
 
+import struct
+
 from rdbkit.errors import Error
 from rdbkit.rdb.payload import metadata_record
+from rdbkit.text import quoted
 
 cdef enum:
     IDLE = 0xF8
@@ -59,6 +62,8 @@ cdef class KeyWriter:
             except Error as error:
                 error.key, error.offset = record.key, None
                 raise
+            except (OverflowError, struct.error) as error:
+                raise ValueError(f"a number in key {quoted(record.key)} does not fit: {error}") from None
 
     cdef int write(self, Record record) except -1:
         cdef Packed packed = record._content if type(record._content) is Packed else None

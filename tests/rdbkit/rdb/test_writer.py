@@ -108,6 +108,8 @@ ID = StreamId(1, 0)
             "hold",
         ),
         ([Record(b"k", ModuleValue("vectorset", 0, b"\x00\x00"))], rdbkit.Damaged, "bytes follow the end"),
+        ([Record(b"k", b"v", frequency=256)], ValueError, 'a number in key "k"'),
+        ([Record(b"k", Stream([Entry(StreamId(-1, 0), [(b"f", b"v")])]))], ValueError, 'a number in key "k"'),
     ],
 )
 def test_what_no_server_loads_is_not_written(records, error, cause):
