@@ -83,7 +83,10 @@ class _Lines:
         found: Error
         if isinstance(error, json.JSONDecodeError):
             cause = f"not valid JSON at column {error.colno}: {error.msg.lower().removesuffix(' at')}"
-            if self._is_last:
+            if error.msg == "Extra data":  # no cut leaves that
+                cause = f"more follows the JSON value, from column {error.colno}"
+                found = Damaged(cause, hint="Give each object a line of its own, ended by LF or CRLF.")
+            elif self._is_last:
                 found = Truncated(f"the file is cut short, or its last line is {cause}")
             else:
                 hint = "Each object must be on one line: give jq the -c flag."

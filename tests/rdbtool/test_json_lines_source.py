@@ -114,6 +114,7 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
         (FROZEN.read_bytes()[:5000], 3, "cut short"),
         (b'{"type":"header","format":"rdbkit-jsonl","version":2}\n', 4, "version 2 is newer"),
         (GOOD.decode().encode("utf-16"), 3, "Save it as UTF-8"),
+        (GOOD.replace(b"\n", b"\r") * 2, 3, "line 1: more follows the JSON value, from column 26"),
         (b"[" + GOOD + b"]", 3, "jq -c '.[]'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
