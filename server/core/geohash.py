@@ -1,0 +1,165 @@
+"""Places on the Earth as sorted-set scores, and the areas that a search covers.
+
+A log replays searches that store their results, so every formula here must round as Redis's does: the
+order of the operations matters.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+MAX_LONGITUDE = 180.0
+MAX_LATITUDE = 85.05112878  # where the Mercator map ends
+
+_FINEST = 26  # bits for each coordinate
+_EARTH_RADIUS = 6372797.560856
+_HALF_EQUATOR = 20037726.37
+_DEGREE = math.pi / 180
+_BASE_32 = b"0123456789bcdefghjkmnpqrstuvwxyz"
+# As (east, north), in the order that unsorted results come in.
+_NEIGHBOURHOOD = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1))
+
+
+def _spread(number: int) -> int:
+    """With a 0 before each of its bits."""
+    return int(f"{number:b}", 4)
+
+
+def _slot(degrees: float, limit: float, level: int) -> int:
+    return int((degrees + limit) / (2 * limit) * (1 << level))
+
+
+def _edge(slot: int, limit: float, level: int) -> float:
+    return -limit + slot / (1 << level) * (2 * limit)
+
+
+def _middle(slot: int, limit: float) -> float:
+    middle = (_edge(slot, limit, _FINEST) + _edge((slot + 1) & 0xFFFFFFFF, limit, _FINEST)) / 2
+    return max(-limit, min(middle, limit))
+
+
+class Point(NamedTuple):
+    longitude: float
+    latitude: float
+
+    @classmethod
+    def from_score(cls, score: float) -> Self:
+        """Any score is some place. One that no 64 bits can hold is read as x86-64 converts it."""
+        number = 0 if score >= 2**64 else int(max(score, -(2**63))) % 2**64
+        bits = f"{number:064b}"
+        return cls(_middle(int(bits[::2], 2), MAX_LONGITUDE), _middle(int(bits[1::2], 2), MAX_LATITUDE))
+
+    def score(self) -> int:
+        return _Cell.around(self, _FINEST).number()
+
+    def text(self) -> bytes:
+        """The standard geohash, whose latitudes reach the poles. Its 11th letter is beyond our precision."""
+        number = _Cell.around(self, _FINEST, max_latitude=90.0).number()
+        return bytes(_BASE_32[number >> shift & 31] for shift in range(2 * _FINEST - 5, 0, -5)) + b"0"
+
+    def metres_to(self, other: "Point") -> float:
+        across = math.sin((other.longitude * _DEGREE - self.longitude * _DEGREE) / 2)
+        start, end = self.latitude * _DEGREE, other.latitude * _DEGREE
+        if across == 0:
+            return _EARTH_RADIUS * abs(end - start)
+        up = math.sin((end - start) / 2)
+        haversine = up * up + math.cos(start) * math.cos(end) * across * across
+        return 2 * _EARTH_RADIUS * math.asin(min(math.sqrt(haversine), 1.0))
+
+
+class _Cell(NamedTuple):
+    """One of a grid with 2**level columns and rows."""
+
+    column: int
+    row: int
+    level: int
+
+    @classmethod
+    def around(cls, point: Point, level: int, max_latitude: float = MAX_LATITUDE) -> Self:
+        return cls(
+            _slot(point.longitude, MAX_LONGITUDE, level), _slot(point.latitude, max_latitude, level), level
+        )
+
+    def number(self) -> int:
+        return _spread(self.column) << 1 | _spread(self.row)
+
+    def moved(self, east: int, north: int) -> "_Cell":
+        """A point on the map's very edge is in a cell beyond the grid, which only a move wraps round."""
+        size = 1 << self.level
+        column = (self.column + east) % size if east else self.column
+        return _Cell(column, (self.row + north) % size if north else self.row, self.level)
+
+    def corner(self, east: int, north: int) -> Point:
+        """0 and 0 for the south-western one."""
+        return Point(
+            _edge(self.column + east, MAX_LONGITUDE, self.level),
+            _edge(self.row + north, MAX_LATITUDE, self.level),
+        )
+
+    def scores(self) -> tuple[float, float]:
+        shift = 2 * (_FINEST - self.level)
+        return float(self.number() << shift), float((self.number() + 1) << shift)
+
+
+@dataclass(slots=True, frozen=True)
+class Shape:
+    """A box, or a circle whose radius both halves are. They count in units of `unit` metres."""
+
+    half_width: float
+    half_height: float
+    unit: float
+    is_box: bool
+
+    def distance_within(self, centre: Point, point: Point) -> float | None:
+        """In metres; None if the point is outside."""
+        if not self.is_box:
+            metres = centre.metres_to(point)
+            return metres if metres <= self.half_width * self.unit else None
+        abreast = Point(centre.longitude, point.latitude)
+        if abreast.metres_to(centre) > self.half_height * self.unit:
+            return None
+        return None if point.metres_to(abreast) > self.half_width * self.unit else centre.metres_to(point)
+
+    def score_ranges(self, centre: Point) -> Iterator[tuple[float, float]]:
+        """Those of the centre's cell and of the neighbours that matter, each without its upper end."""
+        previous = None
+        for cell in self._cells(centre):
+            if cell != previous:  # on the coarsest grid, opposite neighbours are one cell
+                yield cell.scores()
+            previous = cell
+
+    def _cells(self, centre: Point) -> list[_Cell]:
+        home = _Cell.around(centre, self._level(centre.latitude))
+        if home.level > 1:
+            low, high = self._bounds(centre)
+            reach_low, reach_high = home.moved(-1, -1).corner(0, 0), home.moved(1, 1).corner(1, 1)
+            if any(reach_low[axis] > low[axis] or reach_high[axis] < high[axis] for axis in (0, 1)):
+                home = _Cell.around(centre, home.level - 1)
+        if home.level == 1:
+            return [home.moved(*move) for move in _NEIGHBOURHOOD]
+        needless = [
+            {-1: home.corner(0, 0)[axis] < low[axis], 0: False, 1: home.corner(1, 1)[axis] > high[axis]}
+            for axis in (0, 1)
+        ]
+        return [home.moved(x, y) for x, y in _NEIGHBOURHOOD if not (needless[0][x] or needless[1][y])]
+
+    def _level(self, latitude: float) -> int:
+        width, height = self.half_width, self.half_height
+        reach = (math.sqrt(width * width + height * height) if self.is_box else width) * self.unit
+        if reach == 0:
+            return _FINEST
+        level = -1 - (abs(latitude) > 66) - (abs(latitude) > 80)  # cells narrow towards the poles
+        while reach < _HALF_EQUATOR:
+            reach, level = reach * 2, level + 1
+        return max(1, min(level, _FINEST))
+
+    def _bounds(self, centre: Point) -> tuple[Point, Point]:
+        """The south-western and the north-eastern corner."""
+        up = self.unit * self.half_height / _EARTH_RADIUS / _DEGREE
+        poleward = centre.latitude - up if centre.latitude < 0 else centre.latitude + up
+        across = self.unit * self.half_width / _EARTH_RADIUS / math.cos(poleward * _DEGREE) / _DEGREE
+        return (
+            Point(centre.longitude - across, centre.latitude - up),
+            Point(centre.longitude + across, centre.latitude + up),
+        )

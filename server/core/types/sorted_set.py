@@ -1,0 +1,131 @@
+import math
+from bisect import bisect_left
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Self, TypeAlias
+
+from sortedcontainers import SortedList
+
+from rdbkit import values
+from server.core._table import Table
+from server.core.types.base import STRING_OVERHEAD, Collection
+from server.core.types.members import COMPACT_ITEM_BYTES, Mapping
+
+Entry: TypeAlias = tuple[float, bytes]
+
+_COMPACT_MEMBERS = 128
+_EMPTY_WEIGHT = 700
+_MEMBER_WEIGHT = STRING_OVERHEAD + 135
+
+
+class SortedSet(Collection):
+    """Ranks count from 0, in ascending order. A compact set stores a score of -0 as 0, as a listpack does."""
+
+    __slots__ = ("_order", "scores", "weight")
+
+    type_name = b"zset"
+
+    def __init__(self) -> None:
+        self.scores: Mapping[float] = {}
+        self.weight = _EMPTY_WEIGHT
+        self._order: SortedList[Entry] = SortedList()
+
+    @classmethod
+    def of(cls, scores: dict[bytes, float]) -> Self:
+        made = cls()
+        if len(scores) > _COMPACT_MEMBERS or any(len(member) > COMPACT_ITEM_BYTES for member in scores):
+            made.scores = Table(scores.items())
+        else:
+            made.scores = scores = {member: score + 0.0 for member, score in scores.items()}
+        made._order.update(zip(scores.values(), scores, strict=True))
+        made.weight += sum(map(len, scores)) + len(scores) * _MEMBER_WEIGHT
+        return made
+
+    @classmethod
+    def from_value(cls, value: values.SortedSet) -> Self:
+        return cls.of(value.scores)
+
+    def to_value(self) -> values.SortedSet:
+        return values.SortedSet({member: score for score, member in self._order})
+
+    def copy(self) -> Self:
+        made = type(self)()
+        made.scores = dict(self.scores) if isinstance(self.scores, dict) else Table(self.scores.items())
+        made._order, made.weight = self._order.copy(), self.weight
+        return made
+
+    @property
+    def is_compact(self) -> bool:
+        return type(self.scores) is dict
+
+    def encoding(self) -> bytes:
+        return b"listpack" if self.is_compact else b"skiplist"
+
+    def is_gone(self) -> bool:
+        return not self.scores
+
+    def in_order(self) -> list[bytes]:
+        return [member for _, member in self._order]
+
+    def expect(self, count: int, member: bytes = b"") -> None:
+        """Stop being compact if that many members, or that one, would not fit."""
+        if self.is_compact and (count > _COMPACT_MEMBERS or len(member) > COMPACT_ITEM_BYTES):
+            self.scores = Table(self.scores.items())
+
+    def set(self, member: bytes, score: float) -> bool:
+        """Returns whether the member is new."""
+        scores = self.scores
+        old = scores.get(member)
+        if type(scores) is dict:
+            self.expect(len(scores) + (old is None), member)
+            scores = self.scores
+            score = score + 0.0 if self.is_compact else score
+        if old is None:
+            self.weight += len(member) + _MEMBER_WEIGHT
+        else:
+            if len(member) > COMPACT_ITEM_BYTES:  # go on sharing one copy of a long name with the mapping
+                member = next(self._order.irange((old, member)))[1]
+            self._order.remove((old, member))
+        scores[member] = score
+        self._order.add((score, member))
+        return old is None
+
+    def remove(self, member: bytes) -> bool:
+        if (score := self.scores.pop(member, None)) is None:
+            return False
+        self._order.remove((score, member))
+        self.weight -= len(member) + _MEMBER_WEIGHT
+        return True
+
+    def remove_ranks(self, ranks: range) -> list[Entry]:
+        removed = self.entries(ranks)
+        for _, member in removed:
+            self.remove(member)
+        return removed
+
+    def entries(self, ranks: range) -> list[Entry]:
+        """`ranks` has a step of 1 or -1."""
+        if not ranks:
+            return []
+        if ranks.step > 0:
+            return self._order[ranks.start : ranks.stop]
+        return self._order[ranks.stop + 1 : ranks.start + 1][::-1]
+
+    def walk(self, ranks: range) -> Iterable[Entry]:
+        """Ascending, for a reader that may stop early."""
+        return self._order.islice(ranks.start, ranks.stop)
+
+    def rank(self, member: bytes) -> int:
+        return self._order.bisect_left((self.scores[member], member))
+
+    def count_below(self, score: float, or_equal: bool = False) -> int:
+        if or_equal and score == math.inf:
+            return len(self._order)
+        return self._order.bisect_left((math.nextafter(score, math.inf) if or_equal else score, b""))
+
+    def count_before(self, member: bytes) -> int:
+        """It means something only where the order of the names is that of the set."""
+        order = self._order
+        if order[0][0] == order[-1][0]:
+            return order.bisect_left((order[0][0], member))
+        return bisect_left(order, member, key=itemgetter(1))
