@@ -1,0 +1,119 @@
+"""Ids, ranges and trimming options, as stream commands take them."""
+
+import re
+from dataclasses import dataclass
+
+from server.core._numbers import parse_integer
+from server.core.arguments import Options, integer
+from server.core.replies import ReplyError
+from server.core.types.stream import Stream
+from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
+from server.core.types.stream_node import NODE_ENTRIES
+
+_LONGEST_ID = 127
+_LOOSE_NUMBER = re.compile(rb"\s*[+-]?\d+")
+_EXTREMES = {b"-": 0, b"+": LAST_ID}
+_DEFAULT_TRIM_LIMIT = 100 * NODE_ENTRIES
+
+
+def parse_id(text: bytes, missing_seq: int = 0) -> int | None:
+    if len(text) > _LONGEST_ID:
+        return None
+    left, dash, right = text.partition(b"\0")[0].partition(b"-")
+    ms, seq = _id_part(left), _id_part(right) if dash else missing_seq
+    return None if ms is None or seq is None else joined(ms, seq)
+
+
+def _id_part(text: bytes) -> int | None:
+    """Redis falls back on strtoull, which takes spaces, signs and zeros in front, and wraps a negative."""
+    if (number := parse_integer(text)) is not None:
+        return number if number >= 0 else None
+    if not _LOOSE_NUMBER.fullmatch(text) or abs(int(text)) > LAST_PART:
+        return None
+    return int(text) & LAST_PART
+
+
+def entry_id(text: bytes, missing_seq: int = 0) -> int:
+    if (id := parse_id(text, missing_seq)) is None:
+        raise ReplyError("Invalid stream ID specified as stream command argument")
+    return id
+
+
+def id_or_extreme(text: bytes, missing_seq: int = 0) -> int:
+    return _EXTREMES[text] if text in _EXTREMES else entry_id(text, missing_seq)
+
+
+def range_start(text: bytes) -> int:
+    id = entry_id(text[1:]) + 1 if text.startswith(b"(") else id_or_extreme(text)
+    if id > LAST_ID:
+        raise ReplyError("invalid start ID for the interval")
+    return id
+
+
+def range_end(text: bytes) -> int:
+    id = entry_id(text[1:], LAST_PART) - 1 if text.startswith(b"(") else id_or_extreme(text, LAST_PART)
+    if id < 0:
+        raise ReplyError("invalid end ID for the interval")
+    return id
+
+
+@dataclass(slots=True)
+class Trimming:
+    """The options that XADD and XTRIM share."""
+
+    strategy: bytes | None = None
+    threshold: int = 0
+    is_approximate: bool = False
+    limit: int | None = None
+
+    def take(self, word: bytes, options: Options) -> bool:
+        """Returns whether the option was one of these."""
+        if not options.left or word not in (b"maxlen", b"minid", b"limit"):
+            return False
+        operand = options.operand()
+        if word == b"limit":
+            self.limit = _amount(operand, "LIMIT")
+            return True
+        if self.strategy is not None:
+            raise ReplyError("syntax error, MAXLEN and MINID options at the same time are not compatible")
+        if options.left and operand in (b"~", b"="):
+            self.is_approximate, operand = operand == b"~", options.operand()
+        self.strategy = word.upper()
+        self.threshold = entry_id(operand) if word == b"minid" else _amount(operand, "MAXLEN")
+        return True
+
+    def settle(self, *, is_required: bool, is_replayed: bool) -> None:
+        """Once all options are taken."""
+        if self.strategy is None and self.limit:
+            raise ReplyError("syntax error, LIMIT cannot be used without specifying a trimming strategy")
+        if self.strategy is None and is_required:
+            raise ReplyError("syntax error, XTRIM must be called with a trimming strategy")
+        if is_replayed:  # the logged threshold already says where the limit stopped it
+            self.limit = 0
+        elif self.limit is None:
+            self.limit = _DEFAULT_TRIM_LIMIT if self.is_approximate else 0
+        elif not self.is_approximate:
+            raise ReplyError("syntax error, LIMIT cannot be used without the special ~ option")
+
+    def apply(self, stream: Stream) -> int:
+        if self.strategy is None:
+            return 0
+        by_id = self.strategy == b"MINID"
+        return stream.trim(
+            self.threshold, by_id=by_id, whole_nodes=self.is_approximate, limit=self.limit or 0
+        )
+
+    def as_logged(self, trimmed: Stream) -> tuple[bytes | int, ...]:
+        """An exact trim with the same result, however the replaying server divides its nodes."""
+        if self.strategy is None:
+            return ()
+        threshold = self.threshold
+        if self.is_approximate:
+            threshold = (trimmed.first_id or LAST_ID) if self.strategy == b"MINID" else trimmed.length
+        return self.strategy, b"=", id_text(threshold) if self.strategy == b"MINID" else threshold
+
+
+def _amount(text: bytes, option: str) -> int:
+    if (number := integer(text)) < 0:
+        raise ReplyError(f"The {option} argument must be >= 0.")
+    return number

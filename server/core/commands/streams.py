@@ -1,0 +1,147 @@
+"""Adding, removing and listing a stream's entries."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from server.core.arguments import Options, integer
+from server.core.commands.stream_arguments import Trimming, entry_id, range_end, range_start
+from server.core.registry import command
+from server.core.replies import NULL_ARRAY, OK, Reply, ReplyError, syntax_error, wrong_arity
+from server.core.session import Session
+from server.core.types.stream import Entry, Stream
+from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
+
+_MOST_ENTRY_BYTES = 1 << 30
+
+
+def listed(entries: Iterable[Entry], count: int | None = None) -> list[Reply]:
+    return [(id_text(id), fields) for id, fields in islice(entries, count)]
+
+
+def existing(stream: Stream | None) -> Stream:
+    if stream is None:
+        raise ReplyError("no such key")
+    return stream
+
+
+@command("xadd")
+def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    trimming, options = Trimming(), Options(arguments)
+    flags: tuple[bytes, ...] = ()
+    lowest = highest = 0
+    for word in options:
+        if word == b"nomkstream":
+            flags = (b"NOMKSTREAM",)
+        elif not trimming.take(word, options):
+            lowest, highest = _acceptable_ids(word, c.now_ms)
+            break
+    trimming.settle(is_required=False, is_replayed=not c.shared.expires)
+    fields = arguments[options.position :]
+    if not fields or len(fields) % 2:
+        raise wrong_arity("xadd")
+    if not highest:
+        raise ReplyError("The ID specified in XADD must be greater than 0-0")
+    if (stream := c.db.fetch(key, Stream)) is None:
+        if flags:
+            return None
+        stream = Stream()
+    if stream.last_id == LAST_ID:
+        raise ReplyError("The stream has exhausted the last possible ID, unable to add more items")
+    if (id := max(lowest, stream.last_id + 1)) > highest:
+        raise ReplyError("The ID specified in XADD is equal or smaller than the target stream top item")
+    if sum(map(len, fields)) > _MOST_ENTRY_BYTES:
+        raise ReplyError("Elements are too large to be stored")
+    stream.append(id, fields)
+    trimming.apply(stream)
+    c.db.changed(key, stream)
+    text = id_text(id)
+    c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
+    return text
+
+
+def _acceptable_ids(text: bytes, now_ms: int) -> tuple[int, int]:
+    """The lowest and highest that `*`, `ms-*` or a whole id allows."""
+    if text == b"*":
+        return joined(now_ms, 0), LAST_ID
+    if text.endswith(b"-*") and text.count(b"-") == 1:
+        lowest = entry_id(text[:-1] + b"0")
+        return lowest, lowest + LAST_PART
+    id = entry_id(text)
+    return id, id
+
+
+@command("xtrim")
+def xtrim(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    trimming, options = Trimming(), Options(arguments)
+    if not all(trimming.take(word, options) for word in options):
+        raise syntax_error()
+    trimming.settle(is_required=True, is_replayed=not c.shared.expires)
+    if (stream := c.db.fetch(key, Stream)) is None:
+        return 0
+    if removed := trimming.apply(stream):
+        c.db.changed(key, stream)
+        if trimming.is_approximate:
+            c.log_as(b"XTRIM", key, *trimming.as_logged(stream))
+    return removed
+
+
+@command("xdel")
+def xdel(c: Session, key: bytes, *texts: bytes) -> Reply:
+    if (stream := c.db.fetch(key, Stream)) is None:
+        return 0
+    ids = [entry_id(text) for text in texts]
+    if deleted := sum(map(stream.delete, ids)):
+        c.db.changed(key, stream)
+    return deleted
+
+
+@command("xsetid")
+def xsetid(c: Session, key: bytes, text: bytes, *arguments: bytes) -> Reply:
+    id, added, max_deleted = entry_id(text), None, 0
+    options = Options(arguments)
+    for word in options:
+        if word == b"entriesadded":
+            if (added := integer(options.operand())) < 0:
+                raise ReplyError("entries_added must be positive")
+        elif word != b"maxdeletedid":
+            raise syntax_error()
+        elif id < (max_deleted := entry_id(options.operand())):
+            raise ReplyError("The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
+    stream = existing(c.db.fetch(key, Stream))
+    if id < stream.max_deleted_id:
+        raise ReplyError("The ID specified in XSETID is smaller than current max_deleted_entry_id")
+    if id < stream.top_id:
+        raise ReplyError("The ID specified in XSETID is smaller than the target stream top item")
+    if added is not None:
+        if added < stream.length:
+            raise ReplyError("The entries_added specified in XSETID is smaller than the target stream length")
+        stream.entries_added = added
+    stream.last_id, stream.max_deleted_id = id, max_deleted or stream.max_deleted_id
+    c.db.changed(key, stream, quietly=True)
+    return OK
+
+
+@command("xlen")
+def xlen(c: Session, key: bytes) -> Reply:
+    stream = c.db.read(key, Stream)
+    return 0 if stream is None else stream.length
+
+
+@command("xrange")
+def xrange(
+    c: Session, key: bytes, start: bytes, end: bytes, *arguments: bytes, backwards: bool = False
+) -> Reply:
+    first, last, count = range_start(start), range_end(end), None
+    options = Options(arguments)
+    for word in options:
+        if word != b"count":
+            raise syntax_error()
+        count = max(integer(options.operand()), 0)
+    if (stream := c.db.read(key, Stream)) is None:
+        return []
+    return NULL_ARRAY if count == 0 else listed(stream.between(first, last, backwards=backwards), count)
+
+
+@command("xrevrange")
+def xrevrange(c: Session, key: bytes, end: bytes, start: bytes, *arguments: bytes) -> Reply:
+    return xrange(c, key, start, end, *arguments, backwards=True)

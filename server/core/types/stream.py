@@ -1,0 +1,198 @@
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from copy import copy, deepcopy
+from itertools import chain
+from typing import Self, TypeAlias
+
+from rdbkit import values
+from server.core.arguments import pairs
+from server.core.types.base import Collection
+from server.core.types.stream_group import Group, capped
+from server.core.types.stream_ids import LAST_ID, joined, split
+from server.core.types.stream_node import Fields, Node
+
+Entry: TypeAlias = tuple[int, Fields]
+
+_EMPTY_WEIGHT = 300
+_IDEMPOTENT_ID_WEIGHT = 220
+
+
+class Stream(Collection):
+    """Only the first node can be without entries: Redis keeps one that a trim has emptied one by one."""
+
+    __slots__ = (
+        *("_idempotency", "entries_added", "groups", "last_id"),
+        *("length", "max_deleted_id", "nodes", "weight"),
+    )
+
+    type_name = b"stream"
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.groups: dict[bytes, Group] = {}
+        self.length = self.entries_added = self.last_id = self.max_deleted_id = 0
+        self.weight = _EMPTY_WEIGHT
+        self._idempotency: values.Idempotency | None = None  # only kept, to be saved again
+
+    @classmethod
+    def from_value(cls, value: values.Stream) -> Self:
+        made = cls()
+        for id, fields in value.entries:
+            made.append(joined(*id), tuple(chain.from_iterable(fields)))
+        made.last_id = max(made.last_id, joined(*value.last_id))
+        made.max_deleted_id = joined(*value.max_deleted_id or (0, 0))
+        made.entries_added = capped(max(value.entries_added or 0, made.length))
+        for group in map(Group.from_value, value.groups):
+            if value.entries_added is None and group.entries_read is None:
+                group.entries_read = made.entries_up_to(group.last_id)
+            made.add_group(group)
+        if value.idempotency is not None:
+            made._idempotency = deepcopy(value.idempotency)
+            made.weight += _IDEMPOTENT_ID_WEIGHT * sum(map(len, value.idempotency.producers.values()))
+        return made
+
+    def to_value(self) -> values.Stream:
+        return values.Stream(
+            [values.Entry(split(id), list(pairs(fields))) for id, fields in self.between()],
+            split(self.last_id),
+            split(self.max_deleted_id),
+            self.entries_added,
+            [group.to_value() for group in self.groups_in_order()],
+            deepcopy(self._idempotency),
+        )
+
+    def copy(self) -> Self:
+        """Node for node, so that the copy is trimmed as the original would be."""
+        made = copy(self)
+        made.nodes, made.groups = [node.copy() for node in self.nodes], {}
+        for group in self.groups.values():
+            made.weight -= group.counted_weight
+            made.add_group(Group.from_value(group.to_value()))
+        return made
+
+    def encoding(self) -> bytes:
+        return b"stream"
+
+    def is_gone(self) -> bool:
+        return False
+
+    @property
+    def first_id(self) -> int:
+        """Of the entries that it holds, and 0 if there are none."""
+        return (self.nodes[0].ids or self.nodes[1].ids)[0] if self.length else 0
+
+    @property
+    def top_id(self) -> int:
+        """Likewise. `last_id` is higher once the newest entry has been deleted."""
+        return self.nodes[-1].ids[-1] if self.length else 0
+
+    def append(self, id: int, fields: Fields) -> None:
+        if not self.nodes or not self.nodes[-1].has_room(fields):
+            self.nodes.append(Node(id, fields))
+            self.weight += self.nodes[-1].weight
+        self.weight += self.nodes[-1].append(id, fields)
+        self.length += 1
+        self.entries_added = capped(self.entries_added + 1)
+        self.last_id = id
+
+    def find(self, id: int) -> Fields | None:
+        place = self._place_of(id)
+        return None if place is None else self.nodes[place[0]].fields[place[1]]
+
+    def between(self, first: int = 0, last: int = LAST_ID, *, backwards: bool = False) -> Iterator[Entry]:
+        step = -1 if backwards else 1
+        for number in range(max(self._node_for(first), 0), self._node_for(last) + 1)[::step]:
+            ids, fields = self.nodes[number].ids, self.nodes[number].fields
+            for position in range(bisect_left(ids, first), bisect_right(ids, last))[::step]:
+                yield ids[position], fields[position]
+
+    def delete(self, id: int) -> bool:
+        if (place := self._place_of(id)) is None:
+            return False
+        number, position = place
+        self._remove_entries(self.nodes[number], position, position + 1)
+        if not self.nodes[number].ids:
+            self.weight -= self.nodes.pop(number).weight
+        self.max_deleted_id = max(self.max_deleted_id, id)
+        return True
+
+    def trim(self, threshold: int, *, by_id: bool, whole_nodes: bool, limit: int) -> int:
+        """Down to a length, or up to an id. Returns how many entries went, within any `limit` but 0."""
+        before, dropped = self.length, 0
+        for node in self.nodes:
+            surplus = bisect_left(node.ids, threshold) if by_id else self.length - threshold
+            if (not by_id and surplus <= 0) or 0 < limit < before - self.length + len(node.ids):
+                break
+            if node.last_appended >= threshold if by_id else surplus < len(node.ids):
+                if not whole_nodes:
+                    self._remove_entries(node, 0, surplus)
+                break
+            self.length -= len(node.ids)
+            self.weight -= node.weight
+            dropped += 1
+        del self.nodes[:dropped]
+        return before - self.length
+
+    def groups_in_order(self) -> list[Group]:
+        return [self.groups[name] for name in sorted(self.groups)]
+
+    def add_group(self, group: Group) -> None:
+        self.groups[group.name] = group
+        self.reweigh(group)
+
+    def remove_group(self, name: bytes) -> None:
+        self.weight -= self.groups.pop(name).counted_weight
+
+    def reweigh(self, group: Group) -> None:
+        """After a change to the group."""
+        self.weight += group.weight - group.counted_weight
+        group.counted_weight = group.weight
+
+    def advance(self, group: Group, id: int) -> None:
+        """The group has read its next entry."""
+        if group.entries_read is not None and group.last_id >= self.first_id and self._is_whole_after(group):
+            group.entries_read = capped(group.entries_read + 1)
+        else:
+            group.entries_read = self.entries_up_to(id)
+        group.last_id = id
+
+    def lag(self, group: Group) -> int | None:
+        """How many entries the group has yet to read, where the counters can tell."""
+        if not self.length:
+            return 0
+        if max(group.last_id, self.max_deleted_id) < self.first_id:
+            return self.length
+        read = group.entries_read
+        if read is None or not self._is_whole_after(group):
+            read = self.entries_up_to(group.last_id)
+        return None if read is None else self.entries_added - read
+
+    def entries_up_to(self, id: int) -> int | None:
+        """How many were ever added up to this id. The counters can tell only at either end."""
+        if not self.entries_added or (not self.length and id <= self.last_id):
+            return self.entries_added
+        if 0 < id < self.max_deleted_id or id > self.last_id:
+            return None
+        if id == self.last_id:
+            return self.entries_added
+        if self.max_deleted_id < self.first_id and id <= self.first_id:
+            return self.entries_added - self.length + (id == self.first_id)
+        return None
+
+    def _is_whole_after(self, group: Group) -> bool:
+        return not self.max_deleted_id or self.max_deleted_id < group.last_id
+
+    def _node_for(self, id: int) -> int:
+        """The last that starts no later than the id, or -1."""
+        return bisect_right(self.nodes, id, key=Node.first_id) - 1
+
+    def _place_of(self, id: int) -> tuple[int, int] | None:
+        if (number := self._node_for(id)) < 0:
+            return None
+        ids = self.nodes[number].ids
+        position = bisect_left(ids, id)
+        return (number, position) if position < len(ids) and ids[position] == id else None
+
+    def _remove_entries(self, node: Node, start: int, stop: int) -> None:
+        self.weight -= node.remove(start, stop)
+        self.length -= stop - start

@@ -1,0 +1,139 @@
+"""A consumer group: how far it has read, and who has yet to acknowledge what."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Self
+
+from sortedcontainers import SortedKeyList
+
+from rdbkit import values
+from rdbkit.rdb.losses import RELEASED_CONSUMER
+from server.core.arguments import INT64_MAX
+from server.core.types.stream_ids import LAST_ID, joined, split
+
+NEVER = -1
+
+_GROUP_WEIGHT = 800
+_CONSUMER_WEIGHT = 750
+_DELIVERY_WEIGHT = 120
+_BY_ID = attrgetter("id")
+
+
+def capped(counter: int) -> int:
+    """A counter stops at the most that a reply or a logged command can say."""
+    return min(counter, INT64_MAX)
+
+
+@dataclass(slots=True, eq=False)
+class Delivery:
+    id: int
+    owner: bytes  # a name, since the consumer itself would make a cycle
+    at_ms: int
+    count: int
+
+
+class PendingList:
+    __slots__ = ("_deliveries",)
+
+    def __init__(self) -> None:
+        self._deliveries: SortedKeyList[Delivery, int] = SortedKeyList(key=_BY_ID)
+
+    def __len__(self) -> int:
+        return len(self._deliveries)
+
+    def __getitem__(self, position: int) -> Delivery:
+        return self._deliveries[position]
+
+    def between(self, first: int = 0, last: int = LAST_ID) -> Iterator[Delivery]:
+        return self._deliveries.irange_key(first, last)
+
+    def find(self, id: int) -> Delivery | None:
+        return next(self.between(id, id), None)
+
+    def add(self, delivery: Delivery) -> None:
+        self._deliveries.add(delivery)
+
+    def remove(self, delivery: Delivery) -> None:
+        self._deliveries.remove(delivery)
+
+
+class Consumer:
+    __slots__ = ("active_at_ms", "name", "pending", "seen_at_ms")
+
+    def __init__(self, name: bytes, seen_at_ms: int) -> None:
+        self.name, self.seen_at_ms, self.active_at_ms = name, seen_at_ms, NEVER
+        self.pending = PendingList()
+
+    def to_value(self) -> values.Consumer:
+        ids = values.id_rows()
+        for delivery in self.pending.between():
+            ids.add(*split(delivery.id))
+        return values.Consumer(self.name, self.seen_at_ms, self.active_at_ms, ids)
+
+
+class Group:
+    __slots__ = ("consumers", "counted_weight", "entries_read", "last_id", "name", "pending", "weight")
+
+    def __init__(self, name: bytes, last_id: int, entries_read: int | None) -> None:
+        self.name, self.last_id, self.entries_read = name, last_id, entries_read
+        self.consumers: dict[bytes, Consumer] = {}
+        self.pending = PendingList()
+        self.weight = _GROUP_WEIGHT + len(name)
+        self.counted_weight = 0  # as much of it as its stream's weight includes
+
+    @classmethod
+    def from_value(cls, value: values.Group) -> Self:
+        entries_read = None if value.entries_read is None else capped(value.entries_read)
+        made = cls(value.name, joined(*value.last_id), entries_read)
+        owners: dict[values.StreamId, Consumer] = {}
+        for each in value.consumers:
+            consumer = made.add_consumer(each.name, each.seen_at_ms)
+            consumer.active_at_ms = each.seen_at_ms if each.active_at_ms is None else each.active_at_ms
+            owners.update(dict.fromkeys(each.pending, consumer))
+        for id, at_ms, count in value.pending:
+            owner = owners.get(id) or made.consumers.get(RELEASED_CONSUMER)
+            made.deliver(joined(*id), owner or made.add_consumer(RELEASED_CONSUMER, 0), at_ms, count)
+        return made
+
+    def to_value(self) -> values.Group:
+        pending = values.pending_rows()
+        for delivery in self.pending.between():
+            pending.add(*split(delivery.id), delivery.at_ms, delivery.count)
+        consumers = [consumer.to_value() for consumer in self.consumers_in_order()]
+        return values.Group(self.name, split(self.last_id), self.entries_read, pending, consumers)
+
+    def consumers_in_order(self) -> list[Consumer]:
+        return [self.consumers[name] for name in sorted(self.consumers)]
+
+    def add_consumer(self, name: bytes, now_ms: int) -> Consumer:
+        self.consumers[name] = consumer = Consumer(name, now_ms)
+        self.weight += _CONSUMER_WEIGHT + len(name)
+        return consumer
+
+    def remove_consumer(self, consumer: Consumer) -> None:
+        for delivery in consumer.pending.between():
+            self.pending.remove(delivery)
+        del self.consumers[consumer.name]
+        self.weight -= _CONSUMER_WEIGHT + len(consumer.name) + _DELIVERY_WEIGHT * len(consumer.pending)
+
+    def deliver(self, id: int, consumer: Consumer, at_ms: int, count: int) -> Delivery:
+        """Make an id pending for this consumer, whoever had it before."""
+        if (delivery := self.pending.find(id)) is None:
+            delivery = Delivery(id, consumer.name, at_ms, count)
+            self.pending.add(delivery)
+            consumer.pending.add(delivery)
+            self.weight += _DELIVERY_WEIGHT
+        elif delivery.owner != consumer.name:
+            self.consumers[delivery.owner].pending.remove(delivery)
+            consumer.pending.add(delivery)
+        delivery.owner, delivery.at_ms, delivery.count = consumer.name, at_ms, capped(count)
+        return delivery
+
+    def acknowledge(self, id: int) -> bool:
+        if (delivery := self.pending.find(id)) is None:
+            return False
+        self.pending.remove(delivery)
+        self.consumers[delivery.owner].pending.remove(delivery)
+        self.weight -= _DELIVERY_WEIGHT
+        return True
