@@ -113,7 +113,9 @@ def by_name(r):
     )
     ends, options = name_ends(r), [*r.some(limit(r)), *r.maybe("WITHSCORES", odds=0.05)]
     by_lex = r.choice([[*ends, "BYLEX", *options], [*ends[::-1], "bylex", "REV", *options]])
-    source = key if r.random() < 0.95 else f"string:{r.randrange(4)}"
+    if r.random() < 0.01:
+        return Step(["SET", "zset:text", "wrong type"], garbles=False)
+    source = key if r.random() < 0.95 else "zset:text"
     head, rest = r.choice(
         [
             (["ZRANGE"], by_lex),
