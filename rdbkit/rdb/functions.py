@@ -1,6 +1,8 @@
 """Checks a function library as a loader does, short of running it."""
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from rdbkit.errors import Damaged
 from rdbkit.text import printable, quoted
@@ -10,10 +12,14 @@ from rdbkit.values import Function
 _COMMENT_OR_STRING = re.compile(
     rb"""(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.DOTALL
 )
-_REGISTRATION = re.compile(
-    rb"\b(?:redis|server) ?\. ?register_function ?"
-    rb"(?:\( ?'(\w+)' ?,|\(? ?\{(?:[^{}]*?[,;])? ?function_name ?= ?'(\w+)' ?[,;}])"
-)
+_REGISTERING = re.compile(rb"\b(?:redis|server) ?\. ?register_function ?")
+_FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
+
+
+class Registration(NamedTuple):
+    name: bytes
+    description: bytes | None
+    flags: list[bytes]
 
 
 def check_function(function: Function) -> None:
@@ -23,27 +29,65 @@ def check_function(function: Function) -> None:
         raise Damaged(f"a function library begins with {quoted(first_line)}, not `#!lua name=NAME`")
     if not re.fullmatch(rb"\w+", function.library):
         raise Damaged(f"a function library has no valid name in {quoted(first_line)}")
-
-    from lupa import lua51
-
-    try:
-        # The newline keeps the line numbers, and stops Lua from taking the text for bytecode.
-        lua51.LuaRuntime(encoding=None).compile(b"\n" + code, name=b"=library")
-    except lua51.LuaError as error:
-        reason = printable(error.args[0])
-        raise Damaged(f"the function library {quoted(function.library)} does not compile: {reason}") from None
+    if problem := syntax_error_in(b"\n" + code, b"library"):  # the newline keeps the line numbers
+        reason = printable(problem)
+        raise Damaged(f"the function library {quoted(function.library)} does not compile: {reason}")
     if b"register_function" not in code:
         raise Damaged(f"the function library {quoted(function.library)} registers no function")
 
 
+def syntax_error_in(code: bytes, name: bytes) -> bytes | None:
+    from lupa import lua51
+
+    try:
+        # The space stops Lua from taking the text for bytecode.
+        lua51.LuaRuntime(encoding=None).compile(b" " + code, name=b"=" + name)
+    except lua51.LuaError as error:
+        problem = error.args[0]
+        return problem if isinstance(problem, bytes) else str(problem).encode("latin-1", "replace")
+    return None
+
+
+def registrations(function: Function) -> Iterator[Registration]:
+    """Those whose names the source spells out. Only running it would find computed ones."""
+    code, strings = _bare_code(function)
+
+    def setting(name: bytes, table: bytes) -> bytes | None:
+        found = re.search(rb"[{,;] ?%b ?= ?'(\d+)' ?[,;}]" % name, table)
+        return strings[int(found[1])] if found else None
+
+    for call in _REGISTERING.split(code)[1:]:
+        if positional := re.match(rb"\( ?'(\d+)' ?,", call):
+            yield Registration(strings[int(positional[1])], None, [])
+        elif re.match(rb"\(? ?\{", call) and (name := setting(b"function_name", table := _outermost(call))):
+            flags = re.search(rb"[{,;] ?flags ?= ?\{([^}]*+)", call)
+            listed = {
+                strings[int(number)].lower() for number in re.findall(rb"'(\d+)'", flags[1] if flags else b"")
+            }
+            yield Registration(
+                name, setting(b"description", table), [flag for flag in _FLAGS if flag in listed]
+            )
+
+
+def _outermost(code: bytes) -> bytes:
+    """Its first table, without the tables inside that."""
+    kept, depth = [], 0
+    for piece in re.split(rb"([{}])", code)[1:]:
+        depth += piece == b"{"
+        kept += [piece] * (depth == 1)
+        if not (depth := depth - (piece == b"}")):
+            break
+    return b"".join(kept)
+
+
 def function_names(function: Function) -> set[bytes]:
-    """Those that the source spells out, in lower case: servers ignore case here."""
-    return {(plain or named).lower() for plain, named in _REGISTRATION.findall(_bare_code(function))}
+    """In lower case: servers ignore case here."""
+    return {each.name.lower() for each in registrations(function)}
 
 
 def valkey_calls(function: Function) -> set[bytes]:
     """What it uses of `server`, Valkey's second name for the Lua table `redis`. Redis has only the first."""
-    code = _bare_code(function)
+    code, _ = _bare_code(function)
     if re.search(rb"\blocal server\b", code):
         return set()
     return set(re.findall(rb"(?<![\w.])server ?\. ?(register_function|p?call)\b", code))
@@ -53,11 +97,17 @@ def loads_only_on_valkey(function: Function) -> bool:
     return b"register_function" in valkey_calls(function)
 
 
-def _bare_code(function: Function) -> bytes:
-    """With single spaces and no comments. A string is '' unless it could be a name."""
+def _bare_code(function: Function) -> tuple[bytes, list[bytes]]:
+    """With single spaces, no comments, and in place of each string its number in the list, quoted."""
+    strings: list[bytes] = []
 
     def blanked(found: re.Match[bytes]) -> bytes:
-        name = re.fullmatch(rb"""["'](\w+)["']""", found[0])
-        return b" " if found[0].startswith(b"--") else b"'%s'" % (name[1] if name else b"")
+        if found[0].startswith(b"--"):
+            return b" "
+        bracket = 1 if found[1] is None else 2 + len(found[1])
+        strings.append(found[0][bracket:-bracket])
+        return b"'%d'" % (len(strings) - 1)
 
-    return re.sub(rb"\s+", b" ", _COMMENT_OR_STRING.sub(blanked, function.source.partition(b"\n")[2]))
+    return re.sub(
+        rb"\s+", b" ", _COMMENT_OR_STRING.sub(blanked, function.source.partition(b"\n")[2])
+    ), strings

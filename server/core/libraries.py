@@ -1,28 +1,16 @@
 """Function libraries, which are compiled and stored but never run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from rdbkit.rdb.functions import syntax_error_in
+from rdbkit.rdb.functions import Registration, registrations, syntax_error_in
 from rdbkit.values import Function
 from server.core.replies import ReplyError, shown
 
 _NAME_RULE = (
     "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
 )
-_COMMENT_OR_STRING = re.compile(
-    rb"""--\[\[.*?(?:]]|\Z)|--[^\n]*|("(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?)""", re.DOTALL
-)
-_TEXT = rb"""\s*+["']([^"'\n]*+)["']"""
-_FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
-
-
-class Registration(NamedTuple):
-    name: bytes
-    description: bytes | None
-    flags: list[bytes]
 
 
 @dataclass(frozen=True)
@@ -54,19 +42,7 @@ def parse_library(source: bytes) -> Library:
         raise ReplyError(b"Error compiling function: " + problem)
     if b"register_function" not in code:
         raise ReplyError("No functions registered")
-    return Library(name, source, list(_registrations(code)))
-
-
-def _registrations(code: bytes) -> Iterator[Registration]:
-    """Those whose names are written out in the call. Only running the library would find computed ones."""
-    for call in _COMMENT_OR_STRING.sub(rb"\1", code).split(b"register_function")[1:]:
-        if named := re.match(rb"\s*+\(" + _TEXT + rb"\s*+,", call):
-            yield Registration(named[1], None, [])
-        elif named := re.search(rb"function_name\s*+=" + _TEXT, call):
-            description = re.search(rb"description\s*+=" + _TEXT, call)
-            flags = re.search(rb"flags\s*+=\s*+{([^}]{0,200})", call)
-            listed = [flag for flag in _FLAGS if flags and flag in flags[1].lower()]
-            yield Registration(named[1], description[1] if description else None, listed)
+    return Library(name, source, list(registrations(Function(source))))
 
 
 class Libraries(dict[bytes, Library]):
@@ -76,9 +52,9 @@ class Libraries(dict[bytes, Library]):
         for library in added:
             if result.pop(library.name, None) is not None and not replace:
                 raise ReplyError(f"Library {quote}{shown(library.name)}{quote} already exists")
-            taken = {function.name for other in result.values() for function in other.functions}
+            taken = {function.name.lower() for other in result.values() for function in other.functions}
             for function in library.functions:
-                if function.name in taken:
+                if function.name.lower() in taken:
                     raise ReplyError(f"Function {shown(function.name)} already exists")
             result[library.name] = library
         return result
