@@ -27,12 +27,12 @@ cdef inline bint is_whole(double number) noexcept:
     return fabs(number) <= WHOLE_LIMIT and floor(number) == number
 
 
-def score_text(double number):
+def score_text(double number, bint whole_as_integer=True):
     if not isfinite(number):
         return repr(number).encode()
     if number == 0:
         return b"-0" if signbit(number) else b"0"
-    if is_whole(number):
+    if whole_as_integer and is_whole(number):
         return b"%d" % <int64_t>number
     cdef int power = 0
     digits = b"%d" % grisu2(fabs(number), &power)

@@ -1,6 +1,6 @@
 """Numbers in arguments and values, read by the C library so that they come out exactly as in Redis."""
 
-from libc.errno cimport ERANGE, errno
+cimport libc.errno as system
 from libc.math cimport isinf, isnan
 from libc.stdint cimport int64_t
 from libc.stdio cimport snprintf
@@ -25,10 +25,9 @@ def parse_integer(text):
 
 def parse_float(bytes text not None):
     """None for NaN, for what overflows or underflows, and for anything around the number."""
-    global errno
     cdef const char* start = text
     cdef char* end
-    errno = 0
+    system.errno = 0
     cdef double number = strtod(start, &end)
     return number if is_sound(text, end - start, number) else None
 
@@ -44,14 +43,13 @@ def parse_leading_float(bytes text not None):
 cdef inline bint is_sound(bytes text, Py_ssize_t used, long double number) except -1:
     if not text or used != len(text) or isnan(number) or text[:1].isspace():
         return False
-    return errno != ERANGE or not (isinf(number) or number == 0)
+    return system.errno != system.ERANGE or not (isinf(number) or number == 0)
 
 
 cdef long double extended(bytes text) except? -1:
-    global errno
     cdef const char* start = text
     cdef char* end
-    errno = 0
+    system.errno = 0
     cdef long double number = strtold(start, &end)
     if len(text) >= LONGEST_DECIMAL or not is_sound(text, end - start, number):
         raise ValueError(text)

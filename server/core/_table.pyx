@@ -241,7 +241,8 @@ cdef class TimedTable(Table):
             rank = (rank - 1) // 2
         while 2 * rank + 1 < self.timed:
             child = 2 * rank + 1
-            child += child + 1 < self.timed and due_at(self, child + 1).deadline < due_at(self, child).deadline
+            if child + 1 < self.timed:
+                child += due_at(self, child + 1).deadline < due_at(self, child).deadline
             if due_at(self, child).deadline >= due.deadline:
                 break
             place(self, rank, due_at(self, child)[0])

@@ -37,7 +37,10 @@ def _with_value(state: int, db: Database, key: bytes) -> int:
         case set():
             state = reduce(_added, value, state)
         case values.SortedSet():
-            parts = (_mixed(0, member, score_text(score)) for member, score in value.scores.items())
+            parts = (
+                _mixed(0, member, score_text(score, whole_as_integer=False))
+                for member, score in value.scores.items()
+            )
         case values.Hash():
             marks = {name: _added(0, b"!!hexpire!!") for name in value.expires_at_ms}
             parts = (_mixed(0, name, text) ^ marks.get(name, 0) for name, text in value.fields.items())

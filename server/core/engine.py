@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import server.core.commands  # noqa: F401
+from server.core._dispatch import Command, Dispatcher
 from server.core._store import Shared
 from server.core._table import TimedTable
 from server.core.database import Database
 from server.core.eviction import Evictor
 from server.core.libraries import Libraries
-from server.core.registry import Command, find_command
-from server.core.replies import Reply, ReplyError, Status
+from server.core.registry import BY_SPELLING, find_command
+from server.core.replies import Reply, ReplyError, Status, wrong_arity
 from server.core.session import Session
 from server.core.types.base import STRING_OVERHEAD
 
@@ -28,11 +29,14 @@ _NEVER_QUEUED = frozenset({"exec", "discard", "multi", "watch", "quit", "reset"}
 log = logging.getLogger("rdbserver")
 
 
-class Engine:
-    """The caller keeps `shared.now_ms` current, and clears `shared.expires` while it replays a log."""
+class Engine(Dispatcher):
+    """The caller keeps `shared.now_ms` current, and clears `shared.expires` while it replays a log.
+
+    `ready` has the changed keys that clients wait for, in order. `journal` gets each command's effects.
+    """
 
     def __init__(self, databases: int = 16, seed: int | None = None) -> None:
-        self.shared = Shared()
+        super().__init__(Shared(), BY_SPELLING)
         self.databases = [Database(self, number) for number in range(databases)]
         self.chance = random.Random(seed)
         self.evictor = Evictor(self)
@@ -40,45 +44,22 @@ class Engine:
         self.scripts: dict[bytes, bytes] = {}
         self.max_string_bytes = 512 << 20
         self.counters: Counter[str] = Counter()
-        self.ready: dict[tuple[Database, bytes], None] = {}  # changed keys that clients wait for, in order
         self.discarded: list[TimedTable] = []  # flushed, and yet to be freed
-        self.journal: Journal | None = None
-        self.effects: list[Effect] = []
-        self.is_logged = False  # whether the running command has said how it is to be logged
 
-    def execute(self, session: Session, argv: Sequence[bytes]) -> Reply:
-        """A ReplyError is returned, not raised. A Block is the caller's to deal with."""
-        return self.submit(session, argv)[1]
-
-    def submit(self, session: Session, argv: Sequence[bytes]) -> tuple[Command | None, Reply]:
-        """Also returns the command, if it was run."""
-        command = None
+    def execute_with_checks(self, session: Session, argv: Sequence[bytes]) -> Reply:
+        session.last_command = None
         try:
-            command = find_command(argv)
+            session.last_command = command = find_command(argv)
+            if not command.signature.accepts(len(argv)):
+                raise wrong_arity(command.name)
             self._admit(session, command)
         except ReplyError as error:
-            return None, self._reject(session, command, error.with_traceback(None))
-        else:
-            if session.queue is not None and command.name not in _NEVER_QUEUED:
-                session.queue.append((command, argv))
-                session.queued_bytes += sum(map(len, argv)) + STRING_OVERHEAD * (len(argv) + 4)
-                return None, QUEUED
-            return command, self.call(session, command, argv)
-        finally:
-            self.commit()
-
-    def call(self, session: Session, command: Command, argv: Sequence[bytes]) -> Reply:
-        """Run a command that has been admitted. Its effects wait for `commit`."""
-        changes, db = self.shared.changes, session.db
-        self.is_logged = False
-        command.calls += 1
-        try:
-            reply = command.handler(session, *argv[command.words :])
-        except Exception as error:
-            reply = self.failure(command, error)
-        if self.shared.changes != changes and not self.is_logged:
-            self.record(db, argv)
-        return reply
+            return self._reject(session, session.last_command, error.with_traceback(None))
+        if session.queue is None or command.name in _NEVER_QUEUED:
+            return self.call(session, command, argv)
+        session.queue.append((command, argv))
+        session.queued_bytes += sum(map(len, argv)) + STRING_OVERHEAD * (len(argv) + 4)
+        return QUEUED
 
     def failure(self, command: Command, error: Exception) -> ReplyError:
         command.failed += 1
@@ -105,7 +86,7 @@ class Engine:
         queue = session.queue
         if queue is not None and "no_multi" in command.signature.flags:
             raise ReplyError("Command not allowed inside a transaction")
-        if self.evictor.limit and not self.evictor.make_room():
+        if self.evictor.is_over and not self.evictor.make_room():
             needs_memory = command.needs_memory
             if queue is not None and command.name == "exec":
                 needs_memory = any(queued.needs_memory for queued, _ in queue)

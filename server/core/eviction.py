@@ -19,7 +19,6 @@ _KEYS_AT_ONCE = 200  # after a lowered limit, the rest go with later commands an
 class Evictor:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self.limit = 0
         self.samples = 5
         self._policy = "noeviction"
         self._pool: list[
@@ -37,7 +36,7 @@ class Evictor:
 
     @property
     def is_over(self) -> bool:
-        return 0 < self.limit < self._engine.shared.weight
+        return 0 < self._engine.memory_limit < self._engine.shared.weight
 
     def make_room(self) -> bool:
         """False if the data is over the limit and the policy lets nothing more go."""

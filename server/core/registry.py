@@ -3,29 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from rdbkit.protocol.signatures import SIGNATURES, Signature
-from server.core.replies import Reply, ReplyError, Status, shown, wrong_arity
+from rdbkit.protocol.signatures import SIGNATURES
+from server.core._dispatch import Command
+from server.core.replies import Reply, ReplyError, Status, shown
 
 # Takes the session, then the arguments after the command's name and its subcommand's.
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
 _SHOWN_BYTES = 128
-
-
-class Command:
-    __slots__ = (
-        *("arity", "calls", "failed", "handler", "microseconds", "name", "needs_memory", "rejected"),
-        *("signature", "subcommands", "words", "writes"),
-    )
-
-    def __init__(self, signature: Signature, handler: Callable[..., Reply]) -> None:
-        self.signature, self.handler = signature, handler
-        self.name, self.arity = signature.name, signature.arity
-        self.words = 1 + signature.name.count("|")
-        self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
-        self.subcommands: dict[bytes, Command] = {}
-        self.calls = self.microseconds = self.rejected = self.failed = 0
-
 
 COMMANDS: dict[str, Command] = {}
 BY_SPELLING: dict[bytes, Command] = {}  # those without subcommands, in lower and in upper case
@@ -67,7 +52,7 @@ def _help(container: Command) -> Reply:
 
 
 def find_command(argv: Sequence[bytes]) -> Command:
-    """Raises ReplyError unless there is one, and it takes this many arguments."""
+    """Raises ReplyError if there is none."""
     name = argv[0][:_SHOWN_BYTES].lower().decode("latin-1")
     found = None if "|" in name else COMMANDS.get(name)
     if found is not None and found.subcommands and len(argv) > 1:
@@ -79,9 +64,6 @@ def find_command(argv: Sequence[bytes]) -> Command:
     if found is None:
         known = name.replace(" ", "|") in SIGNATURES and b"|" not in argv[0]
         raise ReplyError(f"rdbserver does not support '{name}'") if known else _unknown(argv)
-    if not found.signature.accepts(len(argv)):
-        found.rejected += 1
-        raise wrong_arity(found.name)
     return found
 
 

@@ -1,22 +1,20 @@
 """One client, as commands see it."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from server.core.registry import Command
+from server.core._dispatch import Caller, Command
 
 if TYPE_CHECKING:
     from server.core.database import Database
     from server.core.engine import Engine
 
 
-class Session:
+class Session(Caller):
     def __init__(self, engine: "Engine") -> None:
         self.engine = engine
         self.shared = engine.shared
-        self.db: Database = engine.databases[0]
-        self.resp3 = False
-        self.queue: list[tuple[Command, Sequence[bytes]]] | None = None  # between MULTI and EXEC
+        self.db = engine.databases[0]
+        self.queue = None  # between MULTI and EXEC
         self.queued_bytes = 0
         self.queue_is_spoiled = False
         self.watched: set[tuple[Database, bytes]] = set()
@@ -50,7 +48,7 @@ class Session:
             self.log_as(b"PEXPIREAT", key, deadline_ms)
 
     def admit(self, command: Command) -> None:
-        """Raises ReplyError if this client may not run the command now."""
+        """Raises ReplyError if this client may not run the command now. Asked only if `is_restricted`."""
 
     def unwatch(self) -> None:
         for db, key in self.watched:
@@ -61,5 +59,5 @@ class Session:
         self.watch_failed = False
 
     def end_transaction(self) -> None:
-        self.queue, self.queue_is_spoiled = None, False
+        self.queue, self.queued_bytes, self.queue_is_spoiled = None, 0, False
         self.unwatch()

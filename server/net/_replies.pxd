@@ -1,4 +1,8 @@
 from rdbkit._buffer cimport Buffer
 
 
-cdef int put_reply(Buffer out, object reply, bint resp3) except -1
+cdef class Output(Buffer):
+    cdef public size_t limit
+
+
+cdef int put_reply(Output out, object reply, bint resp3) except -1

@@ -1,3 +1,9 @@
 from server.core.replies import Reply
 
 def encode_reply(reply: Reply, resp3: bool) -> bytes: ...
+
+class TooMuchOutput(Exception): ...
+
+class Output:
+    limit: int
+    def add(self, reply: Reply, resp3: bool) -> None: ...

@@ -1,6 +1,6 @@
 """Encodes the values of server/core/replies.py in RESP2 or RESP3."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport SIZE_MAX, int64_t
 
 from rdbkit._buffer cimport put, put_byte, put_literal, put_signed
 
@@ -12,23 +12,37 @@ cdef object Members = replies.Members, Pairs = replies.Pairs, Push = replies.Pus
 cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText
 
 
-cdef inline int put_header(Buffer out, char mark, int64_t number) except -1:
+class TooMuchOutput(Exception):
+    """Raised in the middle of a reply, so the connection cannot go on."""
+
+
+cdef class Output(Buffer):
+    def __init__(self):
+        self.limit = SIZE_MAX
+
+    def add(self, reply, bint resp3):
+        put_reply(self, reply, resp3)
+
+
+cdef inline int put_header(Output out, char mark, int64_t number) except -1:
     put_byte(out, mark)
     put_signed(out, number)
     return put(out, b"\r\n", 2)
 
 
-cdef inline int put_text(Buffer out, object text) except -1:
+cdef inline int put_text(Output out, object text) except -1:
+    if out.size + len(<bytes>text) > out.limit:
+        raise TooMuchOutput()
     put(out, <char*><bytes>text, len(<bytes>text))
     return put(out, b"\r\n", 2)
 
 
-cdef inline int put_bulk(Buffer out, object data) except -1:
+cdef inline int put_bulk(Output out, object data) except -1:
     put_header(out, b"$", len(<bytes>data))
     return put_text(out, data)
 
 
-cdef int put_line(Buffer out, char mark, object text) except -1:
+cdef int put_line(Output out, char mark, object text) except -1:
     """An error can quote a client's bytes, and a line break in it would pass for the next reply."""
     cdef size_t at, start = out.size + 1
     put_byte(out, mark)
@@ -39,13 +53,13 @@ cdef int put_line(Buffer out, char mark, object text) except -1:
     return 0
 
 
-cdef int put_all(Buffer out, object items, bint resp3) except -1:
+cdef int put_all(Output out, object items, bint resp3) except -1:
     for item in items:
         put_reply(out, item, resp3)
     return 0
 
 
-cdef int put_reply(Buffer out, object reply, bint resp3) except -1:
+cdef int put_reply(Output out, object reply, bint resp3) except -1:
     kind = type(reply)
     if kind is bytes:
         return put_bulk(out, reply)
@@ -61,7 +75,7 @@ cdef int put_reply(Buffer out, object reply, bint resp3) except -1:
     return put_rare_reply(out, reply, kind, resp3)
 
 
-cdef int put_rare_reply(Buffer out, object reply, object kind, bint resp3) except -1:
+cdef int put_rare_reply(Output out, object reply, object kind, bint resp3) except -1:
     if kind is float or kind is DoubleText:
         text = score_text(reply) if kind is float else reply
         return put_line(out, b",", text) if resp3 else put_bulk(out, text)
@@ -93,6 +107,6 @@ cdef int put_rare_reply(Buffer out, object reply, object kind, bint resp3) excep
 
 
 def encode_reply(reply, bint resp3):
-    cdef Buffer out = Buffer()
+    cdef Output out = Output()
     put_reply(out, reply, resp3)
     return out.to_bytes()

@@ -3,17 +3,18 @@
 A family is a function from a `Chance` to one `Step`; those in tests/server/families cover every command.
 """
 
+import copy
 import os
 import random
-import time
 from collections.abc import Callable
-from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
-from tests.support.core import Core
 from tests.support.handmade import YEAR_2100
+from tests.support.oracle import assert_same, held_by, without
+from tests.support.rdbserver import our_thread
 from tests.support.servers import REDIS_7_4, running
-from tests.support.wire import Typed, Wire, as_bytes, is_error
+from tests.support.wire import Typed, Wire, as_bytes, is_error, request
 
 STEPS = int(os.environ.get("STEPS", "6000"))
 SEED = int(os.environ.get("SEED", "0"))
@@ -115,34 +116,52 @@ class Chance(random.Random):
         return argv
 
 
-@contextmanager
-def _ours(protocol):
-    core = Core()
-    core.session.resp3 = protocol == 3
-
-    def call(*argv):
-        core.engine.shared.now_ms = time.time_ns() // 1_000_000
-        return core(*argv)
-
-    yield call, core.log
-
-
 def check_family(*families, protocol=2, steps=STEPS):
     chance = Chance(SEED + protocol)
-    with running(REDIS_7_4) as server, Wire(server.socket) as real, _ours(protocol) as (ours, log):
-        real("HELLO", protocol)
-        history = []
-        for _ in range(steps):
-            step = chance.choice(families)(chance)
-            argv = chance.garbled(step.argv) if step.garbles and chance.random() < 0.15 else step.argv
-            history.append(b" ".join(repr(as_bytes(word))[2:-1].encode()[:200] for word in argv).decode())
-            logged = len(log)
-            reply = _ask(ours, argv, step)
-            if step.mirror != "instead" or is_error(reply):
-                expected = _ask(real, argv, step)
-                assert step.compare(reply) == step.compare(expected), _story(history, argv, reply, expected)
-            for _, effect in log[logged:] if step.mirror else ():
-                assert not is_error(real(*effect)), effect
+    with running(REDIS_7_4) as redis, our_thread() as rdbserver:
+        with Wire(redis.socket) as real, Wire(rdbserver.socket) as ours:
+            assert shape(ours("HELLO", protocol)) == shape(real("HELLO", protocol))
+            history = []
+            for _ in range(steps):
+                _take_step(chance.choice(families)(chance), chance, ours, real, rdbserver.effects, history)
+        # The two servers delivered stream entries at different moments; a replay must keep even those.
+        data = without(held_by(rdbserver), "seen_at_ms")
+        assert_same(_timeless(data), _timeless(without(held_by(redis), "seen_at_ms")))
+        assert rdbserver("DEBUG", "DIGEST") == redis("DEBUG", "DIGEST")
+    with running(REDIS_7_4, log=_as_log(rdbserver.effects), appendonly="yes") as replayed:
+        assert_same(without(held_by(replayed), "seen_at_ms"), data)
+
+
+def _take_step(step, chance, ours, real, effects, history):
+    argv = chance.garbled(step.argv) if step.garbles and chance.random() < 0.15 else step.argv
+    history.append(" ".join(repr(as_bytes(word))[2:-1][:200] for word in argv))
+    logged = len(effects)
+    reply = _ask(ours, argv, step)
+    if step.mirror != "instead" or is_error(reply):
+        if as_bytes(argv[0]).lower().startswith(b"sort"):
+            # After any command reads a number that is out of range, Redis's SORT fails until the next.
+            real("ZADD", "missing", "XX", 1, "member")
+        expected = _ask(real, argv, step)
+        assert step.compare(reply) == step.compare(expected), _story(history, argv, reply, expected)
+    for _, effect in chain.from_iterable(effects[logged:]) if step.mirror else ():
+        assert not is_error(real(*effect)), effect
+    if (
+        step.mirror and len(argv) > 1
+    ):  # a key that was given a past deadline goes now, and not when each notices
+        assert ours("EXISTS", argv[1]) == real("EXISTS", argv[1])
+
+
+def _timeless(dataset):
+    dataset = copy.deepcopy(dataset)
+    for key in dataset.values():
+        for group in key.get("groups", {}).values():
+            group["pending"] = {id: (owner, count) for id, (owner, _, count) in group["pending"].items()}
+    return dataset
+
+
+def _as_log(effects):
+    commands = (each for together in effects for db, argv in together for each in (("SELECT", db), argv))
+    return b"".join(request(*command) for command in commands)
 
 
 def _ask(server, argv, step):

@@ -183,3 +183,12 @@ def without(dataset, *aspects):
         place: {aspect: value for aspect, value in key.items() if aspect not in aspects}
         for place, key in dataset.items()
     }
+
+
+def assert_same(a, b):
+    """Names the first thing that differs, where a comparison of the whole would print megabytes."""
+    assert a.keys() == b.keys(), a.keys() ^ b.keys()
+    for place, key in a.items():
+        for aspect in key.keys() | b[place].keys():
+            first, second = key.get(aspect), b[place].get(aspect)
+            assert first == second, f"{place} {aspect}: {first!r:.1000} != {second!r:.1000}"

@@ -115,6 +115,8 @@ class Server:
         while self.process.poll() is None:
             try:
                 return self("DBSIZE")
+            except redis.AuthenticationError:
+                return None
             except redis.ConnectionError:
                 if time.monotonic() > deadline:
                     raise
@@ -123,7 +125,7 @@ class Server:
 
 
 @contextmanager
-def running(release, dump=None, **settings):
+def running(release, dump=None, *, log=None, **settings):
     """`dump` is bytes or a path, which is never written to. Settings are directives, with `_` for `-`."""
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
         directory = Path(name)
@@ -131,6 +133,8 @@ def running(release, dump=None, **settings):
             (directory / "dump.rdb").write_bytes(dump)
         elif dump is not None:
             (directory / "dump.rdb").symlink_to(Path(dump).resolve())  # saving replaces the link
+        if log is not None:
+            (directory / "appendonly.aof").write_bytes(log)
         defaults = {"port": 0, "unixsocket": directory / "socket", "dir": directory, "save": ""}
         defaults |= {"sanitize_dump_payload": "yes", "crash_log_enabled": "no", "logfile": directory / "log"}
         if release.since((7, 0), valkey=True):

@@ -49,7 +49,7 @@ class Wire:
 
     def __init__(self, address):
         self.socket = socket.socket(socket.AF_INET if isinstance(address, tuple) else socket.AF_UNIX)
-        self.socket.settimeout(60)
+        self.socket.settimeout(30)
         self.socket.connect(address if isinstance(address, tuple) else str(address))
         self.file = self.socket.makefile("rb")
 

@@ -9,7 +9,10 @@ from server.core.types.base import Collection
 from server.core.types.kinds import encoding, type_name
 
 _INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
-_SWITCHING_POLICIES = "Please note that when switching between policies at runtime LRU and LFU data will take some time to adjust."
+_SWITCHING_POLICIES = (
+    "Please note that when switching between policies at runtime LRU and LFU data "
+    "will take some time to adjust."
+)
 
 
 def database(c: Session, number: bytes, complaint: str | None = None) -> Database:

@@ -103,14 +103,10 @@ def sort(c: Session, key: bytes, *arguments: bytes) -> Reply:
     results = _results(c, key, request)
     if (destination := request.destination) is None:
         return results
-    if not results:
-        if c.db.peek(destination) is not None:
-            c.db.remove(destination)
-        return 0
-    items = [result or b"" for result in results]
-    c.db.put(destination, List.from_value(items))
-    if request.sorts and request.alpha and request.by is not None:
-        # Only here can different elements tie, and then their order is up to a hash table or a C library.
+    items, changes = [result or b"" for result in results], c.shared.changes
+    c.db.replace(destination, List.from_value(items))
+    if c.shared.changes != changes:
+        # Not as sent: ties fall as a hash table has them, and Redis's SORT can fail by a stale errno.
         c.log_as(b"DEL", destination)
         for at in range(0, len(items), _ITEMS_PER_LOGGED_PUSH):
             c.log_as(b"RPUSH", destination, *items[at : at + _ITEMS_PER_LOGGED_PUSH])

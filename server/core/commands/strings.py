@@ -29,7 +29,7 @@ def _whole(value: bytes | None) -> bytes | None:
 @command("get")
 def get(c: Session, key: bytes) -> Reply:
     value = c.db.read(key, bytes)
-    return bytes(value) if type(value) is bytearray else value
+    return value if type(value) is bytes else _whole(value)
 
 
 @command("set")

@@ -7,7 +7,7 @@ from server.core.session import Session
 def multi(c: Session) -> Reply:
     if c.queue is not None:
         raise ReplyError("MULTI calls can not be nested")
-    c.queue, c.queued_bytes = [], 0
+    c.queue = []
     return OK
 
 

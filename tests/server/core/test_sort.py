@@ -1,26 +1,19 @@
 import random
 import tracemalloc
-from itertools import cycle
 
 import pytest
 
 from tests.server.families.sort import sort
 from tests.server.families.strings import strings
 from tests.support.core import Core
-from tests.support.differential import Step, check_family
+from tests.support.differential import check_family
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import NULL, Wire, is_error
 
 
-def clear_errno(_):
-    """After any command reads a number that is out of range, Redis's SORT fails until this is done."""
-    return Step(["ZADD", "missing", "XX", 1, "member"], garbles=False)
-
-
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_same_as_redis(protocol):
-    turns = cycle([strings, clear_errno, sort, sort, sort, sort])
-    check_family(lambda r: next(turns)(r), protocol=protocol)
+    check_family(sort, sort, sort, sort, strings, protocol=protocol)
 
 
 def test_ties_under_a_limit_fall_as_in_redis():
@@ -43,9 +36,9 @@ def test_ties_under_a_limit_fall_as_in_redis():
     [
         ("SORT s", []),
         ("SORT missing STORE d", []),
-        ("SORT missing STORE s", ["SORT missing STORE s"]),
-        ("SORT s BY w* STORE d", ["SORT s BY w* STORE d"]),
-        ("SORT s BY nosort STORE d", ["SORT s BY nosort STORE d"]),
+        ("SORT missing STORE s", ["DEL s"]),
+        ("SORT s BY w* STORE d", ["DEL d", "RPUSH d 1 2"]),
+        ("SORT s BY nosort STORE d", ["DEL d", "RPUSH d 1 2"]),
         ("SORT s BY w* ALPHA STORE d", ["DEL d", "RPUSH d 1 2"]),
     ],
 )

@@ -34,7 +34,9 @@ def functions(r):
             *[Step(["FUNCTION", "LOAD", *r.maybe("REPLACE"), good if r.random() < 0.8 else r.choice(BAD)])]
             * 3,
             Step(["FUNCTION", "DELETE", r.choice("abC")]),
-            Step(["FUNCTION", "LIST", *r.some("WITHCODE", ["LIBRARYNAME", "[ac]*"])], unordered),
+            Step(
+                ["FUNCTION", "LIST", *r.some("WITHCODE", ["LIBRARYNAME", "[ac]*"])], unordered, garbles=False
+            ),
             Step(
                 ["FUNCTION", "RESTORE", payload, *r.maybe(r.choice(["FLUSH", "APPEND", "REPLACE"]), odds=0.7)]
             ),

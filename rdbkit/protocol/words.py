@@ -1,0 +1,25 @@
+"""Splits a line into words as inline commands and redis.conf do, with their quoting."""
+
+import re
+
+_WORD = re.compile(
+    rb"""(?P<bare>[^\s"']*+)(?:"(?P<double>(?:\\.|[^"\\])*+)"|'(?P<single>(?:\\'|[^'])*+)')?(?:\s++|\Z)""",
+    re.DOTALL,
+)
+_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
+
+
+def split_words(line: bytes) -> list[bytes]:
+    """Raises ValueError if a quote is left open, or is closed in the middle of a word."""
+    words, at, line = [], 0, line.lstrip()
+    while at < len(line):
+        if (found := _WORD.match(line, at)) is None:
+            raise ValueError("unbalanced quotes")
+        double = re.sub(rb"\\(x[0-9a-fA-F]{2}|.)", _unescaped, found["double"] or b"", flags=re.DOTALL)
+        words.append(found["bare"] + double + (found["single"] or b"").replace(b"\\'", b"'"))
+        at = found.end()
+    return words
+
+
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return bytes([int(found[1][1:], 16)]) if len(found[1]) == 3 else _ESCAPES.get(found[1], found[1])

@@ -1,0 +1,64 @@
+"""The entry point of rdbserver."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from rdbkit.errors import Error, Unsupported
+from rdbkit.text import printable
+from rdbkit.version import VERSION
+
+_USAGE = """\
+Usage: rdbserver [redis.conf] [--directive value]...
+
+A Redis-compatible server. It takes its configuration as redis-server does; `-` reads it from standard input.
+
+Examples:
+  rdbserver --port 6380
+  rdbserver /etc/redis/redis.conf --maxmemory 1gb --maxmemory-policy allkeys-lru
+
+Exit codes: 0 shut down, 2 wrong configuration, 4 unsupported directive, 5 file or network failure."""
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments in (["--version"], ["-v"]):
+        print(f"rdbserver {VERSION}")
+    elif arguments in (["--help"], ["-h"]):
+        print(_USAGE)
+    else:
+        try:
+            _serve(arguments)
+        except Error as error:
+            _fail(4 if isinstance(error, Unsupported) else 2, str(error), error.hint)
+        except OSError as error:
+            _fail(5, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _serve(arguments: Sequence[str]) -> None:
+    import uvloop
+
+    from server import process
+    from server.config.settings import read_settings
+    from server.net.listeners import listening
+    from server.net.server import Server
+
+    settings = read_settings(arguments)
+    os.chdir(settings["dir"])
+    settings["dir"] = os.getcwd()
+    process.open_log(settings)
+    # Listening comes first, so that whoever starts a daemon sees if that fails.
+    with listening(settings) as sockets, process.running_as_configured(settings):
+        server = Server(settings)
+        process.collect_only_young_garbage()
+        uvloop.run(server.serve(sockets, handles_signals=True))
+    os._exit(0)  # freeing the keys one by one could take seconds
+
+
+def _fail(code: int, message: str, hint: str | None = None) -> None:
+    print(f"error: {printable(message)}", *[hint] * bool(hint), sep="\n", file=sys.stderr)
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    main()

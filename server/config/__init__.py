@@ -1,0 +1,1 @@
+"""redis.conf, the command line and CONFIG SET."""

@@ -1,0 +1,129 @@
+"""What each directive accepts, as directives.txt declares it."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import NamedTuple
+
+_UNITS = {"": 1, "b": 1, "k": 10**3, "kb": 1 << 10, "m": 10**6, "mb": 1 << 20, "g": 10**9, "gb": 1 << 30}
+_CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
+_SEVERAL_WORDS = ("words", "limits", "save-rules")
+
+
+class OutputLimit(NamedTuple):
+    hard: int
+    soft: int
+    soft_seconds: int
+
+
+@dataclass(frozen=True)
+class Directive:
+    names: tuple[str, ...]
+    kind: str
+    default: str
+    traits: frozenset[str]  # its section's name too
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def takes_several_words(self) -> bool:
+        return self.kind in _SEVERAL_WORDS
+
+    def parse(self, words: Sequence[str], current: str) -> str:
+        """The value as CONFIG GET shows it. Raises ValueError, in Redis's words where it has some."""
+        if not words or (len(words) > 1 and not self.takes_several_words):
+            raise ValueError("wrong number of arguments")
+        value = self._normalised(" ".join(words), current)
+        if "unsupported" in self.traits and value != self.default:
+            raise NotSupported("rdbserver does not support this, and ignoring it would not be safe")
+        return value
+
+    def _normalised(self, text: str, current: str) -> str:
+        match self.kind:
+            case "words" if self.name == "replicaof" and text.lower() == "no one":
+                return ""
+            case "text" | "words":
+                return text
+            case "flag" if text.lower() not in ("yes", "no"):
+                raise ValueError("argument must be 'yes' or 'no'")
+            case "flag":
+                return text.lower()
+            case "filename" if "/" in text or not text:
+                raise ValueError(f"{self.name} can't be a path, just a filename")
+            case "filename":
+                return text
+            case "octal" if not re.fullmatch(r"0*[0-7]{1,3}", text):
+                raise ValueError("argument couldn't be parsed as an octal number")
+            case "octal":
+                return text.lstrip("0") or "0"
+            case "save-rules" if not re.fullmatch(r"(\s*[0-9]+\s+[0-9]+\b)*\s*", text):
+                raise ValueError("Invalid save parameters")
+            case "save-rules":
+                return " ".join(text.split())
+            case "limits":
+                limits = output_limits(current) | output_limits(text)
+                return " ".join(
+                    f"{name} {hard} {soft} {seconds}" for name, (hard, soft, seconds) in limits.items()
+                )
+        if "|" not in self.kind:
+            return str(self._number(text))
+        if text.lower() not in (choices := self.kind.split("|")):
+            raise ValueError(f"argument(s) must be one of the following: {', '.join(choices)}")
+        return text.lower()
+
+    def _number(self, text: str) -> int:
+        if self.kind.startswith("size:"):
+            number = _size(text)
+        elif re.fullmatch(r"-?[0-9]{1,19}", text):
+            number = int(text)
+        else:
+            raise ValueError("argument couldn't be parsed into an integer")
+        first, last = self.kind.removeprefix("size:").split("..")
+        lowest, highest = int(first or -(1 << 63)), int(last or (1 << 63) - 1)
+        if not lowest <= number <= highest:
+            raise ValueError(f"argument must be between {lowest} and {highest} inclusive")
+        return number
+
+
+class NotSupported(ValueError):
+    """A sound value that asks for a feature which rdbserver lacks."""
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,20})([a-z]*)", text.lower())
+    if found is None or found[2] not in _UNITS:
+        raise ValueError("argument must be a memory value")
+    return int(found[1]) * _UNITS[found[2]]
+
+
+def output_limits(text: str) -> dict[str, OutputLimit]:
+    if len(words := text.split()) % 4:
+        raise ValueError("Wrong number of arguments in buffer limit configuration.")
+    limits = {}
+    for name, hard, soft, seconds in zip(*[iter(words)] * 4, strict=True):
+        if name.lower() not in _CLIENT_CLASSES:
+            raise ValueError("Invalid client class specified in buffer limit configuration.")
+        try:
+            limits[_CLIENT_CLASSES[name.lower()]] = OutputLimit(_size(hard), _size(soft), _size(seconds))
+        except ValueError:
+            raise ValueError(
+                "Error in hard, soft or soft_seconds setting in buffer limit configuration."
+            ) from None
+    return limits
+
+
+def _read() -> Iterator[Directive]:
+    section = ""
+    for line in files("server.config").joinpath("directives.txt").read_text().splitlines():
+        if line.startswith("["):
+            section = line.strip("[]")
+        elif line and not line.startswith("#"):
+            names, kind, default, *traits = shlex.split(line)
+            yield Directive(tuple(names.split(",")), kind, default, frozenset({section, *traits}))
+
+
+DIRECTIVES = {name: directive for directive in _read() for name in directive.names}

@@ -1,0 +1,39 @@
+from libc.stdint cimport uint64_t
+
+from server.core._store cimport Shared
+
+
+cdef class Command:
+    cdef readonly object signature
+    cdef readonly object handler
+    cdef readonly str name
+    cdef readonly int arity
+    cdef readonly int words
+    cdef readonly bint writes
+    cdef readonly bint needs_memory
+    cdef readonly dict subcommands
+    cdef public uint64_t calls
+    cdef public uint64_t nanoseconds
+    cdef public uint64_t rejected
+    cdef public uint64_t failed
+
+
+cdef class Caller:
+    cdef public object db
+    cdef public bint resp3
+    cdef public bint is_restricted
+    cdef public list queue
+    cdef public Command last_command
+
+
+cdef class Dispatcher:
+    cdef readonly Shared shared
+    cdef dict by_spelling
+    cdef readonly dict ready
+    cdef public object journal
+    cdef public list effects
+    cdef public bint is_logged
+    cdef public long long memory_limit
+
+    cpdef object execute(self, Caller session, object argv)
+    cpdef object call(self, Caller session, Command command, object argv)

@@ -1,0 +1,40 @@
+from collections.abc import Callable, Sequence
+
+from rdbkit.protocol.signatures import Signature
+from server.core._store import Shared
+from server.core.database import Database
+from server.core.engine import Effect, Journal
+from server.core.replies import Reply
+
+class Command:
+    signature: Signature
+    handler: Callable[..., Reply]
+    name: str
+    arity: int
+    words: int
+    writes: bool
+    needs_memory: bool
+    subcommands: dict[bytes, Command]
+    calls: int
+    nanoseconds: int
+    rejected: int
+    failed: int
+    def __init__(self, signature: Signature, handler: Callable[..., Reply]) -> None: ...
+
+class Caller:
+    db: Database
+    resp3: bool
+    is_restricted: bool
+    queue: list[tuple[Command, Sequence[bytes]]] | None
+    last_command: Command | None
+
+class Dispatcher:
+    shared: Shared
+    ready: dict[tuple[Database, bytes], None]
+    journal: Journal | None
+    effects: list[Effect]
+    is_logged: bool
+    memory_limit: int
+    def __init__(self, shared: Shared, by_spelling: dict[bytes, Command]) -> None: ...
+    def execute(self, session: Caller, argv: Sequence[bytes]) -> Reply: ...
+    def call(self, session: Caller, command: Command, argv: Sequence[bytes]) -> Reply: ...

@@ -1,0 +1,76 @@
+"""The steps that every command takes. Whatever is unusual goes to the methods of engine.py."""
+
+cimport cython
+from cpython.ref cimport PyObject
+
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object callable, PyObject** arguments, size_t count, PyObject* names)
+
+cdef enum:
+    FEW_ARGUMENTS = 16
+
+
+@cython.final
+cdef class Command:
+    def __init__(self, signature, handler):
+        self.signature, self.handler = signature, handler
+        self.name, self.arity = signature.name, signature.arity
+        self.words = 1 + signature.name.count("|")
+        self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
+        self.subcommands = {}
+
+
+cdef class Caller:
+    """What dispatching needs to know of a session."""
+
+
+cdef class Dispatcher:
+    def __init__(self, Shared shared not None, dict by_spelling not None):
+        self.shared, self.by_spelling = shared, by_spelling
+        self.ready, self.effects = {}, []
+
+    cpdef object execute(self, Caller session, object argv):
+        """A ReplyError is returned, not raised. A Block is the caller's to deal with."""
+        cdef Command command = <Command>self.by_spelling.get(argv[0])
+        cdef Py_ssize_t count = len(argv)
+        if (
+            command is not None
+            and (count == command.arity or count >= -command.arity > 0)
+            and not session.is_restricted
+            and session.queue is None
+            and not 0 < self.memory_limit < self.shared.weight
+        ):
+            session.last_command = command
+            reply = self.call(session, command, argv)
+        else:
+            reply = self.execute_with_checks(session, argv)
+        if self.effects:
+            self.commit()
+        return reply
+
+    cpdef object call(self, Caller session, Command command, object argv):
+        """Run a command that has been admitted. Its effects wait for `commit`."""
+        cdef uint64_t changes = self.shared.changes
+        db = session.db
+        self.is_logged = False
+        command.calls += 1
+        try:
+            reply = run_handler(command, session, argv)
+        except Exception as error:
+            reply = self.failure(command, error)
+        if self.journal is not None and self.shared.changes != changes and not self.is_logged:
+            self.record(db, argv)
+        return reply
+
+
+cdef inline object run_handler(Command command, Caller session, object argv):
+    cdef PyObject* arguments[FEW_ARGUMENTS]
+    cdef Py_ssize_t count = len(argv) - command.words, index
+    if type(argv) is not list or count >= FEW_ARGUMENTS:
+        return command.handler(session, *argv[command.words:])
+    arguments[0] = <PyObject*>session
+    for index in range(count):
+        argument = (<list>argv)[command.words + index]
+        arguments[1 + index] = <PyObject*>argument  # the list keeps it alive
+    return PyObject_Vectorcall(command.handler, arguments, 1 + count, NULL)

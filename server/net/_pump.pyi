@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+
+from rdbkit.protocol._requests import RequestParser
+from server.core.engine import Engine
+from server.core.replies import Reply
+from server.net._replies import Output
+from server.net.client import Client
+
+class Traffic:
+    bytes_in: int
+    bytes_out: int
+    slow_microseconds: int
+
+class Pump:
+    requests: RequestParser
+    output: Output
+    last_active_ms: int
+    is_stopped: bool
+    is_special: bool
+    def __init__(self, engine: Engine, traffic: Traffic, max_arguments: int) -> None: ...
+    def feed(self, data: bytes) -> None: ...
+    def put_back(self, argv: Sequence[bytes]) -> None: ...
+    def take_output(self) -> bytes | None: ...
+    def run(self, client: Client) -> bool: ...
+    def execute(self, client: Client, argv: Sequence[bytes]) -> Reply: ...
+    def answer(self, client: Client, argv: Sequence[bytes], reply: Reply) -> int: ...

@@ -1,0 +1,104 @@
+"""One connection's turn: parse a command, run it, encode the reply, and again."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
+
+from rdbkit.protocol._requests cimport RequestParser
+from server.core._dispatch cimport Caller, Command, Dispatcher
+from server.net._replies cimport Output, put_reply
+
+from server.core import replies
+
+cdef object Block = replies.Block, ReplyError = replies.ReplyError
+
+cdef enum:
+    TURN_NANOSECONDS = 2000000
+    TURN_OUTPUT_BYTES = 1 << 20
+
+
+cdef inline int64_t nanoseconds(int clock) noexcept:
+    cdef timespec now
+    clock_gettime(clock, &now)
+    return now.tv_sec * 1000000000LL + now.tv_nsec
+
+
+cdef class Traffic:
+    """A subclass supplies `note_slow` and `note_error`."""
+
+    cdef public uint64_t bytes_in
+    cdef public uint64_t bytes_out
+    cdef public int64_t slow_microseconds  # negative for never
+
+
+@cython.final
+cdef class Pump:
+    cdef Dispatcher engine
+    cdef Traffic traffic
+    cdef object unrun
+    cdef int64_t clock  # monotonic; read once a command, as the end of one and the start of the next
+    cdef int64_t epoch  # what makes Unix time of that
+    cdef readonly RequestParser requests
+    cdef readonly Output output
+    cdef readonly int64_t last_active_ms
+    cdef public bint is_stopped
+    cdef public bint is_special
+
+    def __init__(self, Dispatcher engine not None, Traffic traffic not None, int64_t max_arguments):
+        self.engine, self.traffic = engine, traffic
+        self.requests, self.output = RequestParser(max_arguments, 0), Output()
+
+    def feed(self, bytes data not None):
+        self.traffic.bytes_in += len(data)
+        self.requests.feed(data)
+
+    def put_back(self, argv):
+        self.unrun = argv
+
+    def take_output(self):
+        if not self.output.size:
+            return None
+        self.traffic.bytes_out += self.output.size
+        data = self.output.to_bytes()
+        self.output.shrink()
+        return data
+
+    def run(self, Caller client not None):
+        """Returns True if it stopped only to let others have a turn."""
+        cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
+        self.clock, self.epoch = start, nanoseconds(CLOCK_REALTIME) - start
+        while not self.is_stopped:
+            argv, self.unrun = self.unrun or self.requests.next(), None
+            if argv is None:
+                break
+            if self.is_special:
+                client.connection.run_specially(argv)
+            else:
+                self.answer(client, argv, self.execute(client, argv))
+            if self.engine.ready:
+                client.server.waiting.serve()
+            if self.clock - start > TURN_NANOSECONDS or self.output.size > TURN_OUTPUT_BYTES:
+                return True
+        return False
+
+    cpdef object execute(self, Caller client, object argv):
+        cdef int64_t start = self.clock
+        self.engine.shared.now_ms = self.last_active_ms = (start + self.epoch) // 1000000
+        reply = self.engine.execute(client, argv)
+        self.clock = nanoseconds(CLOCK_MONOTONIC)
+        cdef Command command = client.last_command
+        if command is not None:
+            command.nanoseconds += self.clock - start
+            if 0 <= self.traffic.slow_microseconds <= (self.clock - start) // 1000 and client.queue is None:
+                self.traffic.note_slow(client, command, argv, (self.clock - start) // 1000)
+        return reply
+
+    cpdef int answer(self, Caller client, object argv, object reply) except -1:
+        if type(reply) is Block:
+            client.connection.block(argv, reply)
+            return 0
+        if type(reply) is ReplyError:
+            self.traffic.note_error(reply)
+            if argv[0][:6].lower() in (b"post", b"host:"):  # a web page is making a browser talk to us
+                client.connection.abort()
+        return put_reply(self.output, reply, client.resp3)

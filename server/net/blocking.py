@@ -1,0 +1,90 @@
+"""Clients that wait for keys. They are served in the order in which they came."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from server.core.database import Database
+from server.core.engine import Engine
+from server.core.replies import Block, Reply
+from server.net.client import Client
+
+_LONGEST_TIMER_SECONDS = 10**9
+
+
+@dataclass(slots=True)
+class _Wait:
+    argv: Sequence[bytes]
+    block: Block
+    timer: asyncio.TimerHandle | None
+
+
+class Waiting:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._waits: dict[Client, _Wait] = {}
+
+    def __contains__(self, client: Client) -> bool:
+        return client in self._waits
+
+    def __len__(self) -> int:
+        return len(self._waits)
+
+    def add(self, client: Client, argv: Sequence[bytes], block: Block) -> None:
+        timer = None
+        if block.timeout_ms:
+            # The loop's clock is in whole milliseconds, and a timeout must never come early.
+            seconds = min((block.timeout_ms + 1) / 1000, _LONGEST_TIMER_SECONDS)
+            timer = asyncio.get_running_loop().call_later(seconds, self._time_out, client)
+        self._waits[client] = _Wait(block.argv or argv, block, timer)
+        for key in block.keys:
+            client.db.waiters.setdefault(key, OrderedDict())[client] = None
+
+    def discard(self, client: Client) -> None:
+        if (wait := self._waits.pop(client, None)) is None:
+            return
+        if wait.timer is not None:
+            wait.timer.cancel()
+        for key in set(wait.block.keys):
+            del client.db.waiters[key][client]
+            if not client.db.waiters[key]:
+                del client.db.waiters[key]
+
+    def release(self, client: Client, reply: Reply) -> None:
+        self.discard(client)
+        client.connection.send(reply)
+        client.connection.update_flow()
+
+    def give_up(self, client: Client) -> None:
+        self.release(client, self._waits[client].block.on_timeout)
+
+    def serve(self) -> None:
+        """Serving one client can make more keys ready, as BLMOVE does."""
+        while ready := list(self._engine.ready):
+            self._engine.ready.clear()
+            for db, key in ready:
+                self._serve_key(db, key)
+
+    def _serve_key(self, db: Database, key: bytes) -> None:
+        if (waiters := db.waiters.get(key)) is None:
+            return
+        first = next(iter(waiters))
+        takes = not self._waits[first].block.wakes_when_gone
+        # Usually the first takes all that there is, and the thousands behind it need no look.
+        if not (takes and self._offer(first, db, key) and key not in db.keys):
+            for client in list(waiters):
+                self._offer(client, db, key)
+
+    def _offer(self, client: Client, db: Database, key: bytes) -> bool:
+        wait = self._waits.get(client)
+        if wait is None or not (wait.block.wakes_when_gone or type(db.peek(key)) is wait.block.kind):
+            return False
+        if isinstance(reply := self._engine.execute(client, wait.argv), Block):
+            return False
+        self.release(client, reply)
+        return True
+
+    def _time_out(self, client: Client) -> None:
+        self.give_up(client)
+        client.server.settle()

@@ -1,0 +1,120 @@
+"""TIME, SLOWLOG, DEBUG, SHUTDOWN, and the answers of a server with no replicas and no cluster."""
+
+import time
+from itertools import islice
+
+from server.core._numbers import parse_leading_float
+from server.core.arguments import bounded, integer, timeout_from_milliseconds
+from server.core.commands.payloads import payload_of
+from server.core.digest import dataset_digest, value_digest
+from server.core.registry import command
+from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, bad_subcommand, syntax_error
+from server.core.types.kinds import encoding
+from server.net.client import Client
+
+_PAYLOAD_FRAMING_BYTES = 11
+_LONGEST_SLEEP_SECONDS = 86400
+
+
+@command("time")
+def time_(_: Client) -> Reply:
+    return [b"%d" % part for part in divmod(time.time_ns() // 1000, 1_000_000)]
+
+
+@command("slowlog|get")
+def slowlog_get(c: Client, count: bytes = b"10", *more: bytes) -> Reply:
+    if more:
+        raise bad_subcommand("slowlog", b"GET")
+    wanted = bounded(count, -1, complaint="count should be greater than or equal to -1")
+    return list(islice(c.server.statistics.slowlog, None if wanted < 0 else wanted))
+
+
+@command("slowlog|len")
+def slowlog_len(c: Client) -> Reply:
+    return len(c.server.statistics.slowlog)
+
+
+@command("slowlog|reset")
+def slowlog_reset(c: Client) -> Reply:
+    c.server.statistics.slowlog.clear()
+    return OK
+
+
+@command("shutdown")
+def shutdown(c: Client, *arguments: bytes) -> Reply:
+    flags = {word.lower() for word in arguments}
+    if flags == {b"abort"}:
+        raise ReplyError("No shutdown in progress.")
+    if not flags <= {b"nosave", b"save", b"now", b"force"} or flags >= {b"save", b"nosave"}:
+        raise syntax_error()
+    if b"save" in flags and b"force" not in flags:
+        raise ReplyError("rdbserver cannot save its data, so it stays up; SHUTDOWN NOSAVE gives the data up")
+    c.server.stop("User requested shutdown")
+    c.connection.close()
+    return Several()
+
+
+@command("debug")
+def debug(c: Client, subcommand: bytes, *arguments: bytes) -> Reply:
+    if not c.may_use("enable-debug-command"):
+        raise ReplyError(
+            'DEBUG command not allowed. If the enable-debug-command option is set to "local", you can run it '
+            "from a local connection, otherwise you need to set this option in the configuration file, and "
+            "then restart the server."
+        )
+    match subcommand.lower(), arguments:
+        case b"digest", ():
+            return Status(dataset_digest(c.engine.databases).hex().encode())
+        case b"digest-value", keys:
+            return [Status(value_digest(c.db, key).hex().encode()) for key in keys]
+        case b"object", (key,):
+            return _debug_object(c, key)
+        case b"sleep", (seconds,):
+            time.sleep(min(_LONGEST_SLEEP_SECONDS, max(0, parse_leading_float(seconds)[0])))
+            return OK
+        case b"set-active-expire", (switch,):
+            c.server.expires_actively = bool(integer(switch))
+            return OK
+        case b"help", ():
+            return [*map(Status, (b"DIGEST", b"DIGEST-VALUE", b"OBJECT", b"SLEEP", b"SET-ACTIVE-EXPIRE"))]
+    raise bad_subcommand("debug", subcommand)
+
+
+def _debug_object(c: Client, key: bytes) -> Reply:
+    if (value := c.db.keys.get(key)) is None:
+        raise ReplyError("no such key")
+    idle_ms, size = c.db.usage(key)[0], len(payload_of(value)) - _PAYLOAD_FRAMING_BYTES
+    clock = (c.now_ms - idle_ms) // 1000 % (1 << 24)
+    text = b"Value at:0x0 refcount:1 encoding:%b serializedlength:%d lru:%d lru_seconds_idle:%d"
+    return Status(text % (encoding(value), size, clock, idle_ms // 1000))
+
+
+@command("role")
+def role(_: Client) -> Reply:
+    return ["master", 0, []]
+
+
+@command("wait")
+def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
+    return _after_waiting_for(integer(replicas), timeout_from_milliseconds(timeout, c.now_ms), 0)
+
+
+@command("waitaof")
+def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
+    needs_log, wanted = (
+        bounded(local, 0, 1),
+        bounded(replicas, 0, complaint="value is out of range, must be positive"),
+    )
+    timeout_ms = timeout_from_milliseconds(timeout, c.now_ms)
+    if needs_log:
+        raise ReplyError("WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
+    return _after_waiting_for(wanted, timeout_ms, (0, 0))
+
+
+def _after_waiting_for(replicas: int, timeout_ms: int, reply: Reply) -> Reply:
+    return Block((), object, timeout_ms, otherwise=reply, on_timeout=reply) if replicas > 0 else reply
+
+
+@command("cluster", "asking", "readonly", "readwrite")
+def cluster(*_: object) -> Reply:
+    raise ReplyError("This instance has cluster support disabled")

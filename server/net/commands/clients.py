@@ -1,0 +1,217 @@
+"""CLIENT"""
+
+import time
+from collections.abc import Callable, Iterable
+
+from server.core.arguments import Options, bounded, integer, timeout_from_milliseconds
+from server.core.registry import command
+from server.core.replies import OK, Reply, ReplyError, Several, Verbatim, shown, syntax_error
+from server.net.client import Client
+from server.net.commands.connection import plain_word
+
+_TYPES = (b"normal", b"pubsub", b"master", b"replica", b"slave")
+
+
+def _choice(word: bytes, *choices: bytes) -> bytes:
+    if word.lower() not in choices:
+        raise syntax_error()
+    return word.lower()
+
+
+@command("client|id")
+def client_id(c: Client) -> Reply:
+    return c.id
+
+
+@command("client|getname")
+def getname(c: Client) -> Reply:
+    return c.name or None
+
+
+@command("client|setname")
+def setname(c: Client, name: bytes) -> Reply:
+    c.name = plain_word(name)
+    return OK
+
+
+@command("client|setinfo")
+def setinfo(c: Client, attribute: bytes, value: bytes) -> Reply:
+    if (name := shown(attribute).lower()) not in c.library:
+        raise ReplyError(f"Unrecognized option '{shown(attribute)}'")
+    c.library[name] = plain_word(value, shown(attribute))
+    return OK
+
+
+@command("client|no-touch")
+def no_touch(c: Client, switch: bytes) -> Reply:
+    c.touches_keys = _choice(switch, b"on", b"off") == b"off"
+    c.refresh()
+    return OK
+
+
+@command("client|no-evict")
+def no_evict(c: Client, switch: bytes) -> Reply:
+    c.can_be_evicted = _choice(switch, b"on", b"off") == b"off"
+    return OK
+
+
+@command("client|reply")
+def reply(c: Client, word: bytes) -> Reply:
+    mode = _choice(word, b"on", b"off", b"skip")
+    if mode == b"on":
+        c.silent_replies = 0
+    elif mode == b"off" or c.silent_replies < 0:
+        c.silent_replies = -1
+    else:
+        c.silent_replies = 1 + c.connection.pump.is_special  # there, this reply is counted too
+    c.refresh()
+    return OK if mode == b"on" else Several()
+
+
+def _age(client: Client) -> int:
+    return int(time.time() - client.connection.opened_at)
+
+
+def _description(client: Client) -> str:
+    connection = client.connection
+    flags = {
+        "P": client.is_subscribed,
+        "x": client.queue is not None,
+        "b": client in client.server.waiting,
+        "d": client.watch_failed,
+        "c": connection.is_closing,
+        "U": connection.is_unix,
+        "e": not client.can_be_evicted,
+        "T": not client.touches_keys,
+    }
+    query_bytes, output_bytes = connection.pump.requests.held_bytes, connection.output_bytes
+    fields = {
+        "id": client.id,
+        "addr": connection.address,
+        "laddr": connection.own_address,
+        "fd": connection.descriptor,
+        "name": client.name.decode(),
+        "age": _age(client),
+        "idle": int(connection.idle_seconds),
+        "flags": "".join(letter for letter, is_set in flags.items() if is_set) or "N",
+        "db": client.db.number,
+        **{f"{kind.decode()}sub": len(names) for kind, names in client.subscriptions.items()},
+        "multi": -1 if client.queue is None else len(client.queue),
+        "watch": len(client.watched),
+        "qbuf": query_bytes,
+        **dict.fromkeys(("qbuf-free", "argv-mem"), 0),
+        "multi-mem": client.queued_bytes,
+        **dict.fromkeys(("rbs", "rbp", "obl", "oll"), 0),
+        "omem": output_bytes,
+        "tot-mem": query_bytes + client.queued_bytes + output_bytes,
+        "events": "rw" if output_bytes else "r",
+        "cmd": client.last_command.name if client.last_command else "NULL",
+        "user": "default",
+        "redir": -1,
+        "resp": 2 + client.resp3,
+        **{name: value.decode() for name, value in client.library.items()},
+    }
+    return " ".join(f"{name}={value}" for name, value in fields.items()) + "\n"
+
+
+def _listing(clients: Iterable[Client]) -> Reply:
+    return Verbatim("".join(map(_description, clients)).encode(errors="surrogateescape"))
+
+
+def _has_type(word: bytes) -> Callable[[Client], bool]:
+    if word.lower() not in _TYPES:
+        raise ReplyError(f"Unknown client type '{shown(word)}'")
+    return lambda client: word.lower() == (b"pubsub" if client.is_subscribed else b"normal")
+
+
+@command("client|info")
+def info(c: Client) -> Reply:
+    return _listing([c])
+
+
+@command("client|list")
+def list_(c: Client, *arguments: bytes) -> Reply:
+    clients = c.server.clients
+    if not arguments:
+        return _listing(clients.values())
+    if arguments[0].lower() == b"type" and len(arguments) == 2:
+        return _listing(filter(_has_type(arguments[1]), clients.values()))
+    if arguments[0].lower() != b"id" or len(arguments) < 2:
+        raise syntax_error()
+    ids = [integer(word, "Invalid client ID") for word in arguments[1:]]
+    return _listing(clients[id] for id in ids if id in clients)
+
+
+def _kill_test(word: bytes, value: bytes) -> Callable[[Client], bool]:
+    match word:
+        case b"id":
+            id = bounded(value, 1, complaint="client-id should be greater than 0")
+            return lambda client: client.id == id
+        case b"maxage":
+            if (age := integer(value, "maxage is not an integer or out of range")) <= 0:
+                raise ReplyError("maxage should be greater than 0")
+            return lambda client: _age(client) >= age
+        case b"type":
+            return _has_type(value)
+        case b"addr":
+            return lambda client: client.connection.address == shown(value)
+        case b"laddr":
+            return lambda client: client.connection.own_address == shown(value)
+        case b"user" if value == b"default":
+            return lambda _: True
+        case b"user":
+            raise ReplyError(f"No such user '{shown(value)}'")
+    raise syntax_error()
+
+
+@command("client|kill")
+def kill(c: Client, *arguments: bytes) -> Reply:
+    by_address = len(arguments) == 1
+    tests, spares_self = [], not by_address
+    options = Options((b"addr", *arguments) if by_address else arguments)
+    for word in options:
+        if word == b"skipme":
+            spares_self = _choice(options.operand(), b"yes", b"no") == b"yes"
+        else:
+            tests.append(_kill_test(word, options.operand()))
+    victims = [each for each in c.server.clients.values() if all(test(each) for test in tests)]
+    victims = [each for each in victims if each is not c or not spares_self]
+    for victim in victims:
+        (victim.connection.close if victim is c else victim.connection.abort)()
+    if by_address and not victims:
+        raise ReplyError("No such client")
+    return OK if by_address else len(victims)
+
+
+@command("client|unblock")
+def unblock(c: Client, id: bytes, *reason: bytes) -> Reply:
+    if len(reason) > 1:
+        raise syntax_error()
+    if reason and reason[0].lower() not in (b"timeout", b"error"):
+        raise ReplyError("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
+    client, waiting = c.server.clients.get(integer(id)), c.server.waiting
+    if client is None or client not in waiting:
+        return 0
+    if reason and reason[0].lower() == b"error":
+        waiting.release(client, ReplyError("client unblocked via CLIENT UNBLOCK", "UNBLOCKED"))
+    else:
+        waiting.give_up(client)
+    return 1
+
+
+@command("client|pause")
+def pause(c: Client, timeout: bytes, *mode: bytes) -> Reply:
+    if len(mode) > 1:
+        raise syntax_error()
+    if mode and mode[0].lower() not in (b"write", b"all"):
+        raise ReplyError("CLIENT PAUSE mode must be WRITE or ALL")
+    until = time.monotonic() + timeout_from_milliseconds(timeout, c.now_ms) / 1000
+    reads_too = c.server.pauses_reads or not mode or mode[0].lower() == b"all"
+    c.server.pause(max(until, c.server.paused_until), reads_too=reads_too)
+    return OK
+
+
+@command("client|unpause")
+def unpause(c: Client) -> Reply:
+    c.server.pause(0, reads_too=False)
+    return OK

@@ -1,0 +1,63 @@
+"""CONFIG"""
+
+import os
+
+from server.config.directives import DIRECTIVES, Directive
+from server.core.arguments import matching, pairs
+from server.core.registry import command
+from server.core.replies import OK, Reply, ReplyError, shown, syntax_error
+from server.net.client import Client
+
+_VISIBLE = {
+    name.encode(): directive for name, directive in DIRECTIVES.items() if "hidden" not in directive.traits
+}
+
+
+@command("config|get")
+def config_get(c: Client, *patterns: bytes) -> Reply:
+    names = (name for pattern in patterns for name in matching(pattern.lower(), list(_VISIBLE)))
+    return {name: os.fsencode(c.server.settings[_VISIBLE[name].name]) for name in names}
+
+
+def _failure(name: bytes, cause: str) -> ReplyError:
+    return ReplyError(f"CONFIG SET failed (possibly related to argument '{shown(name)}') - {cause}")
+
+
+def _changeable(c: Client, name: bytes) -> Directive:
+    if (directive := _VISIBLE.get(name.lower())) is None:
+        raise ReplyError(f"Unknown option or number of arguments for CONFIG SET - '{shown(name)}'")
+    if "fixed" in directive.traits:
+        raise _failure(name, "can't set immutable config")
+    if "protected" in directive.traits and not c.may_use("enable-protected-configs"):
+        raise _failure(name, "can't set protected config")
+    return directive
+
+
+@command("config|set")
+def config_set(c: Client, *arguments: bytes) -> Reply:
+    """All or nothing."""
+    if len(arguments) % 2:
+        raise syntax_error()
+    settings, changes = c.server.settings, {}
+    for name, directive, value in [(name, _changeable(c, name), value) for name, value in pairs(arguments)]:
+        if directive.name in changes:
+            raise _failure(name, "duplicate parameter")
+        try:
+            changes[directive.name] = directive.parse([os.fsdecode(value)], settings[directive.name])
+        except ValueError as error:
+            raise _failure(name, str(error)) from None
+    if "dir" in changes:
+        try:
+            os.chdir(changes["dir"])
+        except (OSError, ValueError) as error:
+            raise _failure(b"dir", getattr(error, "strerror", str(error))) from None
+        changes["dir"] = os.getcwd()
+    settings.update(changes)
+    c.server.apply_settings()
+    return OK
+
+
+@command("config|resetstat")
+def config_resetstat(c: Client) -> Reply:
+    c.server.statistics.reset()
+    return OK

@@ -1,0 +1,180 @@
+"""INFO, with Redis's names for the fields that mean something here."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from rdbkit.version import VERSION
+from server import process
+from server.core.database import Database
+from server.core.registry import COMMANDS, command
+from server.core.replies import Reply, Verbatim, shown
+from server.net.client import Client
+from server.net.commands.connection import REDIS_VERSION
+
+if TYPE_CHECKING:
+    from server.net.server import Server
+
+Fields: TypeAlias = Mapping[str, object]
+
+_COUNTERS = (
+    *(
+        "total_connections_received",
+        "rejected_connections",
+        "expired_keys",
+        "expired_subkeys",
+        "evicted_keys",
+    ),
+    *("client_query_buffer_limit_disconnections", "client_output_buffer_limit_disconnections"),
+    "acl_access_denied_auth",
+)
+_TTL_SAMPLES = 100
+
+
+def _server(server: "Server") -> Fields:
+    settings, system = server.settings, os.uname()
+    uptime = int(time.time() - server.statistics.started_at)
+    return {
+        "redis_version": REDIS_VERSION,
+        "rdbserver_version": VERSION,
+        "redis_mode": "standalone",
+        "os": f"{system.sysname} {system.release} {system.machine}",
+        "arch_bits": sys.maxsize.bit_length() + 1,
+        "multiplexing_api": "uvloop",
+        "process_id": os.getpid(),
+        "process_supervised": process.supervisor(settings),
+        "run_id": server.run_id,
+        "tcp_port": settings["port"],
+        "server_time_usec": time.time_ns() // 1000,
+        "uptime_in_seconds": uptime,
+        "uptime_in_days": uptime // 86400,
+        "hz": settings["hz"],
+        "configured_hz": settings["hz"],
+        "executable": os.path.abspath(sys.argv[0]),
+        "config_file": settings.path,
+    }
+
+
+def _clients(server: "Server") -> Fields:
+    clients, databases = server.clients.values(), server.engine.databases
+    return {
+        "connected_clients": len(clients),
+        "maxclients": server.settings["maxclients"],
+        "blocked_clients": len(server.waiting),
+        "pubsub_clients": sum(client.is_subscribed for client in clients),
+        "watching_clients": sum(bool(client.watched) for client in clients),
+        "total_watched_keys": sum(len(db.watchers) for db in databases),
+        "total_blocking_keys": sum(len(db.waiters) for db in databases),
+    }
+
+
+def _human(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.2f}{' KMGT'[power]}" if power else f"{size}B"
+
+
+def _memory(server: "Server") -> Fields:
+    engine = server.engine
+    used, resident = engine.shared.weight, process.resident_bytes()
+    sizes = {
+        "used_memory": used,
+        "used_memory_rss": resident,
+        "used_memory_peak": max(used, server.statistics.peak_weight),
+        "total_system_memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "maxmemory": engine.memory_limit,
+    }
+    fields: dict[str, object] = {}
+    for name, size in sizes.items():
+        fields |= {name: size, f"{name}_human": _human(size)}
+    return fields | {
+        "used_memory_dataset": used,
+        "number_of_cached_scripts": len(engine.scripts),
+        "number_of_functions": sum(len(library.functions) for library in engine.libraries.values()),
+        "number_of_libraries": len(engine.libraries),
+        "maxmemory_policy": engine.evictor.policy,
+        "mem_fragmentation_ratio": f"{resident / (used + server.statistics.resident_at_start):.2f}",
+        "lazyfree_pending_objects": sum(map(len, engine.discarded)),
+    }
+
+
+def _persistence(server: "Server") -> Fields:
+    idle = ("loading", "async_loading", "rdb_bgsave_in_progress", "aof_enabled", "aof_rewrite_in_progress")
+    return {**dict.fromkeys(idle, 0), "rdb_changes_since_last_save": server.engine.shared.changes}
+
+
+def _stats(server: "Server") -> Fields:
+    statistics, listeners = server.statistics, server.pubsub.listeners
+    return {
+        **{name: statistics.counters[name] for name in _COUNTERS},
+        "total_commands_processed": statistics.commands_processed,
+        "instantaneous_ops_per_sec": statistics.operations_a_second,
+        "total_net_input_bytes": statistics.bytes_in,
+        "total_net_output_bytes": statistics.bytes_out,
+        "keyspace_hits": server.engine.shared.hits,
+        "keyspace_misses": server.engine.shared.misses,
+        "pubsub_channels": len(listeners[b""]),
+        "pubsub_patterns": len(listeners[b"p"]),
+        "pubsubshard_channels": len(listeners[b"s"]),
+        "total_error_replies": statistics.errors.total(),
+    }
+
+
+def _cpu(_: "Server") -> Fields:
+    times = os.times()
+    names = ("used_cpu_user", "used_cpu_sys", "used_cpu_user_children", "used_cpu_sys_children")
+    return {name: f"{seconds:.6f}" for name, seconds in zip(names, times[:4], strict=True)}
+
+
+def _commandstats(_: "Server") -> Fields:
+    return {
+        f"cmdstat_{name}": f"calls={each.calls},usec={each.nanoseconds // 1000},"
+        f"usec_per_call={each.nanoseconds / 1000 / max(each.calls, 1):.2f},"
+        f"rejected_calls={each.rejected},failed_calls={each.failed}"
+        for name, each in COMMANDS.items()
+        if each.calls or each.rejected
+    }
+
+
+def _average_ttl(db: Database) -> int:
+    ranks = range(0, db.keys.timed, db.keys.timed // _TTL_SAMPLES + 1)
+    return sum(max(db.keys.timed_at(rank)[1] - db.shared.now_ms, 0) for rank in ranks) // max(len(ranks), 1)
+
+
+def _keyspace(server: "Server") -> Fields:
+    return {
+        f"db{db.number}": f"keys={len(db.keys)},expires={db.keys.timed},avg_ttl={_average_ttl(db)},"
+        f"subexpiry={len(db.expiring_hashes)}"
+        for db in server.engine.databases
+        if len(db.keys)
+    }
+
+
+_SECTIONS: dict[str, Callable[["Server"], Fields]] = {
+    "Server": _server,
+    "Clients": _clients,
+    "Memory": _memory,
+    "Persistence": _persistence,
+    "Stats": _stats,
+    "Replication": lambda _: {"role": "master", "connected_slaves": 0, "master_repl_offset": 0},
+    "CPU": _cpu,
+    "Modules": lambda _: {},
+    "Commandstats": _commandstats,
+    "Errorstats": lambda server: {
+        f"errorstat_{code}": f"count={n}" for code, n in server.statistics.errors.items()
+    },
+    "Cluster": lambda _: {"cluster_enabled": 0},
+    "Keyspace": _keyspace,
+}
+
+
+@command("info")
+def info(c: Client, *names: bytes) -> Reply:
+    asked = {shown(name).lower() for name in names} or {"default"}
+    sections = [
+        f"# {title}\r\n" + "".join(f"{name}:{value}\r\n" for name, value in fields(c.server).items())
+        for title, fields in _SECTIONS.items()
+        if asked & {title.lower(), "all", "everything"} or ("default" in asked and title != "Commandstats")
+    ]
+    return Verbatim(os.fsencode("\r\n".join(sections)))

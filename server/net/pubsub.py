@@ -1,0 +1,49 @@
+"""Who listens to what. A kind is the prefix of its commands: none, `p` for patterns, or `s` for shards."""
+
+from typing import TYPE_CHECKING
+
+from rdbkit._filter import glob_filter
+from rdbkit.errors import Unsupported
+from server.core.replies import Push
+from server.process import log
+
+if TYPE_CHECKING:
+    from server.net.client import Client
+
+
+class PubSub:
+    def __init__(self) -> None:
+        self.listeners: dict[bytes, dict[bytes, dict[Client, None]]] = {b"": {}, b"p": {}, b"s": {}}
+
+    def subscribe(self, client: "Client", kind: bytes, name: bytes) -> None:
+        client.subscriptions[kind][name] = None
+        self.listeners[kind].setdefault(name, {})[client] = None
+
+    def unsubscribe(self, client: "Client", kind: bytes, name: bytes) -> None:
+        if name in client.subscriptions[kind]:
+            del client.subscriptions[kind][name], self.listeners[kind][name][client]
+            if not self.listeners[kind][name]:
+                del self.listeners[kind][name]
+
+    def forget(self, client: "Client") -> None:
+        for kind, names in client.subscriptions.items():
+            for name in list(names):
+                self.unsubscribe(client, kind, name)
+
+    def publish(self, kind: bytes, channel: bytes, message: bytes) -> int:
+        received = self._deliver(kind, channel, Push([kind + b"message", channel, message]))
+        for pattern in list(self.listeners[b"p"]) if not kind else ():
+            try:
+                if glob_filter(pattern, [channel]):
+                    received += self._deliver(b"p", pattern, Push([b"pmessage", pattern, channel, message]))
+            except Unsupported as error:
+                for client in list(self.listeners[b"p"].get(pattern, ())):
+                    log.warning("Closing the connection from %s: %s", client.connection.address, error.cause)
+                    client.connection.abort()
+        return received
+
+    def _deliver(self, kind: bytes, name: bytes, message: Push) -> int:
+        clients = list(self.listeners[kind].get(name, ()))
+        for client in clients:
+            client.connection.send(message)
+        return len(clients)

@@ -1,0 +1,130 @@
+"""What all connections share, and the timer that works between their commands."""
+
+import asyncio
+import itertools
+import os
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Sequence
+
+import server.net.commands  # noqa: F401
+from rdbkit.version import VERSION
+from server import process
+from server.config.directives import output_limits
+from server.config.settings import Settings
+from server.core import housekeeping
+from server.core.engine import Engine
+from server.net.blocking import Waiting
+from server.net.client import Client
+from server.net.connection import Connection
+from server.net.pubsub import PubSub
+from server.net.statistics import Statistics
+from server.process import log
+
+_HOUSEKEEPING_SECONDS = 0.001
+_HOUSEKEEPING_REST_SECONDS = 0.003  # while work is left, it gets a quarter of the time
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = Engine(settings.number("databases"))
+        self.clients: dict[int, Client] = {}
+        self.client_ids = itertools.count(1)
+        self.unflushed: set[Connection] = set()  # given output by someone else's command
+        self.waiting = Waiting(self.engine)
+        self.pubsub = PubSub()
+        self.statistics: Statistics = Statistics(self.engine)
+        self.run_id = secrets.token_hex(20)
+        self.expires_actively = True
+        self.paused_until = 0.0  # by the monotonic clock
+        self.pauses_reads = False
+        self._stopping = asyncio.Event()
+        self._next_sweep = 0.0
+        self.apply_settings()
+
+    def apply_settings(self) -> None:
+        """Copies the settings that commands consult to where they cost least."""
+        settings, engine = self.settings, self.engine
+        engine.max_string_bytes = settings.number("proto-max-bulk-len")
+        engine.memory_limit, engine.evictor.samples = map(settings.number, ("maxmemory", "maxmemory-samples"))
+        engine.evictor.policy = settings["maxmemory-policy"]
+        engine.shared.lfu_log_factor = settings.number("lfu-log-factor")
+        engine.shared.lfu_decay_minutes = settings.number("lfu-decay-time")
+        self.password = os.fsencode(settings["requirepass"])
+        self.query_limit = settings.number("client-query-buffer-limit")
+        self.output_limits = output_limits(settings["client-output-buffer-limit"])
+        self.statistics.set_slowlog(*map(settings.number, ("slowlog-log-slower-than", "slowlog-max-len")))
+        if (possible := process.most_clients(settings.number("maxclients"))) < settings.number("maxclients"):
+            log.warning(
+                "The limit on open files allows only %d clients, so maxclients is now that.", possible
+            )
+            settings["maxclients"] = str(possible)
+        process.set_log_level(settings)
+        for client in self.clients.values():
+            client.refresh()
+
+    async def serve(self, sockets: Sequence[socket.socket], *, handles_signals: bool = False) -> None:
+        loop = asyncio.get_running_loop()
+        if handles_signals:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, self.stop, f"Received {number.name}")
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        backlog = self.settings.number("tcp-backlog")
+        listeners = [
+            await loop.create_server(lambda: Connection(self), sock=each, backlog=backlog) for each in sockets
+        ]
+        log.info("rdbserver %s, pid %d", VERSION, os.getpid())
+        log.warning("The data is held in memory only: nothing is loaded from disk or saved to it.")
+        for each in sockets:
+            kind = "unix" if each.family == socket.AF_UNIX else "tcp"
+            log.info("Ready to accept connections %s at %s", kind, each.getsockname())
+        process.tell_supervisor(self.settings, "READY")
+        self._tick()
+        await self._stopping.wait()
+        process.tell_supervisor(self.settings, "STOPPING")
+        self._timer.cancel()
+        for listener in listeners:
+            listener.close()
+        for client in list(self.clients.values()):
+            client.connection.close()
+        log.warning("rdbserver is now ready to exit, bye bye...")
+
+    def stop(self, reason: str) -> None:
+        log.warning("%s: shutting down.", reason)
+        self._stopping.set()
+
+    def settle(self) -> None:
+        """After anything that may have changed keys, or written to other clients."""
+        self.waiting.serve()
+        while self.unflushed:
+            self.unflushed.pop().flush()
+
+    def pause(self, until: float, *, reads_too: bool) -> None:
+        self.paused_until, self.pauses_reads = until, reads_too
+        for client in self.clients.values():
+            client.refresh()
+            client.connection.retry_held()
+
+    def _tick(self) -> None:
+        start, hz = time.monotonic(), min(max(self.settings.number("hz"), 1), 500)
+        delay = 1 / hz
+        try:
+            self.engine.shared.now_ms = time.time_ns() // 1_000_000
+            if 0 < self.paused_until <= start:
+                self.pause(0, reads_too=False)
+            expiring = self.expires_actively and not self.paused_until
+            for _ in housekeeping.steps(self.engine, expiring=expiring):
+                if time.monotonic() - start > _HOUSEKEEPING_SECONDS:
+                    delay = min(delay, _HOUSEKEEPING_REST_SECONDS)
+                    break
+            self.settle()
+            if start >= self._next_sweep:
+                self._next_sweep = start + 1
+                self.statistics.sample()
+                for client in list(self.clients.values()):
+                    client.connection.check_up(self.settings.number("timeout"))
+        finally:
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)

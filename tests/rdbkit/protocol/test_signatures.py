@@ -1,0 +1,44 @@
+import pytest
+
+from rdbkit.protocol.signatures import SIGNATURES
+from tests.support.servers import REDIS_7_4, running
+
+UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
+
+
+def test_the_table_is_what_redis_says():
+    with running(REDIS_7_4) as server:
+        entries = server("COMMAND")
+    entries += [sub for entry in entries if entry[0] not in UNLISTED_CONTAINERS for sub in entry[9]]
+    assert {
+        name.encode(): [
+            each.arity,
+            set(map(str.encode, each.flags)),
+            each.key_range,
+            set(map(str.encode, each.categories)),
+        ]
+        for name, each in SIGNATURES.items()
+    } == {entry[0]: [entry[1], set(entry[2]), tuple(entry[3:6]), set(entry[6])] for entry in entries}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "MSET a 1 b 2",
+        "BLPOP a b 0",
+        "ZUNIONSTORE d 2 a b WEIGHTS 1 2",
+        "BLMPOP 0 2 a b LEFT",
+        "EVAL script 1 a argument",
+        "XREADGROUP GROUP streams c COUNT 1 STREAMS a b 0 0",
+        "SORT a BY store GET store STORE d",
+        "SORT_RO a GET x",
+        "GEORADIUS a 0 0 1 m STOREDIST d",
+        "MIGRATE host 1 a 0 5",
+        "MIGRATE host 1  0 5 AUTH keys KEYS a b",
+    ],
+)
+def test_key_positions(command):
+    argv = command.encode().split(b" ")
+    with running(REDIS_7_4) as server:
+        expected = server("COMMAND", "GETKEYS", *argv)
+    assert [argv[at] for at in SIGNATURES[argv[0].decode().lower()].key_positions(argv)] == expected

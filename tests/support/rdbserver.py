@@ -1,0 +1,73 @@
+"""Starts rdbserver: as a process, or on a thread where a test needs to see its log of effects."""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvloop
+
+from server.config.settings import read_settings
+from server.net.listeners import listening
+from server.net.server import Server as OurServer
+from tests.support.servers import REDIS_7_4, Server
+
+RDBSERVER = [sys.executable, "-m", "server"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.002)
+    return result
+
+
+def _flags(directory, settings):
+    defaults = {"port": 0, "unixsocket": directory / "socket", "enable_debug_command": "yes"}
+    chosen = (defaults | settings).items()
+    return [word for name, value in chosen for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+@contextmanager
+def our_process(*arguments, **settings):
+    """Gives what `running` does for a real server."""
+    with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
+        directory = Path(name)
+        flags = _flags(directory, {"dir": directory, "logfile": directory / "log"} | settings)
+        with subprocess.Popen([*RDBSERVER, *map(str, arguments), *flags]) as process:
+            server = Server(REDIS_7_4, directory, process)
+            try:
+                server.wait_until_loaded()
+                yield server
+            finally:
+                server.connection.disconnect()
+                process.kill()
+
+
+@contextmanager
+def our_thread(**settings):
+    """The same, with the server object as `inside`, and `effects` holding each command's."""
+    with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
+        chosen = read_settings(_flags(Path(name), {"loglevel": "nothing"} | settings))
+        server, loop = Server(REDIS_7_4, Path(name), None), uvloop.new_event_loop()
+        server.inside, server.effects = OurServer(chosen), []
+        server.inside.engine.journal = server.effects.append
+
+        def serve():
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(server.inside.serve(sockets))
+
+        with listening(chosen) as sockets:
+            thread = threading.Thread(target=serve)
+            thread.start()
+            try:
+                yield server
+            finally:
+                server.connection.disconnect()
+                loop.call_soon_threadsafe(server.inside.stop, "The test ended")
+                thread.join()
