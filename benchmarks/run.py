@@ -6,7 +6,7 @@ import sys
 
 from tests.support.servers import ROOT
 
-SUITES = ("reading", "converting")
+SUITES = ("reading", "converting", "serving")
 
 if __name__ == "__main__":
     for package in ("rdbkit", "server", "rdbtool"):  # as an installed copy is

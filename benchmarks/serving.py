@@ -1,0 +1,93 @@
+"""rdbserver beside Redis 8.8 under redis-benchmark; its longest pause; and its estimate of its memory."""
+
+import subprocess
+import sys
+import time
+
+from benchmarks.measure import ROUNDS, report
+from tests.support.rdbserver import our_process
+from tests.support.servers import REDIS_8_8, ROOT, free_port, running
+
+RUNS = [(test, 1, 0.8) for test in ("set", "get", "incr", "lpush", "hset", "zadd")]
+RUNS += [(test, 16, 0.45) for test in ("set", "get")]
+REQUESTS = {1: 200_000, 16: 2_000_000}
+GROWTH_KEYS = 5_000_000
+
+
+def load_command(port, *flags):
+    return [str(word) for word in (REDIS_8_8.program("redis-benchmark"), "-p", port, "--csv", *flags)]
+
+
+def rate(port, test, pipeline):
+    flags = ["-c", 50, "-r", 1_000_000, "-n", REQUESTS[pipeline], "-P", pipeline, "-t", test]
+    return float(
+        subprocess.check_output(load_command(port, *flags)).splitlines()[1].split(b",")[1].strip(b'"')
+    )
+
+
+def throughput():
+    our_port, peer_port = free_port(), free_port()
+    with our_process(port=our_port), running(REDIS_8_8, port=peer_port, bind="127.0.0.1"):
+        for test, pipeline, target in RUNS:
+            rounds = [
+                [rate(port, test, pipeline) for port in (our_port, peer_port)] for _ in range(min(ROUNDS, 3))
+            ]
+            ours, peer = map(max, zip(*rounds, strict=True))
+            what = f"{test.upper()} -P {pipeline}: speed"
+            report(what, ours / peer, "x", at_least=target, detail=f"{ours:,.0f}/s against {peer:,.0f}/s")
+
+
+def longest_pause(server, port):
+    """The slowest of one PING a millisecond, while pipelined SETs of new keys fill the server."""
+    flags = ["-c", 4, "-P", 16, "-r", 2**31 - 1, "-n", GROWTH_KEYS * 101 // 100, "-t", "set"]
+    longest = 0
+    with subprocess.Popen(load_command(port, *flags), stdout=subprocess.DEVNULL) as load:
+        while load.poll() is None:
+            start = time.perf_counter()
+            server("PING")
+            longest = max(longest, time.perf_counter() - start)
+            time.sleep(0.001)
+    assert server("DBSIZE") >= GROWTH_KEYS
+    return 1000 * longest
+
+
+def pauses():
+    port = free_port()
+    with running(REDIS_8_8, port=port, bind="127.0.0.1") as peer:
+        detail = f"against {longest_pause(peer, port):.1f} ms"
+    with our_process(port=port) as ours:
+        report(
+            "growing to 5M keys: longest pause", longest_pause(ours, port), "ms", at_most=20, detail=detail
+        )
+
+
+def memory_field(server, name):
+    return int(server("INFO", "memory").partition(f"{name}:".encode())[2].split()[0])
+
+
+def estimates():
+    for workload, count in (("small", 1_000_000), ("mixed", 300_000), ("big", 300_000)):
+        commands = subprocess.check_output(
+            [sys.executable, ROOT / "benchmarks/workloads.py", workload, str(count)]
+        )
+        with our_process() as ours, running(REDIS_8_8) as peer:
+            grown = []
+            for server in (ours, peer):
+                before = memory_field(server, "used_memory_rss")
+                server.pipe(commands)
+                server("BLPOP", "none", 0.3)  # Redis measures itself on a timer
+                grown.append(memory_field(server, "used_memory_rss") - before)
+            detail = f"{grown[0] >> 20} MiB, and {grown[0] / grown[1]:.1f} x Redis's"
+            report(
+                f"{workload}: RSS over estimate",
+                grown[0] / memory_field(ours, "used_memory"),
+                "x",
+                at_most=1.25,
+                detail=detail,
+            )
+
+
+def main():
+    throughput()
+    pauses()
+    estimates()
