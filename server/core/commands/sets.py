@@ -154,4 +154,6 @@ def sintercard(c: Session, number: bytes, *arguments: bytes) -> Reply:
         if word != b"limit":
             raise syntax_error()
         limit = not_negative(options.operand(), "LIMIT can't be negative")
-    return sum(1 for _ in islice(_intersection([_read(c, key) for key in arguments[:count]]), limit or None))
+    sets = [_read(c, key) for key in arguments[:count]]
+    found = islice(members.common(each.members for each in sets), limit) if limit else _intersection(sets)
+    return sum(1 for _ in found)

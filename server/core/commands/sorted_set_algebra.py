@@ -1,19 +1,18 @@
 """Union, intersection and difference. A plain set counts as one whose scores are all 1."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
-from server.core._table import Table
 from server.core.arguments import Options, integer, not_negative, real
 from server.core.commands.sorted_sets import listing, store
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error, wrong_type
 from server.core.session import Session
-from server.core.types.members import Mapping
+from server.core.types.members import Mapping, common
 from server.core.types.set import Set
 from server.core.types.sorted_set import SortedSet
 
@@ -86,16 +85,9 @@ def _union(request: _Request) -> dict[bytes, float]:
     return result
 
 
-def _common(request: _Request) -> Iterator[bytes]:
-    smallest, *others = sorted(request.inputs, key=len)
-    # Iterating over a Table copies all its names first, which a LIMIT should be spared.
-    names = map(smallest.key_at, range(len(smallest))) if isinstance(smallest, Table) else smallest
-    return (member for member in names if all(member in other for other in others))
-
-
 def _intersection(request: _Request) -> dict[bytes, float]:
     (first, first_weight), *others = request.smallest_first()
-    result = {member: _or_zero(first[member] * first_weight) for member in _common(request)}
+    result = {member: _or_zero(first[member] * first_weight) for member in common(request.inputs)}
     for scores, weight in others:
         for member, total in result.items():
             result[member] = request.aggregate(total, scores[member] * weight)
@@ -139,4 +131,4 @@ for _name in _OPERATIONS:
 @command("zintercard")
 def zintercard(c: Session, *arguments: bytes) -> Reply:
     request = _parse(c, "zintercard", arguments, (b"limit",))
-    return sum(1 for _ in islice(_common(request), request.limit or None))
+    return sum(1 for _ in islice(common(request.inputs), request.limit or None))

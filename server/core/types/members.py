@@ -4,6 +4,7 @@ It is a dict, in order of insertion, for as long as Redis would keep a listpack;
 """
 
 import random
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from server.core._table import Table
@@ -27,6 +28,14 @@ def sample(mapping: "Mapping[Any]", count: int, chance: random.Random) -> list[b
     return [
         *map(name_at, chance.sample(positions, count) if count >= 0 else chance.choices(positions, k=-count))
     ]
+
+
+def common(mappings: "Iterable[Mapping[Any]]") -> Iterator[bytes]:
+    """The names that are in all of them, for a reader that may stop early."""
+    smallest, *others = sorted(mappings, key=len)
+    # Iterating over a Table would copy all its names first.
+    names = map(smallest.key_at, range(len(smallest))) if isinstance(smallest, Table) else smallest
+    return (name for name in names if all(name in other for other in others))
 
 
 def scan(mapping: "Mapping[Any]", cursor: int, count: int) -> tuple[int, list[bytes]]:
