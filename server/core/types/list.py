@@ -66,8 +66,11 @@ class List(Collection):
         return removed
 
     def between(self, positions: range) -> list[bytes]:
-        """Walks in from the nearer end."""
-        after = len(self.items) - positions.stop
-        if positions.start <= after or not positions:
-            return list(islice(self.items, positions.start, positions.stop)) if positions else []
-        return list(islice(reversed(self.items), after, after + len(positions)))[::-1]
+        """Rotating goes the shorter way and only moves pointers, where iterating visits every item."""
+        if not positions:
+            return []
+        self.items.rotate(-positions.start)
+        try:
+            return list(islice(self.items, len(positions)))
+        finally:
+            self.items.rotate(positions.start)
