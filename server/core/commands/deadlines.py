@@ -59,7 +59,7 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
 
     @command(f"h{name}")
     def of_fields(c: Session, key: bytes, when: bytes, *arguments: bytes) -> Reply:
-        value = fetch_hash(c, key)
+        value = fetch_hash(c, key, arguments)
         if (amount := integer(when)) < 0:
             raise ReplyError("invalid expire time, must be >= 0")
         deadline = amount * unit_ms + c.now_ms * from_now
@@ -98,7 +98,7 @@ def _register_getters(name: str, unit_ms: int, *, from_now: bool) -> None:
 
     @command(f"h{name}")
     def of_fields(c: Session, key: bytes, *arguments: bytes) -> Reply:
-        value = read_hash(c, key)
+        value = read_hash(c, key, arguments)
         return [
             told(c, value.deadline(field), unit_ms - 1) if field in value.fields else _MISSING
             for field in _field_names(arguments, "Number of fields must be a positive integer")
@@ -121,7 +121,7 @@ def persist(c: Session, key: bytes) -> Reply:
 
 @command("hpersist")
 def hpersist(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    value, outcomes = fetch_hash(c, key), []
+    value, outcomes = fetch_hash(c, key, arguments), []
     for field in _field_names(arguments, "Number of fields must be a positive integer"):
         has_deadline = value.deadline(field) is not None
         outcomes.append(_SET if has_deadline else _NO_DEADLINE if field in value.fields else _MISSING)

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from server.core._numbers import add_decimals, parse_extended
 from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
@@ -7,29 +9,49 @@ from server.core.session import Session
 from server.core.types import members
 from server.core.types.hash import Hash
 
+_EXPIRED_IN_PASSING = 20
 
-def _alive(c: Session, key: bytes, value: Hash | None) -> Hash:
-    """Without its expired fields. For a key that does not exist, an empty one."""
+
+def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | None) -> Hash:
+    """Without its expired fields. For a key that does not exist, an empty one.
+
+    A command that looks only at fields among `names` leaves a backlog of others to the active cycle.
+    """
     if value is not None and value.soonest_deadline is not None:
-        c.db.expire_fields(key, value)
+        c.db.expire_fields(key, value, None if names is None else _EXPIRED_IN_PASSING)
+        if names and _is_overdue(c, value.soonest_deadline):
+            _expire_named(c, key, value, names)
         if value.is_gone():
             return Hash()
     return value or Hash()
 
 
-def read_hash(c: Session, key: bytes) -> Hash:
-    return _alive(c, key, c.db.read(key, Hash))
+def _is_overdue(c: Session, deadline: int | None) -> bool:
+    return deadline is not None and deadline < c.now_ms and c.shared.expires
 
 
-def fetch_hash(c: Session, key: bytes) -> Hash:
-    return _alive(c, key, c.db.fetch(key, Hash))
+def _expire_named(c: Session, key: bytes, value: Hash, names: Sequence[bytes]) -> None:
+    if expired := [name for name in names if _is_overdue(c, value.deadline(name)) and value.remove(name)]:
+        changes = c.shared.changes
+        c.db.changed(key, value)
+        c.shared.changes = changes  # it is no change by the command that is running
+        c.engine.counters["expired_subkeys"] += len(expired)
+        c.engine.record(c.db, (b"HDEL", key, *expired))
+
+
+def read_hash(c: Session, key: bytes, names: Sequence[bytes] | None = None) -> Hash:
+    return _alive(c, key, c.db.read(key, Hash), names)
+
+
+def fetch_hash(c: Session, key: bytes, names: Sequence[bytes]) -> Hash:
+    return _alive(c, key, c.db.fetch(key, Hash), names)
 
 
 @command("hset")
 def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if len(arguments) % 2:
         raise wrong_arity("hset")
-    value, added = fetch_hash(c, key), 0
+    value, added = fetch_hash(c, key, arguments), 0
     for at in range(0, len(arguments), 2):
         added += value.set(arguments[at], arguments[at + 1])
         if value.soonest_deadline is not None:
@@ -48,12 +70,12 @@ def hmset(c: Session, key: bytes, *arguments: bytes) -> Reply:
 
 @command("hsetnx")
 def hsetnx(c: Session, key: bytes, name: bytes, text: bytes) -> Reply:
-    return 0 if name in fetch_hash(c, key).fields else hset(c, key, name, text)
+    return 0 if name in fetch_hash(c, key, (name,)).fields else hset(c, key, name, text)
 
 
 @command("hdel")
 def hdel(c: Session, key: bytes, *names: bytes) -> Reply:
-    value = fetch_hash(c, key)
+    value = fetch_hash(c, key, names)
     if removed := sum(map(value.remove, names)):
         c.db.changed(key, value)
     return removed
@@ -61,23 +83,23 @@ def hdel(c: Session, key: bytes, *names: bytes) -> Reply:
 
 @command("hget")
 def hget(c: Session, key: bytes, name: bytes) -> Reply:
-    return read_hash(c, key).fields.get(name)
+    return read_hash(c, key, (name,)).fields.get(name)
 
 
 @command("hmget")
 def hmget(c: Session, key: bytes, *names: bytes) -> Reply:
-    fields = read_hash(c, key).fields
+    fields = read_hash(c, key, names).fields
     return [fields.get(name) for name in names]
 
 
 @command("hexists")
 def hexists(c: Session, key: bytes, name: bytes) -> Reply:
-    return name in read_hash(c, key).fields
+    return name in read_hash(c, key, (name,)).fields
 
 
 @command("hstrlen")
 def hstrlen(c: Session, key: bytes, name: bytes) -> Reply:
-    return len(read_hash(c, key).fields.get(name, b""))
+    return len(read_hash(c, key, (name,)).fields.get(name, b""))
 
 
 @command("hlen")
@@ -102,7 +124,7 @@ def hgetall(c: Session, key: bytes) -> Reply:
 
 @command("hincrby")
 def hincrby(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
-    step, value = integer(amount), fetch_hash(c, key)
+    step, value = integer(amount), fetch_hash(c, key, (name,))
     total = integer(value.fields.get(name, b"0"), "hash value is not an integer") + step
     if not INT64_MIN <= total <= INT64_MAX:
         raise ReplyError("increment or decrement would overflow")
@@ -117,7 +139,7 @@ def hincrbyfloat(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
         raise ReplyError("value is not a valid float")
     if add_decimals(b"0", amount) is None:
         raise ReplyError("value is NaN or Infinity")
-    value = fetch_hash(c, key)
+    value = fetch_hash(c, key, (name,))
     try:
         total = add_decimals(value.fields.get(name, b"0"), amount)
     except ValueError:

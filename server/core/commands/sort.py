@@ -44,7 +44,7 @@ class _Pattern:
             return element if self.is_element else None
         key = self._prefix + element + self._suffix
         if self._field is not None and isinstance(c.db.peek(key), Hash):
-            return read_hash(c, key).fields.get(self._field)
+            return read_hash(c, key, (self._field,)).fields.get(self._field)
         value = c.db.read(key)
         if self._field is not None or not isinstance(value, bytes | bytearray):
             return None
