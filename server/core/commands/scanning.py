@@ -25,7 +25,7 @@ class ScanOptions:
 
 
 def scan_cursor(text: bytes) -> int:
-    if not re.fullmatch(rb"\s*\+?\d{1,40}|-0+", text) or int(text) >> 64:
+    if not re.fullmatch(rb"\s*\+?\d{1,40}|-0{1,40}", text) or int(text) >> 64:
         raise ReplyError("invalid cursor")
     return int(text)
 

@@ -63,3 +63,8 @@ def test_a_command_on_one_field_leaves_the_other_expired_ones_for_later(command,
     for _, argv in core.log:
         replayed(*argv)
     assert replayed.session.db.keys[b"h"].to_value() == core.session.db.keys[b"h"].to_value()
+
+
+@pytest.mark.parametrize("start", ["", "+", "-"])
+def test_a_cursor_of_thousands_of_digits_is_refused(start):
+    assert Core()("SCAN", start + "0" * 5000).value == b"ERR invalid cursor"
