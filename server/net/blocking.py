@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from server.core.database import Database
 from server.core.engine import Engine
@@ -24,6 +25,7 @@ class Waiting:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._waits: dict[Client, _Wait] = {}
+        self._wake_when_gone: dict[tuple[Database, bytes], set[Client]] = {}
 
     def __contains__(self, client: Client) -> bool:
         return client in self._waits
@@ -40,6 +42,8 @@ class Waiting:
         self._waits[client] = _Wait(block.argv or argv, block, timer)
         for key in block.keys:
             client.db.waiters.setdefault(key, OrderedDict())[client] = None
+            if block.wakes_when_gone:
+                self._wake_when_gone.setdefault((client.db, key), set()).add(client)
 
     def discard(self, client: Client) -> None:
         if (wait := self._waits.pop(client, None)) is None:
@@ -50,6 +54,10 @@ class Waiting:
             del client.db.waiters[key][client]
             if not client.db.waiters[key]:
                 del client.db.waiters[key]
+            if wait.block.wakes_when_gone:
+                self._wake_when_gone[client.db, key].remove(client)
+                if not self._wake_when_gone[client.db, key]:
+                    del self._wake_when_gone[client.db, key]
 
     def release(self, client: Client, reply: Reply) -> None:
         self.discard(client)
@@ -67,14 +75,13 @@ class Waiting:
                 self._serve_key(db, key)
 
     def _serve_key(self, db: Database, key: bytes) -> None:
-        if (waiters := db.waiters.get(key)) is None:
-            return
-        first = next(iter(waiters))
-        takes = not self._waits[first].block.wakes_when_gone
-        # Usually the first takes all that there is, and the thousands behind it need no look.
-        if not (takes and self._offer(first, db, key) and key not in db.keys):
-            for client in list(waiters):
-                self._offer(client, db, key)
+        """Once the first few have taken all that there is, the thousands behind them need no look."""
+        passed_over = 0
+        while key in db.keys or (db, key) in self._wake_when_gone:
+            # Serving changes the queue, so it is copied, in parts that grow with what has to be skipped.
+            if not (clients := list(islice(db.waiters.get(key, ()), passed_over, 2 * passed_over + 1))):
+                return
+            passed_over += sum(not self._offer(client, db, key) for client in clients)
 
     def _offer(self, client: Client, db: Database, key: bytes) -> bool:
         wait = self._waits.get(client)

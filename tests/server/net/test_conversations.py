@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from server.net.blocking import Waiting
 from tests.support.rdbserver import our_thread, wait_for
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import Wire
@@ -47,6 +48,10 @@ SCRIPTS = {
         a< XREADGROUP GROUP g a BLOCK 0 STREAMS s >
         b< XREADGROUP GROUP g b BLOCK 0 STREAMS s >; c DEL s; a>; b>
         c XGROUP CREATE s g $ MKSTREAM; a< XREADGROUP GROUP g a BLOCK 0 STREAMS s >; c FLUSHALL; a>""",
+    "waiting for different types": """
+        a< BZPOPMIN k 0; b< BLPOP k 0; d< BZPOPMIN k 0; e< BLPOP k 0; f< BLPOP k 0; c RPUSH k 1 2; b>; e>
+        c ZADD k 1 x 2 y; a>; d>; c XGROUP CREATE k g $ MKSTREAM; a< XREADGROUP GROUP g a BLOCK 0 STREAMS k >
+        c MULTI; c DEL k; c RPUSH k 3; c EXEC; f>; a>""",
     "pubsub": """
         a SUBSCRIBE x y; a>; b PSUBSCRIBE [xz]*; c PUBLISH x 1; a>; b>; c PUBLISH zz 2; b>; c PUBLISH none 3
         a PING; a PING hi; a GET k; c PUBSUB CHANNELS y*; c PUBSUB NUMSUB x no; c PUBSUB NUMPAT; c PUBSUB WHAT
@@ -119,3 +124,15 @@ def test_same_as_redis(script, protocol):
     with running(REDIS_7_4) as real, our_thread() as ours:
         pairs = zip(transcript(ours, script, protocol), transcript(real, script, protocol), strict=True)
         assert [(our, expected[1]) for our, expected in pairs if our != expected] == []
+
+
+def test_only_the_head_of_a_long_queue_is_looked_at(monkeypatch):
+    offers, offer = [], Waiting._offer
+    monkeypatch.setattr(Waiting, "_offer", lambda *arguments: offers.append(1) or offer(*arguments))
+    queue = "; ".join(f"{name}< BLPOP q 0" for name in "abcdefghij")
+    with our_thread() as ours:
+        replies = transcript(
+            ours, f"{queue}; z RPUSH q 1 2; z MULTI; z RPUSH q 3; z DEL q; z EXEC; a>; b>", 2
+        )
+    assert [reply for _, reply in replies[-2:]] == [[b"q", b"1"], [b"q", b"2"]]
+    assert len(offers) == 2
