@@ -61,7 +61,11 @@ class Waiting:
 
     def release(self, client: Client, reply: Reply) -> None:
         self.discard(client)
-        client.connection.send(reply)
+        if client.silent_replies:  # CLIENT REPLY holds for a reply that comes late, too
+            client.silent_replies -= client.silent_replies > 0
+            client.refresh()
+        else:
+            client.connection.send(reply)
         client.connection.update_flow()
 
     def give_up(self, client: Client) -> None:

@@ -9,6 +9,14 @@ def _confirmation(c: Client, kind: bytes, verb: bytes, name: bytes | None) -> Pu
     return Push([kind + verb, name, sum(len(c.subscriptions[each]) for each in together)])
 
 
+def _confirmed(c: Client, confirmations: Reply) -> Reply:
+    c.refresh()
+    if not c.silent_replies:
+        return confirmations
+    c.connection.send(confirmations)  # they are pushes, which CLIENT REPLY does not silence
+    return Several()
+
+
 def _register_subscribing(kind: bytes) -> None:
     @command(f"{kind.decode()}subscribe")
     def subscribe(c: Client, *names: bytes) -> Reply:
@@ -16,8 +24,7 @@ def _register_subscribing(kind: bytes) -> None:
         for name in names:
             c.server.pubsub.subscribe(c, kind, name)
             confirmations.append(_confirmation(c, kind, b"subscribe", name))
-        c.refresh()
-        return confirmations
+        return _confirmed(c, confirmations)
 
     @command(f"{kind.decode()}unsubscribe")
     def unsubscribe(c: Client, *names: bytes) -> Reply:
@@ -25,8 +32,7 @@ def _register_subscribing(kind: bytes) -> None:
         for name in names or list(c.subscriptions[kind]):
             c.server.pubsub.unsubscribe(c, kind, name)
             confirmations.append(_confirmation(c, kind, b"unsubscribe", name))
-        c.refresh()
-        return confirmations or _confirmation(c, kind, b"unsubscribe", None)
+        return _confirmed(c, confirmations or _confirmation(c, kind, b"unsubscribe", None))
 
 
 def _register_publishing(kind: bytes, prefix: str) -> None:

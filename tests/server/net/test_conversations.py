@@ -1,7 +1,7 @@
 """Scripts for several clients, which must go the same on rdbserver as on Redis 7.4.
 
 A line is `CLIENT command`. `CLIENT< command` sends it and waits until the server has the client blocked,
-`CLIENT>` reads one more reply, and `CLIENT!` closes the connection.
+`CLIENT.` only sends it, `CLIENT>` reads one more reply, and `CLIENT!` closes the connection.
 """
 
 import shlex
@@ -58,6 +58,11 @@ SCRIPTS = {
         a SSUBSCRIBE x; c SPUBLISH x 4; a>; c PUBSUB SHARDCHANNELS; c PUBSUB SHARDNUMSUB x; a SUNSUBSCRIBE
         a UNSUBSCRIBE x; a UNSUBSCRIBE no; a UNSUBSCRIBE; a UNSUBSCRIBE; a GET k; b RESET; c PUBLISH x 5
         a SUBSCRIBE x; a!; c MULTI; c PUBLISH x 6; c EXEC""",
+    "silenced replies": """
+        a. CLIENT REPLY SKIP; a< BLPOP q 0; b RPUSH q 1; a ECHO 1; a ECHO 2
+        a. CLIENT REPLY SKIP; a. BLPOP q 0.01; a ECHO 3
+        a. CLIENT REPLY OFF; a< BLPOP q 0; b RPUSH q 1; a SUBSCRIBE x; b PUBLISH x 1; a>; a UNSUBSCRIBE
+        a CLIENT REPLY ON; a. CLIENT REPLY SKIP; a PSUBSCRIBE x; a PING""",
     "passwords": """
         a AUTH x; a AUTH default x; a AUTH other x; a AUTH 1 2 3; a CONFIG SET requirepass secret; a GET k
         b GET k; b NOSUCH; b GET; b MULTI; b HELLO 3; b AUTH wrong
@@ -113,6 +118,8 @@ def transcript(server, script, protocol):
                 before = count(field)
                 client.send(*argv) if argv else clients.pop(who[0]).close()
                 wait_for(lambda before=before, field=field: count(field) != before)
+            elif who[1:] == ".":
+                client.send(*argv)
             else:
                 replies.append((line, client(*argv) if argv else client.receive()))
     return replies
