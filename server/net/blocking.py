@@ -8,7 +8,7 @@ from itertools import islice
 
 from server.core.database import Database
 from server.core.engine import Engine
-from server.core.replies import Block, Reply
+from server.core.replies import Block, Reply, ReplyError
 from server.net.client import Client
 
 _LONGEST_TIMER_SECONDS = 10**9
@@ -61,6 +61,8 @@ class Waiting:
 
     def release(self, client: Client, reply: Reply) -> None:
         self.discard(client)
+        if isinstance(reply, ReplyError):
+            client.server.statistics.note_error(reply)
         if client.silent_replies:  # CLIENT REPLY holds for a reply that comes late, too
             client.silent_replies -= client.silent_replies > 0
             client.refresh()
@@ -91,7 +93,11 @@ class Waiting:
         wait = self._waits.get(client)
         if wait is None or not (wait.block.wakes_when_gone or type(db.peek(key)) is wait.block.kind):
             return False
-        if isinstance(reply := self._engine.execute(client, wait.argv), Block):
+        command = client.last_command
+        assert command is not None
+        calls, reply = command.calls, self._engine.execute(client, wait.argv)
+        command.calls = calls  # it was counted when it was sent
+        if isinstance(reply, Block):
             return False
         self.release(client, reply)
         return True

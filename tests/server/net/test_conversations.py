@@ -143,3 +143,11 @@ def test_only_the_head_of_a_long_queue_is_looked_at(monkeypatch):
         )
     assert [reply for _, reply in replies[-2:]] == [[b"q", b"1"], [b"q", b"2"]]
     assert len(offers) == 2
+
+
+def test_a_command_that_waited_counts_once_and_so_does_its_error():
+    script = "b CONFIG RESETSTAT; b SET t s; a< BLMOVE q t LEFT LEFT 0; b RPUSH q 1; a>; b INFO all"
+    with our_thread() as ours:
+        info = transcript(ours, script, 2)[-1][1]
+    assert b"cmdstat_blmove:calls=1," in info
+    assert b"errorstat_WRONGTYPE:count=1\r\n" in info
