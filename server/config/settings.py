@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import glob
+import hashlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from server.config.directives import DIRECTIVES, NotSupported
 
 _MAX_INCLUDE_DEPTH = 16
 _MAX_FILE_BYTES = 16 << 20
+_ALL_RIGHTS = frozenset({"on", "~*", "&*", "+@all"})
+_IMPLIED_RULES = frozenset({"sanitize-payload", "alldbs"})
 
 
 class Settings(dict[str, str]):
@@ -56,15 +59,27 @@ def read_settings(arguments: Sequence[str]) -> Settings:
             lines[-1].words.append(argument)
         else:
             raise BadArgument(f"{argument!r} is neither the first argument, a file, nor a --directive")
-    seen_save = False
+    seen_save, users = False, []
     for line in _with_includes([*(_read(arguments[0]) if settings.path else ()), *lines]):
         name = line.words[0].lower()
+        if name == "user":  # judged last, when the password is known
+            users.append(line)
+            continue
         earlier_rules = settings["save"] if seen_save else ""
         _apply(settings, line._replace(words=[name, ""]) if line.words == ["save"] else line)
         if name == "save" and settings["save"]:  # these add up, unlike every other directive
             settings["save"] = f"{earlier_rules} {settings['save']}".strip()
         seen_save |= name == "save"
+    for line in users:
+        if not _is_default_user(line.words[1:], settings["requirepass"]):
+            _apply(settings, line)
     return settings
+
+
+def _is_default_user(words: Sequence[str], password: str) -> bool:
+    """Redis's CONFIG REWRITE adds a line that says only what holds without it."""
+    login = f"#{hashlib.sha256(os.fsencode(password)).hexdigest()}" if password else "nopass"
+    return list(words[:1]) == ["default"] and set(words[1:]) - _IMPLIED_RULES == _ALL_RIGHTS | {login}
 
 
 def _apply(settings: Settings, line: _Line) -> None:
