@@ -60,7 +60,7 @@ def read_settings(arguments: Sequence[str]) -> Settings:
         else:
             raise BadArgument(f"{argument!r} is neither the first argument, a file, nor a --directive")
     seen_save, users = False, []
-    for line in _with_includes([*(_read(arguments[0]) if settings.path else ()), *lines]):
+    for line in _with_includes([*(_read(arguments[0]) if settings.path else ()), *lines], settings):
         name = line.words[0].lower()
         if name == "user":  # judged last, when the password is known
             users.append(line)
@@ -98,7 +98,8 @@ def _apply(settings: Settings, line: _Line) -> None:
         raise BadArgument(f"{name}: {error}", path=line.path, line=line.number) from None
 
 
-def _with_includes(lines: Sequence[_Line], depth: int = 0) -> Iterator[_Line]:
+def _with_includes(lines: Sequence[_Line], settings: Settings, depth: int = 0) -> Iterator[_Line]:
+    """As in Redis, a relative name starts from the `dir` that the lines before it have set."""
     for line in lines:
         if line.words[0].lower() != "include":
             yield line
@@ -106,9 +107,10 @@ def _with_includes(lines: Sequence[_Line], depth: int = 0) -> Iterator[_Line]:
         if len(line.words) != 2 or depth == _MAX_INCLUDE_DEPTH:
             cause = "the files include each other" if len(line.words) == 2 else "wrong number of arguments"
             raise BadArgument(f"include: {cause}", path=line.path, line=line.number)
-        pattern = line.words[1]
-        for path in [pattern] if glob.escape(pattern) == pattern else sorted(glob.glob(pattern)):
-            yield from _with_includes(_read(path), depth + 1)
+        pattern, directory = line.words[1], settings["dir"]
+        is_plain = glob.escape(pattern) == pattern
+        for name in [pattern] if is_plain else sorted(glob.glob(pattern, root_dir=directory)):
+            yield from _with_includes(_read(str(Path(directory, name))), settings, depth + 1)
 
 
 def _read(path: str) -> list[_Line]:

@@ -38,3 +38,9 @@ def test_the_default_user_as_a_real_server_writes_it(release, read):
 def test_any_other_user_is_refused(read, rules):
     with pytest.raises(Unsupported, match="line 1: user"):
         read(f"user {rules}")
+
+
+@pytest.mark.parametrize("name", ["more.inc", "*.inc"])
+def test_a_relative_include_starts_from_dir(read, saved, tmp_path, name):
+    saved(b"timeout 7\n", "more.inc")
+    assert read(f"dir {tmp_path}\ninclude {name}\n")["timeout"] == "7"
