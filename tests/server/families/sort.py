@@ -53,7 +53,9 @@ def sorting(r, source, *more):
 def sort_in_known_order(r):
     source = f"{r.choice(['sortlist', 'sortset'])}:{r.randrange(4)}"
     by = [word for _ in range(r.choice([0, 1, 1, 2])) for word in ("BY", r.choice(PATTERNS))]
-    return sorting(r, source, *by, *r.maybe("ALPHA", odds=0.5))
+    alpha = r.maybe("ALPHA", odds=0.5)
+    # Garbling could name a sorted set in place of the source, and its ties have no known order.
+    return sorting(r, source, *by, *alpha)._replace(garbles=not (by and alpha))
 
 
 def sort_without_ties(r):
