@@ -1,14 +1,15 @@
 """The one way that a file gets its final name: whole, synced, and never at the cost of an input."""
 
 import errno
+import glob
 import io
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from rdbkit.compression import codec_of_name
+from rdbkit.compression import Codec, codec_of_name
 from rdbkit.errors import Refused
 
 
@@ -24,14 +25,14 @@ def durable_files(
     for path in paths:
         check_output(path, replace=replace, inputs=inputs)
     with ExitStack() as cleanup:
-        drafts = [cleanup.enter_context(_Draft(path)) for path in paths]
+        drafts = [cleanup.enter_context(closing(Draft(path, codec_of_name(path.name)))) for path in paths]
         yield [draft.stream for draft in drafts]
         for draft in drafts:
             draft.sync()
         for draft in drafts:
             draft.publish(replace=replace)
         for directory in {draft.path.parent for draft in drafts}:
-            _sync_directory(directory)
+            sync_directory(directory)
 
 
 def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
@@ -63,11 +64,18 @@ def _exists(path: Path) -> Refused:
     return Refused("the output already exists", path=str(path), hint="Add --force to replace it.")
 
 
-class _Draft:
-    def __init__(self, path: Path) -> None:
+def remove_drafts(directory: Path, name: str) -> None:
+    """Those that a crash left, of files whose names begin with `name`. No one may be writing them."""
+    for path in directory.glob(f".{glob.escape(name[:60])}.*.tmp"):
+        path.unlink()
+
+
+class Draft:
+    """A temporary sibling of `path`: write it, sync it, publish it, and then sync the directory."""
+
+    def __init__(self, path: Path, codec: Codec | None = None) -> None:
         import tempfile
 
-        codec = codec_of_name(path.name)
         self.path = Path(os.path.realpath(path))  # a symbolic link stays, and its file is replaced
         try:
             descriptor, name = tempfile.mkstemp(".tmp", f".{self.path.name[:60]}.", self.path.parent)
@@ -75,29 +83,27 @@ class _Draft:
             error.filename = str(path)
             raise
         self._temporary = Path(name)
-        self._file = io.BufferedWriter(io.FileIO(descriptor, "w"))
-        self.stream: io.BufferedIOBase = codec.writer(self._file) if codec else self._file
+        self.file = io.BufferedWriter(io.FileIO(descriptor, "w"))
+        self.stream: io.BufferedIOBase = codec.writer(self.file) if codec else self.file
 
-    def __enter__(self) -> "_Draft":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """Removes it, unless it was published."""
         self._temporary.unlink(missing_ok=True)
-        for stream in (self.stream, self._file):
+        for stream in (self.stream, self.file):
             # After a full disk, closing tries to flush and fails again; the first error is the one to report.
             with suppress(OSError):
                 stream.close()
 
     def sync(self) -> None:
-        if self.stream is not self._file:
+        if self.stream is not self.file:
             self.stream.close()
-        self._file.flush()
+        self.file.flush()
         if self.path.exists():
             old = self.path.stat()
             if (old.st_uid, old.st_gid) != (os.geteuid(), os.getegid()):
-                os.fchown(self._file.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(self._file.fileno(), stat.S_IMODE(old.st_mode))
-        os.fsync(self._file.fileno())
+                os.fchown(self.file.fileno(), old.st_uid, old.st_gid)
+            os.fchmod(self.file.fileno(), stat.S_IMODE(old.st_mode))
+        os.fsync(self.file.fileno())
 
     def publish(self, *, replace: bool) -> None:
         if not replace and os.path.lexists(self.path):  # it appeared while this one was being written
@@ -105,7 +111,7 @@ class _Draft:
         self._temporary.replace(self.path)
 
 
-def _sync_directory(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)

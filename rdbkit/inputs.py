@@ -109,6 +109,9 @@ class FileSection(io.RawIOBase):
         self._descriptor = descriptor
         self._origin = self._offset = offset
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._offset = self._origin + offset
         return offset

@@ -1,12 +1,6 @@
 """Writes commands in RESP."""
 
-from rdbkit._buffer cimport Sink, drain_if_full, put, put_byte, put_unsigned
-
-
-cdef inline int put_header(Sink out, char mark, size_t count) except -1:
-    put_byte(out, mark)
-    put_unsigned(out, count)
-    return put(out, b"\r\n", 2)
+from rdbkit._buffer cimport Sink, drain_if_full, put
 
 
 def write_commands(Sink out not None, commands):

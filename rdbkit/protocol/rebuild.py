@@ -21,8 +21,10 @@ _ARGUMENTS_A_COMMAND = 1000  # even, so that pairs stay together
 _pending_id = attrgetter("id")
 
 
-def key_commands(record: Record, packed: Packed, rdb_version: int) -> Iterator[Command]:
-    """They replace any key of that name. `rdb_version` is for what only RESTORE can carry."""
+def key_commands(
+    record: Record, packed: Packed, rdb_version: int, *, replaces: bool = True
+) -> Iterator[Command]:
+    """`replaces` deletes any key of that name first. `rdb_version` is for what only RESTORE can carry."""
     key = record.key
     kind = packed.encoding.type
     if kind == "module" or record.metadata:
@@ -32,10 +34,10 @@ def key_commands(record: Record, packed: Packed, rdb_version: int) -> Iterator[C
             assert isinstance(piece, bytes)
             yield b"APPEND" if number else b"SET", key, piece
     elif kind == "stream":
-        yield b"DEL", key
+        yield from [(b"DEL", key)] * replaces
         yield from _stream_commands(key, packed)
     else:
-        yield b"DEL", key
+        yield from [(b"DEL", key)] * replaces
         for part in packed.parts():
             yield from _collection_commands(key, part)
     if record.expires_at_ms is not None:

@@ -1,6 +1,7 @@
 """Splits a line into words as inline commands and redis.conf do, with their quoting."""
 
 import re
+from collections.abc import Iterable
 
 _WORD = re.compile(
     rb"""(?P<bare>[^\s"']*+)(?:"(?P<double>(?:\\.|[^"\\])*+)"|'(?P<single>(?:\\'|[^'])*+)')?(?:\s++|\Z)""",
@@ -23,3 +24,12 @@ def split_words(line: bytes) -> list[bytes]:
 
 def _unescaped(found: re.Match[bytes]) -> bytes:
     return bytes([int(found[1][1:], 16)]) if len(found[1]) == 3 else _ESCAPES.get(found[1], found[1])
+
+
+def joined_words(words: Iterable[bytes]) -> bytes:
+    """What `split_words` takes apart again."""
+    return b" ".join(word if re.fullmatch(rb"[!#-&(-\[\]-~]+", word) else _quoted(word) for word in words)
+
+
+def _quoted(word: bytes) -> bytes:
+    return b'"%b"' % re.sub(rb"[^ !#-\[\]-~]", lambda found: b"\\x%02x" % found[0][0], word)

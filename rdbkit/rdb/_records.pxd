@@ -1,5 +1,8 @@
 from libc.stdint cimport uint64_t
 
+from rdbkit.rdb._packed cimport Packed
+from rdbkit.rdb._visitor cimport Head
+
 
 cdef class Record:
     cdef public uint64_t db
@@ -9,3 +12,6 @@ cdef class Record:
     cdef public object frequency
     cdef public tuple metadata
     cdef public object _content
+
+
+cdef Packed packed_of(Head head, bint checked)

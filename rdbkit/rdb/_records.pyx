@@ -60,12 +60,16 @@ cdef class Record:
         return f"<Record {self.type} {self.key!r} in db {self.db}>"
 
 
-cdef Record record_of(Head head, bint checked):
+cdef Packed packed_of(Head head, bint checked):
     cdef Packed packed = Packed.__new__(Packed)
     packed.encoding, packed.body = head.encoding, head.body
     packed.traits, packed.elements, packed.checked = head.traits, head.elements, checked
+    return packed
+
+
+cdef Record record_of(Head head, bint checked):
     cdef Record record = Record.__new__(Record)
-    record.db, record.key, record._content = head.db, item_bytes(&head.key), packed
+    record.db, record.key, record._content = head.db, item_bytes(&head.key), packed_of(head, checked)
     record.metadata = head.metadata
     if head.deadline != NO_DEADLINE:
         record.expires_at_ms = head.deadline

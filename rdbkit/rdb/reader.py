@@ -30,8 +30,10 @@ _AUX_OPCODE = b"\xfa"
 class Reader:
     """For one pass. The facts are complete, and the file known to be whole, only once the pass ends."""
 
-    def __init__(self, source: Input, *, json_lines_for: Target | None = None) -> None:
-        self.source = source
+    def __init__(
+        self, source: Input, *, json_lines_for: Target | None = None, is_preamble: bool = False
+    ) -> None:
+        self.source, self._is_preamble = source, is_preamble
         try:
             self.facts = Facts(*parse_header(source.head), json_lines_for=json_lines_for)
         except Error as error:
@@ -99,7 +101,7 @@ class Reader:
         if self.facts.version >= FIRST_CHECKSUM_VERSION:
             self.facts.checksum = _read_checksum(cursor)
         self.facts.size = cursor.offset
-        rest = cursor.peek(_MARKER_BYTES + 1)
+        rest = b"" if self._is_preamble else cursor.peek(_MARKER_BYTES + 1)
         if re.fullmatch(rb"[0-9a-f]{%d}" % _MARKER_BYTES, rest):
             self.facts.has_replication_marker = True
         elif rest:

@@ -1,7 +1,7 @@
 import pytest
 
 from rdbkit.protocol.signatures import SIGNATURES
-from tests.support.servers import REDIS_7_4, running
+from tests.support.servers import REDIS_7_4, REDIS_8_8, running
 
 UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
 
@@ -9,6 +9,8 @@ UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
 def test_the_table_is_what_redis_says():
     with running(REDIS_7_4) as server:
         entries = server("COMMAND")
+    with running(REDIS_8_8) as server:
+        entries += server("COMMAND", "INFO", "hsetex")
     entries += [sub for entry in entries if entry[0] not in UNLISTED_CONTAINERS for sub in entry[9]]
     assert {
         name.encode(): [

@@ -1,0 +1,1 @@
+"""The append-only file: manifests, commands and seals."""

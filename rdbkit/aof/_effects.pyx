@@ -1,0 +1,58 @@
+"""Turns the effects of commands into the bytes of a log."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from rdbkit._buffer cimport Buffer, put, put_literal, put_signed
+from rdbkit.protocol._resp cimport put_header
+
+
+@cython.final
+cdef class EffectEncoder(Buffer):
+    """Given a `clock` that has `now_ms`, it writes a timestamp whenever the second has changed."""
+
+    cdef int64_t db
+    cdef int64_t second
+    cdef public object clock
+
+    def __init__(self):
+        self.start_file()
+
+    def __len__(self):
+        return self.size
+
+    def start_file(self):
+        self.db = self.second = -1
+
+    def peek(self):
+        return self.to_bytes()
+
+    def clear(self):
+        self.shrink()
+
+    def add(self, list effects not None):
+        """Pairs of a database's number and a command. Several are one transaction."""
+        cdef int64_t db
+        if self.clock is not None and self.clock.now_ms // 1000 != self.second:
+            self.second = self.clock.now_ms // 1000
+            put_literal(self, "#TS:")
+            put_signed(self, self.second)
+            put_literal(self, "\r\n")
+        if len(effects) > 1:
+            put_literal(self, "*1\r\n$5\r\nMULTI\r\n")
+        for db, argv in effects:
+            if db != self.db:
+                self.db = db
+                put_command(self, (b"SELECT", b"%d" % db))
+            put_command(self, argv)
+        if len(effects) > 1:
+            put_literal(self, "*1\r\n$4\r\nEXEC\r\n")
+
+
+cdef int put_command(Buffer out, object argv) except -1:
+    put_header(out, b"*", len(argv))
+    for word in argv:
+        put_header(out, b"$", len(<bytes?>word))
+        put(out, <char*><bytes>word, len(<bytes>word))
+        put(out, b"\r\n", 2)
+    return 0
