@@ -6,7 +6,7 @@ import sys
 
 from tests.support.servers import ROOT
 
-SUITES = ("reading", "converting", "serving")
+SUITES = ("reading", "converting", "serving", "persisting")
 
 if __name__ == "__main__":
     for package in ("rdbkit", "server", "rdbtool"):  # as an installed copy is

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rdbkit.errors import Error, Unsupported
+from rdbkit.errors import Damaged, Error, Refused, Unsupported
 from rdbkit.text import printable
 from rdbkit.version import VERSION
 
@@ -17,7 +17,9 @@ Examples:
   rdbserver --port 6380
   rdbserver /etc/redis/redis.conf --maxmemory 1gb --maxmemory-policy allkeys-lru
 
-Exit codes: 0 shut down, 2 wrong configuration, 4 unsupported directive, 5 file or network failure."""
+Exit codes: 0 shut down, 2 wrong configuration, 3 damaged data, 4 unsupported directive or data,
+5 file or network failure, 6 refused so as not to lose data."""
+_CODES = {Damaged: 3, Unsupported: 4, Refused: 6}
 
 
 def main() -> None:
@@ -30,7 +32,11 @@ def main() -> None:
         try:
             _serve(arguments)
         except Error as error:
-            _fail(4 if isinstance(error, Unsupported) else 2, str(error), error.hint)
+            _fail(
+                next((code for kind, code in _CODES.items() if isinstance(error, kind)), 2),
+                str(error),
+                error.hint,
+            )
         except OSError as error:
             _fail(5, f"{error.filename}: {error.strerror}" if error.filename else str(error))
 
@@ -47,11 +53,18 @@ def _serve(arguments: Sequence[str]) -> None:
     os.chdir(settings["dir"])
     settings["dir"] = os.getcwd()
     process.open_log(settings)
-    # Listening comes first, so that whoever starts a daemon sees if that fails.
-    with listening(settings) as sockets, process.running_as_configured(settings):
+    # Listening and loading come first, so that whoever starts a daemon sees if they fail.
+    with listening(settings) as sockets:
         server = Server(settings)
         process.collect_only_young_garbage()
-        uvloop.run(server.serve(sockets, handles_signals=True))
+        try:
+            server.persistence.load()
+        except (Error, OSError) as error:
+            if settings["logfile"]:
+                process.log.warning("The data cannot be loaded: %s", error)
+            raise
+        with process.running_as_configured(settings):
+            uvloop.run(server.serve(sockets, handles_signals=True))
     os._exit(0)  # freeing the keys one by one could take seconds
 
 

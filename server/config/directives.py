@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import NamedTuple
 
+from rdbkit.rdb.targets import find_target
+
 _UNITS = {"": 1, "b": 1, "k": 10**3, "kb": 1 << 10, "m": 10**6, "mb": 1 << 20, "g": 10**9, "gb": 1 << 30}
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")
@@ -64,6 +66,8 @@ class Directive:
                 raise ValueError("Invalid save parameters")
             case "save-rules":
                 return " ".join(text.split())
+            case "target":
+                return "auto" if text.lower() == "auto" else find_target(text).name
             case "limits":
                 limits = output_limits(current) | output_limits(text)
                 return " ".join(

@@ -11,6 +11,8 @@ cdef class Command:
     cdef readonly int words
     cdef readonly bint writes
     cdef readonly bint needs_memory
+    cdef readonly bint sees_data
+    cdef readonly bint only_reads
     cdef readonly dict subcommands
     cdef public uint64_t calls
     cdef public uint64_t nanoseconds
@@ -34,6 +36,9 @@ cdef class Dispatcher:
     cdef public list effects
     cdef public bint is_logged
     cdef public long long memory_limit
+    cdef readonly uint64_t commits
 
     cpdef object execute(self, Caller session, object argv)
     cpdef object call(self, Caller session, Command command, object argv)
+    cpdef int record(self, object db, object argv) except -1
+    cpdef int commit(self) except -1

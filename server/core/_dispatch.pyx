@@ -18,6 +18,8 @@ cdef class Command:
         self.name, self.arity = signature.name, signature.arity
         self.words = 1 + signature.name.count("|")
         self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
+        self.only_reads = "readonly" in signature.flags
+        self.sees_data = self.writes or self.only_reads or signature.name == "exec"
         self.subcommands = {}
 
 
@@ -54,14 +56,26 @@ cdef class Dispatcher:
         cdef uint64_t changes = self.shared.changes
         db = session.db
         self.is_logged = False
-        command.calls += 1
         try:
             reply = run_handler(command, session, argv)
         except Exception as error:
             reply = self.failure(command, error)
+        command.calls += 1
         if self.journal is not None and self.shared.changes != changes and not self.is_logged:
             self.record(db, argv)
         return reply
+
+    cpdef int record(self, object db, object argv) except -1:
+        if self.journal is not None:
+            self.effects.append((db.number, argv))
+
+    cpdef int commit(self) except -1:
+        cdef list effects = self.effects
+        if effects:
+            self.effects = []
+            self.commits += 1
+            if self.journal is not None:
+                self.journal(effects)
 
 
 cdef inline object run_handler(Command command, Caller session, object argv):

@@ -1,4 +1,6 @@
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from server.core._table cimport TimedSlot, TimedTable
 
 
 cdef class Shared:
@@ -12,3 +14,24 @@ cdef class Shared:
     cdef public uint64_t hits
     cdef public uint64_t misses
     cdef public int64_t weight
+
+
+cdef class Store:
+    cdef readonly Shared shared
+    cdef readonly TimedTable keys
+    cdef readonly TimedTable expiring_hashes  # by the deadline of their soonest field
+    cdef readonly dict watchers
+    cdef readonly dict waiters
+    cdef readonly int64_t weight
+
+    cdef Py_ssize_t position_of(self, bytes key) except -1
+    cdef Py_ssize_t live(self, bytes key) except -2
+    cdef object unpacked(self, size_t position)
+    cdef object use(self, size_t position, object kind)
+    cdef void touch(self, TimedSlot* slot) noexcept
+    cdef int64_t idle_ms(self, TimedSlot* slot) noexcept
+    cdef int frequency(self, TimedSlot* slot) noexcept
+    cdef Py_ssize_t place(self, bytes key, Py_ssize_t position, object value) except -1
+    cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept
+    cdef int index_fields(self, bytes key, object soonest) except -1
+    cdef int announce(self, bytes key) except -1

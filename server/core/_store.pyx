@@ -3,6 +3,7 @@
 from libc.stdint cimport UINT32_MAX, uint32_t
 from posix.stdlib cimport drand48
 
+from rdbkit.rdb._packed cimport Packed
 from server.core._table cimport TimedSlot, TimedTable, replace_value, timed_at
 
 cdef enum:
@@ -10,6 +11,7 @@ cdef enum:
     SLOT_BYTES = 52
     BYTES_HEADER = 33
     BYTEARRAY_HEADER = 80
+    PACKED_HEADER = 97
     FIRST_FREQUENCY = 5  # so that a new key is not the first to be evicted
 
 
@@ -26,17 +28,10 @@ cdef inline size_t grains(size_t size) noexcept:
 
 
 cdef class Store:
-    """A subclass supplies `expire`, `converted` and `notify`.
+    """A subclass supplies `expire`, `unpack`, `converted` and `notify`.
 
     A slot's `usage` is the time of its last use, with a logarithmic count of uses in the lowest byte.
     """
-
-    cdef readonly Shared shared
-    cdef readonly TimedTable keys
-    cdef readonly TimedTable expiring_hashes  # by the deadline of their soonest field
-    cdef readonly dict watchers
-    cdef readonly dict waiters
-    cdef readonly int64_t weight
 
     def __init__(self, Shared shared not None):
         self.shared, self.keys, self.expiring_hashes = shared, TimedTable(), TimedTable()
@@ -58,6 +53,11 @@ cdef class Store:
 
     def peek(self, bytes key not None):
         """Without counting as a use."""
+        cdef Py_ssize_t position = self.live(key)
+        return None if position < 0 else self.unpacked(position)
+
+    def probe(self, bytes key not None):
+        """The same, but a value that is still packed, as it was loaded, stays so."""
         cdef Py_ssize_t position = self.live(key)
         return None if position < 0 else <object>timed_at(self.keys, position).slot.value
 
@@ -141,7 +141,7 @@ cdef class Store:
             raise KeyError(key)
         return position
 
-    cdef inline Py_ssize_t live(self, bytes key) except -2:
+    cdef Py_ssize_t live(self, bytes key) except -2:
         cdef Py_ssize_t position = self.keys.find(key)
         cdef TimedSlot* slot
         if position >= 0:
@@ -151,13 +151,20 @@ cdef class Store:
                 return -1
         return position
 
-    cdef inline object use(self, size_t position, object kind):
+    cdef object unpacked(self, size_t position):
         cdef TimedSlot* slot = timed_at(self.keys, position)
-        value = <object>slot.slot.value
-        self.touch(slot)
+        cdef uint64_t usage = slot.usage
+        if type(<object>slot.slot.value) is Packed:
+            self.place(<bytes>slot.slot.key, position, self.unpack(<object>slot.slot.value))
+            slot.usage = usage
+        return <object>slot.slot.value
+
+    cdef object use(self, size_t position, object kind):
+        value = self.unpacked(position)
+        self.touch(timed_at(self.keys, position))
         return value if kind is None or type(value) is kind else self.converted(value, kind)
 
-    cdef inline void touch(self, TimedSlot* slot) noexcept:
+    cdef void touch(self, TimedSlot* slot) noexcept:
         cdef int count = slot.usage & 0xFF
         if not self.shared.touches:
             return
@@ -167,7 +174,7 @@ cdef class Store:
             count += count < 255 and drand48() * odds < 1
         slot.usage = <uint64_t>self.shared.now_ms << 8 | count
 
-    cdef inline int64_t idle_ms(self, TimedSlot* slot) noexcept:
+    cdef int64_t idle_ms(self, TimedSlot* slot) noexcept:
         return max(self.shared.now_ms - <int64_t>(slot.usage >> 8), 0)
 
     cdef int frequency(self, TimedSlot* slot) noexcept:
@@ -184,6 +191,8 @@ cdef class Store:
             size = BYTES_HEADER + len(<bytes>value)
         elif type(value) is bytearray:
             size = BYTEARRAY_HEADER + len(<bytearray>value)
+        elif type(value) is Packed:
+            size = PACKED_HEADER + len((<Packed>value).body)
         else:
             size, soonest = value.weight, value.soonest_deadline
         if position < 0:
@@ -200,13 +209,13 @@ cdef class Store:
         self.index_fields(key, soonest)
         return position
 
-    cdef inline void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept:
+    cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept:
         cdef int64_t gain = (<int64_t>weight - slot.weight) * GRAIN
         slot.weight = weight
         self.weight += gain
         self.shared.weight += gain
 
-    cdef inline int index_fields(self, bytes key, object soonest) except -1:
+    cdef int index_fields(self, bytes key, object soonest) except -1:
         cdef TimedTable index = self.expiring_hashes
         cdef Py_ssize_t position = index.find(key) if index.count else -1
         if soonest is not None:
@@ -215,7 +224,7 @@ cdef class Store:
             index.remove_at(position)
         return 0
 
-    cdef inline int announce(self, bytes key) except -1:
+    cdef int announce(self, bytes key) except -1:
         self.shared.changes += 1
         if (self.watchers and key in self.watchers) or (self.waiters and key in self.waiters):
             self.notify(key)

@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from rdbkit.rdb._packed import Packed
 from server.core._store import Store
 from server.core.replies import wrong_type
 from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
+from server.core.types.kinds import from_value
 
 if TYPE_CHECKING:
     from server.core.engine import Engine
@@ -22,9 +24,12 @@ class Database(Store):
             return value
         raise wrong_type()
 
-    def look(self, key: bytes) -> Stored | None:
+    def unpack(self, packed: Packed) -> Stored:
+        return from_value(packed.decode())
+
+    def look(self, key: bytes) -> Stored | Packed | None:
         """Counts as a hit or a miss, but not as a use of the key."""
-        value = self.peek(key)
+        value = self.probe(key)
         self.shared.hits += value is not None
         self.shared.misses += value is None
         return value
@@ -33,7 +38,7 @@ class Database(Store):
         """Store a command's result, or delete the key if that is empty."""
         if not result.is_gone():
             self.put(key, result)
-        elif self.peek(key) is not None:
+        elif self.probe(key) is not None:
             self.remove(key)
 
     def notify(self, key: bytes) -> None:
@@ -57,13 +62,17 @@ class Database(Store):
         changes = self.shared.changes
         self.remove(key)
         self.shared.changes = changes
-        self.engine.record(self, (b"DEL", key))
+        self.engine.record(self, [b"DEL", key])
 
     def expire_fields(self, key: bytes, value: Hash, limit: int | None = None) -> None:
-        if not self.shared.expires or not (expired := value.remove_expired(self.shared.now_ms, limit)):
+        if self.shared.expires:
+            self.note_expired_fields(key, value, value.remove_expired(self.shared.now_ms, limit))
+
+    def note_expired_fields(self, key: bytes, value: Hash, expired: list[bytes]) -> None:
+        if not expired:
             return
         changes = self.shared.changes
         self.changed(key, value)
         self.shared.changes = changes
         self.engine.counters["expired_subkeys"] += len(expired)
-        self.engine.record(self, (b"HDEL", key, *expired))
+        self.engine.record(self, [b"HDEL", key, *expired])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import server.core.commands  # noqa: F401
+from rdbkit.values import ModuleAux
 from server.core._dispatch import Command, Dispatcher
 from server.core._store import Shared
 from server.core._table import TimedTable
@@ -18,7 +19,7 @@ from server.core.replies import Reply, ReplyError, Status, wrong_arity
 from server.core.session import Session
 from server.core.types.base import STRING_OVERHEAD
 
-Effect: TypeAlias = tuple[int, list[bytes]]  # a database's number, and a command
+Effect: TypeAlias = tuple[int, Sequence[bytes]]  # a database's number, and a command
 Journal: TypeAlias = Callable[
     [list[Effect]], None
 ]  # the effects in one call belong together, as a transaction
@@ -42,6 +43,8 @@ class Engine(Dispatcher):
         self.evictor = Evictor(self)
         self.libraries = Libraries()
         self.scripts: dict[bytes, bytes] = {}
+        self.module_data: list[ModuleAux] = []  # only kept, to be saved again
+        self.on_flush_all: Callable[[Session], None] | None = None
         self.max_string_bytes = 512 << 20
         self.counters: Counter[str] = Counter()
         self.discarded: list[TimedTable] = []  # flushed, and yet to be freed
@@ -52,7 +55,7 @@ class Engine(Dispatcher):
             session.last_command = command = find_command(argv)
             if not command.signature.accepts(len(argv)):
                 raise wrong_arity(command.name)
-            self._admit(session, command)
+            self._admit(session, command, argv)
         except ReplyError as error:
             return self._reject(session, session.last_command, error.with_traceback(None))
         if session.queue is None or command.name in _NEVER_QUEUED:
@@ -70,19 +73,20 @@ class Engine(Dispatcher):
             f"internal error in '{command.name}' ({type(error).__name__}); see the server's log"
         )
 
-    def record(self, db: Database, argv: Sequence[bytes | int]) -> None:
-        if self.journal is not None:
-            self.effects.append(
-                (db.number, [b"%d" % word if isinstance(word, int) else word for word in argv])
-            )
+    def adopt(self, other: "Engine") -> None:
+        """Take over its data in place of ours."""
+        for db, loaded in zip(self.databases, other.databases, strict=True):
+            db.notify_all(loaded)
+            self.discarded += filter(len, db.detach())
+            db.exchange(loaded)
+        self.shared.weight, self.libraries, self.module_data = (
+            other.shared.weight,
+            other.libraries,
+            other.module_data,
+        )
 
-    def commit(self) -> None:
-        if self.effects and self.journal is not None:
-            effects, self.effects = self.effects, []
-            self.journal(effects)
-
-    def _admit(self, session: Session, command: Command) -> None:
-        session.admit(command)
+    def _admit(self, session: Session, command: Command, argv: Sequence[bytes]) -> None:
+        session.admit(command, argv)
         queue = session.queue
         if queue is not None and "no_multi" in command.signature.flags:
             raise ReplyError("Command not allowed inside a transaction")

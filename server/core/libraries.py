@@ -19,6 +19,10 @@ class Library:
     source: bytes
     functions: list[Registration]
 
+    @classmethod
+    def of(cls, function: Function) -> "Library":
+        return cls(function.library, function.source, list(registrations(function)))
+
 
 def parse_library(source: bytes) -> Library:
     first_line, newline, code = source.partition(b"\n")
@@ -34,7 +38,7 @@ def parse_library(source: bytes) -> Library:
             raise ReplyError("Invalid metadata value, name argument was given multiple times")
     if not settings:
         raise ReplyError("Library name was not given")
-    if not re.fullmatch(rb"\w+", name := Function(source).library):
+    if not re.fullmatch(rb"\w+", Function(source).library):
         raise ReplyError(f"Library {_NAME_RULE}")
     if engine.lower() != b"#!lua":
         raise ReplyError(f"Engine '{shown(engine[2:])}' not found")
@@ -42,7 +46,7 @@ def parse_library(source: bytes) -> Library:
         raise ReplyError(b"Error compiling function: " + problem)
     if b"register_function" not in code:
         raise ReplyError("No functions registered")
-    return Library(name, source, list(registrations(Function(source))))
+    return Library.of(Function(source))
 
 
 class Libraries(dict[bytes, Library]):

@@ -1,5 +1,6 @@
 """One client, as commands see it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from server.core._dispatch import Caller, Command
@@ -36,7 +37,8 @@ class Session(Caller):
         whose effect depends on the clock, on chance or on waiting must call it.
         """
         self.engine.is_logged = True
-        self.engine.record(self.db, argv)
+        if self.engine.journal is not None:
+            self.engine.record(self.db, [b"%d" % word if isinstance(word, int) else word for word in argv])
 
     def expire_at(self, key: bytes, deadline_ms: int) -> None:
         """Give a key that exists a deadline, or delete it if that has passed."""
@@ -47,7 +49,7 @@ class Session(Caller):
             self.db.set_deadline(key, deadline_ms)
             self.log_as(b"PEXPIREAT", key, deadline_ms)
 
-    def admit(self, command: Command) -> None:
+    def admit(self, command: Command, argv: Sequence[bytes]) -> None:
         """Raises ReplyError if this client may not run the command now. Asked only if `is_restricted`."""
 
     def unwatch(self) -> None:

@@ -10,6 +10,7 @@ class Traffic:
     bytes_in: int
     bytes_out: int
     slow_microseconds: int
+    promises: int
 
 class Pump:
     requests: RequestParser

@@ -29,6 +29,7 @@ cdef class Traffic:
     cdef public uint64_t bytes_in
     cdef public uint64_t bytes_out
     cdef public int64_t slow_microseconds  # negative for never
+    cdef public int promises  # the replies that wait for the log: 0 none, 1 to writes, 2 to reads too
 
 
 @cython.final
@@ -36,6 +37,7 @@ cdef class Pump:
     cdef Dispatcher engine
     cdef Traffic traffic
     cdef object unrun
+    cdef bint is_promise  # the reply to the latest command
     cdef int64_t clock  # monotonic; read once a command, as the end of one and the start of the next
     cdef int64_t epoch  # what makes Unix time of that
     cdef readonly RequestParser requests
@@ -84,10 +86,15 @@ cdef class Pump:
     cpdef object execute(self, Caller client, object argv):
         cdef int64_t start = self.clock
         self.engine.shared.now_ms = self.last_active_ms = (start + self.epoch) // 1000000
+        cdef uint64_t commits = self.engine.commits
+        cdef int promises = self.traffic.promises
         reply = self.engine.execute(client, argv)
         self.clock = nanoseconds(CLOCK_MONOTONIC)
         cdef Command command = client.last_command
+        self.is_promise = False
         if command is not None:
+            if promises and command.sees_data:
+                self.is_promise = promises > 1 or (self.engine.commits != commits and not command.only_reads)
             command.nanoseconds += self.clock - start
             if 0 <= self.traffic.slow_microseconds <= (self.clock - start) // 1000 and client.queue is None:
                 self.traffic.note_slow(client, command, argv, (self.clock - start) // 1000)
@@ -101,4 +108,6 @@ cdef class Pump:
             self.traffic.note_error(reply)
             if argv[0][:6].lower() in (b"post", b"host:"):  # a web page is making a browser talk to us
                 client.connection.abort()
-        return put_reply(self.output, reply, client.resp3)
+        cdef size_t start = self.output.size
+        put_reply(self.output, reply, client.resp3)
+        return self.output.promise(start, True) if self.is_promise else 0

@@ -16,12 +16,45 @@ class TooMuchOutput(Exception):
     """Raised in the middle of a reply, so the connection cannot go on."""
 
 
-cdef class Output(Buffer):
-    def __init__(self):
-        self.limit = SIZE_MAX
+cdef struct Promise:
+    size_t start
+    size_t end
+    bint is_reply
 
-    def add(self, reply, bint resp3):
+
+cdef class Output(Buffer):
+    """A promise is a stretch of it that tells of a write, and so is true only once that is in the log."""
+
+    def __init__(self):
+        self.limit, self.promises = SIZE_MAX, Buffer()
+
+    @property
+    def has_promises(self):
+        return self.promises.size > 0
+
+    def add(self, reply, bint resp3, bint is_promise=False):
+        cdef size_t start = self.size
         put_reply(self, reply, resp3)
+        if is_promise:
+            self.promise(start, type(reply) is not Push)
+
+    cdef int promise(self, size_t start, bint is_reply) except -1:
+        cdef Promise made = Promise(start, self.size, is_reply)
+        return put(self.promises, &made, sizeof(made))
+
+    def settle_promises(self, bytes error):
+        """With an `error`, it takes the place of each such reply, and such messages are dropped."""
+        cdef Promise* promises = <Promise*>self.promises.data
+        cdef size_t number, done = 0
+        cdef bytes old
+        if error is not None:
+            old, self.size = self.to_bytes(), 0
+            for number in range(self.promises.size // sizeof(Promise)):
+                put(self, <char*>old + done, promises[number].start - done)
+                put(self, <char*>error, len(error) * promises[number].is_reply)
+                done = promises[number].end
+            put(self, <char*>old + done, len(old) - done)
+        self.promises.shrink()
 
 
 cdef inline int put_header(Output out, char mark, int64_t number) except -1:

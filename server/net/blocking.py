@@ -73,6 +73,9 @@ class Waiting:
     def give_up(self, client: Client) -> None:
         self.release(client, self._waits[client].block.on_timeout)
 
+    def reply_on_timeout(self, client: Client) -> Reply:
+        return self._waits[client].block.on_timeout if client in self._waits else None
+
     def serve(self) -> None:
         """Serving one client can make more keys ready, as BLMOVE does."""
         while ready := list(self._engine.ready):

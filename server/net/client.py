@@ -1,5 +1,6 @@
 """A session that has a connection."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from server.core._dispatch import Command
@@ -44,16 +45,19 @@ class Client(Session):
 
     def refresh(self) -> None:
         """After a change to anything that decides what it may do."""
-        self.is_restricted = self.needs_password or (self.is_subscribed and not self.resp3)
+        only_listens = self.is_subscribed and not self.resp3
+        self.is_restricted = self.needs_password or only_listens or bool(self.server.durability.refusal)
         is_special = bool(self.silent_replies or self.server.paused_until or not self.touches_keys)
         self.connection.configure(self, is_special=is_special)
 
-    def admit(self, command: Command) -> None:
+    def admit(self, command: Command, argv: Sequence[bytes]) -> None:
         if self.needs_password and "no_auth" not in command.signature.flags:
             raise ReplyError("Authentication required.", "NOAUTH")
         if self.is_subscribed and not self.resp3 and command.name not in _WHILE_SUBSCRIBED:
             allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET"
             raise ReplyError(f"Can't execute '{command.name}': only {allowed} are allowed in this context")
+        if self.server.durability.refusal:
+            self.server.durability.admit(self, command, argv)
 
     def may_use(self, setting: str) -> bool:
         """For the settings that are `no`, `yes` or `local`."""

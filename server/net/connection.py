@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from rdbkit.errors import Damaged
 from server.core._dispatch import Command
 from server.core.registry import find_command
-from server.core.replies import Block, Reply, ReplyError
+from server.core.replies import Block, Push, Reply, ReplyError
 from server.net._pump import Pump
 from server.net._replies import TooMuchOutput
 from server.net.client import Client
@@ -42,7 +42,8 @@ class Connection(asyncio.Protocol):
         self._server = server
         self.pump = Pump(server.engine, server.statistics, MAX_ARGUMENTS)
         self._held: Sequence[bytes] | None = None  # by CLIENT PAUSE
-        self._is_stalled = self._is_resting = self.is_closing = False
+        self._has_sent_all = False
+        self._is_stalled = self._is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
         self._query_limit = 0
         self.opened_at = time.time()
@@ -54,7 +55,9 @@ class Connection(asyncio.Protocol):
         self._describe(transport.get_extra_info("peername"), transport.get_extra_info("sockname"))
         self._client = Client(server, self)
         server.statistics.counters["total_connections_received"] += 1
-        if len(server.clients) >= server.settings.number("maxclients"):
+        if server.is_stopping:
+            self.close()
+        elif len(server.clients) >= server.settings.number("maxclients"):
             self._refuse(ReplyError("max number of clients reached"))
         elif server.settings.flag("protected-mode") and not (server.password or self.is_local):
             self._refuse(ReplyError(_PROTECTED_MODE, "DENIED"))
@@ -124,6 +127,8 @@ class Connection(asyncio.Protocol):
             self._is_resting = True
             self._transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._end_rest)
+        elif self._has_sent_all and not (self._is_resting or self.is_closing):
+            self.eof_received()
 
     def _end_rest(self) -> None:
         self._is_resting = False
@@ -176,7 +181,7 @@ class Connection(asyncio.Protocol):
         """After anything that stops or frees its commands."""
         was_stopped = self.pump.is_stopped
         is_held = self._held is not None or self._client in self._server.waiting
-        self.pump.is_stopped = is_held or self._is_stalled or self.is_closing
+        self.pump.is_stopped = is_held or self._is_stalled or self._is_withheld or self.is_closing
         if was_stopped and not self.pump.is_stopped:
             asyncio.get_running_loop().call_soon(self._take_turn)
 
@@ -188,12 +193,25 @@ class Connection(asyncio.Protocol):
         self._is_stalled = False
         self.update_flow()
 
+    def withhold(self) -> None:
+        """Until `release`, while the disk catches up."""
+        self._is_withheld = True
+        self.update_flow()
+
+    def release(self) -> None:
+        self._write_out()
+        if self._is_withheld:
+            self._is_withheld = False
+            self.update_flow()
+
     def send(self, reply: Reply) -> None:
-        """Apart from the replies that its own turn makes."""
+        """Apart from the replies that its own turn makes. It may tell of a write, so it waits for the log."""
         if self.is_closing:
             return
         try:
-            self.pump.output.add(reply, self._client.resp3)
+            self.pump.output.add(
+                reply, self._client.resp3, self._server.statistics.promises > isinstance(reply, Push)
+            )
         except TooMuchOutput:
             self._drop("output")
         self._server.unflushed.add(self)
@@ -203,6 +221,10 @@ class Connection(asyncio.Protocol):
         return self._transport.get_write_buffer_size()
 
     def flush(self) -> None:
+        if not self._server.durability.holds(self):
+            self._write_out()
+
+    def _write_out(self) -> None:
         if (data := self.pump.take_output()) is not None and not self._transport.is_closing():
             self._transport.write(data)
             if self._transport.get_write_buffer_size() > self.pump.output.limit:
@@ -242,15 +264,21 @@ class Connection(asyncio.Protocol):
         self._server.statistics.counters[f"client_{buffer}_buffer_limit_disconnections"] += 1
         self.abort()
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
+        """The transport stays open for replies that still wait for the log, or for room."""
+        if self._is_stalled or self._is_withheld:
+            self._has_sent_all = True
+            return True
         self.close()
         self._server.waiting.discard(self._client)  # or it would take an element that it can never get
+        return True
 
     def _leave(self) -> None:
         server, client = self._server, self._client
         server.clients.pop(client.id, None)
         server.waiting.discard(client)
         server.pubsub.forget(client)
+        server.durability.forget(client)
         client.end_transaction()
 
     def connection_lost(self, _: Exception | None) -> None:

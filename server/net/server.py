@@ -16,11 +16,14 @@ from server.config.directives import output_limits
 from server.config.settings import Settings
 from server.core import housekeeping
 from server.core.engine import Engine
+from server.core.session import Session
 from server.net.blocking import Waiting
 from server.net.client import Client
 from server.net.connection import Connection
+from server.net.durability import Durability
 from server.net.pubsub import PubSub
 from server.net.statistics import Statistics
+from server.persistence.manager import FAILURES, Persistence
 from server.process import log
 
 _HOUSEKEEPING_SECONDS = 0.001
@@ -41,6 +44,9 @@ class Server:
         self.expires_actively = True
         self.paused_until = 0.0  # by the monotonic clock
         self.pauses_reads = False
+        self.durability: Durability = Durability(self)
+        self.persistence: Persistence = Persistence(self.engine, settings, self.durability.reconsider)
+        self.engine.on_flush_all = self._save_after_flush
         self._stopping = asyncio.Event()
         self._next_sweep = 0.0
         self.apply_settings()
@@ -63,6 +69,8 @@ class Server:
             )
             settings["maxclients"] = str(possible)
         process.set_log_level(settings)
+        self.persistence.configure()
+        self.durability.reconsider()
         for client in self.clients.values():
             client.refresh()
 
@@ -77,24 +85,54 @@ class Server:
             await loop.create_server(lambda: Connection(self), sock=each, backlog=backlog) for each in sockets
         ]
         log.info("rdbserver %s, pid %d", VERSION, os.getpid())
-        log.warning("The data is held in memory only: nothing is loaded from disk or saved to it.")
         for each in sockets:
             kind = "unix" if each.family == socket.AF_UNIX else "tcp"
             log.info("Ready to accept connections %s at %s", kind, each.getsockname())
         process.tell_supervisor(self.settings, "READY")
+        self.durability.reconsider()
         self._tick()
         await self._stopping.wait()
         process.tell_supervisor(self.settings, "STOPPING")
         self._timer.cancel()
         for listener in listeners:
             listener.close()
-        for client in list(self.clients.values()):
-            client.connection.close()
+        self.persistence.close()
         log.warning("rdbserver is now ready to exit, bye bye...")
 
-    def stop(self, reason: str) -> None:
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def stop(self, reason: str, *, saves: bool | None = None, forces: bool = False) -> bool:
+        """Unless that would lose data. By default it saves if there are save rules."""
         log.warning("%s: shutting down.", reason)
+        self.engine.shared.now_ms = time.time_ns() // 1_000_000
+        try:
+            self.persistence.prepare_to_stop(
+                saves=bool(self.persistence.save_rules) if saves is None else saves
+            )
+        except FAILURES as error:
+            log.warning("%s: %s", "Data is lost" if forces else "Staying up, so as not to lose data", error)
+            if not forces:
+                return False
+        # From here on no command runs, since nothing would save its effect.
+        for client in list(self.clients.values()):
+            client.connection.close()
+        self.durability.commit()
         self._stopping.set()
+        return True
+
+    def _save_after_flush(self, session: Session) -> None:
+        """As in Redis; or else a restart would bring back what was flushed."""
+        persistence = self.persistence
+        persistence.saving.cancel()
+        if persistence.save_rules and session.queue is not None:
+            persistence.saving.is_scheduled = True
+        elif persistence.save_rules:
+            try:
+                persistence.save()
+            except FAILURES as error:
+                log.warning("Saving after FLUSHALL failed: %s", error)
 
     def settle(self) -> None:
         """After anything that may have changed keys, or written to other clients."""
@@ -121,6 +159,9 @@ class Server:
                     delay = min(delay, _HOUSEKEEPING_REST_SECONDS)
                     break
             self.settle()
+            self.durability.commit()
+            if not self.is_stopping:
+                self.persistence.tick()
             if start >= self._next_sweep:
                 self._next_sweep = start + 1
                 self.statistics.sample()

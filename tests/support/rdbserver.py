@@ -28,18 +28,24 @@ def wait_for(condition):
 
 
 def _flags(directory, settings):
-    defaults = {"port": 0, "unixsocket": directory / "socket", "enable_debug_command": "yes"}
+    defaults = {
+        "port": 0,
+        "unixsocket": directory / "socket",
+        "enable_debug_command": "yes",
+        "dir": directory,
+        "save": "",
+    }
     chosen = (defaults | settings).items()
     return [word for name, value in chosen for word in (f"--{name.replace('_', '-')}", str(value))]
 
 
 @contextmanager
-def our_process(*arguments, **settings):
+def our_process(*arguments, program=RDBSERVER, **settings):
     """Gives what `running` does for a real server."""
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
         directory = Path(name)
         flags = _flags(directory, {"dir": directory, "logfile": directory / "log"} | settings)
-        with subprocess.Popen([*RDBSERVER, *map(str, arguments), *flags]) as process:
+        with subprocess.Popen([*program, *map(str, arguments), *flags], stderr=subprocess.DEVNULL) as process:
             server = Server(REDIS_7_4, directory, process)
             try:
                 server.wait_until_loaded()
@@ -47,6 +53,15 @@ def our_process(*arguments, **settings):
             finally:
                 server.connection.disconnect()
                 process.kill()
+
+
+def info(server, name):
+    return server("INFO").partition(f"\n{name}:".encode())[2].split()[0].decode()
+
+
+def wait_for_children(server):
+    fields = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress", "aof_rewrite_scheduled")
+    wait_for(lambda: all(f"{name}:0".encode() in text for text in [server("INFO")] for name in fields))
 
 
 @contextmanager

@@ -42,7 +42,10 @@ def flushdb(c: Session, *mode: bytes) -> Reply:
 
 @command("flushall")
 def flushall(c: Session, *mode: bytes) -> Reply:
-    return _flush(c, c.engine.databases, mode)
+    _flush(c, c.engine.databases, mode)
+    if c.engine.on_flush_all is not None and c.shared.expires:
+        c.engine.on_flush_all(c)
+    return OK
 
 
 @command("swapdb")

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
-from server.core.commands.hashes import fetch_hash, read_hash
-from server.core.registry import command
-from server.core.replies import Reply, ReplyError, shown
+from server.core.commands.hashes import fetch_hash, hset, read_hash
+from server.core.commands.strings import chosen_deadline, expiry_options
+from server.core.registry import COMMANDS, command
+from server.core.replies import Reply, ReplyError, shown, syntax_error
 from server.core.session import Session
 
 _CONDITIONS = (b"nx", b"xx", b"gt", b"lt")
@@ -129,3 +130,25 @@ def hpersist(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if _SET in outcomes:
         c.db.changed(key, value)
     return outcomes
+
+
+@command("hsetex")
+def hsetex(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    """Redis 8 and Valkey 9 log HINCRBYFLOAT and the like this way."""
+    at = next((at for at, word in enumerate(arguments[:-1]) if word.lower() == b"fields"), None)
+    if at is None or 2 * integer(arguments[at + 1]) != len(texts := arguments[at + 2 :]) or not texts:
+        raise syntax_error()
+    chosen = expiry_options(arguments[:at], {b"fnx": 0, b"fxx": 0, b"keepttl": 2})
+    deadline, names = chosen_deadline(c, chosen, "hsetex"), texts[::2]
+    if c.shared.expires and (deadline or 0) > _LAST_FIELD_DEADLINE:
+        raise ReplyError("invalid expire time in 'hsetex' command")
+    value = fetch_hash(c, key, names)
+    if any((b"fnx" if name in value.fields else b"fxx") in chosen for name in names):
+        return 0
+    deadlines = {name: value.deadline(name) if b"keepttl" in chosen else deadline for name in names}
+    hset(c, key, *texts)
+    c.log_as(b"HSET", key, *texts)
+    for name, moment in deadlines.items():
+        if moment is not None:
+            COMMANDS["hpexpireat"].handler(c, key, b"%d" % moment, b"FIELDS", b"1", name)
+    return 1

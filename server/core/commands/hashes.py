@@ -20,7 +20,8 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
     if value is not None and value.soonest_deadline is not None:
         c.db.expire_fields(key, value, None if names is None else _EXPIRED_IN_PASSING)
         if names and _is_overdue(c, value.soonest_deadline):
-            _expire_named(c, key, value, names)
+            overdue = (name for name in names if _is_overdue(c, value.deadline(name)))
+            c.db.note_expired_fields(key, value, [name for name in overdue if value.remove(name)])
         if value.is_gone():
             return Hash()
     return value or Hash()
@@ -28,15 +29,6 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 
 def _is_overdue(c: Session, deadline: int | None) -> bool:
     return deadline is not None and deadline < c.now_ms and c.shared.expires
-
-
-def _expire_named(c: Session, key: bytes, value: Hash, names: Sequence[bytes]) -> None:
-    if expired := [name for name in names if _is_overdue(c, value.deadline(name)) and value.remove(name)]:
-        changes = c.shared.changes
-        c.db.changed(key, value)
-        c.shared.changes = changes  # it is no change by the command that is running
-        c.engine.counters["expired_subkeys"] += len(expired)
-        c.engine.record(c.db, (b"HDEL", key, *expired))
 
 
 def read_hash(c: Session, key: bytes, names: Sequence[bytes] | None = None) -> Hash:

@@ -31,7 +31,7 @@ def database_at(c: Session, number: int) -> Database:
 
 @command("del", "unlink")
 def delete(c: Session, *keys: bytes) -> Reply:
-    return sum(c.db.peek(key) is not None and c.db.remove(key) is not None for key in keys)
+    return sum(c.db.probe(key) is not None and c.db.remove(key) is not None for key in keys)
 
 
 @command("exists")
@@ -56,14 +56,14 @@ def type_(c: Session, key: bytes) -> Reply:
 @command("keys")
 def keys(c: Session, pattern: bytes) -> Reply:
     found = matching(pattern, c.db.keys.keys())
-    return [key for key in found if c.db.peek(key) is not None] if c.db.keys.timed else found
+    return [key for key in found if c.db.probe(key) is not None] if c.db.keys.timed else found
 
 
 @command("randomkey")
 def randomkey(c: Session) -> Reply:
     while count := len(c.db.keys):
         key = c.db.keys.key_at(c.engine.chance.randrange(count))
-        if c.db.peek(key) is not None:
+        if c.db.probe(key) is not None:
             return key
     return None
 
@@ -157,4 +157,4 @@ def memory_usage(c: Session, key: bytes, *arguments: bytes) -> Reply:
     for word in options:
         if word != b"samples" or bounded(options.operand(), -(1 << 63)) < 0:
             raise syntax_error()
-    return None if c.db.peek(key) is None else c.db.weight_of(key)
+    return None if c.db.probe(key) is None else c.db.weight_of(key)

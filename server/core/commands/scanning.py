@@ -54,5 +54,5 @@ def scan_options(arguments: Sequence[bytes], name: str) -> ScanOptions:
 def scan(c: Session, position: bytes, *arguments: bytes) -> Reply:
     cursor, options = scan_cursor(position), scan_options(arguments, "scan")
     cursor, keys = c.db.keys.scan(cursor, options.count)
-    alive = ((key, value) for key in options.chosen(keys) if (value := c.db.peek(key)) is not None)
+    alive = ((key, value) for key in options.chosen(keys) if (value := c.db.probe(key)) is not None)
     return b"%d" % cursor, [key for key, value in alive if options.type in (None, type_name(value).lower())]

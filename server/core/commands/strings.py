@@ -37,10 +37,10 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
     if not arguments:
         c.db.put(key, value)
         return OK
-    chosen = _options(arguments, {b"nx": 0, b"xx": 0, b"get": 1, b"keepttl": 2})
-    deadline = _deadline(c, chosen, "set")
+    chosen = expiry_options(arguments, {b"nx": 0, b"xx": 0, b"get": 1, b"keepttl": 2})
+    deadline = chosen_deadline(c, chosen, "set")
     old = _whole(c.db.read(key, bytes)) if b"get" in chosen else None
-    exists = c.db.peek(key) is not None
+    exists = c.db.probe(key) is not None
     if (b"nx" if exists else b"xx") in chosen:
         return old
     if deadline is not None:
@@ -51,7 +51,7 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
     return old if b"get" in chosen else OK
 
 
-def _options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[bytes, bytes]:
+def expiry_options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[bytes, bytes]:
     """Flags with the same number exclude each other, and number 2 excludes the expiry options too."""
     groups = flags | dict.fromkeys(_EXPIRY_OPTIONS, 2)
     chosen: dict[bytes, bytes] = {}
@@ -63,7 +63,7 @@ def _options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[bytes,
     return chosen
 
 
-def _deadline(c: Session, chosen: dict[bytes, bytes], name: str) -> int | None:
+def chosen_deadline(c: Session, chosen: dict[bytes, bytes], name: str) -> int | None:
     for word in chosen.keys() & _EXPIRY_OPTIONS:
         amount = integer(chosen[word])
         deadline = amount * (1 if word.startswith(b"p") else 1000) + (0 if word.endswith(b"at") else c.now_ms)
@@ -82,12 +82,12 @@ def _put_expiring(c: Session, key: bytes, value: bytes, deadline: int | None) ->
 
 @command("setex")
 def setex(c: Session, key: bytes, seconds: bytes, value: bytes) -> Reply:
-    return _put_expiring(c, key, value, _deadline(c, {b"ex": seconds}, "setex"))
+    return _put_expiring(c, key, value, chosen_deadline(c, {b"ex": seconds}, "setex"))
 
 
 @command("psetex")
 def psetex(c: Session, key: bytes, milliseconds: bytes, value: bytes) -> Reply:
-    return _put_expiring(c, key, value, _deadline(c, {b"px": milliseconds}, "psetex"))
+    return _put_expiring(c, key, value, chosen_deadline(c, {b"px": milliseconds}, "psetex"))
 
 
 @command("setnx")
@@ -115,10 +115,10 @@ def getdel(c: Session, key: bytes) -> Reply:
 
 @command("getex")
 def getex(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    chosen = _options(arguments, {b"persist": 2})
+    chosen = expiry_options(arguments, {b"persist": 2})
     if (value := get(c, key)) is None:
         return None
-    if (deadline := _deadline(c, chosen, "getex")) is not None:
+    if (deadline := chosen_deadline(c, chosen, "getex")) is not None:
         c.expire_at(key, deadline)
     elif chosen and c.db.deadline(key) is not None:
         c.db.set_deadline(key, None)

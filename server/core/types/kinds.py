@@ -1,6 +1,7 @@
 """Between what keys hold and rdbkit's values."""
 
 from rdbkit import values
+from rdbkit.rdb._packed import Packed
 from server.core._numbers import parse_integer
 from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
@@ -8,13 +9,17 @@ from server.core.types.opaque import Opaque
 _EMBEDDED_BYTES = 44
 
 
-def type_name(value: Stored) -> bytes:
+def type_name(value: Stored | Packed) -> bytes:
+    if isinstance(value, Packed):
+        return (value.module_name() if value.encoding.type == "module" else value.encoding.type).encode()
     if isinstance(value, Opaque):
         return value.value.module.encode() if isinstance(value.value, values.ModuleValue) else b"array"
     return value.type_name if isinstance(value, Collection) else b"string"
 
 
-def encoding(value: Stored) -> bytes:
+def encoding(value: Stored | Packed) -> bytes:
+    if isinstance(value, Packed):
+        value = from_value(value.decode())
     if isinstance(value, Collection):
         return value.encoding()
     if isinstance(value, bytearray) or len(value) > _EMBEDDED_BYTES:
@@ -22,7 +27,9 @@ def encoding(value: Stored) -> bytes:
     return b"embstr" if parse_integer(value) is None else b"int"
 
 
-def to_value(stored: Stored) -> values.Value:
+def to_value(stored: Stored | Packed) -> values.Value:
+    if isinstance(stored, Packed):
+        return stored.decode()
     return stored.to_value() if isinstance(stored, Collection) else bytes(stored)
 
 

@@ -8,6 +8,7 @@ from server.net.commands import (
     info,
     introspection,
     migrate,
+    persistence,
     pubsub,
 )
 
@@ -19,5 +20,6 @@ __all__ = [
     "info",
     "introspection",
     "migrate",
+    "persistence",
     "pubsub",
 ]

@@ -1,4 +1,4 @@
-"""TIME, SLOWLOG, DEBUG, SHUTDOWN, and the answers of a server with no replicas and no cluster."""
+"""TIME, SLOWLOG, DEBUG, and the answers of a server with no replicas and no cluster."""
 
 import time
 from itertools import islice
@@ -8,9 +8,10 @@ from server.core.arguments import bounded, integer, timeout_from_milliseconds
 from server.core.commands.payloads import payload_of
 from server.core.digest import dataset_digest, value_digest
 from server.core.registry import command
-from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, bad_subcommand, syntax_error
+from server.core.replies import OK, Block, Reply, ReplyError, Status, bad_subcommand, syntax_error
 from server.core.types.kinds import encoding
 from server.net.client import Client
+from server.net.commands.persistence import attempt
 
 _PAYLOAD_FRAMING_BYTES = 11
 _LONGEST_SLEEP_SECONDS = 86400
@@ -40,20 +41,6 @@ def slowlog_reset(c: Client) -> Reply:
     return OK
 
 
-@command("shutdown")
-def shutdown(c: Client, *arguments: bytes) -> Reply:
-    flags = {word.lower() for word in arguments}
-    if flags == {b"abort"}:
-        raise ReplyError("No shutdown in progress.")
-    if not flags <= {b"nosave", b"save", b"now", b"force"} or flags >= {b"save", b"nosave"}:
-        raise syntax_error()
-    if b"save" in flags and b"force" not in flags:
-        raise ReplyError("rdbserver cannot save its data, so it stays up; SHUTDOWN NOSAVE gives the data up")
-    c.server.stop("User requested shutdown")
-    c.connection.close()
-    return Several()
-
-
 @command("debug")
 def debug(c: Client, subcommand: bytes, *arguments: bytes) -> Reply:
     if not c.may_use("enable-debug-command"):
@@ -75,9 +62,35 @@ def debug(c: Client, subcommand: bytes, *arguments: bytes) -> Reply:
         case b"set-active-expire", (switch,):
             c.server.expires_actively = bool(integer(switch))
             return OK
+        case b"reload" | b"loadaof" as action, options if c.queue is None:
+            return _reload(c, action, {word.lower() for word in options})
         case b"help", ():
-            return [*map(Status, (b"DIGEST", b"DIGEST-VALUE", b"OBJECT", b"SLEEP", b"SET-ACTIVE-EXPIRE"))]
+            return [
+                *map(
+                    Status,
+                    (
+                        b"DIGEST",
+                        b"DIGEST-VALUE",
+                        b"OBJECT",
+                        b"SLEEP",
+                        b"SET-ACTIVE-EXPIRE",
+                        b"RELOAD",
+                        b"LOADAOF",
+                    ),
+                )
+            ]
     raise bad_subcommand("debug", subcommand)
+
+
+def _reload(c: Client, action: bytes, options: set[bytes]) -> Reply:
+    if not options <= {b"nosave"}:
+        raise syntax_error()
+    persistence = c.server.persistence
+    if action == b"reload" and not options:
+        persistence.saving.cancel()
+        attempt(persistence.save)
+    attempt(lambda: persistence.reload(from_log=action == b"loadaof"))
+    return OK
 
 
 def _debug_object(c: Client, key: bytes) -> Reply:
@@ -96,23 +109,8 @@ def role(_: Client) -> Reply:
 
 @command("wait")
 def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
-    return _after_waiting_for(integer(replicas), timeout_from_milliseconds(timeout, c.now_ms), 0)
-
-
-@command("waitaof")
-def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
-    needs_log, wanted = (
-        bounded(local, 0, 1),
-        bounded(replicas, 0, complaint="value is out of range, must be positive"),
-    )
-    timeout_ms = timeout_from_milliseconds(timeout, c.now_ms)
-    if needs_log:
-        raise ReplyError("WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
-    return _after_waiting_for(wanted, timeout_ms, (0, 0))
-
-
-def _after_waiting_for(replicas: int, timeout_ms: int, reply: Reply) -> Reply:
-    return Block((), object, timeout_ms, otherwise=reply, on_timeout=reply) if replicas > 0 else reply
+    wanted, timeout_ms = integer(replicas), timeout_from_milliseconds(timeout, c.now_ms)
+    return Block((), object, timeout_ms, otherwise=0, on_timeout=0) if wanted > 0 else 0
 
 
 @command("cluster", "asking", "readonly", "readwrite")

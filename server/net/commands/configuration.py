@@ -7,6 +7,7 @@ from server.core.arguments import matching, pairs
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, shown, syntax_error
 from server.net.client import Client
+from server.persistence.manager import FAILURES
 
 _VISIBLE = {
     name.encode(): directive for name, directive in DIRECTIVES.items() if "hidden" not in directive.traits
@@ -52,8 +53,18 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
         except (OSError, ValueError) as error:
             raise _failure(b"dir", getattr(error, "strerror", str(error))) from None
         changes["dir"] = os.getcwd()
+    persistence = c.server.persistence
+    if changes.get("appendonly", settings["appendonly"]) != settings["appendonly"]:
+        if c.queue is not None:
+            raise _failure(b"appendonly", "it cannot be changed in the middle of a transaction")
+        try:
+            persistence.turn_log_on() if changes["appendonly"] == "yes" else persistence.turn_log_off()
+        except FAILURES as error:
+            raise _failure(b"appendonly", str(error)) from None
     settings.update(changes)
     c.server.apply_settings()
+    if changes.get("appendonly") == "yes" and c.queue is None:
+        persistence.tick()  # so that the first rewrite is under way by the reply
     return OK
 
 

@@ -18,7 +18,7 @@ _PONG = Status(b"PONG")
 def ping(c: Client, *message: bytes) -> Reply:
     if len(message) > 1:
         raise wrong_arity("ping")
-    if c.is_restricted and c.is_subscribed:
+    if c.is_subscribed and not c.resp3:
         return b"pong", b"".join(message)
     return message[0] if message else _PONG
 

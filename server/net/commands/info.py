@@ -13,6 +13,7 @@ from server.core.registry import COMMANDS, command
 from server.core.replies import Reply, Verbatim, shown
 from server.net.client import Client
 from server.net.commands.connection import REDIS_VERSION
+from server.persistence.manager import Job
 
 if TYPE_CHECKING:
     from server.net.server import Server
@@ -99,9 +100,46 @@ def _memory(server: "Server") -> Fields:
     }
 
 
+def _running_seconds(job: Job) -> int:
+    return int(time.time() - job.child.started_at) if job.child else -1
+
+
 def _persistence(server: "Server") -> Fields:
-    idle = ("loading", "async_loading", "rdb_bgsave_in_progress", "aof_enabled", "aof_rewrite_in_progress")
-    return {**dict.fromkeys(idle, 0), "rdb_changes_since_last_save": server.engine.shared.changes}
+    state = server.persistence
+    saving, rewriting, appender = state.saving, state.rewriting, state.appender
+    fields = {
+        **dict.fromkeys(("loading", "async_loading"), 0),
+        "rdb_changes_since_last_save": state.unsaved_changes,
+        "rdb_bgsave_in_progress": int(saving.child is not None),
+        "rdb_last_save_time": int(state.saved_at),
+        "rdb_last_bgsave_status": "err" if saving.failures else "ok",
+        "rdb_last_bgsave_time_sec": saving.seconds,
+        "rdb_current_bgsave_time_sec": _running_seconds(saving),
+        "rdb_saves": saving.runs,
+        "rdb_last_cow_size": saving.copied_bytes,
+        "rdb_last_load_keys_expired": state.expired_at_load,
+        "rdb_last_load_keys_loaded": state.loaded_keys,
+        "aof_enabled": int(appender is not None),
+        "aof_rewrite_in_progress": int(rewriting.child is not None),
+        "aof_rewrite_scheduled": int(rewriting.is_scheduled),
+        "aof_last_rewrite_time_sec": rewriting.seconds,
+        "aof_current_rewrite_time_sec": _running_seconds(rewriting),
+        "aof_last_bgrewrite_status": "err" if rewriting.failures else "ok",
+        "aof_rewrites": rewriting.runs,
+        "aof_rewrites_consecutive_failures": rewriting.failures,
+        "aof_last_write_status": "err" if appender and appender.error else "ok",
+        "aof_last_cow_size": rewriting.copied_bytes,
+    }
+    if appender is None:
+        return fields
+    return fields | {
+        "aof_current_size": state.log_size,
+        "aof_base_size": state.base_size,
+        "aof_pending_rewrite": int(rewriting.is_scheduled),
+        "aof_buffer_length": len(appender.pending),
+        "aof_pending_bio_fsync": int(appender.is_syncing),
+        "aof_delayed_fsync": appender.delays,
+    }
 
 
 def _stats(server: "Server") -> Fields:
@@ -117,6 +155,8 @@ def _stats(server: "Server") -> Fields:
         "pubsub_channels": len(listeners[b""]),
         "pubsub_patterns": len(listeners[b"p"]),
         "pubsubshard_channels": len(listeners[b"s"]),
+        "latest_fork_usec": server.persistence.fork_microseconds,
+        "total_forks": server.persistence.forks,
         "total_error_replies": statistics.errors.total(),
     }
 

@@ -78,7 +78,6 @@ def test_a_wrong_line_is_named(read, line, cause):
         "tls-port 6380",
         'rename-command FLUSHALL ""',
         "cluster-enabled yes",
-        "appendonly yes",
         "slaveof primary 6379",
         "loadmodule search.so",
         "notify-keyspace-events Ex",

@@ -44,7 +44,7 @@ def test_the_families_send_every_command_on_data():
     }
     declared = {name for name, each in SIGNATURES.items() if each.group in groups}
     assert declared <= COMMANDS.keys()
-    assert {name.partition("|")[0] for name in declared} - sent == {"migrate", "wait", "waitaof"}
+    assert {name.partition("|")[0] for name in declared} - sent == {"hsetex", "migrate", "wait", "waitaof"}
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

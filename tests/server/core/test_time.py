@@ -4,7 +4,8 @@ import pytest
 
 from server.core import housekeeping
 from tests.support.core import START_MS, Core
-from tests.support.wire import NULL, NULL_ARRAY, OK
+from tests.support.servers import REDIS_8_8, running
+from tests.support.wire import NULL, NULL_ARRAY, OK, Wire
 
 
 def logged(core):
@@ -139,3 +140,16 @@ def test_a_transactions_effects_arrive_together():
     for command in ("MULTI", "SET a 1", "GET a", "SELECT 2", "GETSET b 2", "EXEC", "MULTI", "GET b", "EXEC"):
         core(*command.split())
     assert batches == [[(0, [b"SET", b"a", b"1"]), (2, [b"SET", b"b", b"2"])]]
+
+
+def test_hsetex_is_as_in_redis_8():
+    core, far = Core(), 4102444800000
+    with running(REDIS_8_8) as server, Wire(server.socket) as real:
+        for options in ("FXX", f"FNX PXAT {far}", "FNX", "KEEPTTL FXX", "", f"EXAT {far // 1000}", "PXAT 5"):
+            for command in (
+                f"HSETEX h {options} FIELDS 2 a {len(options)} b 2",
+                "HPEXPIRETIME h FIELDS 1 a",
+                "HGETALL h",
+            ):
+                assert core(*command.split()) == real(*command.split()), command
+    assert {argv[0] for _, argv in core.log} == {b"HSET", b"HPEXPIREAT", b"HDEL"}

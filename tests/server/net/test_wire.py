@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from server.net.connection import Connection
-from tests.support.rdbserver import our_thread, wait_for
+from tests.support.rdbserver import info, our_thread, wait_for
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import NULL, OK, Typed, Wire, request
 
@@ -30,7 +30,7 @@ def answer_to(server, data):
 
 
 def stat(server, name):
-    return int(server("INFO").partition(f"\n{name}:".encode())[2].split()[0])
+    return int(info(server, name))
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,10 @@ def test_unblocking_and_pausing(server):
 
 def test_a_half_closed_client_gets_all_its_replies(server):
     with Wire(server.socket) as client:
-        client.socket.sendall(request("INCR", "n") * 50_000)
+        server("SET", "k", MEGABYTE)
+        client.socket.sendall(request("GET", "k") * 30 + request("INCR", "n") * 50_000)
         client.socket.shutdown(socket.SHUT_WR)
-        assert client.file.read().count(b"\r\n") == 50_000
+        assert client.file.read().count(b"\r\n") == 50_060
 
 
 @pytest.mark.parametrize(

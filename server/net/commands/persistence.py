@@ -1,0 +1,92 @@
+"""SAVE, BGSAVE, BGREWRITEAOF, WAITAOF and SHUTDOWN."""
+
+from collections.abc import Callable
+
+from server.core.arguments import bounded, not_negative, timeout_from_milliseconds
+from server.core.registry import command
+from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, syntax_error
+from server.net.client import Client
+from server.persistence.manager import FAILURES
+
+
+def attempt(action: Callable[[], None]) -> None:
+    try:
+        action()
+    except FAILURES as error:
+        raise ReplyError(str(error).encode(errors="replace")) from None
+
+
+def _refuse_second_save(c: Client) -> None:
+    if c.server.persistence.saving.child:
+        raise ReplyError("Background save already in progress")
+
+
+@command("save")
+def save(c: Client) -> Reply:
+    _refuse_second_save(c)
+    attempt(c.server.persistence.save)
+    return OK
+
+
+@command("bgsave")
+def bgsave(c: Client, *arguments: bytes) -> Reply:
+    if [word.lower() for word in arguments] not in ([], [b"schedule"]):
+        raise syntax_error()
+    _refuse_second_save(c)
+    persistence = c.server.persistence
+    # A snapshot in the middle of a transaction would hold half of it.
+    if c.queue is not None or (persistence.is_busy and arguments):
+        persistence.saving.is_scheduled = True
+        return Status(b"Background saving scheduled")
+    if persistence.is_busy:
+        raise ReplyError(
+            "Another child process is active (AOF?): can't BGSAVE right now. "
+            "Use BGSAVE SCHEDULE in order to schedule a BGSAVE whenever possible."
+        )
+    attempt(persistence.start_save)
+    return Status(b"Background saving started")
+
+
+@command("bgrewriteaof")
+def bgrewriteaof(c: Client) -> Reply:
+    persistence = c.server.persistence
+    if persistence.rewriting.child:
+        raise ReplyError("Background append only file rewriting already in progress")
+    if c.queue is not None or persistence.is_busy:
+        persistence.rewriting.is_scheduled = True
+        return Status(b"Background append only file rewriting scheduled")
+    attempt(persistence.start_rewrite)
+    return Status(b"Background append only file rewriting started")
+
+
+@command("lastsave")
+def lastsave(c: Client) -> Reply:
+    return int(c.server.persistence.saved_at)
+
+
+@command("waitaof")
+def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
+    needs_log, needs_replicas = bounded(local, 0, 1), not_negative(replicas)
+    timeout_ms, persistence = timeout_from_milliseconds(timeout, c.now_ms), c.server.persistence
+    if (appender := persistence.appender) is None and needs_log:
+        raise ReplyError("WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
+    is_logged = appender is not None and not len(appender.pending) and not c.engine.effects
+    reply = [int(appender is not None and is_logged and persistence.is_synced(appender.written)), 0]
+    if reply[0] >= needs_log and not needs_replicas:
+        return reply
+    if appender is not None and c.queue is None:
+        c.server.durability.await_sync(c, reply, then_release=not needs_replicas)
+    return Block((), object, timeout_ms, otherwise=reply, on_timeout=reply)
+
+
+@command("shutdown")
+def shutdown(c: Client, *arguments: bytes) -> Reply:
+    flags = {word.lower() for word in arguments}
+    if flags == {b"abort"}:
+        raise ReplyError("No shutdown in progress.")
+    if not flags <= {b"nosave", b"save", b"now", b"force"} or flags >= {b"save", b"nosave"}:
+        raise syntax_error()
+    saves = True if b"save" in flags else False if b"nosave" in flags else None
+    if not c.server.stop("User requested shutdown", saves=saves, forces=b"force" in flags):
+        raise ReplyError("Errors trying to SHUTDOWN. Check logs.")
+    return Several()

@@ -1,0 +1,158 @@
+"""Holds replies back until the log allows them, and refuses what a failing disk makes unsafe."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rdbkit.protocol._requests import RequestParser
+from server.core._dispatch import Command
+from server.core.registry import find_command
+from server.core.replies import ReplyError
+from server.net._replies import encode_reply
+
+if TYPE_CHECKING:
+    from server.net.client import Client
+    from server.net.connection import Connection
+    from server.net.server import Server
+
+_SNAPSHOT_FAILED = (
+    "Writes are refused because the last snapshot could not be saved (stop-writes-on-bgsave-error). "
+    "The server's log has the cause."
+)
+_UNLIMITED = 1 << 62
+
+
+class Durability:
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+        self._held: set[Connection] = set()
+        self._commit_is_scheduled = False
+        self._syncs_awaited: dict[Client, tuple[int, list[int], bool]] = {}
+        self.refusal: str | None = None  # why writes are refused
+        self._unlogged: set[bytes] | None = set()  # keys that no one may read; None for all
+
+    def holds(self, connection: "Connection") -> bool:
+        """Whether its output must wait. All who wait in one pass of the loop share one write and one sync."""
+        appender = self._server.persistence.appender
+        if appender is not None and len(appender.pending):
+            self.schedule_commit()
+        elif appender is None or not (appender.error or appender.is_too_far_behind):
+            connection.pump.output.settle_promises(None)
+        if not connection.pump.output.has_promises:
+            return False
+        self._held.add(connection)
+        self.schedule_commit()
+        return True
+
+    def schedule_commit(self) -> None:
+        if not self._commit_is_scheduled:
+            self._commit_is_scheduled = True
+            asyncio.get_running_loop().call_soon(self.commit)
+
+    def commit(self) -> None:
+        self._commit_is_scheduled = False
+        if (appender := self._server.persistence.appender) is not None:
+            appender.flush()
+            if appender.error and self._server.statistics.promises:
+                self.reconsider()
+            elif self._held and not appender.error and appender.is_too_far_behind:
+                appender.delays += 1
+                appender.start_sync()
+                for connection in self._held:
+                    connection.withhold()
+                return
+            if self._syncs_awaited:
+                self._answer_awaited_syncs()
+        self._release(None)
+
+    def reconsider(self) -> None:
+        """After a sync, save or rewrite has ended, a failure has begun or ended, or a setting changed."""
+        server = self._server
+        persistence, appender = server.persistence, server.persistence.appender
+        refusal, self._unlogged = None, set()
+        if appender is not None and appender.error:
+            refusal = f"Errors writing to the AOF file: {appender.error}"
+            if appender.policy == "always":
+                self._unlogged = _keys_in(appender.unsynced_bytes + appender.pending.peek())
+            self._held |= {
+                each.connection
+                for each in server.clients.values()
+                if each.connection.pump.output.has_promises
+            }
+            self._release(ReplyError(f"{refusal}. The command may or may not take effect.", "MISCONF"))
+        elif persistence.saving.failures and persistence.save_rules:
+            refusal = _SNAPSHOT_FAILED if server.settings.flag("stop-writes-on-bgsave-error") else None
+        is_logging = appender is not None and not appender.error
+        server.statistics.promises = is_logging + (
+            appender is not None and is_logging and appender.policy == "always"
+        )
+        if refusal != self.refusal:
+            self.refusal = refusal
+            for client in server.clients.values():
+                client.refresh()
+        if self._held or self._syncs_awaited:
+            self.schedule_commit()
+
+    def _release(self, error: ReplyError | None) -> None:
+        while self._held:
+            connection = self._held.pop()
+            connection.pump.output.settle_promises(None if error is None else encode_reply(error, False))
+            connection.release()
+
+    def admit(self, client: "Client", command: Command, argv: Sequence[bytes]) -> None:
+        """While writes are refused."""
+        for each, arguments in client.queue or () if command.name == "exec" else [(command, argv)]:
+            if each.writes or (
+                "readonly" in each.signature.flags and self._would_see_unlogged(each, arguments)
+            ):
+                raise ReplyError(str(self.refusal), "MISCONF")
+
+    def _would_see_unlogged(self, command: Command, argv: Sequence[bytes]) -> bool:
+        if not self._unlogged:
+            return self._unlogged is None
+        keys = _keys_of(command, argv)
+        return not keys or command.name == "sort_ro" or not self._unlogged.isdisjoint(keys)
+
+    def await_sync(self, client: "Client", reply: list[int], *, then_release: bool) -> None:
+        """Sets `reply[0]` to 1 once all that has been logged so far is synced."""
+        appender = self._server.persistence.appender
+        assert appender is not None
+        appender.flush()
+        self._syncs_awaited[client] = (appender.written, reply, then_release)
+        self.schedule_commit()
+
+    def forget(self, client: "Client") -> None:
+        self._syncs_awaited.pop(client, None)
+
+    def _answer_awaited_syncs(self) -> None:
+        persistence = self._server.persistence
+        assert persistence.appender is not None
+        persistence.appender.start_sync()
+        for client, (needed, reply, then_release) in list(self._syncs_awaited.items()):
+            if self._server.waiting.reply_on_timeout(client) is not reply:
+                self.forget(client)
+            elif persistence.is_synced(needed):
+                reply[0] = 1
+                if then_release:
+                    self._server.waiting.give_up(client)
+        self._server.settle()
+
+
+def _keys_of(command: Command, argv: Sequence[bytes]) -> list[bytes]:
+    try:
+        return [argv[position] for position in command.signature.key_positions(argv)]
+    except ValueError:
+        return []
+
+
+def _keys_in(logged: bytes) -> set[bytes] | None:
+    """None if a command there, such as FLUSHALL, is about all keys."""
+    parser, keys = RequestParser(_UNLIMITED, _UNLIMITED), set()
+    parser.feed(logged)
+    for argv in iter(parser.next, None):
+        if not argv[0].startswith(b"#"):
+            command = find_command(argv)
+            if command.name in ("flushall", "flushdb", "swapdb"):
+                return None
+            keys.update(_keys_of(command, argv))
+    return keys

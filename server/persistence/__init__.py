@@ -1,0 +1,1 @@
+"""Loading, snapshots and the append-only log."""

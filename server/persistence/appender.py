@@ -1,0 +1,172 @@
+"""Appends to the log's last file, syncs it as the policy says, and knows what may be acknowledged."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from rdbkit.aof._effects import EffectEncoder
+from rdbkit.aof.seals import seal
+from rdbkit.rdb.checksum import crc64
+
+log = logging.getLogger("rdbserver")
+
+_SYNC_AFTER_SECONDS = 0.9  # with a tick's delay, once a second
+_MOST_UNSYNCED_SECONDS = 1.9
+
+
+def sync_data(descriptor: int) -> None:
+    getattr(os, "fdatasync", os.fsync)(descriptor)
+
+
+class Appender:
+    """`on_change` is called when a sync has ended, or a failure has begun or is over.
+
+    `written` and `synced` count bytes since it was made, across files.
+    """
+
+    def __init__(self, path: Path, on_change: Callable[[], None]) -> None:
+        self.pending = EffectEncoder()
+        self.policy, self.seals = "everysec", True
+        self.written = self.synced = self.delays = 0
+        self.write_error: str | None = None  # until the same bytes have been written after all
+        self.sync_error: str | None = (
+            None  # until a rewrite; the kernel may have dropped what it could not sync
+        )
+        self.has_failed_file = False  # whether that is the file that is open now
+        self.unsynced_bytes = b""  # whose sync failed under `always`
+        self._on_change = on_change
+        self._unsynced_since: float | None = None  # of the oldest write that no finished sync covers
+        self._uncovered_since: float | None = None  # and that the running one does not either
+        self._syncer = ThreadPoolExecutor(1, "fsync")
+        self._sync: tuple[Future[None], int] | None = None
+        self._descriptor = self._open(path)
+        self.size = os.fstat(self._descriptor).st_size
+
+    @property
+    def error(self) -> str | None:
+        return self.sync_error or self.write_error
+
+    @property
+    def is_too_far_behind(self) -> bool:
+        since = self._unsynced_since
+        return (
+            self.policy == "everysec"
+            and since is not None
+            and time.monotonic() - since > _MOST_UNSYNCED_SECONDS
+        )
+
+    @property
+    def is_syncing(self) -> bool:
+        return self._sync is not None
+
+    def flush(self) -> None:
+        """Write what is pending, all or nothing, and sync it if the policy is `always`."""
+        if not len(self.pending):
+            return
+        data = self.pending.peek()
+        had_error = self.write_error
+        if self._write(
+            data + seal(time.time_ns() // 1_000_000, len(data), crc64(data, 0)) if self.seals else data
+        ):
+            self.pending.clear()
+            if self.policy == "always" and not self.sync_error and not self.sync():
+                self.unsynced_bytes = data
+        if self.write_error != had_error:
+            log.warning(
+                "Writing to the log %s.", f"fails: {self.write_error}" if self.write_error else "works again"
+            )
+            self._on_change()
+
+    def _write(self, data: bytes) -> bool:
+        done = 0
+        try:
+            while done < len(data):
+                done += os.pwrite(self._descriptor, memoryview(data)[done:], self.size + done)
+        except OSError as error:
+            self.write_error = error.strerror
+            with suppress(OSError):  # if it stays, the next try writes the same bytes over it
+                os.ftruncate(self._descriptor, self.size)
+            return False
+        self.write_error = None
+        self.size, self.written = self.size + done, self.written + done
+        now = time.monotonic()
+        self._unsynced_since, self._uncovered_since = (
+            self._unsynced_since or now,
+            self._uncovered_since or now,
+        )
+        return True
+
+    def sync(self) -> bool:
+        """Now, and waiting for it."""
+        self._end_sync()
+        if self.synced < self.written and not self.has_failed_file:
+            try:
+                sync_data(self._descriptor)
+            except OSError as error:
+                self._fail(error)
+            else:
+                self.synced, self._unsynced_since, self._uncovered_since = self.written, None, None
+        return not self.has_failed_file
+
+    def start_sync(self) -> None:
+        """Off the event loop."""
+        if self._sync is None and self.synced < self.written and not self.sync_error:
+            future = self._syncer.submit(sync_data, self._descriptor)
+            self._sync, self._uncovered_since = (future, self.written), None
+            loop = asyncio.get_running_loop()
+            future.add_done_callback(lambda done: loop.call_soon_threadsafe(self._on_synced, done))
+
+    def tick(self) -> None:
+        since = self._uncovered_since
+        if self.policy != "no" and since is not None and time.monotonic() - since >= _SYNC_AFTER_SECONDS:
+            self.start_sync()
+
+    def _on_synced(self, future: "Future[None]") -> None:
+        if self._sync is not None and self._sync[0] is future:
+            self._end_sync()
+            self.tick()
+        self._on_change()
+
+    def _end_sync(self) -> None:
+        if self._sync is None:
+            return
+        (future, covered), self._sync = self._sync, None
+        if isinstance(error := future.exception(), OSError):
+            self._fail(error)
+        else:
+            self.synced, self._unsynced_since = covered, self._uncovered_since
+
+    def _fail(self, error: OSError) -> None:
+        log.warning(
+            "Syncing the log failed: %s. Writes are refused until it has been rewritten.", error.strerror
+        )
+        self.sync_error, self.has_failed_file = error.strerror, True
+        asyncio.get_running_loop().call_soon(self._on_change)
+
+    def switch(self, path: Path) -> None:
+        """To an empty file, once nothing is pending and the present one is as synced as it will ever be."""
+        descriptor = self._open(path)
+        os.close(self._descriptor)
+        self._descriptor, self.size, self.has_failed_file = descriptor, 0, False
+        self.pending.start_file()
+
+    def rewritten(self) -> None:
+        """A base now holds everything from before the present file."""
+        if self.sync_error and not self.has_failed_file:
+            self.sync_error, self.unsynced_bytes = None, b""
+            self.sync()
+            self._on_change()
+
+    def close(self) -> None:
+        self._end_sync()
+        self._syncer.shutdown()
+        os.close(self._descriptor)
+
+    @staticmethod
+    def _open(path: Path) -> int:
+        return os.open(path, os.O_WRONLY)

@@ -1,0 +1,386 @@
+"""What is loaded at start-up, and when snapshots and rewrites happen. One child runs at a time."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from rdbkit.aof.manifest import Part
+from rdbkit.durable import Draft, remove_drafts, sync_directory
+from rdbkit.errors import Damaged, Error, Refused, Truncated
+from rdbkit.text import counted
+from server.config.settings import Settings
+from server.core.engine import Engine
+from server.persistence import snapshot
+from server.persistence.appender import Appender
+from server.persistence.child import Child
+from server.persistence.directory import LogDirectory, cut
+from server.persistence.loading import load_dump, load_log
+from server.persistence.locks import Claims
+
+log = logging.getLogger("rdbserver")
+
+FAILURES = (OSError, Error)
+
+_RETRY_SECONDS = 5
+_FREE_RETRIES = 3
+_LONGEST_BACK_OFF_SECONDS = 3600
+
+
+@dataclass
+class Job:
+    """The state of saving, or of rewriting."""
+
+    child: Child | None = None
+    is_scheduled: bool = False
+    runs: int = 0
+    failures: int = 0  # in a row
+    ended_at: float = 0
+    seconds: int = -1
+    copied_bytes: int = 0
+
+    def end(self, problem: object) -> None:
+        self.ended_at, self.failures = time.time(), self.failures + 1 if problem else 0
+        if self.child is not None:
+            self.seconds, self.copied_bytes = (
+                int(self.ended_at - self.child.started_at),
+                self.child.copied_bytes,
+            )
+        self.child = None
+
+    def cancel(self) -> None:
+        if self.child is not None:
+            self.child.kill()
+        self.child, self.is_scheduled = None, False
+
+
+class Persistence:
+    """`on_change` is called when what may be written or acknowledged may have changed."""
+
+    def __init__(self, engine: Engine, settings: Settings, on_change: Callable[[], None]) -> None:
+        self._engine, self._settings, self._on_change = engine, settings, on_change
+        self._claims = Claims()
+        self.directory = self._log_directory()
+        self.appender: Appender | None = None
+        self.saving, self.rewriting = Job(), Job()
+        self.saved_at, self._saved_changes = time.time(), 0
+        self.base_size = self._earlier_size = self.forks = self.fork_microseconds = 0
+        self.loaded_keys = self.expired_at_load = 0
+        self._incremental: Part | None = None
+
+    def _log_directory(self) -> LogDirectory:
+        settings = self._settings
+        return LogDirectory(
+            Path(settings["dir"]).absolute(), settings["appenddirname"], settings["appendfilename"]
+        )
+
+    @property
+    def dump_path(self) -> Path:
+        return Path(self._settings["dir"], self._settings["dbfilename"]).absolute()
+
+    @property
+    def save_rules(self) -> list[tuple[int, int]]:
+        numbers = [*map(int, self._settings["save"].split())]
+        return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+    @property
+    def unsaved_changes(self) -> int:
+        return self._engine.shared.changes - self._saved_changes
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.saving.child or self.rewriting.child)
+
+    @property
+    def is_log_complete(self) -> bool:
+        """Not between turning it on and the end of its first rewrite."""
+        return self.appender is not None and self._incremental in self.directory.manifest.incrementals
+
+    @property
+    def log_size(self) -> int:
+        return self._earlier_size + (self.appender.size if self.appender else 0)
+
+    def is_synced(self, written: int) -> bool:
+        """Whether a restart after a power failure would find that much of the log."""
+        appender = self.appender
+        return (
+            appender is not None
+            and self.is_log_complete
+            and not appender.error
+            and appender.synced >= written
+        )
+
+    def load(self) -> None:
+        started = time.monotonic()
+        self._engine.shared.now_ms = time.time_ns() // 1_000_000
+        if self.save_rules:
+            self._claims.claim(self.dump_path)
+            remove_drafts(self.dump_path.parent, self.dump_path.name)
+        if self._settings.flag("appendonly"):
+            self._load_with_log()
+        else:
+            self._load_dump()
+        self._saved_changes = self._engine.shared.changes
+        self.loaded_keys = sum(len(db.keys) for db in self._engine.databases)
+        log.info(
+            "DB loaded from disk: %s in %.3f seconds",
+            counted(self.loaded_keys, "key"),
+            time.monotonic() - started,
+        )
+
+    def _load_dump(self) -> None:
+        if self.dump_path.exists():
+            self.expired_at_load = load_dump(self._engine, self.dump_path).expired
+
+    def _load_with_log(self) -> None:
+        directory = self.directory
+        self._claim_log()
+        if not (paths := directory.read()):
+            self._load_dump()  # where Redis would start empty
+            directory.prepare()
+            base, draft = self._new_base()
+            with closing(draft):
+                self._write_base(draft.file)
+                draft.sync()
+                directory.commit(base, draft, directory.new_incremental())
+        else:
+            self._load_log(paths)
+            directory.prepare()
+            if not directory.manifest.incrementals:
+                directory.add(directory.new_incremental())
+        self._open_log(directory.manifest.incrementals[-1])
+        self._measure_log(is_rewritten=len(paths) < 2)
+
+    def _claim_log(self) -> None:
+        self._claims.claim(self.directory.path.with_name(f"{self.directory.path.name}.{self.directory.name}"))
+
+    def _load_log(self, paths: list[Path]) -> None:
+        try:
+            tail = load_log(self._engine, paths)
+            if tail is not None and not self._settings.flag("aof-load-truncated"):
+                cause = f"it ends in {tail.kind}, and aof-load-truncated is no"
+                raise Truncated(cause, path=str(tail.path), offset=tail.offset)
+        except Damaged as error:
+            whole = self.directory.path if len(paths) > 1 else paths[0]
+            error.hint = f"Nothing was changed. To salvage the log: aoftool repair {whole} -o REPAIRED"
+            raise
+        if tail is not None:
+            cut(tail)
+
+    def _open_log(self, incremental: Part) -> None:
+        self._incremental = incremental
+        self.appender = Appender(self.directory.path / incremental.name, self._on_change)
+        self._engine.journal = self.appender.pending.add
+        self.configure()
+
+    def _measure_log(self, *, is_rewritten: bool) -> None:
+        assert self.appender is not None
+        total, base = self.directory.size, self.directory.manifest.base
+        self._earlier_size = total - self.appender.size
+        self.base_size = (
+            total if is_rewritten or base is None else (self.directory.path / base.name).stat().st_size
+        )
+
+    def configure(self) -> None:
+        if (appender := self.appender) is not None:
+            appender.policy, appender.seals = self._settings["appendfsync"], self._settings.flag("aof-seals")
+            appender.pending.clock = (
+                self._engine.shared if self._settings.flag("aof-timestamp-enabled") else None
+            )
+
+    def turn_log_on(self) -> None:
+        """Its first rewrite is scheduled; what a log that is already there holds is kept until that ends."""
+        self.directory = self._log_directory()
+        self._claim_log()
+        self.directory.read()
+        self.directory.prepare()
+        self.rewriting.cancel()
+        self._open_log(self.directory.new_incremental())
+        self.rewriting.is_scheduled, self._earlier_size = True, 0
+
+    def turn_log_off(self) -> None:
+        if self.appender is not None:
+            self.rewriting.cancel()
+            self.appender.flush()
+            self.appender.sync()
+            self._on_change()
+            self.appender.close()
+            self.appender = self._engine.journal = None
+            self._on_change()
+
+    def save(self) -> None:
+        self._claims.claim(self.dump_path)
+        with closing(Draft(self.dump_path)) as draft:
+            self._write_dump(draft.file)
+            draft.sync()
+            self._publish_dump(draft, self._engine.shared.changes)
+        self.saving.runs, self.saving.failures = self.saving.runs + 1, 0
+        self._on_change()
+
+    def _write_dump(self, file: BinaryIO) -> None:
+        snapshot.write_rdb(self._engine, file, self._settings["rdb-target"])
+
+    def _publish_dump(self, draft: Draft, changes: int) -> None:
+        draft.publish(replace=True)
+        sync_directory(draft.path.parent)
+        self.saved_at, self._saved_changes = time.time(), changes
+        log.info("DB saved on disk")
+
+    def start_save(self) -> None:
+        def begin() -> tuple[Draft, Callable[[], None]]:
+            self._claims.claim(self.dump_path)
+            draft = Draft(self.dump_path)
+            return draft, partial(self._publish_dump, draft, self._engine.shared.changes)
+
+        self._start(self.saving, "Background saving", begin, self._write_dump)
+
+    def start_rewrite(self) -> None:
+        def begin() -> tuple[Draft, Callable[[], None]]:
+            incremental = self._rotate()
+            base, draft = self._new_base()
+            return draft, partial(self._commit_rewrite, base, draft, incremental)
+
+        self._start(self.rewriting, "Background AOF rewrite", begin, self._write_base)
+
+    def _start(
+        self,
+        job: Job,
+        name: str,
+        begin: Callable[[], tuple[Draft, Callable[[], None]]],
+        write: Callable[[BinaryIO], None],
+    ) -> None:
+        def end(problem: object) -> None:
+            try:
+                if not problem:
+                    publish()
+            except FAILURES as error:
+                problem = error
+            log.log(
+                logging.WARNING if problem else logging.INFO,
+                "%s %s",
+                name,
+                f"failed: {problem}" if problem else "finished",
+            )
+            job.end(problem)
+            self._on_change()
+
+        job.is_scheduled, job.runs, draft = False, job.runs + 1, None
+        try:
+            draft, publish = begin()
+            job.child = Child(draft, write, end)
+        except FAILURES as error:
+            if draft is not None:
+                draft.close()
+            end(error)
+            raise
+        self.forks, self.fork_microseconds = self.forks + 1, int(job.child.fork_seconds * 1e6)
+        log.info("%s started by pid %d", name, job.child.pid)
+
+    def _rotate(self) -> Part:
+        """From here on, effects go to a file that will follow the new base."""
+        directory, appender = self.directory, self.appender
+        if appender is None:
+            self._claim_log()
+            directory.read()
+            directory.prepare()
+            return directory.new_incremental()
+        appender.flush()
+        if appender.write_error:
+            raise Refused(f"the log cannot be written: {appender.write_error}")
+        appender.sync()
+        if appender.size or appender.has_failed_file or self._incremental is None:
+            is_listed, incremental = self.is_log_complete, directory.new_incremental()
+            if is_listed:
+                directory.add(incremental)
+            self._earlier_size += appender.size
+            appender.switch(directory.path / incremental.name)
+            self._incremental = incremental
+        return self._incremental
+
+    def _new_base(self) -> tuple[Part, Draft]:
+        return self.directory.new_base("rdb" if self._settings.flag("aof-use-rdb-preamble") else "aof")
+
+    def _write_base(self, file: BinaryIO) -> None:
+        settings = self._settings
+        if settings.flag("aof-use-rdb-preamble"):
+            self._write_dump(file)
+        else:
+            seals, timestamp = settings.flag("aof-seals"), settings.flag("aof-timestamp-enabled")
+            snapshot.write_text(self._engine, file, settings["rdb-target"], seals=seals, timestamp=timestamp)
+
+    def _commit_rewrite(self, base: Part, draft: Draft, incremental: Part) -> None:
+        self.directory.commit(base, draft, incremental)
+        if self.appender is not None:
+            self.appender.rewritten()
+            self._measure_log(is_rewritten=True)
+
+    def tick(self) -> None:
+        if self.appender is not None:
+            self.appender.tick()
+        if self.is_busy:
+            return
+        try:
+            if self.rewriting.is_scheduled or self._is_rewrite_due():
+                self.start_rewrite()
+            elif self.saving.is_scheduled or self._is_save_due():
+                self.start_save()
+        except FAILURES:
+            return  # it is logged, and counted for the back-off
+
+    def _is_save_due(self) -> bool:
+        now = time.time()
+        if self.saving.failures and now - self.saving.ended_at < _RETRY_SECONDS:
+            return False
+        return any(
+            self.unsaved_changes >= changes and now - self.saved_at >= seconds
+            for seconds, changes in self.save_rules
+        )
+
+    def _is_rewrite_due(self) -> bool:
+        if self.appender is None or self.appender.write_error:
+            return False
+        is_urgent = bool(self.appender.sync_error) or not self.is_log_complete
+        failures = self.rewriting.failures - _FREE_RETRIES
+        back_off = 0 if failures < 0 else _RETRY_SECONDS if is_urgent else 60 << min(failures, 6)
+        if time.time() - self.rewriting.ended_at < min(back_off, _LONGEST_BACK_OFF_SECONDS):
+            return False
+        percentage, smallest = map(
+            self._settings.number, ("auto-aof-rewrite-percentage", "auto-aof-rewrite-min-size")
+        )
+        growth = self.log_size * 100 // max(self.base_size, 1) - 100
+        return is_urgent or (0 < percentage <= growth and self.log_size > smallest)
+
+    def reload(self, *, from_log: bool) -> None:
+        """The present data stays unless the files load."""
+        fresh = Engine(len(self._engine.databases))
+        fresh.shared.now_ms = self._engine.shared.now_ms
+        if not from_log:
+            load_dump(fresh, self.dump_path)
+        elif self.appender is None or not self.is_log_complete or self.appender.error:
+            raise Refused("there is no complete log to load")
+        else:
+            self.appender.flush()
+            load_log(fresh, [self.directory.path / part.name for part in self.directory.manifest.parts])
+        self._engine.adopt(fresh)
+
+    def prepare_to_stop(self, *, saves: bool) -> None:
+        """Raises if stopping now would lose data."""
+        self.saving.cancel()
+        if self.appender is not None:
+            self.appender.flush()
+            if self.appender.sync() and not self.is_log_complete:
+                raise Refused("the first rewrite of the log has not ended")
+            if self.appender.sync_error:
+                raise Refused(f"the log could not be synced: {self.appender.sync_error}")
+        if saves:
+            self.save()
+
+    def close(self) -> None:
+        self.saving.cancel()
+        self.turn_log_off()
+        self.rewriting.cancel()
+        self._claims.release()

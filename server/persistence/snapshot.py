@@ -1,0 +1,102 @@
+"""Writes the whole dataset: as an RDB, or as the commands that make it again."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+from rdbkit._buffer import Sink
+from rdbkit.aof.seals import seal
+from rdbkit.protocol._resp import write_commands
+from rdbkit.protocol.rebuild import key_commands
+from rdbkit.rdb._packed import Packed
+from rdbkit.rdb._records import Record
+from rdbkit.rdb.adapt import Adapter
+from rdbkit.rdb.checksum import crc64
+from rdbkit.rdb.losses import Ledger, WouldLose
+from rdbkit.rdb.targets import TARGETS, Target, find_target
+from rdbkit.rdb.writer import Writer
+from rdbkit.values import Function
+from server.core.engine import Engine
+from server.core.types.base import Stored
+from server.core.types.kinds import to_value
+from server.persistence._transfer import record_batches
+
+# Version 11 is the newest that both families load; each of the others holds something that it cannot.
+_AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
+
+
+def write_rdb(engine: Engine, file: BinaryIO, target_name: str) -> None:
+    """Raises WouldLose rather than leave anything out."""
+    *earlier, last = _candidates(engine, target_name)
+    for target in earlier:
+        try:
+            return _write_for(engine, file, target)
+        except WouldLose:
+            _rewind(file)
+    return _write_for(engine, file, last)
+
+
+def write_text(engine: Engine, file: BinaryIO, target_name: str, *, seals: bool, timestamp: bool) -> None:
+    """If commands that rdbserver has cannot carry all of the data, it is an RDB after all."""
+    try:
+        if not engine.module_data:
+            return _write_commands(engine, file, seals=seals, timestamp=timestamp)
+    except WouldLose:
+        _rewind(file)
+    return write_rdb(engine, file, target_name)
+
+
+def _rewind(file: BinaryIO) -> None:
+    file.seek(0)
+    file.truncate()
+
+
+def _candidates(engine: Engine, name: str) -> list[Target]:
+    if name != "auto":
+        return [find_target(name)]
+    has_field_ttls = any(len(db.expiring_hashes) for db in engine.databases)
+    return [TARGETS[each] for each in _AUTOMATIC if TARGETS[each].has_field_ttls or not has_field_ttls]
+
+
+def _batches(engine: Engine, adapter: Adapter) -> Iterator[list[Record]]:
+    """Ends at the first loss."""
+    for db in engine.databases:
+        for batch in record_batches(db, db.number, engine.evictor.policy.endswith("lru")):
+            for record in batch:
+                if type(record._content) is not Packed:
+                    record._content = to_value(cast(Stored, record._content))
+            yield batch
+            if adapter.ledger.losses:
+                raise WouldLose(adapter.target.name, adapter.ledger.losses)
+
+
+def _write_for(engine: Engine, file: BinaryIO, target: Target) -> None:
+    adapter = Adapter(target, Ledger())
+    hints = {db.number: (len(db.keys), db.keys.timed) for db in engine.databases}
+    writer = Writer(file.write, adapter, created_at_ms=engine.shared.now_ms, size_hints=hints)
+    writer.add_all([*engine.module_data, *(Function(each.source) for each in engine.libraries.values())])
+    for batch in _batches(engine, adapter):
+        writer.add_all(batch)
+    writer.finish()
+
+
+def _write_commands(engine: Engine, file: BinaryIO, *, seals: bool, timestamp: bool) -> None:
+    length = crc = 0
+
+    def write(data: memoryview) -> None:
+        nonlocal length, crc
+        length, crc = length + file.write(data), crc64(data, crc)
+
+    adapter, out, db = Adapter(TARGETS["redis-7.4"], Ledger()), Sink(write), None
+    out.write(b"#TS:%d\r\n" % (engine.shared.now_ms // 1000) * timestamp)
+    write_commands(out, [(b"FUNCTION", b"LOAD", each.source) for each in engine.libraries.values()])
+    for batch in _batches(engine, adapter):
+        for record in batch:
+            if record.db != db:
+                write_commands(out, [(b"SELECT", db := record.db)])
+            is_plain = isinstance(record._content, Packed) and record.type not in ("stream", "array")
+            if packed := record._packed if is_plain else adapter.value(record):
+                write_commands(out, key_commands(record, packed, adapter.target.version, replaces=False))
+        out.drain()
+        if seals and length:
+            file.write(seal(engine.shared.now_ms, length, crc))
+            length = crc = 0
