@@ -95,12 +95,12 @@ cdef class Scanner:
         return number
 
     cdef int read_command(self, list argv) except -1:
-        cdef int64_t count = self.read_header(b"*"), number, size
+        cdef int64_t count = self.read_header(b"*"), _number, size
         cdef const uint8_t* data
         cdef bint in_transaction = self.in_transaction
         if not count:
             raise Damaged("a command has no name")
-        for number in range(count):
+        for _number in range(count):
             size = self.read_header(b"$")
             if <uint64_t>size + 2 > self.end - offset_of(self.cursor):
                 raise Truncated(f"the log ends inside an argument of {size:,} bytes")
@@ -162,7 +162,7 @@ cdef class Scanner:
             crc = self.crc_of_range(self.start - length, length) if length <= self.start else None
         if crc != stored:
             raise BadChecksum(
-                f"the {length:,} bytes before the seal at offset {self.start} are not those that were written",
+                f"the {length:,} bytes before the seal at offset {self.start} are not as they were written",
                 offset=self.start - min(length, self.start),
             )
         return 0

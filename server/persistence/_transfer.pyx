@@ -52,7 +52,8 @@ cdef class Loader(Checker):
         if self.members.seen.small_count:
             self.members.reset()
         if head.db >= <size_t>len(self.databases):
-            raise Unsupported(f"the key is in database {head.db}", hint=f"Set `databases {head.db + 1}` or more.")
+            hint = f"Set `databases {head.db + 1}` or more."
+            raise Unsupported(f"the key is in database {head.db}", hint=hint)
         cdef Store db = self.databases[head.db]
         key = item_bytes(&head.key)
         if db.keys.find(key) >= 0:
