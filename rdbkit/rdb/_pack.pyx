@@ -7,6 +7,7 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, UINT32_MAX, int64_t
 from libc.string cimport memcpy, memmove
 
 from rdbkit._buffer cimport put, put_big, put_byte, put_little, room
+from rdbkit._span cimport Item, set_number, spell
 from rdbkit._text cimport parse_canonical_integer
 from rdbkit.rdb._containers cimport backlen_byte, backlen_is_disputed, backlen_size
 from rdbkit.rdb._lzf cimport deflate
@@ -104,38 +105,56 @@ cdef int patch_little(Buffer blob, size_t offset, uint64_t number, int width) ex
     blob.size = size
 
 
-def pack_listpack(list entries not None, bint padded_backlen=False):
-    cdef Buffer blob = Buffer()
+cdef int start_listpack(Buffer blob) except -1:
+    blob.size = 0
+    return put_little(blob, 0, 6)
+
+
+cdef int put_entry(Buffer blob, const uint8_t* data, size_t size, bint padded_backlen=False) except -1:
     cdef int64_t number
-    cdef size_t start, size
+    cdef size_t start = blob.size
     cdef int width, index
-    put_little(blob, 0, 4)
-    put_little(blob, min(len(entries), UNCOUNTED), 2)
-    for entry in entries:
-        start = blob.size
-        if not as_number(entry, &number):
-            size = len(entry)
-            if size < 1 << 6:
-                put_byte(blob, 0x80 | size)
-            elif size < 1 << 12:
-                put_big(blob, 0xE000 | size, 2)
-            else:
-                put_little(blob, size << 8 | 0xF0, 5)
-            put(blob, <char*><bytes>entry, size)
-        elif 0 <= number < 128:
-            put_byte(blob, number)
-        elif fits(number, 13):
-            put_big(blob, 0xC000 | number & 0x1FFF, 2)
+    if not parse_canonical_integer(data, size, &number):
+        if size < 1 << 6:
+            put_byte(blob, 0x80 | size)
+        elif size < 1 << 12:
+            put_big(blob, 0xE000 | size, 2)
         else:
-            width = number_width(number)
-            put_byte(blob, 0xF4 if width == 8 else 0xEF + width)
-            put_little(blob, number, width)
-        size = blob.size - start
-        width = backlen_size(size) + (padded_backlen and backlen_is_disputed(size))
-        for index in range(width):
-            put_byte(blob, backlen_byte(size, width, index))
+            put_little(blob, size << 8 | 0xF0, 5)
+        put(blob, data, size)
+    elif 0 <= number < 128:
+        put_byte(blob, number)
+    elif fits(number, 13):
+        put_big(blob, 0xC000 | number & 0x1FFF, 2)
+    else:
+        width = number_width(number)
+        put_byte(blob, 0xF4 if width == 8 else 0xEF + width)
+        put_little(blob, number, width)
+    size = blob.size - start
+    width = backlen_size(size) + (padded_backlen and backlen_is_disputed(size))
+    for index in range(width):
+        put_byte(blob, backlen_byte(size, width, index))
+    return 0
+
+
+cdef int end_listpack(Buffer blob, size_t entries) except -1:
     put_byte(blob, 0xFF)
     patch_little(blob, 0, blob.size, 4)
+    return patch_little(blob, 4, min(entries, <size_t>UNCOUNTED), 2)
+
+
+def pack_listpack(list entries not None, bint padded_backlen=False):
+    cdef Buffer blob = Buffer()
+    cdef Item item
+    start_listpack(blob)
+    for entry in entries:
+        if isinstance(entry, int):
+            set_number(&item, entry)
+            spell(&item)
+        else:
+            item.data, item.size = <bytes?>entry, len(entry)
+        put_entry(blob, item.data, item.size, padded_backlen)
+    end_listpack(blob, len(entries))
     return as_string(blob)
 
 

@@ -22,8 +22,8 @@ Parts: TypeAlias = Callable[[], Iterator[Any]]
 COMPACT_FIELDS = 512
 COMPACT_MEMBERS = 128
 _COMPACT_INTEGERS = 512
-_COMPACT_ITEM_BYTES = 64
-_LIST_NODE_BYTES = 8192
+COMPACT_ITEM_BYTES = 64
+LIST_NODE_BYTES = 8192
 _MILLISECONDS = struct.Struct("<q")
 
 
@@ -83,7 +83,7 @@ def _table(
 
 
 def _fits(count: int, limit: int, *items: Iterable[bytes]) -> bool:
-    return 0 < count <= limit and max(map(len, chain(*items))) <= _COMPACT_ITEM_BYTES
+    return 0 < count <= limit and max(map(len, chain(*items))) <= COMPACT_ITEM_BYTES
 
 
 def _container(entries: list[bytes | int], listpack: Encoding, ziplist: Encoding, target: Target) -> Packed:
@@ -103,7 +103,7 @@ def _nodes(items: Iterable[bytes]) -> Iterator[list[Any]]:
     size = 0
     for item in items:
         size += len(item) + 2
-        if size > _LIST_NODE_BYTES and node:
+        if size > LIST_NODE_BYTES and node:
             yield node
             node, size = [], len(item) + 2
         node.append(item)
@@ -113,7 +113,7 @@ def _nodes(items: Iterable[bytes]) -> Iterator[list[Any]]:
 
 def _tagged_node(node: list[Any]) -> bytes:
     # A large element stands bare, which also keeps it clear of the disputed back-lengths.
-    return b"\x01" + pack_strings(node) if len(node[0]) > _LIST_NODE_BYTES else b"\x02" + pack_listpack(node)
+    return b"\x01" + pack_strings(node) if len(node[0]) > LIST_NODE_BYTES else b"\x02" + pack_listpack(node)
 
 
 def _compact_set(members: set[bytes], target: Target) -> Packed | None:

@@ -16,7 +16,7 @@ from server.core.libraries import Library
 from server.core.registry import find_command
 from server.core.replies import ReplyError
 from server.core.session import Session
-from server.persistence._transfer import Loader
+from server.persistence._loader import Loader
 
 log = logging.getLogger("rdbserver")
 

@@ -1,7 +1,7 @@
 """Writes the whole dataset: as an RDB, or as the commands that make it again."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from rdbkit._buffer import Sink
 from rdbkit.aof.seals import seal
@@ -16,9 +16,7 @@ from rdbkit.rdb.targets import TARGETS, Target, find_target
 from rdbkit.rdb.writer import Writer
 from rdbkit.values import Function
 from server.core.engine import Engine
-from server.core.types.base import Stored
-from server.core.types.kinds import to_value
-from server.persistence._transfer import record_batches
+from server.persistence._packer import record_batches
 
 # Version 11 is the newest that both families load; each of the others holds something that it cannot.
 _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
@@ -61,9 +59,6 @@ def _batches(engine: Engine, adapter: Adapter) -> Iterator[list[Record]]:
     """Ends at the first loss."""
     for db in engine.databases:
         for batch in record_batches(db, db.number, engine.evictor.policy.endswith("lru")):
-            for record in batch:
-                if type(record._content) is not Packed:
-                    record._content = to_value(cast(Stored, record._content))
             yield batch
             if adapter.ledger.losses:
                 raise WouldLose(adapter.target.name, adapter.ledger.losses)

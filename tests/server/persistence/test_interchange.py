@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import chain
 
 import pytest
 import redis
@@ -169,3 +170,28 @@ def test_random_commands_survive_every_kind_of_reload(start_logging, policy, pre
             assert_same(without(held_by(ours), "seen_at_ms"), expected)
     with start_logging(**settings) as ours:
         assert_same(without(held_by(ours), "seen_at_ms"), expected)
+
+
+@pytest.mark.parametrize("size", [1, 128, 129, 513, 3000])
+def test_collections_that_clients_wrote_are_saved_in_every_form(start, data, size):
+    numbers = [(-7) ** (index % 23) + 10 * index for index in range(size)]
+    words = [b"%d" % number + b"x" * (index % 3) for index, number in enumerate(numbers)]
+    scores = [(1.5, "inf", "-inf", 1e300, -3, 0)[index % 6] for index in range(size)]
+    commands = [
+        ("SADD", "small integers", *range(-size, 0)),
+        ("SADD", "integers", *numbers),
+        ("SADD", "set", "", *words),
+        ("HSET", "hash", *chain.from_iterable(zip(words, numbers, strict=True))),
+        ("HSET", "long hash", "f", "v" * 65),
+        ("ZADD", "zset", *chain.from_iterable(zip(scores, words, strict=True))),
+        ("RPUSH", "list", *words, b"w" * 8190, b"x" * 8193, b"y" * 16378, *words),
+        ("SETRANGE", "edited", size, "x"),
+    ]
+    with start() as ours, running(REDIS_7_2) as real:
+        for command in commands:
+            assert ours(*command) == real(*command)
+        ours("SAVE")
+        rdbtool("verify", data / "dump.rdb")
+        assert (data / "dump.rdb").stat().st_size <= 1.1 * len(real.save())
+        with running(REDIS_7_2, data / "dump.rdb") as reloaded:
+            assert_same(held_by(reloaded), held_by(real))
