@@ -35,7 +35,7 @@ def durable_files(
             sync_directory(directory)
 
 
-def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
+def keep_clear(path: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
         if _overlaps(path, source):
             raise Refused(
@@ -43,6 +43,10 @@ def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
                 path=str(path),
                 hint="Write to another path. An input is never overwritten, even with --force.",
             )
+
+
+def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
+    keep_clear(path, inputs)
     if path.exists() and not path.is_file():
         raise Refused(
             "the output exists and is not a regular file",

@@ -53,13 +53,29 @@ class Input(io.RawIOBase):
             return self._last if self._ended else b""
         return self.section(max(self.size - _TAIL_BYTES, 0)).read(_TAIL_BYTES)
 
-    def section(self, offset: int) -> "FileSection":
-        """Reads again from `offset`. Only an input with a `size` can."""
-        return FileSection(self._file.fileno(), self._origin + offset)
+    def section(self, offset: int, *, with_progress: bool = False) -> "FileSection":
+        """Reads again from `offset`. Only an input with a `size` can, and so for the next three."""
+        on_read = self._report if with_progress and self._on_progress else None
+        return FileSection(self._file.fileno(), self._origin + offset, on_read)
+
+    def reopened(self) -> "Input":
+        """For another pass. This one is then good only for sections."""
+        self._file.seek(self._origin)
+        return Input(self._file, self.name, self._on_progress)
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    def size_now(self) -> int:
+        return self.status().st_size - self._origin
+
+    def _report(self, file_offset: int) -> None:
+        if self._on_progress:
+            self._on_progress(file_offset - self._origin, self.size)
 
     def _extent(self) -> tuple[int, int | None]:
         if isinstance(self._file, io.BufferedReader | io.BufferedRandom | io.FileIO):
-            status = os.fstat(self._file.fileno())
+            status = self.status()
             if stat.S_ISREG(status.st_mode):
                 return self._file.tell(), status.st_size - self._file.tell()
         return 0, None
@@ -105,8 +121,8 @@ class _Decompressed(Input):
 class FileSection(io.RawIOBase):
     """A file from an offset on, read without moving the file's own position."""
 
-    def __init__(self, descriptor: int, offset: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> None:
+        self._descriptor, self._on_read = descriptor, on_read
         self._origin = self._offset = offset
 
     def readable(self) -> bool:
@@ -119,6 +135,8 @@ class FileSection(io.RawIOBase):
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         count = os.preadv(self._descriptor, [buffer], self._offset)
         self._offset += count
+        if self._on_read:
+            self._on_read(self._offset)
         return count
 
 
@@ -148,4 +166,6 @@ def copied(source: Input) -> Iterator[Input]:
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(io.BufferedReader(source), copy, _HEAD_BYTES)
         copy.seek(0)
-        yield Input(copy, source.name)
+        plain = Input(copy, source.name)
+        plain.compression = source.compression
+        yield plain

@@ -3,69 +3,139 @@
 cimport cython
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memchr, memcmp
+from libc.stdint cimport INT32_MAX
+from libc.string cimport memchr, memcmp, memcpy
 
-from rdbkit._buffer cimport Buffer, put
-from rdbkit._span cimport left_in
-from rdbkit.rdb._cursor cimport Cursor, offset_of, read
+from rdbkit._buffer cimport put, room
+from rdbkit._span cimport Span, left_in, little16
+from rdbkit._text cimport parse_canonical_integer
+from rdbkit.rdb._cursor cimport offset_of, read
 
-from rdbkit.aof.seals import parse_seal
+from rdbkit.aof.seals import unreadable_seal
+from rdbkit.aof.vocabulary import READS_SOME_KEYS, key_positions
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
 from rdbkit.rdb.checksum import crc64
 
 cdef enum:
     LONGEST_HEADER = 21
     LONGEST_ANNOTATION = 1024
+    LONGEST_NAME = 128
+    PLAIN_WORDS = 1024
+    CRLF = 0x0A0D
+
+cdef int64_t YEAR_10000 = 253402300800
+cdef dict ROLES = {"select": SELECT, "multi": MULTI, "exec": EXEC}
+
+
+@cython.final
+cdef class Verb:
+    """A command's name, with its subcommand's, and how often one scanner has met it."""
+
+    def __init__(self, bytes name not None, vocabulary):
+        self.name, self.is_skipped = name, vocabulary.skips(name)
+        self.signature = signature = vocabulary.signature_of(name)
+        self.is_container = vocabulary.is_container(name)
+        self.writes, self.arity = True, -1
+        if signature is not None:
+            self.writes, self.arity = "write" in signature.flags, signature.arity
+            self.role = ROLES.get(signature.name, DATA)
+            self.first_key, self.last_key, self.key_step = signature.key_range
+            self.has_fixed_keys = signature.key_rule is None and signature.name not in READS_SOME_KEYS
+
+    def names(self):
+        """As logged and as usual, with and without the subcommand."""
+        usual = self.signature.name.upper().replace("|", " ").encode() if self.signature else self.name
+        return {self.name, usual, self.name.partition(b" ")[0], usual.partition(b" ")[0]}
 
 
 @cython.final
 cdef class Scanner:
     """Reads up to `end`. Given `crc_of_range(offset, length)`, it checks seals.
 
-    `start` is where the latest record began, and `committed` the end of the last one outside a transaction.
+    A seal follows its commands, so their times come from `clock`, another scanner that runs ahead.
     """
 
-    cdef Cursor cursor
-    cdef uint64_t end
-    cdef object crc_of_range
-    cdef Buffer scratch
-    cdef readonly uint64_t start
-    cdef readonly uint64_t committed
-    cdef readonly uint64_t commands
-    cdef readonly bint in_transaction
+    def __init__(
+        self,
+        Cursor cursor not None,
+        uint64_t end,
+        vocabulary,
+        *,
+        crc_of_range=None,
+        clock=None,
+        stamp_ms=-1,
+        db=0,
+    ):
+        self.cursor, self.end, self.vocabulary, self.crc_of_range = cursor, end, vocabulary, crc_of_range
+        self.clock, self.stamp_ms, self.db = clock, stamp_ms, db
+        self.text, self.index, self.places, self.verbs = Buffer(), Buffer(), Buffer(), {}
+        room(self.index, PLAIN_WORDS * sizeof(Word))
+        self.start = self.committed = self.sealed = self.seal_end = offset_of(cursor)
+        self.time_ms = self.first_ms = self.last_ms = UNTIMED
 
-    def __init__(self, Cursor cursor not None, uint64_t end, crc_of_range=None):
-        self.cursor, self.end, self.crc_of_range, self.scratch = cursor, end, crc_of_range, Buffer()
-        self.start = self.committed = offset_of(cursor)
+    @property
+    def offset(self):
+        return offset_of(self.cursor)
 
     def __iter__(self):
         return self
 
     def __next__(self):
-        cdef list argv = []
-        if not self.advance(argv):
+        if not self.advance():
             raise StopIteration
-        return argv
+        return self.argv()
+
+    cpdef list argv(self):
+        cdef size_t count = self.index.size // sizeof(Word), at
+        return [word_data(self, at)[:word_size(self, at)] for at in range(count)]
+
+    def written_keys(self):
+        places = [key_place(self, number) for number in range(self.find_keys(True))]
+        return [word_data(self, place)[:word_size(self, place)] for place in places]
 
     def skip_all(self):
-        while self.advance(None):
-            pass
+        """It holds nothing of a long argument."""
+        self.is_shallow = True
+        try:
+            while self.advance():
+                pass
+        finally:
+            self.is_shallow = False
 
-    cdef bint advance(self, list argv) except -1:
+    cdef Py_ssize_t find_keys(self, bint written) except -1:
+        cdef Verb verb = self.verb
+        cdef size_t place = verb.first_key
+        cdef size_t last = verb.last_key if verb.last_key >= 0 else self.count + verb.last_key
+        self.places.size = 0
+        if not has_right_arity(self) or self.index.size != self.count * sizeof(Word):
+            return 0
+        if verb.has_fixed_keys:
+            while 0 < place <= min(last, self.count - 1):
+                put(self.places, &place, sizeof(place))
+                place += verb.key_step
+        else:
+            for place in key_positions(verb.signature, self.argv(), written):
+                put(self.places, &place, sizeof(place) * (place < self.count))
+        return self.places.size // sizeof(place)
+
+    cdef bint advance(self) except -1:
         try:
             while offset_of(self.cursor) < self.end:
-                self.start = offset_of(self.cursor)
-                self.available(1)
-                if self.cursor.window.at[0] != b"#":
-                    self.read_command(argv)
+                self.read_record()
+                if not self.in_annotation:
                     return True
-                self.read_annotation()
         except Error as error:
             if error.offset is None or isinstance(error, Truncated):
                 error.offset = self.start
             raise
         return False
+
+    cdef inline int read_record(self) except -1:
+        self.start, self.count, self.index.size = offset_of(self.cursor), 0, 0
+        if not left_in(&self.cursor.window):
+            self.cursor.fill(1)
+        self.in_annotation = self.cursor.window.at[0] == b"#"
+        return self.read_annotation() if self.in_annotation else self.read_command()
 
     cdef inline size_t available(self, size_t wanted) except 0:
         """How many of the next `wanted` bytes there are; at least one."""
@@ -81,7 +151,8 @@ cdef class Scanner:
         cdef const uint8_t* line = self.cursor.window.at
         cdef int64_t number = 0
         if line[0] != mark:
-            raise Damaged(f"there is the byte 0x{line[0]:02x} where a {chr(mark)} belongs")
+            found = "a blank line" if line[0] in b"\r\n" else f"the byte 0x{line[0]:02x}"
+            raise Damaged(f"there is {found} where a {chr(mark)} belongs")
         while at < min(size, <size_t>LONGEST_HEADER - 2) and 48 <= line[at] <= 57:
             number = 10 * number + (line[at] - 48)
             at += 1
@@ -94,51 +165,122 @@ cdef class Scanner:
         self.cursor.window.at += at + 1
         return number
 
-    cdef int read_command(self, list argv) except -1:
-        cdef int64_t count = self.read_header(b"*"), _number, size
-        cdef const uint8_t* data
-        cdef bint in_transaction = self.in_transaction
+    cdef inline bint read_plain_command(self) except -1:
+        """In place, if it is short, flawless and wholly in the window; otherwise it reads nothing."""
+        cdef Span rest = self.cursor.window
+        cdef size_t count, position, size
+        cdef Word* words = <Word*>self.index.data
+        rest.end = rest.at + min(left_in(&rest), self.end - self.start)
+        self.base = rest.at
+        if not take_header(&rest, b"*", &count) or not 0 < count <= PLAIN_WORDS:
+            return False
+        for position in range(count):
+            if not take_header(&rest, b"$", &size) or size + 2 > left_in(&rest):
+                return False
+            words[position] = Word(rest.at - self.base, size)
+            rest.at += size + 2
+            if little16(rest.at - 2) != CRLF:
+                return False
+        self.cursor.window.at, self.count, self.index.size = rest.at, count, count * sizeof(Word)
+        return True
+
+    cdef int read_any_command(self) except -1:
+        cdef int64_t count = self.read_header(b"*"), position, size
         if not count:
             raise Damaged("a command has no name")
-        for _number in range(count):
+        self.text.shrink()
+        self.index.size = 0
+        for position in range(count):
             size = self.read_header(b"$")
             if <uint64_t>size + 2 > self.end - offset_of(self.cursor):
                 raise Truncated(f"the log ends inside an argument of {size:,} bytes")
-            data = self.read_argument(size + 2, argv is not None)
-            if data == NULL:
-                continue
-            if argv is not None:
-                argv.append(data[:size])
-            if count == 1 and size <= 5:
-                name = data[:size].lower()
-                in_transaction = name == b"multi" or (in_transaction and name != b"exec")
-        self.commands += 1
-        self.in_transaction = in_transaction
-        if not in_transaction:
-            self.committed = offset_of(self.cursor)
+            self.read_word(size, not self.is_shallow or position < 2)
+        self.base, self.count = self.text.data, count
         return 0
 
-    cdef inline const uint8_t* read_argument(self, uint64_t size, bint is_wanted) except? NULL:
-        """With its CRLF. NULL for a long one that is not wanted."""
-        cdef const uint8_t* data
-        cdef uint64_t piece
-        if size <= left_in(&self.cursor.window) or size <= LONGEST_ANNOTATION:
-            data = read(self.cursor, size)
-            check_ending(data + size - 2)
-            return data
-        self.scratch.shrink()
-        while size > 2:
+    cdef inline int read_command(self) except -1:
+        if not self.read_plain_command():
+            self.read_any_command()
+        self.verb = self.find_verb()
+        if not self.verb.count:
+            self.verb.first_at = self.start
+        self.verb.count += 1
+        self.commands += 1
+        if not has_right_arity(self):
+            self.misfit = self.misfit or (self.start, self.verb)
+        elif self.verb.role != DATA:
+            self.follow_role()
+        self.unstamped += not self.stamps
+        if not self.in_transaction:
+            self.committed = offset_of(self.cursor)
+        return self.read_time()
+
+    cdef inline int read_word(self, uint64_t size, bint is_wanted) except -1:
+        cdef Word word = Word(self.text.size, min(size, <uint64_t>LONGEST_NAME) if self.is_shallow else size)
+        cdef uint64_t piece, wanted = word.size * is_wanted
+        cdef const uint8_t* ending
+        if is_wanted:
+            put(self.index, &word, sizeof(word))
+        while size:  # in pieces, so that memory follows the bytes that arrive
             self.available(1)
-            piece = min(size - 2, left_in(&self.cursor.window))
-            put(self.scratch, read(self.cursor, piece), piece * is_wanted)
-            size -= piece
-        check_ending(read(self.cursor, 2))
-        return self.scratch.data if is_wanted else NULL
+            piece = min(size, left_in(&self.cursor.window))
+            put(self.text, read(self.cursor, piece), min(piece, wanted))
+            size, wanted = size - piece, wanted - min(piece, wanted)
+        ending = read(self.cursor, 2)
+        if ending[0] != b"\r" or ending[1] != b"\n":
+            raise Damaged("an argument does not end where its length says")
+        return 0
+
+    cdef inline Verb find_verb(self):
+        cdef const uint8_t* name = word_data(self, 0)
+        cdef size_t size = min(word_size(self, 0), <size_t>LONGEST_NAME)
+        cdef Spelling* seen = NULL
+        cdef Verb verb
+        if 2 <= size <= sizeof(seen.letters):
+            seen = &self.recent[(31 * name[0] + 7 * name[1] + 3 * name[size - 1] + size) % RECENT_VERBS]
+            if seen.size == size and memcmp(seen.letters, name, size) == 0:
+                return <Verb>seen.verb
+        verb = self.verb_named(name[:size].upper().replace(b" ", b"\\x20"))
+        if verb.is_container:
+            if self.count > 1:
+                size = min(word_size(self, 1), <size_t>LONGEST_NAME)
+                return self.verb_named(verb.name + b" " + word_data(self, 1)[:size].upper())
+        elif seen != NULL:
+            memcpy(seen.letters, name, size)
+            seen.size, seen.verb = size, <PyObject*>verb  # `verbs` keeps it alive
+        return verb
+
+    cdef Verb verb_named(self, bytes name):
+        if name not in self.verbs:
+            self.verbs[name] = Verb(name, self.vocabulary)
+        return self.verbs[name]
+
+    cdef int follow_role(self) except -1:
+        cdef int64_t db
+        if self.verb.role != SELECT:
+            if self.in_transaction == (self.verb.role == MULTI):
+                self.stray = self.stray or (self.start, self.verb)
+            self.in_transaction = self.verb.role == MULTI
+        elif parse_canonical_integer(word_data(self, 1), word_size(self, 1), &db) and 0 <= db <= INT32_MAX:
+            self.db, self.highest_db = db, max(<uint64_t>db, self.highest_db)
+        return 0
+
+    cdef inline int read_time(self) except -1:
+        cdef Scanner clock = self.clock
+        self.time_ms, self.time_is_exact = self.stamp_ms, False
+        if clock is not None:
+            clock.is_shallow = True
+            while clock.stretch_end <= self.start and offset_of(clock.cursor) < clock.end:
+                clock.read_record()
+            if clock.stretch_start <= self.start < clock.stretch_end:
+                self.time_ms, self.time_is_exact = clock.sealed_ms, True
+        return 0
 
     cdef int read_annotation(self) except -1:
         cdef size_t size = self.available(LONGEST_ANNOTATION)
         cdef const uint8_t* line = self.cursor.window.at
         cdef const uint8_t* ending = <const uint8_t*>memchr(line, b"\n", size)
+        cdef int64_t seconds
         if ending == NULL:
             if size < LONGEST_ANNOTATION:
                 raise Truncated("the log ends inside an annotation")
@@ -146,29 +288,77 @@ cdef class Scanner:
         size = ending + 1 - line
         if memchr(line, 0, size) != NULL:
             raise Damaged("there are zero bytes in an annotation")
-        if self.crc_of_range is not None and size > 6 and memcmp(line, b"#SEAL:", 6) == 0:
-            self.check_seal(line, size)
+        if size > 6 and memcmp(line, b"#SEAL:", 6) == 0:
+            self.read_seal(line, size)
+        elif size > 6 and memcmp(line, b"#TS:", 4) == 0:
+            size_of_number = size - 5 - (ending[-1] == b"\r")
+            if parse_canonical_integer(line + 4, size_of_number, &seconds) and 0 <= seconds < YEAR_10000:
+                self.stamp_ms, self.stamps = 1000 * seconds, self.stamps + 1
+                self.note_time(self.stamp_ms)
         self.cursor.window.at += size
         if not self.in_transaction:
             self.committed = offset_of(self.cursor)
         return 0
 
-    cdef int check_seal(self, const uint8_t* line, size_t size) except -1:
-        cdef uint64_t length
-        length, stored = parse_seal(line[:size])
-        if length <= <uint64_t>(line - self.cursor.start):
-            crc = crc64(PyMemoryView_FromMemory(<char*>line - length, length, PyBUF_READ), 0)
-        else:
-            crc = self.crc_of_range(self.start - length, length) if length <= self.start else None
-        if crc != stored:
-            raise BadChecksum(
-                f"the {length:,} bytes before the seal at offset {self.start} are not as they were written",
-                offset=self.start - min(length, self.start),
-            )
+    cdef int read_seal(self, const uint8_t* line, size_t size) except -1:
+        cdef Span rest = Span(line + 6, line + size)
+        cdef uint64_t version, moment_ms, length, stored
+        if not (
+            take_number(&rest, 10, b":", &version)
+            and version == 1
+            and take_number(&rest, 10, b":", &moment_ms)
+            and take_number(&rest, 10, b":", &length)
+            and left_in(&rest) == 18
+            and take_number(&rest, 16, b"\r", &stored)
+            and left_in(&rest) == 1
+        ):
+            raise unreadable_seal(line[:size])
+        self.stretch_start, self.stretch_end = self.start - min(length, self.start), self.start
+        if self.crc_of_range is not None:
+            if length <= <uint64_t>(line - self.cursor.start):
+                crc = crc64(PyMemoryView_FromMemory(<char*>line - length, length, PyBUF_READ), 0)
+            else:
+                crc = self.crc_of_range(self.start - length, length) if length <= self.start else None
+            if crc != stored:
+                stretch = f"the {length:,} bytes before the seal at offset {self.start}"
+                raise BadChecksum(f"{stretch} are not as they were written", offset=self.stretch_start)
+        self.sealed_ms, self.stamp_ms, self.seals = moment_ms, UNTIMED, self.seals + 1
+        self.vouched += min(length, self.start - self.seal_end) + size
+        self.seal_end = self.start + size
+        self.note_time(moment_ms)
+        if not self.in_transaction:
+            self.sealed = self.seal_end
         return 0
 
+    cdef void note_time(self, int64_t moment_ms) noexcept:
+        self.first_ms = moment_ms if self.first_ms == UNTIMED else self.first_ms
+        self.last_ms = max(moment_ms, self.last_ms)
 
-cdef inline int check_ending(const uint8_t* ending) except -1:
-    if ending[0] != b"\r" or ending[1] != b"\n":
-        raise Damaged("an argument does not end where its length says")
-    return 0
+
+cdef inline bint take_header(Span* span, uint8_t mark, size_t* number) noexcept:
+    """Of up to four digits."""
+    cdef const uint8_t* line = span.at
+    cdef size_t at = 2
+    if left_in(span) < 7 or line[0] != mark or not 48 <= line[1] <= 57:
+        return False
+    number[0] = line[1] - 48
+    while at < 5 and 48 <= line[at] <= 57:
+        number[0] = 10 * number[0] + (line[at] - 48)
+        at += 1
+    span.at += at + 2
+    return little16(line + at) == CRLF
+
+
+cdef bint take_number(Span* span, uint64_t base, uint8_t after, uint64_t* number) noexcept:
+    cdef const uint8_t* start = span.at
+    cdef uint8_t byte
+    number[0] = 0
+    while left_in(span) and span.at - start <= 18:
+        byte = span.at[0]
+        span.at += 1
+        if byte == after:
+            return span.at - start > 1
+        if not (48 <= byte <= 57 or (base == 16 and 97 <= byte <= 102)):
+            break
+        number[0] = number[0] * base + (byte - 48 if byte <= 57 else byte - 87)
+    return False

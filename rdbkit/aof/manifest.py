@@ -71,3 +71,12 @@ def _entry(line: bytes) -> tuple[bytes, Part]:
     if name in (b"", b".", b"..") or re.search(rb"[/\0]", name):
         raise ValueError("a part's name must be a bare file name")
     return kind, Part(os.fsdecode(name), int(sequence))
+
+
+def fatal_to_redis(content: bytes) -> str | None:
+    """What an editor can do to a manifest that we overlook, and real servers do not."""
+    if content.startswith(codecs.BOM_UTF8):
+        return "it begins with a byte order mark"
+    if not content.endswith(b"\n"):
+        return "its last line has no line break"
+    return None if all(line.strip() for line in content.splitlines()) else "it has a blank line"

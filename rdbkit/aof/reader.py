@@ -1,14 +1,16 @@
 """The commands in one file of a log, and how far they can be trusted."""
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
+from rdbkit.aof.flaws import Flaw, LogDamage
+from rdbkit.aof.locate import RECORD_START, has_preamble
 from rdbkit.aof.seals import MARK
-from rdbkit.errors import Damaged, Error, Truncated
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
 from rdbkit.inputs import Input
 from rdbkit.rdb._cursor import Cursor
 from rdbkit.rdb.checksum import crc64
@@ -16,70 +18,112 @@ from rdbkit.rdb.checksum import crc64
 _BLOCK_BYTES = 1 << 20
 _OVERLAP_BYTES = 64
 _MAX_CANDIDATES = 1000
-_RECORD_START = re.compile(
-    rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + MARK + rb"\d+:\d+:\d+:\w{16}\r\n"
-)
 
 
-class Soundness(NamedTuple):
-    """What lies past `end` is a tail that a crash left, and `tail` says of which kind."""
+class Survey(NamedTuple):
+    """The commands from `start` to `end` are whole. If that is not the end of the file, `damage` says why."""
 
+    start: int
     end: int
-    tail: str | None = None
+    totals: Scanner
+    damage: LogDamage | None = None
 
 
-def has_preamble(source: Input) -> bool:
-    return source.head.startswith((b"REDIS", b"VALKEY"))
-
-
-def commands_in(source: Input, start: int, end: int, *, checks_seals: bool = False) -> Scanner:
+def cursor_at(source: Input, offset: int) -> Cursor:
     """`source` is a plain file."""
+    return Cursor.over_stream(source.section(offset, with_progress=True), offset=offset)
+
+
+def sound_commands(
+    source: Input, surveyed: Survey, vocabulary: Vocabulary, *, stamp_ms: int, db: int = 0
+) -> Scanner:
+    """With their times."""
+    start, end, totals, _ = surveyed
+    clock = Scanner(cursor_at(source, start), end, vocabulary) if totals.seals else None
+    return Scanner(cursor_at(source, start), end, vocabulary, clock=clock, stamp_ms=stamp_ms, db=db)
+
+
+def survey(source: Input, start: int, vocabulary: Vocabulary, *, size: int | None = None) -> Survey:
+    """Checks framing, transactions and seals."""
 
     def crc_of_range(offset: int, length: int) -> int:
         crc = 0
-        for _, block in _blocks(source, offset, offset + length):
+        for _, block in blocks(source, offset, offset + length):
             crc = crc64(block, crc)
         return crc
 
-    cursor = Cursor.over_stream(source.section(start), offset=start)
-    return Scanner(cursor, end, crc_of_range if checks_seals else None)
-
-
-def check_commands(source: Input, start: int) -> Soundness:
-    """Checks framing, transactions and seals from `start` on. Raises Damaged for more than a torn tail."""
-    assert source.size is not None
-    end = _start_of_zeros(source, start, source.size)
-    scanner = commands_in(source, start, end, checks_seals=True)
-    tail = "zero bytes" if end < source.size else None
+    size = source.size if size is None else size
+    assert size is not None
+    end = _start_of_zeros(source, start, size)
+    scanner = Scanner(cursor_at(source, start), end, vocabulary, crc_of_range=crc_of_range)
     try:
         scanner.skip_all()
+        damage = None
+    except Damaged as error:
+        damage = _classify(error, source, scanner)
     except Error as error:
         error.path = source.name
-        if not isinstance(error, Truncated):
-            raise
-        if (sound := _next_sound_record(source, scanner.start + 1, end)) is not None:
-            cause = f"{error.cause}, yet sound records follow from offset {sound}: a length is damaged"
-            raise Damaged(cause, path=source.name, offset=scanner.start) from None
-        tail = "a torn command" + " and zero bytes" * bool(tail)
-    if scanner.in_transaction:
-        # A seal ends a whole write, so the EXEC was once there.
-        if any(MARK in block for _, block in _blocks(source, scanner.committed, end, _OVERLAP_BYTES)):
-            raise Damaged("a sealed transaction has no EXEC", path=source.name, offset=scanner.committed)
-        tail = "an unfinished transaction"
-    return Soundness(scanner.committed, tail)
+        raise
+    is_torn = damage is not None and damage.flaw is Flaw.TORN
+    if is_torn or (damage is None and (scanner.in_transaction or end < size)):
+        damage = _tail(source, scanner, start, size, is_torn=is_torn)
+    is_suspect = scanner.seals and damage is not None and not damage.flaw.is_left_by_a_crash
+    return Survey(
+        start, scanner.sealed if is_suspect or _is_seal(damage) else scanner.committed, scanner, damage
+    )
 
 
-def _blocks(source: Input, start: int, end: int, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
+def _is_seal(damage: LogDamage | None) -> bool:
+    return damage is not None and damage.flaw is Flaw.SEAL
+
+
+def _classify(error: Damaged, source: Input, scanner: Scanner) -> LogDamage:
+    offset = scanner.start if error.offset is None else error.offset
+    if isinstance(error, BadChecksum):
+        return LogDamage(Flaw.SEAL, error.cause, path=source.name, offset=offset)
+    is_cut = isinstance(error, Truncated)
+    if (sound := _next_sound_record(source, scanner.start + 1, scanner.end)) is None:
+        flaw = Flaw.TORN if is_cut else Flaw.GARBAGE
+        cause = f"it ends in {scanner.end - offset:,} bytes that are not commands: {error.cause}"
+    else:
+        flaw = Flaw.LENGTH if is_cut else Flaw.HOLE
+        cause = f"it is damaged in the middle: {error.cause}, yet sound records follow from offset {sound}"
+    return LogDamage(flaw, cause, path=source.name, offset=offset)
+
+
+def _tail(source: Input, scanner: Scanner, start: int, size: int, *, is_torn: bool) -> LogDamage:
+    offset, has_zeros = scanner.committed, scanner.end < size
+    # A seal ends a whole write, so the EXEC was once there.
+    if scanner.in_transaction and any(MARK in b for _, b in blocks(source, offset, scanner.end, len(MARK))):
+        return LogDamage(Flaw.SEAL, "a sealed transaction has no EXEC", path=source.name, offset=offset)
+    if has_zeros:
+        flaw = Flaw.TORN_INTO_ZEROS if is_torn else Flaw.ZEROS
+    elif is_torn and scanner.in_annotation and not scanner.in_transaction:
+        flaw = Flaw.TORN_ANNOTATION
+    elif start and not _has_commands(source, start, offset) and has_preamble(source.head):
+        flaw = Flaw.TORN_AFTER_PREAMBLE
+    elif scanner.in_transaction:
+        flaw = Flaw.TORN_TRANSACTION if is_torn else Flaw.OPEN_TRANSACTION
+    else:
+        flaw = Flaw.TORN
+    name = flaw.kind.replace("_", " ")
+    cause = f"it has a {name}: its last {size - offset:,} bytes are {flaw.words}"
+    return LogDamage(flaw, cause, path=source.name, offset=offset)
+
+
+def _has_commands(source: Input, start: int, end: int) -> bool:
+    return next(Scanner(cursor_at(source, start), end, Vocabulary()), None) is not None
+
+
+def blocks(source: Input, start: int, end: int, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
     for offset in range(start, end, _BLOCK_BYTES):
-        yield (
-            offset,
-            io.BufferedReader(source.section(offset)).read(min(_BLOCK_BYTES + overlap, end - offset)),
-        )
+        size = min(_BLOCK_BYTES + overlap, end - offset)
+        yield offset, io.BufferedReader(source.section(offset)).read(size)
 
 
 def _start_of_zeros(source: Input, start: int, end: int) -> int:
     while end > start:
-        offset, block = next(_blocks(source, max(end - _BLOCK_BYTES, start), end))
+        offset, block = next(blocks(source, max(end - _BLOCK_BYTES, start), end))
         if kept := len(block.rstrip(b"\0")):
             return offset + kept
         end = offset
@@ -89,14 +133,11 @@ def _start_of_zeros(source: Input, start: int, end: int) -> int:
 def _next_sound_record(source: Input, start: int, end: int) -> int | None:
     """A torn value that itself holds commands looks the same, and is given the benefit of the doubt."""
     tried = 0
-    for offset, block in _blocks(source, start, end, _OVERLAP_BYTES):
-        for found in _RECORD_START.finditer(block):
+    for offset, block in blocks(source, start, end, _OVERLAP_BYTES):
+        for found in RECORD_START.finditer(block):
             tried += 1
+            at = offset + found.start()
             with suppress(Damaged):
-                if (
-                    found[0].startswith(MARK)
-                    or tried > _MAX_CANDIDATES
-                    or next(commands_in(source, offset + found.start(), end))
-                ):
-                    return offset + found.start()
+                if found[0].startswith(MARK) or tried > _MAX_CANDIDATES or _has_commands(source, at, end):
+                    return at
     return None

@@ -17,6 +17,7 @@ from rdbkit.rdb._records import Record
 from rdbkit.rdb._visitor import Visitor
 from rdbkit.rdb.adapt import Adapter
 from rdbkit.rdb.compatibility import oldest_target_for
+from rdbkit.rdb.facts import Rendering
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS, Target, find_target
@@ -48,7 +49,10 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
             return Input(file, source.name)
 
         target = lines.target or oldest_target_for(Reader(rendering()).visit(Visitor()))
-        reader = Reader(rendering(), json_lines_for=target)
+        obstacle = "JSON Lines, which `rdbtool convert` turns into an RDB"
+        reader = Reader(
+            rendering(), rendering=Rendering("jsonl", target, "rdbkit, as JSON Lines", lambda _: [obstacle])
+        )
         reader.facts.empty_keys = lines.keys - writer.keys
         yield reader
 

@@ -14,13 +14,16 @@ DEFAULT_DATABASES = 16
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
     """What stops a stock server of that release, with `extra_modules` loaded. Empty if nothing does."""
-    if facts.json_lines_for is not None:
-        return ["JSON Lines, which `rdbtool convert` turns into an RDB"]
-    found = list(_missing_features(facts, target))
-    if target.reads_version(facts.dialect, facts.version):
-        found += _unsafe_bytes(facts, target)
+    if facts.rendering is not None:
+        found = facts.rendering.obstacles(target)
+        if facts.rendering.format == "jsonl":
+            return found
+        found += _missing_features(facts, target)
+    elif target.reads_version(facts.dialect, facts.version):
+        found = [*_missing_features(facts, target), *_unsafe_bytes(facts, target)]
     else:
-        found.insert(0, f"RDB version {facts.version}" if facts.dialect is REDIS else "Valkey's RDB format")
+        version = f"RDB version {facts.version}" if facts.dialect is REDIS else "Valkey's RDB format"
+        found = [version, *_missing_features(facts, target)]
     found += (
         f"module {name}"
         for name, use in sorted(facts.modules.items())
@@ -46,7 +49,7 @@ def oldest_target_for(facts: Facts) -> Target:
 def cautions(facts: Facts) -> list[str]:
     """What is sound, but may surprise someone who loads the file."""
     found = []
-    if facts.checksum is None and facts.json_lines_for is None:
+    if facts.checksum is None and facts.rendering is None:
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
     if facts.highest_db >= DEFAULT_DATABASES:
         found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")

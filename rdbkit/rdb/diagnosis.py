@@ -62,7 +62,7 @@ def parse_header(head: bytes) -> tuple[Dialect, int]:
         digits = head[len(dialect.magic) : HEADER_BYTES]
         if head.startswith(dialect.magic) and len(head) >= HEADER_BYTES and digits.isdigit():
             return dialect, _supported_version(dialect, int(digits))
-    raise _not_an_rdb(head)
+    raise not_an_rdb(head)
 
 
 def explain(error: Damaged, head: bytes, tail: bytes) -> Damaged:
@@ -101,7 +101,7 @@ def _supported_version(dialect: Dialect, version: int) -> int:
     )
 
 
-def _not_an_rdb(head: bytes) -> Error:
+def not_an_rdb(head: bytes) -> Error:
     if not head:
         return Truncated("the file is empty", offset=0)
     if not head.strip(b"\0"):

@@ -1,7 +1,9 @@
 """What a walk learns about a file as a whole, whatever keys the filters choose."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from rdbkit.rdb._visitor import Encoding, Trait
 from rdbkit.rdb._walk import Opcode
@@ -25,6 +27,15 @@ class ModuleUse:
     required: bool = False  # False if it only added metadata that a server may skip
 
 
+class Rendering(NamedTuple):
+    """What an RDB stands for, if it is only our own temporary form of another source."""
+
+    format: Literal["jsonl", "aof"]
+    target: Target
+    producer: str | None
+    obstacles: Callable[[Target], list[str]]
+
+
 @dataclass
 class Facts:
     dialect: Dialect
@@ -43,7 +54,7 @@ class Facts:
     size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
     highest_db: int = 0
     empty_keys: int = 0
-    json_lines_for: Target | None = None  # set if the RDB is only our own rendering of JSON Lines
+    rendering: Rendering | None = None
 
     @property
     def family(self) -> str:
@@ -56,8 +67,8 @@ class Facts:
 
     @property
     def producer(self) -> str | None:
-        if self.json_lines_for is not None:
-            return "rdbkit, as JSON Lines"
+        if self.rendering is not None:
+            return self.rendering.producer
         if self.server_version is None:
             return None
         server = f"{self.family.title()} {self.server_version}"
@@ -66,13 +77,15 @@ class Facts:
 
     @property
     def created_at_ms(self) -> int | None:
-        text = self.aux.get(b"ctime", b"")
-        return int(text) * 1000 if text.isdigit() and 0 < int(text) < _YEAR_10000 - 86400 else None
+        seconds, more = self.aux.get(b"ctime", b""), self.aux.get(b"rdbkit-ctime-ms", b"")[:3]
+        if not (seconds.isdigit() and 0 < int(seconds) < _YEAR_10000 - 86400):
+            return None
+        return int(seconds) * 1000 + (int(more) if more.isdigit() else 0)
 
     @property
     def own_target(self) -> Target:
-        if self.json_lines_for is not None:
-            return self.json_lines_for
+        if self.rendering is not None:
+            return self.rendering.target
         found = re.match(r"(\d+)\.(\d+)", self.server_version or "")
         release = (int(found[1]), int(found[2])) if found else None
         return own_target(self.dialect, self.version, self.family, release)

@@ -15,8 +15,7 @@ from rdbkit.rdb._walk import Walker
 from rdbkit.rdb.checksum import crc64
 from rdbkit.rdb.diagnosis import explain, parse_header
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, HEADER_BYTES
-from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.targets import Target
+from rdbkit.rdb.facts import Facts, Rendering
 from rdbkit.values import Extra
 
 Batch: TypeAlias = list[Record | Extra]
@@ -31,18 +30,18 @@ class Reader:
     """For one pass. The facts are complete, and the file known to be whole, only once the pass ends."""
 
     def __init__(
-        self, source: Input, *, json_lines_for: Target | None = None, is_preamble: bool = False
+        self, source: Input, *, rendering: Rendering | None = None, is_preamble: bool = False
     ) -> None:
         self.source, self._is_preamble = source, is_preamble
         try:
-            self.facts = Facts(*parse_header(source.head), json_lines_for=json_lines_for)
+            self.facts = Facts(*parse_header(source.head), rendering=rendering)
         except Error as error:
             error.path = source.name
             raise
 
     def opening_facts(self) -> Facts:
         """What the aux fields at the start of the file say, without beginning the pass."""
-        facts = Facts(self.facts.dialect, self.facts.version, json_lines_for=self.facts.json_lines_for)
+        facts = Facts(self.facts.dialect, self.facts.version, rendering=self.facts.rendering)
         cursor = Cursor.over_bytes(self.source.head)
         cursor.read_up_to(HEADER_BYTES)
         walker = Walker(cursor, facts.dialect, facts, Visitor())
@@ -113,7 +112,7 @@ class Reader:
             return Damaged(
                 "commands follow the end of the RDB: this is an append-only file with an RDB preamble",
                 offset=facts.size,
-                hint=f"`head -c {facts.size}` gives the snapshot alone, without the later writes.",
+                hint=f"`aoftool` reads it. `head -c {facts.size}` gives the snapshot without them.",
             )
         if facts.version < FIRST_CHECKSUM_VERSION and len(rest) in (8, _MARKER_BYTES + 1):
             return Damaged(

@@ -42,6 +42,8 @@ class Writer:
         aux = {f"{target.family}-ver": target.server_version, "redis-bits": "64", "rdbkit-ver": VERSION}
         if created_at_ms is not None:
             aux["ctime"] = str(created_at_ms // 1000)
+            if created_at_ms % 1000:  # seals tell time this finely, and recovery must not go before the base
+                aux["rdbkit-ctime-ms"] = str(created_at_ms % 1000)
         for name, value in aux.items():
             self._out.write(b"\xfa" + pack_strings([name.encode(), value.encode()]))
 

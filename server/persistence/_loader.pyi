@@ -1,9 +1,15 @@
+from collections.abc import Callable
+
 from rdbkit.rdb._checks import Checker
+from rdbkit.rdb.losses import Ledger
 from rdbkit.values import Extra
 from server.core.database import Database
 
 class Loader(Checker):
     extras: list[Extra]
     expired: int
-    annotated: int
-    def __init__(self, databases: list[Database]) -> None: ...
+    has_idle_times: bool
+    has_frequencies: bool
+    def __init__(
+        self, databases: list[Database], other: Callable[[int], Database], ledger: Ledger
+    ) -> None: ...

@@ -10,7 +10,6 @@ from rdbkit.rdb._records cimport packed_of
 from rdbkit.rdb._visitor cimport FIELD_TTL, KIND_STRING, NO_DEADLINE, Head
 from server.core._store cimport Store
 
-from rdbkit.errors import Unsupported
 from rdbkit.rdb._checks import repeated_key
 from server.core.types.kinds import from_value
 
@@ -27,12 +26,15 @@ cdef class Loader(Checker):
     cdef Buffer scratch
     cdef readonly list extras
     cdef readonly size_t expired
-    cdef readonly size_t annotated
+    cdef readonly bint has_idle_times, has_frequencies
+    cdef object other, ledger
 
-    def __init__(self, list databases not None):
+    def __init__(self, list databases not None, other, ledger):
+        """`other` gives a database whose number is past the list."""
         Checker.__init__(self)
         self.wants_body = True
         self.databases, self.extras, self.scratch = databases, [], Buffer()
+        self.other, self.ledger = other, ledger
 
     def extra(self, record):
         Checker.extra(self, record)
@@ -41,10 +43,8 @@ cdef class Loader(Checker):
     cdef int end_key(self, Head head) except -1:
         if self.members.seen.small_count:
             self.members.reset()
-        if head.db >= <size_t>len(self.databases):
-            hint = f"Set `databases {head.db + 1}` or more."
-            raise Unsupported(f"the key is in database {head.db}", hint=hint)
-        cdef Store db = self.databases[head.db]
+        cdef bint is_there = head.db < <size_t>len(self.databases)
+        cdef Store db = self.databases[head.db] if is_there else self.other(head.db)
         key = item_bytes(&head.key)
         if db.keys.find(key) >= 0:
             raise repeated_key(key, head.db, head.offset)
@@ -57,7 +57,10 @@ cdef class Loader(Checker):
         if head.idle_seconds >= 0 or head.frequency >= 0:
             frequency = None if head.frequency < 0 else head.frequency
             db.set_usage(key, 1000 * <object>max(head.idle_seconds, 0), frequency)
-        self.annotated += bool(head.metadata)
+            self.has_idle_times |= head.idle_seconds >= 0
+            self.has_frequencies |= head.frequency >= 0
+        for each in head.metadata:
+            self.ledger.lose("key_metadata", key, each.module)
         self.key_count += 1
 
     cdef object stored(self, Head head):

@@ -14,7 +14,7 @@ from pathlib import Path
 from rdbkit.aof.manifest import Manifest, Part, read_manifest
 from rdbkit.durable import Draft, durable_files, remove_drafts, sync_directory
 from rdbkit.errors import Damaged, Refused
-from server.persistence.loading import Tail
+from server.persistence.recovery import Tail
 
 log = logging.getLogger("rdbserver")
 

@@ -19,8 +19,8 @@ from server.persistence import snapshot
 from server.persistence.appender import Appender
 from server.persistence.child import Child
 from server.persistence.directory import LogDirectory, cut
-from server.persistence.loading import load_dump, load_log
 from server.persistence.locks import Claims
+from server.persistence.recovery import load_dump, load_log
 
 log = logging.getLogger("rdbserver")
 
@@ -134,7 +134,7 @@ class Persistence:
 
     def _load_dump(self) -> None:
         if self.dump_path.exists():
-            self.expired_at_load = load_dump(self._engine, self.dump_path).expired
+            self.expired_at_load = load_dump(self._engine, self.dump_path)
 
     def _load_with_log(self) -> None:
         directory = self.directory

@@ -1,6 +1,6 @@
 """Writes the whole dataset: as an RDB, or as the commands that make it again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from rdbkit._buffer import Sink
@@ -23,14 +23,38 @@ _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "v
 
 
 def write_rdb(engine: Engine, file: BinaryIO, target_name: str) -> None:
-    """Raises WouldLose rather than leave anything out."""
-    *earlier, last = _candidates(engine, target_name)
-    for target in earlier:
+    targets = [TARGETS[name] for name in _AUTOMATIC] if target_name == "auto" else [find_target(target_name)]
+    has_idle_times = engine.evictor.policy.endswith("lru")
+    write_for_first(engine, file, targets, created_at_ms=engine.shared.now_ms, has_idle_times=has_idle_times)
+
+
+def write_for_first(
+    engine: Engine,
+    file: BinaryIO,
+    targets: Sequence[Target],
+    *,
+    created_at_ms: int | None,
+    has_idle_times: bool,
+) -> Target:
+    """The first of the targets that holds all of the data. Raises WouldLose rather than leave any out."""
+    if any(len(db.expiring_hashes) for db in engine.databases):
+        targets = [each for each in targets if each.has_field_ttls] or targets
+    for target in targets:
+        adapter = Adapter(target, Ledger())
+        hints = {db.number: (len(db.keys), db.keys.timed) for db in engine.databases}
+        writer = Writer(file.write, adapter, created_at_ms=created_at_ms, size_hints=hints)
+        writer.add_all([*engine.module_data, *(Function(each.source) for each in engine.libraries.values())])
         try:
-            return _write_for(engine, file, target)
+            for batch in _batches(engine, adapter, has_idle_times):
+                writer.add_all(batch)
         except WouldLose:
+            if target is targets[-1]:
+                raise
             _rewind(file)
-    return _write_for(engine, file, last)
+        else:
+            writer.finish()
+            break
+    return target
 
 
 def write_text(engine: Engine, file: BinaryIO, target_name: str, *, seals: bool, timestamp: bool) -> None:
@@ -48,30 +72,13 @@ def _rewind(file: BinaryIO) -> None:
     file.truncate()
 
 
-def _candidates(engine: Engine, name: str) -> list[Target]:
-    if name != "auto":
-        return [find_target(name)]
-    has_field_ttls = any(len(db.expiring_hashes) for db in engine.databases)
-    return [TARGETS[each] for each in _AUTOMATIC if TARGETS[each].has_field_ttls or not has_field_ttls]
-
-
-def _batches(engine: Engine, adapter: Adapter) -> Iterator[list[Record]]:
+def _batches(engine: Engine, adapter: Adapter, has_idle_times: bool = False) -> Iterator[list[Record]]:
     """Ends at the first loss."""
     for db in engine.databases:
-        for batch in record_batches(db, db.number, engine.evictor.policy.endswith("lru")):
+        for batch in record_batches(db, db.number, has_idle_times):
             yield batch
             if adapter.ledger.losses:
                 raise WouldLose(adapter.target.name, adapter.ledger.losses)
-
-
-def _write_for(engine: Engine, file: BinaryIO, target: Target) -> None:
-    adapter = Adapter(target, Ledger())
-    hints = {db.number: (len(db.keys), db.keys.timed) for db in engine.databases}
-    writer = Writer(file.write, adapter, created_at_ms=engine.shared.now_ms, size_hints=hints)
-    writer.add_all([*engine.module_data, *(Function(each.source) for each in engine.libraries.values())])
-    for batch in _batches(engine, adapter):
-        writer.add_all(batch)
-    writer.finish()
 
 
 def _write_commands(engine: Engine, file: BinaryIO, *, seals: bool, timestamp: bool) -> None:

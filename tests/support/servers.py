@@ -1,11 +1,12 @@
 """Starts the real servers that `make servers` installs, each on a Unix socket in a directory of its own."""
 
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -144,14 +145,15 @@ def running(release, dump=None, *, log=None, **settings):
             command += [f"--{directive.replace('_', '-')}", str(value)]
         silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         # Without our environment, a sanitizer that is preloaded into the tests stays out of the server.
-        with subprocess.Popen(command, env={}, **silent) as process:
+        with subprocess.Popen(command, env={}, process_group=0, **silent) as process:
             server = Server(release, directory, process)
             try:
                 server.wait_until_loaded()
                 yield server
             finally:
                 server.connection.disconnect()
-                process.kill()
+                with suppress(ProcessLookupError):  # with any child that it has forked
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def free_port():

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from server.core._numbers import add_decimals
+from server.core._numbers import add_decimals, parse_integer
 from server.core.arguments import INT64_MAX, INT64_MIN, Options, integer, pairs
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error, wrong_arity
@@ -36,6 +36,9 @@ def get(c: Session, key: bytes) -> Reply:
 def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
     if not arguments:
         c.db.put(key, value)
+        return OK
+    if len(arguments) == 2 and arguments[0] == b"PXAT" and (at := parse_integer(arguments[1]) or 0) > 0:
+        c.db.put(key, value, at)  # the form that logs are full of
         return OK
     chosen = expiry_options(arguments, {b"nx": 0, b"xx": 0, b"get": 1, b"keepttl": 2})
     deadline = chosen_deadline(c, chosen, "set")

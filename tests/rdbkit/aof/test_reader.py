@@ -4,9 +4,9 @@ from itertools import accumulate
 import pytest
 
 from rdbkit import Damaged, Unsupported
-from rdbkit.aof.reader import check_commands, commands_in
+from rdbkit.aof.log import Log, open_parts
 from rdbkit.aof.seals import seal
-from rdbkit.inputs import open_input
+from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.rdb.checksum import crc64
 from tests.support.servers import ROOT
 from tests.support.wire import request
@@ -25,9 +25,11 @@ def sealed(*writes):
 @pytest.fixture
 def read(saved):
     def run(content):
-        with open_input(saved(content)) as source:
-            end, tail = check_commands(source, 0)
-            return list(commands_in(source, 0, end)), end, tail
+        with open_parts([saved(content)], Vocabulary()) as parts:
+            _, end, _, damage = parts[0].survey
+            if damage is not None and not damage.flaw.is_left_by_a_crash:
+                raise damage
+            return list(Log(parts, "log").commands(0)), end, damage and damage.kind
 
     return run
 

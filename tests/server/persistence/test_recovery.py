@@ -51,10 +51,10 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
         ),
         (
             lambda data: (data / INCREMENTAL).write_bytes(request("JSON.SET", "k", "$", 1)),
-            "not one that rdbserver has",
+            "is unknown",
         ),
         (
-            lambda data: (data / INCREMENTAL).write_bytes(request("SET", "k", 1, "IFEQ", 2)),
+            lambda data: (data / INCREMENTAL).write_bytes(request("SET", "k", 1, "IFLATER", 2)),
             "cannot be replayed",
         ),
         (

@@ -1,0 +1,105 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from rdbkit._buffer cimport Buffer
+from rdbkit.rdb._cursor cimport Cursor
+
+
+cdef enum:
+    UNTIMED = -1
+    RECENT_VERBS = 256
+
+
+cdef enum Role:
+    DATA
+    SELECT
+    MULTI
+    EXEC
+
+
+cdef struct Word:
+    size_t at
+    size_t size
+
+
+cdef struct Spelling:
+    uint8_t letters[16]
+    size_t size
+    PyObject* verb
+
+
+@cython.final
+cdef class Verb:
+    cdef readonly bytes name
+    cdef readonly object signature
+    cdef readonly bint is_skipped
+    cdef readonly bint writes
+    cdef readonly uint64_t count
+    cdef readonly uint64_t first_at
+    cdef object memo  # for whoever drives the scanner
+    cdef Role role
+    cdef bint is_container
+    cdef bint has_fixed_keys
+    cdef int arity, first_key, last_key, key_step
+
+
+@cython.final
+cdef class Scanner:
+    cdef Cursor cursor
+    cdef object vocabulary
+    cdef object crc_of_range
+    cdef Scanner clock
+    cdef bint is_shallow
+    cdef Buffer text, index, places
+    cdef const uint8_t* base  # of the latest command's words: in the window, or in `text`
+    cdef size_t count
+    cdef Spelling recent[RECENT_VERBS]
+    cdef int64_t sealed_ms
+    cdef uint64_t stretch_start, stretch_end, seal_end
+
+    cdef public uint64_t end
+    cdef readonly dict verbs
+    cdef readonly Verb verb
+    cdef readonly uint64_t start, committed, sealed, commands, db, highest_db
+    cdef readonly uint64_t seals, vouched, stamps, unstamped
+    cdef readonly int64_t stamp_ms, time_ms, first_ms, last_ms
+    cdef readonly bint in_transaction, in_annotation, time_is_exact
+    cdef readonly object stray, misfit
+
+    cdef bint advance(self) except -1
+    cpdef list argv(self)
+    cdef Py_ssize_t find_keys(self, bint written) except -1
+    cdef int read_record(self) except -1
+    cdef size_t available(self, size_t wanted) except 0
+    cdef int64_t read_header(self, uint8_t mark) except -1
+    cdef bint read_plain_command(self) except -1
+    cdef int read_any_command(self) except -1
+    cdef int read_command(self) except -1
+    cdef int read_word(self, uint64_t size, bint is_wanted) except -1
+    cdef Verb find_verb(self)
+    cdef Verb verb_named(self, bytes name)
+    cdef int follow_role(self) except -1
+    cdef int read_time(self) except -1
+    cdef int read_annotation(self) except -1
+    cdef int read_seal(self, const uint8_t* line, size_t size) except -1
+    cdef void note_time(self, int64_t moment_ms) noexcept
+
+
+cdef inline size_t word_size(Scanner scanner, size_t position) noexcept:
+    return (<Word*>scanner.index.data)[position].size
+
+
+cdef inline const uint8_t* word_data(Scanner scanner, size_t position) noexcept:
+    """Of the latest command. `position` is below `scanner.count`."""
+    return scanner.base + (<Word*>scanner.index.data)[position].at
+
+
+cdef inline size_t key_place(Scanner scanner, size_t number) noexcept:
+    """`number` is below what `find_keys` returned."""
+    return (<size_t*>scanner.places.data)[number]
+
+
+cdef inline bint has_right_arity(Scanner scanner) noexcept:
+    cdef int64_t arity = scanner.verb.arity
+    return <int64_t>scanner.count == arity or <int64_t>scanner.count >= -arity > 0

@@ -1,0 +1,51 @@
+"""Moves a scanner to a moment or to a command, and tells where the transaction around that begins."""
+
+from libc.stdint cimport int64_t, uint64_t
+
+from rdbkit.aof._scan cimport DATA, UNTIMED, Scanner
+from rdbkit.rdb._cursor cimport offset_of
+
+
+def seek_time(Scanner scanner not None, int64_t limit_ms, bint follows_untimed):
+    """Where the commands after `limit_ms` begin, or None; and whether the last before that has no time."""
+    cdef uint64_t unit = scanner.committed
+    scanner.is_shallow = True
+    while True:
+        if not scanner.in_transaction:
+            unit = scanner.committed
+        if not scanner.advance():
+            return None, follows_untimed
+        if scanner.time_ms > limit_ms:
+            return unit, follows_untimed
+        if scanner.verb.role == DATA:
+            follows_untimed = scanner.time_ms == UNTIMED
+
+
+def seek_offset(Scanner scanner not None, uint64_t offset):
+    """To the command that holds `offset` or is the next. Returns where its transaction, or itself, begins."""
+    cdef uint64_t unit = scanner.committed
+    cdef bint was_in_transaction = scanner.in_transaction
+    scanner.is_shallow = True
+    while scanner.advance():
+        if not was_in_transaction:
+            unit = scanner.start
+        if offset_of(scanner.cursor) > offset:
+            return unit
+        was_in_transaction = scanner.in_transaction
+    return None
+
+
+def seek_commit(Scanner scanner not None):
+    while scanner.in_transaction and scanner.advance():
+        pass
+    return scanner.committed
+
+
+def offsets_of(Scanner scanner not None, bytes name not None):
+    """Of each command with that name, or with that first word."""
+    scanner.is_shallow = True
+    while scanner.advance():
+        if scanner.verb.memo is None:
+            scanner.verb.memo = name in scanner.verb.names()
+        if scanner.verb.memo is True:
+            yield scanner.start

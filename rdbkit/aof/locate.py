@@ -1,0 +1,109 @@
+"""Finds the log that a path means: a single file, a manifest, an AOF directory or the data directory."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rdbkit.aof.manifest import read_manifest
+from rdbkit.aof.seals import MARK
+from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
+from rdbkit.rdb.diagnosis import not_an_rdb
+
+PART_NAME = re.compile(r".+\.\d+\.(base\.(rdb|aof)|incr\.aof)")
+RECORD_START = re.compile(
+    rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + MARK + rb"\d+:\d+:\d+:\w{16}\r\n"
+)
+
+_MANIFEST = re.compile(
+    rb"(?i)(\xef\xbb\xbf)?(\s*#[^\n]*\n)*\s*(?=[^\n]*\bseq\s)(?=[^\n]*\btype\s)(file|seq|type)\s"
+)
+_COMMANDS = re.compile(rb"(#[^\n]*\n)*\*\d+\r*\n\$\d|#(TS|SEAL):\d")
+_MANGLINGS = (
+    (rb"(#[^\n]*\n)*\*\d+\n\$\d+\n[\w.]+\n", "each CR LF became LF"),
+    (rb"(#[^\n]*\n)*\*\d+\r\r\n", "each LF byte became CR LF"),
+    (rb"\xef\xbb\xbf[*#]", "it was saved as UTF-8 text, with a byte order mark"),
+    (rb"(\xff\xfe|\xfe\xff\x00)[*#]\x00", "it was saved as UTF-16 text"),
+)
+
+
+def is_manifest(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return bool(_MANIFEST.match(head)) or (path.suffix == ".manifest" and not has_preamble(head))
+
+
+def has_preamble(head: bytes) -> bool:
+    return head.startswith((b"REDIS", b"VALKEY"))
+
+
+def may_be_log(head: bytes, tail: bytes) -> bool:
+    """Of a single file that could also be a dump."""
+    is_flagged = re.search(rb"\xfa(\x0caof-preamble|\x08aof-base)\xc0\x01", head[:1024])
+    return begins_with_commands(head) or (has_preamble(head) and bool(is_flagged or tail.endswith(b"\r\n")))
+
+
+def begins_with_commands(head: bytes) -> bool:
+    return bool(_COMMANDS.match(head))
+
+
+def refuse_other_files(head: bytes, name: str) -> None:
+    """A log whose very start is torn, zeroed or overwritten is still a log."""
+    for pattern, how in _MANGLINGS:
+        if re.match(pattern, head):
+            raise Mangled(f"the file was mangled by a text-mode copy: {how}", path=name, offset=0)
+    if _MANIFEST.match(head):
+        raise BadArgument(
+            "a manifest cannot be piped or compressed, since its parts lie beside it", path=name
+        )
+    is_torn = re.fullmatch(rb"(\*[\d\r\n$]*|#[^\n]*\n?)?\0*", head)
+    if not (is_torn or has_preamble(head) or begins_with_commands(head) or RECORD_START.search(head)):
+        error = not_an_rdb(head)
+        error.cause = error.cause.replace("not an RDB file", "not a log").partition(", not REDIS")[0]
+        error.path = name
+        raise error
+
+
+def log_in(directory: Path) -> Path:
+    """Its manifest, or its single file."""
+    for pattern in ("*.manifest", "*/*.manifest"):
+        if found := _only(directory, [p for p in directory.glob(pattern) if not p.name.startswith("temp-")]):
+            return found
+    for pattern in ("*", "*/*"):
+        if parts := sorted(path for path in directory.glob(pattern) if PART_NAME.fullmatch(path.name)):
+            names = ", ".join(path.name for path in parts)
+            hint = (
+                "Write it anew: `file NAME seq N type b` for the newest base, and `... type i` for the rest."
+            )
+            cause = f"the manifest is lost, but parts of a log are there: {names}"
+            raise Damaged(cause, path=str(parts[0].parent), hint=hint)
+    if found := _only(directory, [p for p in directory.glob("*.aof") if not p.name.startswith("temp-")]):
+        return found
+    dumps = sorted(directory.glob("*.rdb*"))
+    advice = f"For a dump, name the file, such as {dumps[0]}." if dumps else None
+    raise WrongFormat("this is a directory with no log in it", path=str(directory), hint=advice)
+
+
+def _only(directory: Path, found: list[Path]) -> Path | None:
+    if len(found) > 1:
+        hint = f"Name one of them: {', '.join(sorted(map(str, found))[:10])}"
+        raise BadArgument(f"there are {len(found)} logs in it", path=str(directory), hint=hint)
+    return found[0] if found else None
+
+
+def manifest_naming(path: Path) -> Path | None:
+    """The one beside the file that has it as a part."""
+    for manifest in sorted(path.parent.glob("*.manifest")) if path.is_file() else ():
+        with suppress(Damaged, OSError):
+            if any(part.name == path.name for part in read_manifest(manifest).parts):
+                return manifest
+    return None
+
+
+def files_of(path: Path) -> list[Path]:
+    """What an output must keep clear of, if `path` is an input."""
+    with suppress(Damaged, OSError):
+        if is_manifest(path):
+            return [path, *(path.with_name(part.name) for part in read_manifest(path).parts)]
+    return [path]

@@ -1,0 +1,24 @@
+"""Runs a scanner's commands, one after another."""
+
+from rdbkit.aof._scan cimport Scanner, has_right_arity
+from server.core._dispatch cimport Caller, Command, Dispatcher
+
+from server.core import replies
+
+cdef object ReplyError = replies.ReplyError
+
+
+def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller session not None, replay):
+    """`replay.handling` says once for each verb what runs it: a Command, or a function of the scanner."""
+    cdef list argv
+    while scanner.advance():
+        handling = scanner.verb.memo
+        if handling is None or not has_right_arity(scanner):
+            handling = scanner.verb.memo = replay.handling(scanner)
+        if type(handling) is not Command:
+            handling(scanner)
+            continue
+        argv = scanner.argv()
+        reply = engine.call(session, <Command>handling, argv)
+        if type(reply) is ReplyError:
+            replay.failed(scanner, handling, reply)

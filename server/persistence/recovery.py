@@ -1,0 +1,62 @@
+"""Loads the server's own files, and tells its log what was amiss."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbkit.aof.flaws import LogDamage
+from rdbkit.aof.log import Log, open_parts
+from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
+from rdbkit.inputs import open_input
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.reader import Reader
+from rdbkit.text import counted
+from server.core.engine import Engine
+from server.persistence.loading import load_rdb
+from server.persistence.replay import Replay
+
+log = logging.getLogger("rdbserver")
+
+
+class Tail(NamedTuple):
+    """The end of a file, from `offset` on, which was not loaded."""
+
+    path: Path
+    offset: int
+    kind: str
+
+
+def load_dump(engine: Engine, path: Path) -> int:
+    """Returns how many keys had expired."""
+    with open_input(path) as source:
+        expired = load_rdb(engine, Reader(source), ledger := Ledger()).expired
+    _report_losses(ledger)
+    return expired
+
+
+def load_log(engine: Engine, paths: Sequence[Path]) -> Tail | None:
+    tail = None
+    with open_parts(paths, Vocabulary()) as parts:
+        replay = Replay(engine, Log(parts, str(paths[0])))
+        try:
+            replay.run_to(replay.log.end)
+        except LogDamage as damage:
+            if not damage.flaw.is_left_by_a_crash:
+                raise
+            tail = Tail(Path(str(damage.path)), damage.offset or 0, damage.flaw.words)
+        except UnknownCommand as error:
+            error.hint = "`aoftool replay` can skip it or take it for another, and makes a dump of the rest."
+            raise
+    _report_losses(replay.ledger)
+    for place, _, _, message in replay.failures[:1]:
+        failed, position = counted(replay.failure_count, "command"), replay.log.position(place)
+        log.warning(
+            "%s of the log failed, and changed nothing. The first, at %s: %s", failed, position, message
+        )
+    return tail
+
+
+def _report_losses(ledger: Ledger) -> None:
+    for loss in ledger.losses:
+        log.warning("Not kept: %s", loss)
