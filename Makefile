@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
-PACKAGES := rdbkit server rdbtool
+PACKAGES := rdbkit server rdbtool aoftool
 KERNELS := $(shell find $(PACKAGES) -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test lint servers fixtures sanitize bench check-wheel setup clean

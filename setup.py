@@ -16,7 +16,7 @@ kernels = [
         # Cython's error paths make small functions look too large for the compiler to inline.
         define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
     )
-    for package in ("rdbkit", "server", "rdbtool")
+    for package in ("rdbkit", "server", "rdbtool", "aoftool")
     for path in sorted(Path(package).rglob("*.pyx"))
 ]
 

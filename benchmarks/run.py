@@ -9,7 +9,7 @@ from tests.support.servers import ROOT
 SUITES = ("reading", "converting", "serving", "persisting")
 
 if __name__ == "__main__":
-    for package in ("rdbkit", "server", "rdbtool"):  # as an installed copy is
+    for package in ("rdbkit", "server", "rdbtool", "aoftool"):  # as an installed copy is
         compileall.compile_dir(ROOT / package, quiet=1)
     for suite in sys.argv[1:] or SUITES:
         importlib.import_module(f"benchmarks.{suite}").main()

@@ -38,7 +38,8 @@ def dump_csv(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
     return Dumped(formatter.keys)
 
 
-def dump_resp(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
+def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool = True) -> Dumped:
+    """`replaces` deletes any key of the same name first."""
     dumped, db = Dumped(), None
     for batch in reader.batches(selection):
         for record in batch:
@@ -46,7 +47,7 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
                 if record.db != db:
                     db = record.db
                     write_commands(out, [(b"SELECT", db)])
-                _write_key(out, record, reader)
+                _write_key(out, record, reader, replaces)
                 dumped.keys += 1
             elif selection.narrows:
                 continue
@@ -59,9 +60,9 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
     return dumped
 
 
-def _write_key(out: Sink, record: Record, reader: Reader) -> None:
+def _write_key(out: Sink, record: Record, reader: Reader, replaces: bool) -> None:
     try:
-        write_commands(out, key_commands(record, record._packed, reader.facts.version))
+        write_commands(out, key_commands(record, record._packed, reader.facts.version, replaces=replaces))
     except Error as error:
         error.path, error.key, error.offset = reader.source.name, record.key, None
         raise

@@ -2,16 +2,22 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from rdbkit.errors import BadArgument, WrongFormat
-from rdbkit.inputs import OnProgress, copied, open_input
+from rdbkit.aof.locate import files_of, is_manifest, manifest_naming, may_be_log
+from rdbkit.errors import BadArgument
+from rdbkit.inputs import Input, OnProgress, copied, open_input
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.reader import Reader
 
 STANDARD_STREAM = "-"
+FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an append-only log"}
+
+
+class Notice(UserWarning):
+    """What the user must be told about a source, whichever command reads it."""
 
 
 @contextmanager
@@ -19,23 +25,37 @@ def open_source(
     name: str, on_progress: OnProgress | None = None, *, rereadable: bool = False
 ) -> Iterator[Reader]:
     """`rereadable` first copies a pipe or a compressed file to a temporary file."""
-    if name == STANDARD_STREAM:
-        if sys.stdin.isatty():
-            raise BadArgument("`-` means standard input, but nothing is piped in")
-        opening = open_input(sys.stdin.buffer, name="standard input", on_progress=on_progress)
-    else:
-        _refuse_non_files(name)
-        opening = open_input(name, on_progress=on_progress)
-    with opening as opened, ExitStack() as stack:
+    refuse_non_files(name)
+    path = Path(name)
+    with ExitStack() as stack:
+        if name != STANDARD_STREAM and (path.is_dir() or is_manifest(path)):
+            from rdbtool.logs import open_named_log, replayed
+
+            yield stack.enter_context(replayed(stack.enter_context(open_named_log(name, None, on_progress))))
+            return
+        opened = stack.enter_context(open_file(name, on_progress))
+        manifest = None if name == STANDARD_STREAM else manifest_naming(path)
         if is_json_lines(opened.head):
             from rdbkit.jsonl.reader import read_json_lines
 
             yield stack.enter_context(read_json_lines(opened))
+        elif manifest or may_be_log(opened.head, opened.tail()):
+            from rdbtool.logs import log_or_its_base
+
+            yield stack.enter_context(log_or_its_base(opened, manifest))
         elif rereadable and opened.size is None:
             Reader(opened)  # refuses what is no dump before any of it is copied
             yield Reader(stack.enter_context(copied(opened)))
         else:
             yield Reader(opened)
+
+
+def open_file(name: str, on_progress: OnProgress | None) -> AbstractContextManager[Input]:
+    if name != STANDARD_STREAM:
+        return open_input(name, on_progress=on_progress)
+    if sys.stdin.isatty():
+        raise BadArgument("`-` means standard input, but nothing is piped in")
+    return open_input(sys.stdin.buffer, name="standard input", on_progress=on_progress)
 
 
 @contextmanager
@@ -64,10 +84,11 @@ def open_sources(
 
 def source_paths(*names: str) -> list[Path]:
     """The files that no output may touch, one that was redirected to standard input included."""
-    return [Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names if name]
+    paths = [Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names if name]
+    return [file for path in paths for file in files_of(path)]
 
 
-def _refuse_non_files(name: str) -> None:
+def refuse_non_files(name: str) -> None:
     if not name:
         raise BadArgument("the source's name is empty")
     scheme, is_url, _ = name.partition("://")
@@ -75,7 +96,3 @@ def _refuse_non_files(name: str) -> None:
         raise BadArgument(
             f"a {scheme}:// address is not a file", hint="Fetch a dump first, as with `redis-cli --rdb FILE`."
         )
-    if Path(name).is_dir():
-        dumps = sorted(Path(name).glob("*.rdb*"))
-        hint = f"Name a file in it, such as {dumps[0]}." if dumps else None
-        raise WrongFormat("this is a directory, not a dump", path=name, hint=hint)

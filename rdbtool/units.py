@@ -83,8 +83,23 @@ def moment_text(moment_ms: int) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}{fraction} UTC"
 
 
+def iso_text(moment_ms: int) -> str:
+    """One word, which `parse_moment_ms` takes back."""
+    text = moment_text(moment_ms)
+    return text.replace(" UTC", "Z").replace(" ", "T") if text.endswith("UTC") else str(moment_ms)
+
+
 def size_text(size: int) -> str:
     if size < 1024:
         return f"{size} B"
     power = min((size.bit_length() - 1) // 10, 4)
     return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB"
+
+
+def zone_notes(*texts: str | None) -> list[str]:
+    """How each time that names no zone was read."""
+    return [
+        f"{text!r} has no time zone, and was read as local time: {moment_text(parse_moment_ms(text))}."
+        for text in texts
+        if text and re.fullmatch(r"\d{4}-?\d\d-?\d\d([Tt ][\d:.,]+)?", text.strip())
+    ]

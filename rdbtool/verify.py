@@ -37,7 +37,7 @@ def check_structure(reader: Reader) -> int:
     checker = Checker()
     facts = reader.visit(checker)
     faults = {Trait.WRONG_STREAM_LENGTH: "the stream's length is not its number of entries"}
-    if facts.dialect is REDIS and facts.json_lines_for is None:
+    if facts.dialect is REDIS and facts.rendering is None:
         faults[Trait.FAR_FIELD_TTL] = "a hash field's deadline is past the last that Redis accepts"
     for trait, cause in faults.items():
         if trait in facts.traits:

@@ -1,11 +1,8 @@
 """The commands of rdbtool."""
 
-from typing import Annotated
-
 import typer
 
-from rdbkit.version import VERSION
-from rdbtool.cli import convert, diff, dump, inspect, verify
+from rdbtool.cli import convert, diff, dump, inspect, options, verify
 from rdbtool.cli.exits import guarded
 
 app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
@@ -16,18 +13,8 @@ app.command()(guarded(diff.diff))
 app.command()(guarded(convert.convert))
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"rdbtool {VERSION}")
-        raise typer.Exit
-
-
 @app.callback(no_args_is_help=True)
-def _rdbtool(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _rdbtool(version: options.Version = False) -> None:
     """Work on Redis and Valkey dumps, without a server. Start with: rdbtool inspect dump.rdb
 
     \b

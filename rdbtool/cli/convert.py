@@ -10,11 +10,11 @@ import typer
 
 from rdbkit.compression import codec_of_name
 from rdbkit.errors import BadArgument
-from rdbkit.rdb.losses import Loss, WouldLose
+from rdbkit.rdb.losses import WouldLose
 from rdbkit.rdb.targets import find_target
-from rdbkit.text import counted, printable, to_text
+from rdbkit.text import counted, printable
 from rdbtool.cli import options
-from rdbtool.cli.exits import fail
+from rdbtool.cli.losses import loss_json, refuse
 from rdbtool.cli.output import open_outputs, print_json, show, warn
 from rdbtool.cli.progress import progress_bar
 from rdbtool.convert.choices import OnConflict, Ttl
@@ -111,10 +111,7 @@ def convert(
             readers = stack.enter_context(open_sources(sources, on_progress))
             converted = run.convert(readers, [file.write for file in files], plan, now_ms())
     except WouldLose as refusal:
-        for loss in refusal.losses:
-            warn(f"would lose: {loss}")
-        refusal.hint = _ways_out(refusal.losses)
-        fail(refusal, as_json=as_json, fields={"keys": 0, "losses": [*map(_loss_json, refusal.losses)]})
+        refuse(refusal, as_json=as_json)
     for loss in converted.losses:
         warn(f"lost: {loss}")
     if as_json:
@@ -146,24 +143,6 @@ def _shard_name(output: str, label: str) -> str:
     return str(path.with_name(f"{path.name.removesuffix(ending)}.{label}{ending}"))
 
 
-def _ways_out(losses: Sequence[Loss]) -> str:
-    hint = "Choose another --target, leave those keys out with --exclude, or add --allow-loss."
-    if any(loss.module for loss in losses):
-        hint += " For a module, add --with-module NAME if the server has it, or else --drop-module NAME."
-    return hint
-
-
-def _loss_json(loss: Loss) -> dict[str, object]:
-    samples = [to_text(name) for name in loss.samples]
-    return {
-        "kind": loss.kind,
-        "module": loss.module,
-        "count": loss.count,
-        "samples": samples,
-        "message": str(loss),
-    }
-
-
 def _document(
     converted: "Converted", names: Sequence[str], labels: Sequence[str | None]
 ) -> dict[str, object]:
@@ -174,7 +153,7 @@ def _document(
         "rdb_version": converted.target.version,
         "keys": sum(written.keys for written in converted.outputs),
         "conflicts": converted.conflicts,
-        "losses": [*map(_loss_json, converted.losses)],
+        "losses": [*map(loss_json, converted.losses)],
         "notes": converted.notes,
         "outputs": [{"path": name, "slots": slots, **written._asdict()} for name, slots, written in outputs],
     }

@@ -11,6 +11,7 @@ import typer
 
 from rdbkit._buffer import Spool, chunks_of
 from rdbkit.errors import BadArgument
+from rdbkit.rdb.reader import Reader
 from rdbkit.text import counted, printable, to_text
 from rdbtool._prefixes import PrefixTree
 from rdbtool.cli import options
@@ -24,6 +25,7 @@ from rdbtool.units import parse_duration_ms
 
 if TYPE_CHECKING:
     from rdbtool.diff.compare import Difference
+    from rdbtool.diff.parting import Parting
 
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
 _SHOWN_PREFIXES = 50
@@ -51,6 +53,8 @@ def diff(
 ) -> None:
     """Compare two datasets by meaning: exit 0 if equal, 1 if not.
 
+    For two logs with a common start, it also tells where they part.
+
     \b
     Examples:
       rdbtool diff yesterday.rdb today.rdb
@@ -72,6 +76,7 @@ def diff(
         with progress_bar("Comparing", hidden=quiet) as on_progress:
             first, second = stack.enter_context(open_sources([a, b], on_progress, rereadable=True))
             comparison = Comparison(first, second, selection, rules)
+            parting = _parting(first, second)
         for difference in comparison.differences():
             if as_json:
                 listed.write(
@@ -86,13 +91,24 @@ def diff(
     )
     totals = ", ".join(f"{counts[word]:,} {word}" for word in _COLOURS)
     if as_json:
-        _print_document(counts, totals, prefixes, listed)
+        _print_document(counts, totals, prefixes, listed, parting)
     elif counts:
         show([*_prefix_table(prefixes or []), totals])
     elif not quiet:
         show([f"No differences in {counted(comparison.first_keys, 'key')}."])
+    if parting is not None and not as_json and (counts or not quiet):
+        show([str(parting)])
     if counts:
         sys.exit(Exit.FINDING)
+
+
+def _parting(a: Reader, b: Reader) -> "Parting | None":
+    if a.facts.rendering is None or b.facts.rendering is None:
+        return None
+    from rdbtool.diff.parting import find_parting
+    from rdbtool.logs import ReplayedLog
+
+    return find_parting(a.log, b.log) if isinstance(a, ReplayedLog) and isinstance(b, ReplayedLog) else None
 
 
 def _count_by_prefix(tree: PrefixTree, difference: "Difference") -> None:
@@ -112,10 +128,14 @@ def _prefix_table(prefixes: list[Prefix]) -> Iterator[str]:
         yield f"and {counted(len(prefixes) - len(rows), 'more prefix', 'more prefixes')}, which --json lists"
 
 
-def _print_document(counts: Counter[str], totals: str, prefixes: list[Prefix] | None, listed: Spool) -> None:
+def _print_document(
+    counts: Counter[str], totals: str, prefixes: list[Prefix] | None, listed: Spool, parting: "Parting | None"
+) -> None:
     document: dict[str, object] = {"ok": not counts, **{word: counts[word] for word in _COLOURS}}
     if counts:
         document["error"] = error_json(Different(f"the datasets differ: {totals}"))
+    if parting is not None:
+        document["logs"] = parting._asdict()
     if prefixes is not None:
         document["prefixes"] = [
             {"pattern": to_text(pattern), **dict(zip(_COLOURS, weights, strict=True))}

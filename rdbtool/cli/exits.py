@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NoReturn, ParamSpec
@@ -14,6 +15,7 @@ import typer
 from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unsupported
 from rdbkit.text import printable, to_text
 from rdbtool.cli.output import abandon, print_json, warn
+from rdbtool.sources import Notice
 
 Arguments = ParamSpec("Arguments")
 
@@ -60,6 +62,8 @@ _CODES = {
 
 def run(app: typer.Typer, name: str) -> NoReturn:
     _stand_in_for_closed_streams()
+    warnings.simplefilter("always", Notice)
+    warnings.showwarning = lambda message, *_, **__: warn(f"warning: {printable(str(message))}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -132,6 +136,7 @@ def error_json(error: Error) -> dict[str, Any]:
         "line": error.line,
         "key": None if error.key is None else to_text(error.key),
         "hint": error.hint,
+        "path": error.path,
     }
 
 

@@ -6,18 +6,17 @@ from typing import Annotated
 
 import typer
 
-from rdbkit.text import counted, from_text, printable
+from rdbkit.text import counted, printable
 from rdbtool.cli import options
-from rdbtool.cli.layout import bar, labelled, table
+from rdbtool.cli.layout import bar, labelled, shown_name, table
 from rdbtool.cli.output import print_json, show
 from rdbtool.cli.progress import progress_bar
 from rdbtool.report.summary import Module, Share, Summary, summarise
-from rdbtool.sources import open_source
+from rdbtool.sources import FORMAT_NAMES, open_source
 from rdbtool.units import duration_text, moment_text, now_ms, size_text
 
 _NAME_WIDTH = 26
 _SHOWN_DATABASES = 16
-_SHOWN_NAME_BYTES = 400
 _HORIZON_LABELS = {"expired": "already past", "later": "after 1y", "never": "never"}
 
 
@@ -64,7 +63,7 @@ def _screen(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     yield from _shares("TYPE", summary["types"], summary)
     yield from _shares("DATABASE", databases if len(databases) > 1 else {}, summary)
     yield from _shares(
-        "PREFIX", {_name(prefix["pattern"]): prefix for prefix in summary["prefixes"]}, summary
+        "PREFIX", {shown_name(prefix["pattern"]): prefix for prefix in summary["prefixes"]}, summary
     )
     yield from _shares("EXPIRES", horizons if summary["expires"] else {}, summary)
     yield from _biggest_keys(summary, now)
@@ -75,8 +74,8 @@ def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     if summary["compression"]:
         size += f" inside {summary['compression']}"
     form = f"RDB version {summary['rdb_version']}, checksum {summary['checksum']}"
-    if summary["format"] == "jsonl":
-        size, form = "JSON Lines", f"{size_text(summary['file_bytes'])} as an RDB"
+    if summary["format"] != "rdb":
+        size, form = FORMAT_NAMES[summary["format"]], f"{size_text(summary['file_bytes'])} as an RDB"
     yield from labelled("File", f"{printable(summary['source'])}: {size}, {form}")
     written = f"by {summary['producer'] or 'an unknown server'}"
     if (created := summary["created_at_ms"]) is not None:
@@ -93,7 +92,7 @@ def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     if summary["expired"]:
         dropped = counted(summary["expired"], "key")
         yield from labelled("Expired", f"a server that loaded it now would drop {dropped}", colour="yellow")
-    yield from labelled("Functions", ", ".join(_name(each["library"]) for each in summary["functions"]))
+    yield from labelled("Functions", ", ".join(shown_name(each["library"]) for each in summary["functions"]))
     yield from labelled("Modules", ", ".join(map(_module, summary["modules"])))
     for warning in summary["warnings"]:
         yield from labelled("Note", warning, colour="yellow")
@@ -149,7 +148,7 @@ def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
 
     rows = [
         (
-            _name(key["key"]),
+            shown_name(key["key"]),
             key["type"],
             str(key["db"]),
             f"{key['elements']:,}",
@@ -162,10 +161,3 @@ def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
         yield ""
         header = ("BIGGEST KEY", "TYPE", "DB", "ELEMENTS", "SIZE", "TTL")
         yield from table(header, rows, name_width=_NAME_WIDTH, text_columns=2)
-
-
-def _name(text: str) -> str:
-    name = from_text(text)
-    if len(name) > _SHOWN_NAME_BYTES:
-        name = name[: _SHOWN_NAME_BYTES // 2] + name[-_SHOWN_NAME_BYTES // 2 :]
-    return printable(name) or '""'

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
+from rdbkit.text import from_text, printable
+
 _GAP = "  "
 _BAR_CELLS = 12
 _NARROWEST_NAME = 12
 _WIDEST_SCREEN = 110
+_SHOWN_NAME_BYTES = 400
 
 
 def screen_width() -> int:
@@ -55,6 +58,13 @@ def labelled(label: str, text: str, *, colour: str | None = None) -> Iterator[st
         textwrap.wrap(text, max(screen_width() - margin, 20), break_on_hyphens=False)
     ):
         yield (" " * margin if index else typer.style(label.ljust(margin), fg=colour, bold=True)) + line
+
+
+def shown_name(text: str) -> str:
+    name = from_text(text)
+    if len(name) > _SHOWN_NAME_BYTES:
+        name = name[: _SHOWN_NAME_BYTES // 2] + name[-_SHOWN_NAME_BYTES // 2 :]
+    return printable(name) or '""'
 
 
 def _cells(text: str) -> int:

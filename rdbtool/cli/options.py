@@ -11,9 +11,8 @@ from rdbkit.errors import BadArgument
 from rdbkit.text import from_text
 from rdbkit.values import TYPE_NAMES
 
-Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="An RDB or JSON Lines, plain or compressed; `-` is stdin.")
-]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="An RDB, an AOF or JSON Lines; `-` is stdin.")]
+Version = Annotated[bool, typer.Option("--version", help="Show the version.")]  # start.py answers it
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing on success.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]

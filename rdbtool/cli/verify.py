@@ -11,7 +11,7 @@ from rdbtool.cli import options
 from rdbtool.cli.exits import Finding, fail
 from rdbtool.cli.output import print_json, show, warn
 from rdbtool.cli.progress import progress_bar
-from rdbtool.sources import open_source
+from rdbtool.sources import FORMAT_NAMES, open_source
 from rdbtool.units import now_ms, parse_duration_ms
 from rdbtool.verify import Gates, check_gates, check_structure
 
@@ -62,7 +62,8 @@ def verify(
     if as_json:
         print_json({"ok": True, **results})
     elif not quiet:
-        form = "JSON Lines" if facts.json_lines_for else f"RDB version {facts.version}, checksum {checksum}"
+        form = f"RDB version {facts.version}, checksum {checksum}"
+        form = FORMAT_NAMES[facts.rendering.format] if facts.rendering else form
         contents = f"{counted(keys, 'key')}, {form}"
         show([f"{typer.style('OK', fg='green', bold=True)} {printable(reader.source.name)}: {contents}"])
         show(f"   {verdict.message}" for verdict in verdicts)

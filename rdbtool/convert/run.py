@@ -174,5 +174,5 @@ def _notes_on_source(facts: Facts) -> Iterator[str]:
         yield "Cached Lua scripts were dropped; clients load them again."
     if facts.empty_keys:
         yield f"{counted(facts.empty_keys, 'empty collection')} stayed out, since no server holds one."
-    if facts.checksum is None and facts.json_lines_for is None:
+    if facts.checksum is None and facts.rendering is None:
         yield "The source has no checksum, so damage inside a value would have been copied."

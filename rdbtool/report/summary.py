@@ -61,7 +61,7 @@ class Module(Share):
 
 class Summary(TypedDict):
     source: str
-    format: Literal["rdb", "jsonl"]
+    format: Literal["rdb", "jsonl", "aof"]
     compression: str | None
     file_bytes: int
     rdb_version: int
@@ -94,7 +94,7 @@ def summarise(reader: Reader, selection: KeyFilter, *, top: int, now_ms: int) ->
     blocked = {name: obstacles(facts, target) for name, target in TARGETS.items()}
     return Summary(
         source=reader.source.name,
-        format="rdb" if facts.json_lines_for is None else "jsonl",
+        format="rdb" if facts.rendering is None else facts.rendering.format,
         compression=reader.source.compression,
         file_bytes=facts.size,
         rdb_version=facts.version,

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 
 RDBTOOL = [sys.executable, "-m", "rdbtool"]
+AOFTOOL = [sys.executable, "-m", "aoftool"]
 
 
 @dataclass
@@ -28,9 +29,9 @@ class Outcome:
         return [json.loads(line) for line in self.stdout.splitlines()]
 
 
-def rdbtool(*arguments, stdin=b"", expect=0, **environment):
+def rdbtool(*arguments, stdin=b"", expect=0, program=RDBTOOL, **environment):
     """Checks the exit code, unless `expect` is None."""
-    command = [*RDBTOOL, *map(str, arguments)]
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(
         command, input=stdin, capture_output=True, env=os.environ | environment, timeout=300
     )
@@ -38,3 +39,7 @@ def rdbtool(*arguments, stdin=b"", expect=0, **environment):
     assert "Traceback" not in outcome.stderr
     assert expect in (None, outcome.code), outcome.stderr
     return outcome
+
+
+def aoftool(*arguments, **options):
+    return rdbtool(*arguments, program=AOFTOOL, **options)

@@ -1,0 +1,1 @@
+"""aoftool: reads, checks and replays append-only files."""

@@ -1,0 +1,11 @@
+"""The entry point of aoftool."""
+
+from rdbtool.cli.start import start
+
+
+def main() -> None:
+    start("aoftool")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""The commands of aoftool."""
+
+import typer
+
+from aoftool.cli import backup, dump, inspect, replay, rewrite, undo, verify
+from rdbtool.cli import diff, options
+from rdbtool.cli.exits import guarded
+
+app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(guarded(inspect.inspect))
+app.command()(guarded(verify.verify))
+app.command()(guarded(dump.dump))
+app.command()(guarded(diff.diff))
+app.command()(guarded(replay.replay))
+app.command()(guarded(undo.undo))
+app.command()(guarded(rewrite.rewrite))
+app.command()(guarded(backup.backup))
+
+
+@app.callback(no_args_is_help=True)
+def _aoftool(version: options.Version = False) -> None:
+    """Work on Redis and Valkey append-only files, without a server. Start with: aoftool inspect DIR
+
+    \b
+    Exit codes:
+      0  done; healthy; equal      4  unsupported
+      1  done, with a finding      5  a file cannot be read or written
+      2  wrong usage               6  refused, and nothing changed
+      3  damaged, or not a log
+    """

@@ -1,0 +1,108 @@
+"""aoftool dump"""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import typer
+
+from aoftool._lines import Printer
+from aoftool.cli import options
+from aoftool.places import required_span
+from aoftool.policies import Format
+from aoftool.tail import follow, refuse_to_follow
+from rdbkit._buffer import Sink
+from rdbkit.aof.log import Log
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted
+from rdbtool.cli import options as shared
+from rdbtool.cli.output import open_outputs, print_json, warn
+from rdbtool.sources import STANDARD_STREAM
+from rdbtool.units import parse_moment_ms, zone_notes
+
+
+def dump(
+    log: options.LogName,
+    form: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="Of the lines.")
+    ] = Format.TEXT,
+    commands: Annotated[
+        list[str] | None, typer.Option("--command", metavar="NAME", help="Only this command.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only from this moment on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only up to this moment.")] = None,
+    follows: Annotated[
+        bool, typer.Option("--follow", "-f", help="Then wait for more, across rewrites, until Ctrl-C.")
+    ] = False,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PATH", help="Write here; .lz4, .gz or .zst compresses.")
+    ] = STANDARD_STREAM,
+    force: shared.Force = False,
+    dbs: shared.Dbs = None,
+    keys: shared.Keys = None,
+    match: shared.Match = None,
+    exclude: shared.Exclude = None,
+    map_commands: options.MapCommands = None,
+    as_json: shared.AsJson = False,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Print a line for each command: position, time, database and arguments.
+
+    \b
+    Examples:
+      aoftool dump /var/lib/redis --command flushall
+      aoftool dump /var/lib/redis --key user:42 --since '1h ago'
+      aoftool dump /var/lib/redis --follow --match 'order:*' --format jsonl
+    """
+    if follows and output != STANDARD_STREAM:
+        raise BadArgument("--follow never ends, so it cannot finish a file", hint="Redirect it with >.")
+    since_ms, until_ms = (None if text is None else parse_moment_ms(text) for text in (since, until))
+    if since_ms is not None and until_ms is not None and since_ms > until_ms:
+        raise BadArgument("--since is later than --until")
+    selection, names = (
+        shared.key_filter((), keys, match, exclude, ()),
+        map(options.command_name, commands or ()),
+    )
+    hidden = quiet or follows or (output == STANDARD_STREAM and sys.stdout.isatty())
+    with (
+        open_outputs([output], sources=[log], force=force, as_json=as_json, binary=form is Format.RESP) as (
+            file,
+        ),
+        options.opened(log, map_commands, (), label="Dumping", hidden=hidden) as opened,
+    ):
+        if follows:
+            refuse_to_follow(opened)
+        if since or until:
+            required_span(opened)
+        printer = Printer(Sink(file.write), form, selection, names, dbs or (), since_ms, until_ms)
+        _print(opened, printer, file.flush, follows=follows)
+    notes = [*zone_notes(since, until), *_notes(opened, printer, form)]
+    if as_json:
+        print_json({"ok": True, "path": output, "commands": printer.printed, "notes": notes})
+    elif not quiet:
+        for note in notes:
+            warn(f"note: {note}")
+
+
+def _print(log: Log, printer: Printer, flush: Callable[[], None], *, follows: bool) -> None:
+    for index, part in enumerate(log.parts):
+        printer.print_all(scanner := log.commands(index), part.name)
+        is_live = follows and index + 1 == len(log.parts)
+        if (damage := log.damage_in(index)) and not (is_live and damage.flaw.is_left_by_a_crash):
+            raise damage
+    flush()
+    if follows and not printer.is_past_until:
+        for more, name in follow(log, scanner, lambda gap: warn(f"warning: {gap}")):
+            printer.print_all(more, name)
+            flush()
+            if printer.is_past_until:
+                return
+
+
+def _notes(log: Log, printer: Printer, form: Format) -> Iterator[str]:
+    if printer.sweeps:
+        yield f"These name no key, but can have changed any: {', '.join(printer.sweeps)}."
+    if printer.untimed:
+        yield f"Left out {counted(printer.untimed, 'command')} with no time."
+    if form is Format.RESP and log.base_facts and log.base_facts.encodings:
+        yield "The base's keys are not among these. `rdbtool dump --format resp` gives the whole dataset."

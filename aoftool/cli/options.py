@@ -1,0 +1,82 @@
+"""The arguments and flags that aoftool's commands share, and the log that they open."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rdbkit.aof.flaws import LogDamage
+from rdbkit.aof.log import Log
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import BadArgument
+from rdbtool.cli.options import parse_bytes, split_pair
+from rdbtool.cli.progress import progress_bar
+from rdbtool.logs import open_named_log
+from rdbtool.sources import STANDARD_STREAM
+
+LogName = Annotated[
+    str, typer.Argument(metavar="LOG", help="A file, a manifest, an AOF or data directory; `-` is stdin.")
+]
+MapCommands = Annotated[
+    list[str] | None,
+    typer.Option("--map-command", metavar="LOGGED=USUAL", help="Take a renamed command for the usual one."),
+]
+SkipCommands = Annotated[
+    list[str] | None,
+    typer.Option("--skip-command", metavar="GLOB", help="Pass over these commands, such as 'JSON.*'."),
+]
+Dump = Annotated[
+    str,
+    typer.Option("--output", "-o", metavar="PATH", help="Write an RDB here; .lz4, .gz or .zst compresses."),
+]
+Directory = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="A new or empty directory.")]
+Target = Annotated[
+    str | None, typer.Option("--target", metavar="SERVER", help="Such as redis-7.2. Default: the log's own.")
+]
+AllowLoss = Annotated[
+    bool, typer.Option("--allow-loss", help="Write even if the target cannot hold everything.")
+]
+
+
+def command_name(text: str) -> bytes:
+    """`xgroup|create` is `XGROUP CREATE`."""
+    return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
+
+
+@contextmanager
+def opened(
+    name: str, mapped: Sequence[str] | None, skipped: Sequence[str] | None, *, label: str, hidden: bool
+) -> Iterator[Log]:
+    """With a progress bar, and with the next step added to any damage."""
+    pairs = [split_pair("--map-command", text) for text in mapped or ()]
+    vocabulary = Vocabulary(
+        {command_name(logged): command_name(usual) for logged, usual in pairs},
+        [*map(command_name, skipped or ())],
+    )
+    for logged, usual in pairs:
+        if Vocabulary().signature_of(command_name(usual)) is None:
+            raise BadArgument(f"--map-command {logged}={usual}: {usual!r} is not a command that rdbkit knows")
+    with (
+        progress_bar(label, hidden=hidden) as on_progress,
+        open_named_log(name, vocabulary, on_progress) as log,
+    ):
+        try:
+            yield log
+        except LogDamage as damage:
+            advise(damage, log)
+            raise
+
+
+def advise(damage: LogDamage, log: Log) -> None:
+    if found := log.first_damage():
+        damage.hint = (
+            f"{damage.hint} `aoftool replay --before {log.position(found[0])}` has all before the damage."
+        )
+
+
+def directory_named(output: str) -> Path:
+    if output in ("", STANDARD_STREAM):
+        raise BadArgument(f"the output is a directory, and cannot be {output!r}")
+    return Path(output)

@@ -1,0 +1,142 @@
+"""Turns a replayed dataset into an RDB for a target, and tells what came of it."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from rdbkit._filter import KeyFilter
+from rdbkit.rdb.losses import WouldLose
+from rdbkit.rdb.targets import Target, find_target
+from rdbkit.text import counted, printable, quoted, to_text
+from rdbtool.cli.losses import loss_json, refuse
+from rdbtool.cli.output import open_outputs, show, warn
+from rdbtool.logs import dataset_of, replay_warnings
+from rdbtool.sources import STANDARD_STREAM
+from rdbtool.units import moment_text, now_ms, size_text
+
+if TYPE_CHECKING:
+    from rdbtool.convert.run import Converted
+    from server.persistence.replay import Replay
+
+_SHOWN_KEYS = 20
+
+
+@contextmanager
+def dump_file(output: str, log_name: str, *, force: bool, as_json: bool) -> Iterator[BinaryIO]:
+    with (
+        refusing_losses(as_json=as_json),
+        open_outputs([output], sources=[log_name], force=force, as_json=as_json, binary=True) as (file,),
+    ):
+        yield cast(BinaryIO, file)
+
+
+@contextmanager
+def refusing_losses(*, as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except WouldLose as refusal:
+        refuse(refusal, as_json=as_json)
+
+
+class Result:
+    def __init__(
+        self, target: str | None, modules: Sequence[str] | None, allow_loss: bool, selection: KeyFilter
+    ) -> None:
+        self._target = None if target is None else find_target(target)
+        self._modules, self._allow_loss, self._selection = modules or (), allow_loss, selection
+        self.warnings: list[str] = []
+
+    @contextmanager
+    def converter(
+        self, replay: "Replay", scratch: Path | None
+    ) -> Iterator[tuple[Callable[[BinaryIO], "Converted"], Target]]:
+        """The scratch file is as large as the output, and so lies beside it."""
+        from rdbtool.convert.run import Plan, convert
+
+        self.replay = replay
+        gc.freeze()  # or the dataset would be taken apart, key by key, on the way out
+        with dataset_of(replay, lossless=self._target is not None, directory=scratch) as reader:
+            target, base = self._target or reader.facts.own_target, replay.log.base_facts
+            if replay.ledger.losses and not self._allow_loss:
+                raise WouldLose("A replay", replay.ledger.losses)
+            # The server that wrote a log has the modules that the log uses.
+            is_own = self._target is None or (base is not None and base.own_target is target)
+            modules = [*base.modules, *self._modules] if base and is_own else self._modules
+            plan = Plan(self._target, self._selection, modules=modules, allow_loss=self._allow_loss)
+
+            def write(file: BinaryIO) -> "Converted":
+                self.converted = convert([reader], [file.write], plan, now_ms())
+                return self.converted
+
+            yield write, target
+
+    def write(self, replay: "Replay", file: BinaryIO, output: str) -> None:
+        with self.converter(replay, None if output == STANDARD_STREAM else Path(output).parent) as (write, _):
+            write(file)
+
+    def document(self, output: str) -> dict[str, object]:
+        replay, converted = self.replay, self.converted
+        return {
+            "path": output,
+            "target": converted.target.name,
+            "rdb_version": converted.target.version,
+            "keys": converted.outputs[0].keys,
+            "commands": replay.commands,
+            "reached_ms": replay.time_ms,
+            "reached_is_exact": replay.time_is_exact,
+            "failed_commands": replay.failure_count,
+            "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
+            "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+            "losses": [*map(loss_json, (*replay.ledger.losses, *converted.losses))],
+            "warnings": self._all_warnings(),
+            "notes": list(self._notes()),
+        }
+
+    def tell(self, output: str, lines: Iterable[str], *, is_silent: bool) -> None:
+        """Warnings and losses are told even then."""
+        for warning in self._all_warnings():
+            warn(f"warning: {printable(warning)}")
+        for loss in (*self.replay.ledger.losses, *self.converted.losses):
+            warn(f"lost: {loss}")
+        if is_silent:
+            return
+        target, ((keys, size),) = self.converted.target, self.converted.outputs
+        name = "standard output" if output == STANDARD_STREAM else printable(output)
+        written = f"{name}: {counted(keys, 'key')}, {size_text(size)} as an RDB, for {target.name}"
+        for line in (written, *lines):
+            warn(line) if output == STANDARD_STREAM else show([line])
+        for note in self._notes():
+            warn(f"note: {printable(note)}")
+
+    def reached(self) -> str:
+        if self.replay.time_ms is None:
+            return "The log does not say what moment that is."
+        whole_second = "" if self.replay.time_is_exact else ", to the end of that second"
+        return f"The moment reached is {moment_text(self.replay.time_ms)}{whole_second}."
+
+    def _all_warnings(self) -> list[str]:
+        replay = self.replay
+        found = [*self.warnings, *replay_warnings(replay)]
+        if replay.skipped:
+            commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
+            keys = [f"{quoted(key)} in db {db}" for db, key in list(replay.skipped_keys)[:_SHOWN_KEYS]]
+            rest = len(replay.skipped_keys) - len(keys)
+            keys += [f"and {rest:,} more, which --json lists"] * bool(rest)
+            found.append(
+                f"Skipped {commands}." + f" These keys lack those writes: {', '.join(keys)}." * bool(keys)
+            )
+        return found
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.converted.notes
+        if self._target is None and self.replay.log.base_facts is None:
+            yield "The log does not name its server. If that is not the target above, add --target."
+        now, tables = now_ms(), [db.keys for db in self.replay.engine.databases]
+        late = (table for table in tables if (soonest := table.soonest()) and soonest[1] < now)
+        if expired := sum(table.timed_at(rank)[1] < now for table in late for rank in range(table.timed)):
+            yield (
+                f"A server will drop {counted(expired, 'key')} whose deadline has passed. "
+                "`rdbtool convert --ttl shift` gives keys the time that they had left."
+            )

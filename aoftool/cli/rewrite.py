@@ -1,0 +1,70 @@
+"""aoftool rewrite"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aoftool.cli import options
+from aoftool.cli.results import Result, refusing_losses
+from aoftool.directories import output_directory
+from aoftool.policies import Base
+from rdbkit.compression import codec_of_name
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable
+from rdbtool.cli import options as shared
+from rdbtool.cli.output import print_json
+from rdbtool.logs import begin_replay
+from rdbtool.sources import source_paths
+
+
+def rewrite(
+    log: options.LogName,
+    output: options.Directory,
+    base: Annotated[Base, typer.Option(case_sensitive=False, help="A snapshot, or commands.")] = Base.RDB,
+    name: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The server's appendfilename. Default: the manifest's.")
+    ] = None,
+    target: options.Target = None,
+    allow_loss: options.AllowLoss = False,
+    with_modules: shared.WithModules = None,
+    map_commands: options.MapCommands = None,
+    skip_commands: options.SkipCommands = None,
+    force: shared.Force = False,
+    dbs: shared.Dbs = None,
+    keys: shared.Keys = None,
+    match: shared.Match = None,
+    exclude: shared.Exclude = None,
+    types: shared.Types = None,
+    as_json: shared.AsJson = False,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Compact a log into a new directory, with no server.
+
+    DIR is then an appendonlydir; for Redis 6.2, it holds the single file.
+
+    \b
+    Examples:
+      aoftool rewrite /var/lib/redis -o /srv/new/appendonlydir
+      aoftool rewrite appendonly.aof -o appendonlydir --target valkey-9.1 --base text
+    """
+    from aoftool.rewrite import write_log
+
+    if name is not None and (name in ("", ".", "..") or "/" in name or codec_of_name(name)):
+        raise BadArgument(f"--name takes the bare name of a plain file, not {name!r}")
+    directory = options.directory_named(output)
+    result = Result(target, with_modules, allow_loss, shared.key_filter(dbs, keys, match, exclude, types))
+    with (
+        refusing_losses(as_json=as_json),
+        output_directory(directory, replace=force, inputs=source_paths(log)),
+        options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet) as opened,
+    ):
+        replay = begin_replay(opened)
+        replay.run_to(opened.end)
+        name = name or (opened.manifest_path or Path("appendonly.aof.manifest")).stem
+        with result.converter(replay, directory) as (convert, chosen):
+            files = write_log(convert, chosen, base, directory, name)
+    compacted = f"Compacted {counted(replay.commands, 'command')} into {printable(', '.join(files))}."
+    result.tell(output, [compacted], is_silent=quiet or as_json)
+    if as_json:
+        print_json({"ok": True, **result.document(output), "files": files})

@@ -1,0 +1,116 @@
+"""aoftool undo"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from aoftool.cli import options
+from aoftool.cli.results import Result, dump_file
+from aoftool.places import parse_position
+from aoftool.policies import OnConflict
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, quoted, to_text
+from rdbtool.cli import options as shared
+from rdbtool.cli.exits import Finding, fail
+from rdbtool.cli.output import print_json
+from rdbtool.units import moment_text
+
+if TYPE_CHECKING:
+    from aoftool.undo import Conflict, Undone
+
+_SHOWN_EARLIER = 3
+
+
+class Conflicts(Finding):
+    kind = "conflicts"
+
+
+def undo(
+    log: options.LogName,
+    output: options.Dump,
+    last: Annotated[str | None, typer.Option(metavar="COMMAND", help="The latest of this name.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="POSITION", help="The command at this position.")] = None,
+    on_conflict: Annotated[
+        OnConflict, typer.Option(case_sensitive=False, help="For a destroyed key that later writes touched.")
+    ] = OnConflict.KEEP_NEW,
+    target: options.Target = None,
+    allow_loss: options.AllowLoss = False,
+    with_modules: shared.WithModules = None,
+    map_commands: options.MapCommands = None,
+    skip_commands: options.SkipCommands = None,
+    force: shared.Force = False,
+    as_json: shared.AsJson = False,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Write the dataset as it is now, plus what one command destroyed.
+
+    Conflicts are listed, and give exit 1; the output is written all the same.
+
+    \b
+    Examples:
+      aoftool undo /var/lib/redis --last FLUSHALL -o recovered.rdb
+      aoftool undo /var/lib/redis --at appendonly.aof.3.incr.aof:5120 --on-conflict merge -o recovered.rdb
+    """
+    from aoftool import undo as undoing
+
+    if (last is None) == (at is None):
+        raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
+    result = Result(target, with_modules, allow_loss, shared.key_filter((), (), (), (), ()))
+    with (
+        dump_file(output, log, force=force, as_json=as_json) as file,
+        options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet) as opened,
+    ):
+        places = (
+            [parse_position(opened, at)]
+            if at
+            else undoing.places_of(opened, options.command_name(last or ""))
+        )
+        undone = undoing.undo(opened, places[-1], on_conflict)
+        result.write(undone.replay, file, output)
+    *earlier, position = map(opened.position, places[-_SHOWN_EARLIER - 1 :])
+    if not undone.restored and not undone.conflicts:
+        result.warnings.append(f"That {undone.name} destroyed nothing.")
+    if earlier and (len(places) <= _SHOWN_EARLIER + 1 or result.warnings):
+        result.warnings.append(f"It is not the only one. --at takes an earlier one: {', '.join(earlier)}.")
+    result.tell(output, _lines(undone, position), is_silent=as_json or (quiet and not undone.conflicts))
+    document = {
+        **result.document(output),
+        "undone": {"command": undone.name, "position": position, "time_ms": undone.time_ms},
+        "restored": undone.restored,
+        "conflicts": [*map(_conflict_json, undone.conflicts)],
+    }
+    if undone.conflicts:
+        cause = (
+            f"{counted(len(undone.conflicts), 'conflict')}, settled by {on_conflict}; the output is written"
+        )
+        hint = "--on-conflict takes keep-new, keep-old or merge."
+        fail(Conflicts(cause, hint=hint), as_json=as_json, fields=document)
+    if as_json:
+        print_json({"ok": True, **document})
+
+
+def _lines(undone: "Undone", position: str) -> Iterator[str]:
+    when = "" if undone.time_ms is None else f", of {moment_text(undone.time_ms)}"
+    yield f"Undid {undone.name} at {position}{when}, and brought back {counted(undone.restored, 'key')}."
+    if undone.created:
+        yield f"What it made stays: {counted(undone.created, 'key')}. `replay --skip` leaves that out too."
+    yield from _conflict_lines(undone.conflicts)
+
+
+def _conflict_lines(conflicts: "Sequence[Conflict]") -> Iterator[str]:
+    for each in conflicts:
+        what = f"library {quoted(each.key)}" if each.db is None else f"db {each.db} {quoted(each.key)}"
+        later = f", {counted(each.writes, 'later write')} from {each.first_write}" * bool(each.writes)
+        yield f"conflict: {what}{later}: {each.outcome}" + f" ({each.problem})" * bool(each.problem)
+
+
+def _conflict_json(conflict: "Conflict") -> dict[str, object]:
+    return {
+        "db": conflict.db,
+        "key": to_text(conflict.key),
+        "first_write": conflict.first_write,
+        "writes": conflict.writes,
+        "outcome": conflict.outcome,
+        "problem": conflict.problem,
+    }

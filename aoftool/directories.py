@@ -1,0 +1,50 @@
+"""Writes a log into a directory of its own: the parts first, then the manifest, and deletions last."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rdbkit.aof.manifest import Manifest, read_manifest
+from rdbkit.durable import durable_files, keep_clear, sync_directory
+from rdbkit.errors import Damaged, Refused
+from rdbkit.writers import is_being_written
+
+
+@contextmanager
+def output_directory(path: Path, *, replace: bool, inputs: Iterable[Path]) -> Iterator[None]:
+    """An exception leaves no directory that was not there."""
+    keep_clear(path, inputs)
+    is_new = not path.exists()
+    if is_new:
+        path.mkdir(0o700)
+        sync_directory(path.absolute().parent)
+    elif not path.is_dir():
+        raise Refused("the output exists and is not a directory", path=str(path))
+    elif not replace and any(path.iterdir()):
+        raise Refused(
+            "the directory is not empty", path=str(path), hint="Add --force to replace the log in it."
+        )
+    elif busy := next((file for file in path.iterdir() if file.is_file() and is_being_written(file)), None):
+        raise Refused("another process is writing to it", path=str(busy), hint="Stop that server first.")
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            if is_new:
+                path.rmdir()
+        raise
+
+
+def present_manifest(path: Path) -> Manifest:
+    with suppress(FileNotFoundError, Damaged):
+        return read_manifest(path)
+    return Manifest()
+
+
+def publish_manifest(path: Path, manifest: Manifest) -> None:
+    """Its parts are in place. Those that only the manifest before it named are deleted."""
+    old = present_manifest(path)
+    with durable_files([path], replace=True) as (file,):
+        file.write(manifest.encode())
+    for name in {part.name for part in (*old.parts, *old.history)} - {part.name for part in manifest.parts}:
+        path.with_name(name).unlink(missing_ok=True)

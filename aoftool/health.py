@@ -1,0 +1,92 @@
+"""Would the log load, and load whole?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
+from rdbkit.aof.log import Log, Place
+from rdbkit.aof.manifest import fatal_to_redis
+from rdbkit.aof.vocabulary import UnknownCommand
+from rdbkit.errors import Damaged, Error
+from rdbkit.rdb.compatibility import DEFAULT_DATABASES, cautions
+from rdbkit.text import counted, printable
+from rdbtool.verify import check_structure
+
+
+@dataclass
+class Health:
+    commands: int = 0
+    base_keys: int = 0
+    seals: int = 0
+    problem: Error | None = None  # the first
+    server_would: str = "Redis loads it."
+    sound_until: Place | None = None
+    unknown: list[bytes] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
+    health = Health()
+    for problem, place in _problems(log, health):
+        if not (accepts_unknown and isinstance(problem, UnknownCommand)):
+            health.problem, health.sound_until = problem, place
+            health.server_would = _outcome_of(problem)
+            return health
+    highest_db = max((part.survey.totals.highest_db for part in log.parts), default=0)
+    if highest_db >= DEFAULT_DATABASES:
+        needed = f"The server needs `databases {highest_db + 1}` or more"
+        health.notes.append(f"{needed}; with fewer, Redis puts those keys in another database.")
+    if unsealed := sum(
+        part.survey.end - part.survey.start - part.survey.totals.vouched for part in log.parts
+    ):
+        health.notes.append(
+            f"No seal covers {counted(unsealed, 'byte')} of commands, where a changed value goes unnoticed."
+        )
+    return health
+
+
+def _problems(log: Log, health: Health) -> Iterator[tuple[Error, Place | None]]:
+    """In the order in which a server would meet them, each with the place up to which a replay can go."""
+    if log.manifest_path is not None and (cause := fatal_to_redis(log.manifest_path.read_bytes())):
+        yield Damaged(cause, path=str(log.manifest_path), hint="Correct that in an editor."), None
+    for index, part in enumerate(log.parts):
+        if part.has_preamble:
+            try:
+                health.base_keys += check_structure(reader := part.preamble())
+            except Damaged as error:
+                yield error, None
+                return
+            health.notes += cautions(reader.facts)
+        totals = part.survey.totals
+        health.commands, health.seals = health.commands + totals.commands, health.seals + totals.seals
+        found = list(_bad_commands(log, index, health))
+        if damage := log.damage_in(index):
+            found = [each for each in found if (each.offset or 0) < part.survey.end]
+        for problem in sorted(found, key=lambda each: each.offset or 0):
+            yield problem, Place(index, problem.offset or 0)
+        if damage:
+            if damage.flaw.is_left_by_a_crash and index + 1 < len(log.parts):
+                damage.hint = "Redis cuts it off, and then refuses to start, since another part follows."
+            yield damage, Place(index, part.survey.end)
+
+
+def _bad_commands(log: Log, index: int, health: Health) -> Iterator[Error]:
+    totals, path = log.parts[index].survey.totals, log.parts[index].source.name
+    if totals.misfit:
+        yield wrong_arity(totals.misfit[1].name, path, totals.misfit[0])
+    if totals.stray:
+        offset, verb = totals.stray
+        where = "is inside another transaction" if b"MULTI" in verb.names() else "has no MULTI"
+        yield LogDamage(Flaw.STRAY, f"the {printable(verb.name)} {where}", path=path, offset=offset)
+    for verb in totals.verbs.values():
+        if verb.count and verb.signature is None and not verb.is_skipped:
+            health.unknown.append(verb.name)
+            error = UnknownCommand(verb.name, "is unknown")
+            error.path, error.offset = path, verb.first_at
+            yield error
+
+
+def _outcome_of(problem: Error) -> str:
+    if isinstance(problem, UnknownCommand):
+        return "Redis refuses to start, unless a module or rename-command gives it that command."
+    return str(problem.hint) if isinstance(problem, LogDamage) else "Redis refuses to start."

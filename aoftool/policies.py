@@ -1,0 +1,20 @@
+"""The choices that flags offer. They are apart from what acts on them, so that `--help` imports little."""
+
+from enum import StrEnum
+
+
+class OnConflict(StrEnum):
+    KEEP_NEW = "keep-new"
+    KEEP_OLD = "keep-old"
+    MERGE = "merge"
+
+
+class Base(StrEnum):
+    RDB = "rdb"
+    TEXT = "text"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+    RESP = "resp"

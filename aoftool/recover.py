@@ -1,0 +1,73 @@
+"""Replays a log up to a place, leaving out what the user names."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from aoftool.places import Unit, parse_position, place_after, unit_at
+from rdbkit.aof.log import Log, Place
+from rdbkit.errors import BadArgument
+from rdbtool.logs import begin_replay
+from rdbtool.units import SECOND, moment_text
+
+if TYPE_CHECKING:
+    from server.persistence.replay import Replay
+
+
+class Recovered(NamedTuple):
+    replay: "Replay"
+    stopped_at: str | None  # None at the end of the log
+    skipped: list[str]
+    warnings: list[str]
+
+
+def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequence[str]) -> Recovered:
+    """Given both a time and a position, it stops at whichever comes first."""
+    warnings: list[str] = []
+    stop = log.end if until_ms is None else place_after(log, until_ms)
+    if until_ms is not None:
+        warnings += _doubts_about(log, until_ms)
+    if before is not None:
+        stop = min(stop, _place_before(log, before, warnings))
+    units = sorted(
+        unit for unit in {_skipped_unit(log, text, warnings) for text in skips} if unit.start < stop
+    )
+    replay = begin_replay(log)
+    for unit in units:
+        replay.run_to(unit.start)
+        replay.pass_over(unit.end)
+    replay.run_to(stop)
+    if damaged := log.first_damage():
+        warnings.append(f"The log is damaged past the place that was replayed: {damaged[1]}")
+    skipped = [log.position(unit.start) for unit in units]
+    return Recovered(replay, None if stop == log.end else log.position(stop), skipped, warnings)
+
+
+def _place_before(log: Log, text: str, warnings: list[str]) -> Place:
+    place = parse_position(log, text)
+    if place.offset == log.parts[place.part].survey.end:
+        return place
+    start = unit_at(log, place).start
+    if start != place:
+        warnings.append(f"{text} is inside a transaction, so replay stops before its MULTI.")
+    return start
+
+
+def _skipped_unit(log: Log, text: str, warnings: list[str]) -> Unit:
+    unit = unit_at(log, parse_position(log, text))
+    if unit.is_transaction:
+        warnings.append(f"{text} is part of a transaction, all of which is skipped.")
+    elif unit.is_choice_of_database:
+        raise BadArgument(f"{text} is a SELECT, without which later commands would go to the wrong database")
+    return unit
+
+
+def _doubts_about(log: Log, until_ms: int) -> list[str]:
+    assumed_ms = log.assumed_opening_ms
+    totals = [part.survey.totals for part in log.parts if part.survey.totals.commands]
+    stamped_ms = next((each.first_ms for each in totals if each.stamps), 0)
+    if assumed_ms < 0 or not totals or not totals[0].unstamped or until_ms >= stamped_ms - SECOND:
+        return []
+    return [
+        f"The first commands have no timestamp, and count as from the base, {moment_text(assumed_ms)}. "
+        f"If timestamps were turned on later, they can be from as late as {moment_text(stamped_ms)}."
+    ]

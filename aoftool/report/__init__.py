@@ -1,0 +1,1 @@
+"""What `aoftool inspect` finds out."""

@@ -1,0 +1,162 @@
+"""Counts writes by key, by prefix and over time, and notes what destroys data, in bounded memory."""
+
+cimport cython
+from libc.stdint cimport UINT32_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+
+from rdbkit._fingerprints cimport quick_hash
+from rdbkit.aof._scan cimport UNTIMED, Scanner, Verb, key_place, word_data, word_size
+from rdbtool._prefixes cimport PrefixTree
+
+from collections import deque
+
+cdef enum:
+    SLOTS = 1 << 18
+    NEIGHBOURS = 8
+    SPARE_LEADERS = 1000
+    LISTED_EVENTS = 10000
+    BURST_KEYS = 100
+    BURST_PAUSE_MS = 2000
+    BURST_FADE = 1000
+
+cdef struct Tally:
+    uint32_t tag
+    uint32_t count  # the top bit says that its name is among the leaders
+
+cdef struct Burst:
+    int64_t lead  # of deleted keys over other writes
+    int64_t peak
+    uint64_t keys, peak_keys
+    size_t part
+    uint64_t offset, db
+    int64_t first_ms, last_ms, peak_ms
+
+cdef uint32_t NAMED = 1U << 31
+cdef object OTHER = "other", DELETES = "deletes", SWEEPS = "sweeps"
+
+
+@cython.final
+cdef class Census:
+    """When it runs out of room, the least written keys make way, and `is_exact` ends."""
+
+    cdef Tally* tallies
+    cdef dict leaders
+    cdef size_t top
+    cdef uint32_t threshold
+    cdef int64_t first_ms, step_ms
+    cdef uint64_t buckets[256]
+    cdef size_t bucket_count
+    cdef Burst burst
+    cdef readonly PrefixTree prefixes
+    cdef readonly object events
+    cdef readonly uint64_t event_count, writes
+    cdef readonly bint is_exact
+
+    def __cinit__(self, size_t top, int64_t first_ms, int64_t step_ms, size_t buckets):
+        self.tallies = <Tally*>calloc(SLOTS, sizeof(Tally))
+        if self.tallies == NULL:
+            raise MemoryError()
+        self.top, self.first_ms, self.step_ms = top, first_ms, step_ms
+        self.bucket_count = min(buckets, <size_t>256)
+        self.leaders, self.prefixes, self.events = {}, PrefixTree(), deque(maxlen=LISTED_EVENTS)
+        self.is_exact = True
+
+    def __dealloc__(self):
+        free(self.tallies)
+
+    def count(self, Scanner scanner not None, size_t part):
+        cdef Verb verb
+        cdef size_t keys, number, place
+        while scanner.advance():
+            verb = scanner.verb
+            if not verb.writes:
+                continue
+            if verb.memo is None:
+                verb.memo = kind_of(verb)
+            self.writes += 1
+            if self.bucket_count and scanner.time_ms != UNTIMED:
+                place = max(scanner.time_ms - self.first_ms, 0) // self.step_ms
+                self.buckets[min(place, self.bucket_count - 1)] += 1
+            keys = scanner.find_keys(True)
+            for number in range(keys):
+                place = key_place(scanner, number)
+                self.count_key(scanner.db, word_data(scanner, place), word_size(scanner, place))
+            if verb.memo is SWEEPS:
+                self.end_burst()
+                self.note(part, scanner.start, scanner.time_ms, scanner.db, scanner.argv(), 0, UNTIMED)
+            elif verb.memo is DELETES:
+                self.count_deletions(scanner, part, keys)
+            elif self.burst.lead:
+                self.burst.lead -= 1
+                if not self.burst.lead or self.burst.lead < self.burst.peak - BURST_FADE:
+                    self.end_burst()
+
+    def finish(self):
+        """The writes in each step of time; and the most written keys, each with its database and count."""
+        self.end_burst()
+        writes = [self.buckets[at] for at in range(self.bucket_count)]
+        keys = [(*name, self.tallies[<size_t>at].count - NAMED) for at, name in self.leaders.items()]
+        return writes, sorted(keys, key=lambda row: (-row[2], row))[:self.top]
+
+    cdef inline int count_key(self, uint64_t db, const uint8_t* key, size_t size) except -1:
+        cdef uint64_t hash = quick_hash(key, size, db)
+        cdef size_t first = hash % SLOTS // NEIGHBOURS * NEIGHBOURS, at = first, other
+        cdef uint32_t tag = hash >> 32
+        self.prefixes.count_key(key, size, 0, 0, 0)
+        for other in range(first, first + NEIGHBOURS):
+            if self.tallies[other].tag == tag and self.tallies[other].count:
+                at = other
+                break
+            if self.tallies[other].count < self.tallies[at].count:
+                at = other
+        else:
+            self.is_exact &= not self.tallies[at].count
+            if self.tallies[at].count & NAMED:
+                del self.leaders[at]
+            self.tallies[at] = Tally(tag, 0)
+        self.tallies[at].count += self.tallies[at].count | NAMED != UINT32_MAX
+        if self.threshold < self.tallies[at].count < NAMED:
+            self.tallies[at].count |= NAMED
+            self.leaders[at] = (db, key[:size])
+            if <size_t>len(self.leaders) > 2 * self.top + SPARE_LEADERS:
+                self.drop_laggards()
+        return 0
+
+    cdef int drop_laggards(self) except -1:
+        ranked = sorted([(self.tallies[<size_t>at].count, at) for at in self.leaders], reverse=True)
+        self.threshold = ranked[self.top][0] - NAMED
+        for _, at in ranked[self.top:]:
+            self.tallies[<size_t>at].count &= ~NAMED
+            del self.leaders[at]
+        return 0
+
+    cdef int count_deletions(self, Scanner scanner, size_t part, size_t keys) except -1:
+        cdef Burst* burst = &self.burst
+        if burst.lead and scanner.time_ms - burst.last_ms > BURST_PAUSE_MS:
+            self.end_burst()
+        if not burst.lead:
+            burst.part, burst.offset, burst.db = part, scanner.start, scanner.db
+            burst.first_ms = scanner.time_ms
+        burst.lead, burst.keys, burst.last_ms = burst.lead + keys, burst.keys + keys, scanner.time_ms
+        if burst.lead > burst.peak:
+            burst.peak, burst.peak_keys, burst.peak_ms = burst.lead, burst.keys, scanner.time_ms
+        return 0
+
+    cdef int end_burst(self) except -1:
+        cdef Burst* run = &self.burst
+        if run.peak >= BURST_KEYS:
+            self.note(run.part, run.offset, run.first_ms, run.db, None, run.peak_keys, run.peak_ms)
+        run.lead = run.peak = run.keys = 0
+        return 0
+
+    cdef int note(self, part, offset, time_ms, db, argv, keys, last_ms) except -1:
+        self.events.append((part, offset, time_ms, db, argv, keys, last_ms))
+        self.event_count += 1
+        return 0
+
+
+cdef object kind_of(Verb verb):
+    name = "" if verb.signature is None else verb.signature.name
+    if name in ("flushall", "flushdb", "swapdb", "function|flush", "trimslots", "cluster|flushslot"):
+        return SWEEPS
+    return DELETES if name in ("del", "unlink") else OTHER

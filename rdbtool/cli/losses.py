@@ -1,0 +1,34 @@
+"""Tells what a target cannot hold."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rdbkit.rdb.losses import Loss, WouldLose
+from rdbkit.text import to_text
+from rdbtool.cli.exits import fail
+from rdbtool.cli.output import warn
+
+
+def refuse(refusal: WouldLose, *, as_json: bool) -> NoReturn:
+    for loss in refusal.losses:
+        warn(f"would lose: {loss}")
+    refusal.hint = _ways_out(refusal.losses)
+    fail(refusal, as_json=as_json, fields={"keys": 0, "losses": [*map(loss_json, refusal.losses)]})
+
+
+def _ways_out(losses: Sequence[Loss]) -> str:
+    hint = "Choose another --target, leave those keys out with --exclude, or add --allow-loss."
+    if any(loss.module for loss in losses):
+        hint += " For a module, add --with-module NAME if the server has it, or else --drop-module NAME."
+    return hint
+
+
+def loss_json(loss: Loss) -> dict[str, object]:
+    samples = [to_text(name) for name in loss.samples]
+    return {
+        "kind": loss.kind,
+        "module": loss.module,
+        "count": loss.count,
+        "samples": samples,
+        "message": str(loss),
+    }

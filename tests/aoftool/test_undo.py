@@ -1,0 +1,145 @@
+import pytest
+
+from tests.support.handmade import select, text_key
+from tests.support.logs import T0, base, commands, directory_log, position_of, values_in
+from tests.support.programs import aoftool, rdbtool
+
+LIBRARY = "'#!lua name={}\nredis.register_function(\"{}\", function() return {} end)'"
+
+
+@pytest.fixture
+def undo(out):
+    def run(log, *flags, policy="keep-new"):
+        done = aoftool(
+            "undo", log, *flags, "-o", out, "--force", "--json", "--on-conflict", policy, expect=None
+        )
+        assert done.code == bool(done.json["conflicts"]), done.stderr
+        return values_in(out), done.json
+
+    return run
+
+
+def conflicts(report):
+    return {each["key"]: each["outcome"] for each in report["conflicts"]}
+
+
+@pytest.mark.parametrize(
+    ("policy", "outcome", "settled"),
+    [
+        ("keep-new", "kept-new", {"list": ["new"], "n": "1", "moved": ["x"]}),
+        ("keep-old", "kept-old", {"list": ["old"], "n": "10", "moved": ["x"], "source": ["s"], "gone": "1"}),
+        ("merge", "merged", {"list": ["old", "new"], "n": "11", "moved": ["x"]}),
+    ],
+)
+def test_a_flushall_under_each_policy(undo, tmp_path, policy, outcome, settled):
+    before = commands("RPUSH list old", "SET n 10", "SET gone 1", "RPUSH source s", "SADD read a", "flushall")
+    after = ["RPUSH list new", "INCR n", "SET fresh FLUSHALL", "SET gone 2", "DEL gone", "SUNIONSTORE u read"]
+    after += ["RPUSH source x", "RENAME source moved"]
+    log = directory_log(tmp_path, base(select(3), text_key(b"n", b"base")), before, commands(*after))
+    values, report = undo(log, "--last", "FLUSHALL", policy=policy)
+    assert values == {"3/n": "base", "read": ["a"], "fresh": "FLUSHALL", **settled}
+    assert conflicts(report) == dict.fromkeys(("list", "n", "gone", "source"), outcome)
+    assert (report["restored"], report["conflicts"][2]["writes"]) == (2, 2)
+    assert report["conflicts"][0]["first_write"] == "2:0"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("DEL a none", {}),
+        ("FLUSHDB", {}),
+        ("SET a 2", {}),
+        ("HDEL h f", {}),
+        ("PEXPIREAT a 5", {}),
+        ("APPEND a x", {}),
+        ("RENAME a h", {}),
+        ("RENAME a c", {"c": "1"}),
+        ("MOVE a 2", {"2/a": "1"}),
+        ("COPY h a DB 1 REPLACE", {}),
+        ("SWAPDB 0 1", {"1/h": {"f": "1", "g": "2"}}),
+    ],
+)
+def test_any_command_even_inside_a_transaction(undo, log, out, line, expected):
+    setting = ["SELECT 1", "SET a other", "SELECT 0", "SET a 0", "SETRANGE a 0 1", "HSET h f 1 g 2"]
+    path = log(commands(*setting, "MULTI", line, "SET beside 1", "EXEC", "SET later 1"))
+    values, report = undo(path, "--at", position_of(path, line))
+    assert values == {
+        "1/a": "other",
+        "a": "1",
+        "h": {"f": "1", "g": "2"},
+        "beside": "1",
+        "later": "1",
+        **expected,
+    }
+    assert not report["conflicts"]
+    assert rdbtool("inspect", out, "--json").json["expires"] == 0
+
+
+@pytest.mark.parametrize("later", ["FLUSHDB", "FLUSHALL", "SWAPDB 1 0", "COPY x a DB 0", "MOVE a 0"])
+def test_later_commands_that_reach_across_databases(undo, log, later):
+    lines = ["SET a 1", "DEL a", *(["SELECT 1", "SET x 2", "SET a 2"] * (later != "FLUSHDB")), later]
+    assert conflicts(undo(log(commands(*lines)), "--last", "del")[1]) == {"a": "kept-new"}
+
+
+def test_deadlines_stay_and_an_expired_key_is_no_base_for_a_merge(undo, log, out):
+    soon = 1000 * (T0 + 5)
+    lines = [
+        0,
+        f"SET a 5 PXAT {soon}",
+        f"SET b 5 PXAT {soon}",
+        f"SET c 5 PXAT {soon}",
+        "FLUSHALL",
+        "INCR b",
+        9,
+        "INCR c",
+    ]
+    values, report = undo(log(commands(*lines)), "--last", "flushall", policy="merge")
+    assert (values, conflicts(report)) == ({"a": "5", "b": "6", "c": "1"}, {"b": "merged", "c": "kept-new"})
+    assert {line["key"]: line["expires_at_ms"] for line in rdbtool("dump", out).lines} == {
+        "a": soon,
+        "b": soon,
+        "c": None,
+    }
+
+
+def test_a_later_write_that_cannot_be_merged_is_named(undo, log):
+    _, report = undo(log(commands("SET k 1", "DEL k", "RPUSH k x")), "--last", "del", policy="merge")
+    assert "WRONGTYPE" in report["conflicts"][0]["problem"]
+
+
+@pytest.mark.parametrize(("policy", "returned"), [("keep-new", "2"), ("keep-old", "1")])
+def test_function_libraries(undo, log, out, policy, returned):
+    loads = [
+        f"FUNCTION LOAD {LIBRARY.format(*each)}" for each in (("a", "f", 0), ("b", "g", 1), ("b", "g", 2))
+    ]
+    _, report = undo(
+        log(commands(*loads[:2], "FUNCTION FLUSH", loads[2])), "--last", "function flush", policy=policy
+    )
+    sources = {line["library"]: line["source"][-6] for line in rdbtool("dump", out).lines}
+    assert (sources, list(conflicts(report))) == ({"a": "0", "b": returned}, ["b"])
+
+
+def test_a_second_flush_points_to_the_first(undo, log):
+    values, report = undo(log(commands("SET a 1", "FLUSHALL", "FLUSHALL")), "--last", "flushall")
+    assert (values, "destroyed nothing" in report["warnings"][0], "log.aof:27" in report["warnings"][1]) == (
+        {},
+        True,
+        True,
+    )
+
+
+def test_history_that_is_gone(tmp_path, log, out):
+    rewritten = directory_log(tmp_path, base(), commands("SET a FLUSHALL"))
+    assert (
+        "rewrite has dropped" in aoftool("undo", rewritten, "--last", "flushall", "-o", out, expect=2).stderr
+    )
+    assert (
+        "rewrite"
+        not in aoftool("undo", log(commands("SET a 1")), "--last", "del", "-o", out, expect=2).stderr
+    )
+    assert (
+        "changes no data"
+        in aoftool("undo", log(commands("SELECT 1")), "--last", "select", "-o", out, expect=2).stderr
+    )
+    aoftool("undo", rewritten, "-o", out, expect=2)
+    assert not out.exists()
