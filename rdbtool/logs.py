@@ -106,8 +106,8 @@ def replay_warnings(replay: "Replay") -> Iterator[str]:
     for place, _, _, message in replay.failures[:1]:
         failed, position = counted(replay.failure_count, "command"), log.position(place)
         yield f"{failed} failed and changed nothing, as in a server; the first, at {position}: {message}"
-    for index, part in enumerate(log.parts):
-        if stray := part.survey.totals.stray:
+    for index in range(len(log.parts)):
+        if stray := log.stray_in(index):
             position = log.position(Place(index, stray[0]))
             yield f"The {stray[1].name.decode()} at {position} is out of turn: a transaction is not whole."
 

@@ -65,7 +65,7 @@ cdef class Scanner:
     cdef readonly uint64_t seals, vouched, stamps, unstamped
     cdef readonly int64_t stamp_ms, time_ms, first_ms, last_ms
     cdef readonly bint in_transaction, in_annotation, time_is_exact
-    cdef readonly object stray, misfit
+    cdef readonly object nested_multi, lone_exec, misfit
 
     cdef bint advance(self) except -1
     cpdef list argv(self)

@@ -39,7 +39,8 @@ class Scanner(Iterator[list[bytes]]):
     stamp_ms: int
     first_ms: int
     last_ms: int
-    stray: tuple[int, Verb] | None  # the first MULTI or EXEC out of turn
+    nested_multi: tuple[int, Verb] | None  # the first
+    lone_exec: tuple[int, Verb] | None
     misfit: tuple[int, Verb] | None  # the first command with the wrong number of arguments
     def __init__(
         self,

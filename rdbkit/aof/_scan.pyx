@@ -258,8 +258,10 @@ cdef class Scanner:
     cdef int follow_role(self) except -1:
         cdef int64_t db
         if self.verb.role != SELECT:
-            if self.in_transaction == (self.verb.role == MULTI):
-                self.stray = self.stray or (self.start, self.verb)
+            if self.in_transaction and self.verb.role == MULTI:
+                self.nested_multi = self.nested_multi or (self.start, self.verb)
+            elif not self.in_transaction and self.verb.role == EXEC:
+                self.lone_exec = self.lone_exec or (self.start, self.verb)
             self.in_transaction = self.verb.role == MULTI
         elif parse_canonical_integer(word_data(self, 1), word_size(self, 1), &db) and 0 <= db <= INT32_MAX:
             self.db, self.highest_db = db, max(<uint64_t>db, self.highest_db)

@@ -6,9 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.aof._scan import Scanner
+from rdbkit.aof._scan import Scanner, Verb
 from rdbkit.aof.flaws import Flaw, LogDamage
-from rdbkit.aof.locate import has_preamble, is_manifest, log_in, manifest_naming, refuse_other_files
+from rdbkit.aof.locate import (
+    PART_NAME,
+    has_preamble,
+    is_manifest,
+    log_in,
+    manifest_naming,
+    refuse_other_files,
+)
 from rdbkit.aof.manifest import Manifest, read_manifest
 from rdbkit.aof.reader import Survey, sound_commands, survey
 from rdbkit.aof.vocabulary import Vocabulary
@@ -17,6 +24,7 @@ from rdbkit.inputs import Input, OnProgress, copied, open_input
 from rdbkit.rdb._visitor import Visitor
 from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
 
 _ATTEMPTS = 1000
@@ -84,6 +92,24 @@ class Log:
 
     def position(self, place: Place) -> str:
         return f"{printable(self.parts[place.part].name)}:{place.offset}"
+
+    def producer_of(self, index: int) -> Target | None:
+        """The real server that wrote that part's commands, as far as the log shows."""
+        part, facts = self.parts[index], self.base_facts
+        named = facts.own_target if facts and b"rdbkit-ver" not in facts.aux else None
+        if part.survey.totals.seals:
+            return None
+        if not (PART_NAME.fullmatch(part.name) or part.survey.totals.stamps):  # a single file
+            return named or TARGETS["redis-6.2"]
+        if self.manifest and self.manifest.has_offsets:
+            return TARGETS["redis-8.6"]
+        return named if named and named.has_functions else None
+
+    def stray_in(self, index: int) -> tuple[int, Verb] | None:
+        """The first MULTI or EXEC out of turn. Redis 6.2 logs an EXEC alone for some empty transactions."""
+        totals, is_old = self.parts[index].survey.totals, self.producer_of(index) is TARGETS["redis-6.2"]
+        found = (totals.nested_multi, None if is_old else totals.lone_exec)
+        return min(filter(None, found), default=None)
 
     def damage_in(self, index: int) -> LogDamage | None:
         part = self.parts[index]

@@ -25,6 +25,7 @@ class Manifest:
     base: Part | None = None
     incrementals: tuple[Part, ...] = ()
     history: tuple[Part, ...] = ()  # superseded, and yet to be deleted
+    has_offsets: bool = False  # of replication, which only Redis 8 notes
 
     @property
     def parts(self) -> list[Part]:
@@ -59,7 +60,7 @@ def read_manifest(path: Path) -> Manifest:
             raise Damaged(str(error), path=str(path), line=number, hint=_RESTORE_IT) from None
     live = {part.name for part in (*found[b"b"], *found[b"i"])}
     history = tuple(part for part in found[b"h"] if part.name not in live)
-    return Manifest(next(iter(found[b"b"]), None), tuple(found[b"i"]), history)
+    return Manifest(next(iter(found[b"b"]), None), tuple(found[b"i"]), history, b" startoffset " in content)
 
 
 def _entry(line: bytes) -> tuple[bytes, Part]:

@@ -37,6 +37,10 @@ class Signature:
                 if not 0 <= (count := int(argv[at])) < len(argv) - at:
                     raise ValueError("the number of keys is wrong")
                 return fixed + list(range(at + 1, at + 1 + count))
+            case ("pairs", at):
+                if not 0 <= 2 * (count := int(argv[at])) < len(argv) - at:
+                    raise ValueError("the number of keys is wrong")
+                return list(range(at + 1, at + 1 + 2 * count, 2))
             case ("streams", at):
                 start = [word.lower() for word in argv].index(b"streams", at) + 1
                 return list(range(start, start + (len(argv) - start) // 2))

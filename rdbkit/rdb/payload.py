@@ -44,9 +44,9 @@ def functions_payload(sources: Iterable[bytes], rdb_version: int) -> bytes:
     return b"".join(chunks_of(_with_ending(map(function_record, sources), rdb_version)))
 
 
-def payload_value(payload: bytes) -> Packed:
+def payload_value(payload: bytes, *, needs_checksum: bool = True) -> Packed:
     """Checked, and not empty."""
-    dialect, body = _opened(payload)
+    dialect, body = _opened(payload, needs_checksum)
     if not body or (encoding := dialect.encoding_table[body[0]]) is None:
         raise Damaged("the payload does not begin with a type")
     packed = Packed(encoding, body[1:])
@@ -76,11 +76,11 @@ def _with_ending(chunks: Iterable[bytes], rdb_version: int) -> bytes | Spilled:
     return payload.finish()
 
 
-def _opened(payload: bytes) -> tuple[Dialect, bytes]:
+def _opened(payload: bytes, needs_checksum: bool = True) -> tuple[Dialect, bytes]:
     version = int.from_bytes(payload[-_ENDING_BYTES:-8], "little")
-    is_whole = len(payload) >= _ENDING_BYTES and crc64(payload[:-8], 0) == int.from_bytes(
-        payload[-8:], "little"
-    )
+    stored = int.from_bytes(payload[-8:], "little")
+    is_vouched_for = not (stored or needs_checksum) or crc64(payload[:-8], 0) == stored
+    is_whole = len(payload) >= _ENDING_BYTES and is_vouched_for
     for dialect in DIALECTS:
         if is_whole and version in dialect.versions:
             return dialect, payload[:-_ENDING_BYTES]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rdbkit._filter import KeyFilter
 from rdbkit.errors import BadArgument, Error
+from rdbkit.protocol.slots import slot_of
 from rdbkit.rdb._records import Record
 from rdbkit.rdb._walk import Opcode
 from rdbkit.rdb.adapt import Adapter
@@ -19,7 +20,7 @@ from rdbkit.text import counted
 from rdbtool.convert.choices import OnConflict, Ttl
 from rdbtool.convert.edits import Editor, Edits
 from rdbtool.convert.merge import Feed, Merger
-from rdbtool.convert.slots import Shard, owners, slot_of
+from rdbtool.convert.slots import Shard, owners
 from rdbtool.units import duration_text, moment_text
 
 

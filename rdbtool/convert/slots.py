@@ -1,24 +1,16 @@
-"""Cluster hash slots, and the ranges of them that go to each output."""
+"""The ranges of cluster hash slots that go to each output."""
 
 import re
-from binascii import crc_hqx
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
 from rdbkit.errors import BadArgument
+from rdbkit.protocol.slots import SLOTS
 
-SLOTS = 16384
 MAX_SHARDS = 500  # each is an open file
 
 Shard: TypeAlias = tuple[range, ...]
-
-
-def slot_of(key: bytes) -> int:
-    """If the key has something between its first `{` and the next `}`, that alone counts."""
-    if (start := key.find(b"{") + 1) and (end := key.find(b"}", start)) > start:
-        key = key[start:end]
-    return crc_hqx(key, 0) % SLOTS
 
 
 def parse_split(text: str) -> list[Shard]:

@@ -1,8 +1,10 @@
 """Numbers in arguments and values, read by the C library so that they come out exactly as in Redis."""
 
+cimport cython
 cimport libc.errno as system
+from libc.float cimport LDBL_MAX
 from libc.math cimport isinf, isnan
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
 
@@ -66,9 +68,61 @@ def parse_extended(bytes text not None, int factor=1):
 
 def add_decimals(bytes a not None, bytes b not None):
     """The sum in long double, to 17 places. None if it is not finite, and ValueError for a bad operand."""
-    cdef char text[LONGEST_DECIMAL]
     cdef long double total = extended(a) + extended(b)
-    if isnan(total) or isinf(total):
-        return None
-    cdef bytes printed = text[:snprintf(text, LONGEST_DECIMAL, "%.17Lf", total)].rstrip(b"0").rstrip(b".")
+    return None if isnan(total) or isinf(total) else to_17_places(total)
+
+
+cdef bytes to_17_places(long double number):
+    cdef char text[LONGEST_DECIMAL]
+    cdef bytes printed = text[:snprintf(text, LONGEST_DECIMAL, "%.17Lf", number)].rstrip(b"0").rstrip(b".")
     return b"0" if printed == b"-0" else printed
+
+
+@cython.final
+cdef class Extended:
+    """A long double. Text that is not a number raises ValueError."""
+
+    cdef long double number
+
+    def __init__(self, bytes text not None):
+        self.number = extended(text)
+
+    @staticmethod
+    def largest():
+        return made_of(LDBL_MAX)
+
+    def __add__(self, Extended other not None):
+        return made_of(self.number + other.number)
+
+    def __sub__(self, Extended other not None):
+        return made_of(self.number - other.number)
+
+    def __neg__(self):
+        return made_of(-self.number)
+
+    def __lt__(self, Extended other not None):
+        return self.number < other.number
+
+    def __gt__(self, Extended other not None):
+        return self.number > other.number
+
+    @property
+    def is_finite(self):
+        return not (isnan(self.number) or isinf(self.number))
+
+    def whole_part(self):
+        """None if 64 bits cannot hold it."""
+        return <int64_t>self.number if INT64_MIN <= self.number <= INT64_MAX else None
+
+    def to_17_places(self):
+        return to_17_places(self.number)
+
+    def to_17_digits(self):
+        cdef char text[32]
+        return b"nan" if isnan(self.number) else text[:snprintf(text, sizeof(text), "%.17Lg", self.number)]
+
+
+cdef Extended made_of(long double number):
+    cdef Extended made = Extended.__new__(Extended)
+    made.number = number
+    return made

@@ -1,6 +1,7 @@
 """Arguments as numbers, with Redis's error for each way of being wrong."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from rdbkit._filter import glob_filter
@@ -10,6 +11,10 @@ from server.core.replies import ReplyError, syntax_error
 
 INT64_MAX = (1 << 63) - 1
 INT64_MIN = -(1 << 63)
+INT32_MAX = (1 << 31) - 1
+UINT64_MAX = (1 << 64) - 1
+
+_LOOSE_NUMBER = re.compile(rb"(\s*[+-]?)0*(\d{1,20})")
 
 
 def integer(text: bytes | bytearray, complaint: str = "value is not an integer or out of range") -> int:
@@ -27,6 +32,15 @@ def bounded(text: bytes, lowest: int, highest: int = INT64_MAX, complaint: str |
 
 def not_negative(text: bytes, complaint: str = "value is out of range, must be positive") -> int:
     return bounded(text, 0, complaint=complaint)
+
+
+def parse_unsigned(text: bytes) -> int | None:
+    """Redis falls back on strtoull, which takes spaces, signs and zeros in front, and wraps a negative."""
+    if (number := parse_integer(text)) is not None:
+        return number if number >= 0 else None
+    if (found := _LOOSE_NUMBER.fullmatch(text)) is None or int(found[2]) > UINT64_MAX:
+        return None
+    return int(found[1] + found[2]) & UINT64_MAX
 
 
 def real(text: bytes, complaint: str = "value is not a valid float") -> float:

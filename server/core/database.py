@@ -44,6 +44,9 @@ class Database(Store):
     def notify(self, key: bytes) -> None:
         for session in self.watchers.get(key, ()):
             session.watch_failed = True
+        self.wake(key)
+
+    def wake(self, key: bytes) -> None:
         if key in self.waiters:
             self.engine.ready[self, key] = None
 

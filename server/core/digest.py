@@ -10,6 +10,7 @@ from server.core.database import Database
 from server.core.types.kinds import to_value
 
 _SIZE = 20
+_MOST_ARRAY_GAPS = 1 << 16  # Redis digests each gap, which for a sparser array can take years
 _TYPE_CODES = {"string": 0, "list": 1, "set": 2, "zset": 3, "hash": 4, "module": 5, "stream": 6, "array": 7}
 
 
@@ -49,6 +50,8 @@ def _with_value(state: int, db: Database, key: bytes) -> int:
                 state = _mixed(state, b"%d.%d" % id, *(each for pair in fields for each in pair))
         case values.ModuleValue():
             state = _mixed(state, value.data)
+        case values.Array() if (length := max(value.items) + 1) - len(value.items) <= _MOST_ARRAY_GAPS:
+            state = reduce(_mixed, (value.items.get(index, b"(null)") for index in range(length)), state)
         case values.Array():
             parts = (_mixed(0, b"%d" % index, item) for index, item in value.items.items())
     state = reduce(_added, (part.to_bytes(_SIZE) for part in parts), state)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import server.core.commands  # noqa: F401
+from rdbkit.rdb.targets import Target
 from rdbkit.values import ModuleAux
 from server.core._dispatch import Command, Dispatcher
 from server.core._store import Shared
@@ -17,6 +18,7 @@ from server.core.libraries import Libraries
 from server.core.registry import BY_SPELLING, find_command
 from server.core.replies import Reply, ReplyError, Status, wrong_arity
 from server.core.session import Session
+from server.core.slot_index import SlotIndex
 from server.core.types.base import STRING_OVERHEAD
 
 Effect: TypeAlias = tuple[int, Sequence[bytes]]  # a database's number, and a command
@@ -44,6 +46,9 @@ class Engine(Dispatcher):
         self.libraries = Libraries()
         self.scripts: dict[bytes, bytes] = {}
         self.module_data: list[ModuleAux] = []  # only kept, to be saved again
+        self.log_producer: Target | None = None  # of the log being replayed, if known and not rdbserver
+        self.slot_index: SlotIndex | None = None
+        self.alarms: dict[tuple[Database, bytes], int] = {}  # when the clients that wait for a key try again
         self.on_flush_all: Callable[[Session], None] | None = None
         self.max_string_bytes = 512 << 20
         self.counters: Counter[str] = Counter()

@@ -5,8 +5,10 @@ order of the operations matters.
 """
 
 import math
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
 from typing import NamedTuple, Self
 
 MAX_LONGITUDE = 180.0
@@ -102,24 +104,24 @@ class _Cell(NamedTuple):
         return float(self.number() << shift), float((self.number() + 1) << shift)
 
 
-@dataclass(slots=True, frozen=True)
-class Shape:
-    """A box, or a circle whose radius both halves are. They count in units of `unit` metres."""
+class Shape(ABC):
+    """An area to search. Distances from its centre are told in units of `unit` metres."""
 
-    half_width: float
-    half_height: float
+    __slots__ = ()
+
     unit: float
-    is_box: bool
 
+    @abstractmethod
     def distance_within(self, centre: Point, point: Point) -> float | None:
         """In metres; None if the point is outside."""
-        if not self.is_box:
-            metres = centre.metres_to(point)
-            return metres if metres <= self.half_width * self.unit else None
-        abreast = Point(centre.longitude, point.latitude)
-        if abreast.metres_to(centre) > self.half_height * self.unit:
-            return None
-        return None if point.metres_to(abreast) > self.half_width * self.unit else centre.metres_to(point)
+
+    @abstractmethod
+    def _reach(self, centre: Point) -> float:
+        """The metres to its furthest corner."""
+
+    @abstractmethod
+    def _bounds(self, centre: Point) -> tuple[Point, Point]:
+        """The south-western and the north-eastern corner."""
 
     def score_ranges(self, centre: Point) -> Iterator[tuple[float, float]]:
         """Those of the centre's cell and of the neighbours that matter, each without its upper end."""
@@ -130,7 +132,9 @@ class Shape:
             previous = cell
 
     def _cells(self, centre: Point) -> list[_Cell]:
-        home = _Cell.around(centre, self._level(centre.latitude))
+        if abs(centre.latitude) > MAX_LATITUDE:  # of a polygon near a pole, in which Valkey finds nothing
+            return []
+        home = _Cell.around(centre, self._level(centre))
         if home.level > 1:
             low, high = self._bounds(centre)
             reach_low, reach_high = home.moved(-1, -1).corner(0, 0), home.moved(1, 1).corner(1, 1)
@@ -144,9 +148,8 @@ class Shape:
         ]
         return [home.moved(x, y) for x, y in _NEIGHBOURHOOD if not (needless[0][x] or needless[1][y])]
 
-    def _level(self, latitude: float) -> int:
-        width, height = self.half_width, self.half_height
-        reach = (math.sqrt(width * width + height * height) if self.is_box else width) * self.unit
+    def _level(self, centre: Point) -> int:
+        reach, latitude = self._reach(centre), centre.latitude
         if reach == 0:
             return _FINEST
         level = -1 - (abs(latitude) > 66) - (abs(latitude) > 80)  # cells narrow towards the poles
@@ -154,8 +157,30 @@ class Shape:
             reach, level = reach * 2, level + 1
         return max(1, min(level, _FINEST))
 
+
+@dataclass(slots=True, frozen=True)
+class BoxOrCircle(Shape):
+    """A box, or a circle whose radius both halves are. They count in its unit."""
+
+    half_width: float
+    half_height: float
+    unit: float
+    is_box: bool
+
+    def distance_within(self, centre: Point, point: Point) -> float | None:
+        if not self.is_box:
+            metres = centre.metres_to(point)
+            return metres if metres <= self.half_width * self.unit else None
+        abreast = Point(centre.longitude, point.latitude)
+        if abreast.metres_to(centre) > self.half_height * self.unit:
+            return None
+        return None if point.metres_to(abreast) > self.half_width * self.unit else centre.metres_to(point)
+
+    def _reach(self, centre: Point) -> float:
+        width, height = self.half_width, self.half_height
+        return (math.sqrt(width * width + height * height) if self.is_box else width) * self.unit
+
     def _bounds(self, centre: Point) -> tuple[Point, Point]:
-        """The south-western and the north-eastern corner."""
         up = self.unit * self.half_height / _EARTH_RADIUS / _DEGREE
         poleward = centre.latitude - up if centre.latitude < 0 else centre.latitude + up
         across = self.unit * self.half_width / _EARTH_RADIUS / math.cos(poleward * _DEGREE) / _DEGREE
@@ -163,3 +188,38 @@ class Shape:
             Point(centre.longitude - across, centre.latitude - up),
             Point(centre.longitude + across, centre.latitude + up),
         )
+
+
+@dataclass(slots=True, frozen=True)
+class Polygon(Shape):
+    """Its edges are straight on a flat map of longitude and latitude."""
+
+    vertices: Sequence[Point]
+    unit: float = 1.0
+
+    def centre(self) -> Point:
+        """Where the sum of its vertices, as vectors from the Earth's centre, points."""
+        x = y = z = 0.0
+        for vertex in self.vertices:  # not with sum(), which rounds more carefully than Valkey
+            longitude, latitude = vertex.longitude * _DEGREE, vertex.latitude * _DEGREE
+            x += math.cos(latitude) * math.cos(longitude)
+            y += math.cos(latitude) * math.sin(longitude)
+            z += math.sin(latitude)
+        return Point(math.atan2(y, x) / _DEGREE, math.atan2(z, math.sqrt(x * x + y * y)) / _DEGREE)
+
+    def distance_within(self, centre: Point, point: Point) -> float | None:
+        """A point is inside if an odd number of edges cross its parallel to the east of it."""
+        x, y = point
+        crossings = sum(
+            (y1 > y) != (y0 > y) and x < (x0 - x1) * (y - y1) / (y0 - y1) + x1
+            for (x0, y0), (x1, y1) in pairwise([self.vertices[-1], *self.vertices])
+        )
+        return centre.metres_to(point) if crossings % 2 else None
+
+    def _reach(self, centre: Point) -> float:
+        longitudes, latitudes = zip(*self._bounds(centre), strict=True)
+        return max(centre.metres_to(Point(*corner)) for corner in product(longitudes, latitudes))
+
+    def _bounds(self, centre: Point) -> tuple[Point, Point]:
+        longitudes, latitudes = zip(*self.vertices, strict=True)
+        return Point(min(longitudes), min(latitudes)), Point(max(longitudes), max(latitudes))

@@ -11,12 +11,23 @@ _FREED_A_STEP = 200
 
 def steps(engine: Engine, *, expiring: bool = True) -> Iterator[None]:
     """Ends when there is nothing left to do. Databases take turns, so that a busy one starves no other."""
+    engine.slot_index = None
+    _ring_alarms(engine)
     while True:
         found = [_expire_some(db) for db in engine.databases] if expiring else []
         engine.commit()
         if not any([*found, _free_some(engine), engine.evictor.is_over and engine.evictor.make_room()]):
             return
         yield
+
+
+def _ring_alarms(engine: Engine) -> None:
+    for (db, key), at_ms in list(engine.alarms.items()):
+        if key not in db.waiters:
+            del engine.alarms[db, key]
+        elif at_ms <= engine.shared.now_ms:
+            del engine.alarms[db, key]
+            db.wake(key)
 
 
 def _expire_some(db: Database) -> bool:

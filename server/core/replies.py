@@ -24,6 +24,10 @@ class DoubleText(bytes):
     """A double that is already printed."""
 
 
+class BigNumber(bytes):
+    """The digits of an integer that 64 signed bits cannot hold."""
+
+
 class Members(list[Reply]):
     """A set in RESP3."""
 
@@ -74,6 +78,10 @@ class Block:
     on_timeout: Reply = NULL_ARRAY
     argv: Sequence[bytes] | None = None  # to run again, if not the command as it was sent
     wakes_when_gone: bool = False  # also when a key is deleted or changes type
+
+
+def unsigned(number: int) -> Reply:
+    return BigNumber(b"%d" % number) if number >> 63 else number
 
 
 def shown(argument: bytes) -> str:

@@ -26,6 +26,20 @@ class Session(Caller):
         """It stands still during a command, and during a whole transaction."""
         return self.shared.now_ms
 
+    @property
+    def is_replaying(self) -> bool:
+        """A log holds some forms that a client may not send."""
+        return not self.shared.expires
+
+    def is_replaying_log_of(self, *families_or_targets: str) -> bool:
+        """Servers run a few commands differently, and a log means what it meant to the one that wrote it."""
+        producer = self.engine.log_producer
+        return (
+            producer is not None
+            and self.is_replaying
+            and (producer.name in families_or_targets or producer.family in families_or_targets)
+        )
+
     def has_passed(self, deadline_ms: int) -> bool:
         """Never while a log is replayed: what expired then has a deletion of its own in the log."""
         return deadline_ms <= self.shared.now_ms and self.shared.expires

@@ -9,7 +9,7 @@ from server.core import replies
 
 cdef object Status = replies.Status, ReplyError = replies.ReplyError, NULL_ARRAY = replies.NULL_ARRAY
 cdef object Members = replies.Members, Pairs = replies.Pairs, Push = replies.Push, Several = replies.Several
-cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText
+cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText, BigNumber = replies.BigNumber
 
 
 class TooMuchOutput(Exception):
@@ -126,6 +126,8 @@ cdef int put_rare_reply(Output out, object reply, object kind, bint resp3) excep
     if kind is Pairs or kind is Members or kind is Push:
         put_header(out, b"*" if kind is Pairs or not resp3 else b"~" if kind is Members else b">", len(reply))
         return put_all(out, reply, resp3)
+    if kind is BigNumber:
+        return put_line(out, b"(", reply) if resp3 else put_bulk(out, reply)
     if kind is Several:
         return put_all(out, reply, resp3)
     if kind is Verbatim and resp3:

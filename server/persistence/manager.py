@@ -160,7 +160,7 @@ class Persistence:
 
     def _load_log(self, paths: list[Path]) -> None:
         try:
-            tail = load_log(self._engine, paths)
+            tail = load_log(self._engine, paths, self.directory.manifest)
             if tail is not None and not self._settings.flag("aof-load-truncated"):
                 cause = f"it ends in {tail.kind}, and aof-load-truncated is no"
                 raise Truncated(cause, path=str(tail.path), offset=tail.offset)
@@ -364,7 +364,8 @@ class Persistence:
             raise Refused("there is no complete log to load")
         else:
             self.appender.flush()
-            load_log(fresh, [self.directory.path / part.name for part in self.directory.manifest.parts])
+            manifest = self.directory.manifest
+            load_log(fresh, [self.directory.path / part.name for part in manifest.parts], manifest)
         self._engine.adopt(fresh)
 
     def prepare_to_stop(self, *, saves: bool) -> None:

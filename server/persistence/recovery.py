@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log, open_parts
+from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
 from rdbkit.inputs import open_input
 from rdbkit.rdb.losses import Ledger
@@ -35,10 +36,10 @@ def load_dump(engine: Engine, path: Path) -> int:
     return expired
 
 
-def load_log(engine: Engine, paths: Sequence[Path]) -> Tail | None:
+def load_log(engine: Engine, paths: Sequence[Path], manifest: Manifest) -> Tail | None:
     tail = None
     with open_parts(paths, Vocabulary()) as parts:
-        replay = Replay(engine, Log(parts, str(paths[0])))
+        replay = Replay(engine, Log(parts, str(paths[0]), manifest))
         try:
             replay.run_to(replay.log.end)
         except LogDamage as damage:

@@ -26,7 +26,8 @@ from server.persistence.loading import load_rdb
 MAX_DATABASES = 1 << 17
 
 _FRAMING = ("multi", "exec", "discard")  # every transaction that is replayed is known to be whole
-_WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf")
+# SYNCSLOTS marks an import, whose writes and deletions are logged too.
+_WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|syncslots")
 _BESIDES_DATA = ("select", "function|", "script|")
 _FLUSHES = ("flushall", "flushdb")
 _NO_SUCH_DATABASE = b"ERR DB index is out of range"
@@ -112,6 +113,7 @@ class Replay:
             self.engine.shared.counts_uses |= self._adds_databases and loader.has_frequencies
             self.time_ms = part.facts.created_at_ms if part.facts else None
             self.time_is_exact = bool(self.time_ms and self.time_ms % 1000)
+        self.engine.log_producer = self.log.producer_of(index)
         self._part, self._scanner, self.session.db = index, self.log.commands(index), self.database(0)
 
     def _run(self, scanner: Scanner, goal: Place) -> None:
@@ -146,6 +148,8 @@ class Replay:
         name = signature.name
         if name in _FRAMING or name in _WITHOUT_EFFECT:
             return lambda _: None
+        if name == "cluster|flushslot":
+            return COMMANDS["cluster"]
         if name not in COMMANDS:
             raise UnknownCommand(verb.name, "is not one that rdbkit can run")
         if name == "migrate" or not (
@@ -176,7 +180,10 @@ class Replay:
                 return self._call(scanner, command)
         message = printable(error.line[:200])
         if error.line.startswith(_NOT_UNDERSTOOD):
-            raise UnknownCommand(scanner.verb.name, f"cannot be replayed: {message}")
+            refusal = UnknownCommand(scanner.verb.name, f"cannot be replayed: {message}")
+            position = self.log.position(Place(self._part, scanner.start))
+            refusal.hint = f"To leave out just this one: `aoftool replay --skip {position}`."
+            raise refusal
         self.failure_count += 1
         if len(self.failures) < _LISTED_FAILURES:
             place = Place(self._part, scanner.start)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.handmade import aux, rdb, select, text_key
+from tests.support.handmade import rdb, select, text_key
 from tests.support.logs import T0, base, commands, directory_log, logging_server, rewrite, values_in
 from tests.support.programs import aoftool, rdbtool
 

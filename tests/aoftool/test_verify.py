@@ -5,7 +5,8 @@ import pytest
 from tests.support.handmade import text_key
 from tests.support.logs import base, commands, directory_log, logging_server, rewrite, sealed_at
 from tests.support.programs import aoftool, rdbtool
-from tests.support.servers import REDIS_7_4, VALKEY_9_1, RefusedToStart
+from tests.support.servers import REDIS_6_2, REDIS_7_4, VALKEY_9_1, RefusedToStart
+from tests.support.wire import Wire
 
 SOUND, LAST = commands("SET a 1"), commands("SET b 22")
 PREAMBLE = base(text_key(b"a"))
@@ -31,7 +32,7 @@ CASES = {
     "hole": (SOUND, bytes(100) + LAST, "corrupt", "refuses to start", REFUSES),
     "length": (SOUND, LAST.replace(b"$2", b"$999") + LAST, "corrupt", "cuts off all later commands", "az"),
     "arity": (SOUND, commands("SET b"), "corrupt", "refuses to start", REFUSES),
-    "stray EXEC": (SOUND, commands("EXEC"), "corrupt", "Redis starts", "az"),
+    "stray EXEC": (commands(0) + SOUND, commands("EXEC"), "corrupt", "Redis starts", "az"),
     "seal": (
         SEALED,
         sealed_at(1, "SET b 2").replace(b"\nb", b"\nc"),
@@ -62,6 +63,19 @@ def test_each_flaw_and_what_a_server_does(data, sound, rest, kind, prediction, k
         assert report["sound_until"] == f"appendonly.aof:{len(sound)}"
         assert prediction in report["server_would"]
         assert keys_after_two_starts(release, folder) == keys
+
+
+def test_the_lone_exec_that_redis_6_writes_is_no_damage(data):
+    with logging_server(REDIS_6_2, data, appendfsync="always") as server, Wire(server.socket) as client:
+        client("XGROUP", "CREATE", "s", "g", 0, "MKSTREAM")
+        client("XADD", "s", 1, "f", "v")
+        for argv in (["MULTI"], ["XREADGROUP", "GROUP", "g", "ann", "NOACK", "STREAMS", "s", "0"], ["EXEC"]):
+            client(*argv)
+        for argv in (["MULTI"], ["XREADGROUP", "GROUP", "g", "ann", "STREAMS", "s", "0"], ["EXEC"]):
+            client(*argv)
+    counts = aoftool("inspect", data, "--json").json["commands_by_name"]
+    assert counts["EXEC"] > counts.get("MULTI", 0)
+    aoftool("verify", data)
 
 
 def test_a_torn_annotation(data):

@@ -1,4 +1,4 @@
-"""Sends the same random commands to rdbserver and to Redis 7.4, and compares replies, data and logs.
+"""Sends the same random commands to rdbserver and to a real server, and compares replies, data and logs.
 
 A family is a function from a `Chance` to one `Step`; those in tests/server/families cover every command.
 """
@@ -11,7 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from tests.support.handmade import YEAR_2100
-from tests.support.oracle import assert_same, held_by, without
+from tests.support.oracle import assert_same, held_by, without, without_unused_idempotency
 from tests.support.rdbserver import our_thread
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import Typed, Wire, as_bytes, is_error, request
@@ -116,20 +116,31 @@ class Chance(random.Random):
         return argv
 
 
-def check_family(*families, protocol=2, steps=STEPS):
+def check_family(*families, release=REDIS_7_4, protocol=2, steps=STEPS):
     chance = Chance(SEED + protocol)
-    with running(REDIS_7_4) as redis, our_thread() as rdbserver:
+    with running(release) as redis, our_thread() as rdbserver:
         with Wire(redis.socket) as real, Wire(rdbserver.socket) as ours:
-            assert shape(ours("HELLO", protocol)) == shape(real("HELLO", protocol))
+            greetings = shape(ours("HELLO", protocol)), shape(real("HELLO", protocol))
+            assert release is not REDIS_7_4 or greetings[0] == greetings[1]  # later ones list modules
             history = []
             for _ in range(steps):
                 _take_step(chance.choice(families)(chance), chance, ours, real, rdbserver.effects, history)
         # The two servers delivered stream entries at different moments; a replay must keep even those.
-        data = without(held_by(rdbserver), "seen_at_ms")
-        assert_same(_timeless(data), _timeless(without(held_by(redis), "seen_at_ms")))
-        assert rdbserver("DEBUG", "DIGEST") == redis("DEBUG", "DIGEST")
-    with running(REDIS_7_4, log=_as_log(rdbserver.effects), appendonly="yes") as replayed:
-        assert_same(without(held_by(replayed), "seen_at_ms"), data)
+        data = _comparable(rdbserver)
+        assert_same(_timeless(data), _timeless(_comparable(redis)))
+        # Valkey's digest leaves out the deadlines of fields, and Redis's would take years over a vast array.
+        if release.family == "redis" and not any(map(_is_vast, data.values())):
+            assert rdbserver("DEBUG", "DIGEST") == redis("DEBUG", "DIGEST")
+    with running(release, log=_as_log(rdbserver.effects), appendonly="yes") as replayed:
+        assert_same(_comparable(replayed), data)
+
+
+def _comparable(server):
+    return without_unused_idempotency(without(held_by(server), "seen_at_ms"))
+
+
+def _is_vast(key):
+    return key["type"] == "array" and max(key["value"]) > 2**16
 
 
 def _take_step(step, chance, ours, real, effects, history):

@@ -8,6 +8,7 @@ import base64
 import json
 
 LAST_ARRAY_INDEX = 2**64 - 2
+UNUSED_IDEMPOTENCY = ("idempotency", [100, 100, 0])
 
 
 def as_map(flat):
@@ -21,7 +22,8 @@ def held_by(server):
         server("SELECT", db)
         for key in server("KEYS", "*"):
             kind = server("TYPE", key).decode()
-            if kind != "none":
+            # Valkey goes on listing a hash for a moment after its last field has expired.
+            if kind != "none" and (kind != "hash" or server("HKEYS", key)):
                 found[db, key] = {"expires_at_ms": _deadline(server, key), **_value(server, key, kind)}
     server("SELECT", 0)
     if server.release.has_functions:
@@ -63,7 +65,7 @@ def _value(server, key, kind):
             found["field_deadlines"] = {field: deadline for field, deadline in deadlines if deadline >= 0}
     elif kind == "array":
         found["value"] = {int(index): item for index, item in server("ARSCAN", key, 0, LAST_ARRAY_INDEX)}
-        found["next_index"] = int(server("ARNEXT", key))
+        found["next_index"] = LAST_ARRAY_INDEX + 1 if (index := server("ARNEXT", key)) is None else int(index)
     elif kind == "stream":
         found |= _stream(as_map(server("XINFO", "STREAM", key, "FULL", "COUNT", 0)))
     else:
@@ -181,6 +183,14 @@ def _group_line(group):
 def without(dataset, *aspects):
     return {
         place: {aspect: value for aspect, value in key.items() if aspect not in aspects}
+        for place, key in dataset.items()
+    }
+
+
+def without_unused_idempotency(dataset):
+    """Redis 8 tells a stream's default limits, and rdbserver nothing until they are used."""
+    return {
+        place: {aspect: value for aspect, value in key.items() if (aspect, value) != UNUSED_IDEMPOTENCY}
         for place, key in dataset.items()
     }
 

@@ -1,8 +1,9 @@
 """Strings as arrays of bits. Bit 0 is the highest of the first byte."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import chain
 
 from server.core.arguments import bounded, integer
 from server.core.commands.strings import editable
@@ -13,7 +14,7 @@ from server.core.session import Session
 _PIECE_BYTES = 1 << 14  # as one integer, it stays in the processor's cache
 _FIRST_PIECE_BYTES = 64
 _UNIT_BITS = {b"bit": 1, b"byte": 8}
-_OPERATORS = {b"and": operator.and_, b"or": operator.or_, b"xor": operator.xor}
+_FIRST_AGAINST_OTHERS = (b"diff", b"diff1", b"andor")
 _INVERTED = bytes(reversed(range(256)))
 
 
@@ -105,6 +106,29 @@ def _pieces(offsets: range) -> Iterator[tuple[int, int]]:
         offset, width = stop, min(2 * width, 8 * _PIECE_BYTES)
 
 
+def _in_any(numbers: Iterator[int]) -> int:
+    return reduce(operator.or_, numbers, 0)
+
+
+def _in_exactly_one(numbers: Iterator[int]) -> int:
+    seen = repeated = 0
+    for number in numbers:
+        repeated |= seen & number
+        seen |= number
+    return seen ^ repeated
+
+
+_OPERATORS: dict[bytes, Callable[[int, Iterator[int]], int]] = {
+    b"and": lambda first, others: reduce(operator.and_, others, first),
+    b"or": lambda first, others: reduce(operator.or_, others, first),
+    b"xor": lambda first, others: reduce(operator.xor, others, first),
+    b"diff": lambda first, others: first & ~_in_any(others),
+    b"diff1": lambda first, others: ~first & _in_any(others),
+    b"andor": lambda first, others: first & _in_any(others),
+    b"one": lambda first, others: _in_exactly_one(chain([first], others)),
+}
+
+
 @command("bitop")
 def bitop(c: Session, operation: bytes, destination: bytes, *keys: bytes) -> Reply:
     operation = operation.lower()
@@ -112,6 +136,8 @@ def bitop(c: Session, operation: bytes, destination: bytes, *keys: bytes) -> Rep
         raise syntax_error()
     if operation == b"not" and len(keys) > 1:
         raise ReplyError("BITOP NOT must be called with a single source key.")
+    if operation in _FIRST_AGAINST_OTHERS and len(keys) < 2:
+        raise ReplyError(f"BITOP {operation.upper().decode()} must be called with at least two source keys.")
     values = [c.db.read(key, bytes) or b"" for key in keys]
     result = values[0].translate(_INVERTED) if operation == b"not" else _combined(operation, values)
     if result:
@@ -125,9 +151,9 @@ def _combined(operation: bytes, values: list[bytes]) -> bytearray:
     result = bytearray(max(map(len, values)))
     stop = min(map(len, values)) if operation == b"and" else len(result)
     for at in range(0, stop, _PIECE_BYTES):
-        values = [value for value in values if len(value) > at]
+        values[1:] = [value for value in values[1:] if len(value) > at]
         # Lowest byte first, so that a short piece is one that ends in zeros.
         numbers = (int.from_bytes(value[at : at + _PIECE_BYTES], "little") for value in values)
         size = min(_PIECE_BYTES, stop - at)
-        result[at : at + size] = reduce(_OPERATORS[operation], numbers).to_bytes(size, "little")
+        result[at : at + size] = _OPERATORS[operation](next(numbers), numbers).to_bytes(size, "little")
     return result

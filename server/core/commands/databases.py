@@ -43,7 +43,7 @@ def flushdb(c: Session, *mode: bytes) -> Reply:
 @command("flushall")
 def flushall(c: Session, *mode: bytes) -> Reply:
     _flush(c, c.engine.databases, mode)
-    if c.engine.on_flush_all is not None and c.shared.expires:
+    if c.engine.on_flush_all is not None and not c.is_replaying:
         c.engine.on_flush_all(c)
     return OK
 

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
-from server.core.commands.hashes import fetch_hash, hset, read_hash
-from server.core.commands.strings import chosen_deadline, expiry_options
-from server.core.registry import COMMANDS, command
-from server.core.replies import Reply, ReplyError, shown, syntax_error
+from server.core.commands.hashes import fetch_hash, read_hash
+from server.core.registry import command
+from server.core.replies import Reply, ReplyError, shown
 from server.core.session import Session
 
 _CONDITIONS = (b"nx", b"xx", b"gt", b"lt")
@@ -37,7 +36,24 @@ def _conditions(arguments: Sequence[bytes]) -> set[bytes]:
     return conditions
 
 
-def _field_names(arguments: Sequence[bytes], complaint: str) -> Sequence[bytes]:
+def field_deadline(c: Session, when: bytes, unit_ms: int, name: str, *, from_now: bool) -> int:
+    if (amount := integer(when)) < 0:
+        raise ReplyError("invalid expire time, must be >= 0")
+    deadline = amount * unit_ms + c.now_ms * from_now
+    if deadline > (_LAST_LOGGED_FIELD_DEADLINE if c.is_replaying else _LAST_FIELD_DEADLINE):
+        raise ReplyError(f"invalid expire time in '{name}' command")
+    return deadline
+
+
+def _condition_first(arguments: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    """Redis 8 also takes it after the fields, and logs it there."""
+    is_last = arguments[0].lower() == b"fields" and arguments[1] == b"%d" % (len(arguments) - 3)
+    return (arguments[-1], *arguments[:-1]) if is_last else arguments
+
+
+def field_names(
+    arguments: Sequence[bytes], complaint: str = "Number of fields must be a positive integer"
+) -> Sequence[bytes]:
     if arguments[0].lower() != b"fields":
         raise ReplyError("Mandatory argument FIELDS is missing or not at the right position")
     if bounded(arguments[1], 1, complaint=complaint) != len(arguments) - 2:
@@ -61,13 +77,11 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
     @command(f"h{name}")
     def of_fields(c: Session, key: bytes, when: bytes, *arguments: bytes) -> Reply:
         value = fetch_hash(c, key, arguments)
-        if (amount := integer(when)) < 0:
-            raise ReplyError("invalid expire time, must be >= 0")
-        deadline = amount * unit_ms + c.now_ms * from_now
-        if deadline > (_LAST_FIELD_DEADLINE if c.shared.expires else _LAST_LOGGED_FIELD_DEADLINE):
-            raise ReplyError(f"invalid expire time in 'h{name}' command")
+        deadline = field_deadline(c, when, unit_ms, f"h{name}", from_now=from_now)
+        if c.is_replaying:
+            arguments = _condition_first(arguments)
         conditions = {arguments[0].lower()}.intersection(_CONDITIONS)
-        names = _field_names(arguments[len(conditions) :], "Parameter `numFields` should be greater than 0")
+        names = field_names(arguments[len(conditions) :], "Parameter `numFields` should be greater than 0")
         outcomes, changed = [], []
         for field in names:
             if field not in value.fields:
@@ -102,7 +116,7 @@ def _register_getters(name: str, unit_ms: int, *, from_now: bool) -> None:
         value = read_hash(c, key, arguments)
         return [
             told(c, value.deadline(field), unit_ms - 1) if field in value.fields else _MISSING
-            for field in _field_names(arguments, "Number of fields must be a positive integer")
+            for field in field_names(arguments)
         ]
 
 
@@ -123,32 +137,10 @@ def persist(c: Session, key: bytes) -> Reply:
 @command("hpersist")
 def hpersist(c: Session, key: bytes, *arguments: bytes) -> Reply:
     value, outcomes = fetch_hash(c, key, arguments), []
-    for field in _field_names(arguments, "Number of fields must be a positive integer"):
+    for field in field_names(arguments):
         has_deadline = value.deadline(field) is not None
         outcomes.append(_SET if has_deadline else _NO_DEADLINE if field in value.fields else _MISSING)
         value.set_deadline(field, None)
     if _SET in outcomes:
         c.db.changed(key, value)
     return outcomes
-
-
-@command("hsetex")
-def hsetex(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    """Redis 8 and Valkey 9 log HINCRBYFLOAT and the like this way."""
-    at = next((at for at, word in enumerate(arguments[:-1]) if word.lower() == b"fields"), None)
-    if at is None or 2 * integer(arguments[at + 1]) != len(texts := arguments[at + 2 :]) or not texts:
-        raise syntax_error()
-    chosen = expiry_options(arguments[:at], {b"fnx": 0, b"fxx": 0, b"keepttl": 2})
-    deadline, names = chosen_deadline(c, chosen, "hsetex"), texts[::2]
-    if c.shared.expires and (deadline or 0) > _LAST_FIELD_DEADLINE:
-        raise ReplyError("invalid expire time in 'hsetex' command")
-    value = fetch_hash(c, key, names)
-    if any((b"fnx" if name in value.fields else b"fxx") in chosen for name in names):
-        return 0
-    deadlines = {name: value.deadline(name) if b"keepttl" in chosen else deadline for name in names}
-    hset(c, key, *texts)
-    c.log_as(b"HSET", key, *texts)
-    for name, moment in deadlines.items():
-        if moment is not None:
-            COMMANDS["hpexpireat"].handler(c, key, b"%d" % moment, b"FIELDS", b"1", name)
-    return 1

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from server.core.arguments import Options, integer, real
+from server.core.arguments import INT32_MAX, Options, bounded, integer, pairs, real
 from server.core.commands.geo import distance_reply, parse_point, parse_unit, point_reply
 from server.core.commands.sorted_sets import store
-from server.core.geohash import Point, Shape
+from server.core.geohash import BoxOrCircle, Point, Polygon, Shape
 from server.core.partial_sort import sort_part
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
@@ -19,6 +19,9 @@ from server.core.types.sorted_set import SortedSet
 _DETAILS = (b"withdist", b"withhash", b"withcoord")
 _DIRECTIONS = {b"asc": 1, b"desc": -1}
 _CENTRES, _SHAPES = {b"frommember", b"fromlonlat"}, {b"byradius", b"bybox"}
+_POLYGON = b"bypolygon"  # which is both a shape and a centre
+_INCOMPATIBLE = [_CENTRES, _SHAPES, *({_POLYGON, word} for word in _CENTRES | _SHAPES)]
+_MEMBERS_PER_LOGGED_ADD = 500
 
 
 class _Match(NamedTuple):
@@ -31,14 +34,23 @@ class _Match(NamedTuple):
 def _circle(size: bytes, unit: bytes) -> Shape:
     if (radius := real(size, "need numeric radius")) < 0:
         raise ReplyError("radius cannot be negative")
-    return Shape(radius, radius, parse_unit(unit), is_box=False)
+    return BoxOrCircle(radius, radius, parse_unit(unit), is_box=False)
 
 
 def _box(across: bytes, up: bytes, unit: bytes) -> Shape:
     width, height = real(across, "need numeric width"), real(up, "need numeric height")
     if width < 0 or height < 0:
         raise ReplyError("height or width cannot be negative")
-    return Shape(width / 2, height / 2, parse_unit(unit), is_box=True)
+    return BoxOrCircle(width / 2, height / 2, parse_unit(unit), is_box=True)
+
+
+def _polygon(options: Options) -> Polygon:
+    if options.left < 2:
+        raise syntax_error()
+    count = bounded(options.operand(), -INT32_MAX - 1, INT32_MAX, "invalid number of vertices")
+    if not 3 <= count <= options.left // 2:
+        raise ReplyError("GEOSEARCH BYPOLYGON must have at least 3 vertices")
+    return Polygon([parse_point(*vertex) for vertex in pairs(options.operands(2 * count))])
 
 
 def _first_few(matches: list[_Match], direction: int, count: int) -> list[_Match]:
@@ -48,6 +60,13 @@ def _first_few(matches: list[_Match], direction: int, count: int) -> list[_Match
     sort_part(ranked, range(count))
     by_member = {match.member: match for match in matches}
     return [by_member[member] for _, member in ranked[:count]]
+
+
+def _log_result(c: Session, key: bytes, scores: dict[bytes, float]) -> None:
+    c.log_as(b"DEL", key)
+    words = [word for member, score in scores.items() for word in (b"%r" % score, member)]
+    for at in range(0, len(words), 2 * _MEMBERS_PER_LOGGED_ADD):
+        c.log_as(b"ZADD", key, *words[at : at + 2 * _MEMBERS_PER_LOGGED_ADD])
 
 
 @dataclass(slots=True)
@@ -80,7 +99,7 @@ class _Search:
                 self.count = integer(options.operand())
                 if self.count <= 0:
                     raise ReplyError("COUNT must be > 0")
-            elif word in extra and not (self.words >= _CENTRES or self.words >= _SHAPES):
+            elif word in extra and not any(self.words >= each for each in _INCOMPATIBLE):
                 self._take_extra(word, options, names_target=b"store" in extra)
             elif word != b"any" and word not in _DETAILS:
                 raise syntax_error()
@@ -94,6 +113,9 @@ class _Search:
             self.shape = _circle(*options.operands(2))
         elif word == b"bybox":
             self.shape = _box(*options.operands(3))
+        elif word == _POLYGON:
+            self.shape = polygon = _polygon(options)
+            self.centre = polygon.centre()
         else:
             self.stores_distances = word == b"storedist"
             self.target = options.operand() if names_target else self.target
@@ -111,6 +133,8 @@ class _Search:
         scores = {
             match.member: self._distance(match) if self.stores_distances else match.score for match in matches
         }
+        if _POLYGON in self.words and (c.db.probe(self.target) is not None or scores):
+            _log_result(c, self.target, scores)  # since Redis would pass over the command as an error
         return store(c, self.target, SortedSet.of(scores))
 
     def _matches(self) -> Iterator[_Match]:
@@ -176,11 +200,11 @@ command("georadiusbymember_ro")(partial(_around_member, may_store=False))
 def geosearch(c: Session, key: bytes, *arguments: bytes, target: bytes | None = None) -> Reply:
     name, storing = ("GEOSEARCH", set()) if target is None else ("GEOSEARCHSTORE", {b"storedist"})
     search = _Search(c.db.read(key, SortedSet), target=target)
-    search.take_options(arguments, _CENTRES | _SHAPES | storing)
+    search.take_options(arguments, {*_CENTRES, *_SHAPES, _POLYGON, *storing})
     search.refuse_details_if_storing(name)
-    if not search.words & _CENTRES:
+    if not search.words & {*_CENTRES, _POLYGON}:
         raise ReplyError(f"exactly one of FROMMEMBER or FROMLONLAT can be specified for {name}")
-    if not search.words & _SHAPES:
+    if not search.words & {*_SHAPES, _POLYGON}:
         raise ReplyError(f"exactly one of BYRADIUS and BYBOX can be specified for {name}")
     return search.answer(c)
 

@@ -54,7 +54,8 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
     if (amount := integer(ttl)) < 0:
         raise ReplyError("Invalid TTL value, must be >= 0")
     try:
-        value = from_value(payload_value(payload).decode())
+        # A Redis 8 node that imports slots logs payloads without a checksum.
+        value = from_value(payload_value(payload, needs_checksum=not c.is_replaying).decode())
     except BadChecksum:
         raise ReplyError("DUMP payload version or checksum are wrong") from None
     except Error:

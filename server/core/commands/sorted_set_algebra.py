@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import TypeAlias
 
@@ -28,7 +28,12 @@ def _sum(total: float, score: float) -> float:
 
 
 # min and max keep their first argument on a tie and against NaN, which is what Redis does.
-_AGGREGATES: dict[bytes, Callable[[float, float], float]] = {b"sum": _sum, b"min": min, b"max": max}
+_AGGREGATES: dict[bytes, Callable[[float, float], float]] = {
+    b"sum": _sum,
+    b"min": min,
+    b"max": max,
+    b"count": _sum,
+}
 
 
 @dataclass(slots=True)
@@ -36,6 +41,7 @@ class _Request:
     inputs: list[Scores]
     weights: list[float]
     aggregate: Callable[[float, float], float] = _sum
+    ignores_scores: bool = False  # COUNT adds up the weights alone
     with_scores: bool = False
     limit: int = 0
 
@@ -68,7 +74,7 @@ def _parse(c: Session, name: str, arguments: Sequence[bytes], allowed: Sequence[
         elif word == b"aggregate":
             if (aggregate := _AGGREGATES.get(options.operand().lower())) is None:
                 raise syntax_error()
-            request.aggregate = aggregate
+            request.aggregate, request.ignores_scores = aggregate, options.latest.lower() == b"count"
         elif word == b"limit":
             request.limit = not_negative(options.operand(), "LIMIT can't be negative")
         else:
@@ -80,13 +86,16 @@ def _union(request: _Request) -> dict[bytes, float]:
     result: dict[bytes, float] = {}
     for scores, weight in request.smallest_first():
         for member, score in scores.items():
-            weighted = _or_zero(score * weight)
+            weighted = _or_zero(weight if request.ignores_scores else score * weight)
             result[member] = request.aggregate(result[member], weighted) if member in result else weighted
     return result
 
 
 def _intersection(request: _Request) -> dict[bytes, float]:
     (first, first_weight), *others = request.smallest_first()
+    if request.ignores_scores:
+        count = reduce(_sum, (weight for _, weight in others), first_weight)
+        return dict.fromkeys(common(request.inputs), count)
     result = {member: _or_zero(first[member] * first_weight) for member in common(request.inputs)}
     for scores, weight in others:
         for member, total in result.items():

@@ -1,36 +1,32 @@
 """Ids, ranges and trimming options, as stream commands take them."""
 
-import re
 from dataclasses import dataclass
 
-from server.core._numbers import parse_integer
-from server.core.arguments import Options, integer
+from server.core.arguments import Options, integer, parse_unsigned
 from server.core.replies import ReplyError
 from server.core.types.stream import Stream
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
 from server.core.types.stream_node import NODE_ENTRIES
 
+POLICIES = (b"keepref", b"delref", b"acked")  # for an entry that a group still needs
+
 _LONGEST_ID = 127
-_LOOSE_NUMBER = re.compile(rb"\s*[+-]?\d+")
 _EXTREMES = {b"-": 0, b"+": LAST_ID}
 _DEFAULT_TRIM_LIMIT = 100 * NODE_ENTRIES
+
+
+def existing(stream: Stream | None) -> Stream:
+    if stream is None:
+        raise ReplyError("no such key")
+    return stream
 
 
 def parse_id(text: bytes, missing_seq: int = 0) -> int | None:
     if len(text) > _LONGEST_ID:
         return None
     left, dash, right = text.partition(b"\0")[0].partition(b"-")
-    ms, seq = _id_part(left), _id_part(right) if dash else missing_seq
+    ms, seq = parse_unsigned(left), parse_unsigned(right) if dash else missing_seq
     return None if ms is None or seq is None else joined(ms, seq)
-
-
-def _id_part(text: bytes) -> int | None:
-    """Redis falls back on strtoull, which takes spaces, signs and zeros in front, and wraps a negative."""
-    if (number := parse_integer(text)) is not None:
-        return number if number >= 0 else None
-    if not _LOOSE_NUMBER.fullmatch(text) or abs(int(text)) > LAST_PART:
-        return None
-    return int(text) & LAST_PART
 
 
 def entry_id(text: bytes, missing_seq: int = 0) -> int:
@@ -65,9 +61,14 @@ class Trimming:
     threshold: int = 0
     is_approximate: bool = False
     limit: int | None = None
+    policy: bytes | None = None
+    last_removed: int = 0
 
     def take(self, word: bytes, options: Options) -> bool:
         """Returns whether the option was one of these."""
+        if word in POLICIES and self.policy is None:
+            self.policy = word
+            return True
         if not options.left or word not in (b"maxlen", b"minid", b"limit"):
             return False
         operand = options.operand()
@@ -95,18 +96,30 @@ class Trimming:
         elif not self.is_approximate:
             raise ReplyError("syntax error, LIMIT cannot be used without the special ~ option")
 
+    @property
+    def minds_groups(self) -> bool:
+        return self.policy in (b"delref", b"acked")
+
     def apply(self, stream: Stream) -> int:
         if self.strategy is None:
             return 0
-        by_id = self.strategy == b"MINID"
-        return stream.trim(
-            self.threshold, by_id=by_id, whole_nodes=self.is_approximate, limit=self.limit or 0
+        by_id, limit = self.strategy == b"MINID", self.limit or 0
+        if not self.minds_groups:
+            return stream.trim(self.threshold, by_id=by_id, whole_nodes=self.is_approximate, limit=limit)
+        removed = stream.trim_singly(
+            self.threshold, by_id=by_id, limit=limit, spares_needed=self.policy == b"acked"
         )
+        self.last_removed = max(removed, default=0)
+        return len(removed)
 
     def as_logged(self, trimmed: Stream) -> tuple[bytes | int, ...]:
         """An exact trim with the same result, however the replaying server divides its nodes."""
         if self.strategy is None:
             return ()
+        if self.policy is not None and self.minds_groups:
+            if self.last_removed == LAST_ID:
+                return b"MAXLEN", b"=", 0, self.policy.upper()
+            return b"MINID", b"=", id_text(self.last_removed + 1), self.policy.upper()
         threshold = self.threshold
         if self.is_approximate:
             threshold = (trimmed.first_id or LAST_ID) if self.strategy == b"MINID" else trimmed.length

@@ -48,6 +48,12 @@ def _options(subcommand: bytes, arguments: Sequence[bytes]) -> tuple[int | None,
     return None if entries_read < 0 else entries_read, makes_stream
 
 
+def _as_producer_kept(c: Session, stream: Stream, entries_read: int | None) -> int | None:
+    if entries_read is not None and c.is_replaying_log_of("redis-8.6", "redis-8.8"):
+        return min(entries_read, stream.entries_added)
+    return entries_read
+
+
 @command("xgroup|create")
 def create(c: Session, key: bytes, name: bytes, position: bytes, *arguments: bytes) -> Reply:
     entries_read, makes_stream = _options(b"CREATE", arguments)
@@ -58,7 +64,7 @@ def create(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byt
     last_id = stream.last_id if position == b"$" else entry_id(position)
     if name in stream.groups:
         raise ReplyError("Consumer Group name already exists", "BUSYGROUP")
-    stream.add_group(Group(name, last_id, entries_read))
+    stream.add_group(Group(name, last_id, _as_producer_kept(c, stream, entries_read)))
     c.db.changed(key, stream, quietly=found is not None)
     return OK
 
@@ -71,7 +77,7 @@ def setid(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byte
     if len(arguments) > _MOST_SETID_OPTIONS:
         raise bad_subcommand("xgroup", b"SETID")
     group.last_id = stream.last_id if position == b"$" else id_or_extreme(position)
-    group.entries_read = entries_read
+    group.entries_read = _as_producer_kept(c, stream, entries_read)
     group_changed(c, key, stream, group)
     return OK
 
@@ -83,8 +89,7 @@ def destroy(c: Session, key: bytes, name: bytes) -> Reply:
         return 0
     stream.remove_group(name)
     c.db.changed(key, stream, quietly=True)
-    if key in c.db.waiters:  # so that the group's readers get their error
-        c.engine.ready[c.db, key] = None
+    c.db.wake(key)  # so that the group's readers get their error
     return 1
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import islice
 
 from server.core.arguments import integer
+from server.core.commands.stream_arguments import existing
 from server.core.commands.stream_groups import named_group
 from server.core.commands.stream_pending import elapsed
-from server.core.commands.streams import existing, listed
+from server.core.commands.streams import listed
 from server.core.registry import command
 from server.core.replies import Reply, bad_subcommand
 from server.core.session import Session
@@ -53,6 +54,15 @@ def stream_(c: Session, key: bytes, *arguments: bytes) -> Reply:
         b"entries-added": stream.entries_added,
         b"recorded-first-entry-id": id_text(stream.first_id),
     }
+    if (producers := stream.producers) is not None and producers.is_in_use:
+        outline |= {
+            b"idmp-duration": producers.duration_seconds,
+            b"idmp-maxsize": producers.max_size,
+            b"pids-tracked": len(producers.records),
+            b"iids-tracked": sum(map(len, producers.records.values())),
+            b"iids-added": producers.added,
+            b"iids-duplicates": producers.duplicates,
+        }
     if arguments:
         count = _full_count(arguments)
         return outline | {
@@ -88,7 +98,8 @@ def _full_group(stream: Stream, group: Group, count: int | None) -> Reply:
         b"name": group.name,
         **_progress(stream, group),
         b"pel-count": len(group.pending),
-        b"pending": [(id_text(each.id), each.owner, each.at_ms, each.count) for each in pending],
+        **({b"nacked-count": group.released} if group.released else {}),
+        b"pending": [(id_text(each.id), each.owner or b"", each.at_ms, each.count) for each in pending],
         b"consumers": [_full_consumer(consumer, count) for consumer in group.consumers_in_order()],
     }
 

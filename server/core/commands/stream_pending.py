@@ -24,6 +24,10 @@ def elapsed(c: Session, since_ms: int) -> int:
     return capped(max(c.now_ms - since_ms, 0))
 
 
+def is_idle(c: Session, delivery: Delivery, least_ms: int) -> bool:
+    return delivery.owner is None or elapsed(c, delivery.at_ms) >= least_ms
+
+
 @command("xack")
 def xack(c: Session, key: bytes, name: bytes, *texts: bytes) -> Reply:
     stream = c.db.read(key, Stream)
@@ -49,9 +53,15 @@ def xpending(c: Session, key: bytes, name: bytes, *arguments: bytes) -> Reply:
     _, group = find_group(c, key, name)
     if (holder := group.consumers.get(arguments[3]) if arguments[3:] else group) is None:
         return []
-    idle = (each for each in holder.pending.between(first, last) if elapsed(c, each.at_ms) >= least_idle)
+    idle = (each for each in holder.pending.between(first, last) if is_idle(c, each, least_idle))
     return [
-        (id_text(each.id), each.owner, elapsed(c, each.at_ms), each.count) for each in islice(idle, count)
+        (
+            id_text(each.id),
+            each.owner or b"",
+            -1 if each.owner is None else elapsed(c, each.at_ms),
+            each.count,
+        )
+        for each in islice(idle, count)
     ]
 
 
@@ -115,9 +125,9 @@ def xclaim(c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, *a
         if delivery is None:
             if exists and claim.is_forced:
                 claimed.append(claim.take(visit, id, 1))
-        elif not exists:
+        elif not exists and not c.is_replaying_log_of("redis-6.2"):
             visit.drop(delivery)
-        elif elapsed(c, delivery.at_ms) >= least_idle:
+        elif is_idle(c, delivery, least_idle):
             claimed.append(claim.take(visit, id, delivery.count))
     visit.finish()
     return claimed
@@ -144,7 +154,7 @@ def xautoclaim(
     for delivery in islice(candidates, count * _ATTEMPTS_PER_CLAIM):
         if stream.find(delivery.id) is None:
             dead.append(delivery)
-        elif elapsed(c, delivery.at_ms) >= least_idle:
+        elif is_idle(c, delivery, least_idle):
             live.append(delivery)
         if len(live) + len(dead) == count:
             break

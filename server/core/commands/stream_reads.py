@@ -1,17 +1,19 @@
 """XREAD and XREADGROUP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from server.core.arguments import Options, integer, timeout_from_milliseconds
 from server.core.commands.stream_arguments import entry_id
+from server.core.commands.stream_pending import elapsed
 from server.core.commands.stream_visit import Visit, find_group
 from server.core.commands.streams import listed
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Reply, ReplyError, syntax_error
 from server.core.session import Session
 from server.core.types.stream import Stream
+from server.core.types.stream_group import Delivery, Group
 from server.core.types.stream_ids import LAST_ID, id_text
 
 _UNDELIVERED = LAST_ID  # `>`, for which Redis takes the highest id too
@@ -25,6 +27,7 @@ class _Request:
     timeout_ms: int | None = None
     group_and_consumer: Sequence[bytes] = ()
     needs_acknowledgement: bool = True
+    least_idle_ms: int | None = None  # of what CLAIM takes
 
 
 def _request(c: Session, arguments: Sequence[bytes], *, for_group: bool) -> _Request:
@@ -48,14 +51,22 @@ def _request(c: Session, arguments: Sequence[bytes], *, for_group: bool) -> _Req
             request.group_and_consumer = options.operands(2)
         elif word == b"noack":
             request.needs_acknowledgement = False
+        elif word == b"claim" and options.left:
+            request.least_idle_ms = _least_idle(options.operand()) if for_group else None
         else:
             break
-        if word in (b"group", b"noack") and not for_group:
+        if word in (b"group", b"noack", b"claim") and not for_group:
             option = word.upper().decode()
             raise ReplyError(
                 f"The {option} option is only supported by XREADGROUP. You called XREAD instead."
             )
     raise syntax_error()
+
+
+def _least_idle(text: bytes) -> int:
+    if (milliseconds := integer(text, "min-idle-time is not an integer or out of range")) < 0:
+        raise ReplyError("min-idle-time must be a positive integer")
+    return milliseconds
 
 
 def _by_key(c: Session, found: list[tuple[bytes, list[Reply]]]) -> Reply:
@@ -117,15 +128,22 @@ def xreadgroup(c: Session, *arguments: bytes) -> Reply:
     found = []
     for key, stream, group, after in sources:
         visit = Visit(c, key, stream, group, consumer_name)
-        if has_news := after == _UNDELIVERED and stream.top_id > group.last_id:
-            found.append((key, _read_new(visit, request, c.now_ms)))
-        elif after != _UNDELIVERED:
+        last_id = group.last_id
+        if after != _UNDELIVERED:
             found.append((key, _read_pending(visit, after, request.count)))
-        visit.finish(has_advanced=has_news)
+            request.least_idle_ms = None  # as in Redis, for the later keys too
+        elif entries := _read_idle_and_new(c, visit, request):
+            found.append((key, entries))
+        visit.finish(has_advanced=group.last_id != last_id)
     if found:
         return _by_key(c, found)
     if request.timeout_ms is None:
         return NULL_ARRAY
+    if request.least_idle_ms is not None:
+        for key, stream, group, _ in sources:
+            since_ms = next((each.at_ms for each in _claimable(stream, group)), c.now_ms)
+            due_ms = since_ms + request.least_idle_ms
+            c.engine.alarms[c.db, key] = min(due_ms, c.engine.alarms.get((c.db, key), due_ms))
     return Block(request.keys, Stream, request.timeout_ms, wakes_when_gone=True)
 
 
@@ -140,8 +158,27 @@ def _group_position(position: bytes) -> int:
     return _UNDELIVERED if position == b">" else entry_id(position)
 
 
-def _read_new(visit: Visit, request: _Request, now_ms: int) -> list[Reply]:
-    entries = list(islice(visit.stream.between(visit.group.last_id + 1), request.count))
+def _claimable(stream: Stream, group: Group) -> Iterator[Delivery]:
+    return (each for each in group.longest_idle_first() if stream.find(each.id) is not None)
+
+
+def _read_idle_and_new(c: Session, visit: Visit, request: _Request) -> list[Reply]:
+    """With CLAIM, each entry also tells how long it was idle and how often it had been delivered."""
+    if (least_ms := request.least_idle_ms) is None:
+        return _read_new(visit, request, request.count, c.now_ms)
+    idle = takewhile(lambda each: elapsed(c, each.at_ms) >= least_ms, _claimable(visit.stream, visit.group))
+    entries: list[Reply] = []
+    for each in list(islice(idle, request.count)):
+        entries.append((id_text(each.id), visit.stream.find(each.id), elapsed(c, each.at_ms), each.count))
+        visit.take(each.id, c.now_ms, each.count + 1)
+    room = None if request.count is None else request.count - len(entries)
+    return entries + [(*entry, 0, 0) for entry in _read_new(visit, request, room, c.now_ms)]
+
+
+def _read_new(visit: Visit, request: _Request, count: int | None, now_ms: int) -> list[Reply]:
+    if visit.stream.top_id <= visit.group.last_id:
+        return []
+    entries = list(islice(visit.stream.between(visit.group.last_id + 1), count))
     for id, _ in entries:
         visit.stream.advance(visit.group, id)
         if request.needs_acknowledgement:

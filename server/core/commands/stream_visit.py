@@ -20,7 +20,7 @@ class Visit:
 
     def __init__(self, c: Session, key: bytes, stream: Stream, group: Group, consumer_name: bytes) -> None:
         self._session, self._key, self.stream, self.group = c, key, stream, group
-        self._is_new = consumer_name not in group.consumers
+        self._is_unlogged = consumer_name not in group.consumers
         self._has_logged = False
         self._logged_last_id = group.last_id
         self.consumer = group.consumers.get(consumer_name) or group.add_consumer(consumer_name, c.now_ms)
@@ -37,13 +37,13 @@ class Visit:
         )
 
     def drop(self, delivery: Delivery) -> None:
-        """For one whose entry has been deleted, which a claim removes on replay too."""
+        """For one whose entry has been deleted. Not logged as a claim, after which Redis 6.2 keeps it."""
         self.group.acknowledge(delivery.id)
-        self._log_claim(delivery)
+        self._log(b"XACK", self._key, self.group.name, id_text(delivery.id))
 
     def finish(self, *, has_advanced: bool = False) -> None:
         group = self.group
-        if self._is_new and not self._has_logged:
+        if self._is_unlogged:
             self._log(b"XGROUP", b"CREATECONSUMER", self._key, group.name, self.consumer.name)
         if has_advanced or self._logged_last_id != group.last_id:  # no claim carries the entries read
             read = -1 if group.entries_read is None else group.entries_read
@@ -59,7 +59,7 @@ class Visit:
             *(b"TIME", delivery.at_ms, b"RETRYCOUNT", delivery.count, b"FORCE", b"JUSTID"),
             *(b"LASTID", id_text(self.group.last_id)),
         )
-        self._logged_last_id = self.group.last_id
+        self._logged_last_id, self._is_unlogged = self.group.last_id, False
 
     def _log(self, *argv: bytes | int) -> None:
         self._has_logged = True

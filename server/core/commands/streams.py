@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from itertools import islice
 
 from server.core.arguments import Options, integer
-from server.core.commands.stream_arguments import Trimming, entry_id, range_end, range_start
+from server.core.commands.stream_arguments import Trimming, entry_id, existing, range_end, range_start
+from server.core.commands.stream_idempotency import Mark, is_mark, take_mark
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, OK, Reply, ReplyError, syntax_error, wrong_arity
 from server.core.session import Session
 from server.core.types.stream import Entry, Stream
+from server.core.types.stream_group import capped
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
 
 _MOST_ENTRY_BYTES = 1 << 30
@@ -18,24 +20,23 @@ def listed(entries: Iterable[Entry], count: int | None = None) -> list[Reply]:
     return [(id_text(id), fields) for id, fields in islice(entries, count)]
 
 
-def existing(stream: Stream | None) -> Stream:
-    if stream is None:
-        raise ReplyError("no such key")
-    return stream
-
-
 @command("xadd")
 def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     trimming, options = Trimming(), Options(arguments)
     flags: tuple[bytes, ...] = ()
+    mark: Mark | None = None
     lowest = highest = 0
     for word in options:
         if word == b"nomkstream":
             flags = (b"NOMKSTREAM",)
+        elif word.startswith(b"idmp") and is_mark(word, options):
+            mark = take_mark(word, options, mark)
         elif not trimming.take(word, options):
             lowest, highest = _acceptable_ids(word, c.now_ms)
+            if mark is not None and word != b"*" and not c.is_replaying:
+                raise ReplyError("syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs")
             break
-    trimming.settle(is_required=False, is_replayed=not c.shared.expires)
+    trimming.settle(is_required=False, is_replayed=c.is_replaying)
     fields = arguments[options.position :]
     if not fields or len(fields) % 2:
         raise wrong_arity("xadd")
@@ -45,6 +46,11 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
         if flags:
             return None
         stream = Stream()
+    if mark is not None:
+        earlier = mark.earlier_id(c, stream, fields)
+        # A log has the id of each entry that was added, and `*` for a repeat, whatever records are left.
+        if arguments[options.position - 1] == b"*" if c.is_replaying else earlier is not None:
+            return _repeated(stream, earlier)
     if stream.last_id == LAST_ID:
         raise ReplyError("The stream has exhausted the last possible ID, unable to add more items")
     if (id := max(lowest, stream.last_id + 1)) > highest:
@@ -52,11 +58,25 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if sum(map(len, fields)) > _MOST_ENTRY_BYTES:
         raise ReplyError("Elements are too large to be stored")
     stream.append(id, fields)
-    trimming.apply(stream)
-    c.db.changed(key, stream)
     text = id_text(id)
-    c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
+    if mark is None and not trimming.minds_groups:
+        trimming.apply(stream)
+        c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
+    else:  # in steps, so that a server without these options does not pass over the entry
+        c.log_as(b"XADD", key, text, *fields)
+        if mark is not None:
+            mark.record(stream, id)
+            mark.log(c, key, id)
+        if trimming.apply(stream):
+            c.log_as(b"XTRIM", key, *trimming.as_logged(stream))
+    c.db.changed(key, stream)
     return text
+
+
+def _repeated(stream: Stream, id: int | None) -> Reply:
+    with stream.changing_producers() as producers:
+        producers.duplicates = capped(producers.duplicates + 1)
+    return None if id is None else id_text(id)
 
 
 def _acceptable_ids(text: bytes, now_ms: int) -> tuple[int, int]:
@@ -75,12 +95,12 @@ def xtrim(c: Session, key: bytes, *arguments: bytes) -> Reply:
     trimming, options = Trimming(), Options(arguments)
     if not all(trimming.take(word, options) for word in options):
         raise syntax_error()
-    trimming.settle(is_required=True, is_replayed=not c.shared.expires)
+    trimming.settle(is_required=True, is_replayed=c.is_replaying)
     if (stream := c.db.fetch(key, Stream)) is None:
         return 0
     if removed := trimming.apply(stream):
         c.db.changed(key, stream)
-        if trimming.is_approximate:
+        if trimming.is_approximate or trimming.policy is not None:
             c.log_as(b"XTRIM", key, *trimming.as_logged(stream))
     return removed
 
@@ -108,7 +128,7 @@ def xsetid(c: Session, key: bytes, text: bytes, *arguments: bytes) -> Reply:
         elif id < (max_deleted := entry_id(options.operand())):
             raise ReplyError("The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
     stream = existing(c.db.fetch(key, Stream))
-    if id < stream.max_deleted_id:
+    if id < stream.max_deleted_id and not c.is_replaying:  # Redis allowed it until 7.2
         raise ReplyError("The ID specified in XSETID is smaller than current max_deleted_entry_id")
     if id < stream.top_id:
         raise ReplyError("The ID specified in XSETID is smaller than the target stream top item")

@@ -1,12 +1,16 @@
 from collections.abc import Sequence
 
 from server.core._numbers import add_decimals, parse_integer
-from server.core.arguments import INT64_MAX, INT64_MIN, Options, integer, pairs
+from server.core.arguments import INT32_MAX, INT64_MAX, INT64_MIN, Options, bounded, integer, pairs
+from server.core.commands.comparisons import COMPARISONS, holds
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error, wrong_arity
 from server.core.session import Session
 
-_EXPIRY_OPTIONS = (b"ex", b"px", b"exat", b"pxat")
+EXPIRY_OPTIONS = (b"ex", b"px", b"exat", b"pxat")
+
+_SET_FLAGS = {b"nx": 0, b"xx": 0, b"get": 1, b"keepttl": 2} | dict.fromkeys(COMPARISONS, 3)
+_WITH_OPERAND = COMPARISONS.union(EXPIRY_OPTIONS)
 
 
 def check_length(c: Session, length: int) -> None:
@@ -40,12 +44,17 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
     if len(arguments) == 2 and arguments[0] == b"PXAT" and (at := parse_integer(arguments[1]) or 0) > 0:
         c.db.put(key, value, at)  # the form that logs are full of
         return OK
-    chosen = expiry_options(arguments, {b"nx": 0, b"xx": 0, b"get": 1, b"keepttl": 2})
+    chosen = expiry_options(arguments, _SET_FLAGS)
     deadline = chosen_deadline(c, chosen, "set")
     old = _whole(c.db.read(key, bytes)) if b"get" in chosen else None
     exists = c.db.probe(key) is not None
     if (b"nx" if exists else b"xx") in chosen:
         return old
+    if not COMPARISONS.isdisjoint(chosen):
+        (word,) = COMPARISONS.intersection(chosen)
+        if not holds(word, chosen[word], c.db.fetch(key, bytes)):
+            return old
+        arguments = (b"KEEPTTL",) * (b"keepttl" in chosen)  # which every server can replay
     if deadline is not None:
         _put_expiring(c, key, value, deadline)
     else:
@@ -56,18 +65,20 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
 
 def expiry_options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[bytes, bytes]:
     """Flags with the same number exclude each other, and number 2 excludes the expiry options too."""
-    groups = flags | dict.fromkeys(_EXPIRY_OPTIONS, 2)
+    groups = flags | dict.fromkeys(EXPIRY_OPTIONS, 2)
     chosen: dict[bytes, bytes] = {}
     options = Options(arguments)
     for word in options:
         if word not in groups or any(other != word and groups[other] == groups[word] for other in chosen):
             raise syntax_error()
-        chosen[word] = options.operand() if word in _EXPIRY_OPTIONS else b""
+        if word in COMPARISONS and (b"nx" in chosen or b"xx" in chosen):  # Redis takes the other order
+            raise syntax_error()
+        chosen[word] = options.operand() if word in _WITH_OPERAND else b""
     return chosen
 
 
 def chosen_deadline(c: Session, chosen: dict[bytes, bytes], name: str) -> int | None:
-    for word in chosen.keys() & _EXPIRY_OPTIONS:
+    for word in chosen.keys() & EXPIRY_OPTIONS:
         amount = integer(chosen[word])
         deadline = amount * (1 if word.startswith(b"p") else 1000) + (0 if word.endswith(b"at") else c.now_ms)
         if amount <= 0 or deadline > INT64_MAX:
@@ -152,6 +163,23 @@ def msetnx(c: Session, *arguments: bytes) -> Reply:
     return all_new
 
 
+@command("msetex")
+def msetex(c: Session, number: bytes, *arguments: bytes) -> Reply:
+    if (end := 2 * bounded(number, 1, INT32_MAX, "invalid numkeys value")) > len(arguments):
+        raise ReplyError("wrong number of key-value pairs")
+    chosen = expiry_options(arguments[end:], {b"nx": 0, b"xx": 0, b"keepttl": 2})
+    deadline, keeps = chosen_deadline(c, chosen, "msetex"), b"keepttl" in chosen
+    if any((b"xx" if c.db.probe(key) is None else b"nx") in chosen for key in arguments[:end:2]):
+        return 0
+    for key, value in pairs(arguments[:end]):
+        if deadline is not None:
+            _put_expiring(c, key, value, deadline)
+        else:
+            c.db.put(key, value, c.db.deadline(key) if keeps else None)
+            c.log_as(b"SET", key, value, *[b"KEEPTTL"] * keeps)
+    return 1
+
+
 @command("strlen")
 def strlen(c: Session, key: bytes) -> Reply:
     return len(c.db.read(key, bytes) or b"")
@@ -216,6 +244,8 @@ def incrby(c: Session, key: bytes, amount: bytes) -> Reply:
 @command("decrby")
 def decrby(c: Session, key: bytes, amount: bytes) -> Reply:
     if (number := integer(amount)) == INT64_MIN:
+        if c.is_replaying:  # Redis 6.2 negates it to itself
+            return incr(c, key, number)
         raise ReplyError("decrement would overflow")
     return incr(c, key, -number)
 

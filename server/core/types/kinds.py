@@ -13,7 +13,7 @@ def type_name(value: Stored | Packed) -> bytes:
     if isinstance(value, Packed):
         return (value.module_name() if value.encoding.type == "module" else value.encoding.type).encode()
     if isinstance(value, Opaque):
-        return value.value.module.encode() if isinstance(value.value, values.ModuleValue) else b"array"
+        return value.value.module.encode()
     return value.type_name if isinstance(value, Collection) else b"string"
 
 

@@ -1,6 +1,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from copy import copy, deepcopy
+from contextlib import contextmanager
+from copy import copy
 from itertools import chain
 from typing import Self, TypeAlias
 
@@ -10,19 +11,19 @@ from server.core.types.base import Collection
 from server.core.types.stream_group import Group, capped
 from server.core.types.stream_ids import LAST_ID, joined, split
 from server.core.types.stream_node import Fields, Node
+from server.core.types.stream_producers import Producers
 
 Entry: TypeAlias = tuple[int, Fields]
 
 _EMPTY_WEIGHT = 300
-_IDEMPOTENT_ID_WEIGHT = 220
 
 
 class Stream(Collection):
     """Only the first node can be without entries: Redis keeps one that a trim has emptied one by one."""
 
     __slots__ = (
-        *("_idempotency", "entries_added", "groups", "last_id"),
-        *("length", "max_deleted_id", "nodes", "weight"),
+        *("entries_added", "groups", "last_id", "length"),
+        *("max_deleted_id", "nodes", "producers", "weight"),
     )
 
     type_name = b"stream"
@@ -32,7 +33,7 @@ class Stream(Collection):
         self.groups: dict[bytes, Group] = {}
         self.length = self.entries_added = self.last_id = self.max_deleted_id = 0
         self.weight = _EMPTY_WEIGHT
-        self._idempotency: values.Idempotency | None = None  # only kept, to be saved again
+        self.producers: Producers | None = None
 
     @classmethod
     def from_value(cls, value: values.Stream) -> Self:
@@ -47,8 +48,8 @@ class Stream(Collection):
                 group.entries_read = made.entries_up_to(group.last_id)
             made.add_group(group)
         if value.idempotency is not None:
-            made._idempotency = deepcopy(value.idempotency)
-            made.weight += _IDEMPOTENT_ID_WEIGHT * sum(map(len, value.idempotency.producers.values()))
+            made.producers = Producers.from_value(value.idempotency)
+            made.weight += made.producers.weight
         return made
 
     def to_value(self) -> values.Stream:
@@ -58,7 +59,7 @@ class Stream(Collection):
             split(self.max_deleted_id),
             self.entries_added,
             [group.to_value() for group in self.groups_in_order()],
-            deepcopy(self._idempotency),
+            None if self.producers is None else self.producers.to_value(),
         )
 
     def copy(self) -> Self:
@@ -68,6 +69,8 @@ class Stream(Collection):
         for group in self.groups.values():
             made.weight -= group.counted_weight
             made.add_group(Group.from_value(group.to_value()))
+        if self.producers is not None:
+            made.producers = Producers.from_value(self.producers.to_value())
         return made
 
     def encoding(self) -> bytes:
@@ -132,6 +135,50 @@ class Stream(Collection):
             dropped += 1
         del self.nodes[:dropped]
         return before - self.length
+
+    def trim_singly(self, threshold: int, *, by_id: bool, limit: int, spares_needed: bool) -> list[int]:
+        """The same, sparing what groups need or else acknowledging it. Returns the ids that went."""
+        removed: list[int] = []
+        visited = 0
+        for node in self.nodes:
+            if (not by_id and self.length <= threshold) or 0 < limit < len(removed) + len(node.ids):
+                break
+            visited += 1
+            is_last = node.last_appended >= threshold if by_id else self.length - len(node.ids) < threshold
+            position = 0
+            for id in node.ids.copy():
+                if id >= threshold if by_id else self.length <= threshold:
+                    break
+                if spares_needed and self.is_needed(id):
+                    position += 1
+                else:
+                    self.acknowledge_everywhere(id)
+                    self._remove_entries(node, position, position + 1)
+                    removed.append(id)
+            if is_last:
+                break
+        self.weight -= sum(node.weight for node in self.nodes[:visited] if not node.ids)
+        self.nodes[:visited] = [node for node in self.nodes[:visited] if node.ids]
+        return removed
+
+    def is_pending(self, id: int) -> bool:
+        return any(group.pending.find(id) is not None for group in self.groups.values())
+
+    def is_needed(self, id: int) -> bool:
+        """Whether a group has yet to read it, or to acknowledge it."""
+        return any(group.last_id < id for group in self.groups.values()) or self.is_pending(id)
+
+    def acknowledge_everywhere(self, id: int) -> None:
+        for group in self.groups.values():
+            if group.acknowledge(id):
+                self.reweigh(group)
+
+    @contextmanager
+    def changing_producers(self) -> Iterator[Producers]:
+        self.producers = producers = self.producers or Producers()
+        before = producers.weight
+        yield producers
+        self.weight += producers.weight - before
 
     def groups_in_order(self) -> list[Group]:
         return [self.groups[name] for name in sorted(self.groups)]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import Self
 
 from sortedcontainers import SortedKeyList
 
 from rdbkit import values
-from rdbkit.rdb.losses import RELEASED_CONSUMER
 from server.core.arguments import INT64_MAX
 from server.core.types.stream_ids import LAST_ID, joined, split
 
@@ -16,7 +16,7 @@ NEVER = -1
 
 _GROUP_WEIGHT = 800
 _CONSUMER_WEIGHT = 750
-_DELIVERY_WEIGHT = 120
+_DELIVERY_WEIGHT = 160
 _BY_ID = attrgetter("id")
 
 
@@ -28,9 +28,13 @@ def capped(counter: int) -> int:
 @dataclass(slots=True, eq=False)
 class Delivery:
     id: int
-    owner: bytes  # a name, since the consumer itself would make a cycle
+    owner: bytes | None  # a name, since the consumer itself would make a cycle; None once released
     at_ms: int
     count: int
+    turn: int  # orders those of one millisecond, and the released ones
+
+    def place_in_line(self) -> tuple[bool, int, int]:
+        return self.owner is not None, self.at_ms, self.turn
 
 
 class PendingList:
@@ -73,7 +77,10 @@ class Consumer:
 
 
 class Group:
-    __slots__ = ("consumers", "counted_weight", "entries_read", "last_id", "name", "pending", "weight")
+    __slots__ = (
+        *("_line", "_turns", "consumers", "counted_weight", "entries_read"),
+        *("last_id", "name", "pending", "weight"),
+    )
 
     def __init__(self, name: bytes, last_id: int, entries_read: int | None) -> None:
         self.name, self.last_id, self.entries_read = name, last_id, entries_read
@@ -81,6 +88,8 @@ class Group:
         self.pending = PendingList()
         self.weight = _GROUP_WEIGHT + len(name)
         self.counted_weight = 0  # as much of it as its stream's weight includes
+        self._turns = 0
+        self._line: SortedKeyList[Delivery, tuple[bool, int, int]] | None = None
 
     @classmethod
     def from_value(cls, value: values.Group) -> Self:
@@ -92,16 +101,32 @@ class Group:
             consumer.active_at_ms = each.seen_at_ms if each.active_at_ms is None else each.active_at_ms
             owners.update(dict.fromkeys(each.pending, consumer))
         for id, at_ms, count in value.pending:
-            owner = owners.get(id) or made.consumers.get(RELEASED_CONSUMER)
-            made.deliver(joined(*id), owner or made.add_consumer(RELEASED_CONSUMER, 0), at_ms, count)
+            made.deliver(joined(*id), owners.get(id), at_ms, count)
+        for id in value.nacked:  # again, for their order
+            if (delivery := made.pending.find(joined(*id))) is not None:
+                made.deliver(delivery.id, None, delivery.at_ms, delivery.count)
         return made
 
     def to_value(self) -> values.Group:
         pending = values.pending_rows()
         for delivery in self.pending.between():
             pending.add(*split(delivery.id), delivery.at_ms, delivery.count)
+        released = values.id_rows()
+        for delivery in islice(self.longest_idle_first(), self.released) if self.released else ():
+            released.add(*split(delivery.id))
         consumers = [consumer.to_value() for consumer in self.consumers_in_order()]
-        return values.Group(self.name, split(self.last_id), self.entries_read, pending, consumers)
+        return values.Group(self.name, split(self.last_id), self.entries_read, pending, consumers, released)
+
+    @property
+    def released(self) -> int:
+        """How many pending ids have no owner."""
+        return len(self.pending) - sum(len(consumer.pending) for consumer in self.consumers.values())
+
+    def longest_idle_first(self) -> Iterator[Delivery]:
+        """The released ones lead. Few groups are ever asked, so the order is kept only from then on."""
+        if self._line is None:
+            self._line = SortedKeyList(self.pending.between(), key=Delivery.place_in_line)
+        return iter(self._line)
 
     def consumers_in_order(self) -> list[Consumer]:
         return [self.consumers[name] for name in sorted(self.consumers)]
@@ -114,26 +139,42 @@ class Group:
     def remove_consumer(self, consumer: Consumer) -> None:
         for delivery in consumer.pending.between():
             self.pending.remove(delivery)
+            self._leave_line(delivery)
         del self.consumers[consumer.name]
         self.weight -= _CONSUMER_WEIGHT + len(consumer.name) + _DELIVERY_WEIGHT * len(consumer.pending)
 
-    def deliver(self, id: int, consumer: Consumer, at_ms: int, count: int) -> Delivery:
-        """Make an id pending for this consumer, whoever had it before."""
+    def deliver(self, id: int, consumer: Consumer | None, at_ms: int, count: int) -> Delivery:
+        """Make an id pending for this consumer, or for nobody, whoever had it before."""
+        owner, self._turns = None if consumer is None else consumer.name, self._turns + 1
         if (delivery := self.pending.find(id)) is None:
-            delivery = Delivery(id, consumer.name, at_ms, count)
+            delivery = Delivery(id, None, at_ms, count, self._turns)
             self.pending.add(delivery)
-            consumer.pending.add(delivery)
             self.weight += _DELIVERY_WEIGHT
-        elif delivery.owner != consumer.name:
-            self.consumers[delivery.owner].pending.remove(delivery)
-            consumer.pending.add(delivery)
-        delivery.owner, delivery.at_ms, delivery.count = consumer.name, at_ms, capped(count)
+        else:
+            self._leave_line(delivery)
+        if delivery.owner != owner:
+            self._leave_owner(delivery)
+            if consumer is not None:
+                consumer.pending.add(delivery)
+        delivery.owner, delivery.turn = owner, self._turns
+        delivery.at_ms, delivery.count = at_ms, capped(count)
+        if self._line is not None:
+            self._line.add(delivery)
         return delivery
 
     def acknowledge(self, id: int) -> bool:
         if (delivery := self.pending.find(id)) is None:
             return False
         self.pending.remove(delivery)
-        self.consumers[delivery.owner].pending.remove(delivery)
+        self._leave_owner(delivery)
+        self._leave_line(delivery)
         self.weight -= _DELIVERY_WEIGHT
         return True
+
+    def _leave_owner(self, delivery: Delivery) -> None:
+        if delivery.owner is not None:
+            self.consumers[delivery.owner].pending.remove(delivery)
+
+    def _leave_line(self, delivery: Delivery) -> None:
+        if self._line is not None:
+            self._line.remove(delivery)

@@ -6,6 +6,7 @@ from itertools import islice
 from server.core._numbers import parse_leading_float
 from server.core.arguments import bounded, integer, timeout_from_milliseconds
 from server.core.commands.payloads import payload_of
+from server.core.commands.slots import no_cluster
 from server.core.digest import dataset_digest, value_digest
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Status, bad_subcommand, syntax_error
@@ -113,6 +114,6 @@ def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
     return Block((), object, timeout_ms, otherwise=0, on_timeout=0) if wanted > 0 else 0
 
 
-@command("cluster", "asking", "readonly", "readwrite")
-def cluster(*_: object) -> Reply:
-    raise ReplyError("This instance has cluster support disabled")
+@command("asking", "readonly", "readwrite")
+def only_in_a_cluster(*_: object) -> Reply:
+    raise no_cluster()

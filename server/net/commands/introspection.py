@@ -43,6 +43,8 @@ def _key_specifications(entry: Command) -> Iterator[Reply]:
     match entry.signature.key_rule:
         case ("count", index):
             yield specification(at(index), "keynum", keynumidx=0, firstkey=1, keystep=1)
+        case ("pairs", index):
+            yield specification(at(index), "keynum", keynumidx=0, firstkey=1, keystep=2)
         case ("streams", index):
             start = {"type": "keyword", "spec": {"keyword": "STREAMS", "startfrom": index}}
             yield specification(start, "range", lastkey=-1, keystep=1, limit=2)
@@ -92,7 +94,10 @@ def list_(_: Session, *arguments: bytes) -> Reply:
 
 def _documented(entry: Command) -> Reply:
     group = entry.signature.group
-    documentation: dict[str, Reply] = {"summary": f"A {group} command, as in Redis 7.4.", "group": group}
+    documentation: dict[str, Reply] = {
+        "summary": f"A {group} command, as in Redis or Valkey.",
+        "group": group,
+    }
     if entry.subcommands:
         documentation["subcommands"] = {each.name: _documented(each) for each in entry.subcommands.values()}
     return documentation

@@ -1,7 +1,7 @@
 import pytest
 
 from rdbkit.protocol.signatures import SIGNATURES
-from tests.support.servers import REDIS_7_4, REDIS_8_8, running
+from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1, running
 
 UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
 
@@ -9,24 +9,35 @@ UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
 def test_the_table_is_what_redis_says():
     with running(REDIS_7_4) as server:
         entries = server("COMMAND")
-    with running(REDIS_8_8) as server:
-        entries += server("COMMAND", "INFO", "hsetex")
     entries += [sub for entry in entries if entry[0] not in UNLISTED_CONTAINERS for sub in entry[9]]
+    for later in (REDIS_8_8, VALKEY_9_1):
+        lacking = SIGNATURES.keys() - {entry[0].decode().lower() for entry in entries}
+        with running(later) as server:
+            entries += filter(None, server("COMMAND", "INFO", *lacking))
     assert {
         name.encode(): [
             each.arity,
             set(map(str.encode, each.flags)),
             each.key_range,
-            set(map(str.encode, each.categories)),
+            set() if "module" in each.flags else set(map(str.encode, each.categories)),
         ]
         for name, each in SIGNATURES.items()
-    } == {entry[0]: [entry[1], set(entry[2]), tuple(entry[3:6]), set(entry[6])] for entry in entries}
+    } == {entry[0].lower(): [entry[1], set(entry[2]), tuple(entry[3:6]), set(entry[6])] for entry in entries}
+
+
+def test_every_write_of_every_server_is_declared(release):
+    with running(release) as server:
+        entries = server("COMMAND")
+    entries += [sub for entry in entries for each in entry[9:] for sub in each]
+    assert {entry[0].decode().lower() for entry in entries if b"write" in entry[2]} <= SIGNATURES.keys()
 
 
 @pytest.mark.parametrize(
     "command",
     [
         "MSET a 1 b 2",
+        "MSETEX 2 a 1 b 2 PX 5",
+        "VADD a VALUES 1 1 element",
         "BLPOP a b 0",
         "ZUNIONSTORE d 2 a b WEIGHTS 1 2",
         "BLMPOP 0 2 a b LEFT",
@@ -41,6 +52,6 @@ def test_the_table_is_what_redis_says():
 )
 def test_key_positions(command):
     argv = command.encode().split(b" ")
-    with running(REDIS_7_4) as server:
+    with running(REDIS_8_8) as server:
         expected = server("COMMAND", "GETKEYS", *argv)
     assert [argv[at] for at in SIGNATURES[argv[0].decode().lower()].key_positions(argv)] == expected

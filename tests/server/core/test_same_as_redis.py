@@ -2,7 +2,7 @@ import pytest
 
 from rdbkit.protocol.signatures import SIGNATURES
 from server.core.registry import COMMANDS
-from tests.server.families import EVERY_FAMILY
+from tests.server.families import EVERY_FAMILY, REDIS_8_FAMILIES, VALKEY_9_FAMILIES
 from tests.server.families.functions import functions
 from tests.server.families.hashes import hashes
 from tests.server.families.keys import keys
@@ -10,6 +10,7 @@ from tests.server.families.lists import lists
 from tests.server.families.sets import sets
 from tests.server.families.strings import strings
 from tests.support.differential import STEPS, Chance, check_family
+from tests.support.servers import REDIS_8_8, VALKEY_9_1
 from tests.support.wire import as_bytes
 
 MIXES = {
@@ -29,7 +30,8 @@ def test_every_family_together(protocol):
 
 def test_the_families_send_every_command_on_data():
     chance = Chance(0)
-    sent = {as_bytes(family(chance).argv[0]).decode().lower() for family in EVERY_FAMILY for _ in range(8000)}
+    families = [*EVERY_FAMILY, *REDIS_8_FAMILIES, *VALKEY_9_FAMILIES]
+    sent = {as_bytes(family(chance).argv[0]).decode().lower() for family in families for _ in range(8000)}
     groups = {
         "string",
         "bitmap",
@@ -38,16 +40,32 @@ def test_the_families_send_every_command_on_data():
         "set",
         "sorted-set",
         "stream",
+        "array",
         "hyperloglog",
         "geo",
         "generic",
     }
     declared = {name for name, each in SIGNATURES.items() if each.group in groups}
     assert declared <= COMMANDS.keys()
-    assert {name.partition("|")[0] for name in declared} - sent == {"hsetex", "migrate", "wait", "waitaof"}
+    assert {name.partition("|")[0] for name in declared} - sent == {"migrate", "wait", "waitaof"}
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
 @pytest.mark.parametrize("families", MIXES.values(), ids=MIXES)
 def test_family(families, protocol):
     check_family(*families, protocol=protocol)
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("family", REDIS_8_FAMILIES)
+def test_what_redis_8_adds(family, protocol):
+    check_family(family, release=REDIS_8_8, protocol=protocol)
+
+
+def test_what_redis_8_adds_on_keys_of_other_types():
+    check_family(*REDIS_8_FAMILIES, release=REDIS_8_8)
+
+
+@pytest.mark.parametrize("family", VALKEY_9_FAMILIES)
+def test_what_valkey_9_adds(family):
+    check_family(family, release=VALKEY_9_1, steps=STEPS // 3)

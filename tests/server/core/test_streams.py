@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from rdbkit import open_rdb, values
-from rdbkit.rdb.losses import RELEASED_CONSUMER
 from rdbkit.values import StreamId
 from server.core.replies import Block
 from server.core.types.stream import Stream
@@ -279,11 +278,11 @@ def test_the_streams_of_real_files_come_back_whole(release):
         assert (again.entries, again.last_id) == (value.entries, value.last_id)
         assert again.idempotency == value.idempotency
         assert [group.pending for group in again.groups] == [group.pending for group in value.groups]
-        if release.since((7, 2), valkey=True) and not any(group.nacked for group in value.groups):
+        if release.since((7, 2), valkey=True):
             assert again == value
 
 
-def test_what_an_old_stream_lacks_is_estimated_and_released_ids_get_an_owner():
+def test_what_an_old_stream_lacks_is_estimated_and_released_ids_stay_so():
     first, last = StreamId(1, 0), StreamId(2, 0)
     group = values.Group(
         b"g", last, None, [values.Pending(first, 0, 1)], [values.Consumer(b"ann", 9)], [first]
@@ -291,7 +290,5 @@ def test_what_an_old_stream_lacks_is_estimated_and_released_ids_get_an_owner():
     entries = [values.Entry(id, [(b"f", b"v")]) for id in (first, last)]
     again = Stream.from_value(values.Stream(entries, last, groups=[group])).to_value()
     assert (again.entries_added, again.max_deleted_id, again.groups[0].entries_read) == (2, (0, 0), 2)
-    assert again.groups[0].consumers == [
-        values.Consumer(b"ann", 9, 9),
-        values.Consumer(RELEASED_CONSUMER, 0, -1, [first]),
-    ]
+    assert again.groups[0].consumers == [values.Consumer(b"ann", 9, 9)]
+    assert again.groups[0].nacked == [first]

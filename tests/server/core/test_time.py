@@ -4,6 +4,7 @@ import pytest
 
 from server.core import housekeeping
 from tests.support.core import START_MS, Core
+from tests.support.differential import unordered_pairs
 from tests.support.servers import REDIS_8_8, running
 from tests.support.wire import NULL, NULL_ARRAY, OK, Wire
 
@@ -151,5 +152,7 @@ def test_hsetex_is_as_in_redis_8():
                 "HPEXPIRETIME h FIELDS 1 a",
                 "HGETALL h",
             ):
-                assert core(*command.split()) == real(*command.split()), command
+                ours, expected = core(*command.split()), real(*command.split())
+                # Redis lists the fields that have deadlines in an order of its own.
+                assert unordered_pairs(ours) == unordered_pairs(expected), command
     assert {argv[0] for _, argv in core.log} == {b"HSET", b"HPEXPIREAT", b"HDEL"}

@@ -1,10 +1,13 @@
 from tests.server.families import (
+    arrays,
     bitmaps,
     functions,
     geo,
     hashes,
     hyperloglog,
     keys,
+    later_options,
+    later_streams,
     lcs,
     lists,
     sets,
@@ -32,3 +35,12 @@ EVERY_FAMILY = [
         strings,
     )
 ]
+
+REDIS_8_FAMILIES = [
+    arrays.arrays,
+    later_options.later_strings,
+    later_options.later_hashes,
+    later_options.counted_unions,
+    later_streams.later_streams,
+]
+VALKEY_9_FAMILIES = [later_options.valkey_options, later_options.polygons]

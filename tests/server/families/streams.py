@@ -22,13 +22,13 @@ def _timeless_rows(rows):
     return [[*row[:-2], _masked(row[-2]), row[-1]] for row in rows] if isinstance(rows, list) else rows
 
 
-def _timeless_info(reply):
+def timeless_info(reply):
     if isinstance(reply, Typed) and reply.mark == "%":
-        return Typed("%", _timeless_info(reply.value))
+        return Typed("%", timeless_info(reply.value))
     if not isinstance(reply, list):
         return reply
     if reply[:1] not in ([b"name"], [b"length"]):
-        return [_timeless_info(item) for item in reply]
+        return [timeless_info(item) for item in reply]
     return [_timeless_field(name, value) for name, value in zip(reply[::2], reply[1::2], strict=True)]
 
 
@@ -37,15 +37,15 @@ def _timeless_field(name, value):
         return name, type(value)
     if name in CLOCK_FIELDS:
         return name, _masked(value)
-    return name, _timeless_rows(value) if name == b"pending" else _timeless_info(value)
+    return name, _timeless_rows(value) if name == b"pending" else timeless_info(value)
 
 
-def _timeless_pending(reply):
+def timeless_pending(reply):
     is_summary = isinstance(reply, list) and reply and isinstance(reply[0], int)
     return reply if is_summary else _timeless_rows(reply)
 
 
-def _carefully_garbled(r, argv, **options):
+def carefully_garbled(r, argv, **options):
     """Never with 1, which as an idle time races the clock, or 2**63 - 1, which overflows Redis's counters."""
     garbled = r.garbled(argv) if r.random() < 0.15 else argv
     is_safe = all(garbled.count(number) <= argv.count(number) for number in (1, 2**63 - 1))
@@ -129,7 +129,7 @@ def _reshape(r, draw):
         return Step(["XADD", key, *trimming, "*", *draw.fields()], mirror="instead", garbles=False)
     if draw.rarely(0.25):
         added = ["ENTRIESADDED", r.choice([-1, 0, 3, 20, 1000])]
-        return _carefully_garbled(r, ["XSETID", key, draw.id(), *r.some(added, ["MAXDELETEDID", draw.id()])])
+        return carefully_garbled(r, ["XSETID", key, draw.id(), *r.some(added, ["MAXDELETEDID", draw.id()])])
     if r.random() < (0.1 if key in ("stream:0", "stream:2") else 0.6):
         return Step(["XDEL", key, *draw.ids()])
     return Step(["XTRIM", key, *draw.trimming()], garbles=draw.rarely(1))
@@ -155,18 +155,18 @@ def _manage(r, draw):
     create = ["CREATE", *target, position, *r.maybe("MKSTREAM"), *r.some("mkstream", read)]
     choices = [create] * 7 + [["SETID", *target, position, *r.some(read, read)]] * 3
     choices += [[name, *target, draw.consumer] for name in ("CREATECONSUMER", "DELCONSUMER")]
-    return _carefully_garbled(r, ["XGROUP", *r.choice([*choices, ["DESTROY", *target]])])
+    return carefully_garbled(r, ["XGROUP", *r.choice([*choices, ["DESTROY", *target]])])
 
 
 def _claim(r, draw):
     claimant = [draw.key, draw.group, draw.consumer, draw.idle()]
     if r.random() < 0.4:
         start = r.choice(["-", "0-0", draw.near_id(), f"({draw.id()}"])
-        return _carefully_garbled(r, ["XAUTOCLAIM", *claimant, start, *r.some(draw.count(), "JUSTID")])
+        return carefully_garbled(r, ["XAUTOCLAIM", *claimant, start, *r.some(draw.count(), "JUSTID")])
     times = [["IDLE", r.choice([0, -9, 2 * HOUR_MS])], ["TIME", r.choice([-1, 1000 * HOUR_MS + 7, 2**62])]]
     retries = ["RETRYCOUNT", r.choice([-1, 0, 9])]
     options = r.some("FORCE", "force", "JUSTID", *times, retries, ["LASTID", draw.id()])
-    return _carefully_garbled(r, ["XCLAIM", *claimant, draw.near_id(), *draw.ids(), *options])
+    return carefully_garbled(r, ["XCLAIM", *claimant, draw.near_id(), *draw.ids(), *options])
 
 
 def _pending(r, draw):
@@ -177,7 +177,7 @@ def _pending(r, draw):
     if idle and str(first).isdigit():  # which would become the idle time if that were garbled away
         first = f"{first}-0"
     details = r.maybe(*idle, first, last, draw.count()[1], *r.maybe(draw.consumer), odds=0.7)
-    return _carefully_garbled(r, ["XPENDING", draw.key, draw.group, *details], compare=_timeless_pending)
+    return carefully_garbled(r, ["XPENDING", draw.key, draw.group, *details], compare=timeless_pending)
 
 
 def _inspect(r, draw):
@@ -187,9 +187,9 @@ def _inspect(r, draw):
             Step(["XLEN", key]),
             Step(["XRANGE", key, *draw.range(), *count]),
             Step(["XREVRANGE", key, *draw.range()[::-1], *count]),
-            Step(["XINFO", "STREAM", key, *r.maybe("FULL", *count, odds=0.6)], _timeless_info),
+            Step(["XINFO", "STREAM", key, *r.maybe("FULL", *count, odds=0.6)], timeless_info),
             Step(["XINFO", "GROUPS", key]),
-            Step(["XINFO", "CONSUMERS", key, draw.group], _timeless_info),
+            Step(["XINFO", "CONSUMERS", key, draw.group], timeless_info),
         ]
     )
 

@@ -1,0 +1,47 @@
+"""What a cluster node logs when slots leave or arrive. Clients get the answer of a standalone server."""
+
+from rdbkit.protocol.slots import SLOTS
+from server.core.arguments import bounded, integer, pairs
+from server.core.commands.databases import is_flush_mode
+from server.core.registry import command
+from server.core.replies import OK, Reply, ReplyError, syntax_error
+from server.core.session import Session
+from server.core.slot_index import SlotIndex
+
+
+def no_cluster() -> ReplyError:
+    return ReplyError("This instance has cluster support disabled")
+
+
+def _slots(first: bytes, last: bytes) -> range:
+    complaint = "syntax error, not a range of slots"
+    start = bounded(first, 0, SLOTS - 1, complaint)
+    return range(start, bounded(last, start, SLOTS - 1, complaint) + 1)
+
+
+def _delete(c: Session, *ranges: range) -> Reply:
+    """In every database, since a Valkey cluster has several."""
+    engine = c.engine
+    if engine.slot_index is None or not engine.slot_index.is_current:
+        engine.slot_index = SlotIndex(c.shared, engine.databases)
+    for slots in ranges:
+        engine.slot_index.delete(slots)
+    return OK
+
+
+@command("trimslots")
+def trimslots(c: Session, word: bytes, count: bytes, *ends: bytes) -> Reply:
+    if not c.is_replaying:
+        raise no_cluster()
+    if word.lower() != b"ranges" or 2 * integer(count, "syntax error") != len(ends):
+        raise syntax_error()
+    return _delete(c, *(_slots(*each) for each in pairs(ends)))
+
+
+@command("cluster")
+def cluster(c: Session, subcommand: bytes, *arguments: bytes) -> Reply:
+    if not c.is_replaying:
+        raise no_cluster()
+    if subcommand.lower() != b"flushslot" or not arguments or not is_flush_mode(arguments[1:]):
+        raise syntax_error()
+    return _delete(c, _slots(arguments[0], arguments[0]))
