@@ -1,4 +1,4 @@
-"""The dumps that benchmarks read: workloads saved by Redis 7.4, and kept in .bench/."""
+"""What benchmarks read: workloads as logs or saved by Redis 7.4, and kept in .bench/."""
 
 import shutil
 import subprocess
@@ -18,6 +18,15 @@ def dump_of(workload, count=None):
         with running(REDIS_7_4) as server, subprocess.Popen(command, stdout=subprocess.PIPE) as commands:
             subprocess.run(server.cli("--pipe"), stdin=commands.stdout, stdout=subprocess.DEVNULL, check=True)
             keep(server, path)
+    return path
+
+
+def log_of(count=3_000_000):
+    path = FOLDER / f"aof-{count}.aof"
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        command = [sys.executable, ROOT / "benchmarks" / "workloads.py", "aof", str(count)]
+        path.write_bytes(subprocess.check_output(command))
     return path
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 ROUNDS = int(os.environ.get("ROUNDS", "7"))
 MIB = 1 << 20
 RDBTOOL = Path(sys.executable).with_name("rdbtool")
+AOFTOOL = RDBTOOL.with_name("aoftool")
 
 
 class Cost(NamedTuple):

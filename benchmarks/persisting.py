@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.dumps import FOLDER, dump_of
+from benchmarks.dumps import FOLDER, dump_of, log_of
 from benchmarks.measure import ROUNDS, report
 from benchmarks.serving import load_command, rate
 from tests.support.rdbserver import info, our_process, wait_for_children
@@ -86,11 +86,7 @@ def loading():
         detail=f"{ours[1] >> 20} MiB against {peer[1] >> 20}",
     )
     speed("SAVE of mixed", ours[2], peer[2], 1)
-    if not (log := FOLDER / "aof-3000000.aof").exists():
-        log.write_bytes(
-            subprocess.check_output([sys.executable, ROOT / "benchmarks/workloads.py", "aof", "3000000"])
-        )
-    ours, peer = best_of("appendonly.aof", log, appendonly="yes")
+    ours, peer = best_of("appendonly.aof", log_of(), appendonly="yes")
     speed("loading aof", ours[0], peer[0], 0.5)
 
 

@@ -1,10 +1,10 @@
 """Counts writes by key, by prefix and over time, and notes what destroys data, in bounded memory."""
 
 cimport cython
-from libc.stdint cimport UINT32_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from rdbkit._fingerprints cimport quick_hash
+from rdbkit._fingerprints cimport prefetch, quick_hash
 from rdbkit.aof._scan cimport UNTIMED, Scanner, Verb, key_place, word_data, word_size
 from rdbtool._prefixes cimport PrefixTree
 
@@ -100,16 +100,17 @@ cdef class Census:
 
     cdef inline int count_key(self, uint64_t db, const uint8_t* key, size_t size) except -1:
         cdef uint64_t hash = quick_hash(key, size, db)
-        cdef size_t first = hash % SLOTS // NEIGHBOURS * NEIGHBOURS, at = first, other
+        cdef size_t first = hash % SLOTS // NEIGHBOURS * NEIGHBOURS, at, other
+        cdef uint64_t rank, least = UINT64_MAX
         cdef uint32_t tag = hash >> 32
+        prefetch(&self.tallies[first])
+        prefetch(&self.tallies[first + NEIGHBOURS - 1])
         self.prefixes.count_key(key, size, 0, 0, 0)
-        for other in range(first, first + NEIGHBOURS):
-            if self.tallies[other].tag == tag and self.tallies[other].count:
-                at = other
-                break
-            if self.tallies[other].count < self.tallies[at].count:
-                at = other
-        else:
+        for other in range(NEIGHBOURS):  # without branches, which the processor could only guess
+            rank = <uint64_t>self.tallies[first + other].count + 1
+            least = min(least, rank * (self.tallies[first + other].tag != tag) * NEIGHBOURS + other)
+        at = first + least % NEIGHBOURS
+        if least >= NEIGHBOURS:
             self.is_exact &= not self.tallies[at].count
             if self.tallies[at].count & NAMED:
                 del self.leaders[at]

@@ -178,7 +178,9 @@ class _Workload:
     def run(self, steps):
         odds = {self.alone: 85, self.in_transaction: 5, self.in_script: 5, self.woken: 1, self.moving: 2}
         for act in self.r.choices(list(odds), list(odds.values()), k=steps):
+            following = self.r.getrandbits(64)
             act()
+            self.r.seed(following)  # so that a reply that depends on timing does not change all later steps
 
     def run_during_a_rewrite(self):
         for _ in range(10):  # the child of Valkey 9.0 now and then fails on this workload

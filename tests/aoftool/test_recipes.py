@@ -1,0 +1,54 @@
+"""Runs the commands of docs/recovery.md as they stand."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.logs import logging_server
+from tests.support.rdbserver import wait_for
+from tests.support.servers import REDIS_7_4, ROOT, VALKEY_9_1
+
+pytestmark = pytest.mark.parametrize("release", [REDIS_7_4, VALKEY_9_1], ids=str)
+
+
+def follow(heading, server, data, **variables):
+    section = (ROOT / "docs" / "recovery.md").read_text().partition(f"# {heading}\n")[2]
+    script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
+    client = f'redis-cli() {{ {" ".join(map(str, server.cli()))} "$@"; }}\n'
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "DATA": str(data), **variables}
+    done = subprocess.run(
+        ["bash", "-euc", client + script], cwd=data.parent, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def strings_after_a_start(release, data):
+    with logging_server(release, data) as server:
+        return {key: server("GET", key) for key in server("KEYS", "*")}
+
+
+def test_undo_a_flushall(release, data):
+    with logging_server(release, data, appendfsync="always") as server:
+        server("MSET", "lost", "FLUSHALL", "both", "old")
+        server("flushall")
+        server("MSET", "both", "new", "later", 1)
+        assert "db0  FLUSHALL" in follow("Recovery recipes", server, data)
+        follow("Undo a FLUSHALL", server, data)
+    assert strings_after_a_start(release, data) == {b"lost": b"FLUSHALL", b"both": b"new", b"later": b"1"}
+
+
+def test_recover_to_a_point_in_time(release, data):
+    with logging_server(release, data, aof_timestamp_enabled="yes") as server:
+        server("SET", "price", 10)
+        moment = int(time.time())
+        wait_for(lambda: time.time() > moment + 1.2)
+        server("MSET", "price", "rubbish", "more", "rubbish")
+        follow("Recover to a point in time", server, data, MOMENT=str(moment))
+    assert strings_after_a_start(release, data) == {b"price": b"10"}
