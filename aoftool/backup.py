@@ -7,10 +7,9 @@ from pathlib import Path
 from aoftool.directories import publish_manifest
 from aoftool.health import Health, check_log
 from rdbkit.aof.log import Log, LogFile
-from rdbkit.aof.reader import blocks
 from rdbkit.compression import codec_of_name
 from rdbkit.durable import durable_files
-from rdbkit.errors import Truncated
+from rdbkit.ranges import copy_range
 
 _PATIENCE_SECONDS = 1
 _POLL_SECONDS = 0.01
@@ -32,9 +31,7 @@ def copy_log(log: Log, directory: Path) -> dict[str, int]:
     sizes = {_plain_name(part): part.survey.end for part in log.parts}
     with durable_files([directory / name for name in sizes], replace=True) as files:
         for part, file in zip(log.parts, files, strict=True):
-            copied = sum(file.write(block) for _, block in blocks(part.source, 0, part.survey.end))
-            if copied != part.survey.end:
-                raise Truncated("the file shrank while it was being copied", path=part.source.name)
+            copy_range(part.source, 0, part.survey.end, file.write)
     if log.manifest is not None and log.manifest_path is not None:
         manifest = replace(log.manifest, history=())
         publish_manifest(directory / log.manifest_path.name, manifest)

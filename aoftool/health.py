@@ -18,6 +18,7 @@ class Health:
     commands: int = 0
     base_keys: int = 0
     seals: int = 0
+    unsealed_bytes: int = 0
     problem: Error | None = None  # the first
     server_would: str = "Redis loads it."
     sound_until: Place | None = None
@@ -36,9 +37,9 @@ def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
     if highest_db >= DEFAULT_DATABASES:
         needed = f"The server needs `databases {highest_db + 1}` or more"
         health.notes.append(f"{needed}; with fewer, Redis puts those keys in another database.")
-    if unsealed := sum(
-        part.survey.end - part.survey.start - part.survey.totals.vouched for part in log.parts
-    ):
+    surveys = (part.survey for part in log.parts)
+    health.unsealed_bytes = sum(each.end - each.start - each.totals.vouched for each in surveys)
+    if unsealed := health.unsealed_bytes:
         health.notes.append(
             f"No seal covers {counted(unsealed, 'byte')} of commands, where a changed value goes unnoticed."
         )

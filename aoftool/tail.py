@@ -10,8 +10,9 @@ from pathlib import Path
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.log import Log, LogFile, open_parts
 from rdbkit.aof.manifest import read_manifest
-from rdbkit.aof.reader import blocks, sound_commands, survey
+from rdbkit.aof.reader import sound_commands, survey
 from rdbkit.errors import BadArgument, Damaged
+from rdbkit.ranges import read_range
 
 _POLL_SECONDS = 0.02
 _SELECT = b"*2\r\n$6\r\nSELECT\r\n"
@@ -91,7 +92,7 @@ def _end_of_repeats(old: _Growing, new: LogFile, on_gap: Callable[[str], None]) 
         return new.survey.end
     start = new.facts.size
     size = min(new.size - start, old.offset, _MOST_REPEATED_BYTES)
-    ending = b"".join(block for _, block in blocks(old.file.source, old.offset - size, old.offset))
-    opening = b"".join(block for _, block in blocks(new.source, start, start + size))
+    ending = read_range(old.file.source, old.offset - size, old.offset)
+    opening = read_range(new.source, start, start + size)
     repeats = (size - found.start() for found in re.finditer(re.escape(_SELECT), ending))
     return start + next((count for count in repeats if opening.startswith(memoryview(ending)[-count:])), 0)

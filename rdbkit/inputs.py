@@ -4,7 +4,7 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import BinaryIO, TypeAlias, cast
 
 from rdbkit.compression import Codec, codec_of_content
@@ -15,6 +15,7 @@ OnProgress: TypeAlias = Callable[[int, int | None], None]  # bytes read so far, 
 
 _HEAD_BYTES = 1 << 20
 _TAIL_BYTES = 64
+_SALVAGED_BYTES = 16 << 10  # a decompressor that fails gives nothing of that read
 
 
 class Input(io.RawIOBase):
@@ -25,7 +26,7 @@ class Input(io.RawIOBase):
         self.compression: str | None = None
         self.position = 0
         self._file = file
-        self._on_progress = on_progress
+        self.on_progress = on_progress
         self._origin, self.size = self._extent()
         self._last = b""
         self._ended = False
@@ -43,8 +44,8 @@ class Input(io.RawIOBase):
         else:
             count = self._read_file(buffer)
         self.position += count
-        if self._on_progress:
-            self._on_progress(self.position, self.size)
+        if self.on_progress:
+            self.on_progress(self.position, self.size)
         return count
 
     def tail(self) -> bytes:
@@ -53,15 +54,15 @@ class Input(io.RawIOBase):
             return self._last if self._ended else b""
         return self.section(max(self.size - _TAIL_BYTES, 0)).read(_TAIL_BYTES)
 
-    def section(self, offset: int, *, with_progress: bool = False) -> "FileSection":
+    def section(self, offset: int, *, with_progress: bool = False) -> "Section":
         """Reads again from `offset`. Only an input with a `size` can, and so for the next three."""
-        on_read = self._report if with_progress and self._on_progress else None
-        return FileSection(self._file.fileno(), self._origin + offset, on_read)
+        on_read = self._report if with_progress and self.on_progress else None
+        return file_section(self._file.fileno(), self._origin + offset, on_read)
 
     def reopened(self) -> "Input":
         """For another pass. This one is then good only for sections."""
         self._file.seek(self._origin)
-        return Input(self._file, self.name, self._on_progress)
+        return Input(self._file, self.name, self.on_progress)
 
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
@@ -70,8 +71,8 @@ class Input(io.RawIOBase):
         return self.status().st_size - self._origin
 
     def _report(self, file_offset: int) -> None:
-        if self._on_progress:
-            self._on_progress(file_offset - self._origin, self.size)
+        if self.on_progress:
+            self.on_progress(file_offset - self._origin, self.size)
 
     def _extent(self) -> tuple[int, int | None]:
         if isinstance(self._file, io.BufferedReader | io.BufferedRandom | io.FileIO):
@@ -104,25 +105,30 @@ class _Decompressed(Input):
         self.compression = codec.name
 
     def _read_file(self, buffer: memoryview) -> int:
-        try:
+        with _decompressing(self._codec, self.name, self._produced):
             count = super()._read_file(buffer)
-        except EOFError:
-            cause = f"the file is cut short: its {self._codec.name} data ends too soon"
-            raise Truncated(cause, path=self.name, offset=self._produced) from None
-        except Exception as error:  # each library has its own, and gzip's and bzip2's are OSErrors
-            if isinstance(error, MemoryError) or getattr(error, "errno", None):
-                raise
-            cause = f"the {self._codec.name} data is damaged: {error}"
-            raise Damaged(cause, path=self.name, offset=self._produced) from None
         self._produced += count
         return count
 
 
-class FileSection(io.RawIOBase):
-    """A file from an offset on, read without moving the file's own position."""
+@contextmanager
+def _decompressing(codec: Codec, name: str, offset: int) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        cause = f"the file is cut short: its {codec.name} data ends too soon"
+        raise Truncated(cause, path=name, offset=offset) from None
+    except Exception as error:  # each library has its own, and gzip's and bzip2's are OSErrors
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise Damaged(f"the {codec.name} data is damaged: {error}", path=name, offset=offset) from None
 
-    def __init__(self, descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> None:
-        self._descriptor, self._on_read = descriptor, on_read
+
+class Section(io.RawIOBase):
+    """Bytes from an offset on, which `read_at(buffer, offset)` gives."""
+
+    def __init__(self, read_at: Callable[[memoryview, int], int], offset: int) -> None:
+        self._read_at = read_at
         self._origin = self._offset = offset
 
     def readable(self) -> bool:
@@ -133,11 +139,21 @@ class FileSection(io.RawIOBase):
         return offset
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = os.preadv(self._descriptor, [buffer], self._offset)
+        count = self._read_at(memoryview(buffer), self._offset)
         self._offset += count
-        if self._on_read:
-            self._on_read(self._offset)
         return count
+
+
+def file_section(descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> Section:
+    """It does not move the file's own position."""
+
+    def read_at(buffer: memoryview, at: int) -> int:
+        count = os.preadv(descriptor, [buffer], at)
+        if on_read:
+            on_read(at + count)
+        return count
+
+    return Section(read_at, offset)
 
 
 @contextmanager
@@ -155,6 +171,34 @@ def open_input(
             yield _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(stored))), name, codec)
         else:
             yield stored
+
+
+@contextmanager
+def as_far_as_readable(
+    file: BinaryIO, name: str, on_progress: OnProgress | None
+) -> Iterator[tuple[Input, Damaged | None]]:
+    """As a plain file, with what stopped its decompression, if anything did."""
+    import tempfile
+
+    stored = Input(cast(io.BufferedIOBase, file), name, on_progress)
+    if (codec := codec_of_content(stored.head)) is None:
+        with nullcontext(stored) if stored.size is not None else copied(stored) as plain:
+            yield plain, None
+        return
+    with tempfile.TemporaryFile() as copy, codec.reader(io.BufferedReader(stored)) as stream:
+        problem = None
+        try:
+            while True:
+                with _decompressing(codec, name, copy.tell()):
+                    block = stream.read1(_SALVAGED_BYTES)
+                if not copy.write(block):
+                    break
+        except Damaged as error:
+            problem = error
+        copy.seek(0)
+        plain = Input(copy, name, on_progress)
+        plain.compression = codec.name
+        yield plain, problem
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from rdbkit.aof.locate import files_of, is_manifest, manifest_naming, may_be_log
 from rdbkit.errors import BadArgument
@@ -53,9 +54,13 @@ def open_source(
 def open_file(name: str, on_progress: OnProgress | None) -> AbstractContextManager[Input]:
     if name != STANDARD_STREAM:
         return open_input(name, on_progress=on_progress)
+    return open_input(piped_input(), name="standard input", on_progress=on_progress)
+
+
+def piped_input() -> BinaryIO:
     if sys.stdin.isatty():
         raise BadArgument("`-` means standard input, but nothing is piped in")
-    return open_input(sys.stdin.buffer, name="standard input", on_progress=on_progress)
+    return sys.stdin.buffer
 
 
 @contextmanager

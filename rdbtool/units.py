@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from rdbkit.errors import BadArgument
+from rdbkit.protocol.words import memory_size
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -58,6 +59,14 @@ def parse_moment_ms(text: str) -> int:
         raise BadArgument(
             f"{text!r} is not a time; write 2026-12-25T18:30:00Z, Unix seconds or milliseconds, or '10m ago'"
         ) from None
+
+
+def parse_size(text: str) -> int:
+    """`64Ki` and `64 KiB` are taken for `64kb`."""
+    try:
+        return memory_size(re.sub(r"(?i)(?<=[kmg])ib?$", "b", "".join(text.split())))
+    except ValueError:
+        raise BadArgument(f"{text!r} is not a size; write it as in redis.conf: 0, 64k, 64kb, 1GB") from None
 
 
 def duration_text(duration_ms: int) -> str:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from rdbkit.errors import Damaged
 from rdbkit.rdb._checks import Checker
-from rdbkit.rdb._visitor import Trait
 from rdbkit.rdb.compatibility import obstacles
-from rdbkit.rdb.dialects import REDIS
-from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.facts import Facts, faults_in
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.text import counted
@@ -36,10 +34,7 @@ def check_structure(reader: Reader) -> int:
     """Returns the number of keys, or raises Damaged."""
     checker = Checker()
     facts = reader.visit(checker)
-    faults = {Trait.WRONG_STREAM_LENGTH: "the stream's length is not its number of entries"}
-    if facts.dialect is REDIS and facts.rendering is None:
-        faults[Trait.FAR_FIELD_TTL] = "a hash field's deadline is past the last that Redis accepts"
-    for trait, cause in faults.items():
+    for trait, cause in faults_in(None if facts.rendering else facts.dialect).items():
         if trait in facts.traits:
             key, offset = facts.traits[trait]
             raise Damaged(cause, path=reader.source.name, offset=offset, key=key)

@@ -2,7 +2,7 @@
 
 import typer
 
-from aoftool.cli import backup, dump, inspect, replay, rewrite, undo, verify
+from aoftool.cli import backup, dump, inspect, repair, replay, rewrite, undo, verify
 from rdbtool.cli import diff, options
 from rdbtool.cli.exits import guarded
 
@@ -15,6 +15,7 @@ app.command()(guarded(replay.replay))
 app.command()(guarded(undo.undo))
 app.command()(guarded(rewrite.rewrite))
 app.command()(guarded(backup.backup))
+app.command()(guarded(repair.repair))
 
 
 @app.callback(no_args_is_help=True)

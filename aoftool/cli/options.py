@@ -45,11 +45,7 @@ def command_name(text: str) -> bytes:
     return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
 
 
-@contextmanager
-def opened(
-    name: str, mapped: Sequence[str] | None, skipped: Sequence[str] | None, *, label: str, hidden: bool
-) -> Iterator[Log]:
-    """With a progress bar, and with the next step added to any damage."""
+def vocabulary_of(mapped: Sequence[str] | None, skipped: Sequence[str] | None) -> Vocabulary:
     pairs = [split_pair("--map-command", text) for text in mapped or ()]
     vocabulary = Vocabulary(
         {command_name(logged): command_name(usual) for logged, usual in pairs},
@@ -58,6 +54,15 @@ def opened(
     for logged, usual in pairs:
         if Vocabulary().signature_of(command_name(usual)) is None:
             raise BadArgument(f"--map-command {logged}={usual}: {usual!r} is not a command that rdbkit knows")
+    return vocabulary
+
+
+@contextmanager
+def opened(
+    name: str, mapped: Sequence[str] | None, skipped: Sequence[str] | None, *, label: str, hidden: bool
+) -> Iterator[Log]:
+    """With a progress bar, and with the next step added to any damage."""
+    vocabulary = vocabulary_of(mapped, skipped)
     with (
         progress_bar(label, hidden=hidden) as on_progress,
         open_named_log(name, vocabulary, on_progress) as log,
@@ -71,9 +76,8 @@ def opened(
 
 def advise(damage: LogDamage, log: Log) -> None:
     if found := log.first_damage():
-        damage.hint = (
-            f"{damage.hint} `aoftool replay --before {log.position(found[0])}` has all before the damage."
-        )
+        before = f"`aoftool replay --before {log.position(found[0])}` has all before the damage"
+        damage.hint = f"{damage.hint} `aoftool repair` makes a sound log of all that is left; {before}."
 
 
 def directory_named(output: str) -> Path:

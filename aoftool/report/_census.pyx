@@ -106,7 +106,7 @@ cdef class Census:
         prefetch(&self.tallies[first])
         prefetch(&self.tallies[first + NEIGHBOURS - 1])
         self.prefixes.count_key(key, size, 0, 0, 0)
-        for other in range(NEIGHBOURS):  # without branches, which the processor could only guess
+        for other in range(<size_t>NEIGHBOURS):  # without branches, which the processor could only guess
             rank = <uint64_t>self.tallies[first + other].count + 1
             least = min(least, rank * (self.tallies[first + other].tag != tag) * NEIGHBOURS + other)
         at = first + least % NEIGHBOURS

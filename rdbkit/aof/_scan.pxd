@@ -56,13 +56,14 @@ cdef class Scanner:
     cdef size_t count
     cdef Spelling recent[RECENT_VERBS]
     cdef int64_t sealed_ms
-    cdef uint64_t stretch_start, stretch_end, seal_end
+    cdef uint64_t stretch_start, stretch_end, unchecked_before
 
     cdef public uint64_t end
     cdef readonly dict verbs
     cdef readonly Verb verb
     cdef readonly uint64_t start, committed, sealed, commands, db, highest_db
-    cdef readonly uint64_t seals, vouched, stamps, unstamped
+    cdef readonly list unsealed
+    cdef readonly uint64_t seal_end, seals, vouched, stamps, unstamped
     cdef readonly int64_t stamp_ms, time_ms, first_ms, last_ms
     cdef readonly bint in_transaction, in_annotation, time_is_exact
     cdef readonly object nested_multi, lone_exec, misfit

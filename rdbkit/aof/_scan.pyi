@@ -33,6 +33,8 @@ class Scanner(Iterator[list[bytes]]):
     commands: int
     unstamped: int  # commands before the first timestamp
     highest_db: int
+    unsealed: list[range]  # before a seal, if seals are checked
+    seal_end: int
     seals: int
     vouched: int  # bytes of seals, and of their stretches
     stamps: int

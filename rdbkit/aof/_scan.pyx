@@ -50,7 +50,7 @@ cdef class Verb:
 
 @cython.final
 cdef class Scanner:
-    """Reads up to `end`. Given `crc_of_range(offset, length)`, it checks seals.
+    """Reads up to `end`. Given `crc_of_range(start, end)`, it checks seals.
 
     A seal follows its commands, so their times come from `clock`, another scanner that runs ahead.
     """
@@ -69,6 +69,7 @@ cdef class Scanner:
         self.cursor, self.end, self.vocabulary, self.crc_of_range = cursor, end, vocabulary, crc_of_range
         self.clock, self.stamp_ms, self.db = clock, stamp_ms, db
         self.text, self.index, self.places, self.verbs = Buffer(), Buffer(), Buffer(), {}
+        self.unsealed = []
         room(self.index, PLAIN_WORDS * sizeof(Word))
         self.start = self.committed = self.sealed = self.seal_end = offset_of(cursor)
         self.time_ms = self.first_ms = self.last_ms = UNTIMED
@@ -292,6 +293,8 @@ cdef class Scanner:
             raise Damaged("there are zero bytes in an annotation")
         if size > 6 and memcmp(line, b"#SEAL:", 6) == 0:
             self.read_seal(line, size)
+        elif size > 42 and line[7] == line[21] == line[size - 19] == b":":  # all of a seal but its mark
+            raise unreadable_seal(line[:size])
         elif size > 6 and memcmp(line, b"#TS:", 4) == 0:
             size_of_number = size - 5 - (ending[-1] == b"\r")
             if parse_canonical_integer(line + 4, size_of_number, &seconds) and 0 <= seconds < YEAR_10000:
@@ -304,7 +307,7 @@ cdef class Scanner:
 
     cdef int read_seal(self, const uint8_t* line, size_t size) except -1:
         cdef Span rest = Span(line + 6, line + size)
-        cdef uint64_t version, moment_ms, length, stored
+        cdef uint64_t version, moment_ms, length, stored, head = size - 18
         if not (
             take_number(&rest, 10, b":", &version)
             and version == 1
@@ -316,15 +319,17 @@ cdef class Scanner:
         ):
             raise unreadable_seal(line[:size])
         self.stretch_start, self.stretch_end = self.start - min(length, self.start), self.start
-        if self.crc_of_range is not None:
+        if self.crc_of_range is not None and self.stretch_start >= self.unchecked_before:
             if length <= <uint64_t>(line - self.cursor.start):
-                crc = crc64(PyMemoryView_FromMemory(<char*>line - length, length, PyBUF_READ), 0)
+                crc = crc64(PyMemoryView_FromMemory(<char*>line - length, length + head, PyBUF_READ), 0)
             else:
-                crc = self.crc_of_range(self.start - length, length) if length <= self.start else None
+                crc = self.crc_of_range(self.stretch_start, self.start + head)
             if crc != stored:
                 stretch = f"the {length:,} bytes before the seal at offset {self.start}"
                 raise BadChecksum(f"{stretch} are not as they were written", offset=self.stretch_start)
         self.sealed_ms, self.stamp_ms, self.seals = moment_ms, UNTIMED, self.seals + 1
+        if self.stretch_start > self.seal_end and self.crc_of_range is not None:
+            self.unsealed.append(range(self.seal_end, self.stretch_start))
         self.vouched += min(length, self.start - self.seal_end) + size
         self.seal_end = self.start + size
         self.note_time(moment_ms)

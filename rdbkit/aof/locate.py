@@ -5,14 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rdbkit.aof.manifest import read_manifest
-from rdbkit.aof.seals import MARK
+from rdbkit.aof.seals import LINE
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
 from rdbkit.rdb.diagnosis import not_an_rdb
 
 PART_NAME = re.compile(r".+\.\d+\.(base\.(rdb|aof)|incr\.aof)")
-RECORD_START = re.compile(
-    rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + MARK + rb"\d+:\d+:\d+:\w{16}\r\n"
-)
+RECORD_START = re.compile(rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + LINE.pattern)
 
 _MANIFEST = re.compile(
     rb"(?i)(\xef\xbb\xbf)?(\s*#[^\n]*\n)*\s*(?=[^\n]*\bseq\s)(?=[^\n]*\btype\s)(file|seq|type)\s"
@@ -24,6 +22,21 @@ _MANGLINGS = (
     (rb"\xef\xbb\xbf[*#]", "it was saved as UTF-8 text, with a byte order mark"),
     (rb"(\xff\xfe|\xfe\xff\x00)[*#]\x00", "it was saved as UTF-16 text"),
 )
+
+
+class NoLog(WrongFormat):
+    """Of a directory."""
+
+
+class LostManifest(Damaged):
+    hint = "`aoftool repair` writes it anew."
+
+    def __init__(self, manifest: Path, parts: list[Path]) -> None:
+        names = ", ".join(path.name for path in parts)
+        super().__init__(
+            f"the manifest is lost, but parts of a log are there: {names}", path=str(manifest.parent)
+        )
+        self.manifest = manifest
 
 
 def is_manifest(path: Path) -> bool:
@@ -72,17 +85,13 @@ def log_in(directory: Path) -> Path:
             return found
     for pattern in ("*", "*/*"):
         if parts := sorted(path for path in directory.glob(pattern) if PART_NAME.fullmatch(path.name)):
-            names = ", ".join(path.name for path in parts)
-            hint = (
-                "Write it anew: `file NAME seq N type b` for the newest base, and `... type i` for the rest."
-            )
-            cause = f"the manifest is lost, but parts of a log are there: {names}"
-            raise Damaged(cause, path=str(parts[0].parent), hint=hint)
+            manifests = {path.with_name(f"{path.name.rsplit('.', 3)[0]}.manifest") for path in parts}
+            raise LostManifest(_only(directory, list(manifests)) or directory, parts)
     if found := _only(directory, [p for p in directory.glob("*.aof") if not p.name.startswith("temp-")]):
         return found
     dumps = sorted(directory.glob("*.rdb*"))
     advice = f"For a dump, name the file, such as {dumps[0]}." if dumps else None
-    raise WrongFormat("this is a directory with no log in it", path=str(directory), hint=advice)
+    raise NoLog("this is a directory with no log in it", path=str(directory), hint=advice)
 
 
 def _only(directory: Path, found: list[Path]) -> Path | None:

@@ -223,7 +223,7 @@ def _parts_named_by(path: Path, vocabulary: Vocabulary, on_progress: OnProgress 
         manifest = read_manifest(path)
         with ExitStack() as stack:
             try:
-                paths = [_file_of(path, part.name, manifest) for part in manifest.parts]
+                paths = [part_path(path, part.name, manifest) for part in manifest.parts]
                 parts = stack.enter_context(open_parts(paths, vocabulary, on_progress))
             except FileNotFoundError as error:
                 if read_manifest(path).parts != manifest.parts:
@@ -236,7 +236,7 @@ def _parts_named_by(path: Path, vocabulary: Vocabulary, on_progress: OnProgress 
     raise Refused("the log is being rewritten faster than its files can be opened", path=str(path))
 
 
-def _file_of(manifest_path: Path, name: str, manifest: Manifest) -> Path:
+def part_path(manifest_path: Path, name: str, manifest: Manifest) -> Path:
     """An upgrade from a single file that was interrupted has not moved it into the directory yet."""
     path, unmoved = manifest_path.with_name(name), manifest_path.absolute().parent.with_name(name)
     is_upgrade = not manifest.incrementals and manifest_path.name == f"{name}.manifest"

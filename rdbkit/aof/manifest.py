@@ -12,7 +12,7 @@ from rdbkit.errors import Damaged
 from rdbkit.protocol.words import joined_words, split_words
 
 _MAX_BYTES = 16 << 20
-_RESTORE_IT = "Restore the manifest, or write it anew: the base, then the incremental files in order."
+_RESTORE_IT = "`aoftool repair` writes it anew, from the parts that are there."
 
 
 class Part(NamedTuple):

@@ -1,21 +1,19 @@
 """The commands in one file of a log, and how far they can be trusted."""
 
-import io
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import RECORD_START, has_preamble
-from rdbkit.aof.seals import MARK
+from rdbkit.aof.seals import LINE, MARK
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
 from rdbkit.inputs import Input
+from rdbkit.ranges import blocks, crc_of, read_range, start_of_zeros
 from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb.checksum import crc64
 
-_BLOCK_BYTES = 1 << 20
 _OVERLAP_BYTES = 64
 _MAX_CANDIDATES = 1000
 
@@ -29,9 +27,25 @@ class Survey(NamedTuple):
     damage: LogDamage | None = None
 
 
-def cursor_at(source: Input, offset: int) -> Cursor:
-    """`source` is a plain file."""
-    return Cursor.over_stream(source.section(offset, with_progress=True), offset=offset)
+def cursor_at(source: Input, offset: int, *, is_brief: bool = False) -> Cursor:
+    """`source` is a plain file. `is_brief` is for the scans that may well end at once."""
+    window_bytes = (32 if is_brief else 256) << 10
+    return Cursor.over_stream(
+        source.section(offset, with_progress=True), offset=offset, window_bytes=window_bytes
+    )
+
+
+def swallowed_seal(source: Input, scanner: Scanner) -> range | None:
+    """A stretch that seems unsealed, because a wrong length has taken its seal for the end of a value."""
+    for stretch in (*scanner.unsealed, range(scanner.seal_end, scanner.committed)):
+        found = LINE.search(
+            ending := read_range(source, max(stretch.stop - _OVERLAP_BYTES, stretch.start), stretch.stop)
+        )
+        if found and found.end() == len(ending):
+            length = int(found[0].split(b":")[3])
+            if length == len(stretch) - len(found[0]):
+                return stretch
+    return None
 
 
 def sound_commands(
@@ -45,17 +59,10 @@ def sound_commands(
 
 def survey(source: Input, start: int, vocabulary: Vocabulary, *, size: int | None = None) -> Survey:
     """Checks framing, transactions and seals."""
-
-    def crc_of_range(offset: int, length: int) -> int:
-        crc = 0
-        for _, block in blocks(source, offset, offset + length):
-            crc = crc64(block, crc)
-        return crc
-
     size = source.size if size is None else size
     assert size is not None
-    end = _start_of_zeros(source, start, size)
-    scanner = Scanner(cursor_at(source, start), end, vocabulary, crc_of_range=crc_of_range)
+    end = start_of_zeros(source, start, size)
+    scanner = Scanner(cursor_at(source, start), end, vocabulary, crc_of_range=partial(crc_of, source))
     try:
         scanner.skip_all()
         damage = None
@@ -64,6 +71,11 @@ def survey(source: Input, start: int, vocabulary: Vocabulary, *, size: int | Non
     except Error as error:
         error.path = source.name
         raise
+    if stretch := swallowed_seal(source, scanner):
+        cause = "a wrong length has swallowed a seal"
+        return Survey(
+            start, stretch.start, scanner, LogDamage(Flaw.SEAL, cause, path=source.name, offset=stretch.start)
+        )
     is_torn = damage is not None and damage.flaw is Flaw.TORN
     if is_torn or (damage is None and (scanner.in_transaction or end < size)):
         damage = _tail(source, scanner, start, size, is_torn=is_torn)
@@ -113,21 +125,6 @@ def _tail(source: Input, scanner: Scanner, start: int, size: int, *, is_torn: bo
 
 def _has_commands(source: Input, start: int, end: int) -> bool:
     return next(Scanner(cursor_at(source, start), end, Vocabulary()), None) is not None
-
-
-def blocks(source: Input, start: int, end: int, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
-    for offset in range(start, end, _BLOCK_BYTES):
-        size = min(_BLOCK_BYTES + overlap, end - offset)
-        yield offset, io.BufferedReader(source.section(offset)).read(size)
-
-
-def _start_of_zeros(source: Input, start: int, end: int) -> int:
-    while end > start:
-        offset, block = next(blocks(source, max(end - _BLOCK_BYTES, start), end))
-        if kept := len(block.rstrip(b"\0")):
-            return offset + kept
-        end = offset
-    return start
 
 
 def _next_sound_record(source: Input, start: int, end: int) -> int | None:

@@ -3,13 +3,17 @@
 import re
 
 from rdbkit.errors import BadChecksum, Error, Unsupported
+from rdbkit.rdb.checksum import crc64
 
 MARK = b"#SEAL:"
 VERSION = 1
+LINE = re.compile(MARK + rb"\d+:\d+:\d+:\w{16}\r\n")
 
 
 def seal(now_ms: int, length: int, crc: int) -> bytes:
-    return b"%b%d:%d:%d:%016x\r\n" % (MARK, VERSION, now_ms, length, crc)
+    """`crc` is that of the bytes. The seal's goes on over its own fields, so that no digit is unchecked."""
+    fields = b"%b%d:%d:%d:" % (MARK, VERSION, now_ms, length)
+    return b"%b%016x\r\n" % (fields, crc64(fields, crc))
 
 
 def unreadable_seal(line: bytes) -> Error:

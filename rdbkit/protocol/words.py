@@ -8,6 +8,7 @@ _WORD = re.compile(
     re.DOTALL,
 )
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
+_UNITS = {"": 1, "b": 1, "k": 10**3, "kb": 1 << 10, "m": 10**6, "mb": 1 << 20, "g": 10**9, "gb": 1 << 30}
 
 
 def split_words(line: bytes) -> list[bytes]:
@@ -33,3 +34,11 @@ def joined_words(words: Iterable[bytes]) -> bytes:
 
 def _quoted(word: bytes) -> bytes:
     return b'"%b"' % re.sub(rb"[^ !#-\[\]-~]", lambda found: b"\\x%02x" % found[0][0], word)
+
+
+def memory_size(text: str) -> int:
+    """As in redis.conf, where 1k is 1000 and 1kb is 1024."""
+    found = re.fullmatch(r"([0-9]{1,20})([a-z]*)", text.lower())
+    if found is None or found[2] not in _UNITS:
+        raise ValueError("argument must be a memory value")
+    return int(found[1]) * _UNITS[found[2]]

@@ -22,10 +22,13 @@ from rdbkit.rdb._visitor cimport (
     Visitor,
 )
 
+import io
+from contextlib import suppress
+
 from rdbkit import values
 from rdbkit._buffer import chunks_of
-from rdbkit.errors import Damaged
-from rdbkit.inputs import FileSection
+from rdbkit.errors import Damaged, Error
+from rdbkit.inputs import file_section
 from rdbkit.rdb.modules import split_module_id
 
 cdef enum:
@@ -49,7 +52,7 @@ cdef class Packed:
         head.encoding = self.encoding
         if isinstance(self.body, bytes):
             return ValueWalker(Cursor.over_bytes(self.body), head)
-        return ValueWalker(Cursor.over_stream(FileSection(self.body.fileno(), 0), size=len(self.body)), head)
+        return ValueWalker(Cursor.over_stream(file_section(self.body.fileno(), 0), size=len(self.body)), head)
 
     def check(self, Checker checker not None):
         """Raises Damaged unless a server can safely load it."""
@@ -106,6 +109,20 @@ cdef class Packed:
         cdef ValueWalker walker = self.walker()
         walker.begin(Visitor())
         return split_module_id(walker.head.module_id)[0]
+
+
+def readable_part(Encoding encoding not None, bytes body not None):
+    """The elements of a torn collection, up to the first that cannot be read."""
+    cdef Head head = Head()
+    head.encoding = encoding
+    cdef Decoder decoder = Decoder(head)
+    cdef ValueWalker walker = ValueWalker(Cursor.over_stream(io.BytesIO(body)), head)
+    with suppress(Error):
+        walker.walk(decoder)
+    part = decoder.take()
+    if encoding.kind == KIND_STREAM and part.entries:
+        part = values.Stream(part.entries, last_id=part.entries[-1].id)
+    return part
 
 
 def module_fields(bytes data not None):

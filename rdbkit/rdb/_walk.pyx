@@ -104,9 +104,17 @@ cdef class Walker:
         return True
 
     def jump(self, uint64_t offset, uint64_t db):
-        """Go on from a record that an earlier walk met."""
+        """Go on from another record, also after an error."""
+        if self.cursor.capture is not None:
+            self.cursor.capture, self.spool = None, Spool()
         self.cursor.seek(offset)
         self.head.db = db
+        self.clear_head()
+
+    @property
+    def record_offset(self):
+        """Of the latest record, whole or not."""
+        return self.head.offset
 
     cdef void clear_head(self) noexcept:
         self.head.deadline = NO_DEADLINE

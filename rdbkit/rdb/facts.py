@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from rdbkit.rdb._visitor import Encoding, Trait
 from rdbkit.rdb._walk import Opcode
-from rdbkit.rdb.dialects import Dialect
+from rdbkit.rdb.dialects import REDIS, Dialect
 from rdbkit.rdb.functions import loads_only_on_valkey
 from rdbkit.rdb.targets import Target, own_target
 from rdbkit.text import printable
@@ -16,6 +16,14 @@ from rdbkit.values import Extra, Function, KeyMetadata
 _MAX_AUX_FIELDS = 1000  # servers write a handful of aux fields
 _MAX_AUX_BYTES = 1024
 _YEAR_10000 = 253402300800
+
+
+def faults_in(dialect: Dialect | None) -> dict[Trait, str]:
+    """The traits that make a value unsound, with their causes."""
+    faults = {Trait.WRONG_STREAM_LENGTH: "the stream's length is not its number of entries"}
+    if dialect is REDIS:
+        faults[Trait.FAR_FIELD_TTL] = "a hash field's deadline is past the last that Redis accepts"
+    return faults
 
 
 @dataclass(slots=True)

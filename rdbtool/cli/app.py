@@ -2,7 +2,7 @@
 
 import typer
 
-from rdbtool.cli import convert, diff, dump, inspect, options, verify
+from rdbtool.cli import convert, diff, dump, inspect, options, repair, verify
 from rdbtool.cli.exits import guarded
 
 app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,6 +11,7 @@ app.command()(guarded(verify.verify))
 app.command()(guarded(dump.dump))
 app.command()(guarded(diff.diff))
 app.command()(guarded(convert.convert))
+app.command()(guarded(repair.repair))
 
 
 @app.callback(no_args_is_help=True)

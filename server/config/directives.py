@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import NamedTuple
 
+from rdbkit.protocol.words import memory_size
 from rdbkit.rdb.targets import find_target
 
-_UNITS = {"": 1, "b": 1, "k": 10**3, "kb": 1 << 10, "m": 10**6, "mb": 1 << 20, "g": 10**9, "gb": 1 << 30}
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")
 
@@ -81,7 +81,7 @@ class Directive:
 
     def _number(self, text: str) -> int:
         if self.kind.startswith("size:"):
-            number = _size(text)
+            number = memory_size(text)
         elif re.fullmatch(r"-?[0-9]{1,19}", text):
             number = int(text)
         else:
@@ -97,13 +97,6 @@ class NotSupported(ValueError):
     """A sound value that asks for a feature which rdbserver lacks."""
 
 
-def _size(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,20})([a-z]*)", text.lower())
-    if found is None or found[2] not in _UNITS:
-        raise ValueError("argument must be a memory value")
-    return int(found[1]) * _UNITS[found[2]]
-
-
 def output_limits(text: str) -> dict[str, OutputLimit]:
     if len(words := text.split()) % 4:
         raise ValueError("Wrong number of arguments in buffer limit configuration.")
@@ -112,7 +105,9 @@ def output_limits(text: str) -> dict[str, OutputLimit]:
         if name.lower() not in _CLIENT_CLASSES:
             raise ValueError("Invalid client class specified in buffer limit configuration.")
         try:
-            limits[_CLIENT_CLASSES[name.lower()]] = OutputLimit(_size(hard), _size(soft), _size(seconds))
+            limits[_CLIENT_CLASSES[name.lower()]] = OutputLimit(
+                memory_size(hard), memory_size(soft), memory_size(seconds)
+            )
         except ValueError:
             raise ValueError(
                 "Error in hard, soft or soft_seconds setting in buffer limit configuration."

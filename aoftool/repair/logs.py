@@ -1,0 +1,188 @@
+"""Repairs a whole log in memory, verifies the result, and says what it costs. Nothing here changes a file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from aoftool.health import check_log
+from aoftool.repair.files import RepairedFile, repair_file
+from rdbkit.aof.locate import LostManifest, is_manifest, log_in, manifest_naming, refuse_other_files
+from rdbkit.aof.log import Log, LogFile, one_part_only, part_path
+from rdbkit.aof.salvage.databases import place_runs
+from rdbkit.aof.salvage.gaps import keys_in
+from rdbkit.aof.salvage.manifests import Parts, find_parts
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import Error, WrongFormat
+from rdbkit.holes import Look
+from rdbkit.inputs import OnProgress
+from rdbkit.ranges import Spliced
+from rdbkit.rdb.salvage.report import Report as SnapshotReport
+from rdbkit.text import printable
+from rdbtool.repair import open_damaged
+from rdbtool.sources import STANDARD_STREAM
+
+Outcome = Literal["healthy", "exact", "trimmed", "probable", "salvaged"]
+
+_OUTCOMES: tuple[Outcome, ...] = ("healthy", "exact", "trimmed", "probable", "salvaged")
+_MAY_DEPEND = "Later commands may have depended on what was lost, so their keys can be wrong too."
+_MAY_REMAIN = "In commands that no seal covers, changed bytes inside a value cannot be found, and may remain."
+
+
+class Damage(NamedTuple):
+    file: str
+    offset: int
+    length: int
+    looks_like: Look
+
+
+class Database(NamedTuple):
+    """Of the commands after a hole."""
+
+    position: str
+    db: int
+    is_guess: bool
+
+
+@dataclass
+class Report:
+    """The fields of `repair --json`."""
+
+    outcome: Outcome = "healthy"
+    commands: int = 0
+    damage: list[Damage] = field(default_factory=list)
+    lost_bytes: int | None = 0  # None if that cannot be measured
+    dropped_keys: list[bytes] = field(default_factory=list)
+    databases: list[Database] = field(default_factory=list)
+    base: SnapshotReport | None = None
+    manifest_problem: str | None = None
+    missing_parts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def count(self, outcome: Outcome, lost_bytes: int | None) -> None:
+        self.outcome = max(self.outcome, outcome, key=_OUTCOMES.index)
+        self.lost_bytes = (
+            None if lost_bytes is None or self.lost_bytes is None else self.lost_bytes + lost_bytes
+        )
+
+
+class Located(NamedTuple):
+    """`path` is the single file, or where the manifest is or should be."""
+
+    path: Path
+    parts: Parts | None
+
+    @property
+    def files(self) -> list[Path]:
+        if self.parts is None:
+            return [self.path]
+        return [part_path(self.path, part.name, self.parts.manifest) for part in self.parts.manifest.parts]
+
+
+class RepairedLog(NamedTuple):
+    located: Located
+    files: list[RepairedFile]
+    report: Report
+
+
+def locate(name: str) -> Located:
+    path = Path(name)
+    if name == STANDARD_STREAM:
+        return Located(path, None)
+    try:
+        path = log_in(path) if path.is_dir() else path
+    except LostManifest as lost:
+        path = lost.manifest
+    if is_manifest(path) or (path.suffix == ".manifest" and not path.exists()):
+        return Located(path, find_parts(path))
+    if (manifest := manifest_naming(path)) is not None:
+        raise one_part_only(path, manifest)
+    return Located(path, None)
+
+
+@contextmanager
+def repaired_log(
+    located: Located, vocabulary: Vocabulary, on_progress: OnProgress | None
+) -> Iterator[RepairedLog]:
+    report, is_single = Report(), located.parts is None
+    with ExitStack() as stack:
+        opened = [stack.enter_context(open_damaged(str(path), on_progress)) for path in located.files]
+        files: list[RepairedFile] = []
+        for path, (source, problem) in zip(located.files, opened, strict=True):
+            stranger = _why_no_log(source) if is_single else None
+            files.append(file := repair_file(path.name, source, vocabulary, is_first=not files))
+            if stranger and not (file.sifted.runs or (file.snapshot and file.snapshot.report.keys)):
+                raise stranger
+            if problem is not None:
+                report.warnings.append(f"It was read only as far as it decompresses: {problem.cause}.")
+                report.count("salvaged", None)
+        _account(report, located, files)
+        _verify(report, located, files, vocabulary)
+        yield RepairedLog(located, files, report)
+
+
+def _why_no_log(source: Spliced) -> Error | None:
+    """Unless whole commands or keys are found in it after all."""
+    try:
+        refuse_other_files(source.head, source.name)
+    except WrongFormat as error:
+        return error
+    except Error as error:
+        if error.kind not in ("corrupt", "unsupported"):
+            raise
+        return error
+    return None
+
+
+def _account(report: Report, located: Located, files: Sequence[RepairedFile]) -> None:
+    if located.parts is not None:
+        _account_for_manifest(report, located.parts)
+    base = files[0].snapshot if files else None
+    for number, offset, db, is_guess in place_runs([file.sifted for file in files], base and base.output):
+        report.databases.append(Database(f"{printable(files[number].name)}:{offset}", db, is_guess))
+    keys: dict[bytes, None] = {}
+    for number, file in enumerate(files):
+        name = printable(file.name)
+        if file.snapshot and (snapshot := file.snapshot.report).outcome != "healthy":
+            report.base = report.base or snapshot
+            report.count(snapshot.outcome, snapshot.lost_bytes)
+            report.damage += (Damage(name, *hole[:3]) for hole in snapshot.damage)
+        for fix in file.fixes:
+            report.count("exact" if fix.is_certain else "probable", 0)
+            report.damage.append(Damage(name, fix.offset, len(fix.data), "changed"))
+        is_last = not (
+            file.name.endswith(".base.aof") or any(each.source.size for each in files[number + 1 :])
+        )
+        for span, look, is_tail in file.gaps:
+            is_measured = is_last or look != "cut"
+            report.count("trimmed" if is_tail and is_last else "salvaged", len(span) if is_measured else None)
+            report.damage.append(Damage(name, span.start, len(span), look))
+            keys |= dict.fromkeys(keys_in(file.sifted, span))
+    report.dropped_keys = list(keys)
+    report.warnings += report.base.warnings if report.base else ()
+    report.warnings += [_MAY_DEPEND] * (report.outcome == "salvaged")
+
+
+def _account_for_manifest(report: Report, parts: Parts) -> None:
+    report.manifest_problem, report.missing_parts = parts.problem, [*map(printable, parts.missing)]
+    if parts.missing or parts.is_guess:
+        report.count("salvaged", None)
+    elif parts.problem:
+        report.count("exact", 0)
+    if parts.left_out or parts.is_guess:
+        basis = "a guess, by the files' times" if parts.is_guess else "by their numbers"
+        report.warnings.append(f"Taken as superseded ({basis}): {', '.join(parts.left_out) or 'none'}.")
+
+
+def _verify(report: Report, located: Located, files: Sequence[RepairedFile], vocabulary: Vocabulary) -> None:
+    log = Log([LogFile(file.output, file.name, vocabulary) for file in files], str(located.path))
+    health = check_log(log, accepts_unknown=True)
+    if health.problem is not None:
+        health.problem.cause = f"it cannot be repaired: after all that can be done, {health.problem.cause}"
+        raise health.problem
+    report.commands = health.commands
+    report.warnings += [_MAY_REMAIN] * bool(health.unsealed_bytes)
+    if health.unknown:
+        names = ", ".join(sorted({*map(printable, health.unknown)})[:10])
+        report.warnings.append(f"Unknown commands were kept, as a module's or renamed ones: {names}.")

@@ -1,0 +1,122 @@
+"""Puts a repaired log in a new place, or in the place of the damaged one."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from aoftool.directories import publish_manifest
+from aoftool.repair.files import RepairedFile
+from aoftool.repair.logs import Located, RepairedLog
+from rdbkit.durable import durable_files, remove_drafts, sync_directory
+from rdbkit.errors import BadArgument, Refused
+from rdbkit.inputs import Input
+from rdbkit.ranges import copy_range, crc_of
+from rdbkit.rdb.checksum import crc64
+from rdbkit.writers import is_being_written
+
+
+def write_into(repaired: RepairedLog, directory: Path) -> None:
+    if not directory.exists():
+        directory.mkdir(0o700)
+        sync_directory(directory.parent)
+    with durable_files([directory / file.name for file in repaired.files], replace=True) as outputs:
+        for file, output in zip(repaired.files, outputs, strict=True):
+            copy_range(file.output, 0, file.output.size, output.write)
+    path, parts = repaired.located
+    if parts is not None:
+        publish_manifest(directory / path.name, replace(parts.manifest, history=()))
+
+
+@contextmanager
+def sole_writer(located: Located) -> Iterator[list[str]]:
+    """Gives warnings. The lock keeps a second repair out; a server takes none."""
+    descriptor = os.open(located.path.parent, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused("another repair is at work in it", path=str(located.path.parent)) from None
+        yield _refuse_writers(located)
+    finally:
+        os.close(descriptor)
+
+
+def replace_in_place(repaired: RepairedLog) -> list[Path]:
+    """Returns the files that keep what was removed. Each step leaves a log that a second run can finish."""
+    located, kept = repaired.located, []
+    changed = [
+        (path, file) for path, file in zip(located.files, repaired.files, strict=True) if file.is_changed
+    ]
+    _refuse_writers(located)
+    for path, file in changed:
+        if path.stat().st_size != file.source.size and not file.source.compression:
+            raise Refused(
+                "it changed while it was being repaired", path=str(path), hint="Stop its server first."
+            )
+    if any(file.source.compression for file in repaired.files):
+        raise BadArgument(
+            "a compressed log cannot be repaired in place", path=str(located.path), hint="Use -o."
+        )
+    for path, file in changed:
+        remove_drafts(path.parent, path.name)
+        kept.append(_replace_file(path, file))
+    if located.parts is not None and located.parts.problem:
+        kept += _replace_manifest(located, located.parts.manifest.encode())
+    return kept
+
+
+def _refuse_writers(located: Located) -> list[str]:
+    verdicts = {path: is_being_written(path) for path in located.files}
+    if busy := next((path for path, verdict in verdicts.items() if verdict), None):
+        raise Refused(
+            "another process has it open for writing",
+            path=str(busy),
+            hint="Stop that server first, or use -o.",
+        )
+    return ["There is no telling here whether a server is writing to the log."] * (None in verdicts.values())
+
+
+def _replace_file(path: Path, file: RepairedFile) -> Path:
+    """A tail is cut off, which needs no room for a second copy. Otherwise the whole original is kept."""
+    start = file.output.size if file.is_only_cut else 0
+    side = _keep(file.source, start, path, f"cut-{start}" if file.is_only_cut else "damaged")
+    if file.is_only_cut:
+        with path.open("r+b") as log:
+            log.truncate(start)
+            os.fsync(log.fileno())
+    else:
+        with durable_files([path], replace=True) as (output,):
+            copy_range(file.output, 0, file.output.size, output.write)
+    return side
+
+
+def _keep(source: Input, start: int, path: Path, label: str) -> Path:
+    """Named by its content, so that a second run after a kill writes the same file."""
+    size = source.size or 0
+    side = path.with_name(f"{path.name}.{label}-{size - start}-{crc_of(source, start, size) >> 32:08x}")
+    with durable_files([side], replace=True) as (output,):
+        copy_range(source, start, size, output.write)
+    return side
+
+
+def _replace_manifest(located: Located, content: bytes) -> list[Path]:
+    path, kept = located.path, []
+    remove_drafts(path.parent, path.name)
+    if path.exists():
+        old = path.read_bytes()
+        kept.append(path.with_name(f"{path.name}.damaged-{len(old)}-{crc64(old, 0) >> 32:08x}"))
+        with durable_files(kept, replace=True) as (output,):
+            output.write(old)
+    with durable_files([path], replace=True) as (output,):
+        output.write(content)
+        for model in (
+            each.stat() for each in located.files[:1] if not kept
+        ):  # or the server could not read it
+            if (model.st_uid, model.st_gid) != (os.geteuid(), os.getegid()):
+                os.fchown(output.fileno(), model.st_uid, model.st_gid)
+            os.fchmod(output.fileno(), stat.S_IMODE(model.st_mode))
+    return kept

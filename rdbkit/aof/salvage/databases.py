@@ -1,0 +1,98 @@
+"""Works out the database of the commands after a hole, which may have swallowed a SELECT."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from rdbkit._filter import KeyFilter
+from rdbkit.aof.salvage._sift import note_databases, seek_select
+from rdbkit.aof.salvage.runs import UNKNOWN_DB, Blind, Run, Sifted
+from rdbkit.inputs import Input
+from rdbkit.rdb._records import Record
+from rdbkit.rdb.reader import Reader
+
+_SAMPLED_COMMANDS = 500
+_CONVINCING_KEYS = 3
+
+
+class Placement(NamedTuple):
+    part: int
+    offset: int
+    db: int
+    is_guess: bool
+
+
+class _Doubt(NamedTuple):
+    offset: int
+    keys: set[bytes]
+    next_db: int | None
+
+
+def place_runs(parts: Sequence[Sifted], base: Input | None) -> list[Placement]:
+    """By where their keys are elsewhere in the log. Afterwards no run's database is unknown."""
+    doubts = [_doubts_in(part) for part in parts]
+    homes: dict[bytes, set[int]] = {
+        key: set() for each in doubts for doubt in each.values() for key in doubt.keys
+    }
+    if homes:
+        _find_homes(homes, parts, base)
+    placements = []
+    for number, part in enumerate(parts):
+        chosen, db = dict[Blind | None, int](), 0
+        known = {each for run in part.runs for each in (run.db, run.closing_db)} - {UNKNOWN_DB}
+        for blind in part.blinds:
+            db = db if blind.db_before == UNKNOWN_DB else blind.db_before
+            if doubt := doubts[number].get(blind):
+                db, is_guess = _choose(doubt, db, homes, known)
+                placements.append(Placement(number, doubt.offset, db, is_guess))
+            chosen[blind] = db
+        for run in part.runs:
+            run.db, run.closing_db = (
+                chosen[run.blind] if each == UNKNOWN_DB else each for each in (run.db, run.closing_db)
+            )
+    return placements
+
+
+def _doubts_in(part: Sifted) -> dict[Blind | None, _Doubt]:
+    found: dict[Blind | None, _Doubt] = {}
+    for run in part.runs:
+        if run.db == UNKNOWN_DB and run.blind not in found and (doubt := _doubt_about(run, part)):
+            found[run.blind] = doubt
+    return found
+
+
+def _doubt_about(run: Run, part: Sifted) -> _Doubt | None:
+    """None if a SELECT comes before any write."""
+    scanner, keys, has_writes = part.scanner(run.span.start, run.span.stop, UNKNOWN_DB), set[bytes](), False
+    for _ in islice(scanner, _SAMPLED_COMMANDS):
+        if scanner.db != UNKNOWN_DB:
+            break
+        keys.update(scanner.written_keys())
+        has_writes |= scanner.verb.writes
+    has_select = scanner.db != UNKNOWN_DB or seek_select(scanner)
+    return _Doubt(run.span.start, keys, scanner.db if has_select else None) if has_writes else None
+
+
+def _find_homes(homes: dict[bytes, set[int]], parts: Sequence[Sifted], base: Input | None) -> None:
+    for part in parts:
+        for run in part.runs:
+            note_databases(part.scanner(run.span.start, run.span.stop, run.db), homes)
+    for batch in Reader(base.reopened()).batches(KeyFilter(keys=homes)) if base else ():
+        for record in batch:
+            if isinstance(record, Record):
+                homes[record.key].add(record.db)
+    for each in homes.values():
+        each.discard(UNKNOWN_DB)
+
+
+def _choose(doubt: _Doubt, earlier: int, homes: dict[bytes, set[int]], known: set[int]) -> tuple[int, bool]:
+    """A server logs a SELECT only for a change, or after a restart."""
+    votes = Counter(db for key in doubt.keys if len(homes[key]) == 1 for db in homes[key])
+    shared = sum(len(homes[key]) > 1 for key in doubt.keys)
+    del votes[doubt.next_db if len(votes) > 1 and doubt.next_db is not None else UNKNOWN_DB]
+    if votes and votes.total() > shared:
+        db, count = votes.most_common(1)[0]
+        return db, len(votes) > 1 or db == doubt.next_db or count < min(_CONVINCING_KEYS, len(doubt.keys))
+    others = known - {earlier}
+    return others.pop() if doubt.next_db == earlier and len(others) == 1 else earlier, True

@@ -1,0 +1,75 @@
+"""What is left of one file when its gaps are taken out, and what was in them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from rdbkit.aof.locate import RECORD_START
+from rdbkit.aof.salvage.runs import Sifted
+from rdbkit.errors import Error
+from rdbkit.holes import Look, look_of
+from rdbkit.ranges import Slice, blocks, read_range
+
+_KEY = re.compile(rb"\*\d+\r\n\$\d+\r\n(?i:(?!select\r))[^\r\n]+\r\n\$(\d{1,3})\r\n")
+_OVERLAP_BYTES = 80
+_MOST_KEYS = 100_000
+
+
+class Gap(NamedTuple):
+    span: range
+    looks_like: Look
+    is_tail: bool  # nothing in it was a whole write, as far as can be told
+
+
+def kept_slices(part: Sifted) -> Iterator[Slice]:
+    db = 0
+    for run in part.runs:
+        if run.db != db:
+            yield b"*2\r\n$6\r\nSELECT\r\n$%d\r\n%d\r\n" % (len(str(run.db)), run.db)
+        omitted = (
+            run.omitted
+            if run.omitted and run.omitted.start in run.span
+            else range(run.span.stop, run.span.stop)
+        )
+        yield from (range(run.span.start, omitted.start), range(omitted.stop, run.span.stop))
+        db = run.closing_db
+
+
+def gaps_in(part: Sifted) -> Iterator[Gap]:
+    size = part.source.size
+    for before, after in pairwise([range(part.start), *(run.span for run in part.runs), range(size, size)]):
+        if span := range(before.stop, after.start):
+            is_tail = span.stop == size and part.tail_start <= span.start
+            yield Gap(span, _look(part, span), is_tail)
+
+
+def keys_in(part: Sifted, span: range) -> Iterator[bytes]:
+    """Those that its commands write, the broken ones' too where they can be read."""
+    passed, count = span.start, 0
+    for offset, block in blocks(part.source, span.start, span.stop, _OVERLAP_BYTES):
+        for at in (offset + found.start() for found in RECORD_START.finditer(block)):
+            if at < passed or count > _MOST_KEYS:
+                continue
+            scanner = part.scanner(at, span.stop, 0)
+            with suppress(Error):
+                for _ in scanner:
+                    yield from scanner.written_keys()
+                passed = span.stop
+            passed, count = max(passed, scanner.start + 1), count + scanner.commands + 1
+            head = read_range(part.source, scanner.start, min(scanner.start + 1100, span.stop))
+            if passed < span.stop and (found := _KEY.match(head)):
+                key, ending = head[found.end() :][: int(found[1])], head[found.end() + int(found[1]) :]
+                yield from [key] * ending.startswith(b"\r\n")
+
+
+def _look(part: Sifted, span: range) -> Look:
+    if any(each.start < span.stop and span.start < each.stop for each in part.repeats):
+        return "repeat"
+    if span.stop > part.end:
+        return "zeros"
+    if span.stop == part.end and part.is_torn:
+        return "cut"
+    is_readable = not any(each.span.start in span for each in part.blinds)
+    return "malformed" if is_readable else look_of(part.source, span.start, span.stop)

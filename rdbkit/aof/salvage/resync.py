@@ -1,0 +1,112 @@
+"""Finds the next true command after damage. A value can hold text that reads as commands, too."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rdbkit.aof._scan import Scanner
+from rdbkit.aof.locate import RECORD_START
+from rdbkit.aof.reader import cursor_at
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import Error, Truncated
+from rdbkit.holes import look_of
+from rdbkit.inputs import Input
+from rdbkit.ranges import read_range
+
+_START = re.compile(RECORD_START.pattern + rb"|#TS:\d{9,11}\r\n")
+_LENGTH = re.compile(rb"\$([1-9]\d{0,9})\r\n")
+_BROKEN_LENGTH = re.compile(rb"(?s)(\$\d{0,10}.{0,2}\d{0,10}|\n.\d{1,10})(\r\n|.\n|\r.)\Z")
+_END_OF_ARGUMENT = re.compile(rb"\r\n([$*#]|\Z)")
+_OVERLAP_BYTES = 80
+_FEW_COMMANDS = 8
+_SMALL_ISLAND_BYTES = 64 << 10
+_SECTOR_BYTES = 512
+
+
+class _Chain(NamedTuple):
+    start: int
+    stop: int
+    commands: int
+    reaches_end: bool
+
+
+class Resync:
+    def __init__(self, source: Input, end: int, vocabulary: Vocabulary) -> None:
+        self._source, self._end, self._vocabulary = source, end, vocabulary
+
+    def next_command(self, damaged: int, offset: int, *, is_open: bool = False) -> int | None:
+        """`damaged` is where the unreadable begins. If `is_open`, an argument there passes the end."""
+        searched, argument_ends, has_doubted = damaged, list[int](), False
+        while (
+            at := next((found for found, _ in self._matches(_START, offset, self._end)), None)
+        ) is not None:
+            argument_ends = [end for end in (*argument_ends, *self._argument_ends(searched, at)) if end > at]
+            chain, before = self._chain(at, self._end), read_range(self._source, max(at - 32, damaged), at)
+            searched, offset = chain.stop, chain.stop + 1
+            begins_value = bool(re.search(_LENGTH.pattern + rb"\Z", before)) or not before.endswith(b"\r\n")
+            if ends := [end for end in argument_ends if self._lies_before(chain, end, begins_value)]:
+                searched = offset = max(ends)
+            elif chain.reaches_end:
+                is_inner = is_open and (begins_value or (has_doubted and chain.commands < _FEW_COMMANDS))
+                if chain.stop > at and not is_inner:
+                    return at
+            elif self._ends_a_value(chain) and before.strip():
+                is_open = False
+            elif chain.commands >= _FEW_COMMANDS and not self._is_quotation(chain, damaged, before):
+                return at
+            has_doubted = True
+        return None
+
+    def has_commands(self, offset: int) -> bool:
+        """From there on, true or not."""
+        return next(self._matches(_START, offset, self._end), None) is not None
+
+    def _matches(
+        self, pattern: re.Pattern[bytes], start: int, end: int
+    ) -> Iterator[tuple[int, re.Match[bytes]]]:
+        """In growing blocks, since most are near."""
+        size = 1024
+        while start < end:
+            block = read_range(self._source, start, min(start + size + _OVERLAP_BYTES, end))
+            yield from (
+                (start + found.start(), found) for found in pattern.finditer(block) if found.start() < size
+            )
+            start, size = start + size, min(4 * size, 1 << 20)
+
+    def _argument_ends(self, start: int, end: int) -> Iterator[int]:
+        """Of those whose lengths survive, and lead to a line's end."""
+        for at, found in self._matches(_LENGTH, start, end):
+            stop = at + len(found[0]) + int(found[1])
+            if end < stop < self._end and _END_OF_ARGUMENT.match(
+                read_range(self._source, stop, min(stop + 3, self._end))
+            ):
+                yield stop
+
+    def _chain(self, start: int, end: int) -> _Chain:
+        scanner = Scanner(cursor_at(self._source, start, is_brief=True), end, self._vocabulary)
+        try:
+            scanner.skip_all()
+        except Error as error:
+            return _Chain(start, scanner.start, scanner.commands, isinstance(error, Truncated))
+        return _Chain(start, end, scanner.commands, True)
+
+    def _lies_before(self, chain: _Chain, end: int, begins_value: bool) -> bool:
+        """If it runs on past that end, the length is what is wrong; unless the value lacks its last CR LF."""
+        return chain.stop <= end or (begins_value and self._chain(chain.start, end + 2).stop == end + 2)
+
+    def _ends_a_value(self, chain: _Chain) -> bool:
+        return bool(
+            _END_OF_ARGUMENT.match(read_range(self._source, chain.stop, min(chain.stop + 3, self._end)))
+        )
+
+    def _is_quotation(self, chain: _Chain, damaged: int, before: bytes) -> bool:
+        """A lost length may have led to it, and too little is wrong after it for a new hole."""
+        could_be_value = (
+            chain.start - damaged >= _SECTOR_BYTES or b"\0" in before or _BROKEN_LENGTH.search(before)
+        )
+        if not could_be_value or chain.stop - chain.start > _SMALL_ISLAND_BYTES:
+            return False
+        following = next(
+            self._matches(_START, chain.stop + 1, min(chain.stop + _SECTOR_BYTES, self._end)), None
+        )
+        return following is not None and look_of(self._source, chain.stop, following[0]) != "zeros"

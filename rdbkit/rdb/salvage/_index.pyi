@@ -1,0 +1,30 @@
+from collections.abc import Iterable
+
+from rdbkit.errors import Error
+from rdbkit.rdb._checks import Checker
+from rdbkit.rdb._cursor import Cursor
+from rdbkit.rdb._records import Record
+from rdbkit.rdb._visitor import Encoding, Trait, Visitor
+from rdbkit.rdb.dialects import Dialect
+
+class Index(Checker):
+    needed_versions: bytearray
+    interludes: list[tuple[int, range]]
+    bulky: list[int]
+    reached: int
+    longest_key: int
+    def __init__(
+        self, dialect: Dialect, version: int, faults: dict[Trait, str], *, is_wary: bool
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    def span(self, number: int) -> range: ...
+    def resume(self, offset: int) -> None: ...
+    def truncate(self, count: int) -> None: ...
+    def add(self, key: bytes, offset: int, end: int) -> None: ...
+    def repeats(self, stretches: Iterable[tuple[range, int]]) -> list[tuple[int, int, int]]: ...
+
+class HeadRead(Error): ...
+
+class HeadReader(Visitor):
+    found: tuple[Record, Encoding, int]
+    def __init__(self, cursor: Cursor) -> None: ...

@@ -1,0 +1,91 @@
+"""Decides which keys are kept, and which are suspects and why."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+from rdbkit.ranges import read_range
+from rdbkit.rdb.salvage.pieces import Survey
+from rdbkit.rdb.salvage.placement import Layout
+
+_NEAR_KEYS = 4
+
+
+class Fate(IntEnum):
+    KEPT = 0
+    EDGE = 1  # beside a hole
+    NESTED = 2
+    CONFLICT = 3
+    STRAY = 4  # in a block that was copied from elsewhere in the file
+    COPY = 5  # no suspect, since the same is kept
+
+
+class Fates:
+    def __init__(self, survey: Survey, strays: Sequence[range]) -> None:
+        self._survey, self.layout = survey, Layout(survey, strays)
+        index, layout = survey.index, self.layout
+        self.of = bytearray([Fate.EDGE]) * len(index)
+        runs, before = index.repeats(layout.placed()), list(layout.placed())
+        layout.weigh_hints([range(later, later + count) for _, later, count in runs if count > 1])
+        for piece in survey.pieces:
+            self._set(*((piece.keys, Fate.NESTED) if piece.is_nested else (piece.trusted, Fate.KEPT)))
+        for stray in strays:
+            keys = range(len(index))
+            first = bisect_left(keys, stray.start + 1, key=lambda number: index.span(number).stop)
+            stop = bisect_left(keys, stray.stop, key=lambda number: index.span(number).start)
+            self._doubt_edges(range(first, stop))
+            self._set(range(first, stop), Fate.STRAY)
+        if runs := runs if before == list(layout.placed()) else index.repeats(layout.placed()):
+            self._settle_all(runs)
+
+    def kept_in(self, keys: range) -> Iterator[range]:
+        return (range(*found.span()) for found in re.compile(b"\0+").finditer(self.of, keys.start, keys.stop))
+
+    def not_kept(self) -> Iterator[tuple[int, Fate]]:
+        return ((found.start(), Fate(found[0][0])) for found in re.finditer(b"[^\0]", self.of))
+
+    def _set(self, keys: range, fate: Fate) -> None:
+        self.of[keys.start : keys.stop] = bytes([fate]) * len(keys)
+
+    def _doubt_edges(self, keys: range) -> None:
+        survey = self._survey
+        for number in (
+            *range(survey.before(keys.start, 0), keys.start),
+            *range(keys.stop, survey.after(keys.stop, len(self.of))),
+        ):
+            self.of[number] = self.of[number] or Fate.EDGE
+
+    def _settle_all(self, runs: list[tuple[int, int, int]]) -> None:
+        doubted, edges = bytes(self.of), []
+        for earlier, later, count in runs:
+            sides = [range(start, start + count) for start in (earlier, later)]
+            damaged = [
+                side
+                for side in sides
+                if any(doubted[max(side.start - _NEAR_KEYS, 0) : side.stop + _NEAR_KEYS])
+            ]
+            is_known = len(damaged) == 1  # which of the two is out of place
+            original, copy = sides[::-1] if damaged == sides[:1] else sides
+            for pair in zip(original, copy, strict=True):
+                self._settle(*pair, is_known=is_known)
+            if not self._survey.is_vouched and (count > 1 or not damaged):
+                edges += damaged or sides
+        for side in edges:
+            self._doubt_edges(side)
+        kept = ((each, db) for keys, db in self.layout.placed() for each in self.kept_in(keys))
+        for earlier, later, count in self._survey.index.repeats(kept):  # of keys with more than two copies
+            for pair in zip(range(earlier, earlier + count), range(later, later + count), strict=True):
+                self._settle(*pair, is_known=False)
+
+    def _settle(self, original: int, copy: int, *, is_known: bool) -> None:
+        fates, index, source = self.of, self._survey.index, self._survey.probe.source
+        first, second = index.span(original), index.span(copy)
+        if len(first) == len(second) and read_range(source, first.start, first.stop) == read_range(
+            source, second.start, second.stop
+        ):
+            fates[original if fates[original] and not fates[copy] and not is_known else copy] = Fate.COPY
+        elif is_known:
+            fates[copy] = fates[copy] or Fate.CONFLICT
+        else:
+            fates[original], fates[copy] = Fate.CONFLICT, Fate.CONFLICT

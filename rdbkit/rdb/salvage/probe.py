@@ -1,0 +1,116 @@
+"""Tries the walk at any offset of a damaged file, and finds where the true records begin again."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from rdbkit.errors import Error
+from rdbkit.ranges import Spliced
+from rdbkit.rdb._cursor import Cursor
+from rdbkit.rdb._records import Collector, Record
+from rdbkit.rdb._visitor import Encoding, Visitor
+from rdbkit.rdb._walk import Walker
+from rdbkit.rdb.dialects import Dialect
+from rdbkit.rdb.facts import Facts, faults_in
+from rdbkit.rdb.salvage._index import HeadRead, HeadReader, Index
+from rdbkit.rdb.salvage._skim import CHAIN_KEYS, Skimmer
+from rdbkit.values import Extra
+
+_TRIAL_WINDOW_BYTES = 16 << 10
+_SEARCHED_TAIL_BYTES = 256 << 10
+_SWALLOWED_KEYS = 3
+
+
+class Trial(NamedTuple):
+    end: int  # of the last whole record
+    keys: int
+    has_ended: bool  # the end opcode is at `end`
+    starts: set[int]
+
+
+class Probe:
+    """`is_end` says whether an end opcode at that offset can be the file's own."""
+
+    def __init__(
+        self, source: Spliced, dialect: Dialect, version: int, is_end: Callable[[int], bool]
+    ) -> None:
+        self.source, self.dialect, self.version, self.is_end = source, dialect, version, is_end
+        self._cursor = Cursor.over_stream(
+            source.section(0), size=source.size, window_bytes=_TRIAL_WINDOW_BYTES
+        )
+        self._index, self._heads, self._collector = self.new_index(), HeadReader(self._cursor), Collector()
+        self._trying, self._peeking, self._collecting = (
+            self.walker(self._cursor, each) for each in (self._index, self._heads, self._collector)
+        )
+
+    @cached_property
+    def skimmer(self) -> Skimmer:
+        return Skimmer(self.source.section(0), self.source.size, self.dialect, self.version)
+
+    def over(self, source: Spliced) -> "Probe":
+        return Probe(source, self.dialect, self.dialect.versions[-1], self.is_end)
+
+    def new_index(self, *, is_wary: bool = True) -> Index:
+        return Index(self.dialect, self.version, faults_in(self.dialect), is_wary=is_wary)
+
+    def walker(self, cursor: Cursor, visitor: Visitor, facts: Facts | None = None) -> Walker:
+        return Walker(cursor, self.dialect, facts or Facts(self.dialect, self.version), visitor)
+
+    def trial(self, offset: int, limit: int, most_keys: int | None = None) -> Trial:
+        """Walks deeply until an error, or until it has reached either bound."""
+        index, starts, has_ended = self._index, set(), False
+        index.truncate(0)
+        index.resume(offset)
+        index.interludes.clear()
+        index.bulky.clear()
+        self._trying.jump(offset, 0)
+        with suppress(Error):
+            while offset < limit and len(index) != most_keys:
+                starts.add(offset)
+                if has_ended := not self._trying.advance(1):
+                    break
+                offset = self._cursor.offset
+        return Trial(offset, len(index), has_ended, starts)
+
+    def chain_at(self, offset: int, limit: int | None = None) -> Trial | None:
+        trial = self.trial(offset, self.source.size if limit is None else limit, CHAIN_KEYS)
+        return trial if trial.keys == CHAIN_KEYS or (trial.has_ended and self.is_end(trial.end)) else None
+
+    def next_chain(self, offset: int) -> int | None:
+        """Of all chains, the one that ends earliest. The first to begin may swallow true records."""
+        best, limit, passed = None, self.source.size, set[int]()
+        while (found := self.skimmer.next_start(offset, limit)) is not None:
+            offset = found + 1
+            if found not in passed and (chain := self.chain_at(found, limit)) and chain.end < limit:
+                best, limit = found, chain.end
+                passed |= chain.starts
+        return best
+
+    def swallows_records(self, record: range) -> bool:
+        """Whether records inside it lead exactly to its end. Those of a dump that it holds do not."""
+        offset = max(record.start + 1, record.stop - _SEARCHED_TAIL_BYTES)
+        while (found := self.skimmer.next_start(offset, record.stop)) is not None:
+            trial = self.trial(found, record.stop)
+            if trial.end == record.stop and trial.keys >= _SWALLOWED_KEYS:
+                return True
+            offset = trial.end if trial.keys >= CHAIN_KEYS else found + 1
+        return False
+
+    def head_at(self, offset: int) -> tuple[Record, Encoding, int] | None:
+        """The key and its deadline, the value's encoding, and the value's offset."""
+        self._peeking.jump(offset, 0)
+        try:
+            self._peeking.advance(1)
+        except Error as error:
+            return self._heads.found if isinstance(error, HeadRead) else None
+        return None
+
+    def record_at(self, offset: int) -> tuple[Record | Extra | None, int] | None:
+        """Without the deep checks, and with its end."""
+        self._collecting.jump(offset, 0)
+        try:
+            self._collecting.advance(1)
+        except Error:
+            return None
+        return self._collector.batch.pop() if self._collector.batch else None, self._cursor.offset

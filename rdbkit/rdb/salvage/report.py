@@ -1,0 +1,51 @@
+"""What a repair did to a dump. The fields of these classes are those of `repair --json`."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from rdbkit.holes import Look
+
+
+class Hole(NamedTuple):
+    """From the last key that is kept to the next, so it has the suspects in it."""
+
+    offset: int
+    length: int
+    looks_like: Look
+    key_before: bytes | None = None
+    key_after: bytes | None = None
+
+
+class Suspect(NamedTuple):
+    db: int
+    key: bytes
+    offset: int
+    reason: str  # edge, nested, conflict, stray or torn
+
+
+class Malformed(NamedTuple):
+    key: bytes | None
+    offset: int
+    problem: str
+    action: Literal["mended", "dropped"]
+
+
+class Guess(NamedTuple):
+    db: int
+    offset: int
+    keys: int
+
+
+@dataclass
+class Report:
+    outcome: Literal["healthy", "exact", "probable", "salvaged"]
+    keys: int = 0
+    expected_keys: int | None = None
+    damage: list[Hole] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    malformed: list[Malformed] = field(default_factory=list)
+    guessed_databases: list[Guess] = field(default_factory=list)
+    unlocated: bool = False
+    lost_bytes: int | None = 0  # None if that cannot be measured
+    false_fix_odds: float | None = None
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,49 @@
+"""Surveys a damaged dump, with or without its header, and with or without commands after it."""
+
+import re
+from contextlib import suppress
+from functools import partial
+
+from rdbkit.errors import Error
+from rdbkit.ranges import Spliced, between, read_range, start_of_zeros
+from rdbkit.rdb.diagnosis import parse_header
+from rdbkit.rdb.dialects import DIALECTS, FIRST_CHECKSUM_VERSION, Dialect
+from rdbkit.rdb.salvage.pieces import ENDING_BYTES, Survey
+from rdbkit.rdb.salvage.probe import Probe
+
+MARKER = re.compile(rb"[0-9a-f]{40}\Z")  # which ends a diskless transfer
+
+_COMMANDS = re.compile(rb"\*\d+\r\n\$|#TS:\d|#SEAL:\d")
+_TELLING_ZEROS = 16
+
+
+def header_of(source: Spliced) -> tuple[Dialect, int] | None:
+    with suppress(Error):
+        return parse_header(source.head)
+    return None
+
+
+def has_commands_at(source: Spliced, offset: int) -> bool:
+    return bool(_COMMANDS.match(read_range(source, offset, offset + 32)))
+
+
+def survey_dump(source: Spliced, header: tuple[Dialect, int] | None, *, is_vouched: bool = False) -> Survey:
+    """Without a header, the dialect is the one in which more keys can be read."""
+    if source.size - (end := start_of_zeros(source, 0, source.size)) >= _TELLING_ZEROS:
+        source = between(source, 0, end)
+    surveys = []
+    for dialect, version in [header] if header else [(each, each.versions[-1]) for each in DIALECTS]:
+        probe = Probe(source, dialect, version, partial(_is_end, source, version))
+        surveys.append(Survey(probe, is_vouched).run(has_header=header is not None))
+        if [piece.ends_file for piece in surveys[-1].pieces] == [True]:
+            break
+    return max(surveys, key=lambda survey: sum(len(piece.trusted) for piece in survey.own_pieces))
+
+
+def _is_end(source: Spliced, version: int, offset: int) -> bool:
+    end = offset + (ENDING_BYTES if version >= FIRST_CHECKSUM_VERSION else 1)
+    return (
+        end >= source.size
+        or bool(MARKER.match(read_range(source, end, end + 41)))
+        or has_commands_at(source, end)
+    )

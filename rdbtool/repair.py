@@ -1,0 +1,128 @@
+"""Mends a dump exactly if its checksum allows, and otherwise salvages it. The result is verified."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from rdbkit.errors import BadArgument, Damaged, Error, Mangled, Unsupported
+from rdbkit.exact import only_fix
+from rdbkit.holes import look_of
+from rdbkit.inputs import OnProgress, as_far_as_readable
+from rdbkit.ranges import Spliced, between, crc_of, read_range
+from rdbkit.rdb.adapt import Adapter
+from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.salvage.assembly import Salvage
+from rdbkit.rdb.salvage.pieces import ENDING_BYTES
+from rdbkit.rdb.salvage.report import Hole, Report
+from rdbkit.rdb.salvage.search import MARKER, has_commands_at, header_of, survey_dump
+from rdbkit.rdb.writer import Writer
+from rdbtool.sources import STANDARD_STREAM, piped_input, refuse_non_files
+from rdbtool.verify import check_structure
+
+_MAY_REMAIN = "Changed bytes wholly inside a value cannot be found, and may remain."
+_MARKER_BYTES = 40
+
+
+class Repaired(NamedTuple):
+    output: Spliced
+    report: Report
+    salvage: Salvage | None = None
+
+
+@contextmanager
+def open_damaged(name: str, on_progress: OnProgress | None) -> Iterator[tuple[Spliced, Error | None]]:
+    """With what stopped its decompression, if anything did."""
+    refuse_non_files(name)
+    with ExitStack() as stack:
+        is_piped = name == STANDARD_STREAM
+        file = piped_input() if is_piped else stack.enter_context(open(name, "rb"))
+        opening = as_far_as_readable(file, "standard input" if is_piped else name, on_progress)
+        source, problem = stack.enter_context(opening)
+        yield between(source), problem
+
+
+def repair_dump(source: Spliced, *, is_known_to_be_one: bool = False) -> Repaired:
+    reader = None
+    try:
+        return Repaired(source, Report("healthy", check_structure(reader := Reader(source.reopened()))))
+    except (Damaged, Unsupported) as error:
+        problem = error
+    end = source.size - _MARKER_BYTES * bool(MARKER.search(source.tail()))
+    if reader is not None and reader.facts.checksum and reader.facts.size < end:
+        return _without_trailing_bytes(source, reader.facts.size)
+    has_checksum = end > ENDING_BYTES and any(read_range(source, end - 8, end))
+    syndrome = crc_of(source, 0, end) if has_checksum else None
+    if syndrome and (mended := _mended(source, end, syndrome)):
+        return mended
+    if has_commands_at(source, 0):
+        raise _is_a_log(source)
+    header = header_of(source)
+    if isinstance(problem, Mangled) or (isinstance(problem, Unsupported) and (syndrome == 0 or not header)):
+        raise problem
+    repaired = _salvaged(source, is_vouched=syndrome == 0 and header is not None)
+    if not (header or repaired.report.keys or is_known_to_be_one):
+        raise problem
+    return repaired
+
+
+def write_suspects(repaired: Repaired, write: Callable[[memoryview], object]) -> None:
+    """Two of one name cannot be in a dump, so the later has `@` and its offset added."""
+    salvage, names = repaired.salvage, set[tuple[int, bytes]]()
+    target = salvage.target if salvage else Reader(repaired.output.reopened()).facts.own_target
+    writer = Writer(write, Adapter(target, Ledger()), created_at_ms=None)
+    for db, key, offset, _ in repaired.report.suspects:
+        if salvage and (record := salvage.suspect_at(offset)) is not None:
+            record.db, record.key = db, key + b"@%d" % offset * ((db, key) in names)
+            names.add((db, record.key))
+            writer.add_all([record])
+    writer.finish()
+
+
+def _is_a_log(source: Spliced) -> BadArgument:
+    return BadArgument("this is an append-only file", path=source.name, hint="Use `aoftool repair`.")
+
+
+def _without_trailing_bytes(source: Spliced, size: int) -> Repaired:
+    if has_commands_at(source, size):
+        raise _is_a_log(source)
+    repaired = repair_dump(between(source, 0, size))
+    report, has_second_dump = repaired.report, header_of(between(source, size)) is not None
+    report.damage.append(Hole(size, source.size - size, look_of(source, size, source.size)))
+    report.lost_bytes = None if report.lost_bytes is None else report.lost_bytes + source.size - size
+    report.warnings += [f"A second dump follows; `tail -c +{size + 1}` gives it."] * has_second_dump
+    report.outcome = "exact" if report.outcome == "healthy" and not has_second_dump else "salvaged"
+    return repaired
+
+
+def _mended(source: Spliced, end: int, syndrome: int) -> Repaired | None:
+    if (fix := only_fix(source, 0, end, syndrome)) is None:
+        return None
+    output = source.patched(fix.offset, fix.data)
+    try:
+        keys = check_structure(Reader(output.reopened()))
+    except Damaged:
+        return None
+    damage = [Hole(fix.offset, len(fix.data), "changed")]
+    report = Report("exact" if fix.is_certain else "probable", keys, keys, damage, false_fix_odds=fix.odds)
+    return Repaired(output, report)
+
+
+def _salvaged(source: Spliced, *, is_vouched: bool) -> Repaired:
+    survey = survey_dump(source, header := header_of(source), is_vouched=is_vouched)
+    if any(
+        piece.ends_file and has_commands_at(source, piece.stop + ENDING_BYTES) for piece in survey.own_pieces
+    ):
+        raise _is_a_log(source)
+    salvage = Salvage(survey, source.size, has_header=header is not None)
+    report = salvage.report
+    report.keys = check_structure(Reader(salvage.output.reopened()))
+    if not (report.damage or is_vouched) and salvage.version >= FIRST_CHECKSUM_VERSION:
+        report.unlocated, report.lost_bytes = True, None
+    if header is None:
+        report.warnings.append(
+            f"The header is lost; the output has version {salvage.version}, the oldest that fits."
+        )
+    report.warnings += [_MAY_REMAIN] * (not is_vouched)
+    return Repaired(salvage.output, report, salvage)
