@@ -43,7 +43,7 @@ def report(what, figure, unit, *, at_least=None, at_most=None, detail=""):
     met = figure >= at_least if at_most is None else figure <= at_most
     target = f">= {at_least:g}" if at_most is None else f"<= {at_most:g}"
     print(
-        f"{what:<34}{figure:>9.2f} {unit:<4} {target:<8} {'ok' if met else 'MISSED':<7}{detail}", flush=True
+        f"{what:<38}{figure:>9.2f} {unit:<4} {target:<8} {'ok' if met else 'MISSED':<7}{detail}", flush=True
     )
 
 

@@ -12,7 +12,7 @@ _ZERO_RUN = bytes(32)
 _PROBE_BYTES = 256
 _MARGIN_BYTES = 128
 _SHORTEST_COPY = 512  # a sector
-_LONGEST_COPY = 1 << 20
+LONGEST_COPY = 1 << 20
 _WIDEST_SEAM = 64 << 10
 _LEAST_SEARCH_BYTES = 1 << 30
 _SEARCHES_OF_A_FILE = 16
@@ -27,37 +27,31 @@ class CopyFinder:
     """A misdirected write leaves a block that also stands elsewhere in the file, and that parses well."""
 
     def __init__(self, source: Input, size: int) -> None:
-        self._source, self._size = source, size
+        self._source, self._size, self._originals = source, size, list[range]()
         self._allowance = max(_LEAST_SEARCH_BYTES, _SEARCHES_OF_A_FILE * size)  # keeps the time linear
 
     def beside(self, gap: range) -> range | None:
-        """The copy that begins or ends in the gap. What repeats on both sides of it was written so."""
+        """One that begins or ends in the gap. What repeats on both sides, or often, was written so."""
         if len(gap) > _WIDEST_SEAM or look_of(self._source, gap.start, gap.stop) == "zeros":
             return None
-        after, before = gap.stop + _MARGIN_BYTES, gap.start - _MARGIN_BYTES - _PROBE_BYTES
-        for probe, across in ((after, before), (before, after)):
-            shift = self._shift_to_twin(probe)
-            if shift is None or self._agreeing(across, _PROBE_BYTES, shift) == _PROBE_BYTES:
-                continue
-            reach = _LONGEST_COPY + 1
-            copy = range(
-                probe - self._agreeing(probe, -reach, shift), probe + self._agreeing(probe, reach, shift)
-            )
-            touches = copy.start <= gap.stop and copy.stop >= gap.start
-            if touches and _SHORTEST_COPY <= len(copy) <= _LONGEST_COPY:
-                return copy
-        return None
-
-    def _shift_to_twin(self, offset: int) -> int | None:
-        """None if it has several too, since the file is then repetitive by nature."""
-        if not 0 <= offset <= self._size - _PROBE_BYTES or self._allowance < self._size:
+        probes = gap.stop + _MARGIN_BYTES, gap.start - _MARGIN_BYTES - _PROBE_BYTES
+        twins = [(probe, twin) for probe in probes for twin in self._twins_of(probe)]
+        if len(twins) != 1 or any(twins[0][0] in each for each in self._originals):
             return None
+        ((probe, twin),), reach = twins, LONGEST_COPY + 1
+        back, on = (self._agreeing(probe, each, twin - probe) for each in (-reach, reach))
+        if not (probe - back <= gap.stop and gap.start <= probe + on and _SHORTEST_COPY <= back + on < reach):
+            return None
+        self._originals.append(range(twin - back, twin + on))
+        return range(probe - back, probe + on)
+
+    def _twins_of(self, offset: int) -> list[int]:
+        """At most two."""
+        if not 0 <= offset <= self._size - _PROBE_BYTES or self._allowance < self._size:
+            return []
         self._allowance -= self._size
-        places = find_all(
-            self._source, read_range(self._source, offset, offset + _PROBE_BYTES), 0, self._size
-        )
-        twins = list(islice((at for at in places if at != offset), 2))
-        return twins[0] - offset if len(twins) == 1 else None
+        probe = read_range(self._source, offset, offset + _PROBE_BYTES)
+        return list(islice((at for at in find_all(self._source, probe, 0, self._size) if at != offset), 2))
 
     def _agreeing(self, offset: int, reach: int, shift: int) -> int:
         """How many bytes from there on, or back if `reach` is negative, are the same `shift` further."""

@@ -1,6 +1,5 @@
 """Repairs one file of a log: its RDB part, and then its commands."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +10,9 @@ from rdbkit.aof.salvage.resync import Resync
 from rdbkit.aof.salvage.runs import Sifted
 from rdbkit.aof.seals import MARK
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.errors import Error
-from rdbkit.exact import Fix
-from rdbkit.ranges import Spliced, between, find_all
+from rdbkit.errors import BadChecksum, Error
+from rdbkit.exact import Fix, only_fix
+from rdbkit.ranges import Spliced, between, crc_of, find_all
 from rdbkit.rdb._visitor import Visitor
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.reader import Reader
@@ -70,25 +69,36 @@ def _is_of_redis_6(name: str, source: Spliced, snapshot: Repaired | None) -> boo
     return all(next(find_all(source, mark, 0, source.size), None) is None for mark in (b"#TS:", MARK))
 
 
+def _vouched_end(source: Spliced) -> int | None:
+    """Garbage can pass for the end opcode, but not for a checksum that is right or nearly so."""
+    try:
+        facts = Reader(source.reopened(), is_preamble=True).visit(Visitor())
+    except BadChecksum as error:
+        end = (error.offset or 0) + 8
+        return end if only_fix(source, 0, end, crc_of(source, 0, end)) else None
+    except Error:
+        return None
+    is_vouched = facts.checksum or (
+        facts.version >= FIRST_CHECKSUM_VERSION and has_commands_at(source, facts.size)
+    )
+    return facts.size if is_vouched else None
+
+
 def _end_of_snapshot(name: str, source: Spliced, vocabulary: Vocabulary) -> tuple[int, bool]:
     """0 if it has none; and whether its end is still there."""
     if has_commands_at(source, 0):
         return 0, True
-    with suppress(Error):
-        facts = Reader(source.reopened(), is_preamble=True).visit(Visitor())
-        if facts.version >= FIRST_CHECKSUM_VERSION and (
-            facts.checksum or has_commands_at(source, facts.size)
-        ):
-            return facts.size, True
+    if end := _vouched_end(source):
+        return end, True
     if name.endswith(".rdb") and not source.tail().endswith(b"\r\n"):
         return source.size, True
     resync, header = Resync(source, source.size, vocabulary), header_of(source)
     if header is None:  # among the commands, a value could pass for the end of one
         commands = resync.next_command(0, 0)
         source = between(source, 0, source.size if commands is None else commands)
-    pieces = survey_dump(source, header and (header[0], header[0].versions[-1])).own_pieces
-    if not pieces:
+    survey = survey_dump(source, header and (header[0], header[0].versions[-1]))
+    if not survey.own_pieces:
         return source.size * has_preamble(source.head), False
-    if pieces[-1].ends_file:
-        return min(pieces[-1].stop + ENDING_BYTES, source.size), True
-    return min(resync.next_command(pieces[-1].stop, pieces[-1].stop + 1) or source.size, source.size), False
+    if (last := survey.own_pieces[-1]).ends_file:
+        return min(last.stop + ENDING_BYTES, source.size), True
+    return min(resync.next_command(edge := survey.edge_of(last), edge) or source.size, source.size), False

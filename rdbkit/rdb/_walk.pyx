@@ -105,8 +105,9 @@ cdef class Walker:
 
     def jump(self, uint64_t offset, uint64_t db):
         """Go on from another record, also after an error."""
-        if self.cursor.capture is not None:
-            self.cursor.capture, self.spool = None, Spool()
+        self.cursor.capture = None
+        if self.spool.size or self.spool.drained:
+            self.spool = Spool()
         self.cursor.seek(offset)
         self.head.db = db
         self.clear_head()

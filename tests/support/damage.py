@@ -76,6 +76,7 @@ def _is_untouched(original, damaged, span):
 class DumpJudge:
     def __init__(self, original):
         self.original, self.keys, self.spans = original, _keys_of(original), dict(spans_in(original))
+        self.size = len(self.keys)
 
     def score(self, damaged, output):
         found = _keys_of(output)
@@ -113,6 +114,7 @@ class LogJudge:
     def __init__(self, original):
         self.original, self.commands = original, list(commands_in(original))
         self.counts = Counter(command for command, _ in self.commands)
+        self.size = len(self.commands)
 
     def score(self, damaged, output):
         found, untouched, touched = Counter(command for command, _ in commands_in(output)), Counter(), set()
@@ -174,3 +176,25 @@ def repaired_file(data):
         file.write(data)
         with repaired_log(locate(file.name), Vocabulary(), None) as (_, (only,), report):
             return read_range(only.output, 0, only.output.size), report
+
+
+SUBJECTS = ("small", "mixed", "aof", "sealed aof")
+
+
+class Subject:
+    """A workload as Redis 7.4 saves 20,000 keys of it, or as a log of 50,000 commands."""
+
+    def __init__(self, name):
+        self.is_log, self.has_checksums = name.endswith("aof"), name != "aof"
+        if self.is_log:
+            self.original = (sealed_log if self.has_checksums else b"".join)(workload("aof", 50_000))
+        else:
+            self.original = dump_of(workload(name, 20_000))
+        self.judge = (LogJudge if self.is_log else DumpJudge)(self.original)
+        self.repair = repaired_file if self.is_log else repaired_dump
+
+    def settings(self, data):
+        """With which a server loads that."""
+        return (
+            {"log": data, "appendonly": "yes", "aof_load_truncated": "no"} if self.is_log else {"dump": data}
+        )

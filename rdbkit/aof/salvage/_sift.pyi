@@ -10,6 +10,8 @@ class Stop(IntEnum):
 class Sifter:
     whole: int
     db: int
+    last_record: int
+    databases: set[int]
     omitted: range | None
     def run(self, scanner: Scanner, allows_lone_exec: bool) -> Stop: ...
 

@@ -16,16 +16,19 @@ cpdef enum Stop:
 cdef class Sifter:
     """What it has passed up to `whole` can stand alone, but for `omitted`, a seal of bytes from before it."""
 
-    cdef readonly uint64_t whole, db
+    cdef readonly uint64_t whole, db, last_record
+    cdef readonly set databases
     cdef readonly object omitted
 
     def run(self, Scanner scanner not None, bint allows_lone_exec):
         cdef uint64_t origin = offset_of(scanner.cursor), known
-        self.whole, self.db = origin, scanner.db
+        self.whole = self.last_record = origin
+        self.db, self.databases = scanner.db, {scanner.db}
         scanner.is_shallow, scanner.unchecked_before = True, origin
         while offset_of(scanner.cursor) < scanner.end:
             known = scanner.seals + scanner.stamps
             scanner.read_record()
+            self.last_record = scanner.start
             if scanner.in_annotation:
                 if scanner.seals + scanner.stamps == known:  # garbage can pass for an unknown one
                     continue
@@ -35,6 +38,8 @@ cdef class Sifter:
                 return Stop.NESTED_MULTI
             elif scanner.misfit is not None or (scanner.lone_exec is not None and not allows_lone_exec):
                 return Stop.UNFIT
+            elif scanner.verb.role == SELECT:
+                self.databases.add(scanner.db)
             if not scanner.in_transaction:
                 self.whole, self.db = offset_of(scanner.cursor), scanner.db
         return Stop.END

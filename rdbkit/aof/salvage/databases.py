@@ -40,11 +40,10 @@ def place_runs(parts: Sequence[Sifted], base: Input | None) -> list[Placement]:
     placements = []
     for number, part in enumerate(parts):
         chosen, db = dict[Blind | None, int](), 0
-        known = {each for run in part.runs for each in (run.db, run.closing_db)} - {UNKNOWN_DB}
         for blind in part.blinds:
             db = db if blind.db_before == UNKNOWN_DB else blind.db_before
             if doubt := doubts[number].get(blind):
-                db, is_guess = _choose(doubt, db, homes, known)
+                db, is_guess = _choose(doubt, db, homes, part.databases)
                 placements.append(Placement(number, doubt.offset, db, is_guess))
             chosen[blind] = db
         for run in part.runs:

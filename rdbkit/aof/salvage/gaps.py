@@ -12,9 +12,10 @@ from rdbkit.errors import Error
 from rdbkit.holes import Look, look_of
 from rdbkit.ranges import Slice, blocks, read_range
 
-_KEY = re.compile(rb"\*\d+\r\n\$\d+\r\n(?i:(?!select\r))[^\r\n]+\r\n\$(\d{1,3})\r\n")
+_KEY = re.compile(rb"(?s).{0,8}?\$\d+\r\n(?i:(?!select\r))[^\r\n]+\r\n\$(\d{1,3})\r\n")
 _OVERLAP_BYTES = 80
-_MOST_KEYS = 100_000
+_HEAD_BYTES = 1100
+_MOST_COMMANDS = 100_000
 
 
 class Gap(NamedTuple):
@@ -48,9 +49,10 @@ def gaps_in(part: Sifted) -> Iterator[Gap]:
 def keys_in(part: Sifted, span: range) -> Iterator[bytes]:
     """Those that its commands write, the broken ones' too where they can be read."""
     passed, count = span.start, 0
+    yield from _first_argument(part, span)
     for offset, block in blocks(part.source, span.start, span.stop, _OVERLAP_BYTES):
         for at in (offset + found.start() for found in RECORD_START.finditer(block)):
-            if at < passed or count > _MOST_KEYS:
+            if at < passed or count > _MOST_COMMANDS:
                 continue
             scanner = part.scanner(at, span.stop, 0)
             with suppress(Error):
@@ -58,10 +60,13 @@ def keys_in(part: Sifted, span: range) -> Iterator[bytes]:
                     yield from scanner.written_keys()
                 passed = span.stop
             passed, count = max(passed, scanner.start + 1), count + scanner.commands + 1
-            head = read_range(part.source, scanner.start, min(scanner.start + 1100, span.stop))
-            if passed < span.stop and (found := _KEY.match(head)):
-                key, ending = head[found.end() :][: int(found[1])], head[found.end() + int(found[1]) :]
-                yield from [key] * ending.startswith(b"\r\n")
+            yield from _first_argument(part, range(scanner.start, span.stop)) if passed < span.stop else ()
+
+
+def _first_argument(part: Sifted, span: range) -> Iterator[bytes]:
+    head = read_range(part.source, span.start, min(span.start + _HEAD_BYTES, span.stop))
+    if (found := _KEY.match(head)) and head.startswith(b"\r\n", end := found.end() + int(found[1])):
+        yield head[found.end() : end]
 
 
 def _look(part: Sifted, span: range) -> Look:

@@ -102,9 +102,11 @@ class Resync:
     def _is_quotation(self, chain: _Chain, damaged: int, before: bytes) -> bool:
         """A lost length may have led to it, and too little is wrong after it for a new hole."""
         could_be_value = (
-            chain.start - damaged >= _SECTOR_BYTES or b"\0" in before or _BROKEN_LENGTH.search(before)
+            chain.start - damaged >= _SECTOR_BYTES
+            or not before.endswith(b"\r\n")
+            or _BROKEN_LENGTH.search(before)
         )
-        if not could_be_value or chain.stop - chain.start > _SMALL_ISLAND_BYTES:
+        if not (could_be_value and before.strip()) or chain.stop - chain.start > _SMALL_ISLAND_BYTES:
             return False
         following = next(
             self._matches(_START, chain.stop + 1, min(chain.stop + _SECTOR_BYTES, self._end)), None

@@ -21,6 +21,7 @@ from rdbkit.ranges import Spliced, crc_of, read_range, start_of_zeros
 UNKNOWN_DB = 1 << 40
 
 _SPARE_ARGUMENT = re.compile(rb"\$\d+\r\n")
+_RUN_ON = re.compile(rb"\r\n(\*\d|#TS:)")  # a length that is too high has taken in the next record
 _LONGEST_OLD_TRANSACTION = 10_000
 
 
@@ -54,6 +55,7 @@ class Sifted:
     runs: list[Run] = field(default_factory=list)
     blinds: list[Blind] = field(default_factory=list)
     repeats: list[range] = field(default_factory=list)
+    databases: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.end = start_of_zeros(self.source, self.start, self.source.size)
@@ -104,7 +106,7 @@ class Sifted:
             stop = sifter.run(scanner, self.allows_lone_exec)
         except Damaged as failure:
             error = failure
-        if (unsound := self._unsound_in(scanner, offset, error)) and unsound not in self._barred:
+        if (unsound := self._unsound_in(scanner, sifter.last_record, error)) and unsound not in self._barred:
             self._bar(unsound)
             return offset, db, False
         self._keep(
@@ -117,6 +119,7 @@ class Sifted:
             ),
             scanner,
         )
+        self.databases |= sifter.databases - {UNKNOWN_DB}
         if stop is Stop.NESTED_MULTI:
             return scanner.start, scanner.db, False
         if scanner.in_transaction and self._open_since is None:
@@ -137,24 +140,25 @@ class Sifted:
             self.tail_start, self.is_torn = sifter.whole, is_open
         return resumed, UNKNOWN_DB, True
 
-    def _unsound_in(self, scanner: Scanner, offset: int, error: Damaged | None) -> range | None:
+    def _unsound_in(self, scanner: Scanner, previous: int, error: Damaged | None) -> range | None:
         """What the scanner passed, and should not have."""
         if swallowed := swallowed_seal(self.source, scanner):
             return swallowed
         if isinstance(error, BadChecksum) and error.offset is not None:
             return range(max(error.offset, scanner.seal_end), scanner.start + 1)
-        # The count of the command before was too low.
-        if (
-            error
-            and scanner.start > offset
-            and _SPARE_ARGUMENT.match(read_range(self.source, scanner.start, scanner.start + 16))
-        ):
-            return range(scanner.start - 1, scanner.start)
-        return None
+        if error is None or previous == scanner.start:
+            return None
+        following = read_range(self.source, scanner.start, scanner.start + 16)
+        is_cut_short = _SPARE_ARGUMENT.match(following)
+        has_run_on = following[:1] not in b"*#\0" and _RUN_ON.search(
+            read_range(self.source, previous, scanner.start)
+        )
+        return range(previous, previous + 1) if is_cut_short or has_run_on else None
 
     def _keep(self, run: Run, scanner: Scanner) -> None:
         if run.span:
             self.runs.append(run)
+        self._unsealed += [range(run.span.start, run.omitted.start)] if run.omitted else []
         self._unsealed += (*scanner.unsealed, range(scanner.seal_end, scanner.offset))
         for name, verb in scanner.verbs.items():
             if verb.count and verb.signature is None and not verb.is_skipped:

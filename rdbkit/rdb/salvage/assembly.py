@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from rdbkit._buffer import Sink
 from rdbkit.errors import Error
-from rdbkit.holes import CopyFinder, Look, look_of
+from rdbkit.holes import Look, look_of
 from rdbkit.ranges import Slice, Spliced, crc_of, read_range
 from rdbkit.rdb._checks import Checker
 from rdbkit.rdb._pack import pack_length
@@ -17,8 +17,8 @@ from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.salvage.fates import Fate, Fates
 from rdbkit.rdb.salvage.pieces import ENDING_BYTES, Piece, Survey
-from rdbkit.rdb.salvage.placement import Layout
 from rdbkit.rdb.salvage.report import Guess, Hole, Malformed, Report, Suspect
+from rdbkit.rdb.salvage.strays import stray_blocks
 from rdbkit.rdb.targets import Target, own_target
 from rdbkit.values import Function
 
@@ -36,7 +36,7 @@ class Salvage:
     def __init__(self, survey: Survey, size: int, *, has_header: bool) -> None:
         self._survey, self._probe, self._size = survey, survey.probe, size
         self.report = Report("salvaged")
-        self._fates = Fates(survey, self._strays())
+        self._fates = Fates(survey, stray_blocks(survey))
         self._layout = self._fates.layout
         self._dbs = {number: db for keys, db in self._layout.placed() for number in self._lost_in(keys)}
         self._torn = {piece.stop: piece for piece in survey.own_pieces if self._has_torn_collection(piece)}
@@ -44,15 +44,6 @@ class Salvage:
         self.output = self._assembled()
         self._report_keys()
         self._report_holes(has_header=has_header)
-
-    def _strays(self) -> list[range]:
-        """Within one database, repeated keys show them better."""
-        survey = self._survey
-        if survey.is_vouched or sum(bool(each.stretches) for each in Layout(survey, ()).sections) < 2:
-            return []
-        finder = CopyFinder(self._probe.source, self._probe.source.size)
-        gaps = (range(min(a.stop, b.start), b.start) for a, b in pairwise(survey.own_pieces))
-        return list(filter(None, map(finder.beside, gaps)))
 
     def _lost_in(self, keys: range) -> Iterator[int]:
         for before, after in pairwise(
@@ -170,7 +161,9 @@ class Salvage:
     def _report_holes(self, *, has_header: bool) -> None:
         report, index, pieces = self.report, self._survey.index, self._survey.own_pieces
         is_whole = (
-            bool(pieces) and pieces[-1].ends_file and pieces[-1].stop + self._ending_bytes() <= self._size
+            bool(pieces)
+            and pieces[-1].ends_file
+            and pieces[-1].stop + self._ending_bytes() <= self._probe.source.size
         )
         # Each run of kept keys, and an empty one at either end of the file's records.
         first = pieces[0] if pieces and has_header else None
@@ -218,8 +211,8 @@ class Salvage:
         head = self._probe.head_at(offset)
         assert head is not None
         record, encoding, start = head
-        body = read_range(
-            self._probe.source, start, self._probe.source.size if piece.is_cut else piece.error_reach
-        )
+        later = (each.start for each in self._survey.own_pieces if each.start > offset)
+        end = min(self._size if piece.is_cut else piece.error_reach, next(later, self._size))
+        body = read_range(self._probe.source, start, end)
         record.value = readable_part(encoding, body if piece.is_cut else body.partition(_TORN_ZEROS)[0])
         return record if self._mended(record, 0) else None

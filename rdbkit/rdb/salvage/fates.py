@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
@@ -57,8 +58,15 @@ class Fates:
             self.of[number] = self.of[number] or Fate.EDGE
 
     def _settle_all(self, runs: list[tuple[int, int, int]]) -> None:
-        doubted, edges = bytes(self.of), []
+        doubted, edges = bytes(self.of), list[range]()
+        copies = Counter(earlier for earlier, _, _ in runs)
         for earlier, later, count in runs:
+            if (
+                copies[earlier] > 1 and count == 1 and not self._survey.is_vouched
+            ):  # as a repeated byte parses
+                self.of[earlier], self.of[later] = Fate.CONFLICT, Fate.COPY
+                edges += (range(earlier, earlier + 1), range(later, later + 1))
+                continue
             sides = [range(start, start + count) for start in (earlier, later)]
             damaged = [
                 side
@@ -75,8 +83,8 @@ class Fates:
             self._doubt_edges(side)
         kept = ((each, db) for keys, db in self.layout.placed() for each in self.kept_in(keys))
         for earlier, later, count in self._survey.index.repeats(kept):  # of keys with more than two copies
-            for pair in zip(range(earlier, earlier + count), range(later, later + count), strict=True):
-                self._settle(*pair, is_known=False)
+            for start in (earlier, later):
+                self._set(range(start, start + count), Fate.CONFLICT)
 
     def _settle(self, original: int, copy: int, *, is_known: bool) -> None:
         fates, index, source = self.of, self._survey.index, self._survey.probe.source

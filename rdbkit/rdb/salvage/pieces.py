@@ -19,6 +19,7 @@ _SUSPECT_BYTES = 64 << 10  # no garbage passes for a record this long, so those 
 _LONGEST_CUT_HEAD = 300
 _HEADER = re.compile(rb"(REDIS\d{4}|VALKEY\d{3})[\xfa\xfe]")
 _OPENING_BYTES = 64
+_SMALLEST_HOLE_BYTES = 512
 
 
 @dataclass
@@ -66,21 +67,22 @@ class Survey:
         return [piece for piece in self.pieces if not piece.is_nested]
 
     def run(self, *, has_header: bool) -> "Survey":
-        start, reached = HEADER_BYTES if has_header else self.probe.next_chain(0), 0
+        start, doubted = HEADER_BYTES if has_header else self.probe.next_chain(0), range(1, 1)
         while start is not None:
             piece = self._follow(start, follows_hole=bool(self.pieces) or not has_header)
             self.probe.skimmer.longest_key = max(self.index.longest_key, self.probe.skimmer.longest_key)
-            edge = self._edge_of(piece)
-            if piece.start < reached and edge < reached and not piece.ends_file:
-                self.index.truncate(piece.keys.start)  # it lies inside records that were walked already
-                start = self.probe.next_chain(piece.stop + 1)
-                continue
+            edge = self.edge_of(piece)
             closes_dump = piece.follows_hole and self._closes_a_dump(piece)
-            piece.is_nested = closes_dump or (piece.follows_hole and self._continues_a_dump(piece))
-            self.pieces.append(piece)
+            piece.is_nested = closes_dump or (
+                piece.follows_hole and self._continues_a_dump(piece, doubted.start)
+            )
+            if edge in doubted and not piece.ends_file and (piece.is_nested or self._opens_a_value(start)):
+                self.index.truncate(piece.keys.start)  # it is part of a value that was read already
+            else:
+                self.pieces.append(piece)
+                doubted = range(piece.stop if piece.is_nested or self.is_vouched else edge, piece.stop)
             if piece.ends_file:
                 break
-            reached = piece.stop
             is_behind = piece.is_nested or self.is_vouched
             search_from = max(piece.stop if is_behind else edge, piece.start) + 1
             start = piece.stop + ENDING_BYTES if closes_dump else self.probe.next_chain(search_from)
@@ -143,17 +145,24 @@ class Survey:
         if end is not None:
             reject = Reject(range(start, end), error, record if isinstance(record, Record) else None)
             self.rejects.append(reject)
+            self.index.interludes.append(
+                (len(self.index), range(start, start))
+            )  # it parts the keys around it
             if reject.record is not None:
                 self.mendable[len(self.index)] = reject
                 self.index.resume(start)
                 self.index.add(reject.record.key, start, end)
         return end
 
-    def _edge_of(self, piece: Piece) -> int:
+    def edge_of(self, piece: Piece) -> int:
         """Where its last suspects begin."""
-        if (number := self.before(piece.keys.stop, piece.keys.start)) == piece.keys.stop:
-            return piece.stop
-        return self.index.span(number).start
+        number = self.before(piece.keys.stop, piece.keys.start)
+        return piece.start if number == piece.keys.start else self.index.span(number).start
+
+    def _opens_a_value(self, offset: int) -> bool:
+        """Records that a wrong length has swallowed come only after the hole."""
+        keys = self.pieces[-1].keys[-_SUSPECTS:]
+        return any(0 < offset - self.index.span(number).start < _SMALLEST_HOLE_BYTES for number in keys)
 
     def _closes_a_dump(self, piece: Piece) -> bool:
         """True records go on right after its checksum, and it is no stray copy of the file's own end."""
@@ -165,13 +174,11 @@ class Survey:
         )
         return not is_own
 
-    def _continues_a_dump(self, piece: Piece) -> bool:
+    def _continues_a_dump(self, piece: Piece, start: int) -> bool:
         """Records lead to it from a header in the hole, which is no stray copy of the file's own."""
         source = self.probe.source
         own_opening = source.head[:_OPENING_BYTES] if _HEADER.match(source.head) else None
-        for offset, block in blocks(
-            source, self.pieces[-1].stop if self.pieces else 1, piece.start + 1, HEADER_BYTES
-        ):
+        for offset, block in blocks(source, start, piece.start + 1, HEADER_BYTES):
             for at in (offset + found.start() for found in _HEADER.finditer(block)):
                 if read_range(source, at, at + _OPENING_BYTES) == own_opening:
                     continue

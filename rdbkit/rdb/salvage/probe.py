@@ -88,11 +88,11 @@ class Probe:
         return best
 
     def swallows_records(self, record: range) -> bool:
-        """Whether records inside it lead exactly to its end. Those of a dump that it holds do not."""
+        """Whether records inside it lead on to those after it. Those of a dump that it holds do not."""
         offset = max(record.start + 1, record.stop - _SEARCHED_TAIL_BYTES)
         while (found := self.skimmer.next_start(offset, record.stop)) is not None:
             trial = self.trial(found, record.stop)
-            if trial.end == record.stop and trial.keys >= _SWALLOWED_KEYS:
+            if trial.end >= record.stop and trial.keys >= _SWALLOWED_KEYS and self.chain_at(trial.end):
                 return True
             offset = trial.end if trial.keys >= CHAIN_KEYS else found + 1
         return False
