@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/rdbtool inspect fixtures/redis-8.8.0.rdb
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: setup
 	$(BIN)/ruff check .

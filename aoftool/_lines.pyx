@@ -18,6 +18,7 @@ cdef enum:
     LISTED_SWEEPS = 10
 
 cdef frozenset SWEEPS = frozenset({b"FLUSHALL", b"FLUSHDB", b"SWAPDB"})
+cdef dict CROSSINGS = {b"FLUSHALL": 1, b"SWAPDB": 1, b"MOVE": 2, b"COPY": 3}
 
 
 @cython.final
@@ -74,13 +75,21 @@ cdef class Printer:
             if verb.writes and len(self.sweeps) < LISTED_SWEEPS and verb.names() & SWEEPS:
                 self.sweeps.append(f"{printable(verb.name)} at {self.file.decode()}:{scanner.start}")
             return False
-        if self.dbs and scanner.db not in self.dbs:
+        if self.dbs and scanner.db not in self.dbs and not self.reaches_across(scanner):
             return False
         for number in range(count):
             place = key_place(scanner, number)
             if self.keys.admits(0, 0, word_data(scanner, place), word_size(scanner, place)):
                 return True
         return not count
+
+    cdef bint reaches_across(self, Scanner scanner) except -1:
+        """Into a chosen database. Not in RESP, which would then change other databases too."""
+        first_operand = CROSSINGS.get(scanner.verb.name)
+        if first_operand is None or self.is_resp:
+            return False
+        numbers = [int(word) for word in scanner.argv()[first_operand:] if word.isdigit() and len(word) < 12]
+        return scanner.verb.name == b"FLUSHALL" or not self.dbs.isdisjoint(numbers)
 
     cdef inline bint is_in_time(self, Scanner scanner) noexcept:
         if scanner.time_ms == UNTIMED:

@@ -47,6 +47,8 @@ def _place_before(log: Log, text: str, warnings: list[str]) -> Place:
     if place.offset == log.parts[place.part].survey.end:
         return place
     start = unit_at(log, place).start
+    if log.parts[place.part].is_snapshot:
+        warnings.append(f"{text} is inside the snapshot, so the output is no state that the server ever had.")
     if start != place:
         warnings.append(f"{text} is inside a transaction, so replay stops before its MULTI.")
     return start

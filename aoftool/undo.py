@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from aoftool.places import OLDER_COPY, OutOfRange, command_at, history_text
+from aoftool.places import OLDER_COPY, OutOfRange, Unit, command_at, history_text
 from aoftool.policies import OnConflict
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import offsets_of
@@ -20,7 +20,15 @@ from server.core.types.base import Collection, Stored
 from server.core.types.kinds import to_value
 from server.persistence.replay import Replay
 
+_Name: TypeAlias = tuple[int, bytes]  # a database and a key
+
 _FLUSHES = ("flushall", "flushdb")
+_LOGGED_AS = {
+    **dict.fromkeys((b"EXPIRE", b"PEXPIRE", b"EXPIREAT"), "PEXPIREAT, or DEL"),
+    **dict.fromkeys((b"SETEX", b"PSETEX", b"GETSET"), "SET"),
+    **dict.fromkeys((b"GETDEL", b"MIGRATE"), "DEL"),
+    **dict.fromkeys((b"EVAL", b"EVALSHA", b"FCALL"), "the commands that it ran"),
+}
 
 
 @dataclass(slots=True)
@@ -49,9 +57,7 @@ class Undone(NamedTuple):
 class _Destroyed:
     databases: dict[int, Database] = field(default_factory=dict)
     libraries: dict[bytes, Library] = field(default_factory=dict)
-    absent: list[tuple[int, bytes]] = field(
-        default_factory=list
-    )  # keys that it names, and that were not there
+    absent: list[_Name] = field(default_factory=list)  # keys that it names, and that were not there
 
 
 def places_of(log: Log, name: bytes) -> list[Place]:
@@ -61,12 +67,19 @@ def places_of(log: Log, name: bytes) -> list[Place]:
     parts = [index for index, part in enumerate(log.parts) if not part.is_snapshot]
     found = [Place(index, offset) for index in parts for offset in offsets_of(log.commands(index), name)]
     if not found:
-        history = history_text(log, "; ")
-        hint = f"If there was one before that, a rewrite has dropped the history. {OLDER_COPY}"
-        raise OutOfRange(
-            f"the log has no {printable(name)}{history}", path=log.name, hint=hint if history else None
-        )
+        cause = f"the log has no {printable(name)}{history_text(log, '; ')}"
+        raise OutOfRange(cause, path=log.name, hint=" ".join(_where_else(log, name)) or None)
     return found
+
+
+def _where_else(log: Log, name: bytes) -> Iterator[str]:
+    if usual := _LOGGED_AS.get(name):
+        yield f"Servers mostly log it as {usual}."
+    base = log.manifest.base if log.manifest else None
+    if log.manifest is None and log.base_facts is None:
+        yield f"A rewrite as text leaves no trace, and drops the history. {OLDER_COPY}"
+    elif log.manifest is None or (base is not None and base.sequence > 1):
+        yield f"If there was one before that, a rewrite has dropped the history. {OLDER_COPY}"
 
 
 def undo(log: Log, place: Place, policy: OnConflict) -> Undone:
@@ -82,9 +95,9 @@ def undo(log: Log, place: Place, policy: OnConflict) -> Undone:
     created = [(db, key) for db, key in destroyed.absent if key in replay.database(db).keys]
     replay.run_to(log.end)
 
-    conflicts = _conflicts(log, place.part, command, destroyed, len(replay.engine.databases))
+    conflicts, receivers = _conflicts(log, place.part, command, destroyed, len(replay.engine.databases))
     if policy is OnConflict.MERGE and conflicts:
-        _merge(replay, place, end, destroyed, conflicts)
+        _merge(replay, Unit(place, end, False, False), destroyed, conflicts, receivers)
     restored = _restore(replay, destroyed, conflicts, policy)
     libraries = list(_restore_libraries(replay, destroyed, policy))
     restored += len(destroyed.libraries) - len(libraries)
@@ -161,44 +174,71 @@ def _forget_unchanged(aside: _Destroyed, replay: Replay) -> None:
 
 def _conflicts(
     log: Log, part: int, scanner: Scanner, destroyed: _Destroyed, databases: int
-) -> dict[tuple[int, bytes], Conflict]:
-    """From the commands that `scanner` has yet to read, and those of the later parts."""
-    found: dict[tuple[int, bytes], Conflict] = {}
+) -> tuple[dict[_Name, Conflict], dict[_Name, _Name]]:
+    """From the commands that `scanner` has yet to read, and those of the later parts.
+
+    With them come the other keys that their data can have moved to, each with the conflict that it is from.
+    """
+    found: dict[_Name, Conflict] = {}
+    receivers: dict[_Name, _Name] = {}
     for index in range(part, len(log.parts)):
         scanner = scanner if index == part else log.commands(index)
         for _ in scanner:
             if not scanner.verb.writes or scanner.verb.is_skipped:
                 continue
-            for db, only in _reach(scanner, databases):
+            for db, only in (reach := _reach(scanner, databases)):
                 if (kept := destroyed.databases.get(db)) is None or not (only is None or only in kept.keys):
                     continue
                 for key in kept.keys if only is None else [only]:
                     if (db, key) not in found:
-                        found[db, key] = Conflict(
-                            db, key, log.position(Place(index, scanner.start)), scanner.time_ms
-                        )
+                        position = log.position(Place(index, scanner.start))
+                        found[db, key] = Conflict(db, key, position, scanner.time_ms)
                     found[db, key].writes += 1
-    return found
+            if len(reach) > 1:
+                _follow_data(scanner, reach, found, receivers)
+    return found, receivers
+
+
+def _follow_data(
+    scanner: Scanner,
+    reach: list[tuple[int, bytes | None]],
+    conflicts: dict[_Name, Conflict],
+    receivers: dict[_Name, _Name],
+) -> None:
+    if b"SWAPDB" in scanner.verb.names():
+        (first, _), (second, _) = reach
+        for db, key in [name for name in (*conflicts, *receivers) if name[0] in (first, second)]:
+            receivers.setdefault((first + second - db, key), receivers.get((db, key), (db, key)))
+        return
+    names = [(db, key) for db, key in reach if key is not None]
+    if source := next((name for name in names if name in conflicts or name in receivers), None):
+        for name in names:
+            receivers.setdefault(name, receivers.get(source, source))
 
 
 def _merge(
     replay: Replay,
-    place: Place,
-    end: int,
+    undone: Unit,
     destroyed: _Destroyed,
-    conflicts: dict[tuple[int, bytes], Conflict],
+    conflicts: dict[_Name, Conflict],
+    receivers: dict[_Name, _Name],
 ) -> None:
-    """Each key in conflict becomes what it would be had the command never run."""
-    other = begin_replay(replay.log)
+    """Each of these keys becomes what it would be had the command never run."""
+    other, place = begin_replay(replay.log), undone.start
     other.run_to(place)
-    other.pass_over(end)
+    other.pass_over(undone.end)
     other.run_to(replay.log.end)
     for (db, key), conflict in conflicts.items():
         deadline = destroyed.databases[db].deadline(key)
         if deadline is not None and deadline < conflict.first_write_ms:
             conflict.problem = "the old value would have expired before the first later write"
+        elif deadline is not None and conflict.first_write_ms < 0 and deadline < replay.engine.shared.now_ms:
+            conflict.problem = "the old value has expired, and the log does not say whether that came first"
+        else:
+            conflict.outcome = "merged"
+    for (db, key), source in (receivers | {name: name for name in conflicts}).items():
+        if conflicts[source].outcome != "merged":
             continue
-        conflict.outcome = "merged"
         if key in other.database(db).keys:
             _copy_key(key, other.database(db), replay.database(db))
         else:
@@ -212,7 +252,7 @@ def _merge(
 
 
 def _restore(
-    replay: Replay, destroyed: _Destroyed, conflicts: dict[tuple[int, bytes], Conflict], policy: OnConflict
+    replay: Replay, destroyed: _Destroyed, conflicts: dict[_Name, Conflict], policy: OnConflict
 ) -> int:
     restored = 0
     for number, kept in destroyed.databases.items():

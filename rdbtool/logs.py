@@ -140,10 +140,17 @@ def dataset_of(
 
 def _likely_producers(log: Log) -> list[Target]:
     """A server can be upgraded after it has written the base, and only an RDB base names it at all."""
-    oldest = log.base_facts.own_target if log.base_facts else TARGETS["redis-6.2"]
+    oldest = log.base_facts.own_target if log.base_facts else _oldest_by_traces(log)
     later = [each for each in TARGETS.values() if each.version > oldest.version]
     found = [oldest, *sorted(later, key=lambda each: each.family != oldest.family)]
     return [each for each in found if each.has_functions or not _needs_redis_7(log)]
+
+
+def _oldest_by_traces(log: Log) -> Target:
+    """Only Redis 8 has offsets in its manifest, and besides it only Valkey 9 has HSETEX."""
+    uses_hsetex = any(b"HSETEX" in part.survey.totals.verbs for part in log.parts)
+    is_valkeys = uses_hsetex and log.manifest is not None and not log.manifest.has_offsets
+    return TARGETS["valkey-9.0" if is_valkeys else "redis-6.2"]
 
 
 def _needs_redis_7(log: Log) -> bool:

@@ -68,15 +68,10 @@ def repair_dump(source: Spliced, *, is_known_to_be_one: bool = False) -> Repaire
 
 
 def write_suspects(repaired: Repaired, write: Callable[[memoryview], object]) -> None:
-    """Two of one name cannot be in a dump, so the later has `@` and its offset added."""
-    salvage, names = repaired.salvage, set[tuple[int, bytes]]()
+    salvage = repaired.salvage
     target = salvage.target if salvage else Reader(repaired.output.reopened()).facts.own_target
     writer = Writer(write, Adapter(target, Ledger()), created_at_ms=None)
-    for db, key, offset, _ in repaired.report.suspects:
-        if salvage and (record := salvage.suspect_at(offset)) is not None:
-            record.db, record.key = db, key + b"@%d" % offset * ((db, key) in names)
-            names.add((db, record.key))
-            writer.add_all([record])
+    writer.add_all(salvage.suspects.records() if salvage else ())
     writer.finish()
 
 

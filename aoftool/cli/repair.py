@@ -74,7 +74,12 @@ def repair(
         if output is not None and not dry_run and is_directory:
             directory = options.directory_named(output)
             stack.enter_context(
-                output_directory(directory, replace=force, inputs=[*source_paths(log), *located.files])
+                output_directory(
+                    directory,
+                    replace=force,
+                    inputs=[*source_paths(log), *located.files],
+                    is_data_directory=True,
+                )
             )
         elif output is not None and not dry_run:
             (file,) = stack.enter_context(

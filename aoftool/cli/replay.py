@@ -61,7 +61,9 @@ def replay(
         lines.append(
             f"That includes the {flush[0]} at {opened.position(flush[1])}; see --before, and `undo`."
         )
-    result.tell(output, [*lines, result.reached()], is_silent=quiet or as_json)
+    result.tell(
+        output, [*lines, result.reached(is_by_position=before is not None)], is_silent=quiet or as_json
+    )
     if as_json:
         places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
         print_json({"ok": True, **result.document(output), **places})

@@ -14,7 +14,7 @@ from rdbtool.cli.losses import loss_json, refuse
 from rdbtool.cli.output import open_outputs, show, warn
 from rdbtool.logs import dataset_of, replay_warnings
 from rdbtool.sources import STANDARD_STREAM
-from rdbtool.units import moment_text, now_ms, size_text
+from rdbtool.units import moment_text, now_ms
 
 if TYPE_CHECKING:
     from rdbtool.convert.run import Converted
@@ -102,23 +102,30 @@ class Result:
             warn(f"lost: {loss}")
         if is_silent:
             return
-        target, ((keys, size),) = self.converted.target, self.converted.outputs
+        target, ((keys, _),) = self.converted.target, self.converted.outputs
         name = "standard output" if output == STANDARD_STREAM else printable(output)
-        written = f"{name}: {counted(keys, 'key')}, {size_text(size)} as an RDB, for {target.name}"
+        written = f"{name}: {counted(keys, 'key')}, for {target.name}"
         for line in (written, *lines):
             warn(line) if output == STANDARD_STREAM else show([line])
         for note in self._notes():
             warn(f"note: {printable(note)}")
 
-    def reached(self) -> str:
+    def reached(self, *, is_by_position: bool) -> str:
         if self.replay.time_ms is None:
             return "The log does not say what moment that is."
-        whole_second = "" if self.replay.time_is_exact else ", to the end of that second"
+        second = ", or within that second" if is_by_position else ", to the end of that second"
+        whole_second = "" if self.replay.time_is_exact else second
         return f"The moment reached is {moment_text(self.replay.time_ms)}{whole_second}."
 
     def _all_warnings(self) -> list[str]:
         replay = self.replay
         found = [*self.warnings, *replay_warnings(replay)]
+        target = self.converted.target
+        if self._target is None and replay.log.base_facts is None and target.has_field_ttls:
+            other = "Valkey" if target.family == "redis" else "Redis"
+            found.append(
+                f"{other} cannot load this output, and the log does not name its server. See --target."
+            )
         if replay.skipped:
             commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
             keys = [f"{quoted(key)} in db {db}" for db, key in list(replay.skipped_keys)[:_SHOWN_KEYS]]

@@ -35,7 +35,11 @@ class Flaw(Enum):
         "a torn command and zero bytes",
         "Redis refuses to start, or takes the zeros for the rest of the value.",
     )
-    GARBAGE = "garbage_tail", "bytes that are not commands", _REFUSES
+    GARBAGE = (
+        "garbage_tail",
+        "bytes that are not commands",
+        "Redis refuses to start, unless only the two bytes after an argument are wrong.",
+    )
     HOLE = "corrupt", "damage", "Redis refuses to start, or loads wrong bytes without noticing."
     LENGTH = "corrupt", "a damaged length", "Redis takes it for a torn tail, and cuts off all later commands."
     EARLY_TAIL = "corrupt", "a torn part", _REFUSES

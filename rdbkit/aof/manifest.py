@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Manifest:
     base: Part | None = None
     incrementals: tuple[Part, ...] = ()
     history: tuple[Part, ...] = ()  # superseded, and yet to be deleted
-    has_offsets: bool = False  # of replication, which only Redis 8 notes
+    has_offsets: bool = field(default=False, compare=False)  # of replication, which only Redis 8 notes
 
     @property
     def parts(self) -> list[Part]:

@@ -36,8 +36,7 @@ class Reader:
         try:
             self.facts = Facts(*parse_header(source.head), rendering=rendering)
         except Error as error:
-            error.path = source.name
-            raise
+            raise self._located(error) from None
 
     def opening_facts(self) -> Facts:
         """What the aux fields at the start of the file say, without beginning the pass."""
@@ -92,9 +91,15 @@ class Reader:
                 raise
             if isinstance(error, Damaged):
                 error = explain(error, self.source.head, self.source.tail())
-            error.path = self.source.name
-            raise error from None
+            raise self._located(error) from None
         yield
+
+    def _located(self, error: Error) -> Error:
+        error.path = self.source.name
+        if isinstance(error, Damaged) and error.hint in (Damaged.hint, Truncated.hint):
+            tool = "aoftool" if self._is_preamble else "rdbtool"
+            error.hint = f"{error.hint} `{tool} repair` recovers what it still holds."
+        return error
 
     def _read_ending(self, cursor: Cursor) -> None:
         if self.facts.version >= FIRST_CHECKSUM_VERSION:

@@ -62,8 +62,7 @@ class LogDirectory:
             raise Refused(
                 f"the manifest is lost, but parts of the log are there: {', '.join(parts)}",
                 path=str(self._manifest_path),
-                hint="Write it anew, with `file NAME seq N type b` for the newest base and `... type i` for "
-                "each incremental file after it. Or move the parts away, to start without their data.",
+                hint="`aoftool repair --in-place` writes it anew. Or move the parts away, to start without them.",
             )
 
     def prepare(self) -> None:

@@ -48,6 +48,8 @@ def test_an_existing_directory(tmp_path, command):
     log = directory_log(tmp_path / "log", base(), commands("SET new 1"))
     (old / "notes.txt").write_text("mine")
     aoftool(command, log, "-o", old, expect=6)
+    assert "data directory" in aoftool(command, log, "-o", old.parent, "--force", expect=6).stderr
+    assert "create it first" in aoftool(command, log, "-o", tmp_path / "a" / "b", expect=5).stderr
     with (old / "2").open("ab"):
         assert "writing to it" in aoftool(command, log, "-o", old, "--force", expect=6).stderr
     aoftool(command, log, "-o", old, "--force")

@@ -80,6 +80,13 @@ def test_a_keys_history_goes_by_real_key_positions(log):
     assert chosen(path, "--command", "del", "--map-command", "mod.x=DEL") == ["MOD.X k"]
 
 
+def test_a_databases_history_has_what_reached_into_it(log):
+    reaching = ["MOVE a 3", "COPY a b DB 3 REPLACE", "SWAPDB 3 1", "flushall"]
+    path = log(commands("SET a 3", "COPY a 3", "MOVE 3 2", "FLUSHDB", *reaching))
+    assert chosen(path, "--db", 3) == reaching
+    assert chosen(path, "--db", 3, "--key", "b") == reaching[1:2]
+
+
 def test_filtered_resp_keeps_each_command_in_its_database(tmp_path):
     first = commands("SELECT 2", "MULTI", "SET k 1", "SET x 1", "EXEC", "FLUSHALL")
     log = directory_log(tmp_path, base(), first, commands("SET k 2"))
@@ -87,7 +94,7 @@ def test_filtered_resp_keeps_each_command_in_its_database(tmp_path):
         "SELECT 2", "SET k 1", "SELECT 0", "SET k 2"
     )
     assert aoftool("dump", log, "--format", "resp").stdout == first + commands("SELECT 0", "SET k 2")
-    assert chosen(log, "--db", 0) == ["SET k 2"]
+    assert chosen(log, "--db", 0) == ["FLUSHALL", "SET k 2"]
 
 
 def test_times(tmp_path, log):

@@ -173,6 +173,16 @@ def test_targets(replay, refusal, log, out):
     assert values_in("-", stdin=aoftool("replay", path, "-o", "-").stdout) == {"h": {"f": "v"}}
 
 
+def test_a_log_that_does_not_name_its_server(replay, tmp_path):
+    deadline = 1000 * 4 * T0
+    valkeys = directory_log(tmp_path / "valkey", commands(f"HSETEX h PXAT {deadline} FIELDS 1 f v"))
+    assert replay(valkeys)[1]["target"] == "valkey-9.0"
+    eithers = directory_log(
+        tmp_path / "either", commands("HSET h f v", f"HPEXPIREAT h {deadline} FIELDS 1 f")
+    )
+    assert "Valkey cannot load" in replay(eithers)[1]["warnings"][0]
+
+
 def test_eviction_data_in_the_base_is_kept(replay, data, out):
     with logging_server(REDIS_8_8, data, maxmemory_policy="allkeys-lfu") as server:
         server("SET", "k", "v")

@@ -28,7 +28,7 @@ def conflicts(report):
     [
         ("keep-new", "kept-new", {"list": ["new"], "n": "1", "moved": ["x"]}),
         ("keep-old", "kept-old", {"list": ["old"], "n": "10", "moved": ["x"], "source": ["s"], "gone": "1"}),
-        ("merge", "merged", {"list": ["old", "new"], "n": "11", "moved": ["x"]}),
+        ("merge", "merged", {"list": ["old", "new"], "n": "11", "moved": ["s", "x"]}),
     ],
 )
 def test_a_flushall_under_each_policy(undo, tmp_path, policy, outcome, settled):
@@ -102,6 +102,27 @@ def test_deadlines_stay_and_an_expired_key_is_no_base_for_a_merge(undo, log, out
     }
 
 
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (["RPUSH q x", "RENAME q work", "RENAME work done"], {"done": ["a", "b", "x"]}),
+        (["RPUSH q x", "LMOVE q work LEFT RIGHT"], {"q": ["b", "x"], "work": ["a"]}),
+        (["RPUSH q x", "MOVE q 2"], {"2/q": ["a", "b", "x"]}),
+        (["SELECT 1", "SET x 1", "SWAPDB 0 1"], {"x": "1", "1/q": ["a", "b"]}),
+    ],
+)
+def test_a_merge_follows_data_into_other_keys(undo, log, later, expected):
+    path = log(commands("RPUSH q a b", "FLUSHALL", *later))
+    assert undo(path, "--last", "flushall", policy="merge")[0] == expected
+
+
+def test_without_times_an_expired_key_is_no_base_for_a_merge(undo, log):
+    values, report = undo(
+        log(commands("SET n 10 PXAT 5", "FLUSHALL", "INCR n")), "--last", "flushall", policy="merge"
+    )
+    assert (values, conflicts(report)) == ({"n": "1"}, {"n": "kept-new"})
+
+
 def test_a_later_write_that_cannot_be_merged_is_named(undo, log):
     _, report = undo(log(commands("SET k 1", "DEL k", "RPUSH k x")), "--last", "del", policy="merge")
     assert "WRONGTYPE" in report["conflicts"][0]["problem"]
@@ -133,9 +154,11 @@ def test_history_that_is_gone(tmp_path, log, out):
     assert (
         "rewrite has dropped" in aoftool("undo", rewritten, "--last", "flushall", "-o", out, expect=2).stderr
     )
+    fresh = directory_log(tmp_path / "fresh", base(), commands("PEXPIREAT a 5"), sequence=1)
+    message = aoftool("undo", fresh, "--last", "expire", "-o", out, expect=2).stderr
+    assert ("rewrite" in message, "as PEXPIREAT" in message) == (False, True)
     assert (
-        "rewrite"
-        not in aoftool("undo", log(commands("SET a 1")), "--last", "del", "-o", out, expect=2).stderr
+        "no trace" in aoftool("undo", log(commands("SET a 1")), "--last", "del", "-o", out, expect=2).stderr
     )
     assert (
         "changes no data"

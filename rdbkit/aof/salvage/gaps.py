@@ -1,6 +1,7 @@
 """What is left of one file when its gaps are taken out, and what was in them."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -76,5 +77,6 @@ def _look(part: Sifted, span: range) -> Look:
         return "zeros"
     if span.stop == part.end and part.is_torn:
         return "cut"
-    is_readable = not any(each.span.start in span for each in part.blinds)
+    number = bisect_left(part.blinds, span.start, key=lambda each: each.span.start)
+    is_readable = not any(each.span.start in span for each in part.blinds[number : number + 1])
     return "malformed" if is_readable else look_of(part.source, span.start, span.stop)

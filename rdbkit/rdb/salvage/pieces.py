@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from rdbkit.errors import Error, Truncated
-from rdbkit.ranges import blocks, read_range
+from rdbkit.ranges import find_all, read_range
 from rdbkit.rdb._cursor import Cursor
 from rdbkit.rdb._records import Record
-from rdbkit.rdb.dialects import HEADER_BYTES
+from rdbkit.rdb.dialects import DIALECTS, HEADER_BYTES
 from rdbkit.rdb.salvage.probe import Probe
 
 ENDING_BYTES = 9
@@ -178,11 +178,11 @@ class Survey:
         """Records lead to it from a header in the hole, which is no stray copy of the file's own."""
         source = self.probe.source
         own_opening = source.head[:_OPENING_BYTES] if _HEADER.match(source.head) else None
-        for offset, block in blocks(source, start, piece.start + 1, HEADER_BYTES):
-            for at in (offset + found.start() for found in _HEADER.finditer(block)):
-                if read_range(source, at, at + _OPENING_BYTES) == own_opening:
-                    continue
-                if self.probe.trial(at + HEADER_BYTES, piece.start).end == piece.start:
+        for magic in (dialect.magic + b"0" for dialect in DIALECTS):
+            for at in find_all(source, magic, start, piece.start):
+                opening = read_range(source, at, at + _OPENING_BYTES)
+                is_other = _HEADER.match(opening) and opening != own_opening
+                if is_other and self.probe.trial(at + HEADER_BYTES, piece.start).end == piece.start:
                     return True
         return False
 

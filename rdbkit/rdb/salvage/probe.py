@@ -15,6 +15,7 @@ from rdbkit.rdb.dialects import Dialect
 from rdbkit.rdb.facts import Facts, faults_in
 from rdbkit.rdb.salvage._index import HeadRead, HeadReader, Index
 from rdbkit.rdb.salvage._skim import CHAIN_KEYS, Skimmer
+from rdbkit.rdb.targets import Target, own_target
 from rdbkit.values import Extra
 
 _TRIAL_WINDOW_BYTES = 16 << 10
@@ -47,6 +48,10 @@ class Probe:
     @cached_property
     def skimmer(self) -> Skimmer:
         return Skimmer(self.source.section(0), self.source.size, self.dialect, self.version)
+
+    @property
+    def target(self) -> Target:
+        return own_target(self.dialect, self.version, self.dialect.name.lower(), None)
 
     def over(self, source: Spliced) -> "Probe":
         return Probe(source, self.dialect, self.dialect.versions[-1], self.is_end)
@@ -105,6 +110,10 @@ class Probe:
         except Error as error:
             return self._heads.found if isinstance(error, HeadRead) else None
         return None
+
+    def key_at(self, offset: int) -> bytes:
+        head = self.head_at(offset)
+        return b"" if head is None else head[0].key
 
     def record_at(self, offset: int) -> tuple[Record | Extra | None, int] | None:
         """Without the deep checks, and with its end."""
