@@ -62,7 +62,7 @@ class LogDirectory:
             raise Refused(
                 f"the manifest is lost, but parts of the log are there: {', '.join(parts)}",
                 path=str(self._manifest_path),
-                hint="`aoftool repair --in-place` writes it anew. Or move the parts away, to start without them.",
+                hint="`aoftool repair --in-place` writes it anew. Or move the parts away, to start empty.",
             )
 
     def prepare(self) -> None:
