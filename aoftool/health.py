@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
+from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import Log, Place
 from rdbkit.aof.manifest import fatal_to_redis
 from rdbkit.aof.vocabulary import UnknownCommand
@@ -51,6 +52,8 @@ def _problems(log: Log, health: Health) -> Iterator[tuple[Error, Place | None]]:
     if log.manifest_path is not None and (cause := fatal_to_redis(log.manifest_path.read_bytes())):
         yield Damaged(cause, path=str(log.manifest_path), hint="Correct that in an editor."), None
     for index, part in enumerate(log.parts):
+        if is_emptied_base(part.name, part.size):
+            yield LogDamage(Flaw.EMPTY_BASE, "the snapshot is empty", path=part.source.name, offset=0), None
         if part.has_preamble:
             try:
                 health.base_keys += check_structure(reader := part.preamble())

@@ -7,18 +7,12 @@ from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import seek_commit, seek_offset, seek_time
 from rdbkit.aof.locate import PART_NAME
 from rdbkit.aof.log import Log, Place
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
 from rdbtool.units import moment_text
 
 _BY_POSITION = "Find the place with `aoftool inspect` or `aoftool dump`, and use --before POSITION."
 OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the log."
-
-
-class OutOfRange(BadArgument):
-    """The log does not reach what was asked for."""
-
-    kind = "out_of_range"
 
 
 class Span(NamedTuple):

@@ -9,7 +9,7 @@ from aoftool.directories import present_manifest, publish_manifest
 from aoftool.policies import Base
 from rdbkit._buffer import Sink
 from rdbkit._filter import KeyFilter
-from rdbkit.aof.manifest import Manifest, Part
+from rdbkit.aof.manifest import fresh_manifest
 from rdbkit.durable import durable_files
 from rdbkit.errors import Unsupported
 from rdbkit.inputs import Input
@@ -25,8 +25,7 @@ def write_log(
     manifest_path = directory / f"{name}.manifest"
     # With --force, no file that the present manifest names is touched until the new one is in place.
     number = 1 + max((part.sequence for part in present_manifest(manifest_path).parts), default=0)
-    first = Part(f"{name}.{number}.base.{'rdb' if base is Base.RDB else 'aof'}", number)
-    manifest = Manifest(first, (Part(f"{name}.{number}.incr.aof", number),))
+    manifest = fresh_manifest(name, number, "rdb" if base is Base.RDB else "aof")
     is_multi_part = target.has_functions  # both came with Redis 7.0
     names = [part.name for part in manifest.parts] if is_multi_part else [name]
     with durable_files([directory / each for each in names], replace=True) as files:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from aoftool.places import OLDER_COPY, OutOfRange, Unit, command_at, history_text
+from aoftool.places import OLDER_COPY, Unit, command_at, history_text
 from aoftool.policies import OnConflict
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import offsets_of
 from rdbkit.aof.log import Log, Place
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.rdb._packed import Packed
 from rdbkit.text import printable
 from rdbtool.logs import begin_replay

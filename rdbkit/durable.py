@@ -77,12 +77,13 @@ def remove_drafts(directory: Path, name: str) -> None:
 class Draft:
     """A temporary sibling of `path`: write it, sync it, publish it, and then sync the directory."""
 
-    def __init__(self, path: Path, codec: Codec | None = None) -> None:
+    def __init__(self, path: Path, codec: Codec | None = None, *, label: str | None = None) -> None:
+        """`label` takes the place of the path's name in the temporary one."""
         import tempfile
 
         self.path = Path(os.path.realpath(path))  # a symbolic link stays, and its file is replaced
         try:
-            descriptor, name = tempfile.mkstemp(".tmp", f".{self.path.name[:60]}.", self.path.parent)
+            descriptor, name = tempfile.mkstemp(".tmp", f".{label or self.path.name[:60]}.", self.path.parent)
         except OSError as error:
             error.filename = str(path)
             raise

@@ -83,3 +83,19 @@ class BadArgument(Error, ValueError):
     """What the caller asked for makes no sense."""
 
     kind = "usage"
+
+
+class OutOfRange(BadArgument):
+    """A log or a directory of backups does not reach what was asked for."""
+
+    kind = "out_of_range"
+
+
+class Unreachable(Error):
+    """A server cannot be reached, or has stopped answering."""
+
+    kind = "network"
+
+
+class Denied(Unreachable):
+    kind = "denied"

@@ -3,7 +3,6 @@
 import gc
 import io
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -19,7 +18,8 @@ from rdbkit.rdb.facts import Rendering
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted
-from rdbtool.sources import STANDARD_STREAM, Notice, open_file, refuse_non_files
+from rdbtool.notices import notify
+from rdbtool.sources import STANDARD_STREAM, open_file, refuse_non_files
 from rdbtool.units import now_ms
 
 if TYPE_CHECKING:  # the server's core takes longer to import than most logs take to scan
@@ -54,9 +54,7 @@ def log_or_its_base(source: Input, manifest: Path | None) -> Iterator[Reader]:
         (part,) = log.parts
         if part.facts is not None and part.facts.size == part.size:
             if manifest is not None:
-                _notify(
-                    f"{source.name} is only the base of a log. For the later writes too, name {manifest}."
-                )
+                notify(f"{source.name} is only the base of a log. For the later writes too, name {manifest}.")
             yield Reader(part.source.reopened())
         elif manifest is not None:
             raise one_part_only(Path(source.name), manifest)
@@ -68,11 +66,7 @@ def log_or_its_base(source: Input, manifest: Path | None) -> Iterator[Reader]:
 
 def _warn_of_lone_part(log: Log) -> None:
     if log.manifest is None and PART_NAME.fullmatch(log.parts[0].name):
-        _notify(f"{log.name} is named like one part of a multi-part log, but no manifest beside it names it.")
-
-
-def _notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+        notify(f"{log.name} is named like one part of a multi-part log, but no manifest beside it names it.")
 
 
 @contextmanager
@@ -84,7 +78,7 @@ def replayed(log: Log) -> Iterator[Reader]:
         error.hint = "`aoftool replay` can skip it or take it for another, and makes a dump of the rest."
         raise
     for message in (*replay_warnings(replay), *(f"Not kept: {loss}" for loss in replay.ledger.losses)):
-        _notify(message)
+        notify(message)
     with dataset_of(replay) as reader:
         for db in replay.engine.databases:
             db.detach()

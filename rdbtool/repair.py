@@ -1,5 +1,6 @@
 """Mends a dump exactly if its checksum allows, and otherwise salvages it. The result is verified."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from rdbkit.errors import BadArgument, Damaged, Error, Mangled, Unsupported
 from rdbkit.exact import only_fix
 from rdbkit.holes import look_of
 from rdbkit.inputs import OnProgress, as_far_as_readable
-from rdbkit.ranges import Spliced, between, crc_of, read_range
+from rdbkit.ranges import Spliced, between, crc_of, read_range, start_of_zeros
 from rdbkit.rdb.adapt import Adapter
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.losses import Ledger
@@ -50,8 +51,13 @@ def repair_dump(source: Spliced, *, is_known_to_be_one: bool = False) -> Repaire
     except (Damaged, Unsupported) as error:
         problem = error
     end = source.size - _MARKER_BYTES * bool(MARKER.search(source.tail()))
-    if reader is not None and reader.facts.checksum and reader.facts.size < end:
-        return _without_trailing_bytes(source, reader.facts.size)
+    size = 0 if reader is None else reader.facts.size
+    if (
+        reader is not None
+        and 0 < size < end
+        and (reader.facts.checksum or start_of_zeros(source, size, end) == size)
+    ):
+        return _without_trailing_bytes(source, size)
     has_checksum = end > ENDING_BYTES and any(read_range(source, end - 8, end))
     syndrome = crc_of(source, 0, end) if has_checksum else None
     if syndrome and (mended := _mended(source, end, syndrome)):
@@ -59,7 +65,9 @@ def repair_dump(source: Spliced, *, is_known_to_be_one: bool = False) -> Repaire
     if has_commands_at(source, 0):
         raise _is_a_log(source)
     header = header_of(source)
-    if isinstance(problem, Mangled) or (isinstance(problem, Unsupported) and (syndrome == 0 or not header)):
+    if isinstance(problem, Mangled) or (
+        isinstance(problem, Unsupported) and (syndrome == 0 or _may_be_newer(source, syndrome))
+    ):
         raise problem
     repaired = _salvaged(source, is_vouched=syndrome == 0 and header is not None)
     if not (header or repaired.report.keys or is_known_to_be_one):
@@ -73,6 +81,12 @@ def write_suspects(repaired: Repaired, write: Callable[[memoryview], object]) ->
     writer = Writer(write, Adapter(target, Ledger()), created_at_ms=None)
     writer.add_all(salvage.suspects.records() if salvage else ())
     writer.finish()
+
+
+def _may_be_newer(source: Spliced, syndrome: int | None) -> bool:
+    """Under a wrong checksum, a version that no release will reach for years is damage."""
+    is_far_off = re.match(rb"REDIS(?!00[0-2])\d{4}|VALKEY[1-9]\d\d", source.head)
+    return header_of(source) is None and not (syndrome and is_far_off)
 
 
 def _is_a_log(source: Spliced) -> BadArgument:
@@ -118,6 +132,10 @@ def _salvaged(source: Spliced, *, is_vouched: bool) -> Repaired:
     if header is None:
         report.warnings.append(
             f"The header is lost; the output has version {salvage.version}, the oldest that fits."
+        )
+    if report.damage and report.damage[0].key_before is None and survey.probe.target.has_functions:
+        report.warnings.append(
+            "Function libraries come before the keys, so the first damage may have taken some."
         )
     report.warnings += [_MAY_REMAIN] * (not is_vouched)
     return Repaired(salvage.output, report, salvage)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -11,23 +11,30 @@ from rdbkit.aof.locate import files_of, is_manifest, manifest_naming, may_be_log
 from rdbkit.errors import BadArgument
 from rdbkit.inputs import Input, OnProgress, copied, open_input
 from rdbkit.jsonl.shapes import is_json_lines
+from rdbkit.protocol.addresses import is_url
 from rdbkit.rdb.reader import Reader
+from rdbtool.access import Access
 
 STANDARD_STREAM = "-"
 FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an append-only log"}
 
 
-class Notice(UserWarning):
-    """What the user must be told about a source, whichever command reads it."""
-
-
 @contextmanager
 def open_source(
-    name: str, on_progress: OnProgress | None = None, *, rereadable: bool = False
+    name: str, on_progress: OnProgress | None = None, *, access: Access, rereadable: bool = False
 ) -> Iterator[Reader]:
-    """`rereadable` first copies a pipe or a compressed file to a temporary file."""
+    """`rereadable` first copies a server's snapshot, a pipe or a compressed file to a temporary file."""
+    if is_url(name):
+        from rdbtool.live import open_live
+
+        with (
+            open_live(name, access, on_progress) as live,
+            copied(live) if rereadable else nullcontext(live) as opened,
+        ):
+            yield Reader(opened)
+        return
     refuse_non_files(name)
-    path = Path(name)
+    path = Path(name := _file_of_backup(name, access))
     with ExitStack() as stack:
         if name != STANDARD_STREAM and (path.is_dir() or is_manifest(path)):
             from rdbtool.logs import open_named_log, replayed
@@ -51,6 +58,15 @@ def open_source(
             yield Reader(opened)
 
 
+def _file_of_backup(name: str, access: Access) -> str:
+    """Any other source stays as it is."""
+    if name == STANDARD_STREAM or not Path(name).is_dir():
+        return name
+    from rdbtool.backups.catalog import choose_backup, has_backups
+
+    return str(choose_backup(Path(name), access.name, access.as_of_ms)) if has_backups(Path(name)) else name
+
+
 def open_file(name: str, on_progress: OnProgress | None) -> AbstractContextManager[Input]:
     if name != STANDARD_STREAM:
         return open_input(name, on_progress=on_progress)
@@ -65,7 +81,7 @@ def piped_input() -> BinaryIO:
 
 @contextmanager
 def open_sources(
-    names: Sequence[str], on_progress: OnProgress | None = None, *, rereadable: bool = False
+    names: Sequence[str], on_progress: OnProgress | None = None, *, access: Access, rereadable: bool = False
 ) -> Iterator[list[Reader]]:
     """Their progress is reported as that of one input."""
     if list(names).count(STANDARD_STREAM) > 1:
@@ -81,7 +97,9 @@ def open_sources(
     with ExitStack() as stack:
         yield [
             stack.enter_context(
-                open_source(name, on_progress and partial(report, number), rereadable=rereadable)
+                open_source(
+                    name, on_progress and partial(report, number), access=access, rereadable=rereadable
+                )
             )
             for number, name in enumerate(names)
         ]
@@ -89,15 +107,15 @@ def open_sources(
 
 def source_paths(*names: str) -> list[Path]:
     """The files that no output may touch, one that was redirected to standard input included."""
-    paths = [Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names if name]
+    paths = [
+        Path("/dev/stdin" if name == STANDARD_STREAM else name) for name in names if name and not is_url(name)
+    ]
     return [file for path in paths for file in files_of(path)]
 
 
 def refuse_non_files(name: str) -> None:
     if not name:
         raise BadArgument("the source's name is empty")
-    scheme, is_url, _ = name.partition("://")
-    if is_url and scheme.isalpha():  # the rest is left out, since it can hold a password
-        raise BadArgument(
-            f"a {scheme}:// address is not a file", hint="Fetch a dump first, as with `redis-cli --rdb FILE`."
-        )
+    if is_url(name):  # the rest of it is left out, since it can hold a password
+        hint = "`rdbtool backup` fetches a server's data; a log is read from its data directory."
+        raise BadArgument(f"a {name.partition('://')[0]}:// address is not a file", hint=hint)

@@ -1,21 +1,11 @@
 """The commands of aoftool."""
 
-import typer
+from rdbtool.cli import options
+from rdbtool.cli.commands import program_with
 
-from aoftool.cli import backup, dump, inspect, repair, replay, rewrite, undo, verify
-from rdbtool.cli import diff, options
-from rdbtool.cli.exits import guarded
+_NAMES = ("inspect", "verify", "dump", "diff", "replay", "undo", "repair", "rewrite", "backup")
 
-app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(guarded(inspect.inspect))
-app.command()(guarded(verify.verify))
-app.command()(guarded(dump.dump))
-app.command()(guarded(diff.diff))
-app.command()(guarded(replay.replay))
-app.command()(guarded(undo.undo))
-app.command()(guarded(rewrite.rewrite))
-app.command()(guarded(backup.backup))
-app.command()(guarded(repair.repair))
+app = program_with({name: f"aoftool.cli.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.diff"})
 
 
 @app.callback(no_args_is_help=True)
@@ -25,7 +15,7 @@ def _aoftool(version: options.Version = False) -> None:
     \b
     Exit codes:
       0  done; healthy; equal      4  unsupported
-      1  done, with a finding      5  a file cannot be read or written
+      1  done, with a finding      5  a file or a server failed
       2  wrong usage               6  refused, and nothing changed
       3  damaged, or not a log
     """

@@ -60,7 +60,7 @@ def dump(
     if since_ms is not None and until_ms is not None and since_ms > until_ms:
         raise BadArgument("--since is later than --until")
     selection, names = (
-        shared.key_filter((), keys, match, exclude, ()),
+        shared.key_filter(None, keys, match, exclude),
         map(options.command_name, commands or ()),
     )
     hidden = quiet or follows or (output == STANDARD_STREAM and sys.stdout.isatty())

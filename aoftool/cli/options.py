@@ -35,9 +35,6 @@ Directory = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="A
 Target = Annotated[
     str | None, typer.Option("--target", metavar="SERVER", help="Such as redis-7.2. Default: the log's own.")
 ]
-AllowLoss = Annotated[
-    bool, typer.Option("--allow-loss", help="Write even if the target cannot hold everything.")
-]
 
 
 def command_name(text: str) -> bytes:

@@ -14,7 +14,7 @@ from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable, quoted
 from rdbtool.cli import options as shared
 from rdbtool.cli import repair as reports
-from rdbtool.cli.output import open_outputs
+from rdbtool.cli.output import abridged, open_outputs
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import STANDARD_STREAM, refuse_non_files, source_paths
 from rdbtool.units import parse_size
@@ -34,7 +34,7 @@ def repair(
         bool, typer.Option("--in-place", help="Change LOG, and keep what is removed beside it.")
     ] = False,
     max_loss: reports.MaxLoss = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")] = False,
+    dry_run: shared.DryRun = False,
     map_commands: options.MapCommands = None,
     skip_commands: Annotated[
         list[str] | None,
@@ -134,7 +134,7 @@ def _lines(report: "Report") -> Iterator[str]:
     if report.manifest_problem:
         yield f"manifest: {printable(report.manifest_problem)}; it is written anew"
     yield from (f"missing: {name}" for name in report.missing_parts)
-    yield from reports.abridged(
+    yield from abridged(
         [
             f"damage: {counted(length, 'byte')} at {file}:{offset} ({look})"
             for file, offset, length, look in report.damage
@@ -145,11 +145,9 @@ def _lines(report: "Report") -> Iterator[str]:
             f"base: {line}" for line in reports.report_lines(report.base) if not line.startswith("damage")
         )
         yield f"base: {reports.keys_text(report.base)}"
-    for position, db, is_guess in report.databases:
-        basis = "guess: the commands from {} on may not belong in database {}"
-        yield (
-            basis if is_guess else "database: by their keys, the commands from {} on are in database {}"
-        ).format(position, db)
+    for position, db, by_keys in report.guessed_databases:
+        basis = "where the same keys are" if by_keys else "though no key points to it"
+        yield f"guess: the commands from {position} on are put in database {db}, {basis}"
     if keys := report.dropped_keys:
         more = f", and {len(keys) - _SHOWN_KEYS:,} more, which --json lists" * (len(keys) > _SHOWN_KEYS)
         yield f"keys in dropped commands: {', '.join(map(quoted, keys[:_SHOWN_KEYS]))}{more}"

@@ -1,21 +1,33 @@
 """aoftool replay"""
 
+from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
 from aoftool.cli import options
 from aoftool.cli.results import Result, dump_file
-from aoftool.recover import recover
+from aoftool.recover import Recovered, recover
+from rdbkit._filter import KeyFilter
+from rdbkit.errors import BadArgument
 from rdbkit.text import counted
+from rdbtool.access import Access
 from rdbtool.cli import options as shared
-from rdbtool.cli.output import print_json
+from rdbtool.cli import replay as loading
+from rdbtool.cli.groups import dataset_edits, option, server_access, takes
+from rdbtool.cli.losses import refusing_losses
+from rdbtool.cli.output import print_json, show
+from rdbtool.convert.choices import OnExisting
+from rdbtool.convert.edits import Edits
 from rdbtool.units import parse_moment_ms, zone_notes
 
 
+@takes(edits=dataset_edits, selection=shared.key_filter, access=server_access)
 def replay(
     log: options.LogName,
-    output: options.Dump,
+    output: Annotated[str | None, option("PATH", "Write an RDB here.", "--output", "-o")] = None,
+    to: Annotated[str | None, option("URL", "Or load it into this running server.", "--to")] = None,
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Stop after this moment, such as '10m ago'.")
     ] = None,
@@ -24,46 +36,67 @@ def replay(
         list[str] | None, typer.Option(metavar="POSITION", help="Leave out this command, or its transaction.")
     ] = None,
     target: options.Target = None,
-    allow_loss: options.AllowLoss = False,
+    allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     map_commands: options.MapCommands = None,
     skip_commands: options.SkipCommands = None,
     force: shared.Force = False,
-    dbs: shared.Dbs = None,
-    keys: shared.Keys = None,
-    match: shared.Match = None,
-    exclude: shared.Exclude = None,
-    types: shared.Types = None,
+    on_conflict: loading.Policy = OnExisting.FAIL,
+    dry_run: shared.DryRun = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
+    *,
+    edits: Edits,
+    selection: KeyFilter,
+    access: Access,
 ) -> None:
-    """Write the dataset, now or at an earlier moment, as an RDB.
+    """Write the dataset, now or at an earlier moment, as an RDB or into a server.
 
     \b
     Examples:
       aoftool replay /var/lib/redis -o now.rdb
       aoftool replay /var/lib/redis --until 2026-12-25T18:30:00Z -o before-the-deploy.rdb
-      aoftool replay appendonly.aof --skip appendonly.aof:5120 --target valkey-9.1 -o dump.rdb
+      aoftool replay appendonly.aof --skip appendonly.aof:5120 --match 'user:*' --to redis://localhost
     """
+    if (output is None) == (to is None) or (to is None and (dry_run or on_conflict is not OnExisting.FAIL)):
+        raise BadArgument("give either -o PATH or --to URL; --dry-run and --on-conflict go only with --to")
     until_ms = None if until is None else parse_moment_ms(until)
-    result = Result(target, with_modules, allow_loss, shared.key_filter(dbs, keys, match, exclude, types))
-    with (
-        dump_file(output, log, force=force, as_json=as_json) as file,
-        options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet) as opened,
-    ):
-        recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or ())
-        result.write(recovered.replay, file, output)
-    result.warnings += recovered.warnings
-    extent = "to the end of the log" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
-    lines = [*zone_notes(until), f"Replayed {counted(recovered.replay.commands, 'command')}, {extent}."]
-    lines += [f"Left out {', '.join(recovered.skipped)}."] * bool(recovered.skipped)
-    if flush := recovered.replay.last_flush:
-        lines.append(
-            f"That includes the {flush[0]} at {opened.position(flush[1])}; see --before, and `undo`."
+    result = Result(target, with_modules, allow_loss, selection, edits)
+    with ExitStack() as stack:
+        if output is not None:
+            file = stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
+        else:
+            stack.enter_context(refusing_losses(as_json=as_json))
+            destination = stack.enter_context(loading.destination_at(to or "", access, target))
+        opened = stack.enter_context(
+            options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet)
         )
-    result.tell(
-        output, [*lines, result.reached(is_by_position=before is not None)], is_silent=quiet or as_json
-    )
+        recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or ())
+        if output is not None:
+            result.write(recovered.replay, file, output)
+        else:
+            with result.dataset(recovered.replay, None, destination.target) as (reader, plan):
+                load, problem = loading.send(reader, destination, plan, on_conflict, None, dry_run=dry_run)
+    result.warnings += recovered.warnings
+    lines = [*zone_notes(until), *_lines(recovered), result.reached(is_by_position=before is not None)]
+    places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
+    if output is None:
+        load.outcome.warnings += result.replay_warnings()
+        load.converted.losses.extend(recovered.replay.ledger.losses)
+        show(() if quiet or as_json else lines)
+        more = {**result.replay_document(), **places}
+        loading.conclude(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
+        return
+    result.tell(output, lines, is_silent=quiet or as_json)
     if as_json:
-        places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
         print_json({"ok": True, **result.document(output), **places})
+
+
+def _lines(recovered: Recovered) -> Iterator[str]:
+    extent = "to the end of the log" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
+    yield f"Replayed {counted(recovered.replay.commands, 'command')}, {extent}."
+    if recovered.skipped:
+        yield f"Left out {', '.join(recovered.skipped)}."
+    if flush := recovered.replay.last_flush:
+        position = recovered.replay.log.position(flush[1])
+        yield f"That includes the {flush[0]} at {position}; see --before, and `undo`."

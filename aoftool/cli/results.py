@@ -3,21 +3,25 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from rdbkit._filter import KeyFilter
 from rdbkit.rdb.losses import WouldLose
+from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import Target, find_target
 from rdbkit.text import counted, printable, quoted, to_text
-from rdbtool.cli.losses import loss_json, refuse
+from rdbtool.cli.losses import loss_json, refusing_losses
 from rdbtool.cli.output import open_outputs, show, warn
+from rdbtool.convert.choices import Ttl
+from rdbtool.convert.edits import Edits
+from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.logs import dataset_of, replay_warnings
 from rdbtool.sources import STANDARD_STREAM
 from rdbtool.units import moment_text, now_ms
 
 if TYPE_CHECKING:
-    from rdbtool.convert.run import Converted
     from server.persistence.replay import Replay
 
 _SHOWN_KEYS = 20
@@ -32,49 +36,61 @@ def dump_file(output: str, log_name: str, *, force: bool, as_json: bool) -> Iter
         yield cast(BinaryIO, file)
 
 
-@contextmanager
-def refusing_losses(*, as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except WouldLose as refusal:
-        refuse(refusal, as_json=as_json)
-
-
 class Result:
     def __init__(
-        self, target: str | None, modules: Sequence[str] | None, allow_loss: bool, selection: KeyFilter
+        self,
+        target: str | None,
+        modules: Sequence[str] | None,
+        allow_loss: bool,
+        selection: KeyFilter,
+        edits: Edits | None = None,
     ) -> None:
         self._target = None if target is None else find_target(target)
-        self._modules, self._allow_loss, self._selection = modules or (), allow_loss, selection
+        self._plan = Plan(
+            self._target, selection, edits or Edits(), modules=modules or (), allow_loss=allow_loss
+        )
         self.warnings: list[str] = []
+
+    @contextmanager
+    def dataset(
+        self, replay: "Replay", scratch: Path | None, target: Target | None
+    ) -> Iterator[tuple[Reader, Plan]]:
+        self.replay, plan, base = replay, self._plan, replay.log.base_facts
+        gc.freeze()  # or the dataset would be taken apart, key by key, on the way out
+        with dataset_of(replay, lossless=target is not None, directory=scratch) as reader:
+            if replay.ledger.losses and not plan.allow_loss:
+                raise WouldLose("A replay", replay.ledger.losses)
+            # The server that wrote a log has the modules that the log uses.
+            is_own = base is not None and target in (None, base.own_target)
+            yield reader, replace(plan, modules=[*base.modules, *plan.modules]) if base and is_own else plan
 
     @contextmanager
     def converter(
         self, replay: "Replay", scratch: Path | None
-    ) -> Iterator[tuple[Callable[[BinaryIO], "Converted"], Target]]:
+    ) -> Iterator[tuple[Callable[[BinaryIO], Converted], Target]]:
         """The scratch file is as large as the output, and so lies beside it."""
-        from rdbtool.convert.run import Plan, convert
+        with self.dataset(replay, scratch, self._target) as (reader, plan):
 
-        self.replay = replay
-        gc.freeze()  # or the dataset would be taken apart, key by key, on the way out
-        with dataset_of(replay, lossless=self._target is not None, directory=scratch) as reader:
-            target, base = self._target or reader.facts.own_target, replay.log.base_facts
-            if replay.ledger.losses and not self._allow_loss:
-                raise WouldLose("A replay", replay.ledger.losses)
-            # The server that wrote a log has the modules that the log uses.
-            is_own = self._target is None or (base is not None and base.own_target is target)
-            modules = [*base.modules, *self._modules] if base and is_own else self._modules
-            plan = Plan(self._target, self._selection, modules=modules, allow_loss=self._allow_loss)
-
-            def write(file: BinaryIO) -> "Converted":
+            def write(file: BinaryIO) -> Converted:
                 self.converted = convert([reader], [file.write], plan, now_ms())
                 return self.converted
 
-            yield write, target
+            yield write, self._target or reader.facts.own_target
 
     def write(self, replay: "Replay", file: BinaryIO, output: str) -> None:
         with self.converter(replay, None if output == STANDARD_STREAM else Path(output).parent) as (write, _):
             write(file)
+
+    def replay_document(self) -> dict[str, object]:
+        replay = self.replay
+        return {
+            "commands": replay.commands,
+            "reached_ms": replay.time_ms,
+            "reached_is_exact": replay.time_is_exact,
+            "failed_commands": replay.failure_count,
+            "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
+            "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+        }
 
     def document(self, output: str) -> dict[str, object]:
         replay, converted = self.replay, self.converted
@@ -83,12 +99,7 @@ class Result:
             "target": converted.target.name,
             "rdb_version": converted.target.version,
             "keys": converted.outputs[0].keys,
-            "commands": replay.commands,
-            "reached_ms": replay.time_ms,
-            "reached_is_exact": replay.time_is_exact,
-            "failed_commands": replay.failure_count,
-            "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
-            "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+            **self.replay_document(),
             "losses": [*map(loss_json, (*replay.ledger.losses, *converted.losses))],
             "warnings": self._all_warnings(),
             "notes": list(self._notes()),
@@ -118,14 +129,17 @@ class Result:
         return f"The moment reached is {moment_text(self.replay.time_ms)}{whole_second}."
 
     def _all_warnings(self) -> list[str]:
-        replay = self.replay
-        found = [*self.warnings, *replay_warnings(replay)]
-        target = self.converted.target
-        if self._target is None and replay.log.base_facts is None and target.has_field_ttls:
+        found, target = self.replay_warnings(), self.converted.target
+        if self._target is None and self.replay.log.base_facts is None and target.has_field_ttls:
             other = "Valkey" if target.family == "redis" else "Redis"
             found.append(
                 f"{other} cannot load this output, and the log does not name its server. See --target."
             )
+        return found
+
+    def replay_warnings(self) -> list[str]:
+        replay = self.replay
+        found = [*self.warnings, *replay_warnings(replay)]
         if replay.skipped:
             commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
             keys = [f"{quoted(key)} in db {db}" for db, key in list(replay.skipped_keys)[:_SHOWN_KEYS]]
@@ -142,8 +156,10 @@ class Result:
             yield "The log does not name its server. If that is not the target above, add --target."
         now, tables = now_ms(), [db.keys for db in self.replay.engine.databases]
         late = (table for table in tables if (soonest := table.soonest()) and soonest[1] < now)
+        if self._plan.edits.ttl is not Ttl.KEEP:
+            return
         if expired := sum(table.timed_at(rank)[1] < now for table in late for rank in range(table.timed)):
             yield (
                 f"A server will drop {counted(expired, 'key')} whose deadline has passed. "
-                "`rdbtool convert --ttl shift` gives keys the time that they had left."
+                "`--ttl shift`, of `replay` or `rdbtool convert`, gives keys the time that they had left."
             )

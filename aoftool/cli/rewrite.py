@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from aoftool.cli import options
-from aoftool.cli.results import Result, refusing_losses
+from aoftool.cli.results import Result
 from aoftool.directories import output_directory
 from aoftool.policies import Base
 from rdbkit.compression import codec_of_name
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli import options as shared
+from rdbtool.cli.losses import refusing_losses
 from rdbtool.cli.output import print_json
 from rdbtool.logs import begin_replay
 from rdbtool.sources import source_paths
@@ -26,7 +27,7 @@ def rewrite(
         str | None, typer.Option(metavar="FILE", help="The server's appendfilename. Default: the manifest's.")
     ] = None,
     target: options.Target = None,
-    allow_loss: options.AllowLoss = False,
+    allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     map_commands: options.MapCommands = None,
     skip_commands: options.SkipCommands = None,

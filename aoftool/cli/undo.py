@@ -35,7 +35,7 @@ def undo(
         OnConflict, typer.Option(case_sensitive=False, help="For a destroyed key that later writes touched.")
     ] = OnConflict.KEEP_NEW,
     target: options.Target = None,
-    allow_loss: options.AllowLoss = False,
+    allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     map_commands: options.MapCommands = None,
     skip_commands: options.SkipCommands = None,
@@ -56,7 +56,7 @@ def undo(
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
-    result = Result(target, with_modules, allow_loss, shared.key_filter((), (), (), (), ()))
+    result = Result(target, with_modules, allow_loss, shared.key_filter())
     with (
         dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet) as opened,

@@ -37,12 +37,12 @@ class Damage(NamedTuple):
     looks_like: Look
 
 
-class Database(NamedTuple):
-    """Of the commands after a hole."""
+class Guess(NamedTuple):
+    """Of the database of the commands after a hole."""
 
     position: str
     db: int
-    is_guess: bool
+    by_keys: bool
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Report:
     damage: list[Damage] = field(default_factory=list)
     lost_bytes: int | None = 0  # None if that cannot be measured
     dropped_keys: list[bytes] = field(default_factory=list)
-    databases: list[Database] = field(default_factory=list)
+    guessed_databases: list[Guess] = field(default_factory=list)
     base: SnapshotReport | None = None
     manifest_problem: str | None = None
     missing_parts: list[str] = field(default_factory=list)
@@ -139,8 +139,12 @@ def _account(report: Report, located: Located, files: Sequence[RepairedFile]) ->
     if located.parts is not None:
         _account_for_manifest(report, located.parts)
     base = files[0].snapshot if files else None
-    for number, offset, db, is_guess in place_runs([file.sifted for file in files], base and base.output):
-        report.databases.append(Database(f"{printable(files[number].name)}:{offset}", db, is_guess))
+    for guess in place_runs([file.sifted for file in files], base and base.output):
+        position = f"{printable(files[guess.part].name)}:{guess.offset}"
+        report.guessed_databases.append(Guess(position, guess.db, guess.is_by_keys))
+        if guess.flushes:
+            report.count("salvaged", None)
+            report.warnings.append(f"A FLUSHDB after {position} may now empty the wrong database.")
     keys: dict[bytes, None] = {}
     for number, file in enumerate(files):
         name = printable(file.name)

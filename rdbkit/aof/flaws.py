@@ -48,6 +48,7 @@ class Flaw(Enum):
         "a broken transaction",
         "Redis starts, with a transaction that is not as it was written.",
     )
+    EMPTY_BASE = "truncated", "an emptied base", "Redis starts, without the keys that were in it."
     MISFIT = "corrupt", "a command that cannot run", _REFUSES
     SEAL = "checksum", "a broken seal", "Redis does not check seals, and would load whatever is there."
 

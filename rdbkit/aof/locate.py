@@ -51,6 +51,11 @@ def has_preamble(head: bytes) -> bool:
     return head.startswith((b"REDIS", b"VALKEY"))
 
 
+def is_emptied_base(name: str, size: int) -> bool:
+    """Servers load it as no keys, but never write it so."""
+    return not size and name.endswith(".base.rdb")
+
+
 def may_be_log(head: bytes, tail: bytes) -> bool:
     """Of a single file that could also be a dump."""
     is_flagged = re.search(rb"\xfa(\x0caof-preamble|\x08aof-base)\xc0\x01", head[:1024])

@@ -41,6 +41,14 @@ class Manifest:
         )
 
 
+def fresh_manifest(name: str, sequence: int, ending: str) -> Manifest:
+    """Of a base, `rdb` or `aof`, and one incremental file."""
+    base, incremental = (
+        Part(f"{name}.{sequence}.{kind}", sequence) for kind in (f"base.{ending}", "incr.aof")
+    )
+    return Manifest(base, (incremental,))
+
+
 def read_manifest(path: Path) -> Manifest:
     with path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1).removeprefix(codecs.BOM_UTF8)

@@ -10,6 +10,7 @@ from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted, quoted
 
 DEFAULT_DATABASES = 16
+SCANNED = "rdbkit-scanned"  # the aux field of a dump that was read from a server key by key
 
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
@@ -51,6 +52,8 @@ def cautions(facts: Facts) -> list[str]:
     found = []
     if facts.checksum is None and facts.rendering is None:
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
+    if SCANNED.encode() in facts.aux:
+        found.append("It was read from a server key by key, so it is no single point in time.")
     if facts.highest_db >= DEFAULT_DATABASES:
         found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
     if facts.empty_keys:

@@ -46,7 +46,7 @@ def functions_payload(sources: Iterable[bytes], rdb_version: int) -> bytes:
 
 def payload_value(payload: bytes, *, needs_checksum: bool = True) -> Packed:
     """Checked, and not empty."""
-    dialect, body = _opened(payload, needs_checksum)
+    dialect, body = opened_payload(payload, needs_checksum)
     if not body or (encoding := dialect.encoding_table[body[0]]) is None:
         raise Damaged("the payload does not begin with a type")
     packed = Packed(encoding, body[1:])
@@ -57,7 +57,7 @@ def payload_value(payload: bytes, *, needs_checksum: bool = True) -> Packed:
 
 
 def payload_functions(payload: bytes) -> list[Function]:
-    dialect, body = _opened(payload)
+    dialect, body = opened_payload(payload)
     cursor, collector = Cursor.over_bytes(body), Collector()
     walker = Walker(cursor, dialect, Facts(dialect, dialect.versions[-1]), collector)
     while following := cursor.peek(1):
@@ -76,7 +76,7 @@ def _with_ending(chunks: Iterable[bytes], rdb_version: int) -> bytes | Spilled:
     return payload.finish()
 
 
-def _opened(payload: bytes, needs_checksum: bool = True) -> tuple[Dialect, bytes]:
+def opened_payload(payload: bytes, needs_checksum: bool = True) -> tuple[Dialect, bytes]:
     version = int.from_bytes(payload[-_ENDING_BYTES:-8], "little")
     stored = int.from_bytes(payload[-8:], "little")
     is_vouched_for = not (stored or needs_checksum) or crc64(payload[:-8], 0) == stored

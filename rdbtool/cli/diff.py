@@ -14,8 +14,10 @@ from rdbkit.errors import BadArgument
 from rdbkit.rdb.reader import Reader
 from rdbkit.text import counted, printable, to_text
 from rdbtool._prefixes import PrefixTree
+from rdbtool.access import Access
 from rdbtool.cli import options
 from rdbtool.cli.exits import Different, Exit, error_json
+from rdbtool.cli.groups import server_access, takes
 from rdbtool.cli.layout import table
 from rdbtool.cli.output import show
 from rdbtool.cli.progress import progress_bar
@@ -31,6 +33,7 @@ _COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
 _SHOWN_PREFIXES = 50
 
 
+@takes(access=server_access)
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="The earlier dataset; `-` is standard input.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The later one.")],
@@ -50,6 +53,8 @@ def diff(
     types: options.Types = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
+    *,
+    access: Access,
 ) -> None:
     """Compare two datasets by meaning: exit 0 if equal, 1 if not.
 
@@ -74,7 +79,9 @@ def diff(
     listed = Spool()  # the document's `ok` is known only at the end
     with ExitStack() as stack:
         with progress_bar("Comparing", hidden=quiet) as on_progress:
-            first, second = stack.enter_context(open_sources([a, b], on_progress, rereadable=True))
+            first, second = stack.enter_context(
+                open_sources([a, b], on_progress, access=access, rereadable=True)
+            )
             comparison = Comparison(first, second, selection, rules)
             parting = _parting(first, second)
         for difference in comparison.differences():

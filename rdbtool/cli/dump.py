@@ -8,7 +8,9 @@ import typer
 
 from rdbkit._buffer import Sink
 from rdbkit.errors import BadArgument
+from rdbtool.access import Access
 from rdbtool.cli import options
+from rdbtool.cli.groups import server_access, takes
 from rdbtool.cli.output import open_outputs, print_json, warn
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import STANDARD_STREAM, open_source
@@ -20,6 +22,7 @@ class Format(StrEnum):
     RESP = "resp"
 
 
+@takes(access=server_access)
 def dump(
     source: options.Source,
     form: Annotated[
@@ -42,6 +45,8 @@ def dump(
     types: options.Types = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
+    *,
+    access: Access,
 ) -> None:
     """Write out the data as JSON Lines, CSV or RESP.
 
@@ -62,7 +67,7 @@ def dump(
             [output], sources=[source], force=force, as_json=as_json, binary=form is Format.RESP
         ) as files,
         progress_bar("Dumping", hidden=quiet or shares_terminal) as on_progress,
-        open_source(source, on_progress) as reader,
+        open_source(source, on_progress, access=access) as reader,
     ):
         out = Sink(files[0].write)
         if form is Format.JSONL:

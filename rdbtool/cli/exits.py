@@ -12,10 +12,11 @@ from typing import Any, NoReturn, ParamSpec
 
 import typer
 
-from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unsupported
+from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unreachable, Unsupported
+from rdbkit.protocol.addresses import without_secrets
 from rdbkit.text import printable, to_text
 from rdbtool.cli.output import abandon, print_json, warn
-from rdbtool.sources import Notice
+from rdbtool.notices import Notice
 
 Arguments = ParamSpec("Arguments")
 
@@ -55,6 +56,7 @@ _CODES = {
     Damaged: Exit.DAMAGED,
     Unsupported: Exit.UNSUPPORTED,
     _IOFailure: Exit.IO,
+    Unreachable: Exit.IO,
     Refused: Exit.REFUSED,
     Error: Exit.BUG,
 }
@@ -76,7 +78,7 @@ def run(app: typer.Typer, name: str) -> NoReturn:
             warn(error.format_message())
             sys.exit(Exit.USAGE)
         command = getattr(getattr(error, "ctx", None), "command_path", name)
-        usage = BadArgument(error.format_message(), hint=f"See `{command} --help`.")
+        usage = BadArgument(without_secrets(error.format_message()), hint=f"See `{command} --help`.")
         fail(usage, as_json="--json" in sys.argv)
     except OSError as error:  # the help could not be written
         fail(_as_error(error), as_json=False)
@@ -144,7 +146,9 @@ def _as_error(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     if isinstance(error, OSError):
-        return _IOFailure(error.strerror or str(error), path=error.filename and os.fsdecode(error.filename))
+        return _IOFailure(
+            error.strerror or str(error), path=error.filename and without_secrets(os.fsdecode(error.filename))
+        )
     if isinstance(error, MemoryError):
         return Unsupported("there is not enough memory for this input")
     return _Bug(f"{type(error).__name__}: {error}")

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from rdbkit.text import counted, printable
+from rdbtool.access import Access
 from rdbtool.cli import options
+from rdbtool.cli.groups import server_access, takes
 from rdbtool.cli.layout import bar, labelled, shown_name, table
 from rdbtool.cli.output import print_json, show
 from rdbtool.cli.progress import progress_bar
@@ -20,6 +22,7 @@ _SHOWN_DATABASES = 16
 _HORIZON_LABELS = {"expired": "already past", "later": "after 1y", "never": "never"}
 
 
+@takes(access=server_access)
 def inspect(
     source: options.Source,
     top: Annotated[
@@ -32,6 +35,8 @@ def inspect(
     types: options.Types = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
+    *,
+    access: Access,
 ) -> None:
     """Show what is in a dump, and which servers can load it.
 
@@ -42,7 +47,10 @@ def inspect(
     """
     selection = options.key_filter(dbs, keys, match, exclude, types)
     now = now_ms()
-    with progress_bar("Reading", hidden=quiet) as on_progress, open_source(source, on_progress) as reader:
+    with (
+        progress_bar("Reading", hidden=quiet) as on_progress,
+        open_source(source, on_progress, access=access) as reader,
+    ):
         summary = summarise(reader, selection, top=top, now_ms=now)
     if as_json:
         print_json({"ok": True, **summary})

@@ -1,7 +1,7 @@
 """Tells what a target cannot hold."""
 
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rdbkit.rdb.losses import Loss, WouldLose
 from rdbkit.text import to_text
@@ -9,11 +9,15 @@ from rdbtool.cli.exits import fail
 from rdbtool.cli.output import warn
 
 
-def refuse(refusal: WouldLose, *, as_json: bool) -> NoReturn:
-    for loss in refusal.losses:
-        warn(f"would lose: {loss}")
-    refusal.hint = _ways_out(refusal.losses)
-    fail(refusal, as_json=as_json, fields={"keys": 0, "losses": [*map(loss_json, refusal.losses)]})
+@contextmanager
+def refusing_losses(*, as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except WouldLose as refusal:
+        for loss in refusal.losses:
+            warn(f"would lose: {loss}")
+        refusal.hint = _ways_out(refusal.losses)
+        fail(refusal, as_json=as_json, fields={"keys": 0, "losses": [*map(loss_json, refusal.losses)]})
 
 
 def _ways_out(losses: Sequence[Loss]) -> str:

@@ -1,7 +1,6 @@
 """The arguments and flags that commands share."""
 
 import re
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -11,11 +10,17 @@ from rdbkit.errors import BadArgument
 from rdbkit.text import from_text
 from rdbkit.values import TYPE_NAMES
 
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="An RDB, an AOF or JSON Lines; `-` is stdin.")]
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A dump, a log, a backup directory, a server's URL, or `-`.")
+]
 Version = Annotated[bool, typer.Option("--version", help="Show the version.")]  # start.py answers it
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing on success.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+AllowLoss = Annotated[
+    bool, typer.Option("--allow-loss", help="Write even if the target cannot hold everything.")
+]
 WithModules = Annotated[
     list[str] | None,
     typer.Option("--with-module", metavar="NAME", help="The target has this module, as `inspect` names it."),
@@ -31,11 +36,7 @@ Types = Annotated[
 
 
 def key_filter(
-    dbs: Sequence[int] | None,
-    keys: Sequence[str] | None,
-    match: Sequence[str] | None,
-    exclude: Sequence[str] | None,
-    types: Sequence[str] | None,
+    dbs: Dbs = None, keys: Keys = None, match: Match = None, exclude: Exclude = None, types: Types = None
 ) -> KeyFilter:
     names = [name.lower() for name in types or ()]
     for name in names:

@@ -14,12 +14,20 @@ from rdbkit.durable import durable_files
 from rdbkit.errors import BadArgument, Refused
 from rdbtool.sources import STANDARD_STREAM, source_paths
 
+_SHOWN_LINES = 30
+
 
 def show(lines: Iterable[str]) -> None:
     """Styles are dropped in a pipe, and under NO_COLOR."""
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = "".join(f"{line}\n" for line in lines)
     sys.stdout.write(text if coloured else re.sub("\x1b\\[[0-9;]*m", "", text))
+
+
+def abridged(lines: Sequence[str]) -> Iterator[str]:
+    yield from lines[:_SHOWN_LINES]
+    if len(lines) > _SHOWN_LINES:
+        yield f"... and {len(lines) - _SHOWN_LINES:,} more, which --json lists"
 
 
 def warn(message: str) -> None:

@@ -10,7 +10,7 @@ from rdbkit.errors import BadArgument, Refused
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli import options
 from rdbtool.cli.exits import Finding, fail
-from rdbtool.cli.output import open_outputs, print_json, show, warn
+from rdbtool.cli.output import abridged, open_outputs, print_json, show, warn
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import STANDARD_STREAM
 from rdbtool.units import parse_size
@@ -22,7 +22,6 @@ MaxLoss = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Write nothing, and exit 6, if more is lost, such as 64k.")
 ]
 
-_SHOWN_LINES = 30
 _REASONS = {
     "edge": "lies beside damage",
     "nested": "belongs to a dump inside a value",
@@ -180,12 +179,6 @@ def report_lines(report: "Report") -> Iterator[str]:
         yield f"guess: the {counted(keys, 'key')} from offset {offset} on may not belong in database {db}"
     if report.unlocated:
         yield "unlocated: the checksum is wrong, but every record is well formed, so some key has wrong bytes"
-
-
-def abridged(lines: Sequence[str]) -> Iterator[str]:
-    yield from lines[:_SHOWN_LINES]
-    if len(lines) > _SHOWN_LINES:
-        yield f"... and {len(lines) - _SHOWN_LINES:,} more, which --json lists"
 
 
 def _hole_line(hole: "Hole") -> str:

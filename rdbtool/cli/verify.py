@@ -7,8 +7,10 @@ import typer
 from rdbkit.rdb.compatibility import cautions
 from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
+from rdbtool.access import Access
 from rdbtool.cli import options
 from rdbtool.cli.exits import Finding, fail
+from rdbtool.cli.groups import server_access, takes
 from rdbtool.cli.output import print_json, show, warn
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import FORMAT_NAMES, open_source
@@ -16,6 +18,7 @@ from rdbtool.units import now_ms, parse_duration_ms
 from rdbtool.verify import Gates, check_gates, check_structure
 
 
+@takes(access=server_access)
 def verify(
     source: options.Source,
     target: Annotated[
@@ -29,6 +32,8 @@ def verify(
     min_keys: Annotated[int | None, typer.Option(metavar="N", min=0, help="Fail with fewer keys.")] = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
+    *,
+    access: Access,
 ) -> None:
     """Check that a dump is sound (exit 3) and passes your gates (exit 1).
 
@@ -43,7 +48,10 @@ def verify(
         max_age_ms=None if max_age is None else parse_duration_ms(max_age),
         min_keys=min_keys,
     )
-    with progress_bar("Verifying", hidden=quiet) as on_progress, open_source(source, on_progress) as reader:
+    with (
+        progress_bar("Verifying", hidden=quiet) as on_progress,
+        open_source(source, on_progress, access=access) as reader,
+    ):
         keys = check_structure(reader)
     facts = reader.facts
     verdicts = check_gates(gates, facts, keys, now_ms())

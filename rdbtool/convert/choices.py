@@ -13,3 +13,9 @@ class OnConflict(StrEnum):
     FAIL = "fail"
     FIRST = "first"
     LAST = "last"
+
+
+class OnExisting(StrEnum):
+    FAIL = "fail"
+    SKIP = "skip"
+    REPLACE = "replace"

@@ -76,6 +76,15 @@ def read_settings(arguments: Sequence[str]) -> Settings:
     return settings
 
 
+def values_in(path: str, names: Sequence[str]) -> dict[str, str]:
+    """Of some directives with one value, from any server's file; the others are not looked at."""
+    found = {"dir": os.path.relpath(os.path.dirname(path) or ".")}  # where relative includes start
+    for words, _, _ in _with_includes(_read(path), found):
+        if words[0].lower() in names and len(words) == 2:
+            found[words[0].lower()] = words[1]
+    return found
+
+
 def _is_default_user(words: Sequence[str], password: str) -> bool:
     """Redis's CONFIG REWRITE adds a line that says only what holds without it."""
     login = f"#{hashlib.sha256(os.fsencode(password)).hexdigest()}" if password else "nopass"
@@ -98,7 +107,7 @@ def _apply(settings: Settings, line: _Line) -> None:
         raise BadArgument(f"{name}: {error}", path=line.path, line=line.number) from None
 
 
-def _with_includes(lines: Sequence[_Line], settings: Settings, depth: int = 0) -> Iterator[_Line]:
+def _with_includes(lines: Sequence[_Line], settings: dict[str, str], depth: int = 0) -> Iterator[_Line]:
     """As in Redis, a relative name starts from the `dir` that the lines before it have set."""
     for line in lines:
         if line.words[0].lower() != "include":

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from rdbkit.aof.manifest import Part
 from rdbkit.durable import Draft, remove_drafts, sync_directory
 from rdbkit.errors import Damaged, Error, Refused, Truncated
+from rdbkit.locks import Claims
 from rdbkit.text import counted
 from server.config.settings import Settings
 from server.core.engine import Engine
@@ -19,7 +20,6 @@ from server.persistence import snapshot
 from server.persistence.appender import Appender
 from server.persistence.child import Child
 from server.persistence.directory import LogDirectory, cut
-from server.persistence.locks import Claims
 from server.persistence.recovery import load_dump, load_log
 
 log = logging.getLogger("rdbserver")
@@ -63,7 +63,9 @@ class Persistence:
 
     def __init__(self, engine: Engine, settings: Settings, on_change: Callable[[], None]) -> None:
         self._engine, self._settings, self._on_change = engine, settings, on_change
-        self._claims = Claims()
+        self._claims = Claims(
+            "another server is using it", "Stop that server, or give this one its own `dir`."
+        )
         self.directory = self._log_directory()
         self.appender: Appender | None = None
         self.saving, self.rewriting = Job(), Job()

@@ -112,24 +112,38 @@ def test_a_repetitive_log_loses_no_more_than_its_damage():
 
 
 @pytest.mark.parametrize(
-    ("after", "db", "is_guess"),
+    ("after", "db", "by_keys"),
     [
-        (writes("three"), 3, False),
-        (writes("a"), 0, False),
-        (writes("new"), 0, True),
-        (writes("new") + commands("SELECT 0"), 3, True),
+        (writes("three"), 3, True),
+        (writes("a"), 0, True),
+        (writes("new"), 0, False),
+        (writes("new") + commands("SELECT 0"), 3, False),
     ],
 )
-def test_the_database_after_a_hole(after, db, is_guess):
+def test_the_database_after_a_hole(after, db, by_keys):
     before = commands("SELECT 3") + writes("three") + BEFORE
     output, report = repaired_file(before + HOLE + after)
     assert output == before + commands("SELECT 3") * bool(db) + after
-    assert [each[1:] for each in report.databases] == [(db, is_guess)]
+    assert [each[1:] for each in report.guessed_databases] == [(db, by_keys)]
+
+
+def test_a_flush_in_a_guessed_database_is_beyond_every_limit():
+    _, report = repaired_file(BEFORE + HOLE + writes("a") + commands("FLUSHDB"))
+    assert (report.lost_bytes, "FLUSHDB" in report.warnings[0]) == (None, True)
+    _, report = repaired_file(BEFORE + commands("SEU a 1") + writes("a") + commands("FLUSHDB"))
+    assert (report.lost_bytes, report.guessed_databases) == (27, [])
+
+
+def test_a_block_from_another_log():
+    own, other = writes("own", 1000), writes("other", 1000)[7:]
+    assert repaired_file(own + other[:4096])[0] == own
+    output, report = repaired_file(own[:8192] + other[:4096] + own[12288:])
+    assert (b"other" in output, 4096 <= report.lost_bytes < 4200) == (False, True)
 
 
 def test_a_select_in_a_dropped_transaction_still_counts():
     output, report = repaired_file(BEFORE + HOLE + commands("SELECT 5", "SET lost 1", "EXEC") + AFTER)
-    assert (output, report.databases) == (BEFORE + commands("SELECT 5") + AFTER, [])
+    assert (output, report.guessed_databases) == (BEFORE + commands("SELECT 5") + AFTER, [])
 
 
 def test_any_two_neighbouring_bytes_of_a_sealed_log_are_mended_exactly():

@@ -99,8 +99,10 @@ def test_a_log_that_does_not_exist_yet(tmp_path, out):
         lambda text: text.splitlines(keepends=True)[1],
         lambda text: text.replace(b"incr", b"imcr"),
         lambda text: text + b"\n",
+        lambda text: text.replace(b"type i", b"type h"),
+        lambda text: text.replace(b"type b", b"type h"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 @pytest.mark.parametrize("has_history", [False, True])
 def test_a_manifest_is_rebuilt(written, data, edit, has_history):
@@ -131,6 +133,12 @@ def test_a_missing_part_is_beyond_every_limit(written, tmp_path, pattern, left, 
     assert len(in_place(written, "--max-loss", "1gb", expect=6)["missing_parts"]) == 1
     assert "missing: " in aoftool("repair", written, "-o", tmp_path / "copy", expect=1).text
     assert values_in(tmp_path / "copy") == left
+
+
+def test_an_emptied_base_is_a_missing_one(written):
+    next(written.glob("*.base.rdb")).write_bytes(b"")
+    assert "without the keys" in aoftool("verify", written, expect=3).stderr
+    assert in_place(written, "--max-loss", "1gb", expect=6)["missing_parts"] == ["appendonly.aof.2.base.rdb"]
 
 
 def test_the_base_is_mended_salvaged_or_left_alone(tmp_path):

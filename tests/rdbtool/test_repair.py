@@ -156,7 +156,7 @@ def test_a_cut_keeps_every_whole_key(zeros):
     for size in (*range(SPANS[700].start, SPANS[701].stop), *range(len(DUMP) - 10, len(DUMP))):
         output, report = repaired_dump(DUMP[:size] + bytes(zeros))
         assert len(names_in(output)) == sum(span.stop <= size for span in SPANS)
-        if size < len(DUMP) - 2:
+        if size < len(DUMP) - 2 and not (zeros and size == len(DUMP) - 8):  # which reads as no checksum
             assert (report.damage[-1].looks_like, report.lost_bytes) == ("zeros" if zeros else "cut", None)
 
 
@@ -239,6 +239,19 @@ def test_a_dump_inside_a_value_gives_no_keys(damaged, least):
     assert len(names_in(output)) >= least
 
 
+def test_a_dump_of_several_databases_inside_a_value():
+    inner = rdb(*(database(db, keys(b"inner", 1000)) for db in range(3)))
+    outer = rdb(database(0, [*keys(b"a", 250), text_key(b"backup", inner), *keys(b"b", 1750)]))
+    start, end = outer.index(inner), outer.index(inner) + len(inner)
+    output, _ = repaired_dump(zeroed(zeroed(outer, start - 300, start + 300), end - 300, end + 300))
+    assert (names_in(output) <= names_in(outer), len(names_in(output)) > 1960) == (True, True)
+
+
+def test_a_version_far_off_under_a_wrong_checksum_is_damage(repair):
+    report = repair(b"REDIS9999" + DUMP[9:])
+    assert (report["keys"], "Function libraries" in report["warnings"][1]) == (997, True)
+
+
 @pytest.mark.parametrize(("later", "is_guess"), [((1, 2), False), ((1,), True), ((1, 9), True)])
 @pytest.mark.parametrize("prefix", [b"a", b"b"])
 def test_a_swallowed_switch_is_placed_by_the_hints(later, is_guess, prefix):
@@ -317,6 +330,7 @@ def test_bytes_after_a_sound_dump(repair, out):
 @pytest.mark.parametrize("original", [DUMP[:-8] + bytes(8), rdb(*keys(b"k", 1000), header=b"REDIS0003")])
 def test_a_file_without_a_checksum(repair, original):
     assert repair(original, expect=0)["outcome"] == "healthy"
+    assert repair(original + bytes(4096), expect=0)["outcome"] == "exact"
     assert repair(zeroed(original, 5000, 5100))["keys"] in range(985, 995)
 
 

@@ -142,7 +142,10 @@ def running(release, dump=None, *, log=None, **settings):
             defaults["enable_debug_command"] = "yes"
         command = [release.program("redis-server")]
         for directive, value in (defaults | settings).items():
-            command += [f"--{directive.replace('_', '-')}", str(value)]
+            command += [
+                f"--{directive.replace('_', '-')}",
+                *map(str, value if isinstance(value, tuple) else [value]),
+            ]
         silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         # Without our environment, a sanitizer that is preloaded into the tests stays out of the server.
         with subprocess.Popen(command, env={}, process_group=0, **silent) as process:

@@ -1,5 +1,6 @@
 """Works out the database of the commands after a hole, which may have swallowed a SELECT."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -9,27 +10,32 @@ from rdbkit._filter import KeyFilter
 from rdbkit.aof.salvage._sift import note_databases, seek_select
 from rdbkit.aof.salvage.runs import UNKNOWN_DB, Blind, Run, Sifted
 from rdbkit.inputs import Input
+from rdbkit.ranges import read_range
 from rdbkit.rdb._records import Record
 from rdbkit.rdb.reader import Reader
 
 _SAMPLED_COMMANDS = 500
-_CONVINCING_KEYS = 3
+_LONGEST_LEGIBLE = 256
 
 
-class Placement(NamedTuple):
+class Guess(NamedTuple):
+    """Even keys prove nothing, since another database can have the same names."""
+
     part: int
     offset: int
     db: int
-    is_guess: bool
+    is_by_keys: bool
+    flushes: bool  # a FLUSHDB depends on it
 
 
 class _Doubt(NamedTuple):
     offset: int
     keys: set[bytes]
     next_db: int | None
+    flushes: bool
 
 
-def place_runs(parts: Sequence[Sifted], base: Input | None) -> list[Placement]:
+def place_runs(parts: Sequence[Sifted], base: Input | None) -> list[Guess]:
     """By where their keys are elsewhere in the log. Afterwards no run's database is unknown."""
     doubts = [_doubts_in(part) for part in parts]
     homes: dict[bytes, set[int]] = {
@@ -37,28 +43,39 @@ def place_runs(parts: Sequence[Sifted], base: Input | None) -> list[Placement]:
     }
     if homes:
         _find_homes(homes, parts, base)
-    placements = []
+    guesses = []
     for number, part in enumerate(parts):
         chosen, db = dict[Blind | None, int](), 0
         for blind in part.blinds:
             db = db if blind.db_before == UNKNOWN_DB else blind.db_before
             if doubt := doubts[number].get(blind):
-                db, is_guess = _choose(doubt, db, homes, part.databases)
-                placements.append(Placement(number, doubt.offset, db, is_guess))
+                db, is_by_keys = _choose(doubt, db, homes, part.databases)
+                guesses.append(Guess(number, doubt.offset, db, is_by_keys, doubt.flushes))
             chosen[blind] = db
         for run in part.runs:
             run.db, run.closing_db = (
                 chosen[run.blind] if each == UNKNOWN_DB else each for each in (run.db, run.closing_db)
             )
-    return placements
+    return guesses
 
 
 def _doubts_in(part: Sifted) -> dict[Blind | None, _Doubt]:
     found: dict[Blind | None, _Doubt] = {}
     for run in part.runs:
-        if run.db == UNKNOWN_DB and run.blind not in found and (doubt := _doubt_about(run, part)):
-            found[run.blind] = doubt
+        if run.db != UNKNOWN_DB or run.blind is None or not _could_hide_select(part, run.blind):
+            continue
+        if doubt := _doubt_about(run, part):
+            first = found.setdefault(run.blind, doubt)
+            found[run.blind] = first._replace(flushes=first.flushes or doubt.flushes)
     return found
+
+
+def _could_hide_select(part: Sifted, blind: Blind) -> bool:
+    """Not if it is one command's text, with a byte or two changed."""
+    if not 0 < len(blind.span) <= _LONGEST_LEGIBLE:
+        return True
+    text = read_range(part.source, blind.span.start, blind.span.stop)
+    return len(re.findall(rb"[^ -~\r\n]", text)) > 2 or bool(re.search(rb"(?i)SE?L|E?CT\r|LEC", text))
 
 
 def _doubt_about(run: Run, part: Sifted) -> _Doubt | None:
@@ -69,8 +86,8 @@ def _doubt_about(run: Run, part: Sifted) -> _Doubt | None:
             break
         keys.update(scanner.written_keys())
         has_writes |= scanner.verb.writes
-    has_select = scanner.db != UNKNOWN_DB or seek_select(scanner)
-    return _Doubt(run.span.start, keys, scanner.db if has_select else None) if has_writes else None
+    next_db = scanner.db if scanner.db != UNKNOWN_DB or seek_select(scanner) else None
+    return _Doubt(run.span.start, keys, next_db, b"FLUSHDB" in scanner.verbs) if has_writes else None
 
 
 def _find_homes(homes: dict[bytes, set[int]], parts: Sequence[Sifted], base: Input | None) -> None:
@@ -91,7 +108,6 @@ def _choose(doubt: _Doubt, earlier: int, homes: dict[bytes, set[int]], known: se
     shared = sum(len(homes[key]) > 1 for key in doubt.keys)
     del votes[doubt.next_db if len(votes) > 1 and doubt.next_db is not None else UNKNOWN_DB]
     if votes and votes.total() > shared:
-        db, count = votes.most_common(1)[0]
-        return db, len(votes) > 1 or db == doubt.next_db or count < min(_CONVINCING_KEYS, len(doubt.keys))
+        return votes.most_common(1)[0][0], True
     others = known - {earlier}
-    return others.pop() if doubt.next_db == earlier and len(others) == 1 else earlier, True
+    return others.pop() if doubt.next_db == earlier and len(others) == 1 else earlier, False

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.aof.locate import has_preamble
+from rdbkit.aof.locate import has_preamble, is_emptied_base
 from rdbkit.aof.log import part_path
 from rdbkit.aof.manifest import Manifest, Part, fatal_to_redis, read_manifest
 from rdbkit.errors import Damaged, Error
@@ -30,8 +30,13 @@ def find_parts(path: Path) -> Parts:
         return _rebuilt(path, bases, incrementals, "it is lost")
     except Damaged as error:
         return _rebuilt(path, bases, incrementals, error.cause)
-    absent = [part for part in written.parts if not part_path(path, part.name, written).is_file()]
-    named = {part.name for part in (*written.parts, *written.history)}
+    absent = [part for part in written.parts if not _is_there(part_path(path, part.name, written))]
+    base_sequence = written.base.sequence if written.base else 0
+    # Only a later base makes a file history.
+    named = {
+        part.name
+        for part in (*written.parts, *(each for each in written.history if each.sequence < base_sequence))
+    }
     newest = max((part.sequence for part in written.incrementals), default=0)
     unnamed = [
         each for each in incrementals if each.sequence > newest and path.with_name(each.name).stat().st_size
@@ -58,6 +63,10 @@ def find_parts(path: Path) -> Parts:
     return Parts(present, problem, tuple(each.name for each in absent)) if absent else rebuilt
 
 
+def _is_there(path: Path) -> bool:
+    return path.is_file() and not is_emptied_base(path.name, path.stat().st_size)
+
+
 def _part_name(manifest: Path) -> str:
     return rf"{re.escape(manifest.stem)}(?:\.([1-9]\d*)\.(?:base\.rdb|base\.aof|(incr)\.aof))?"
 
@@ -66,7 +75,7 @@ def _on_disk(manifest: Path) -> tuple[list[Part], list[Part]]:
     """The bases and the incremental files, oldest first. An upgraded single file is the first base."""
     bases, incrementals = list[Part](), list[Part]()
     for path in manifest.parent.iterdir():
-        if path.is_file() and (found := re.fullmatch(_part_name(manifest), path.name)):
+        if _is_there(path) and (found := re.fullmatch(_part_name(manifest), path.name)):
             (incrementals if found[2] else bases).append(Part(path.name, int(found[1] or 1)))
     return sorted(bases, key=lambda part: part.sequence), sorted(incrementals, key=lambda part: part.sequence)
 

@@ -48,7 +48,7 @@ class Resync:
                 searched = offset = max(ends)
             elif chain.reaches_end:
                 is_inner = is_open and (begins_value or (has_doubted and chain.commands < _FEW_COMMANDS))
-                if chain.stop > at and not is_inner:
+                if chain.stop > at and not is_inner and not self._is_stale_block(chain, damaged):
                     return at
             elif self._ends_a_value(chain) and before.strip():
                 is_open = False
@@ -98,6 +98,14 @@ class Resync:
         return bool(
             _END_OF_ARGUMENT.match(read_range(self._source, chain.stop, min(chain.stop + 3, self._end)))
         )
+
+    def _is_stale_block(self, chain: _Chain, damaged: int) -> bool:
+        """A crash can leave a block of an older file at the end, which begins and ends inside commands."""
+        is_small = chain.start - damaged < _SECTOR_BYTES and chain.stop - chain.start < _SMALL_ISLAND_BYTES
+        if not is_small or chain.stop == self._end:
+            return False
+        fragment = read_range(self._source, damaged, chain.start)
+        return bool(fragment.strip()) and not fragment.startswith((b"*", b"\0"))
 
     def _is_quotation(self, chain: _Chain, damaged: int, before: bytes) -> bool:
         """A lost length may have led to it, and too little is wrong after it for a new hole."""

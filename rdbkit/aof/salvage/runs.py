@@ -3,9 +3,11 @@
 import re
 from bisect import bisect_right, insort
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
@@ -15,13 +17,14 @@ from rdbkit.aof.salvage.names import is_misspelt
 from rdbkit.aof.salvage.resync import Resync
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import BadChecksum, Damaged, Truncated
-from rdbkit.holes import CopyFinder
+from rdbkit.holes import LONGEST_COPY, CopyFinder
 from rdbkit.ranges import Spliced, crc_of, read_range, start_of_zeros
 
 UNKNOWN_DB = 1 << 40
 
 _SPARE_ARGUMENT = re.compile(rb"\$\d+\r\n")
 _RUN_ON = re.compile(rb"\r\n(\*\d|#TS:)")  # a length that is too high has taken in the next record
+_BLOCK_BYTES = 4096
 _LONGEST_OLD_TRANSACTION = 10_000
 
 
@@ -64,6 +67,7 @@ class Sifted:
         self._sift()
         finder = CopyFinder(self.source, self.end)
         self.repeats = list(dict.fromkeys(filter(None, (finder.beside(each.span) for each in self.blinds))))
+        self.repeats += _misplaced_blocks([each.span for each in self.blinds])
         misspelt = (at for name, at in self._first_uses.items() if is_misspelt(name, self._uses[name]))
         if barred := [*self.repeats, *(range(at, at + 1) for at in misspelt if not self._is_sealed(at))]:
             for each in barred:
@@ -179,3 +183,12 @@ class Sifted:
             del self.runs[self._open_since :]
         self._open_since = self._open_since if verdict is None else None
         return (scanner.offset, scanner.db) if verdict else (offset, db)
+
+
+def _misplaced_blocks(seams: list[range]) -> Iterator[range]:
+    """Between two small breaks that each lie on a boundary of the disk's blocks."""
+    edges = [(seam.stop // _BLOCK_BYTES * _BLOCK_BYTES, seam) for seam in seams]
+    for (start, first), (end, second) in pairwise(edges):
+        is_aligned = first.start <= start < end and second.start <= end
+        if is_aligned and max(len(first), len(second)) < _BLOCK_BYTES // 8 and end - start <= LONGEST_COPY:
+            yield range(start, end)

@@ -25,6 +25,9 @@ class Fate(IntEnum):
 class Fates:
     def __init__(self, survey: Survey, strays: Sequence[range]) -> None:
         self._survey, self.layout = survey, Layout(survey, strays)
+        if (island := self.layout.interrupting_piece()) is not None:
+            island.is_nested = True
+            self.layout = Layout(survey, strays)
         index, layout = survey.index, self.layout
         self.of = bytearray([Fate.EDGE]) * len(index)
         runs, before = index.repeats(layout.placed()), list(layout.placed())

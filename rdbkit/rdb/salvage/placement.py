@@ -1,5 +1,6 @@
 """Works out each key's database, from the switches that survive and from the size hints."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -79,6 +80,40 @@ class Layout:
 
     def placed(self) -> Iterator[tuple[range, int]]:
         return ((stretch.keys, section.db) for section in self.sections for stretch in section.stretches)
+
+    def interrupting_piece(self) -> Piece | None:
+        """An island with switches of its own, inside a database whose keys on its two sides fill its hint."""
+        index, counts = (
+            self._survey.index,
+            Counter[tuple[int, int]](),
+        )  # by a section's number and a piece's start
+        for number, section in enumerate(self.sections):
+            for stretch in section.stretches:
+                counts[number, stretch.piece.start] += len(stretch.trusted)
+        pieces = self._survey.own_pieces
+        first_sections = {start: number for number, start in reversed(counts)}
+        for before, island, after in zip(pieces, pieces[1:], pieces[2:], strict=False):
+            outer, inner = first_sections.get(island.start), first_sections.get(after.start)
+            if outer is None or inner is None or outer == inner or not (before.trusted and after.trusted):
+                continue
+            own = sum(
+                count
+                for (number, start), count in counts.items()
+                if number == outer and start != island.start
+            )
+            lost_bytes = (
+                index.span(after.trusted[0]).start
+                - index.span(before.trusted[-1]).stop
+                - (island.stop - island.start)
+            )
+            room = (self.sections[outer].hint or 0) - own
+            is_unfinished = room - counts[outer, island.start] > lost_bytes / _SMALLEST_RECORD_BYTES
+            is_overfull = counts[outer, island.start] > room
+            if (is_unfinished or is_overfull) and 0 <= room - counts[
+                inner, after.start
+            ] <= lost_bytes / _SMALLEST_RECORD_BYTES:
+                return island
+        return None
 
     def weigh_hints(self, repeated: Sequence[range]) -> None:
         """Finds the switches that holes have swallowed, and the pieces for which there is no room."""

@@ -1,4 +1,4 @@
-"""Keeps two servers off the same files, without lock files that a crash would leave behind."""
+"""Keeps two processes off the same files, without lock files that a crash would leave behind."""
 
 import fcntl
 import hashlib
@@ -15,7 +15,9 @@ _RANGE = struct.Struct("hhqqi4x")
 class Claims:
     """On Linux a name is one byte of a lock on its directory. Elsewhere the whole directory is locked."""
 
-    def __init__(self) -> None:
+    def __init__(self, cause: str, hint: str) -> None:
+        """They are those of a refusal."""
+        self._cause, self._hint = cause, hint
         self._directories: dict[Path, int] = {}
 
     def claim(self, path: Path) -> None:
@@ -24,11 +26,7 @@ class Claims:
         if directory not in self._directories:
             self._directories[directory] = os.open(directory, os.O_RDONLY)
         if not _lock(self._directories[directory], path.name):
-            raise Refused(
-                "another server is using it",
-                path=str(path),
-                hint="Stop that server, or give this one its own `dir`.",
-            )
+            raise Refused(self._cause, path=str(path), hint=self._hint)
 
     def release(self) -> None:
         while self._directories:

@@ -1,0 +1,60 @@
+"""Which backups to keep, by restic's rules: the newest of each of the last N periods that have one."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbkit.durable import sync_directory
+from rdbtool.backups.catalog import Backup
+
+# What the backups of one period have in common, in local time.
+PERIODS = {"last": "", "hourly": "%F %H %z", "daily": "%F", "weekly": "%G %V", "monthly": "%Y %m"}
+
+
+class Verdict(NamedTuple):
+    backup: Backup
+    reasons: list[str]  # to keep it; none if it is to be pruned
+
+
+def judge(
+    backups: Sequence[Backup], keep: Mapping[str, int], now_ms: int, unusable: Sequence[Backup]
+) -> list[Verdict]:
+    """Of one source's, oldest first. None that is shrunk, unusable or future displaces a good one."""
+    reasons: dict[Backup, list[str]] = {each: [] for each in backups}
+    good = [each for each in backups if not (each.shrunk or each in unusable or each.taken_at_ms > now_ms)]
+    for rule, count in keep.items():
+        newest = {_period(each, rule): each for each in good}
+        for backup in list(newest.values())[::-1][:count]:
+            reasons[backup].append(rule)
+    horizon_ms = min((each.taken_at_ms for each in good if reasons[each]), default=0)
+    for backup in backups:
+        if not any(keep.values()):
+            reasons[backup].append("no rule")
+        elif backup.taken_at_ms > now_ms:
+            reasons[backup].append("dated in the future")
+        elif backup.taken_at_ms > horizon_ms and (backup.shrunk or backup in unusable):
+            reasons[backup].append("shrunk" if backup.shrunk else "missing or of the wrong size")
+    return [Verdict(*each) for each in reasons.items()]
+
+
+def judge_in(
+    directory: Path, backups: Sequence[Backup], keep: Mapping[str, int], now_ms: int
+) -> list[Verdict]:
+    """One of no bytes is yet to be taken."""
+    return judge(
+        backups, keep, now_ms, [each for each in backups if each.bytes and not each.is_whole_in(directory)]
+    )
+
+
+def prune(directory: Path, verdicts: Sequence[Verdict]) -> None:
+    """The JSON file goes last, so that the next run can finish after a kill."""
+    for backup in (each.backup for each in verdicts if not each.reasons):
+        (directory / backup.file).unlink(missing_ok=True)
+        (directory / backup.json_file).unlink()
+    sync_directory(directory)
+
+
+def _period(backup: Backup, rule: str) -> str:
+    moment = datetime.fromtimestamp(backup.taken_at_ms // 1000).astimezone()
+    return moment.strftime(PERIODS[rule]) or backup.stem

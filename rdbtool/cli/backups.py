@@ -1,0 +1,114 @@
+"""rdbtool backups and rdbtool prune"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable
+from rdbtool.backups import retention
+from rdbtool.backups.catalog import Backup, list_backups
+from rdbtool.backups.take import locked
+from rdbtool.cli import options
+from rdbtool.cli.groups import takes
+from rdbtool.cli.output import print_json, show
+from rdbtool.units import now_ms, size_text
+
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A directory of backups.")]
+Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only this source's.")]
+
+
+def _count(period: str) -> Any:
+    return typer.Option(metavar="N", min=0, help=f"Keep the newest of each of N {period}.")
+
+
+def keep_rules(
+    keep_last: Annotated[int, typer.Option(metavar="N", min=0, help="Keep the N newest.")] = 0,
+    keep_hourly: Annotated[int, _count("hours")] = 0,
+    keep_daily: Annotated[int, _count("days")] = 0,
+    keep_weekly: Annotated[int, _count("weeks")] = 0,
+    keep_monthly: Annotated[int, _count("months")] = 0,
+) -> dict[str, int]:
+    return dict(
+        zip(retention.PERIODS, (keep_last, keep_hourly, keep_daily, keep_weekly, keep_monthly), strict=True)
+    )
+
+
+def backups(
+    directory: Directory, name: Name = None, as_json: options.AsJson = False, quiet: options.Quiet = False
+) -> None:
+    """List the backups in a directory, oldest first."""
+    found = list_backups(directory, name)
+    if as_json:
+        print_json({"ok": True, "backups": [backup_json(directory, each) for each in found]})
+    elif not quiet:
+        show([*(_line(directory, each) for each in found), counted(len(found), "backup")])
+
+
+@takes(keep=keep_rules)
+def prune(
+    directory: Directory,
+    name: Name = None,
+    dry_run: options.DryRun = False,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+    *,
+    keep: Mapping[str, int],
+) -> None:
+    """Delete the backups that no --keep rule keeps, for each source by itself.
+
+    \b
+    Example:
+      rdbtool prune /var/backups/redis --keep-daily 7 --keep-weekly 5 --dry-run
+    """
+    if not any(keep.values()):
+        raise BadArgument("give at least one --keep rule above 0")
+    verdicts = []
+    for source in dict.fromkeys(each.name for each in list_backups(directory, name)):
+        with nullcontext() if dry_run else locked(directory, source):
+            verdicts += (
+                own := retention.judge_in(directory, list_backups(directory, source), keep, now_ms())
+            )
+            if not dry_run:
+                retention.prune(directory, own)
+    if as_json:
+        print_json({"ok": True, "dry_run": dry_run, **verdicts_json(directory, verdicts)})
+    elif not quiet:
+        show(verdict_lines(verdicts, dry_run=dry_run))
+
+
+def backup_json(directory: Path, backup: Backup) -> dict[str, object]:
+    return {"path": str(directory / backup.file), **asdict(backup), "present": backup.is_whole_in(directory)}
+
+
+def verdicts_json(directory: Path, verdicts: Sequence[retention.Verdict]) -> dict[str, object]:
+    return {
+        "backups": [
+            {**backup_json(directory, each), "reasons": reasons} for each, reasons in verdicts if reasons
+        ],
+        "pruned": [str(directory / each.file) for each, reasons in verdicts if not reasons],
+    }
+
+
+def verdict_lines(verdicts: Sequence[retention.Verdict], *, dry_run: bool) -> Iterator[str]:
+    for backup, reasons in verdicts:
+        if not reasons:
+            yield f"{'would prune' if dry_run else 'pruned'} {backup.file}: no rule keeps it"
+        elif dry_run:
+            yield f"would keep {backup.file}: {', '.join(reasons)}"
+
+
+def _line(directory: Path, backup: Backup) -> str:
+    """Not a table, since a name that is cut to fit cannot be copied."""
+    marks = {
+        "SHRUNK": backup.shrunk,
+        "MISSING OR OF THE WRONG SIZE": not backup.is_whole_in(directory),
+        "no single point in time": not backup.point_in_time,
+    }
+    facts = [counted(backup.keys, "key"), size_text(backup.bytes), printable(backup.producer or "")]
+    facts += (mark for mark, applies in marks.items() if applies)
+    return f"{backup.file}  {', '.join(filter(None, facts))}"

@@ -1,0 +1,170 @@
+"""rdbtool replay"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rdbkit._filter import KeyFilter
+from rdbkit.errors import BadArgument, Error, Refused, Unreachable
+from rdbkit.inputs import OnProgress
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import find_target
+from rdbkit.text import counted, printable, quoted, to_text
+from rdbtool.access import Access
+from rdbtool.cli import options
+from rdbtool.cli.exits import Finding, fail
+from rdbtool.cli.groups import dataset_edits, option, server_access, takes
+from rdbtool.cli.losses import loss_json, refusing_losses
+from rdbtool.cli.output import abridged, print_json, show, warn
+from rdbtool.cli.progress import progress_bar
+from rdbtool.convert.choices import OnExisting
+from rdbtool.convert.edits import Edits
+from rdbtool.convert.run import Plan
+from rdbtool.sources import open_source
+
+if TYPE_CHECKING:
+    from rdbtool.replay.destination import Destination
+    from rdbtool.replay.run import Load
+
+Policy = Annotated[
+    OnExisting, typer.Option("--on-conflict", case_sensitive=False, help="For a key that the server has.")
+]
+
+
+class Rejected(Finding):
+    kind = "rejected"
+
+
+class InTheWay(Refused):
+    kind = "conflicts"
+    hint = "Nothing was written. --on-conflict skip keeps the server's, and replace overwrites them."
+
+
+@takes(edits=dataset_edits, selection=options.key_filter, access=server_access)
+def replay(
+    source: options.Source,
+    to: Annotated[str, option("URL", "The running server.", "--to")],
+    on_conflict: Policy = OnExisting.FAIL,
+    target: Annotated[str | None, option("SERVER", "If it does not tell its version.")] = None,
+    allow_loss: options.AllowLoss = False,
+    with_modules: options.WithModules = None,
+    dry_run: options.DryRun = False,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+    *,
+    edits: Edits,
+    selection: KeyFilter,
+    access: Access,
+) -> None:
+    """Load a dataset into a running server, of any version.
+
+    \b
+    Examples:
+      rdbtool replay dump.rdb --to redis://localhost
+      rdbtool replay /var/backups/redis --match 'user:*' --on-conflict replace --to rediss://db.internal
+    """
+    plan = Plan(None, selection, edits, modules=with_modules or (), allow_loss=allow_loss)
+    with (
+        destination_at(to, access, target) as destination,
+        progress_bar("Loading", hidden=quiet) as on_progress,
+        open_source(source, on_progress, access=access) as reader,
+        refusing_losses(as_json=as_json),
+    ):
+        load, problem = send(reader, destination, plan, on_conflict, on_progress, dry_run=dry_run)
+    conclude(load, problem, {}, dry_run=dry_run, as_json=as_json, quiet=quiet)
+
+
+@contextmanager
+def destination_at(url: str, access: Access, target: str | None) -> Iterator["Destination"]:
+    from rdbtool.replay.destination import Destination
+
+    if db := (address := access.address(url)).db:
+        hint = f"Keys go to their own databases. Leave it out, and use --move-db 0={db}."
+        raise BadArgument(f"the address names database {db}", path=address.name, hint=hint)
+    with access.connection(url) as connection:
+        yield Destination(connection, None if target is None else find_target(target))
+
+
+def send(
+    reader: Reader,
+    destination: "Destination",
+    plan: Plan,
+    policy: OnExisting,
+    on_progress: OnProgress | None,
+    *,
+    dry_run: bool,
+) -> tuple["Load", Error | None]:
+    from rdbtool.replay.run import prepared
+
+    name = destination.connection.name
+    with prepared(reader, destination, plan, on_progress) as load:
+        load.survey(policy)
+        outcome = load.outcome
+        if outcome.conflicts and policy is OnExisting.FAIL:
+            outcome.keys = outcome.libraries = 0
+            return load, InTheWay(f"it already has {len(outcome.conflicts):,} of these names", path=name)
+        try:
+            if not dry_run:
+                load.write(policy)
+        except Unreachable as error:
+            error.cause = (
+                f"{error.cause}, after at least {counted(outcome.keys, 'key')} had been written, each whole"
+            )
+            error.hint = "To finish, run it again with --on-conflict skip or replace."
+            return load, error
+    if outcome.errors or (outcome.conflicts and policy is OnExisting.FAIL):
+        refused = len(outcome.errors) + len(outcome.conflicts) * (policy is OnExisting.FAIL)
+        return load, Rejected(f"the server refused {refused:,} of them; the others are written", path=name)
+    return load, None
+
+
+def conclude(
+    load: "Load", problem: Error | None, more: dict[str, Any], *, dry_run: bool, as_json: bool, quiet: bool
+) -> None:
+    outcome, converted = load.outcome, load.converted
+    document = {
+        "keys": outcome.keys,
+        "libraries": outcome.libraries,
+        "expired": outcome.expired,
+        "conflicts": [{"db": db, "key": to_text(key)} for db, key in outcome.conflicts],
+        "errors": [{"db": db, "key": to_text(key), "message": text} for db, key, text in outcome.errors],
+        "target": converted.target.name,
+        "dry_run": dry_run,
+        "losses": [*map(loss_json, converted.losses)],
+        "warnings": outcome.warnings,
+        **more,
+    }
+    for loss in converted.losses:
+        warn(f"lost: {loss}")
+    if not as_json:
+        for line in _problems(load, with_conflicts=problem is not None):
+            warn(line)
+        if not quiet and not isinstance(problem, InTheWay):
+            show([_summary(load, dry_run=dry_run)])
+    if problem is not None:
+        fail(problem, as_json=as_json, fields=document)
+    if as_json:
+        print_json({"ok": True, **document})
+
+
+def _named(db: int | None, key: bytes) -> str:
+    return f"library {quoted(key)}" if db is None else f"db {db} {quoted(key)}"
+
+
+def _problems(load: "Load", *, with_conflicts: bool) -> Iterator[str]:
+    outcome = load.outcome
+    yield from (f"warning: {printable(each)}" for each in outcome.warnings)
+    yield from (f"refused: {_named(db, key)}: {printable(text)}" for db, key, text in outcome.errors)
+    if with_conflicts:
+        yield from abridged([f"conflict: {_named(*each)}" for each in outcome.conflicts])
+
+
+def _summary(load: "Load", *, dry_run: bool) -> str:
+    outcome, verb = load.outcome, "Would write" if dry_run else "Wrote"
+    libraries = f" and {counted(outcome.libraries, 'library', 'libraries')}" * bool(outcome.libraries)
+    text = f"{verb} {counted(outcome.keys, 'key')}{libraries}, for {load.converted.target.name}."
+    text += f" The server already had {len(outcome.conflicts):,} of the names." * bool(outcome.conflicts)
+    expired = f" Skipped {counted(outcome.expired, 'key')} whose deadline has passed; see --ttl shift."
+    return text + expired * bool(outcome.expired)

@@ -1,0 +1,1 @@
+"""Loads a dataset into a running server."""

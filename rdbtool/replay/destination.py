@@ -1,0 +1,98 @@
+"""What a running server is, accepts and holds already. Finding that out changes nothing on it."""
+
+import re
+import secrets
+from collections.abc import Sequence
+
+from rdbkit.errors import BadArgument, Refused, Unsupported
+from rdbkit.protocol.connection import Connection, is_error, is_withheld
+from rdbkit.rdb.targets import TARGETS, Target, find_target
+from rdbtool.units import now_ms
+
+_LEAST_LIMIT = 1 << 20  # no server can be set lower
+_LARGEST_RESTORE = 64 << 20  # a larger one would hold the server up for seconds
+_COMMAND_ROOM = 64 << 10
+
+
+class Destination:
+    def __init__(self, connection: Connection, target: Target | None) -> None:
+        self.connection = connection
+        facts = connection.info("server")
+        if not facts:
+            hello = connection.optional("HELLO") or []
+            said = {name.decode(): value for name, value in zip(hello[::2], hello[1::2], strict=True)}
+            if "version" in said:
+                facts = {
+                    f"{said['server'].decode()}_version": said["version"].decode(),
+                    "redis_mode": said["mode"].decode(),
+                }
+        if (mode := facts.get("server_mode", facts.get("redis_mode", "standalone"))) != "standalone":
+            hint = (
+                "Add --sentinel MASTER."
+                if mode == "sentinel"
+                else "`convert --split` makes a dump for each node."
+            )
+            raise Unsupported(f"the server runs in {mode} mode", path=connection.name, hint=hint)
+        self.target = target or self._target_of(facts)
+        bulk, buffer = (
+            connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
+        )
+        self.longest_string = int(bulk or _LEAST_LIMIT)
+        self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
+        self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
+        self.suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
+        clock = connection.optional("TIME")
+        self._ahead_ms = 1000 * int(clock[0]) + int(clock[1]) // 1000 - now_ms() if clock else 0
+        self._db = 0
+
+    def now_ms(self) -> int:
+        return now_ms() + self._ahead_ms
+
+    def select(self, db: int) -> None:
+        if db != self._db and is_error(reply := self.connection.call("SELECT", db)):
+            hint = "Raise `databases`, or use --move-db or --db."
+            raise Unsupported(f"it cannot take database {db}: {reply}", path=self.connection.name, hint=hint)
+        self._db = db
+
+    def accepts_restore(self, key: bytes) -> bool:
+        """By one that it must refuse for its payload."""
+        reply = str(self.connection.call("RESTORE", key + self.suffix, 0, b""))
+        if reply.startswith("READONLY"):
+            raise Refused(
+                "the server is a read-only replica", path=self.connection.name, hint="Name its master."
+            )
+        return not is_withheld(reply)
+
+    def held(self, keys: Sequence[bytes]) -> list[bytes]:
+        if not (keys and self.connection.require("EXISTS", *keys)):
+            return []
+        return [
+            key
+            for key, count in zip(
+                keys, self.connection.call_all(("EXISTS", key) for key in keys), strict=True
+            )
+            if count
+        ]
+
+    def libraries(self) -> dict[bytes, bytes]:
+        """With their sources."""
+        listed = (
+            dict(zip(each[::2], each[1::2], strict=True))
+            for each in self.connection.require("FUNCTION", "LIST", "WITHCODE")
+        )
+        return {each[b"library_name"]: each[b"library_code"] for each in listed}
+
+    def _target_of(self, facts: dict[str, str]) -> Target:
+        """One that is newer than any known takes what the newest does."""
+        family = "valkey" if "valkey_version" in facts else "redis"
+        if (found := re.match(r"(\d+)\.(\d+)", facts.get(f"{family}_version", ""))) is None:
+            raise BadArgument(
+                "the server does not tell its version", path=self.connection.name, hint="Add --target."
+            )
+        release, known = (
+            (int(found[1]), int(found[2])),
+            [each for each in TARGETS.values() if each.family == family],
+        )
+        if release < known[0].release:
+            raise Unsupported(f"{family} {found[0]} is older than {known[0].name}", path=self.connection.name)
+        return known[-1] if release > known[-1].release else find_target(f"{family}-{found[0]}")

@@ -1,0 +1,209 @@
+"""Lays out a stopped server's data directory. What is there is moved aside, and never deleted."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from rdbkit.aof.locate import PART_NAME
+from rdbkit.aof.manifest import fresh_manifest
+from rdbkit.durable import durable_files, keep_clear, sync_directory
+from rdbkit.errors import BadArgument, Refused
+from rdbkit.locks import Claims
+from rdbkit.writers import is_being_written
+from rdbtool.convert.run import Converted
+from server.config.settings import values_in
+
+_DEFAULTS = {"dbfilename": "dump.rdb", "appendfilename": "appendonly.aof", "appenddirname": "appendonlydir"}
+_SERVER = re.compile(r"(redis|valkey|keydb)-(server|rdb|aof)|rdbserver")
+_STAGE = ".restore."
+
+
+@dataclass(frozen=True)
+class Layout:
+    directory: Path
+    dump: str
+    log: str
+    log_directory: str
+    is_log_wanted: bool
+    found_logs: Sequence[Path]
+
+    @property
+    def writes_log(self) -> bool:
+        return self.is_log_wanted or bool(self.found_logs)
+
+    @property
+    def writes_dump(self) -> bool:
+        """Also beside a log that was only found, since the server may have stopped using that."""
+        return not self.is_log_wanted
+
+    @property
+    def existing(self) -> list[Path]:
+        named = (self.directory / name for name in (self.dump, self.log, self.log_directory))
+        return [path for path in dict.fromkeys([*named, *self.found_logs]) if _holds_data(path)]
+
+
+def plan_layout(
+    directory: str | None, config: str | None, names: dict[str, str | None], *, appendonly: bool
+) -> Layout:
+    """Each name is from a flag, or the configuration, or a log that is there, or the default."""
+    given = values_in(config, ("dir", "appendonly", *_DEFAULTS)) if config else {}
+    given |= {name: value for name, value in names.items() if value is not None}
+    if not directory and not os.path.isabs(given.get("dir", "")):
+        raise BadArgument("name the data directory with --dir, or a --config whose `dir` is an absolute path")
+    path = Path(directory or given["dir"])
+    logs = {each.parent: _log_name(each.name) for each in sorted(path.glob("*/*")) if _is_of_a_log(each)}
+    logs |= {each: each.name for each in sorted(path.glob("*.aof")) if not each.name.startswith("temp-")}
+    found = _DEFAULTS.copy()
+    if (
+        not config
+        and logs
+        and not any(os.path.lexists(path / given.get(each, found[each])) for each in list(found)[1:])
+    ):
+        if len(logs) > 1:
+            hint = "Give the server's --config, or --appenddirname and --appendfilename."
+            raise BadArgument(
+                f"it holds several logs: {', '.join(each.name for each in logs)}", path=str(path), hint=hint
+            )
+        ((place, found["appendfilename"]),) = logs.items()
+        found["appenddirname"] = place.name if place.is_dir() else found["appenddirname"]
+    elif not config:
+        found["appendfilename"] = logs.get(
+            path / given.get("appenddirname", found["appenddirname"]), found["appendfilename"]
+        )
+    dump, log, log_directory = chosen = [given.get(name, default) for name, default in found.items()]
+    if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
+        raise BadArgument(f"these must be three different bare names: {', '.join(chosen)}")
+    own_logs = [each for each in (path / log, path / log_directory) if _holds_data(each)]
+    return Layout(
+        path, dump, log, log_directory, appendonly or given.get("appendonly", "").lower() == "yes", own_logs
+    )
+
+
+@contextmanager
+def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[None]:
+    directory = layout.directory
+    for name in (layout.dump, layout.log, layout.log_directory):
+        keep_clear(directory / name, inputs)
+    claims = Claims("a server, or another restore, is using it", "Stop it first.")
+    try:
+        if directory.exists():
+            for name in (layout.dump, f"{layout.log_directory}.{layout.log}"):  # as rdbserver claims them
+                claims.claim(directory / name)
+            refuse_servers(layout)
+        if layout.existing and not force:
+            cause = f"it holds data already: {', '.join(each.name for each in layout.existing)}"
+            raise Refused(cause, path=str(directory), hint="--force moves that aside, and deletes nothing.")
+        yield
+    finally:
+        claims.release()
+
+
+def refuse_servers(layout: Layout) -> None:
+    """Redis takes no lock, but keeps its log open, and works in its data directory."""
+    files = (file for each in layout.existing for file in ([each] if each.is_file() else each.iterdir()))
+    user = next(
+        (
+            f"a process is writing to {file.name}"
+            for file in files
+            if file.is_file() and is_being_written(file)
+        ),
+        None,
+    )
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            name = (process / "comm").read_text(errors="replace").strip()
+            is_server = _SERVER.match(name) or b"\0-m\0server\0" in (process / "cmdline").read_bytes()
+            if is_server and (process / "cwd").samefile(layout.directory):
+                user = f"{name} (pid {process.name}) is using it"
+    if user is not None:
+        raise Refused(
+            user,
+            path=str(layout.directory),
+            hint="Stop the server first, or load it with `rdbtool replay --to`.",
+        )
+
+
+def restore(
+    layout: Layout, convert: Callable[[BinaryIO], Converted], *, is_target_known: bool
+) -> tuple[Converted, list[str], Path | None]:
+    """Gives what was converted, the names that were written, and where the old data went."""
+    directory = layout.directory
+    directory.mkdir(0o700, exist_ok=True)
+    for leftover in directory.glob(f"{_STAGE}*.tmp"):
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(".tmp", _STAGE, directory) as name:
+        stage = Path(name)
+        (stage / "new").mkdir()
+        with durable_files([stage / "dataset"]) as (file,):
+            converted = convert(cast(BinaryIO, file))
+        # Every later server takes over a single file, so that is safe where the server may be Redis 6.2.
+        may_be_old = not is_target_known and [each.name for each in layout.found_logs] == [layout.log]
+        _lay_out(
+            layout,
+            stage / "dataset",
+            stage / "new",
+            is_single=may_be_old or not converted.target.has_functions,
+        )
+        for path in (stage / "new").rglob("*"):
+            _hand_over(path, directory)
+        refuse_servers(layout)
+        aside = _move_aside(layout)
+        written = sorted(each.name for each in (stage / "new").iterdir())
+        for each in written:
+            (stage / "new" / each).replace(directory / each)
+        sync_directory(directory)
+    return converted, written, aside
+
+
+def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> None:
+    places = [stage / layout.dump] * layout.writes_dump + [stage / layout.log] * (
+        layout.writes_log and is_single
+    )
+    if layout.writes_log and not is_single:
+        folder, manifest = stage / layout.log_directory, fresh_manifest(layout.log, 1, "rdb")
+        base, incremental = (folder / part.name for part in manifest.parts)
+        folder.mkdir(0o700)
+        places.append(base)
+        with durable_files([folder / f"{layout.log}.manifest", incremental]) as (listing, _):
+            listing.write(manifest.encode())
+    for place in places[1:]:
+        with dataset.open("rb") as source, durable_files([place]) as (copy,):
+            shutil.copyfileobj(source, copy)
+    dataset.rename(places[0])
+    sync_directory(places[0].parent)
+
+
+def _move_aside(layout: Layout) -> Path | None:
+    if not (existing := layout.existing):
+        return None
+    prefix = f"before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
+    _hand_over(aside := Path(tempfile.mkdtemp(prefix=prefix, dir=layout.directory)), layout.directory)
+    for path in existing:
+        path.rename(aside / path.name)
+    sync_directory(aside)
+    return aside
+
+
+def _hand_over(path: Path, directory: Path) -> None:
+    if (owner := directory.stat()).st_uid != os.geteuid():
+        os.chown(path, owner.st_uid, owner.st_gid)
+
+
+def _holds_data(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
+
+
+def _is_of_a_log(path: Path) -> bool:
+    is_hidden = path.parent.name.startswith((".", "before-restore-")) or path.name.startswith("temp-")
+    return not is_hidden and (path.suffix == ".manifest" or bool(PART_NAME.fullmatch(path.name)))
+
+
+def _log_name(file: str) -> str:
+    return file.removesuffix(".manifest") if file.endswith(".manifest") else file.rsplit(".", 3)[0]

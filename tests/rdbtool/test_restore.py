@@ -1,0 +1,107 @@
+"""restore, judged by the servers that then start."""
+
+import os
+
+import pytest
+
+from tests.support.handmade import rdb, text_key
+from tests.support.logs import logging_server
+from tests.support.oracle import assert_same, held_by
+from tests.support.programs import rdbtool
+from tests.support.rdbserver import our_process
+from tests.support.servers import REDIS_6_2, REDIS_7_4, VALKEY_9_1, running
+
+
+@pytest.fixture
+def data(tmp_path):
+    (path := tmp_path / "data").mkdir()
+    return path
+
+
+@pytest.fixture
+def source(saved):
+    return saved(rdb(text_key(b"restored")), "backup.rdb")
+
+
+def keys_at_start(release, data, **settings):
+    with running(release, dir=data, **settings) as server:
+        return server("KEYS", "*")
+
+
+def files_in(directory):
+    return {
+        str(path.relative_to(directory)): path.read_bytes() for path in directory.rglob("*") if path.is_file()
+    }
+
+
+@pytest.mark.parametrize("appendonly", ["yes", "no"])
+def test_a_server_starts_with_the_restored_data(release, data, appendonly):
+    rdbtool("restore", release.fixture, "--dir", data, *["--appendonly"] * (appendonly == "yes"))
+    with (
+        running(release, release.fixture) as expected,
+        running(release, dir=data, appendonly=appendonly) as server,
+    ):
+        assert_same(held_by(server), held_by(expected))
+
+
+def test_a_log_that_is_there_would_win_and_so_is_replaced(release, data, source):
+    with logging_server(release, data, appendfsync="always") as server:
+        server("SET", "old", 1)
+        server("SAVE")
+    before = files_in(data)
+    assert "--force" in rdbtool("restore", source, "--dir", data, expect=6).stderr
+    assert rdbtool("restore", source, "--dir", data, "--force", "--dry-run", "--json").json["keys"] == 1
+    assert rdbtool("restore", source, "--dir", data, "--if-empty", "--json").json["restored"] is False
+    assert files_in(data) == before
+    report = rdbtool("restore", source, "--dir", data, "--force", "--target", release.target, "--json").json
+    assert files_in(data / report["moved_to"]) == before
+    for appendonly in ("no", "yes"):
+        assert keys_at_start(release, data, appendonly=appendonly) == [b"restored"]
+
+
+def test_conversion_and_a_refusal_that_changes_nothing(data):
+    (data / "dump.rdb").write_bytes(b"old")
+    flags = ["--dir", data, "--force", "--appendonly", "--target", "redis-6.2"]
+    rdbtool("restore", REDIS_7_4.fixture, *flags, expect=4)
+    rdbtool("restore", "-", *flags, stdin=REDIS_6_2.fixture.read_bytes()[:-20], expect=3)
+    rdbtool("restore", data / "dump.rdb", *flags, expect=6)
+    assert files_in(data) == {"dump.rdb": b"old"}
+    assert rdbtool("restore", REDIS_7_4.fixture, *flags, "--allow-loss", "--json").json["files"] == [
+        "appendonly.aof"
+    ]
+    assert b"string:plain" in keys_at_start(REDIS_6_2, data, appendonly="yes")
+
+
+def test_names_from_the_configuration_or_the_directory(data, source, saved):
+    names = {"appendfilename": "my log.aof", "appenddirname": "logs"}
+    saved(b'appendfilename "my log.aof"\r\nAPPENDDIRNAME logs\r\n', "names.conf")
+    config = saved(
+        f"include names.conf\ncluster-enabled no\nloadmodule x.so\ndir {data}\nappendonly yes\n".encode(),
+        "redis.conf",
+    )
+    for flags in (["--config", config], ["--dir", data, "--force"]):
+        rdbtool("restore", source, "--target", "valkey-9.1", *flags)
+        with running(VALKEY_9_1, dir=data, appendonly="yes", **names) as server:
+            assert server("KEYS", "*") == [b"restored"]
+            server("SET", "later", 1)
+    rdbtool("restore", source, "--dir", data / "new", "--dbfilename", "x.rdb")
+    assert keys_at_start(REDIS_7_4, data / "new", dbfilename="x.rdb") == [b"restored"]
+    rdbtool("restore", source, "--dir", data, "--dbfilename", "../x", expect=2)
+
+
+@pytest.mark.parametrize("appendonly", ["yes", "no"])
+def test_a_running_server_is_refused(data, source, appendonly):
+    for start in (lambda **settings: running(REDIS_7_4, **settings), our_process):
+        with start(dir=data, appendonly=appendonly):
+            before = files_in(data)
+            assert "Stop" in rdbtool("restore", source, "--dir", data, "--force", expect=6).stderr
+            assert files_in(data) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_the_directorys_owner_gets_the_files(data, source):
+    os.chown(data, 4321, 4322)
+    (data / "appendonly.aof").write_bytes(b"old")
+    rdbtool("restore", source, "--dir", data, "--force", "--target", "redis-7.4")
+    written = [path.stat() for path in data.rglob("*") if path.name != "appendonly.aof"]
+    assert (len(written), {(each.st_uid, each.st_gid) for each in written}) == (6, {(4321, 4322)})
