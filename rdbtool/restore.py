@@ -58,31 +58,29 @@ def plan_layout(
     if not directory and not os.path.isabs(given.get("dir", "")):
         raise BadArgument("name the data directory with --dir, or a --config whose `dir` is an absolute path")
     path = Path(directory or given["dir"])
-    logs = {each.parent: _log_name(each.name) for each in sorted(path.glob("*/*")) if _is_of_a_log(each)}
-    logs |= {each: each.name for each in sorted(path.glob("*.aof")) if not each.name.startswith("temp-")}
-    found = _DEFAULTS.copy()
-    if (
-        not config
-        and logs
-        and not any(os.path.lexists(path / given.get(each, found[each])) for each in list(found)[1:])
-    ):
-        if len(logs) > 1:
-            hint = "Give the server's --config, or --appenddirname and --appendfilename."
-            raise BadArgument(
-                f"it holds several logs: {', '.join(each.name for each in logs)}", path=str(path), hint=hint
-            )
-        ((place, found["appendfilename"]),) = logs.items()
-        found["appenddirname"] = place.name if place.is_dir() else found["appenddirname"]
-    elif not config:
-        found["appendfilename"] = logs.get(
-            path / given.get("appenddirname", found["appenddirname"]), found["appendfilename"]
-        )
+    found = _DEFAULTS if config else _DEFAULTS | _names_of_log_in(path, _DEFAULTS | given)
     dump, log, log_directory = chosen = [given.get(name, default) for name, default in found.items()]
     if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
         raise BadArgument(f"these must be three different bare names: {', '.join(chosen)}")
     own_logs = [each for each in (path / log, path / log_directory) if _holds_data(each)]
     return Layout(
         path, dump, log, log_directory, appendonly or given.get("appendonly", "").lower() == "yes", own_logs
+    )
+
+
+def _names_of_log_in(directory: Path, expected: dict[str, str]) -> dict[str, str]:
+    logs = {each.parent: _log_name(each.name) for each in sorted(directory.glob("*/*")) if _is_of_a_log(each)}
+    logs |= {each: each.name for each in directory.glob("*.aof") if not each.name.startswith("temp-")}
+    usual = [directory / expected[name] for name in ("appenddirname", "appendfilename")]
+    places = [each for each in usual if each in logs][:1] or sorted(logs)
+    if len(places) > 1:
+        cause = f"it holds several logs: {', '.join(each.name for each in places)}"
+        hint = "Give the server's --config, or --appenddirname and --appendfilename."
+        raise BadArgument(cause, path=str(directory), hint=hint)
+    if not places:
+        return {}
+    return {"appendfilename": logs[places[0]]} | (
+        {"appenddirname": places[0].name} if places[0].is_dir() else {}
     )
 
 

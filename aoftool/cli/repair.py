@@ -1,16 +1,19 @@
 """aoftool repair"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from aoftool.cli import options
 from aoftool.directories import output_directory
+from aoftool.repair.logs import Located, RepairedLog, Report, locate, repaired_log
+from aoftool.repair.publish import replace_in_place, sole_writer, write_into
 from rdbkit.aof.locate import NoLog
 from rdbkit.errors import BadArgument
+from rdbkit.ranges import copy_range
 from rdbkit.text import counted, printable, quoted
 from rdbtool.cli import options as shared
 from rdbtool.cli import repair as reports
@@ -18,9 +21,6 @@ from rdbtool.cli.output import abridged, open_outputs
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import STANDARD_STREAM, refuse_non_files, source_paths
 from rdbtool.units import parse_size
-
-if TYPE_CHECKING:
-    from aoftool.repair.logs import Located, Report
 
 _SHOWN_KEYS = 20
 
@@ -51,61 +51,34 @@ def repair(
       aoftool repair /var/lib/redis/appendonlydir -o repaired
       aoftool repair /data --in-place --max-loss 64k
     """
-    from aoftool.repair.logs import Report, repaired_log
-    from aoftool.repair.publish import replace_in_place, sole_writer, write_into
-    from rdbkit.ranges import copy_range
-
-    if (in_place and (output is not None or log == STANDARD_STREAM)) or not (
-        in_place or dry_run or output is not None
-    ):
+    is_usage_sound = output is None and log != STANDARD_STREAM if in_place else dry_run or output is not None
+    if not is_usage_sound:
         raise BadArgument("give either -o OUT, or --in-place on a file or a directory")
-    limit, vocabulary = (
-        None if max_loss is None else parse_size(max_loss),
-        options.vocabulary_of(map_commands, skip_commands),
-    )
+    limit = None if max_loss is None else parse_size(max_loss)
+    vocabulary = options.vocabulary_of(map_commands, skip_commands)
     if (located := _located(log, may_be_absent=in_place)) is None:
         lines = [f"healthy: there is no log at {printable(log)} yet"] * (not quiet)
-        return reports.conclude(
-            lines, (), {"exists": False, **reports.report_json(Report())}, None, as_json=as_json
-        )
-    is_directory, kept = located.parts is not None or Path(log).is_dir(), list[Path]()
-    with ExitStack() as stack:
-        warnings = stack.enter_context(sole_writer(located)) if in_place else []
-        if output is not None and not dry_run and is_directory:
-            directory = options.directory_named(output)
-            stack.enter_context(
-                output_directory(
-                    directory,
-                    replace=force,
-                    inputs=[*source_paths(log), *located.files],
-                    is_data_directory=True,
-                )
-            )
-        elif output is not None and not dry_run:
-            (file,) = stack.enter_context(
-                open_outputs([output], sources=[log], force=force, as_json=as_json, binary=True)
-            )
-        on_progress = stack.enter_context(progress_bar("Repairing", hidden=quiet))
-        report = (repaired := stack.enter_context(repaired_log(located, vocabulary, on_progress))).report
+        reports.conclude(lines, (), {"exists": False, **reports.report_json(Report())}, None, as_json=as_json)
+        return
+    guard: AbstractContextManager[list[str]] = sole_writer(located) if in_place else nullcontext([])
+    with (
+        guard as warnings,
+        _publisher(log, located, None if dry_run else output, force=force, as_json=as_json) as publish,
+        progress_bar("Repairing", hidden=quiet) as on_progress,
+        repaired_log(located, vocabulary, on_progress) as repaired,
+    ):
+        report = repaired.report
         report.warnings += warnings
         document = {"exists": True, "path": output or log, "dry_run": dry_run, **reports.report_json(report)}
         if refusal := reports.beyond(limit, report.lost_bytes, log):
             reports.conclude(_lines(report), report.warnings, document, refusal, as_json=as_json)
-        if dry_run:
-            pass
-        elif in_place:
-            kept = replace_in_place(repaired)
-        elif is_directory:
-            inside = located.path.parent.relative_to(log) if Path(log).is_dir() else Path()
-            write_into(repaired, directory / inside)
-        else:
-            copy_range(repaired.files[0].output, 0, repaired.files[0].output.size, file.write)
+        kept = [] if dry_run else publish(repaired) or []
     verb = "would have" if dry_run else "has"
     lines = [*_lines(report), *(f"kept: {printable(str(path))}" for path in kept)]
     lines.append(f"{report.outcome}: {printable(output or log)} {verb} {counted(report.commands, 'command')}")
     finding = reports.finding_of(report.outcome, log, is_written=not dry_run) if limit is None else None
     is_silent = quiet and report.outcome == "healthy"
-    return reports.conclude(
+    reports.conclude(
         [] if is_silent else lines,
         [] if is_silent else report.warnings,
         {**document, "kept_in": [*map(str, kept)]},
@@ -115,9 +88,24 @@ def repair(
     )
 
 
-def _located(name: str, *, may_be_absent: bool) -> "Located | None":
-    from aoftool.repair.logs import locate
+@contextmanager
+def _publisher(
+    log: str, located: Located, output: str | None, *, force: bool, as_json: bool
+) -> Iterator[Callable[[RepairedLog], list[Path] | None]]:
+    """It refuses a wrong output before the work begins."""
+    if output is None:
+        yield replace_in_place
+    elif located.parts is None and not Path(log).is_dir():
+        with open_outputs([output], sources=[log], force=force, as_json=as_json, binary=True) as (file,):
+            yield lambda repaired: copy_range(only := repaired.files[0].output, 0, only.size, file.write)
+    else:
+        directory, inputs = options.directory_named(output), [*source_paths(log), *located.files]
+        inside = located.path.parent.relative_to(log) if Path(log).is_dir() else Path()
+        with output_directory(directory, replace=force, inputs=inputs, is_data_directory=True):
+            yield lambda repaired: write_into(repaired, directory / inside)
 
+
+def _located(name: str, *, may_be_absent: bool) -> Located | None:
     refuse_non_files(name)
     try:
         located = locate(name)
@@ -130,7 +118,7 @@ def _located(name: str, *, may_be_absent: bool) -> "Located | None":
     return located
 
 
-def _lines(report: "Report") -> Iterator[str]:
+def _lines(report: Report) -> Iterator[str]:
     if report.manifest_problem:
         yield f"manifest: {printable(report.manifest_problem)}; it is written anew"
     yield from (f"missing: {name}" for name in report.missing_parts)

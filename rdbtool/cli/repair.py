@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from rdbkit.errors import BadArgument, Refused
+from rdbkit.ranges import copy_range
+from rdbkit.rdb.salvage.report import Hole, Report
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli import options
 from rdbtool.cli.exits import Finding, fail
 from rdbtool.cli.output import abridged, open_outputs, print_json, show, warn
 from rdbtool.cli.progress import progress_bar
+from rdbtool.repair import open_damaged, repair_dump, write_suspects
 from rdbtool.sources import STANDARD_STREAM
 from rdbtool.units import parse_size
-
-if TYPE_CHECKING:
-    from rdbkit.rdb.salvage.report import Hole, Report
 
 MaxLoss = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Write nothing, and exit 6, if more is lost, such as 64k.")
@@ -63,17 +63,12 @@ def repair(
       rdbtool repair dump.rdb -o repaired.rdb
       rdbtool repair dump.rdb -o repaired.rdb --suspects suspects.rdb --max-loss 1mb
     """
-    from rdbkit.ranges import copy_range
-    from rdbtool.repair import open_damaged, repair_dump, write_suspects
-
     limit = None if max_loss is None else parse_size(max_loss)
-    names = [output, *[suspects] * (suspects is not None)]
+    names = [output] if suspects is None else [output, suspects]
     if suspects is not None and (suspects == output or STANDARD_STREAM in names):
         raise BadArgument("with --suspects, the two outputs must be two files")
     with (
-        open_outputs(
-            list(map(str, names)), sources=[file], force=force, as_json=as_json, binary=True
-        ) as files,
+        open_outputs(names, sources=[file], force=force, as_json=as_json, binary=True) as files,
         progress_bar("Repairing", hidden=quiet) as on_progress,
         open_damaged(file, on_progress) as (source, problem),
     ):
@@ -156,12 +151,12 @@ def report_json(value: Any) -> Any:
     return to_text(value) if isinstance(value, bytes) else value
 
 
-def keys_text(report: "Report") -> str:
+def keys_text(report: Report) -> str:
     expected = "" if report.expected_keys is None else f" of {report.expected_keys:,} expected"
     return counted(report.keys, "key") + expected
 
 
-def report_lines(report: "Report") -> Iterator[str]:
+def report_lines(report: Report) -> Iterator[str]:
     yield from abridged([_hole_line(each) for each in report.damage if each.looks_like != "malformed"])
     yield from abridged(
         [
@@ -181,7 +176,7 @@ def report_lines(report: "Report") -> Iterator[str]:
         yield "unlocated: the checksum is wrong, but every record is well formed, so some key has wrong bytes"
 
 
-def _hole_line(hole: "Hole") -> str:
+def _hole_line(hole: Hole) -> str:
     sides = (("after", hole.key_before), ("before", hole.key_after))
     between = "".join(f", {word} {quoted(key)}" for word, key in sides if key is not None)
     return f"damage: {counted(hole.length, 'byte')} at offset {hole.offset} ({hole.looks_like}){between}"
