@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
-from rdbkit.errors import Refused
+from rdbkit.errors import BadArgument, Denied, Refused
 from rdbkit.inputs import Input, OnProgress
+from rdbkit.protocol.connection import Connection
 from rdbkit.protocol.scan import Scan
 from rdbkit.protocol.sync import SCAN_INSTEAD, Transfer
 from rdbtool.access import Access
@@ -18,14 +19,25 @@ def open_live(url: str, access: Access, on_progress: OnProgress | None) -> Itera
     if db := access.address(url).db:
         notify(f"The address names database {db}, but all are read unless --db chooses.")
     with access.connection(url) as connection:
-        if access.scans:
-            notify(f"{connection.name} is read key by key, so this is no single point in time.")
-        elif not access.allows_disk_sync and (setting := connection.setting("repl-diskless-sync")) != b"yes":
-            state = "cannot be confirmed to be" if setting is None else "is not"
-            raise Refused(
-                f"a sync {state} diskless, so the server could overwrite its own last dump",
-                path=connection.name,
-                hint=f"{SCAN_INSTEAD} Or set repl-diskless-sync yes, or add --allow-disk-sync.",
-            )
-        stream = Scan(connection) if access.scans else Transfer(connection)
+        try:
+            stream = _stream(connection, access)
+        except (Denied, Refused):
+            if "sentinel" in map(connection.info("server").get, ("redis_mode", "server_mode")):
+                hint = "Add --sentinel MASTER."
+                raise BadArgument("this is a Sentinel", path=connection.name, hint=hint) from None
+            raise
         yield Input(cast(io.BufferedIOBase, stream), connection.name, on_progress)
+
+
+def _stream(connection: Connection, access: Access) -> io.RawIOBase:
+    if access.scans:
+        notify(f"{connection.name} is read key by key, so this is no single point in time.")
+        return Scan(connection)
+    if not access.allows_disk_sync and (setting := connection.setting("repl-diskless-sync")) != b"yes":
+        state = "cannot be confirmed to be" if setting is None else "is not"
+        raise Refused(
+            f"a sync {state} diskless, so the server could overwrite its own last dump",
+            path=connection.name,
+            hint=f"{SCAN_INSTEAD} Or set repl-diskless-sync yes, or add --allow-disk-sync.",
+        )
+    return Transfer(connection)

@@ -1,5 +1,6 @@
 """Lays out a stopped server's data directory. What is there is moved aside, and never deleted."""
 
+import io
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from rdbkit.aof.locate import PART_NAME
+from rdbkit.aof.locate import PART_NAME, may_be_log
 from rdbkit.aof.manifest import fresh_manifest
 from rdbkit.durable import durable_files, keep_clear, sync_directory
 from rdbkit.errors import BadArgument, Refused
@@ -33,6 +34,7 @@ class Layout:
     log_directory: str
     is_log_wanted: bool
     found_logs: Sequence[Path]
+    databases: int | None
 
     @property
     def writes_log(self) -> bool:
@@ -44,6 +46,12 @@ class Layout:
         return not self.is_log_wanted
 
     @property
+    def other_dumps(self) -> list[str]:
+        """If none has the expected name, one of these may be the server's."""
+        others = (each.name for each in self.directory.glob("*.rdb") if not each.name.startswith("temp-"))
+        return [] if (self.directory / self.dump).exists() or not self.writes_dump else sorted(others)
+
+    @property
     def existing(self) -> list[Path]:
         named = (self.directory / name for name in (self.dump, self.log, self.log_directory))
         return [path for path in dict.fromkeys([*named, *self.found_logs]) if _holds_data(path)]
@@ -53,24 +61,42 @@ def plan_layout(
     directory: str | None, config: str | None, names: dict[str, str | None], *, appendonly: bool
 ) -> Layout:
     """Each name is from a flag, or the configuration, or a log that is there, or the default."""
-    given = values_in(config, ("dir", "appendonly", *_DEFAULTS)) if config else {}
+    given = values_in(config, ("dir", "appendonly", "databases", *_DEFAULTS)) if config else {}
     given |= {name: value for name, value in names.items() if value is not None}
     if not directory and not os.path.isabs(given.get("dir", "")):
         raise BadArgument("name the data directory with --dir, or a --config whose `dir` is an absolute path")
     path = Path(directory or given["dir"])
-    found = _DEFAULTS if config else _DEFAULTS | _names_of_log_in(path, _DEFAULTS | given)
+    expected, has_flags = _DEFAULTS | given, bool(names["appendfilename"] or names["appenddirname"])
+    found = _DEFAULTS | ({} if config and has_flags else _names_of_log_in(path, expected))
+    if (
+        config
+        and not has_flags
+        and any(found[name] != expected[name] for name in list(found)[1:] if found != _DEFAULTS)
+    ):
+        cause = f"it holds the log {found['appendfilename']}, where the configuration does not look"
+        raise BadArgument(cause, path=str(path), hint="Give --appenddirname and --appendfilename.")
     dump, log, log_directory = chosen = [given.get(name, default) for name, default in found.items()]
     if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
         raise BadArgument(f"these must be three different bare names: {', '.join(chosen)}")
     own_logs = [each for each in (path / log, path / log_directory) if _holds_data(each)]
+    is_log_wanted, databases = (
+        appendonly or given.get("appendonly", "").lower() == "yes",
+        given.get("databases", ""),
+    )
     return Layout(
-        path, dump, log, log_directory, appendonly or given.get("appendonly", "").lower() == "yes", own_logs
+        path,
+        dump,
+        log,
+        log_directory,
+        is_log_wanted,
+        own_logs,
+        int(databases) if databases.isdecimal() else None,
     )
 
 
 def _names_of_log_in(directory: Path, expected: dict[str, str]) -> dict[str, str]:
     logs = {each.parent: _log_name(each.name) for each in sorted(directory.glob("*/*")) if _is_of_a_log(each)}
-    logs |= {each: each.name for each in directory.glob("*.aof") if not each.name.startswith("temp-")}
+    logs |= {each: each.name for each in directory.glob("*") if _is_single_file_log(each)}
     usual = [directory / expected[name] for name in ("appenddirname", "appendfilename")]
     places = [each for each in usual if each in logs][:1] or sorted(logs)
     if len(places) > 1:
@@ -89,6 +115,9 @@ def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[
     directory = layout.directory
     for name in (layout.dump, layout.log, layout.log_directory):
         keep_clear(directory / name, inputs)
+        if (directory / name).is_symlink():
+            hint = "Restore into the directory that it leads to, or remove the link."
+            raise Refused("it is a symbolic link", path=str(directory / name), hint=hint)
     claims = Claims("a server, or another restore, is using it", "Stop it first.")
     try:
         if directory.exists():
@@ -201,6 +230,13 @@ def _holds_data(path: Path) -> bool:
 def _is_of_a_log(path: Path) -> bool:
     is_hidden = path.parent.name.startswith((".", "before-restore-")) or path.name.startswith("temp-")
     return not is_hidden and (path.suffix == ".manifest" or bool(PART_NAME.fullmatch(path.name)))
+
+
+def _is_single_file_log(path: Path) -> bool:
+    if not path.is_file() or re.match(r"temp-|.*\.(cut|damaged)-", path.name):
+        return False
+    with path.open("rb") if path.name.startswith("append") else io.BytesIO() as file:
+        return path.suffix == ".aof" or may_be_log(file.read(1024), b"")
 
 
 def _log_name(file: str) -> str:

@@ -118,4 +118,4 @@ def refuse_non_files(name: str) -> None:
         raise BadArgument("the source's name is empty")
     if is_url(name):  # the rest of it is left out, since it can hold a password
         hint = "`rdbtool backup` fetches a server's data; a log is read from its data directory."
-        raise BadArgument(f"a {name.partition('://')[0]}:// address is not a file", hint=hint)
+        raise BadArgument(f"a {name.partition(':')[0]}:// address is not a file", hint=hint)

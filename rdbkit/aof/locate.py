@@ -96,7 +96,7 @@ def log_in(directory: Path) -> Path:
         return found
     dumps = sorted(directory.glob("*.rdb*"))
     advice = f"For a dump, name the file, such as {dumps[0]}." if dumps else None
-    raise NoLog("this is a directory with no log in it", path=str(directory), hint=advice)
+    raise NoLog("this is a directory with no log in it, and no backup", path=str(directory), hint=advice)
 
 
 def _only(directory: Path, found: list[Path]) -> Path | None:

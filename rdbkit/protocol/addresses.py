@@ -33,7 +33,8 @@ class Address:
 
 
 def is_url(text: str) -> bool:
-    return bool(re.match(r"[A-Za-z][A-Za-z+]*://", text))
+    """Or a mistyped one, which can hold a password all the same."""
+    return bool(re.match(rf"(?i)[a-z][a-z+]*://|({'|'.join(_SCHEMES)}):[/:]", text))
 
 
 def without_secrets(text: str) -> str:
@@ -43,11 +44,10 @@ def without_secrets(text: str) -> str:
 def parse_address(url: str, *, is_sentinel: bool = False) -> Address:
     """`redis://[[user]:password@]host[:port][/db]`, or `unix://[[user]:password@]/path`."""
     scheme, _, rest = url.strip().partition("://")
-    if (scheme := scheme.lower()) not in _SCHEMES or not is_url(url.strip()):
-        what = f"a {scheme}:// address" if is_url(url.strip()) else "this"
-        raise BadArgument(
-            f"{what} is not a server's", hint="Write redis://host:port, rediss://... or unix:///path."
-        )
+    if (scheme := scheme.lower()) not in _SCHEMES or "://" not in url:
+        what = f"a {scheme}:// address" if scheme.isalpha() and "://" in url else "this"
+        hint = "Write redis://host:port, rediss://... or unix:///path."
+        raise BadArgument(f"{what} is not a server's", hint=hint)
     login, _, rest = ("", "", rest) if rest.startswith("/") else rest.rpartition("@")
     rest, _, query = rest.partition("?")
     name, extras = f"{scheme}://{rest}", dict(parse_qsl(query))

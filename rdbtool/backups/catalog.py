@@ -1,5 +1,6 @@
 """Lists the backups in a directory. A file is ours only if its JSON file says so."""
 
+import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, fields
@@ -57,6 +58,13 @@ class Backup:
     def is_whole_in(self, directory: Path) -> bool:
         path = directory / self.file
         return path.is_file() and path.stat().st_size == self.bytes
+
+    def is_intact_in(self, directory: Path) -> bool:
+        """This reads all of it."""
+        if not self.is_whole_in(directory):
+            return False
+        with (directory / self.file).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
 
 def read_backup(path: Path) -> Backup:
@@ -119,4 +127,10 @@ def choose_backup(directory: Path, name: str | None, as_of_ms: int | None) -> Pa
         raise OutOfRange(cause, path=path, hint=hint)
     if good[-1] is not in_time[-1]:
         notify(f"{in_time[-1].file} is flagged as shrunk, so the older {good[-1].file} is used.")
+    if not good[-1].is_intact_in(directory):
+        older = "".join(f" The one before it is {each.file}." for each in good[-2:-1])
+        cause = "it is missing, or is not the file that its JSON file describes"
+        raise Damaged(
+            cause, path=str(directory / good[-1].file), hint=f"A path names a file as it is.{older}"
+        )
     return directory / good[-1].file

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,21 +31,26 @@ def judge(
     horizon_ms = min((each.taken_at_ms for each in good if reasons[each]), default=0)
     for backup in backups:
         if not any(keep.values()):
-            reasons[backup].append("no rule")
+            reasons[backup].append("nothing is pruned")
         elif backup.taken_at_ms > now_ms:
             reasons[backup].append("dated in the future")
         elif backup.taken_at_ms > horizon_ms and (backup.shrunk or backup in unusable):
-            reasons[backup].append("shrunk" if backup.shrunk else "missing or of the wrong size")
+            reasons[backup].append("shrunk" if backup.shrunk else "missing or damaged")
     return [Verdict(*each) for each in reasons.items()]
 
 
 def judge_in(
-    directory: Path, backups: Sequence[Backup], keep: Mapping[str, int], now_ms: int
+    directory: Path,
+    backups: Sequence[Backup],
+    keep: Mapping[str, int],
+    now_ms: int,
+    fresh: Backup | None = None,
 ) -> list[Verdict]:
-    """One of no bytes is yet to be taken."""
-    return judge(
-        backups, keep, now_ms, [each for each in backups if each.bytes and not each.is_whole_in(directory)]
-    )
+    """Some backup that is kept is known to be intact: `fresh`, which is just being made, or the newest."""
+    unusable = [each for each in backups if each != fresh and not each.is_whole_in(directory)]
+    newest_first = (each for each in reversed(backups) if not each.shrunk and each.taken_at_ms <= now_ms)
+    unusable += takewhile(lambda each: each != fresh and not each.is_intact_in(directory), newest_first)
+    return judge(backups, keep, now_ms, unusable)
 
 
 def prune(directory: Path, verdicts: Sequence[Verdict]) -> None:

@@ -1,5 +1,6 @@
 """Takes one backup: a single pass streams, verifies, compresses and hashes it."""
 
+import errno
 import hashlib
 import io
 import os
@@ -35,15 +36,19 @@ def name_of(source: str, access: Access) -> str:
                 f"--name takes up to 100 letters, digits, dots, dashes and underscores, not {access.name!r}"
             )
         return access.name
-    place = access.sentinel_master or (access.address(source).places[0] if is_url(source) else source)
-    if isinstance(place, tuple):
-        place = f"{place[0].lower()}-{place[1]}"
-    elif access.sentinel_master is None:
-        place = "stdin" if place == "-" else os.path.abspath(place)
+    places = access.address(source).places if is_url(source) else [source]
+    if access.sentinel_master is not None:  # most are called mymaster
+        return _slug(access.sentinel_master, repr(sorted(map(repr, places))))
+    if isinstance(place := places[0], tuple):
+        return _slug(f"{place[0].lower()}-{place[1]}")
+    return _slug("stdin" if place == "-" else os.path.abspath(place))
+
+
+def _slug(place: str, more: str = "") -> str:
+    """With a hash, if it does not tell all."""
     slug = re.sub(r"[^A-Za-z0-9_.]+", "-", place).strip("-.")[-_LONGEST_SLUG:].lstrip("-.")
-    return (
-        slug if slug == place else f"{slug}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:6]}".lstrip("-")
-    )
+    digest = hashlib.sha256(os.fsencode(place + more)).hexdigest()[:6]
+    return slug if slug == place and not more else f"{slug}-{digest}".lstrip("-")
 
 
 @contextmanager
@@ -54,6 +59,10 @@ def locked(directory: Path, name: str) -> Iterator[None]:
         claims.claim(directory / name)
         _tidy(directory, name)
         yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = error.filename or str(directory)
+        raise
     finally:
         claims.release()
 

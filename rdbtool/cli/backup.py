@@ -12,6 +12,7 @@ import typer
 
 from rdbkit.durable import check_output, keep_clear
 from rdbkit.errors import BadArgument
+from rdbkit.protocol.addresses import is_url
 from rdbkit.text import counted, printable
 from rdbtool.access import Access
 from rdbtool.backups import retention
@@ -57,11 +58,16 @@ def backup(
     Example:
       rdbtool backup redis://localhost /var/backups/redis --keep-daily 7 --keep-weekly 5 -q
     """
+    if is_url(str(directory)):
+        raise BadArgument("DIR is an address; the server comes first, and then the directory")
     name, limit = name_of(source, access), _share(max_shrink)
     keep_clear(directory, source_paths(source))
     if dry_run:
         earlier = list_backups(directory, name) if directory.exists() else []
-        verdicts = retention.judge_in(directory, [*earlier, Backup(name, now_ms())], keep, now_ms())
+        # After a flagged one, the next is taken to be flagged too.
+        rules = {} if earlier and earlier[-1].shrunk and not accept_shrink else keep
+        fresh = Backup(name, now_ms())
+        verdicts = retention.judge_in(directory, [*earlier, fresh], rules, fresh.taken_at_ms, fresh)
         if as_json:
             print_json(
                 {
@@ -98,7 +104,7 @@ def backup(
             )
             fail(finding, as_json=as_json, fields={**document, "pruned": []})
         verdicts = retention.judge_in(
-            directory, list_backups(directory, name), keep, max(now_ms(), taken.taken_at_ms)
+            directory, list_backups(directory, name), keep, max(now_ms(), taken.taken_at_ms), taken
         )
         retention.prune(directory, verdicts)
     if as_json:

@@ -37,6 +37,10 @@ class Rejected(Finding):
     kind = "rejected"
 
 
+class Evicted(Finding):
+    kind = "evicted"
+
+
 class InTheWay(Refused):
     kind = "conflicts"
     hint = "Nothing was written. --on-conflict skip keeps the server's, and replace overwrites them."
@@ -105,6 +109,13 @@ def send(
         if outcome.conflicts and policy is OnExisting.FAIL:
             outcome.keys = outcome.libraries = 0
             return load, InTheWay(f"it already has {len(outcome.conflicts):,} of these names", path=name)
+        if (
+            not plan.allow_loss
+            and (room := destination.room()) is not None
+            and room < load.converted.outputs[0].bytes
+        ):
+            hint = "Nothing was written. Raise maxmemory, or add --allow-loss."
+            raise Refused("it would evict keys to make room for these", path=name, hint=hint)
         try:
             if not dry_run:
                 load.write(policy)
@@ -117,6 +128,10 @@ def send(
     if outcome.errors or (outcome.conflicts and policy is OnExisting.FAIL):
         refused = len(outcome.errors) + len(outcome.conflicts) * (policy is OnExisting.FAIL)
         return load, Rejected(f"the server refused {refused:,} of them; the others are written", path=name)
+    if outcome.evicted:
+        return load, Evicted(
+            f"all were written, but it evicted {counted(outcome.evicted, 'key')} meanwhile", path=name
+        )
     return load, None
 
 
@@ -128,6 +143,7 @@ def conclude(
         "keys": outcome.keys,
         "libraries": outcome.libraries,
         "expired": outcome.expired,
+        "evicted": outcome.evicted,
         "conflicts": [{"db": db, "key": to_text(key)} for db, key in outcome.conflicts],
         "errors": [{"db": db, "key": to_text(key), "message": text} for db, key, text in outcome.errors],
         "target": converted.target.name,
@@ -139,7 +155,7 @@ def conclude(
     for loss in converted.losses:
         warn(f"lost: {loss}")
     if not as_json:
-        for line in _problems(load, with_conflicts=problem is not None):
+        for line in _problems(load, with_conflicts=isinstance(problem, InTheWay | Rejected)):
             warn(line)
         if not quiet and not isinstance(problem, InTheWay):
             show([_summary(load, dry_run=dry_run)])

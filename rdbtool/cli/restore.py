@@ -6,6 +6,7 @@ from typing import Annotated, BinaryIO
 import typer
 
 from rdbkit._filter import KeyFilter
+from rdbkit.errors import Unsupported
 from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool import restore as layouts
@@ -63,6 +64,8 @@ def restore(
         elif not quiet:
             show([f"{place} holds data already, and stays as it is."])
         return
+    if (others := printable(" or ".join(layout.other_dumps))) and not (dbfilename or config):
+        warn(f"warning: if {others} is the server's dump, add --dbfilename.")
     plan = Plan(
         None if target is None else find_target(target),
         selection,
@@ -78,7 +81,11 @@ def restore(
     ):
 
         def write(file: BinaryIO | None) -> Converted:
-            return convert([reader], [len if file is None else file.write], plan, now_ms())
+            result = convert([reader], [len if file is None else file.write], plan, now_ms())
+            if layout.databases is not None and result.highest_db >= layout.databases:
+                cause = f"it has `databases {layout.databases}`, but the data reaches {result.highest_db}"
+                raise Unsupported(cause, path=config, hint="Raise that, or use --move-db or --db.")
+            return result
 
         converted, written, aside = (
             (write(None), [], None)

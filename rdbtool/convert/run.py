@@ -46,6 +46,7 @@ class Converted(NamedTuple):
     conflicts: int
     losses: list[Loss]
     notes: list[str]
+    highest_db: int
 
 
 def convert(
@@ -86,7 +87,9 @@ def convert(
     notes = [*ledger.notes, *router.notes(), *_notes_on_modules(plan.edits, editor, adapter)]
     notes += dict.fromkeys(note for reader in readers for note in _notes_on_source(reader.facts))
     written = [Written(writer.keys, writer.size) for writer in writers]
-    return Converted(target, written, merger.conflicts, ledger.losses, notes)
+    return Converted(
+        target, written, merger.conflicts, ledger.losses, notes, max(writer.highest_db for writer in writers)
+    )
 
 
 def _common_target(openings: Sequence[Facts]) -> Target:

@@ -37,6 +37,8 @@ class Destination:
         bulk, buffer = (
             connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
         )
+        self.knows_limits = bulk is not None
+        self.accepts_restores: bool | None = None  # until it is tried
         self.longest_string = int(bulk or _LEAST_LIMIT)
         self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
         self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
@@ -50,18 +52,30 @@ class Destination:
 
     def select(self, db: int) -> None:
         if db != self._db and is_error(reply := self.connection.call("SELECT", db)):
+            if str(reply).startswith("NOPERM"):
+                self.connection.refuse("SELECT", str(reply))
             hint = "Raise `databases`, or use --move-db or --db."
             raise Unsupported(f"it cannot take database {db}: {reply}", path=self.connection.name, hint=hint)
         self._db = db
 
-    def accepts_restore(self, key: bytes) -> bool:
+    def try_restore(self, key: bytes) -> None:
         """By one that it must refuse for its payload."""
         reply = str(self.connection.call("RESTORE", key + self.suffix, 0, b""))
         if reply.startswith("READONLY"):
             raise Refused(
                 "the server is a read-only replica", path=self.connection.name, hint="Name its master."
             )
-        return not is_withheld(reply)
+        self.accepts_restores = not is_withheld(reply)
+
+    def room(self) -> int | None:
+        """The bytes that it takes before it evicts, or None if it never does."""
+        memory = self.connection.info("memory")
+        if not int(memory.get("maxmemory", 0)) or memory.get("maxmemory_policy") == "noeviction":
+            return None
+        return int(memory["maxmemory"]) - int(memory["used_memory"])
+
+    def evictions(self) -> int:
+        return int(self.connection.info("stats").get("evicted_keys", 0))
 
     def held(self, keys: Sequence[bytes]) -> list[bytes]:
         if not (keys and self.connection.require("EXISTS", *keys)):

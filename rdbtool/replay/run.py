@@ -40,6 +40,7 @@ class Outcome:
     keys: int = 0
     libraries: int = 0
     expired: int = 0
+    evicted: int = 0  # by the server meanwhile, of any keys
     conflicts: list[Name] = field(default_factory=list)
     errors: list[Rejection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -76,7 +77,6 @@ class Load:
         self.outcome = Outcome()
         self._extras: list[Extra] = []
         self._functions: list[Function] = []
-        self._uses_restore: bool | None = None
         self._under_way = deque[list[Record]]()
 
     def survey(self, policy: OnExisting) -> None:
@@ -86,8 +86,8 @@ class Load:
             destination.select(db)
             if db not in sizes:
                 sizes[db] = destination.connection.optional("DBSIZE")
-            if self._uses_restore is None:
-                self._uses_restore = destination.accepts_restore(records[0].key)
+            if destination.accepts_restores is None:
+                destination.try_restore(records[0].key)
             if sizes[db] != 0:
                 outcome.conflicts += (
                     Name(db, key) for key in destination.held([each.key for each in records])
@@ -112,6 +112,7 @@ class Load:
         destination, outcome, replaces = self._destination, self.outcome, policy is OnExisting.REPLACE
         skipped, current_db = set(() if replaces else outcome.conflicts), None
         outcome.keys = outcome.expired = outcome.libraries = 0
+        evicted = destination.evictions()
         for function in (each for each in self._functions if (None, each.library) not in skipped):
             reply = destination.connection.call("FUNCTION", "LOAD", *["REPLACE"] * replaces, function.source)
             outcome.libraries += not is_error(reply)
@@ -121,7 +122,7 @@ class Load:
                 self._collect(0)
                 destination.select(current_db := db)
             records = [each for each in records if (db, each.key) not in skipped] if skipped else records
-            limit = destination.largest_restore if self._uses_restore else 0
+            limit = destination.largest_restore if destination.accepts_restores else 0
             commands, carried, others = restore_commands(records, destination.target.version, replaces, limit)
             destination.connection.send(commands)
             self._under_way.append(carried)
@@ -131,6 +132,7 @@ class Load:
             ):
                 self._count(record, error)
         self._collect(0)
+        outcome.evicted = destination.evictions() - evicted
 
     def _live_batches(self, extras: list[Extra]) -> Iterator[tuple[int, list[Record]]]:
         """RESTORE would answer OK to a key whose deadline has passed, and delete the one that is there."""

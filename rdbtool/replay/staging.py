@@ -1,13 +1,14 @@
 """Writes the keys that no single RESTORE can carry: each under another name, until it is whole."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from rdbkit._buffer import Sink, chunks_of
 from rdbkit.protocol._resp import write_commands
 from rdbkit.protocol.connection import is_error
-from rdbkit.protocol.rebuild import Command, key_commands
+from rdbkit.protocol.rebuild import Argument, Command, key_commands
 from rdbkit.rdb._records import Record
 from rdbkit.rdb.payload import restore_payload
 from rdbtool.replay.destination import Destination
@@ -24,48 +25,40 @@ return redis.call('PEXPIRE', KEYS[1], ARGV[2])"""
 
 
 def write_staged(destination: Destination, records: Sequence[Record], *, replaces: bool) -> list[str | None]:
-    """For each, the first error reply, or None."""
+    """For each, the first error reply, or None. A step begins only once the one before it has succeeded."""
     names = [record.key + destination.suffix for record in records]
-    building = (
-        (number, each)
-        for number, record in enumerate(records)
-        for each in _building(destination, record, names[number])
-    )
     errors: list[str | None] = [None] * len(records)
-    for number, command, reply in _exchange(destination, building):
-        has_lapsed = command[0] == b"PTTL" and not is_error(reply) and reply < 0
-        problem = (
-            str(reply)
-            if is_error(reply)
-            else "it was removed while it was being built"
-            if has_lapsed
-            else None
-        )
-        errors[number] = errors[number] or problem
-    finishing = (
-        (number, each)
-        for number, record in enumerate(records)
-        if errors[number] is None
-        for each in _finishing(record, names[number], replaces)
-    )
-    for number, command, reply in _exchange(destination, iter(list(finishing))):
-        problem = str(reply) if is_error(reply) else BUSY if command[0] == b"RENAMENX" and not reply else None
-        errors[number] = errors[number] or problem
+    for step in (partial(_building, destination), _timing, partial(_renaming, replaces)):
+        sound = [number for number, error in enumerate(errors) if error is None]
+        commands = ((number, each) for number in sound for each in step(records[number], names[number]))
+        for number, (verb,), reply in _exchange(destination, commands):
+            errors[number] = errors[number] or _problem(verb, reply)
     destination.connection.call_all(("DEL", name) for name, error in zip(names, errors, strict=True) if error)
     return errors
+
+
+def _problem(verb: Argument, reply: Any) -> str | None:
+    if is_error(reply):
+        return str(reply)
+    if verb in (b"PERSIST", b"PEXPIREAT") and not reply:
+        return "it was removed while it was being built"
+    return BUSY if verb == b"RENAMENX" and not reply else None
 
 
 def _building(destination: Destination, record: Record, name: bytes) -> Iterator[Command]:
     packed, version = record._packed, destination.target.version
     stand_in = Record(name, packed, metadata=record.metadata)
-    if _fits(destination, stand_in):
+    # Without RESTORE there is no other way, and a limit that is unknown is most likely the default.
+    is_worth_trying = not (
+        destination.accepts_restores or destination.knows_limits or record.type == "string"
+    )
+    if is_worth_trying or _fits(destination, stand_in):
         commands = key_commands(stand_in, packed, version, replaces=False)
     else:
         commands = _joined(destination, stand_in)
     yield from islice(commands, 1)
     yield b"PEXPIRE", name, _STAGED_MS
     yield from commands
-    yield b"PTTL", name
 
 
 def _fits(destination: Destination, record: Record) -> bool:
@@ -92,8 +85,14 @@ def _joined(destination: Destination, record: Record) -> Iterator[Command]:
     yield b"EVAL", _JOIN, 1, record.key, b"string" if is_plain else b"payload", _STAGED_MS
 
 
-def _finishing(record: Record, name: bytes, replaces: bool) -> Iterator[Command]:
-    yield (b"PERSIST", name) if record.expires_at_ms is None else (b"PEXPIREAT", name, record.expires_at_ms)
+def _timing(record: Record, name: bytes) -> Iterator[Command]:
+    """One that had lapsed, and was begun again by a later command, has no deadline to take away."""
+    yield b"PERSIST", name
+    if record.expires_at_ms is not None:
+        yield b"PEXPIREAT", name, record.expires_at_ms
+
+
+def _renaming(replaces: bool, record: Record, name: bytes) -> Iterator[Command]:
     yield b"RENAME" if replaces else b"RENAMENX", name, record.key
 
 

@@ -11,7 +11,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from rdbtool.access import Access
 from rdbtool.backups.catalog import Backup, read_backup
+from rdbtool.backups.take import name_of
 from tests.support.handmade import rdb, text_key
 from tests.support.live import fill, relay, serving
 from tests.support.logs import values_in
@@ -132,6 +134,7 @@ def test_empty_backups_after_a_flushall_replace_no_good_one(server, folder, tmp_
         night = backup(server.url, folder, *flags, expect=1)
         assert (night["error"]["kind"], night["pruned"], night["shrunk"]) == ("shrunk", [], True)
     assert rdbtool("prune", folder, "--keep-last", 1, "--json").json["pruned"] == []
+    assert backup(server.url, folder, *flags, "--dry-run")["pruned"] == []
     for line in ('success{name="db"} 0', 'shrunk{name="db"} 1', 'keys{name="db"} 20000'):
         assert f"rdbkit_backup_{line}\n" in metrics.read_text()
     assert stat.S_IMODE(metrics.stat().st_mode) == 0o644
@@ -200,6 +203,13 @@ def test_retention(folder):
     rdbtool("prune", folder, "--keep-last", 0, expect=2)
 
 
+def test_a_damaged_backup_is_refused_and_displaces_no_good_one(folder):
+    first, second = (dated(folder, datetime(2026, 1, day, tzinfo=UTC)) for day in (1, 2))
+    (folder / second.file).write_bytes((folder / second.file).read_bytes()[::-1])
+    assert first.file in rdbtool("verify", folder, expect=3).stderr
+    assert rdbtool("prune", folder, "--keep-last", 1, "--json").json["pruned"] == []
+
+
 def test_choosing_a_backup(folder):
     first, second = (dated(folder, datetime(2026, 1, day, tzinfo=UTC)) for day in (1, 2))
 
@@ -226,3 +236,10 @@ def test_sources_with_like_names_stay_apart(folder, tmp_path):
         rdbtool("backup", path, folder, "--keep-last", 1)
     assert len(names_in(folder)) == 4
     rdbtool("backup", path, folder, "--name", "../x", expect=2)
+    masters = {
+        name_of(url, Access(sentinel_master="mymaster"))
+        for url in ("redis://a,b", "redis://b,a", "redis://c")
+    }
+    assert len(masters) == 2
+    for arguments in ((path, "unix://:hunter2@/s"), ("unix:/:hunter2@/s", folder)):
+        assert "hunter2" not in rdbtool("backup", *arguments, expect=2).stderr

@@ -128,7 +128,13 @@ def test_a_master_found_through_sentinel(saved, tmp_path):
             server("SET", "a", 1)
             wait_for(lambda: rdbtool("verify", url, "--sentinel", "main", expect=None).code == 0)
             assert (
-                rdbtool("backup", url, tmp_path / "b", "--sentinel", "main", "--json").json["name"] == "main"
+                rdbtool("backup", url, tmp_path / "b", "--sentinel", "main", "--json")
+                .json["name"]
+                .startswith("main-")
+            )
+            assert (
+                "--sentinel"
+                in rdbtool("backup", f"redis://127.0.0.1:{watching}", tmp_path / "c", expect=2).stderr
             )
             assert values_in(tmp_path / "b") == {"a": "1"}
             assert (

@@ -12,7 +12,7 @@ from tests.support.logs import T0, commands
 from tests.support.oracle import assert_same, held_by, without
 from tests.support.programs import aoftool, rdbtool
 from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port, running
-from tests.support.wire import Wire
+from tests.support.wire import Wire, request
 
 NO_RESTORE = {"rename_command": ("RESTORE", "hidden")}
 LIBRARY = b"#!lua name=lib\nredis.register_function('f', function() return %d end)"
@@ -121,6 +121,34 @@ def test_every_error_is_reported_and_leaves_the_old_key(saved):
             "ok:s",
         ]
         assert (sorted(server("KEYS", "*")), server("GET", "ok:s")) == ([b"ok:a", b"ok:s"], b"live")
+
+
+def test_a_key_whose_deadline_is_refused_stays_as_it_was(saved):
+    with serving(REDIS_7_4) as server:
+        server("ACL", "SETUSER", "app", "on", "nopass", "+@all", "~*", "-restore", "-persist")
+        server("SET", "k", "live")
+        url = server.url.replace("://", "://app@")
+        rdbtool("replay", saved(rdb(text_key(b"k"))), "--to", url, "--on-conflict", "replace", expect=1)
+        assert (server("GET", "k"), server("TTL", "k"), server("DBSIZE")) == (b"live", -1, 1)
+
+
+def test_a_long_field_for_a_user_without_dangerous_commands(saved):
+    value = random.Random(1).randbytes(1_500_000)
+    with serving(REDIS_8_8) as server:
+        server("ACL", "SETUSER", "app", "on", "nopass", "+@all", "~*", "-@dangerous")
+        rdbtool(
+            "replay", saved(request("HSET", "h", "f", value)), "--to", server.url.replace("://", "://app@")
+        )
+        assert server("HGET", "h", "f") == value
+
+
+def test_a_server_that_evicts(saved):
+    r = random.Random(1)
+    source = saved(rdb(*(text_key(b"%d" % n, r.randbytes(100)) for n in range(20_000))))
+    with serving(REDIS_7_4, maxmemory="2mb", maxmemory_policy="allkeys-lru") as server:
+        replay(source, server, expect=6)
+        assert server("DBSIZE") == 0
+        assert replay(source, server, "--allow-loss", expect=1)["evicted"] == 20_000 - server("DBSIZE")
 
 
 def test_a_cut_connection_leaves_no_half_written_key(saved):

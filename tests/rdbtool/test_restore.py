@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support.handmade import rdb, text_key
-from tests.support.logs import logging_server
+from tests.support.handmade import rdb, select, text_key
+from tests.support.logs import commands, logging_server
 from tests.support.oracle import assert_same, held_by
 from tests.support.programs import rdbtool
 from tests.support.rdbserver import our_process
@@ -87,6 +87,20 @@ def test_names_from_the_configuration_or_the_directory(data, source, saved):
     rdbtool("restore", source, "--dir", data / "new", "--dbfilename", "x.rdb")
     assert keys_at_start(REDIS_7_4, data / "new", dbfilename="x.rdb") == [b"restored"]
     rdbtool("restore", source, "--dir", data, "--dbfilename", "../x", expect=2)
+
+
+def test_files_that_a_server_could_take_instead(data, source, saved):
+    (data / "appendonly.log").write_bytes(commands("SELECT 0", "SET old 1"))
+    rdbtool("restore", source, "--config", saved(f"dir {data}".encode(), "redis.conf"), "--force", expect=2)
+    (data / "redis6379.rdb").write_bytes(b"old")
+    assert "--dbfilename" in rdbtool("restore", source, "--dir", data, "--force", "--quiet").stderr
+    assert keys_at_start(REDIS_6_2, data, appendonly="yes", appendfilename="appendonly.log") == [b"restored"]
+
+
+def test_a_configuration_with_too_few_databases(data, saved):
+    config = saved(f"dir {data}\ndatabases 3".encode(), "redis.conf")
+    rdbtool("restore", saved(rdb(select(3), text_key(b"k"))), "--config", config, expect=4)
+    assert not files_in(data)
 
 
 @pytest.mark.parametrize("appendonly", ["yes", "no"])
