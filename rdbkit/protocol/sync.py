@@ -11,6 +11,7 @@ from rdbkit.protocol.connection import Connection, is_error
 SCAN_INSTEAD = "--scan reads the keys one by one instead, which is no single point in time."
 
 _LONGEST_LINE = 1024
+_SPACE_BYTES = 1 << 20
 # Valkey 9.1 gives an older format to whoever does not claim its version, or drops the link if it cannot.
 _REQUESTS = (("capa", "eof"), ("rdb-only", 1), ("version", "9.0.0"))
 
@@ -20,6 +21,7 @@ class Transfer(io.RawIOBase):
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._received, self._held = connection, 0, b""
+        self._space = memoryview(bytearray(_SPACE_BYTES))
         for reply in connection.call_all(("REPLCONF", *words) for words in _REQUESTS):
             if is_error(reply) and str(reply).startswith(("NOAUTH", "NOPERM")):
                 connection.refuse("REPLCONF", str(reply), otherwise=f"A sync needs +sync too. {SCAN_INSTEAD}")
@@ -40,8 +42,8 @@ class Transfer(io.RawIOBase):
             self._left -= count
             return count
         # The last bytes are held back until it is known that they are not the marker.
-        width, space = len(self._marker), memoryview(bytearray(len(buffer) + len(self._marker)))
-        filled = len(self._held)
+        width, filled = len(self._marker), len(self._held)
+        space = self._space[: len(buffer) + width]
         space[:filled] = self._held
         while filled <= width and space[:filled] != self._marker:
             filled += self._receive(space[filled:])
