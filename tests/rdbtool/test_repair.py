@@ -160,6 +160,14 @@ def test_a_cut_keeps_every_whole_key(zeros):
             assert (report.damage[-1].looks_like, report.lost_bytes) == ("zeros" if zeros else "cut", None)
 
 
+def test_the_end_of_a_listpack_is_not_the_end_of_a_cut_file():
+    original = rdb(*(key(16, b"hash:%d" % n, listpack(b"f", b"v")) for n in range(20)), header=b"REDIS0011")
+    spans = [span for _, span in spans_in(original)]
+    for size in range(spans[15].start, spans[17].start):
+        _, report = repaired_dump(original[:size])
+        assert (report.keys, report.lost_bytes) == (sum(span.stop <= size for span in spans), None), size
+
+
 def test_damage_inside_a_string_is_unlocated(repair):
     report = repair(DUMP.replace(b"number 777", b"NUMBER 777"))
     assert (report["outcome"], report["unlocated"], report["damage"], report["keys"]) == (

@@ -70,6 +70,7 @@ class Sifted:
         self.repeats += _misplaced_blocks([each.span for each in self.blinds])
         misspelt = (at for name, at in self._first_uses.items() if is_misspelt(name, self._uses[name]))
         if barred := [*self.repeats, *(range(at, at + 1) for at in misspelt if not self._is_sealed(at))]:
+            self._barred.clear()  # a stretch that failed its seal may now have its damage located
             for each in barred:
                 self._bar(each)
             self._sift()

@@ -186,7 +186,15 @@ class Survey:
                     return True
         return False
 
+    def _is_false_end(self, last: Piece, before: Piece) -> bool:
+        """A listpack ends in the byte that ends a file, and can lie just before a cut."""
+        is_short = last.stop + ENDING_BYTES > self.probe.source.size
+        has_key = before.error is not None and before.error.key is not None
+        return not last.keys and self._is_cut(before) and (is_short or has_key or last.start < before.stop)
+
     def _find_trusted(self) -> None:
+        if len(self.pieces) > 1 and self._is_false_end(self.pieces[-1], self.pieces[-2]):
+            self.pieces.pop()
         for piece, following in pairwise([*self.own_pieces, None]):
             assert piece is not None
             first, stop = piece.keys.start, piece.keys.stop
