@@ -184,9 +184,9 @@ def test_retention(folder):
     lines = rdbtool("prune", folder, *rules, "--dry-run", TZ="UTC").text
     assert "would keep db-20260304T180000.000Z.rdb.lz4: last, hourly, daily, weekly, monthly\n" in lines
     assert "would prune db-20260303T060000.000Z.rdb.lz4: no rule keeps it\n" in lines
-    assert rdbtool("backup", "redis://unused", folder, "--name", "db", *rules, "--dry-run", "--json").json[
-        "pruned"
-    ]
+    assert rdbtool(
+        "backup", f"unix://{folder}.none", folder, "--name", "db", *rules, "--dry-run", "--json"
+    ).json["pruned"]
     assert names_in(folder) == before
     kept = rdbtool("prune", folder, *rules, "--json", TZ="UTC").json["backups"]
     assert [(each["path"][-28:-17], each["reasons"]) for each in kept if each["name"] == "db"][:-2] == [

@@ -116,4 +116,4 @@ def test_a_string_past_the_limit_is_unsupported(saved):
 def test_paths_that_are_no_dump(saved, tmp_path):
     assert "No such file" in rdbtool("inspect", tmp_path / "missing.rdb", expect=5).stderr
     assert str(saved(GOOD)) in rdbtool("inspect", tmp_path, expect=3).stderr
-    assert "secret" not in rdbtool("inspect", "redis://:secret@127.0.0.1:1", expect=2).stderr
+    assert "secret" not in rdbtool("inspect", f"unix://:secret@{tmp_path}/none", expect=5).stderr
