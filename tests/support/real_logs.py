@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,8 +41,21 @@ end"""
 LIBRARY = f"#!lua name=workload\nredis.register_function('run_each', function(_, ARGV) {RUN_EACH} end)"
 
 
-def write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **settings):
+class RewriteCrashed(Exception):
+    """Valkey 9's child has a segmentation fault in a few runs of a hundred, depending on timing."""
+
+
+def write_log(release, directory, **options):
     """Leaves a log in `directory`, and returns what the same server holds after loading it."""
+    for _ in range(4):
+        with suppress(RewriteCrashed):
+            return _write_log(release, directory, **options)
+        shutil.rmtree(directory)
+        directory.mkdir()
+    return _write_log(release, directory, **options)
+
+
+def _write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **settings):
     settings = {"auto_aof_rewrite_percentage": 0, "appendfsync": "no", "hz": 200} | settings
     with (
         running(release, dir=directory, appendonly="yes", **settings) as server,
@@ -183,13 +196,11 @@ class _Workload:
             self.r.seed(following)  # so that a reply that depends on timing does not change all later steps
 
     def run_during_a_rewrite(self):
-        for _ in range(10):  # the child of Valkey 9.0 now and then fails on this workload
-            self.server("BGREWRITEAOF")
-            self.run(100)
-            wait_for_children(self.server)
-            if b"aof_last_bgrewrite_status:ok" in self.server("INFO", "persistence"):
-                return
-        raise AssertionError("no rewrite succeeded")
+        self.server("BGREWRITEAOF")
+        self.run(100)
+        wait_for_children(self.server)
+        if b"aof_last_bgrewrite_status:ok" not in self.server("INFO", "persistence"):
+            raise RewriteCrashed
 
     def run_until_every_write_is_sent(self):
         for _ in range(1000):
