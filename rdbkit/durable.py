@@ -104,16 +104,20 @@ class Draft:
             self.stream.close()
         self.file.flush()
         if self.path.exists():
-            old = self.path.stat()
-            if (old.st_uid, old.st_gid) != (os.geteuid(), os.getegid()):
-                os.fchown(self.file.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(self.file.fileno(), stat.S_IMODE(old.st_mode))
+            take_owner_and_mode(self.file.fileno(), self.path)
         os.fsync(self.file.fileno())
 
     def publish(self, *, replace: bool) -> None:
         if not replace and os.path.lexists(self.path):  # it appeared while this one was being written
             raise _exists(self.path)
         self._temporary.replace(self.path)
+
+
+def take_owner_and_mode(descriptor: int, model: Path) -> None:
+    status = model.stat()
+    if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        os.fchown(descriptor, status.st_uid, status.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
 def sync_directory(directory: Path) -> None:

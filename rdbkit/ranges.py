@@ -63,18 +63,12 @@ class Spliced(Input):
         """`self.slices` are of the plain file, however often it has been spliced, and as few as can be."""
         self._source: Input = source._source if isinstance(source, Spliced) else source
         self.slices: list[Slice] = []
-        for each in slices:
-            for part in filter(
-                None,
-                source._within(each.start, each.stop)
-                if isinstance(source, Spliced) and isinstance(each, range)
-                else [each],
-            ):
-                last = self.slices[-1] if self.slices else None
-                if isinstance(last, range) and isinstance(part, range) and last.stop == part.start:
-                    self.slices[-1] = range(last.start, part.stop)
-                else:
-                    self.slices.append(part)
+        for part in filter(None, source._resolved(slices) if isinstance(source, Spliced) else slices):
+            last = self.slices[-1] if self.slices else None
+            if isinstance(last, range) and isinstance(part, range) and last.stop == part.start:
+                self.slices[-1] = range(last.start, part.stop)
+            else:
+                self.slices.append(part)
         self._starts = [0, *accumulate(map(len, self.slices))]
         super().__init__(io.BufferedReader(self.section(0), 1), source.name, source.on_progress)
         self.compression = source.compression
@@ -95,6 +89,10 @@ class Spliced(Input):
     def after(self, first: "Spliced") -> "Spliced":
         """Both are of the same file."""
         return Spliced(self._source, [*first.slices, *self.slices])
+
+    def _resolved(self, slices: Iterable[Slice]) -> Iterator[Slice]:
+        for each in slices:
+            yield from self._within(each.start, each.stop) if isinstance(each, range) else [each]
 
     def _within(self, start: int, end: int | None = None) -> Iterator[Slice]:
         first, stop = (

@@ -13,17 +13,16 @@ from rdbkit.ranges import Spliced, between, crc_of, read_range, start_of_zeros
 from rdbkit.rdb.adapt import Adapter
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.reader import MARKER, MARKER_BYTES, Reader
 from rdbkit.rdb.salvage.assembly import Salvage
 from rdbkit.rdb.salvage.pieces import ENDING_BYTES
 from rdbkit.rdb.salvage.report import Hole, Report
-from rdbkit.rdb.salvage.search import MARKER, has_commands_at, header_of, survey_dump
+from rdbkit.rdb.salvage.search import has_commands_at, header_of, survey_dump
 from rdbkit.rdb.writer import Writer
 from rdbtool.sources import STANDARD_STREAM, piped_input, refuse_non_files
 from rdbtool.verify import check_structure
 
 _MAY_REMAIN = "Changed bytes wholly inside a value cannot be found, and may remain."
-_MARKER_BYTES = 40
 
 
 class Repaired(NamedTuple):
@@ -50,7 +49,7 @@ def repair_dump(source: Spliced, *, is_known_to_be_one: bool = False) -> Repaire
         return Repaired(source, Report("healthy", check_structure(reader := Reader(source.reopened()))))
     except (Damaged, Unsupported) as error:
         problem = error
-    end = source.size - _MARKER_BYTES * bool(MARKER.search(source.tail()))
+    end = source.size - MARKER_BYTES * bool(MARKER.search(source.tail()))
     size = 0 if reader is None else reader.facts.size
     if (
         reader is not None

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 from aoftool.directories import publish_manifest
 from aoftool.repair.files import RepairedFile
 from aoftool.repair.logs import Located, RepairedLog
-from rdbkit.durable import durable_files, remove_drafts, sync_directory
+from rdbkit.durable import durable_files, remove_drafts, sync_directory, take_owner_and_mode
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.inputs import Input
 from rdbkit.ranges import copy_range, crc_of
@@ -113,10 +112,6 @@ def _replace_manifest(located: Located, content: bytes) -> list[Path]:
             output.write(old)
     with durable_files([path], replace=True) as (output,):
         output.write(content)
-        for model in (
-            each.stat() for each in located.files[:1] if not kept
-        ):  # or the server could not read it
-            if (model.st_uid, model.st_gid) != (os.geteuid(), os.getegid()):
-                os.fchown(output.fileno(), model.st_uid, model.st_gid)
-            os.fchmod(output.fileno(), stat.S_IMODE(model.st_mode))
+        if not kept and located.files:  # or the server could not read it
+            take_owner_and_mode(output.fileno(), located.files[0])
     return kept

@@ -20,9 +20,11 @@ from rdbkit.values import Extra
 
 Batch: TypeAlias = list[Record | Extra]
 
+MARKER_BYTES = 40
+MARKER = re.compile(rb"[0-9a-f]{%d}\Z" % MARKER_BYTES)  # which ends a diskless transfer
+
 _BATCH_BYTES = 64 << 10
 _FINDER_BYTES = 8 << 10
-_MARKER_BYTES = 40
 _AUX_OPCODE = b"\xfa"
 
 
@@ -105,8 +107,8 @@ class Reader:
         if self.facts.version >= FIRST_CHECKSUM_VERSION:
             self.facts.checksum = _read_checksum(cursor)
         self.facts.size = cursor.offset
-        rest = b"" if self._is_preamble else cursor.peek(_MARKER_BYTES + 1)
-        if re.fullmatch(rb"[0-9a-f]{%d}" % _MARKER_BYTES, rest):
+        rest = b"" if self._is_preamble else cursor.peek(MARKER_BYTES + 1)
+        if MARKER.match(rest):
             self.facts.has_replication_marker = True
         elif rest:
             raise self._trailing_bytes(rest)
@@ -119,13 +121,13 @@ class Reader:
                 offset=facts.size,
                 hint=f"`aoftool` reads it. `head -c {facts.size}` gives the snapshot without them.",
             )
-        if facts.version < FIRST_CHECKSUM_VERSION and len(rest) in (8, _MARKER_BYTES + 1):
+        if facts.version < FIRST_CHECKSUM_VERSION and len(rest) in (8, MARKER_BYTES + 1):
             return Damaged(
                 f"bytes that could be a checksum follow the end, but version {facts.version} has none: "
                 "the version in the header is probably damaged",
                 offset=facts.size,
             )
-        amount = f"{len(rest)}" if len(rest) <= _MARKER_BYTES else f"more than {_MARKER_BYTES}"
+        amount = f"{len(rest)}" if len(rest) <= MARKER_BYTES else f"more than {MARKER_BYTES}"
         return Damaged(
             f"{amount} unexpected {'byte follows' if len(rest) == 1 else 'bytes follow'} the end of the RDB",
             offset=facts.size,

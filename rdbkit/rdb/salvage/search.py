@@ -8,10 +8,9 @@ from rdbkit.errors import Error
 from rdbkit.ranges import Spliced, between, read_range, start_of_zeros
 from rdbkit.rdb.diagnosis import parse_header
 from rdbkit.rdb.dialects import DIALECTS, FIRST_CHECKSUM_VERSION, Dialect
+from rdbkit.rdb.reader import MARKER, MARKER_BYTES
 from rdbkit.rdb.salvage.pieces import ENDING_BYTES, Survey
 from rdbkit.rdb.salvage.probe import Probe
-
-MARKER = re.compile(rb"[0-9a-f]{40}\Z")  # which ends a diskless transfer
 
 _COMMANDS = re.compile(rb"\*\d+\r\n\$|#TS:\d|#SEAL:\d")
 _TELLING_ZEROS = 16
@@ -44,6 +43,6 @@ def _is_end(source: Spliced, version: int, offset: int) -> bool:
     end = offset + (ENDING_BYTES if version >= FIRST_CHECKSUM_VERSION else 1)
     return (
         end >= source.size
-        or bool(MARKER.match(read_range(source, end, end + 41)))
+        or bool(MARKER.match(read_range(source, end, end + MARKER_BYTES + 1)))
         or has_commands_at(source, end)
     )
