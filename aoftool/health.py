@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
 from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import Log, Place
@@ -28,16 +29,20 @@ class Health:
 
 
 def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
-    health = Health()
+    health, is_archive = Health(), isinstance(log, Archive)
+    if is_archive:
+        health.server_would = "No server loads an archive; `aoftool replay` makes a dump of it."
     for problem, place in _problems(log, health):
         if not (accepts_unknown and isinstance(problem, UnknownCommand)):
             health.problem, health.sound_until = problem, place
-            health.server_would = _outcome_of(problem)
+            health.server_would = health.server_would if is_archive else _outcome_of(problem)
             return health
     highest_db = max((part.survey.totals.highest_db for part in log.parts), default=0)
     if highest_db >= DEFAULT_DATABASES:
         needed = f"The server needs `databases {highest_db + 1}` or more"
         health.notes.append(f"{needed}; with fewer, Redis puts those keys in another database.")
+    if isinstance(log, Archive) and (gaps := log.times[1]):
+        health.notes.append(f"The archive has {counted(len(gaps), 'gap')}, which `aoftool inspect` shows.")
     surveys = (part.survey for part in log.parts)
     health.unsealed_bytes = sum(each.end - each.start - each.totals.vouched for each in surveys)
     if unsealed := health.unsealed_bytes:
@@ -56,12 +61,17 @@ def _problems(log: Log, health: Health) -> Iterator[tuple[Error, Place | None]]:
             yield LogDamage(Flaw.EMPTY_BASE, "the snapshot is empty", path=part.source.name, offset=0), None
         if part.has_preamble:
             try:
-                health.base_keys += check_structure(reader := part.preamble())
+                keys = check_structure(reader := part.preamble())
             except Damaged as error:
                 yield error, None
                 return
-            health.notes += cautions(reader.facts)
-        totals = part.survey.totals
+            health.base_keys = keys if part.replaces_all else health.base_keys + keys
+            health.notes += (each for each in cautions(reader.facts) if each not in health.notes)
+        try:
+            totals = part.survey.totals
+        except Damaged as error:
+            yield error, None
+            return
         health.commands, health.seals = health.commands + totals.commands, health.seals + totals.seals
         found = list(_bad_commands(log, index, health))
         if damage := log.damage_in(index):

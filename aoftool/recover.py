@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from aoftool.places import Unit, parse_position, place_after, unit_at
+from aoftool.places import Unit, parse_position, unit_at
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument
+from rdbtool.log_times import part_at, place_after
 from rdbtool.logs import begin_replay
 from rdbtool.units import SECOND, moment_text
 
@@ -23,6 +24,9 @@ class Recovered(NamedTuple):
 def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequence[str]) -> Recovered:
     """Given both a time and a position, it stops at whichever comes first."""
     warnings: list[str] = []
+    parts = [parse_position(log, text).part for text in [*skips, *filter(None, [before])]]
+    parts += [part_at(log, until_ms)] * (until_ms is not None or not before)
+    log = log.window(min(parts), max(parts))
     stop = log.end if until_ms is None else place_after(log, until_ms)
     if until_ms is not None:
         warnings += _doubts_about(log, until_ms)
@@ -31,6 +35,9 @@ def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequen
     units = sorted(
         unit for unit in {_skipped_unit(log, text, warnings) for text in skips} if unit.start < stop
     )
+    if units and any(part.replaces_all for part in log.parts[units[0].start.part + 1 : stop.part + 1]):
+        cause = f"{log.position(units[0].start)} is before a gap, and the base after that has its effect"
+        raise BadArgument(cause, hint="Stop before the gap with --until, or use `undo`.")
     replay = begin_replay(log)
     for unit in units:
         replay.run_to(unit.start)
@@ -38,6 +45,8 @@ def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequen
     replay.run_to(stop)
     if damaged := log.first_damage():
         warnings.append(f"The log is damaged past the place that was replayed: {damaged[1]}")
+    if stop == log.end and log.goes_on:
+        stop = Place(len(log.parts) - 1, log.parts[-1].survey.end)
     skipped = [log.position(unit.start) for unit in units]
     return Recovered(replay, None if stop == log.end else log.position(stop), skipped, warnings)
 

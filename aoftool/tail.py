@@ -8,11 +8,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rdbkit.aof._scan import Scanner
+from rdbkit.aof.archive.index import Segment, read_index
+from rdbkit.aof.archive.reading import Archive
+from rdbkit.aof.archive.segments import load_segment, survey_segment
 from rdbkit.aof.log import Log, LogFile, open_parts
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.reader import sound_commands, survey
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.ranges import read_range
+from rdbkit.text import printable
 
 _POLL_SECONDS = 0.02
 _SELECT = b"*2\r\n$6\r\nSELECT\r\n"
@@ -45,6 +49,8 @@ class _Growing:
 
 def follow(log: Log, last: Scanner, on_gap: Callable[[str], None]) -> Iterator[tuple[Scanner, str]]:
     """For ever, scanners that the caller reads to their ends. `last` has read all of the log's last file."""
+    if isinstance(log, Archive):
+        yield from _follow_archive(log, last, on_gap)
     current = _Growing(log.parts[-1], last.end, last.stamp_ms, last.db)
     sequence = max((part.sequence for part in log.manifest.incrementals), default=0) if log.manifest else 0
     vocabulary, held = current.file.vocabulary, ExitStack()
@@ -70,7 +76,39 @@ def follow(log: Log, last: Scanner, on_gap: Callable[[str], None]) -> Iterator[t
         held.close()
 
 
+def _follow_archive(
+    archive: Archive, last: Scanner, on_gap: Callable[[str], None]
+) -> Iterator[tuple[Scanner, str]]:
+    archive.allow_pruning()
+    directory, vocabulary = archive.directory, archive.parts[-1].vocabulary
+    number, offset, db = archive.parts[-1].segment.number, last.end, last.db
+    while True:
+        time.sleep(_POLL_SECONDS)
+        for segment in (each for each in read_index(directory) if each.number >= number):
+            if segment.number > number + 1:
+                on_gap(f"Commands before {segment.name} are missing: they were pruned before they were read.")
+            if segment.number > number:
+                tell_of_gap(segment, on_gap)
+                number, offset, db = segment.number, 0, 0
+            if segment.last_ms is None or offset < segment.size:
+                source = load_segment(directory, segment, offset)
+                if (surveyed := survey_segment(source, segment, vocabulary)).damage:
+                    raise surveyed.damage
+                yield (
+                    (scanner := sound_commands(source, surveyed, vocabulary, stamp_ms=-1, db=db)),
+                    segment.name,
+                )
+                offset, db = surveyed.end, scanner.db
+
+
+def tell_of_gap(segment: Segment, on_gap: Callable[[str], None]) -> None:
+    if segment.base is not None and segment.base.cause:
+        on_gap(f"Commands before {segment.name} can be missing: {printable(segment.base.cause)}.")
+
+
 def refuse_to_follow(log: Log) -> None:
+    if isinstance(log, Archive):
+        return
     if not log.parts or log.parts[-1].source.compression or not Path(log.parts[-1].source.name).is_file():
         raise BadArgument("--follow needs the files that a server writes, not a pipe or a compressed copy")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from aoftool.places import OLDER_COPY, Unit, command_at, history_text
+from aoftool.places import Unit, command_at, parse_position
 from aoftool.policies import OnConflict
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import offsets_of
@@ -12,6 +12,7 @@ from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.rdb._packed import Packed
 from rdbkit.text import printable
+from rdbtool.log_times import OLDER_COPY, history_text
 from rdbtool.logs import begin_replay
 from server.core._numbers import parse_integer
 from server.core.database import Database
@@ -50,6 +51,7 @@ class Undone(NamedTuple):
     time_ms: int | None
     restored: int  # those in conflict aside
     created: int  # by the command, and still there
+    has_gap: bool  # after the command
     conflicts: list[Conflict]
 
 
@@ -61,11 +63,15 @@ class _Destroyed:
 
 
 def places_of(log: Log, name: bytes) -> list[Place]:
-    """Not in a text base, whose commands no client sent."""
-    if damaged := log.first_damage():
-        raise damaged[1]
-    parts = [index for index, part in enumerate(log.parts) if not part.is_snapshot]
-    found = [Place(index, offset) for index in parts for offset in offsets_of(log.commands(index), name)]
+    """Not in a text base, whose commands no client sent; nor further back than the last one's base."""
+    found: list[Place] = []
+    for index, part in reversed(list(enumerate(log.parts))):
+        if part.replaces_all and found:
+            break
+        if damage := log.damage_in(index):
+            raise damage
+        if not part.is_snapshot:
+            found[:0] = (Place(index, offset) for offset in offsets_of(log.commands(index), name))
     if not found:
         cause = f"the log has no {printable(name)}{history_text(log, '; ')}"
         raise OutOfRange(cause, path=log.name, hint=" ".join(_where_else(log, name)) or None)
@@ -83,10 +89,11 @@ def _where_else(log: Log, name: bytes) -> Iterator[str]:
 
 
 def undo(log: Log, place: Place, policy: OnConflict) -> Undone:
-    command = _scanner_past(log, place)
+    position, log = log.position(place), log.window(place.part, len(log.parts) - 1)
+    command = _scanner_past(log, place := parse_position(log, position))
     name, end, time_ms = printable(command.verb.name), command.offset, command.time_ms
     if not command.verb.writes:
-        raise BadArgument(f"the command at {log.position(place)} is {name}, which changes no data")
+        raise BadArgument(f"the command at {position} is {name}, which changes no data")
     replay = begin_replay(log)
     replay.run_to(place)
     destroyed = _set_aside(replay, command)
@@ -96,14 +103,22 @@ def undo(log: Log, place: Place, policy: OnConflict) -> Undone:
     replay.run_to(log.end)
 
     conflicts, receivers = _conflicts(log, place.part, command, destroyed, len(replay.engine.databases))
-    if policy is OnConflict.MERGE and conflicts:
+    if has_gap := any(part.replaces_all for part in log.parts[place.part + 1 :]):
+        _add_unseen_conflicts(replay, destroyed, conflicts)
+    elif policy is OnConflict.MERGE and conflicts:
         _merge(replay, Unit(place, end, False, False), destroyed, conflicts, receivers)
     restored = _restore(replay, destroyed, conflicts, policy)
     libraries = list(_restore_libraries(replay, destroyed, policy))
     restored += len(destroyed.libraries) - len(libraries)
     remaining = sum(key in replay.database(db).keys for db, key in created)
     return Undone(
-        replay, name, None if time_ms < 0 else time_ms, restored, remaining, [*conflicts.values(), *libraries]
+        replay,
+        name,
+        None if time_ms < 0 else time_ms,
+        restored,
+        remaining,
+        has_gap,
+        [*conflicts.values(), *libraries],
     )
 
 
@@ -197,6 +212,13 @@ def _conflicts(
             if len(reach) > 1:
                 _follow_data(scanner, reach, found, receivers)
     return found, receivers
+
+
+def _add_unseen_conflicts(replay: Replay, destroyed: _Destroyed, conflicts: dict[_Name, Conflict]) -> None:
+    """What was written in a gap is not known, so any destroyed key that is there now may have been."""
+    for number, kept in destroyed.databases.items():
+        for key in filter(replay.database(number).keys.__contains__, kept.keys):
+            conflicts.setdefault((number, key), Conflict(number, key, problem="a gap can hide writes to it"))
 
 
 def _follow_data(

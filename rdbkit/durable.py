@@ -120,6 +120,14 @@ def take_owner_and_mode(descriptor: int, model: Path) -> None:
     os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
+def make_directory(path: Path) -> None:
+    """A private one, with its parents, unless it is there."""
+    missing = [each for each in (path.absolute(), *path.absolute().parents) if not each.exists()]
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    for each in missing:
+        sync_directory(each.parent)
+
+
 def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:

@@ -124,6 +124,22 @@ def _decompressing(codec: Codec, name: str, offset: int) -> Iterator[None]:
         raise Damaged(f"the {codec.name} data is damaged: {error}", path=name, offset=offset) from None
 
 
+class Chunks(io.RawIOBase):
+    """The bytes that an iterator gives."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        self._chunk = self._chunk or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._chunk))
+        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
+        return count
+
+
 class Section(io.RawIOBase):
     """Bytes from an offset on, which `read_at(buffer, offset)` gives."""
 
@@ -142,6 +158,19 @@ class Section(io.RawIOBase):
         count = self._read_at(memoryview(buffer), self._offset)
         self._offset += count
         return count
+
+
+def joint_progress(on_progress: OnProgress | None) -> Callable[[int, int, int | None], None]:
+    """Takes the progress of numbered inputs, and reports it as that of one."""
+    states: dict[int, tuple[int, int | None]] = {}
+
+    def report(number: int, done: int, total: int | None) -> None:
+        states[number] = (done, total)
+        dones, totals = zip(*states.values(), strict=True)
+        if on_progress is not None:
+            on_progress(sum(dones), None if None in totals else sum(totals))
+
+    return report
 
 
 def file_section(descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> Section:

@@ -116,5 +116,29 @@ class Spliced(Input):
         return len(part)
 
 
+class InMemory(Input):
+    """The end of a file, from `origin` on. Only its sections can be read."""
+
+    size: int
+
+    def __init__(self, data: bytes, name: str, *, origin: int = 0) -> None:
+        super().__init__(io.BytesIO(), name)
+        self._data, self.origin, self.size = memoryview(data), origin, origin + len(data)
+
+    def section(self, offset: int, *, with_progress: bool = False) -> Section:
+        return Section(self._read_at, max(offset, self.origin))
+
+    def size_now(self) -> int:
+        return self.size
+
+    def _read_head(self) -> bytes:
+        return b""
+
+    def _read_at(self, buffer: memoryview, offset: int) -> int:
+        part = self._data[offset - self.origin :][: len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+
 def between(source: Input, start: int = 0, end: int | None = None) -> Spliced:
     return Spliced(source, [range(start, (source.size or 0) if end is None else end)])

@@ -8,8 +8,8 @@ from typing import cast
 from rdbkit.errors import BadArgument, Denied, Refused
 from rdbkit.inputs import Input, OnProgress
 from rdbkit.protocol.connection import Connection
-from rdbkit.protocol.scan import Scan
-from rdbkit.protocol.sync import SCAN_INSTEAD, Transfer
+from rdbkit.protocol.scan import scanned
+from rdbkit.protocol.sync import SCAN_INSTEAD, request_snapshot
 from rdbtool.access import Access
 from rdbtool.notices import notify
 
@@ -19,8 +19,10 @@ def open_live(url: str, access: Access, on_progress: OnProgress | None) -> Itera
     if db := access.address(url).db:
         notify(f"The address names database {db}, but all are read unless --db chooses.")
     with access.connection(url) as connection:
+        if access.name is None and connection.info("cluster").get("cluster_enabled") == "1":
+            notify(f"{connection.name} is one node of a cluster, and only its keys are read. See --cluster.")
         try:
-            stream = _stream(connection, access)
+            stream = snapshot_of(connection, access)
         except (Denied, Refused):
             if "sentinel" in map(connection.info("server").get, ("redis_mode", "server_mode")):
                 hint = "Add --sentinel MASTER."
@@ -29,10 +31,10 @@ def open_live(url: str, access: Access, on_progress: OnProgress | None) -> Itera
         yield Input(cast(io.BufferedIOBase, stream), connection.name, on_progress)
 
 
-def _stream(connection: Connection, access: Access) -> io.RawIOBase:
+def snapshot_of(connection: Connection, access: Access) -> io.RawIOBase:
     if access.scans:
         notify(f"{connection.name} is read key by key, so this is no single point in time.")
-        return Scan(connection)
+        return scanned(connection)
     if not access.allows_disk_sync and (setting := connection.setting("repl-diskless-sync")) != b"yes":
         state = "cannot be confirmed to be" if setting is None else "is not"
         raise Refused(
@@ -40,4 +42,4 @@ def _stream(connection: Connection, access: Access) -> io.RawIOBase:
             path=connection.name,
             hint=f"{SCAN_INSTEAD} Or set repl-diskless-sync yes, or add --allow-disk-sync.",
         )
-    return Transfer(connection)
+    return request_snapshot(connection)

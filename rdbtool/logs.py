@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
+from rdbkit.aof.archive.index import FILE_NAME
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.locate import PART_NAME
 from rdbkit.aof.log import Log, Place, one_part_only, open_log, single_file
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
@@ -18,6 +20,7 @@ from rdbkit.rdb.facts import Rendering
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted
+from rdbtool.log_times import part_at, place_after
 from rdbtool.notices import notify
 from rdbtool.sources import STANDARD_STREAM, open_file, refuse_non_files
 from rdbtool.units import now_ms
@@ -65,15 +68,18 @@ def log_or_its_base(source: Input, manifest: Path | None) -> Iterator[Reader]:
 
 
 def _warn_of_lone_part(log: Log) -> None:
+    if FILE_NAME.fullmatch(Path(log.name).name):
+        notify(f"{log.name} is only one segment of an archive. For all of the data, name its directory.")
     if log.manifest is None and PART_NAME.fullmatch(log.parts[0].name):
         notify(f"{log.name} is named like one part of a multi-part log, but no manifest beside it names it.")
 
 
 @contextmanager
-def replayed(log: Log) -> Iterator[Reader]:
+def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
+    log = log.window(last := part_at(log, until_ms), last)
     replay = begin_replay(log)
     try:
-        replay.run_to(log.end)
+        replay.run_to(log.end if until_ms is None else place_after(log, until_ms))
     except UnknownCommand as error:
         error.hint = "`aoftool replay` can skip it or take it for another, and makes a dump of the rest."
         raise
@@ -111,17 +117,9 @@ def dataset_of(
     replay: "Replay", *, lossless: bool = False, directory: Path | None = None
 ) -> Iterator[Reader]:
     """Unless `lossless`, it has no more bookkeeping than the server that wrote the log would have kept."""
-    from server.persistence.snapshot import write_for_first
-
     log = replay.log
     with tempfile.TemporaryFile(dir=directory) as file:
-        target = write_for_first(
-            replay.engine,
-            file,
-            [LOSSLESS] if lossless else [*_likely_producers(log), LOSSLESS],
-            created_at_ms=replay.time_ms,
-            has_idle_times=replay.has_idle_times,
-        )
+        target = write_dataset(replay, file, lossless=lossless)
         file.seek(-8, io.SEEK_END)
         file.write(bytes(8))  # it vouches for nothing in the log
         file.seek(0)
@@ -130,6 +128,15 @@ def dataset_of(
         reader = ReplayedLog(Input(file, log.name), rendering=rendering)
         reader.log = log
         yield reader
+
+
+def write_dataset(replay: "Replay", file: BinaryIO, *, lossless: bool = False) -> Target:
+    from server.persistence.snapshot import write_for_first
+
+    targets = [LOSSLESS] if lossless else [*_likely_producers(replay.log), LOSSLESS]
+    return write_for_first(
+        replay.engine, file, targets, created_at_ms=replay.time_ms, has_idle_times=replay.has_idle_times
+    )
 
 
 def _likely_producers(log: Log) -> list[Target]:
@@ -148,6 +155,8 @@ def _oldest_by_traces(log: Log) -> Target:
 
 
 def _needs_redis_7(log: Log) -> bool:
+    if isinstance(log, Archive):  # no server loads that as it is
+        return False
     totals = (part.survey.totals for part in log.parts)
     return log.manifest is not None or any(each.seals or each.stamps for each in totals)
 

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from rdbkit.aof.locate import files_of, is_manifest, manifest_naming, may_be_log
+from rdbkit.aof.locate import archive_at, files_of, is_manifest, manifest_naming, may_be_log
 from rdbkit.errors import BadArgument
-from rdbkit.inputs import Input, OnProgress, copied, open_input
+from rdbkit.inputs import Input, OnProgress, copied, joint_progress, open_input
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.protocol.addresses import is_url
 from rdbkit.rdb.reader import Reader
@@ -24,22 +24,20 @@ def open_source(
     name: str, on_progress: OnProgress | None = None, *, access: Access, rereadable: bool = False
 ) -> Iterator[Reader]:
     """`rereadable` first copies a server's snapshot, a pipe or a compressed file to a temporary file."""
-    if is_url(name):
-        from rdbtool.live import open_live
-
-        with (
-            open_live(name, access, on_progress) as live,
-            copied(live) if rereadable else nullcontext(live) as opened,
-        ):
+    if not is_url(name):
+        refuse_non_files(name)
+        name = _file_of_backup(name, access)
+    if (stream := _stream_of(name, access, on_progress)) is not None:
+        with stream as once, copied(once) if rereadable else nullcontext(once) as opened:
             yield Reader(opened)
         return
-    refuse_non_files(name)
-    path = Path(name := _file_of_backup(name, access))
+    path = Path(name)
     with ExitStack() as stack:
-        if name != STANDARD_STREAM and (path.is_dir() or is_manifest(path)):
+        if name != STANDARD_STREAM and (path.is_dir() or is_manifest(path) or archive_at(path)):
             from rdbtool.logs import open_named_log, replayed
 
-            yield stack.enter_context(replayed(stack.enter_context(open_named_log(name, None, on_progress))))
+            log = stack.enter_context(open_named_log(name, None, on_progress))
+            yield stack.enter_context(replayed(log, access.as_of_ms))
             return
         opened = stack.enter_context(open_file(name, on_progress))
         manifest = None if name == STANDARD_STREAM else manifest_naming(path)
@@ -56,6 +54,22 @@ def open_source(
             yield Reader(stack.enter_context(copied(opened)))
         else:
             yield Reader(opened)
+
+
+def _stream_of(
+    name: str, access: Access, on_progress: OnProgress | None
+) -> AbstractContextManager[Input] | None:
+    """Of a server, a cluster, or a cluster's backup."""
+    if is_url(name):
+        from rdbtool.cluster.live import open_server_or_cluster
+
+        return open_server_or_cluster(name, access, on_progress)
+    if not (Path(name).is_dir() or name.endswith(".json")):
+        return None
+    from rdbtool.cluster.sets import open_set, read_set, set_at
+
+    directory = set_at(Path(name))
+    return None if directory is None else open_set(directory, read_set(directory), name, on_progress)
 
 
 def _file_of_backup(name: str, access: Access) -> str:
@@ -86,14 +100,7 @@ def open_sources(
     """Their progress is reported as that of one input."""
     if list(names).count(STANDARD_STREAM) > 1:
         raise BadArgument("only one source can be `-`", hint="Give the other as a file, or as <(command).")
-    states: dict[int, tuple[int, int | None]] = {}
-
-    def report(number: int, done: int, total: int | None) -> None:
-        states[number] = (done, total)
-        dones, totals = zip(*states.values(), strict=True)
-        if on_progress is not None:
-            on_progress(sum(dones), None if None in totals else sum(totals))
-
+    report = joint_progress(on_progress)
     with ExitStack() as stack:
         yield [
             stack.enter_context(

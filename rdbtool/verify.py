@@ -30,9 +30,9 @@ class Verdict(NamedTuple):
     message: str
 
 
-def check_structure(reader: Reader) -> int:
+def check_structure(reader: Reader, checker: Checker | None = None) -> int:
     """Returns the number of keys, or raises Damaged."""
-    checker = Checker()
+    checker = checker or Checker()
     facts = reader.visit(checker)
     for trait, cause in faults_in(None if facts.rendering else facts.dialect).items():
         if trait in facts.traits:
@@ -48,14 +48,14 @@ def check_gates(gates: Gates, facts: Facts, keys: int, now_ms: int) -> list[Verd
         outcome = f"would not load it: {', '.join(reasons)}" if reasons else "would load it"
         verdicts.append(Verdict("target", not reasons, f"{gates.target.name} {outcome}"))
     if gates.max_age_ms is not None:
-        verdicts.append(Verdict("max-age", *_check_age(facts.created_at_ms, gates.max_age_ms, now_ms)))
+        verdicts.append(Verdict("max-age", *check_age(facts.created_at_ms, gates.max_age_ms, now_ms)))
     if gates.min_keys is not None:
         message = f"it has {counted(keys, 'key')}, and the minimum is {gates.min_keys:,}"
         verdicts.append(Verdict("min-keys", keys >= gates.min_keys, message))
     return verdicts
 
 
-def _check_age(created_at_ms: int | None, max_age_ms: int, now_ms: int) -> tuple[bool, str]:
+def check_age(created_at_ms: int | None, max_age_ms: int, now_ms: int) -> tuple[bool, str]:
     """By the time inside the file, since copying a stale dump refreshes its modification time."""
     if created_at_ms is None:
         return False, "it does not record when it was written"

@@ -3,7 +3,7 @@
 from rdbtool.cli import options
 from rdbtool.cli.commands import program_with
 
-_NAMES = ("inspect", "verify", "dump", "diff", "replay", "undo", "repair", "rewrite", "backup")
+_NAMES = ("inspect", "verify", "dump", "diff", "replay", "undo", "repair", "rewrite", "backup", "follow")
 
 app = program_with({name: f"aoftool.cli.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.diff"})
 

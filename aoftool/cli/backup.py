@@ -23,6 +23,7 @@ def backup(
     Example:
       aoftool backup /var/lib/redis -o /backups/aof-$(date +%F)
     """
+    options.refuse_archive(log, "Copy its files, with archive.json first; or see `aoftool rewrite`.")
     directory = options.directory_named(output)
     with (
         output_directory(directory, replace=force, inputs=source_paths(log)),

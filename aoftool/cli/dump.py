@@ -8,15 +8,16 @@ import typer
 
 from aoftool._lines import Printer
 from aoftool.cli import options
-from aoftool.places import required_span
 from aoftool.policies import Format
-from aoftool.tail import follow, refuse_to_follow
+from aoftool.tail import follow, refuse_to_follow, tell_of_gap
 from rdbkit._buffer import Sink
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted
 from rdbtool.cli import options as shared
 from rdbtool.cli.output import open_outputs, print_json, warn
+from rdbtool.log_times import part_at, required_span
 from rdbtool.sources import STANDARD_STREAM
 from rdbtool.units import parse_moment_ms, zone_notes
 
@@ -75,7 +76,18 @@ def dump(
         if since or until:
             required_span(opened)
         printer = Printer(Sink(file.write), form, selection, names, dbs or (), since_ms, until_ms)
-        _print(opened, printer, file.flush, follows=follows)
+        parts = range(len(opened.parts))
+        if isinstance(opened, Archive):  # a segment can end in the millisecond that the next begins in
+            parts = parts[
+                0 if since_ms is None else part_at(opened, since_ms - 1) : part_at(opened, until_ms) + 1
+            ]
+        _print(
+            opened,
+            parts,
+            printer,
+            file.flush,
+            follows=follows and parts[-1:] == range(len(opened.parts))[-1:],
+        )
     notes = [*zone_notes(since, until), *_notes(opened, printer, form)]
     if as_json:
         print_json({"ok": True, "path": output, "commands": printer.printed, "notes": notes})
@@ -84,15 +96,20 @@ def dump(
             warn(f"note: {note}")
 
 
-def _print(log: Log, printer: Printer, flush: Callable[[], None], *, follows: bool) -> None:
-    for index, part in enumerate(log.parts):
-        printer.print_all(scanner := log.commands(index), part.name)
+def _print(log: Log, parts: range, printer: Printer, flush: Callable[[], None], *, follows: bool) -> None:
+    def on_gap(message: str) -> None:
+        warn(f"warning: {message}")
+
+    for index in parts:
+        if index > parts[0] and isinstance(log, Archive) and log.parts[index].replaces_all:
+            tell_of_gap(log.parts[index].segment, on_gap)
+        printer.print_all(scanner := log.commands(index), log.parts[index].name)
         is_live = follows and index + 1 == len(log.parts)
         if (damage := log.damage_in(index)) and not (is_live and damage.flaw.is_left_by_a_crash):
             raise damage
     flush()
     if follows and not printer.is_past_until:
-        for more, name in follow(log, scanner, lambda gap: warn(f"warning: {gap}")):
+        for more, name in follow(log, scanner, on_gap):
             printer.print_all(more, name)
             flush()
             if printer.is_past_until:
@@ -104,5 +121,5 @@ def _notes(log: Log, printer: Printer, form: Format) -> Iterator[str]:
         yield f"These name no key, but can have changed any: {', '.join(printer.sweeps)}."
     if printer.untimed:
         yield f"Left out {counted(printer.untimed, 'command')} with no time."
-    if form is Format.RESP and log.base_facts and log.base_facts.encodings:
+    if form is Format.RESP and (isinstance(log, Archive) or (log.base_facts and log.base_facts.encodings)):
         yield "The base's keys are not among these. `rdbtool dump --format resp` gives the whole dataset."

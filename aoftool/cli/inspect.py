@@ -1,7 +1,7 @@
 """aoftool inspect"""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Annotated
 
 import typer
@@ -17,6 +17,8 @@ from rdbtool.units import duration_text, iso_text, moment_text, size_text
 
 _NAME_WIDTH = 26
 _SHOWN_COMMANDS = 10
+_SHOWN_FILES = 6
+_SHOWN_GAPS = 10
 _SHOWN_DESTRUCTIVE = 50
 _CHART_ROWS = 3
 
@@ -53,6 +55,8 @@ def _screen(summary: Summary, top: int) -> Iterator[str]:
     yield from _overview(summary)
     yield ""
     rows = [(file["name"], _contents(file), size_text(file["bytes"])) for file in summary["files"]]
+    if (hidden := len(rows) - _SHOWN_FILES) > 1:
+        rows[1 : 1 + hidden] = [(f"... {hidden:,} more", "", "")]
     yield from table(("FILE", "HOLDS", "SIZE"), rows, name_width=_NAME_WIDTH, text_columns=2)
     commands = islice(summary["commands_by_name"].items(), max(top, _SHOWN_COMMANDS))
     yield from _counts("COMMAND", "COUNT", commands, summary["commands"])
@@ -74,13 +78,20 @@ def _overview(summary: Summary) -> Iterator[str]:
     created = summary["base_created_at_ms"]
     since = "" if created is None else f", since a snapshot of {moment_text(created)}"
     yield from labelled("Written", f"by {summary['producer'] or 'an unknown server'}{since}")
-    if (times := summary["recoverable"]) is None:
+    if not summary["spans"]:
         text = "to a position only: there are no timestamps (aof-timestamp-enabled)"
         yield from labelled("Recovers", text, colour="yellow")
-    else:
-        first, last = times["first_ms"], times["last_ms"]
-        text = f"any moment from {moment_text(first)} to {moment_text(last)} ({duration_text(last - first)})"
+    if earlier := summary["gaps"][:-_SHOWN_GAPS]:
+        yield from labelled("Earlier", f"{counted(len(earlier), 'more gap')}, which --json lists")
+    for span, gap in list(zip_longest(summary["spans"], summary["gaps"]))[len(earlier) :]:
+        first, last = span["first_ms"], span["last_ms"]
+        text = f"{iso_text(first)} to {iso_text(last)} ({duration_text(last - first)})"
         yield from labelled("Recovers", text, colour="green")
+        if gap is not None:
+            text = f"{duration_text(gap['last_ms'] - last)}: {printable(gap['cause'])}"
+            yield from labelled("Gap", text, colour="red" if gap["kind"] == "lost" else "yellow")
+    if summary["is_followed"] is False:
+        yield from labelled("Stopped", "no follower is keeping up with the server now", colour="yellow")
     yield from labelled("Unknown", ", ".join(summary["unknown_commands"][:_SHOWN_COMMANDS]), colour="yellow")
 
 

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import LogDamage
+from rdbkit.aof.locate import archive_at
 from rdbkit.aof.log import Log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import BadArgument
@@ -17,7 +19,8 @@ from rdbtool.logs import open_named_log
 from rdbtool.sources import STANDARD_STREAM
 
 LogName = Annotated[
-    str, typer.Argument(metavar="LOG", help="A file, a manifest, an AOF or data directory; `-` is stdin.")
+    str,
+    typer.Argument(metavar="LOG", help="A file, a manifest, an AOF or data directory, an archive, or `-`."),
 ]
 MapCommands = Annotated[
     list[str] | None,
@@ -72,9 +75,14 @@ def opened(
 
 
 def advise(damage: LogDamage, log: Log) -> None:
-    if found := log.first_damage():
+    if not isinstance(log, Archive) and (found := log.first_damage()):
         before = f"`aoftool replay --before {log.position(found[0])}` has all before the damage"
         damage.hint = f"{damage.hint} `aoftool repair` makes a sound log of all that is left; {before}."
+
+
+def refuse_archive(name: str, hint: str) -> None:
+    if archive_at(Path(name)):
+        raise BadArgument("this is an archive, and not a server's log", path=name, hint=hint)
 
 
 def directory_named(output: str) -> Path:

@@ -107,6 +107,9 @@ def _publisher(
 
 def _located(name: str, *, may_be_absent: bool) -> Located | None:
     refuse_non_files(name)
+    options.refuse_archive(
+        name, "It needs no repair after a crash. `aoftool verify` says what is left after damage."
+    )
     try:
         located = locate(name)
         if name != STANDARD_STREAM and not (located.parts and located.parts.manifest.parts):

@@ -67,7 +67,7 @@ def replay(
             file = stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
         else:
             stack.enter_context(refusing_losses(as_json=as_json))
-            destination = stack.enter_context(loading.destination_at(to or "", access, target))
+            receiver = stack.enter_context(loading.receiver_at(to or "", access, target))
         opened = stack.enter_context(
             options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet)
         )
@@ -75,8 +75,8 @@ def replay(
         if output is not None:
             result.write(recovered.replay, file, output)
         else:
-            with result.dataset(recovered.replay, None, destination.target) as (reader, plan):
-                load, problem = loading.send(reader, destination, plan, on_conflict, None, dry_run=dry_run)
+            with result.dataset(recovered.replay, None, receiver.target) as (reader, plan):
+                load, problem = loading.send(reader, receiver, plan, on_conflict, None, dry_run=dry_run)
     result.warnings += recovered.warnings
     lines = [*zone_notes(until), *_lines(recovered), result.reached(is_by_position=before is not None)]
     places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}

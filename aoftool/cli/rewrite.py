@@ -60,8 +60,8 @@ def rewrite(
         output_directory(directory, replace=force, inputs=source_paths(log)),
         options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet) as opened,
     ):
-        replay = begin_replay(opened)
-        replay.run_to(opened.end)
+        replay = begin_replay(opened.window(last := len(opened.parts) - 1, last))
+        replay.run_to(replay.log.end)
         name = name or (opened.manifest_path or Path("appendonly.aof.manifest")).stem
         with result.converter(replay, directory) as (convert, chosen):
             files = write_log(convert, chosen, base, directory, name)

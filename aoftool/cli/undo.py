@@ -69,6 +69,8 @@ def undo(
         undone = undoing.undo(opened, places[-1], on_conflict)
         result.write(undone.replay, file, output)
     *earlier, position = map(opened.position, places[-_SHOWN_EARLIER - 1 :])
+    if undone.has_gap:
+        result.warnings.append("A gap follows it: nothing is merged, and what was deleted then comes back.")
     if not undone.restored and not undone.conflicts:
         result.warnings.append(f"That {undone.name} destroyed nothing.")
     if earlier and (len(places) <= _SHOWN_EARLIER + 1 or result.warnings):

@@ -1,18 +1,31 @@
 """aoftool verify"""
 
+from typing import Annotated
+
 import typer
 
 from aoftool.cli import options
 from aoftool.health import check_log
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.text import counted, printable
 from rdbtool.cli import options as shared
-from rdbtool.cli.exits import fail
+from rdbtool.cli.exits import Finding, fail
+from rdbtool.cli.groups import option
 from rdbtool.cli.output import print_json, show, warn
+from rdbtool.log_times import part_at, time_span
+from rdbtool.units import now_ms, parse_duration_ms, parse_moment_ms
+from rdbtool.verify import Verdict, check_age
 
 
 def verify(
     log: options.LogName,
+    max_age: Annotated[
+        str | None, option("DURATION", "Exit 1 if its last recoverable moment is older, such as 1m.")
+    ] = None,
+    since: Annotated[
+        str | None, option("TIME", "Of an archive, check only what recovers from then on.")
+    ] = None,
     map_commands: options.MapCommands = None,
     skip_commands: options.SkipCommands = None,
     as_json: shared.AsJson = False,
@@ -24,13 +37,24 @@ def verify(
     Examples:
       aoftool verify /var/lib/redis
       aoftool verify appendonly.aof.gz --skip-command 'JSON.*' -q
+      aoftool verify /var/backups/archive --max-age 1m --since '5m ago' -q
     """
+    max_age_ms, started_ms = None if max_age is None else parse_duration_ms(max_age), now_ms()
+    gates: list[Verdict] = []
+    since_ms = None if since is None else parse_moment_ms(since)
     with options.opened(log, map_commands, skip_commands, label="Verifying", hidden=quiet) as opened:
+        if since_ms is not None:
+            opened = opened.window(part_at(opened, since_ms), part_at(opened, None))
         health = check_log(opened)
         if isinstance(problem := health.problem, LogDamage):
             options.advise(problem, opened)
-        elif problem is not None:
+        elif problem is not None and not isinstance(opened, Archive):
             problem.hint = f"{health.server_would} {problem.hint}"
+        if problem is None and max_age_ms is not None:
+            span = time_span(opened)
+            is_fresh, message = check_age(span and span.last_ms, max_age_ms, started_ms)
+            gates.append(Verdict("max-age", is_fresh, message))
+            problem = None if is_fresh else Finding(f"the log is sound, but {message}", path=opened.name)
     results = {
         "commands": health.commands,
         "base_keys": health.base_keys,
@@ -39,6 +63,7 @@ def verify(
         "server_would": health.server_would,
         "sound_until": health.sound_until and opened.position(health.sound_until),
         "unknown_commands": sorted({*map(printable, health.unknown)}),
+        "gates": [verdict._asdict() for verdict in gates],
         "warnings": health.notes,
     }
     if problem is not None:
@@ -54,5 +79,6 @@ def verify(
         files = counted(len(opened.parts), "file")
         verdict = typer.style("OK", fg="green", bold=True)
         show([f"{verdict} {printable(opened.name)}: {', '.join(contents)}, in {files}"])
+        show(f"   {verdict.message}" for verdict in gates)
         for note in health.notes:
             warn(f"note: {note}")

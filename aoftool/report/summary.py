@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Literal, TypedDict
 
-from aoftool.places import Span, time_span
 from aoftool.report._census import Census
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log, LogFile, Place
 from rdbkit.text import printable, to_text
+from rdbtool.log_times import Span, time_span
 from rdbtool.prefixes import patterns_of
 from rdbtool.units import DAY, HOUR, MINUTE, SECOND
 
@@ -32,6 +33,11 @@ class File(TypedDict):
 class Times(TypedDict):
     first_ms: int
     last_ms: int
+
+
+class Gap(Times):
+    kind: Literal["untimed", "lost"]
+    cause: str
 
 
 class Timeline(TypedDict):
@@ -68,6 +74,9 @@ class Summary(TypedDict):
     producer: str | None
     base_created_at_ms: int | None
     recoverable: Times | None
+    spans: list[Times]
+    gaps: list[Gap]
+    is_followed: bool | None  # of an archive
     commands: int
     writes: int
     commands_by_name: dict[str, int]
@@ -94,13 +103,17 @@ def summarise(log: Log, top: int) -> Summary:
         unknown |= {printable(name) for name, verb in scanner.verbs.items() if verb.signature is None}
     writes, keys = census.finish()
     prefixes = sorted(patterns_of(census.prefixes), key=lambda prefix: (-prefix.keys, prefix.pattern))
+    spans, gaps = log.times if isinstance(log, Archive) else ([span] if span else [], [])
     return Summary(
         source=log.name,
         files=files,
         bytes=sum(part.size for part in log.parts),
         producer=log.base_facts.producer if log.base_facts else None,
-        base_created_at_ms=log.base_facts.created_at_ms if log.base_facts else None,
+        base_created_at_ms=log.parts[0].created_at_ms if log.parts else None,
         recoverable=Times(first_ms=span.first_ms, last_ms=span.last_ms) if span else None,
+        spans=[Times(first_ms=first, last_ms=last) for first, last in spans],
+        gaps=[Gap(first_ms=first, last_ms=last, kind=kind, cause=cause) for first, last, kind, cause in gaps],
+        is_followed=log.is_followed if isinstance(log, Archive) else None,
         commands=counts.total(),
         writes=census.writes,
         commands_by_name=dict(counts.most_common()),
@@ -124,13 +137,11 @@ def _steps(span: Span | None) -> tuple[int, int, int]:
 
 def _file(log: Log, part: LogFile, commands: int) -> File:
     base = log.manifest.base if log.manifest else None
+    is_base = part.replaces_all or (base is not None and base.name == part.name)
+    is_single = log.manifest is None and not isinstance(log, Archive)
     return File(
         name=printable(part.name),
-        role="single"
-        if log.manifest is None
-        else "base"
-        if base and base.name == part.name
-        else "incremental",
+        role="single" if is_single else "base" if is_base else "incremental",
         bytes=part.size,
         rdb_bytes=part.survey.start,
         rdb_version=part.facts.version if part.facts else None,

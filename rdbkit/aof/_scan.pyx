@@ -103,6 +103,11 @@ cdef class Scanner:
         finally:
             self.is_shallow = False
 
+    def forget_input(self):
+        """Only its totals are left."""
+        self.cursor, self.end, self.crc_of_range, self.clock = Cursor.over_bytes(b""), 0, None, None
+        self.text, self.index, self.count = Buffer(), Buffer(), 0
+
     cdef Py_ssize_t find_keys(self, bint written) except -1:
         cdef Verb verb = self.verb
         cdef size_t place = verb.first_key

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from rdbkit.aof.archive.index import BY_HAND, FILE_NAME, INDEX_NAME, is_archive
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.seals import LINE
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
@@ -83,8 +84,16 @@ def refuse_other_files(head: bytes, name: str) -> None:
         raise error
 
 
+def archive_at(path: Path) -> Path | None:
+    """Its directory, if the path is that or its index."""
+    directory = path.parent if path.name == INDEX_NAME else path
+    return directory if is_archive(directory) else None
+
+
 def log_in(directory: Path) -> Path:
     """Its manifest, or its single file."""
+    if any(FILE_NAME.fullmatch(path.name) for path in directory.glob("*.base.rdb.lz4")):
+        raise Damaged(f"this is an archive, but its {INDEX_NAME} is lost", path=str(directory), hint=BY_HAND)
     for pattern in ("*.manifest", "*/*.manifest"):
         if found := _only(directory, [p for p in directory.glob(pattern) if not p.name.startswith("temp-")]):
             return found
@@ -118,6 +127,8 @@ def manifest_naming(path: Path) -> Path | None:
 def files_of(path: Path) -> list[Path]:
     """What an output must keep clear of, if `path` is an input."""
     with suppress(Damaged, OSError):
+        if directory := archive_at(path):
+            return [directory]
         if is_manifest(path):
             return [path, *(path.with_name(part.name) for part in read_manifest(path).parts)]
     return [path]

@@ -10,6 +10,7 @@ from rdbkit.aof._scan import Scanner, Verb
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import (
     PART_NAME,
+    archive_at,
     has_preamble,
     is_manifest,
     log_in,
@@ -40,11 +41,21 @@ class Place(NamedTuple):
 class LogFile:
     """It is as long as it was when it was opened."""
 
+    replaces_all = False  # whether its snapshot takes the place of all that came before
+
     def __init__(self, source: Input, name: str, vocabulary: Vocabulary) -> None:
-        self.source, self.name, self.vocabulary = source, name, vocabulary
+        self._source, self.name, self.vocabulary = source, name, vocabulary
         self.size = source.size or 0
         self.has_preamble = has_preamble(source.head)
         self._facts: Facts | None = None
+
+    @property
+    def source(self) -> Input:
+        return self._source
+
+    @property
+    def created_at_ms(self) -> int | None:
+        return self.facts.created_at_ms if self.facts else None
 
     @property
     def is_snapshot(self) -> bool:
@@ -89,6 +100,15 @@ class Log:
     def end(self) -> Place:
         """Past every command, and past any damage."""
         return Place(len(self.parts), 0)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it is a window that ends before the whole does."""
+        return False
+
+    def window(self, first: int, last: int) -> "Log":
+        """A log with those two parts and all between, and with no more before them than a replay needs."""
+        return self
 
     def position(self, place: Place) -> str:
         return f"{printable(self.parts[place.part].name)}:{place.offset}"
@@ -170,6 +190,12 @@ def open_log(
     path: Path, vocabulary: Vocabulary | None = None, on_progress: OnProgress | None = None
 ) -> Iterator[Log]:
     vocabulary = vocabulary or Vocabulary()
+    if directory := archive_at(path):
+        from rdbkit.aof.archive.reading import open_archive
+
+        with open_archive(directory, vocabulary, on_progress) as archive:
+            yield archive
+        return
     if path.is_dir():
         path = log_in(path)
     if is_manifest(path):

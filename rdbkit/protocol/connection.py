@@ -15,7 +15,7 @@ from rdbkit.protocol.addresses import Address, Tls
 _RECEIVED_BYTES = 256 << 10
 
 Word = bytes | str | int
-_pack: Callable[..., bytes] = hiredis.pack_command  # its own annotation allows only one word
+packed_command: Callable[..., bytes] = hiredis.pack_command  # its own annotation allows only one word
 
 
 class Connection:
@@ -41,6 +41,21 @@ class Connection:
         except OSError as error:
             raise _unreachable(error, self.name) from None
 
+    def read_within(self, seconds: float, space: memoryview) -> int:
+        """0 if nothing came in that time."""
+        usual = self._link.gettimeout()
+        self._link.settimeout(seconds)
+        try:
+            if count := self._link.recv_into(space):
+                return count
+            raise ConnectionResetError
+        except TimeoutError:
+            return 0
+        except OSError as error:
+            raise _unreachable(error, self.name) from None
+        finally:
+            self._link.settimeout(usual)
+
     def receive(self) -> Any:
         try:
             while (reply := self._replies.gets()) is False:
@@ -54,7 +69,7 @@ class Connection:
         return reply
 
     def call_all(self, commands: Iterable[Sequence[Word]]) -> list[Any]:
-        packed = [_pack(tuple(command)) for command in commands]
+        packed = [packed_command(tuple(command)) for command in commands]
         self.send(b"".join(packed))
         return [self.receive() for _ in packed]
 
@@ -78,7 +93,7 @@ class Connection:
 
     def info(self, section: str) -> dict[str, str]:
         text = (self.optional("INFO", section) or b"").decode(errors="replace")
-        return dict(re.findall(r"(?m)^(\w+):(.*?)\r?$", text))
+        return dict(re.findall(r"(?m)^([\w|-]+):(.*?)\r?$", text))
 
     def refuse(self, command: str, reply: str, *, otherwise: str = "") -> NoReturn:
         if reply.startswith("NOAUTH"):

@@ -1,17 +1,18 @@
 """Reads a server with SCAN and DUMP, and gives its keys as an RDB. That is no single point in time."""
 
-import io
 import time
 from collections.abc import Iterator
 from itertools import chain
 
 from rdbkit._fingerprints import FingerprintSet
 from rdbkit.errors import Unsupported
+from rdbkit.inputs import Chunks
 from rdbkit.protocol.connection import Connection, is_error
 from rdbkit.rdb._pack import pack_length, pack_strings
-from rdbkit.rdb.checksum import crc64
+from rdbkit.rdb.checksum import with_checksum
 from rdbkit.rdb.compatibility import DEFAULT_DATABASES, SCANNED
 from rdbkit.rdb.payload import opened_payload
+from rdbkit.rdb.writer import aux_record
 
 _KEYS_AT_ONCE = 200
 _EMPTY_HEADER = b"REDIS0009"
@@ -19,33 +20,22 @@ _METADATA = 0xF3
 _GONE = -2
 
 
-class Scan(io.RawIOBase):
+def scanned(connection: Connection) -> Chunks:
+    return Chunks(with_checksum(_Scan(connection).chunks()))
+
+
+class _Scan:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._header = connection, _EMPTY_HEADER
-        self._chunks, self._chunk = self._with_checksum(), memoryview(b"")
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        self._chunk = self._chunk or memoryview(next(filter(None, self._chunks), b""))
-        count = min(len(buffer), len(self._chunk))
-        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
-        return count
-
-    def _with_checksum(self) -> Iterator[bytes]:
-        server, crc = self._connection.info("server"), 0
+    def chunks(self) -> Iterator[bytes]:
+        server = self._connection.info("server")
         family = "valkey" if "valkey_version" in server else "redis"
         aux = {f"{family}-ver": server.get(f"{family}_version"), "ctime": str(int(time.time())), SCANNED: "1"}
-        fields = (
-            b"\xfa" + pack_strings([name.encode(), text.encode()]) for name, text in aux.items() if text
-        )
+        fields = (aux_record(name, text) for name, text in aux.items() if text)
         records = filter(None, self._records())
         first = next(records, b"")  # only a payload tells the version
-        for chunk in chain([self._header, *fields, first], records, [b"\xff"]):
-            crc = crc64(chunk, crc)
-            yield chunk
-        yield crc.to_bytes(8, "little")
+        yield from chain([self._header, *fields, first], records, [b"\xff"])
 
     def _records(self) -> Iterator[bytes]:
         connection = self._connection

@@ -1,37 +1,89 @@
-"""Fetches a snapshot as a replica would, and gives its bytes as they arrive."""
+"""Asks a server for its snapshot or its stream, as a replica would, and gives the bytes as they arrive."""
 
 import io
 import re
-
-import hiredis
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rdbkit.errors import Unreachable
-from rdbkit.protocol.connection import Connection, is_error
+from rdbkit.protocol.connection import Connection, Word, is_error, packed_command
 
 SCAN_INSTEAD = "--scan reads the keys one by one instead, which is no single point in time."
 
+_STREAM_NEEDS = "Replication needs +psync and +replconf."
 _LONGEST_LINE = 1024
 _SPACE_BYTES = 1 << 20
 # Valkey 9.1 gives an older format to whoever does not claim its version, or drops the link if it cannot.
-_REQUESTS = (("capa", "eof"), ("rdb-only", 1), ("version", "9.0.0"))
+_VERSION = ("version", "9.0.0")
+
+
+class Position(NamedTuple):
+    """In a server's stream: the bytes up to `offset` have been received."""
+
+    replication_id: str
+    offset: int
+
+
+def request_snapshot(connection: Connection) -> "Transfer":
+    _announce(
+        connection, [("capa", "eof"), ("rdb-only", 1), _VERSION], f"A sync needs +sync too. {SCAN_INSTEAD}"
+    )
+    connection.send(packed_command(("SYNC",)))
+    return Transfer(connection, "SYNC", SCAN_INSTEAD)
+
+
+def request_stream(connection: Connection, reached: Position | None, port: int = 0) -> tuple[Position, bool]:
+    """Where the stream goes on, and whether a Transfer comes first. `port` is the one that we serve on."""
+    requests = [("listening-port", port)] * bool(port)
+    _announce(connection, [*requests, ("capa", "eof", "capa", "psync2"), _VERSION], _STREAM_NEEDS)
+    wanted = ("?", -1) if reached is None else (reached.replication_id, reached.offset + 1)
+    connection.send(packed_command(("PSYNC", *wanted)))
+    line = _answer(connection, "PSYNC", _STREAM_NEEDS)
+    if found := re.fullmatch(rb"\+FULLRESYNC (\w{40}) (\d{1,19})", line):
+        return Position(found[1].decode(), int(found[2])), True
+    if reached is not None and (found := re.fullmatch(rb"\+CONTINUE(?: (\w{40}))?", line)):
+        return Position(found[1].decode() if found[1] else reached.replication_id, reached.offset), False
+    raise Unreachable("the answer to PSYNC is none that a server gives", path=connection.name)
+
+
+def acknowledgement(offset: int) -> bytes:
+    return packed_command(("REPLCONF", "ACK", offset))
+
+
+def _announce(connection: Connection, requests: Sequence[Sequence[Word]], advice: str) -> None:
+    for reply in connection.call_all(("REPLCONF", *words) for words in requests):
+        if is_error(reply) and str(reply).startswith(("NOAUTH", "NOPERM")):
+            connection.refuse("REPLCONF", str(reply), otherwise=advice)
+
+
+def _answer(connection: Connection, command: str, advice: str) -> bytes:
+    """A line, past the line feeds that keep the link alive meanwhile."""
+    line, byte = b"", memoryview(bytearray(1))
+    while not line.endswith(b"\r\n") and len(line) < _LONGEST_LINE:
+        if not connection.read_into(byte):
+            raise _cut(connection, 0)
+        line = (line + byte).lstrip(b"\n")
+    if line.startswith(b"-"):
+        connection.refuse(command, line[1:-2].decode(errors="replace"), otherwise=advice)
+    return line.removesuffix(b"\r\n")
+
+
+def _cut(connection: Connection, received: int) -> Unreachable:
+    cause = f"the transfer was cut after {received:,} bytes"
+    return Unreachable(cause, path=connection.name, hint="The server's log may say why. Try again.")
 
 
 class Transfer(io.RawIOBase):
     """Its length comes first; or, if the server writes no file, a marker that comes again at the end."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, command: str = "PSYNC", advice: str = "") -> None:
         self._connection, self._received, self._held = connection, 0, b""
         self._space = memoryview(bytearray(_SPACE_BYTES))
-        for reply in connection.call_all(("REPLCONF", *words) for words in _REQUESTS):
-            if is_error(reply) and str(reply).startswith(("NOAUTH", "NOPERM")):
-                connection.refuse("REPLCONF", str(reply), otherwise=f"A sync needs +sync too. {SCAN_INSTEAD}")
-        connection.send(hiredis.pack_command(("SYNC",)))
-        line = self._line()
-        if line.startswith(b"-"):
-            connection.refuse("SYNC", line[1:].decode(errors="replace"), otherwise=SCAN_INSTEAD)
+        line = _answer(connection, command, advice)
         if (found := re.fullmatch(rb"\$(?:(\d{1,19})|EOF:(.{40}))", line)) is None:
-            raise Unreachable("the answer to SYNC is no snapshot", path=connection.name, hint=SCAN_INSTEAD)
+            raise Unreachable(f"the answer to {command} is no snapshot", path=connection.name, hint=advice)
         self._left, self._marker = int(found[1]) if found[1] else None, found[2]
+        self.is_diskless = self._left is None
 
     def readable(self) -> bool:
         return True
@@ -52,17 +104,6 @@ class Transfer(io.RawIOBase):
 
     def _receive(self, space: memoryview) -> int:
         if not (count := self._connection.read_into(space)):
-            cause = f"the transfer was cut after {self._received:,} bytes"
-            raise Unreachable(
-                cause, path=self._connection.name, hint="The server's log may say why. Try again."
-            )
+            raise _cut(self._connection, self._received)
         self._received += count
         return count
-
-    def _line(self) -> bytes:
-        """Past the line feeds that keep the link alive meanwhile."""
-        line, byte = b"", memoryview(bytearray(1))
-        while not line.endswith(b"\r\n") and len(line) < _LONGEST_LINE:
-            self._receive(byte)
-            line, self._received = (line + byte).lstrip(b"\n"), 0
-        return line.removesuffix(b"\r\n")

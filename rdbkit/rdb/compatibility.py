@@ -7,10 +7,11 @@ from rdbkit.rdb._walk import Opcode
 from rdbkit.rdb.dialects import REDIS
 from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
-from rdbkit.text import counted, quoted
+from rdbkit.text import counted, printable, quoted
 
 DEFAULT_DATABASES = 16
 SCANNED = "rdbkit-scanned"  # the aux field of a dump that was read from a server key by key
+SHARDS = "rdbkit-shards"  # and of a cluster's, saying how many and how far apart
 
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
@@ -54,6 +55,8 @@ def cautions(facts: Facts) -> list[str]:
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
     if SCANNED.encode() in facts.aux:
         found.append("It was read from a server key by key, so it is no single point in time.")
+    if shards := facts.aux.get(SHARDS.encode()):
+        found.append(f"It is a cluster: {printable(shards)}.")
     if facts.highest_db >= DEFAULT_DATABASES:
         found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
     if facts.empty_keys:

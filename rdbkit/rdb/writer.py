@@ -45,7 +45,7 @@ class Writer:
             if created_at_ms % 1000:  # seals tell time this finely, and recovery must not go before the base
                 aux["rdbkit-ctime-ms"] = str(created_at_ms % 1000)
         for name, value in aux.items():
-            self._out.write(b"\xfa" + pack_strings([name.encode(), value.encode()]))
+            self._out.write(aux_record(name, value))
 
     @property
     def keys(self) -> int:
@@ -65,11 +65,8 @@ class Writer:
 
     def add_kept_extra(self, record: Extra) -> None:
         """One that the adapter has already passed, as when several files share it."""
-        if isinstance(record, Function):
-            self._out.write(function_record(record.source))
-            return
-        when = pack_length(module_id(record.module, record.version), 2, 1 + record.after_keys)
-        (self._after_keys.append if record.after_keys else self._out.write)(b"\xf7" + when + record.data)
+        is_last = isinstance(record, ModuleAux) and record.after_keys
+        (self._after_keys.append if is_last else self._out.write)(extra_record(record))
 
     def finish(self) -> None:
         self._out.write(b"".join(self._after_keys) + b"\xff")
@@ -86,6 +83,20 @@ class Writer:
     def _write_counted(self, data: memoryview) -> None:
         self._crc = crc64(data, self._crc)
         self._write(data)
+
+
+def aux_record(name: str, value: str) -> bytes:
+    return b"\xfa" + pack_strings([name.encode(), value.encode()])
+
+
+def extra_record(record: Extra) -> bytes:
+    if isinstance(record, Function):
+        return function_record(record.source)
+    return (
+        b"\xf7"
+        + pack_length(module_id(record.module, record.version), 2, 1 + record.after_keys)
+        + record.data
+    )
 
 
 def _copied_encodings(target: Target) -> dict[Encoding, int]:

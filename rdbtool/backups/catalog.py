@@ -1,23 +1,25 @@
 """Lists the backups in a directory. A file is ours only if its JSON file says so."""
 
-import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import get_type_hints
 
-from rdbkit.errors import BadArgument, Damaged, OutOfRange, Unsupported
+from rdbkit.documents import read_document, record_of
+from rdbkit.errors import BadArgument, Damaged, OutOfRange
+from rdbtool.cluster.sets import DESCRIPTION, read_set, sha256_of
 from rdbtool.notices import notify
 from rdbtool.units import moment_text
 
-FORMAT, VERSION = "rdbkit-backup", 1
+FORMAT, VERSION = "rdbkit-backup", 2  # version 1 is still written for all but a cluster
 NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,99}", re.ASCII)
-DATA_ENDING = ".rdb.lz4"
+DATA_ENDING, SET_ENDING = ".rdb.lz4", ".cluster"
 
 _JSON_NAME = re.compile(NAME.pattern + r"-\d{8}T\d{6}\.\d{3}Z\.json", re.ASCII)
 _LONGEST_JSON = 1 << 16
+_SINCE_VERSION_2 = {"shards": 0, "spread_ms": 0}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Backup:
     bytes: int = 0
     sha256: str = ""
     shrunk: bool = False
+    shards: int = 0  # of a cluster, whose `file` is a directory, and whose hash is that of its description
+    spread_ms: int = 0  # from the first shard's snapshot to the last
 
     @property
     def stem(self) -> str:
@@ -43,48 +47,48 @@ class Backup:
 
     @property
     def file(self) -> str:
-        return self.stem + DATA_ENDING
+        return self.stem + (SET_ENDING if self.shards else DATA_ENDING)
 
     @property
     def json_file(self) -> str:
         return f"{self.stem}.json"
 
     def as_json(self) -> str:
-        return (
-            json.dumps({"format": FORMAT, "version": VERSION, "file": self.file, **asdict(self)}, indent=2)
-            + "\n"
-        )
+        own = {
+            name: value for name, value in asdict(self).items() if self.shards or name not in _SINCE_VERSION_2
+        }
+        heading = {"format": FORMAT, "version": VERSION if self.shards else 1, "file": self.file}
+        return json.dumps(heading | own, indent=2) + "\n"
 
     def is_whole_in(self, directory: Path) -> bool:
         path = directory / self.file
+        if self.shards:
+            sizes = [each.stat().st_size for each in path.glob(f"*{DATA_ENDING}")]
+            return (path / DESCRIPTION).is_file() and sum(sizes) == self.bytes
         return path.is_file() and path.stat().st_size == self.bytes
+
+    def matches_hash_in(self, directory: Path) -> bool:
+        path = directory / self.file
+        return (
+            self.is_whole_in(directory)
+            and sha256_of(path / DESCRIPTION if self.shards else path) == self.sha256
+        )
 
     def is_intact_in(self, directory: Path) -> bool:
         """This reads all of it."""
-        if not self.is_whole_in(directory):
-            return False
-        with (directory / self.file).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+        with suppress(Damaged):
+            return self.matches_hash_in(directory) and (
+                not self.shards or bool(read_set(directory / self.file))
+            )
+        return False
 
 
 def read_backup(path: Path) -> Backup:
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(_LONGEST_JSON))
-        if document["format"] == FORMAT and document["version"] > VERSION:
-            raise Unsupported("a newer rdbkit made this backup", path=str(path), hint="Upgrade rdbkit.")
-        backup = Backup(**{each.name: document[each.name] for each in fields(Backup)})
-        is_typed = all(isinstance(document[name], kind) for name, kind in get_type_hints(Backup).items())
-        if (
-            is_typed
-            and document["format"] == FORMAT
-            and NAME.fullmatch(backup.name)
-            and document["file"] == backup.file
-        ):
-            return backup
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        pass
-    raise Damaged("it does not describe a backup", path=str(path))
+    with read_document(path, FORMAT, VERSION, "a backup", limit=_LONGEST_JSON) as document:
+        backup = record_of(Backup, _SINCE_VERSION_2 | document)
+        if not NAME.fullmatch(backup.name) or document["file"] != backup.file:
+            raise ValueError(backup.name)
+    return backup
 
 
 def has_backups(directory: Path) -> bool:
@@ -127,7 +131,7 @@ def choose_backup(directory: Path, name: str | None, as_of_ms: int | None) -> Pa
         raise OutOfRange(cause, path=path, hint=hint)
     if good[-1] is not in_time[-1]:
         notify(f"{in_time[-1].file} is flagged as shrunk, so the older {good[-1].file} is used.")
-    if not good[-1].is_intact_in(directory):
+    if not good[-1].matches_hash_in(directory):
         older = "".join(f" The one before it is {each.file}." for each in good[-2:-1])
         cause = "it is missing, or is not the file that its JSON file describes"
         raise Damaged(

@@ -1,5 +1,6 @@
 """Which backups to keep, by restic's rules: the newest of each of the last N periods that have one."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import takewhile
@@ -56,7 +57,9 @@ def judge_in(
 def prune(directory: Path, verdicts: Sequence[Verdict]) -> None:
     """The JSON file goes last, so that the next run can finish after a kill."""
     for backup in (each.backup for each in verdicts if not each.reasons):
-        (directory / backup.file).unlink(missing_ok=True)
+        if (data := directory / backup.file).is_dir():
+            shutil.rmtree(data)
+        data.unlink(missing_ok=True)
         (directory / backup.json_file).unlink()
     sync_directory(directory)
 

@@ -2,27 +2,26 @@
 
 import errno
 import hashlib
-import io
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import cast
-
-import lz4.frame
 
 from rdbkit.durable import Draft, sync_directory
 from rdbkit.errors import BadArgument, Error
-from rdbkit.inputs import Input
 from rdbkit.locks import Claims
 from rdbkit.protocol.addresses import is_url
 from rdbkit.rdb.compatibility import SCANNED
 from rdbkit.rdb.reader import Reader
 from rdbtool.access import Access
 from rdbtool.backups.catalog import NAME, Backup, read_backup
-from rdbtool.verify import check_structure
+from rdbtool.cluster.sets import DESCRIPTION, ShardSet, sha256_of
+from rdbtool.packing import pack
 
 _LONGEST_SLUG = 80
 _TELLING_BYTES = 1 << 20  # below that, only the number of keys counts
@@ -40,8 +39,8 @@ def name_of(source: str, access: Access) -> str:
     if access.sentinel_master is not None:  # most are called mymaster
         return _slug(access.sentinel_master, repr(sorted(map(repr, places))))
     if isinstance(place := places[0], tuple):
-        return _slug(f"{place[0].lower()}-{place[1]}")
-    return _slug("stdin" if place == "-" else os.path.abspath(place))
+        return _slug(f"{place[0].lower()}-{place[1]}") + "-cluster" * access.is_cluster
+    return _slug("stdin" if place == "-" else os.path.abspath(place)) + "-cluster" * access.is_cluster
 
 
 def _slug(place: str, more: str = "") -> str:
@@ -72,31 +71,64 @@ def take(
 ) -> Backup:
     """`backup` has its name, time and source."""
     with closing(Draft(directory / backup.file, label=_label(backup.name))) as data:
-        packer = _Packer(reader.source, data.file)
-        copy = Reader(
-            Input(cast(io.BufferedIOBase, packer), reader.source.name), rendering=reader.facts.rendering
-        )
-        keys, facts = check_structure(copy), copy.facts
-        packer.finish()
+        packed = pack(reader, data.file)
         data.sync()
+        facts = packed.facts
         backup = replace(
             backup,
             created_at_ms=facts.created_at_ms,
             producer=facts.producer,
             point_in_time=SCANNED.encode() not in facts.aux,
-            keys=keys,
+            keys=packed.keys,
             rdb_bytes=facts.size,
             bytes=data.file.tell(),
-            sha256=packer.digest.hexdigest(),
+            sha256=packed.sha256,
         )
-        backup = replace(backup, shrunk=baseline is not None and shrinkage(baseline, backup) > max_shrink)
-        with closing(Draft(directory / backup.json_file, label=_label(backup.name))) as description:
-            description.file.write(backup.as_json().encode())
-            description.sync()
-            data.publish(replace=False)
-            sync_directory(directory)
-            description.publish(replace=False)
-            sync_directory(directory)
+        return _publish(backup, directory, baseline, max_shrink, partial(data.publish, replace=False))
+
+
+def take_cluster(
+    fetch: Callable[[Path], ShardSet],
+    directory: Path,
+    backup: Backup,
+    baseline: Backup | None,
+    max_shrink: float,
+) -> Backup:
+    """`fetch` fills a directory."""
+    with tempfile.TemporaryDirectory(".tmp", f".{_label(backup.name)}.", directory) as name:
+        found = fetch(stage := Path(name))
+        backup = replace(
+            backup,
+            created_at_ms=min(each.taken_at_ms for each in found.shards),
+            producer=found.producer,
+            point_in_time=found.point_in_time,
+            keys=sum(each.keys for each in found.shards),
+            rdb_bytes=found.rdb_bytes,
+            bytes=sum(each.bytes for each in found.shards),
+            sha256=sha256_of(stage / DESCRIPTION),
+            shards=len(found.shards),
+            spread_ms=found.spread_ms,
+        )
+        return _publish(
+            backup, directory, baseline, max_shrink, partial(stage.rename, directory / backup.file)
+        )
+
+
+def _publish(
+    backup: Backup,
+    directory: Path,
+    baseline: Backup | None,
+    max_shrink: float,
+    publish_data: Callable[[], object],
+) -> Backup:
+    backup = replace(backup, shrunk=baseline is not None and shrinkage(baseline, backup) > max_shrink)
+    with closing(Draft(directory / backup.json_file, label=_label(backup.name))) as description:
+        description.file.write(backup.as_json().encode())
+        description.sync()
+        publish_data()
+        sync_directory(directory)
+        description.publish(replace=False)
+        sync_directory(directory)
     return backup
 
 
@@ -115,28 +147,10 @@ def _label(name: str) -> str:
 def _tidy(directory: Path, name: str) -> None:
     """A JSON draft whose dump has its final name was about to be published."""
     for draft in directory.glob(f".{_label(name)}.*.tmp"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+            continue
         with suppress(Error):
             if (backup := read_backup(draft)).is_whole_in(directory):
                 draft.replace(directory / backup.json_file)
         draft.unlink(missing_ok=True)
-
-
-class _Packer(io.RawIOBase):
-    """Passes a source on, and writes what has passed as an lz4 frame."""
-
-    def __init__(self, source: Input, file: io.BufferedIOBase) -> None:
-        self._source, self._file, self.digest = source, file, hashlib.sha256()
-        self._compressor = lz4.frame.LZ4FrameCompressor(content_checksum=True, block_linked=False)
-        self._write(self._compressor.begin())
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = self._source.readinto(buffer)
-        self._write(self._compressor.compress(buffer[:count]))
-        return count
-
-    def finish(self) -> None:
-        self._write(self._compressor.flush())
-
-    def _write(self, data: bytes) -> None:
-        self.digest.update(data)
-        self._file.write(data)

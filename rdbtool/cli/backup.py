@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rdbkit.durable import check_output, keep_clear
+from rdbkit.durable import check_output, keep_clear, make_directory
 from rdbkit.errors import BadArgument
 from rdbkit.protocol.addresses import is_url
 from rdbkit.text import counted, printable
@@ -18,7 +19,7 @@ from rdbtool.access import Access
 from rdbtool.backups import retention
 from rdbtool.backups.catalog import Backup, list_backups
 from rdbtool.backups.metrics import write_metrics
-from rdbtool.backups.take import locked, name_of, shrinkage, take
+from rdbtool.backups.take import locked, name_of, shrinkage, take, take_cluster
 from rdbtool.cli import options
 from rdbtool.cli.backups import Directory, backup_json, keep_rules, verdict_lines, verdicts_json
 from rdbtool.cli.exits import Finding, fail
@@ -26,7 +27,7 @@ from rdbtool.cli.groups import option, server_access, takes
 from rdbtool.cli.output import print_json, show
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import open_source, source_paths
-from rdbtool.units import now_ms, size_text
+from rdbtool.units import duration_text, now_ms, size_text
 
 
 class Shrunk(Finding):
@@ -55,8 +56,9 @@ def backup(
     Unless repl-diskless-sync is yes, a server overwrites its own dump.rdb to send it.
 
     \b
-    Example:
+    Examples:
       rdbtool backup redis://localhost /var/backups/redis --keep-daily 7 --keep-weekly 5 -q
+      rdbtool backup redis://node1 /var/backups/cluster --cluster --from-replicas --keep-last 3
     """
     if is_url(str(directory)):
         raise BadArgument("DIR is an address; the server comes first, and then the directory")
@@ -83,17 +85,25 @@ def backup(
         return
     if metrics is not None:
         check_output(metrics, replace=True, inputs=source_paths(source))
-    directory.mkdir(0o700, parents=True, exist_ok=True)
+    make_directory(directory)
     with locked(directory, name), _measured(metrics, directory, name):
         good = [
             each for each in list_backups(directory, name) if not each.shrunk and each.taken_at_ms <= now_ms()
         ]
         baseline = good[-1] if good and not accept_shrink else None
-        with (
-            progress_bar("Backing up", hidden=quiet) as on_progress,
-            open_source(source, on_progress, access=replace(access, allows_disk_sync=True)) as reader,
-        ):
-            taken = take(reader, directory, Backup(name, now_ms(), reader.source.name), baseline, limit)
+        with progress_bar("Backing up", hidden=quiet) as on_progress:
+            access = replace(access, allows_disk_sync=True)
+            if access.is_cluster and is_url(source):
+                from rdbtool.cluster.snapshots import take_set
+
+                fetch = partial(take_set, source, access, on_progress=on_progress)
+                fresh = Backup(name, now_ms(), access.address(source).name)
+                taken = take_cluster(fetch, directory, fresh, baseline, limit)
+            else:
+                with open_source(source, on_progress, access=access) as reader:
+                    taken = take(
+                        reader, directory, Backup(name, now_ms(), reader.source.name), baseline, limit
+                    )
         document = {"dry_run": False, **backup_json(directory, taken)}
         if baseline is not None and taken.shrunk:
             change = f"{counted(taken.keys, 'key')} and {size_text(taken.rdb_bytes)}"
@@ -111,6 +121,8 @@ def backup(
         print_json({"ok": True, **document, **verdicts_json(directory, verdicts)})
     elif not quiet:
         contents = f"{counted(taken.keys, 'key')}, {size_text(taken.bytes)}"
+        if taken.shards:
+            contents += f"; {counted(taken.shards, 'shard')}, taken within {duration_text(taken.spread_ms)}"
         show([f"{printable(str(directory / taken.file))}: {contents}"])
         show(verdict_lines(verdicts, dry_run=False))
 

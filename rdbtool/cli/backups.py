@@ -110,5 +110,6 @@ def _line(directory: Path, backup: Backup) -> str:
         "no single point in time": not backup.point_in_time,
     }
     facts = [counted(backup.keys, "key"), size_text(backup.bytes), printable(backup.producer or "")]
+    facts += [counted(backup.shards, "shard")] * bool(backup.shards)
     facts += (mark for mark, applies in marks.items() if applies)
     return f"{backup.file}  {', '.join(filter(None, facts))}"

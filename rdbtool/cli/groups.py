@@ -4,13 +4,14 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from rdbkit.errors import BadArgument
 from rdbkit.protocol.addresses import Tls
-from rdbtool.access import Access
+from rdbtool.access import Access, read_password
 from rdbtool.cli import options
 from rdbtool.convert.choices import Ttl
 from rdbtool.units import parse_duration_ms, parse_moment_ms
@@ -18,25 +19,25 @@ from rdbtool.units import parse_duration_ms, parse_moment_ms
 if TYPE_CHECKING:
     from rdbtool.convert.edits import Edits
 
-Command = Callable[..., None]
+Built = TypeVar("Built")
 Side = TypeVar("Side")
 
 _LONGEST_TIMEOUT_SECONDS = 10**6
 
 
-def takes(**groups: Callable[..., object]) -> Callable[[Command], Command]:
-    """Each names a keyword-only argument of the command."""
+def takes(**groups: Callable[..., object]) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
+    """Each names a keyword-only argument of the command, or of another group's function."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callable[..., Built]) -> Callable[..., Built]:
         flags = {name: inspect.signature(build).parameters for name, build in groups.items()}
 
         @functools.wraps(command)
-        def expanded(**given: Any) -> None:
+        def expanded(**given: Any) -> Built:
             built = {
                 name: build(**{flag: given.pop(flag) for flag in flags[name]})
                 for name, build in groups.items()
             }
-            command(**given, **built)
+            return command(**given, **built)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
         parameters = [*own, *(each for group in flags.values() for each in group.values())]
@@ -51,7 +52,7 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
-def server_access(
+def connection_access(
     password_file: Annotated[str | None, option("FILE", "A server's password; or set REDISCLI_AUTH.")] = None,
     tls_ca: Annotated[str | None, option("FILE", "The authority of a rediss:// server.")] = None,
     tls_cert: Annotated[str | None, option("FILE", "Our own certificate.")] = None,
@@ -59,22 +60,42 @@ def server_access(
     tls_insecure: Annotated[bool, typer.Option("--tls-insecure", help="Trust any certificate.")] = False,
     sentinel: Annotated[str | None, option("MASTER", "The address is Sentinel's; use this master.")] = None,
     timeout: Annotated[str, option("DURATION", "How long a server may stay silent.")] = "60s",
-    scan: Annotated[bool, typer.Option("--scan", help="Read a server key by key, without SYNC.")] = False,
-    allow_disk_sync: Annotated[
-        bool, typer.Option("--allow-disk-sync", help="SYNC even if the server then overwrites its dump.")
-    ] = False,
-    name: Annotated[str | None, option("NAME", "Of a source in a backup directory.", "--name")] = None,
-    as_of: Annotated[str | None, option("TIME", "In a backup directory, the newest by then.")] = None,
 ) -> Access:
     if tls_key and not tls_cert:
         raise BadArgument("--tls-key needs --tls-cert")
     if not 0 < (seconds := parse_duration_ms(timeout) / 1000) <= _LONGEST_TIMEOUT_SECONDS:
         raise BadArgument("--timeout must be from 1ms to 11d")
-    tls, as_of_ms = (
-        Tls(tls_ca, tls_cert, tls_key, tls_insecure),
-        None if as_of is None else parse_moment_ms(as_of),
+    return Access(
+        read_password(password_file), Tls(tls_ca, tls_cert, tls_key, tls_insecure), sentinel, seconds
     )
-    return Access(password_file, tls, sentinel, seconds, scan, allow_disk_sync, name, as_of_ms)
+
+
+@takes(access=connection_access)
+def server_access(
+    name: Annotated[str | None, option("NAME", "Of a source in a backup directory.", "--name")] = None,
+    as_of: Annotated[str | None, option("TIME", "The newest backup by then; or a log then.")] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="A URL means its node's whole cluster.")] = False,
+    from_replicas: Annotated[
+        bool, typer.Option("--from-replicas", help="Read a cluster's shards from their replicas.")
+    ] = False,
+    scan: Annotated[bool, typer.Option("--scan", help="Read a server key by key, without SYNC.")] = False,
+    allow_disk_sync: Annotated[
+        bool, typer.Option("--allow-disk-sync", help="SYNC even if the server then overwrites its dump.")
+    ] = False,
+    *,
+    access: Access,
+) -> Access:
+    if (from_replicas and (scan or not cluster)) or (cluster and access.sentinel_master):
+        raise BadArgument("--from-replicas needs --cluster and no --scan; --cluster goes with no --sentinel")
+    return replace(
+        access,
+        scans=scan,
+        allows_disk_sync=allow_disk_sync,
+        name=name,
+        as_of_ms=None if as_of is None else parse_moment_ms(as_of),
+        is_cluster=cluster,
+        reads_replicas=from_replicas,
+    )
 
 
 def dataset_edits(

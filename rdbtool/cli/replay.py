@@ -1,13 +1,13 @@
 """rdbtool replay"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rdbkit._filter import KeyFilter
-from rdbkit.errors import BadArgument, Error, Refused, Unreachable
+from rdbkit.errors import Error, Refused, Unreachable
 from rdbkit.inputs import OnProgress
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import find_target
@@ -25,8 +25,7 @@ from rdbtool.convert.run import Plan
 from rdbtool.sources import open_source
 
 if TYPE_CHECKING:
-    from rdbtool.replay.destination import Destination
-    from rdbtool.replay.run import Load
+    from rdbtool.replay.run import Load, Receiver
 
 Policy = Annotated[
     OnExisting, typer.Option("--on-conflict", case_sensitive=False, help="For a key that the server has.")
@@ -62,38 +61,34 @@ def replay(
     selection: KeyFilter,
     access: Access,
 ) -> None:
-    """Load a dataset into a running server, of any version.
+    """Load a dataset into a running server or cluster, of any version.
 
     \b
     Examples:
       rdbtool replay dump.rdb --to redis://localhost
       rdbtool replay /var/backups/redis --match 'user:*' --on-conflict replace --to rediss://db.internal
+      rdbtool replay /var/backups/cluster --cluster --to redis://node1
     """
     plan = Plan(None, selection, edits, modules=with_modules or (), allow_loss=allow_loss)
     with (
-        destination_at(to, access, target) as destination,
+        receiver_at(to, access, target) as receiver,
         progress_bar("Loading", hidden=quiet) as on_progress,
         open_source(source, on_progress, access=access) as reader,
         refusing_losses(as_json=as_json),
     ):
-        load, problem = send(reader, destination, plan, on_conflict, on_progress, dry_run=dry_run)
+        load, problem = send(reader, receiver, plan, on_conflict, on_progress, dry_run=dry_run)
     conclude(load, problem, {}, dry_run=dry_run, as_json=as_json, quiet=quiet)
 
 
-@contextmanager
-def destination_at(url: str, access: Access, target: str | None) -> Iterator["Destination"]:
-    from rdbtool.replay.destination import Destination
+def receiver_at(url: str, access: Access, target: str | None) -> AbstractContextManager["Receiver"]:
+    from rdbtool.replay import run
 
-    if db := (address := access.address(url)).db:
-        hint = f"Keys go to their own databases. Leave it out, and use --move-db 0={db}."
-        raise BadArgument(f"the address names database {db}", path=address.name, hint=hint)
-    with access.connection(url) as connection:
-        yield Destination(connection, None if target is None else find_target(target))
+    return run.receiver_at(url, access, None if target is None else find_target(target))
 
 
 def send(
     reader: Reader,
-    destination: "Destination",
+    receiver: "Receiver",
     plan: Plan,
     policy: OnExisting,
     on_progress: OnProgress | None,
@@ -102,23 +97,19 @@ def send(
 ) -> tuple["Load", Error | None]:
     from rdbtool.replay.run import prepared
 
-    name = destination.connection.name
-    with prepared(reader, destination, plan, on_progress) as load:
-        load.survey(policy)
+    name = receiver.name
+    with prepared(reader, receiver, plan, policy, on_progress) as load:
+        load.survey()
         outcome = load.outcome
         if outcome.conflicts and policy is OnExisting.FAIL:
-            outcome.keys = outcome.libraries = 0
+            outcome.keys, outcome.libraries = 0, set()
             return load, InTheWay(f"it already has {len(outcome.conflicts):,} of these names", path=name)
-        if (
-            not plan.allow_loss
-            and (room := destination.room()) is not None
-            and room < load.converted.outputs[0].bytes
-        ):
+        if not plan.allow_loss and load.would_evict():
             hint = "Nothing was written. Raise maxmemory, or add --allow-loss."
             raise Refused("it would evict keys to make room for these", path=name, hint=hint)
         try:
             if not dry_run:
-                load.write(policy)
+                load.write()
         except Unreachable as error:
             error.cause = (
                 f"{error.cause}, after at least {counted(outcome.keys, 'key')} had been written, each whole"
@@ -141,7 +132,9 @@ def conclude(
     outcome, converted = load.outcome, load.converted
     document = {
         "keys": outcome.keys,
-        "libraries": outcome.libraries,
+        "libraries": len(outcome.libraries),
+        "servers": len(load.deliveries),
+        "redirected": outcome.redirected,
         "expired": outcome.expired,
         "evicted": outcome.evicted,
         "conflicts": [{"db": db, "key": to_text(key)} for db, key in outcome.conflicts],
@@ -179,8 +172,9 @@ def _problems(load: "Load", *, with_conflicts: bool) -> Iterator[str]:
 
 def _summary(load: "Load", *, dry_run: bool) -> str:
     outcome, verb = load.outcome, "Would write" if dry_run else "Wrote"
-    libraries = f" and {counted(outcome.libraries, 'library', 'libraries')}" * bool(outcome.libraries)
-    text = f"{verb} {counted(outcome.keys, 'key')}{libraries}, for {load.converted.target.name}."
+    libraries = f" and {counted(len(outcome.libraries), 'library', 'libraries')}" * bool(outcome.libraries)
+    masters = f" to {len(load.deliveries):,} masters" * (len(load.deliveries) > 1)
+    text = f"{verb} {counted(outcome.keys, 'key')}{libraries}{masters}, for {load.converted.target.name}."
     text += f" The server already had {len(outcome.conflicts):,} of the names." * bool(outcome.conflicts)
     expired = f" Skipped {counted(outcome.expired, 'key')} whose deadline has passed; see --ttl shift."
     return text + expired * bool(outcome.expired)

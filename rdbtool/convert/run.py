@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rdbkit._filter import KeyFilter
 from rdbkit.errors import BadArgument, Error
-from rdbkit.protocol.slots import slot_of
+from rdbkit.protocol._slots import slot_of
 from rdbkit.rdb._records import Record
 from rdbkit.rdb._walk import Opcode
 from rdbkit.rdb.adapt import Adapter

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from rdbkit.errors import BadArgument
-from rdbkit.protocol.slots import SLOTS
+from rdbkit.protocol._slots import SLOTS
 
 MAX_SHARDS = 500  # each is an open file
 

@@ -2,9 +2,11 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from functools import cache
+from itertools import count
 
 from rdbkit.errors import BadArgument, Refused, Unsupported
+from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.protocol.connection import Connection, is_error, is_withheld
 from rdbkit.rdb.targets import TARGETS, Target, find_target
 from rdbtool.units import now_ms
@@ -15,8 +17,8 @@ _COMMAND_ROOM = 64 << 10
 
 
 class Destination:
-    def __init__(self, connection: Connection, target: Target | None) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, target: Target | None, *, in_cluster: bool = False) -> None:
+        self.connection, self._in_cluster = connection, in_cluster
         facts = connection.info("server")
         if not facts:
             hello = connection.optional("HELLO") or []
@@ -26,12 +28,9 @@ class Destination:
                     f"{said['server'].decode()}_version": said["version"].decode(),
                     "redis_mode": said["mode"].decode(),
                 }
-        if (mode := facts.get("server_mode", facts.get("redis_mode", "standalone"))) != "standalone":
-            hint = (
-                "Add --sentinel MASTER."
-                if mode == "sentinel"
-                else "`convert --split` makes a dump for each node."
-            )
+        mode = facts.get("server_mode", facts.get("redis_mode", "standalone"))
+        if mode != "standalone" and not in_cluster:
+            hint = "Add --sentinel MASTER." if mode == "sentinel" else "Add --cluster."
             raise Unsupported(f"the server runs in {mode} mode", path=connection.name, hint=hint)
         self.target = target or self._target_of(facts)
         bulk, buffer = (
@@ -42,25 +41,33 @@ class Destination:
         self.longest_string = int(bulk or _LEAST_LIMIT)
         self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
         self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
-        self.suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
+        self._suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
         clock = connection.optional("TIME")
         self._ahead_ms = 1000 * int(clock[0]) + int(clock[1]) // 1000 - now_ms() if clock else 0
-        self._db = 0
+        self.db = 0
 
     def now_ms(self) -> int:
         return now_ms() + self._ahead_ms
 
     def select(self, db: int) -> None:
-        if db != self._db and is_error(reply := self.connection.call("SELECT", db)):
+        if db != self.db and is_error(reply := self.connection.call("SELECT", db)):
             if str(reply).startswith("NOPERM"):
                 self.connection.refuse("SELECT", str(reply))
             hint = "Raise `databases`, or use --move-db or --db."
             raise Unsupported(f"it cannot take database {db}: {reply}", path=self.connection.name, hint=hint)
-        self._db = db
+        self.db = db
+
+    def staging_name(self, key: bytes) -> bytes:
+        """In a cluster, it is in the key's slot."""
+        name = key + self._suffix
+        if not self._in_cluster or slot_of(name) == (slot := slot_of(key)):
+            return name
+        tag = _tags()[slot]
+        return name + tag if slot_of(name + tag) == slot else tag + name
 
     def try_restore(self, key: bytes) -> None:
         """By one that it must refuse for its payload."""
-        reply = str(self.connection.call("RESTORE", key + self.suffix, 0, b""))
+        reply = str(self.connection.call("RESTORE", self.staging_name(key), 0, b""))
         if reply.startswith("READONLY"):
             raise Refused(
                 "the server is a read-only replica", path=self.connection.name, hint="Name its master."
@@ -76,17 +83,6 @@ class Destination:
 
     def evictions(self) -> int:
         return int(self.connection.info("stats").get("evicted_keys", 0))
-
-    def held(self, keys: Sequence[bytes]) -> list[bytes]:
-        if not (keys and self.connection.require("EXISTS", *keys)):
-            return []
-        return [
-            key
-            for key, count in zip(
-                keys, self.connection.call_all(("EXISTS", key) for key in keys), strict=True
-            )
-            if count
-        ]
 
     def libraries(self) -> dict[bytes, bytes]:
         """With their sources."""
@@ -110,3 +106,13 @@ class Destination:
         if release < known[0].release:
             raise Unsupported(f"{family} {found[0]} is older than {known[0].name}", path=self.connection.name)
         return known[-1] if release > known[-1].release else find_target(f"{family}-{found[0]}")
+
+
+@cache
+def _tags() -> dict[int, bytes]:
+    """A hash tag for each slot."""
+    tags: dict[int, bytes] = {}
+    candidates = (b"{%d}" % number for number in count())
+    while len(tags) < SLOTS:
+        tags.setdefault(slot_of(tag := next(candidates)), tag)
+    return tags

@@ -26,7 +26,7 @@ return redis.call('PEXPIRE', KEYS[1], ARGV[2])"""
 
 def write_staged(destination: Destination, records: Sequence[Record], *, replaces: bool) -> list[str | None]:
     """For each, the first error reply, or None. A step begins only once the one before it has succeeded."""
-    names = [record.key + destination.suffix for record in records]
+    names = [destination.staging_name(record.key) for record in records]
     errors: list[str | None] = [None] * len(records)
     for step in (partial(_building, destination), _timing, partial(_renaming, replaces)):
         sound = [number for number, error in enumerate(errors) if error is None]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from rdbkit.protocol.slots import slot_of
+from rdbkit.protocol._slots import slot_of
 from server.core._store import Shared
 from server.core.database import Database
 

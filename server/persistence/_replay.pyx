@@ -11,6 +11,7 @@ cdef object ReplyError = replies.ReplyError
 def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller session not None, replay):
     """`replay.handling` says once for each verb what runs it: a Command, or a function of the scanner."""
     cdef list argv
+    cdef bint follows_clock = replay.has_relative_deadlines
     while scanner.advance():
         handling = scanner.verb.memo
         if handling is None or not has_right_arity(scanner):
@@ -19,6 +20,8 @@ def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller se
             handling(scanner)
             continue
         argv = scanner.argv()
+        if follows_clock and scanner.time_is_exact:
+            engine.shared.now_ms = scanner.time_ms
         reply = engine.call(session, <Command>handling, argv)
         if type(reply) is ReplyError:
             replay.failed(scanner, handling, reply)

@@ -12,6 +12,7 @@ from rdbkit.aof.log import Log, Place
 from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.errors import Error, Unsupported
 from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.targets import TARGETS
 from rdbkit.text import printable
 from server.core._dispatch import Command
 from server.core._numbers import parse_integer
@@ -26,8 +27,8 @@ from server.persistence.loading import load_rdb
 MAX_DATABASES = 1 << 17
 
 _FRAMING = ("multi", "exec", "discard")  # every transaction that is replayed is known to be whole
-# SYNCSLOTS marks an import, whose writes and deletions are logged too.
-_WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|syncslots")
+# SETSLOT and SYNCSLOTS mark a migration, whose writes and deletions are logged too.
+_WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|setslot", "cluster|syncslots")
 _BESIDES_DATA = ("select", "function|", "script|")
 _FLUSHES = ("flushall", "flushdb")
 _NO_SUCH_DATABASE = b"ERR DB index is out of range"
@@ -70,6 +71,11 @@ class Replay:
         self._part = -1
         self._scanner: Scanner | None = None
 
+    @property
+    def has_relative_deadlines(self) -> bool:
+        """Redis 6.2 makes deadlines absolute for its log, but not for its replicas."""
+        return self.engine.log_producer is TARGETS["redis-6.2"]
+
     def run_to(self, place: Place) -> None:
         """Raises LogDamage on the way. If it is one that a crash leaves, all before it has been run."""
         with self._replaying():
@@ -98,20 +104,23 @@ class Replay:
     @contextmanager
     def _replaying(self) -> Iterator[None]:
         engine = self.engine
-        expires, journal = engine.shared.expires, engine.journal
+        expires, journal, now_ms = engine.shared.expires, engine.journal, engine.shared.now_ms
         engine.shared.expires, engine.journal = False, None
         try:
             yield
         finally:
-            engine.shared.expires, engine.journal = expires, journal
+            engine.shared.expires, engine.journal, engine.shared.now_ms = expires, journal, now_ms
 
     def _begin(self, index: int) -> None:
         part = self.log.parts[index]
+        if part.replaces_all:
+            self.engine.adopt(Engine(len(self.engine.databases)))
+            self.engine.discarded.clear()
         if part.has_preamble:
             loader = load_rdb(self.engine, part.preamble(), self.ledger, self.database)
             self.has_idle_times |= loader.has_idle_times
             self.engine.shared.counts_uses |= self._adds_databases and loader.has_frequencies
-            self.time_ms = part.facts.created_at_ms if part.facts else None
+            self.time_ms = part.created_at_ms
             self.time_is_exact = bool(self.time_ms and self.time_ms % 1000)
         self.engine.log_producer = self.log.producer_of(index)
         self._part, self._scanner, self.session.db = index, self.log.commands(index), self.database(0)

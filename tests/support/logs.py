@@ -45,9 +45,9 @@ def directory_log(parent, first, *incrementals, sequence=2):
     return path
 
 
-def values_in(source, **options):
+def values_in(source, *flags, **options):
     """By key, with its database in front unless that is 0."""
-    lines = rdbtool("dump", source, **options).lines
+    lines = rdbtool("dump", source, *flags, **options).lines
     return {
         (f"{line['db']}/" * bool(line["db"])) + line["key"]: line["value"] for line in lines if "key" in line
     }

@@ -81,6 +81,21 @@ def _write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **s
     return held_after_loading(release, directory)
 
 
+def run_workload(server, steps):
+    """It ends with every write command sent, and every brief deadline past."""
+    with (
+        running(server.release, port=(port := free_port()), bind="127.0.0.1"),
+        Wire(server.socket) as client,
+        Wire(server.socket) as waiter,
+    ):
+        workload = _Workload(server, client, waiter, port, Chance(SEED))
+        workload.send("FLUSHALL")
+        workload.run(steps)
+        workload.run_until_every_write_is_sent()
+    last_brief_deadline = time.time() + LONGEST_MS / 1000
+    wait_for(lambda: time.time() > last_brief_deadline)
+
+
 def write_cluster_logs(release, parent):
     """Two nodes pass slots to and fro. Returns the directory of each one's log, with what the node held."""
     with ExitStack() as stack:

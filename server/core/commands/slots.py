@@ -1,6 +1,6 @@
 """What a cluster node logs when slots leave or arrive. Clients get the answer of a standalone server."""
 
-from rdbkit.protocol.slots import SLOTS
+from rdbkit.protocol._slots import SLOTS
 from server.core.arguments import bounded, integer, pairs
 from server.core.commands.databases import is_flush_mode
 from server.core.registry import command

@@ -1,0 +1,43 @@
+"""Makes and checks bases. That takes memory by the key, and so runs in a process of its own."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from aoftool.follow.store import write_base
+from rdbkit.aof.archive.index import Base, base_name
+from rdbkit.aof.archive.reading import open_archive
+from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
+from rdbkit.inputs import Input, open_input
+from rdbkit.rdb.losses import WouldLose
+from rdbkit.rdb.reader import Reader
+from rdbtool.logs import begin_replay, write_dataset
+from rdbtool.verify import check_structure
+
+_NICENESS = 10  # the stream comes first
+
+
+def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
+    """The base for that segment."""
+    os.nice(_NICENESS)
+    with open_archive(directory, vocabulary) as archive, tempfile.TemporaryFile(dir=directory) as file:
+        last = max(index for index, part in enumerate(archive.parts) if part.segment.number < number)
+        replay = begin_replay(archive.window(last, last))
+        try:
+            replay.run_to(replay.log.end)
+        except UnknownCommand as error:
+            error.cause += "; restart with --resync for a base from the server"
+            raise
+        if replay.ledger.losses:
+            raise WouldLose("A replay", replay.ledger.losses)
+        replay.time_ms = archive.parts[last + 1].segment.first_ms
+        write_dataset(replay, file)
+        file.seek(0)
+        stored = write_base(Reader(Input(file, "the new base")), directory / base_name(number))
+    return Base(stored.facts.size, stored.keys)
+
+
+def check_base(path: Path) -> None:
+    os.nice(_NICENESS)
+    with open_input(path) as source:
+        check_structure(Reader(source))

@@ -1,0 +1,102 @@
+"""Appends to the open segment. Syncs and changes to the index wait on another thread, in their order."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from aoftool.follow.store import Store
+from rdbkit.aof.archive.index import Base, Segment
+from rdbkit.aof.archive.segments import sealed_write
+from rdbkit.durable import sync_directory
+from rdbkit.protocol.sync import Position
+
+_MOST_WAITING = 8  # past that the disk is too slow, and the server has to hold the stream
+
+
+class Recorder:
+    def __init__(self, store: Store) -> None:
+        self._store, self._disk = store, ThreadPoolExecutor(1)
+        self._waiting = deque[Future[None]]()
+        self._has_failed = False
+        self._file: io.BufferedWriter | None = None
+        self.segment = store.segments[-1] if store.segments else None
+        self.last_ms = (self.segment.last_ms or 0) if self.segment else 0
+        self.size = self.writes = self._synced_size = 0  # of the open segment
+
+    @property
+    def next_number(self) -> int:
+        return self.segment.number + 1 if self.segment else 1
+
+    def begin(
+        self, position: Position, db: int, now_ms: int, *, is_late: bool, base: Base | None = None
+    ) -> None:
+        self.end()
+        first_ms = self.last_ms = max(now_ms, self.last_ms)
+        segment = Segment(self.next_number, first_ms, *position, db, is_late, base)
+        descriptor = os.open(
+            self._store.directory / segment.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
+        )
+        self._file, self.segment = io.BufferedWriter(io.FileIO(descriptor, "w")), segment
+        self.size = self.writes = self._synced_size = 0
+        self._needs_select = db != 0
+        self._later(sync_directory, self._store.directory)
+        self._later(self._store.add_segment, segment)
+
+    def append(self, commands: bytes, writes: int, offset: int, now_ms: int) -> None:
+        """With no commands, it records how far the link has come, and when."""
+        assert self._file is not None
+        assert self.segment is not None
+        if commands and self._needs_select:
+            db = b"%d" % self.segment.db
+            commands = b"*2\r\n$6\r\nSELECT\r\n$%d\r\n%b\r\n%b" % (len(db), db, commands)
+            self._needs_select = False
+        # A moment includes its commands, and none of these had run at the segment's first.
+        moment_ms = max(now_ms, self.last_ms, self.segment.first_ms + 1)
+        size = self._file.write(sealed_write(commands, offset, moment_ms))
+        self._file.flush()
+        self.size, self.writes, self.last_ms = self.size + size, self.writes + writes, moment_ms
+
+    def sync(self) -> None:
+        """It raises what has gone wrong on the other thread."""
+        while self._waiting and self._waiting[0].done():
+            self._waiting.popleft().result()
+        if self._file is not None and self.size > self._synced_size:
+            self._synced_size = self.size
+            self._later(os.fsync, self._file.fileno())
+
+    def end(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            self._later(_sync_and_close, file)
+            self._later(
+                partial(self._store.close_segment, last_ms=self.last_ms, size=self.size, writes=self.writes)
+            )
+
+    def finish(self, *, is_sound: bool) -> None:
+        """After a failed write the segment stays open, for the next start to cut."""
+        try:
+            self.end() if is_sound else self.sync()
+            while self._waiting:
+                self._waiting.popleft().result()
+        finally:
+            self._disk.shutdown()
+
+    def _later(self, step: Callable[..., None], *arguments: object) -> None:
+        def run() -> None:
+            """Nothing may follow a step that failed: a second fsync would succeed without the data."""
+            if not self._has_failed:
+                self._has_failed = True
+                step(*arguments)
+                self._has_failed = False
+
+        self._waiting.append(self._disk.submit(run))
+        if len(self._waiting) > _MOST_WAITING:
+            self._waiting.popleft().result()
+
+
+def _sync_and_close(file: io.BufferedWriter) -> None:
+    with file:
+        os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""What `aoftool follow` keeps: bases, the sealed segments between them, and an index."""

@@ -1,0 +1,126 @@
+"""The index of an archive, and the spans of time that it can answer for. A file counts once it is listed."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rdbkit.documents import read_document, record_of
+from rdbkit.errors import Damaged
+
+FORMAT, VERSION = "rdbkit-archive", 1
+INDEX_NAME = "archive.json"
+READERS_NAME = "readers.lock"  # nothing is pruned while someone has a shared lock on it
+FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
+BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one log."
+
+_LONGEST_INDEX = 256 << 20
+
+
+@dataclass(frozen=True)
+class Base:
+    """The dataset as it was before a segment's first command."""
+
+    rdb_bytes: int
+    keys: int
+    source: str | None = None  # the server that sent it; None if it was made from earlier segments
+    cause: str | None = None  # why the server could not go on from the segment before
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The replication id and offset, and the database, are those at its start."""
+
+    number: int
+    first_ms: int
+    replication_id: str
+    offset: int
+    db: int
+    is_late: bool  # its commands had waited on the server, so their times say only when they arrived
+    base: Base | None = None
+    last_ms: int | None = None  # this and the rest once it is closed
+    size: int = 0
+    writes: int = 0  # its commands but SELECT
+
+    @property
+    def name(self) -> str:
+        """Once it is compressed, its file has `.lz4` after that."""
+        return f"{self.number:010}.aof"
+
+    @property
+    def base_name(self) -> str:
+        return base_name(self.number)
+
+    @property
+    def starts_anew(self) -> bool:
+        return self.base is not None and self.base.source is not None
+
+
+class Gap(NamedTuple):
+    """The moments between its two ends cannot be recovered. `untimed` commands are there; `lost` ones not."""
+
+    first_ms: int
+    last_ms: int
+    kind: Literal["untimed", "lost"]
+    cause: str
+
+
+def base_name(number: int) -> str:
+    return f"{number:010}.base.rdb.lz4"
+
+
+def is_archive(directory: Path) -> bool:
+    return (directory / INDEX_NAME).is_file()
+
+
+def encode_index(segments: Sequence[Segment]) -> bytes:
+    lines = ",\n".join(json.dumps(asdict(each)) for each in segments)
+    return f'{{"format": "{FORMAT}", "version": {VERSION}, "segments": [\n{lines}\n]}}\n'.encode()
+
+
+def read_index(directory: Path) -> list[Segment]:
+    path = directory / INDEX_NAME
+    with read_document(path, FORMAT, VERSION, "an archive", limit=_LONGEST_INDEX, hint=BY_HAND) as document:
+        segments = [
+            record_of(Segment, {**each, "base": each["base"] and record_of(Base, each["base"])})
+            for each in document["segments"]
+        ]
+    first = segments[0].number if segments else 0
+    if (
+        any(each.number != number for number, each in enumerate(segments, first))
+        or any(each.last_ms is None for each in segments[:-1])
+        or (segments and segments[0].base is None)
+    ):
+        raise Damaged(
+            "its segments do not follow from a base, one after another", path=str(path), hint=BY_HAND
+        )
+    return segments
+
+
+def spans_and_gaps(segments: Sequence[Segment]) -> tuple[list[tuple[int, int]], list[Gap]]:
+    """All of them have their `last_ms`. There is a gap between each two spans."""
+    spans: list[tuple[int, int]] = []
+    gaps: list[Gap] = []
+    is_broken = False
+
+    def reach(first_ms: int, last_ms: int, lost_to: str | None) -> None:
+        nonlocal is_broken
+        if spans and not (is_broken or lost_to):
+            spans[-1] = spans[-1][0], last_ms
+            return
+        if spans:
+            cause = lost_to or "the commands of that time arrived late, and do not say when they ran"
+            gaps.append(Gap(spans[-1][1], first_ms, "lost" if lost_to else "untimed", cause))
+        spans.append((first_ms, last_ms))
+        is_broken = False
+
+    for segment in segments:
+        if segment.base is not None and segment.starts_anew:
+            reach(segment.first_ms, segment.first_ms, segment.base.cause or "the server sent a new base")
+        if segment.is_late:
+            is_broken |= segment.writes > 0
+        else:
+            reach(segment.first_ms, segment.last_ms or segment.first_ms, None)
+    return spans, gaps

@@ -1,0 +1,165 @@
+"""An archive as a log. It can have thousands of files, so each is read only when it is needed."""
+
+import fcntl
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from pathlib import Path
+
+from rdbkit.aof.archive.index import READERS_NAME, Base, Gap, Segment, read_index, spans_and_gaps
+from rdbkit.aof.archive.segments import load_segment, missing, reached, survey_segment, writes_in
+from rdbkit.aof.log import Log, LogFile
+from rdbkit.aof.reader import Survey, survey
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import OutOfRange
+from rdbkit.inputs import OnProgress, open_input
+from rdbkit.ranges import InMemory
+from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import Target
+from rdbkit.writers import is_being_written
+
+
+class ArchiveFile(LogFile):
+    segment: Segment
+
+
+class SegmentFile(ArchiveFile):
+    def __init__(self, segment: Segment, load: Callable[[Segment], InMemory], vocabulary: Vocabulary) -> None:
+        self.segment, self.name, self.vocabulary, self._load = segment, segment.name, vocabulary, load
+        self.has_preamble, self._facts = False, None
+        self._open = load(segment) if segment.last_ms is None else None
+        self.size = segment.size if self._open is None else self._open.size
+
+    @property
+    def source(self) -> InMemory:
+        return self._open or self._load(self.segment)
+
+    @cached_property
+    def survey(self) -> Survey:
+        found = survey_segment(self.source, self.segment, self.vocabulary)
+        found.totals.forget_input()
+        return found
+
+    def as_closed(self) -> Segment:
+        if self._open is None:
+            return self.segment
+        _, end, totals, _ = self.survey
+        last_ms = reached(self._open, end, self.segment)[1]
+        return replace(self.segment, last_ms=last_ms, size=end, writes=writes_in(totals))
+
+
+class BaseFile(ArchiveFile):
+    replaces_all = True
+
+    def __init__(self, directory: Path, segment: Segment, base: Base, held: ExitStack) -> None:
+        self.segment, self.name, self.size = segment, segment.base_name, base.rdb_bytes
+        self.keys, self._path, self._held = base.keys, directory / self.name, held
+        self.has_preamble, self.vocabulary, self._facts = True, Vocabulary(), None
+        self._source = InMemory(b"", str(self._path), origin=self.size)
+
+    def preamble(self) -> Reader:
+        """The reader before it is at its end."""
+        self._held.close()
+        reader = self._reader(self._held)
+        self._facts = reader.facts
+        return reader
+
+    @property
+    def facts(self) -> Facts:
+        """Until a pass, only what its first bytes say."""
+        if self._facts is None or not self._facts.size:
+            with ExitStack() as stack:
+                return self._reader(stack).opening_facts()
+        return self._facts
+
+    @property
+    def created_at_ms(self) -> int:
+        return self.segment.first_ms
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self._source, self.size, self.vocabulary)
+
+    def _reader(self, stack: ExitStack) -> Reader:
+        try:
+            return Reader(stack.enter_context(open_input(self._path)))
+        except FileNotFoundError:
+            raise missing(self._path) from None
+
+
+class Archive(Log):
+    """A window on one keeps the spans and gaps of the whole."""
+
+    parts: Sequence[ArchiveFile]
+    assumed_opening_ms = -1
+
+    def __init__(self, parts: Sequence[ArchiveFile], directory: Path, whole: "Archive | None" = None) -> None:
+        super().__init__(parts, str(directory))
+        self.directory, self.whole = directory, whole or self
+        self.allow_pruning: Callable[[], None] = whole.allow_pruning if whole else lambda: None
+
+    @cached_property
+    def times(self) -> tuple[list[tuple[int, int]], list[Gap]]:
+        return spans_and_gaps(
+            [each.as_closed() for each in self.whole.parts if isinstance(each, SegmentFile)]
+        )
+
+    @property
+    def is_followed(self) -> bool:
+        """A follower closes its segment as soon as it loses the server."""
+        last = self.whole.parts[-1].segment
+        with suppress(FileNotFoundError):
+            is_current = last.last_ms is None and not last.is_late
+            return is_current and is_being_written(self.directory / last.name) is not False
+        return True  # it was closed and compressed just now
+
+    @property
+    def goes_on(self) -> bool:
+        return self.parts[-1] is not self.whole.parts[-1]
+
+    def part_at(self, moment_ms: int) -> int:
+        return max(bisect_right(self.parts, moment_ms, key=lambda part: part.segment.first_ms) - 1, 1)
+
+    def window(self, first: int, last: int) -> "Archive":
+        start = max(index for index in range(first + 1) if self.parts[index].replaces_all)
+        later = self.parts[start + 1 : max(last, start + 1) + 1]
+        needed = [each for each in later if not each.replaces_all or each.segment.starts_anew]
+        return Archive([self.parts[start], *needed], self.directory, self.whole)
+
+    def producer_of(self, index: int) -> Target | None:
+        facts = next(each for each in self.parts[index::-1] if each.replaces_all).facts
+        return facts.own_target if facts else None
+
+    def _opening_stamp_ms(self, index: int) -> int:
+        return -1
+
+
+@contextmanager
+def open_archive(
+    directory: Path, vocabulary: Vocabulary, on_progress: OnProgress | None = None
+) -> Iterator[Archive]:
+    with ExitStack() as lock, ExitStack() as held:
+        with suppress(OSError):  # a copy can lack the file, and its file system locks
+            fcntl.flock(lock.enter_context((directory / READERS_NAME).open("rb")), fcntl.LOCK_SH)
+        if not (segments := read_index(directory)):
+            hint = "`aoftool follow` has yet to receive the server's snapshot."
+            raise OutOfRange("the archive is empty", path=str(directory), hint=hint)
+        starts = [0, *accumulate(each.size for each in segments)]
+
+        @lru_cache(maxsize=1)
+        def load(segment: Segment) -> InMemory:
+            if on_progress is not None:
+                on_progress(starts[segment.number - segments[0].number], starts[-1] or None)
+            return load_segment(directory, segment)
+
+        parts: list[ArchiveFile] = []
+        for segment in segments:
+            parts += [BaseFile(directory, segment, segment.base, held)] if segment.base else []
+            parts.append(SegmentFile(segment, load, vocabulary))
+        archive = Archive(parts, directory)
+        archive.allow_pruning = lock.close
+        yield archive

@@ -1,0 +1,76 @@
+"""The bytes of a segment. After each write's commands come `#OFFSET:N`, to resume from, and a seal."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rdbkit.aof._scan import Scanner
+from rdbkit.aof.archive.index import Segment
+from rdbkit.aof.flaws import Flaw, LogDamage
+from rdbkit.aof.reader import Survey, survey
+from rdbkit.aof.seals import seal
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import Damaged
+from rdbkit.inputs import Input, open_input
+from rdbkit.ranges import InMemory, read_range
+from rdbkit.rdb.checksum import crc64
+
+_ENDING = re.compile(rb"#OFFSET:(\d+)\r\n#SEAL:\d+:(\d+):[^\n]*\n\Z")
+_ENDING_BYTES = 128
+
+
+def sealed_write(commands: bytes, offset: int, now_ms: int) -> bytes:
+    mark = b"#OFFSET:%d\r\n" % offset
+    return b"".join(
+        (commands, mark, seal(now_ms, len(commands) + len(mark), crc64(mark, crc64(commands, 0))))
+    )
+
+
+def reached(source: Input, end: int, segment: Segment) -> tuple[int, int]:
+    """The replication offset and the time of the write that ends there."""
+    found = _ENDING.search(read_range(source, end - _ENDING_BYTES, end))
+    return (int(found[1]), int(found[2])) if found else (segment.offset, segment.first_ms)
+
+
+def writes_in(totals: Scanner) -> int:
+    return totals.commands - sum(verb.count for name, verb in totals.verbs.items() if name == b"SELECT")
+
+
+def load_segment(directory: Path, segment: Segment, start: int = 0) -> InMemory:
+    """From `start` on. The plain file is deleted only once the compressed one is there."""
+    path = directory / segment.name
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(start)
+        return InMemory(file.read(), str(path), origin=start)
+    path = directory / f"{segment.name}.lz4"
+    try:
+        with open_input(path) as source:
+            return InMemory(source.readall()[start:], str(path), origin=start)
+    except FileNotFoundError:
+        raise missing(directory / segment.name) from None
+
+
+def missing(path: Path) -> Damaged:
+    hint = "Put the file back. Moments before it, and from the next base on, can be recovered without it."
+    return Damaged("the archive's index names this file, but it is missing", path=str(path), hint=hint)
+
+
+def survey_segment(source: InMemory, segment: Segment, vocabulary: Vocabulary) -> Survey:
+    """What follows the last seal of an open one is a write under way, or one that a crash has torn."""
+    found = survey(source, source.origin, vocabulary)
+    damage, end = found.damage, min(found.end, found.totals.sealed)
+    if segment.last_ms is None and (damage is None or damage.flaw.is_left_by_a_crash):
+        if end < source.size:
+            found = survey(source, source.origin, vocabulary, size=end)
+        damage = None
+    elif damage is None and found.totals.unsealed:
+        end = found.totals.unsealed[0].start
+        damage = LogDamage(Flaw.SEAL, "a seal is missing", path=source.name, offset=end)
+    elif (damage is None and not end == source.size == segment.size) or (
+        damage is not None and damage.flaw.is_left_by_a_crash
+    ):
+        cause = f"it had {segment.size:,} sealed bytes when it was closed, and has {end:,} of {source.size:,}"
+        damage = LogDamage(Flaw.SEAL, cause, path=source.name, offset=end)
+    if damage is not None:
+        damage.hint = "Moments before this, and from the archive's next base on, can still be recovered."
+    return Survey(source.origin, end, found.totals, damage)

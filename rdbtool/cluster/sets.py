@@ -1,0 +1,140 @@
+"""A set: each shard's snapshot as its server sent it, and a description that makes one RDB of them."""
+
+import base64
+import hashlib
+import io
+import json
+import operator
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+from typing import cast
+
+from rdbkit.documents import read_document, record_of
+from rdbkit.errors import Damaged, Truncated
+from rdbkit.inputs import Chunks, Input, OnProgress, open_input
+from rdbkit.rdb._pack import pack_length
+from rdbkit.rdb.checksum import with_checksum
+
+FORMAT, VERSION = "rdbkit-cluster", 1
+DESCRIPTION = "cluster.json"
+
+_LONGEST_DESCRIPTION = 256 << 20
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: str
+    slots: str
+    source: str
+    from_replica: bool
+    taken_at_ms: int
+    keys: int  # that count
+    left_out: int  # keys that are another shard's
+    bytes: int
+    sha256: str
+    db: int  # of its first key
+    ranges: list[list[int]]  # of its plain RDB, with the keys that count
+
+    def is_intact_in(self, directory: Path) -> bool:
+        return (directory / self.file).is_file() and sha256_of(directory / self.file) == self.sha256
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    """In Base64, `opening` is the RDB before the keys, and `closing` the modules' data after them."""
+
+    producer: str | None
+    point_in_time: bool
+    shards: list[Shard]
+    opening: str
+    closing: str
+
+    @property
+    def spread_ms(self) -> int:
+        times = [each.taken_at_ms for each in self.shards]
+        return max(times) - min(times)
+
+    @property
+    def rdb_bytes(self) -> int:
+        return sum(end - start for shard in self.shards for start, end in shard.ranges)
+
+    def as_json(self) -> bytes:
+        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1).encode() + b"\n"
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def set_at(path: Path) -> Path | None:
+    """Its directory, if the path is that or its description."""
+    directory = path.parent if path.name == DESCRIPTION else path
+    return directory if (directory / DESCRIPTION).is_file() else None
+
+
+def read_set(directory: Path) -> ShardSet:
+    """It has checked every shard's hash."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    path = directory / DESCRIPTION
+    with read_document(path, FORMAT, VERSION, "a cluster's backup", limit=_LONGEST_DESCRIPTION) as document:
+        found = record_of(ShardSet, {**document, "shards": [record_of(Shard, s) for s in document["shards"]]})
+        _check_fields(found)
+    with ThreadPoolExecutor() as pool:
+        verdicts = list(pool.map(lambda shard: shard.is_intact_in(directory), found.shards))
+    if not all(verdicts):
+        shard = found.shards[verdicts.index(False)]
+        cause = f"the shard with slots {shard.slots} is missing, or is not the file that was written"
+        hint = "Each other shard's file is a dump by itself, and `rdbtool repair` salvages this one."
+        raise Damaged(cause, path=str(directory / shard.file), hint=hint)
+    return found
+
+
+def _check_fields(found: ShardSet) -> None:
+    for text in (found.opening, found.closing):
+        base64.b64decode(text, validate=True)
+    for shard in found.shards:
+        edges = [operator.index(edge) for start, end in shard.ranges for edge in (start, end)]
+        if "/" in shard.file or edges != sorted(edges):
+            raise ValueError(shard.file)
+
+
+@contextmanager
+def open_set(directory: Path, found: ShardSet, name: str, on_progress: OnProgress | None) -> Iterator[Input]:
+    """As one RDB. The next megabyte is decompressed while the last is being walked."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def keys() -> Generator[bytes, None, None]:
+        for shard in found.shards:
+            yield from _keys_of(directory, shard)
+
+    def ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+
+    def progress(done: int, _: int | None) -> None:
+        if on_progress is not None:
+            on_progress(done, found.rdb_bytes)
+
+    opening, ending = base64.b64decode(found.opening), base64.b64decode(found.closing) + b"\xff"
+    with closing(keys()) as body, ThreadPoolExecutor(1) as pool:
+        chunks = Chunks(ahead(with_checksum(chain([opening], body, [ending]))))
+        yield Input(cast(io.BufferedIOBase, chunks), name, progress)
+
+
+def _keys_of(directory: Path, shard: Shard) -> Iterator[bytes]:
+    with open_input(directory / shard.file) as source:
+        yield b"\xfe" + pack_length(shard.db)
+        for start, end in shard.ranges:
+            for goal, counts in ((start, False), (end, True)):
+                while source.position < goal:
+                    if not (chunk := source.read(min(goal - source.position, _CHUNK_BYTES))):
+                        raise Truncated(f"it ends before {DESCRIPTION} says", path=source.name)
+                    yield from [chunk] * counts

@@ -1,0 +1,220 @@
+"""Takes a set: all shards at once, between two looks at the cluster that must agree."""
+
+import base64
+import io
+import os
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from rdbkit.durable import durable_files
+from rdbkit.errors import Unreachable, Unsupported
+from rdbkit.inputs import Input, OnProgress
+from rdbkit.protocol._slots import SLOTS, slot_of
+from rdbkit.protocol.sync import Transfer
+from rdbkit.rdb.compatibility import SCANNED, SHARDS
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.writer import aux_record, extra_record
+from rdbkit.text import counted, quoted
+from rdbkit.values import Extra, Function
+from rdbtool.access import Access
+from rdbtool.cluster._placement import Placement
+from rdbtool.cluster.sets import DESCRIPTION, Shard, ShardSet
+from rdbtool.cluster.topology import Incomplete, Moving, Node, masters_of, slots_text
+from rdbtool.live import snapshot_of
+from rdbtool.notices import notify
+from rdbtool.packing import pack
+from rdbtool.units import duration_text, now_ms
+from rdbtool.workers import in_processes
+
+_ATTEMPTS = 3
+_CATCH_UP_SECONDS = 5
+_POLL_SECONDS = 0.02
+
+
+class _Fetched(NamedTuple):
+    """`shard` counts every key of a slot that is being migrated, and has no ranges yet."""
+
+    shard: Shard
+    header: bytes
+    family: str
+    server_version: str | None
+    extent: tuple[int, int]
+    foreign: list[tuple[int, int]]
+    shared: list[tuple[int, bytes, int, int]]
+    extras: list[Extra]
+
+
+def take_set(url: str, access: Access, directory: Path, on_progress: OnProgress | None) -> ShardSet:
+    """Into an empty directory, whose files are synced."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return _take(url, access, directory, on_progress)
+        except Moving as error:
+            notify(f"{error}. Trying again.")
+            for path in directory.iterdir():
+                path.unlink()
+    return _take(url, access, directory, on_progress)
+
+
+def _take(url: str, access: Access, directory: Path, on_progress: OnProgress | None) -> ShardSet:
+    def report() -> None:
+        if on_progress is not None:
+            on_progress(sum(path.stat().st_size for path in directory.iterdir()), None)
+
+    before, name = masters_of(url, access), access.address(url).name
+    shared = {slot for node in before for slot in (*node.migrating, *node.importing)}
+    if shared and any(node.keys_imported is None for node in before):
+        raise Moving(f"slots {slots_text(shared)} are in migration, which takes +info to watch", path=name)
+    masters = [node for node in before if node.slots or node.importing]
+    jobs = [
+        partial(_fetch, url, node, _source(url, node), shared, directory / f"shard-{number:03}.rdb.lz4")
+        for number, node in enumerate(masters)
+    ]
+    fetched = in_processes(jobs, report)
+    if [node for node in masters_of(url, access) if node.slots or node.importing] != masters:
+        raise Moving("keys or slots moved between shards while they were being read", path=name)
+    shards = list(_settled(masters, fetched))
+    if shared:
+        notify(
+            f"Slots {slots_text(shared)} are in migration, but no key moved meanwhile; each is taken once."
+        )
+    found = _as_set(shards, fetched, is_scanned=access.scans)
+    with durable_files([directory / DESCRIPTION]) as (file,):
+        file.write(found.as_json())
+    return found
+
+
+def _source(url: str, master: Node) -> Access:
+    """A replica must have all that its master had at the first look, or it could predate a migration."""
+    if not master.access.reads_replicas:
+        return master.access
+    for replica in master.replicas:
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        with suppress(Unreachable), replica.access.connection(url) as connection:
+            while (facts := connection.info("replication")).get("master_link_status") == "up":
+                if int(facts["slave_repl_offset"]) >= master.offset:
+                    return replica.access
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(_POLL_SECONDS)
+    notify(f"No replica is up to date with {master.access.address(url).name}, so that master is read.")
+    return master.access
+
+
+def _fetch(url: str, master: Node, access: Access, shared: set[int], path: Path) -> _Fetched:
+    warnings.simplefilter("ignore")
+    placement = Placement(master.slots, shared)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with io.BufferedWriter(io.FileIO(descriptor, "w")) as file, access.connection(url) as connection:
+            asked_ms, stream = now_ms(), snapshot_of(connection, access)
+            # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
+            taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
+            reader = Reader(Input(cast(io.BufferedIOBase, stream), connection.name))
+            keys, facts, sha256 = pack(reader, file, placement)
+            file.flush()
+            os.fsync(descriptor)
+    except Unreachable as error:
+        if error.kind == "denied":
+            raise
+        cause = f"the shard with slots {slots_text(master.slots)} failed: {error.cause}"
+        raise Incomplete(cause, path=error.path) from None
+    shard = Shard(
+        file=path.name,
+        slots=slots_text(master.slots, SLOTS),
+        source=connection.name,
+        from_replica=access.node != master.access.node,
+        taken_at_ms=taken_at_ms,
+        keys=keys - placement.foreign_keys,
+        left_out=placement.foreign_keys,
+        bytes=path.stat().st_size,
+        sha256=sha256,
+        db=placement.db,
+        ranges=[],
+    )
+    header, extent = facts.dialect.header(facts.version), (placement.start, placement.end)
+    return _Fetched(
+        shard,
+        header,
+        facts.family,
+        facts.server_version,
+        extent,
+        placement.foreign,
+        placement.shared,
+        placement.extras,
+    )
+
+
+def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[Shard]:
+    """Where two shards have a key, clients get the one of the slot's owner."""
+    pairs = list(zip(masters, fetched, strict=True))
+    taken = {(db, key) for node, each in pairs for db, key, *_ in each.shared if slot_of(key) in node.slots}
+    for node, each in pairs:
+        doubles = []
+        for db, key, start, end in each.shared:
+            if (slot := slot_of(key)) in node.importing and (db, key) not in taken:
+                taken.add((db, key))
+            elif slot not in node.slots:
+                doubles.append((start, end))
+        edges = [
+            each.extent[0],
+            *(edge for hole in sorted(each.foreign + doubles) for edge in hole),
+            each.extent[1],
+        ]
+        ranges = [[start, end] for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
+        shard = each.shard
+        shard = replace(
+            shard, keys=shard.keys - len(doubles), left_out=shard.left_out + len(doubles), ranges=ranges
+        )
+        if shard.left_out:
+            notify(
+                f"{shard.source} has {counted(shard.left_out, 'key')} that another shard answers for, from a "
+                f"migration. They stay in {shard.file}, and are no part of the dataset."
+            )
+        yield shard
+
+
+def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: bool) -> ShardSet:
+    """In the middle of an upgrade, the newest format holds the older ones' records."""
+    newest, headers = max(fetched, key=lambda each: each.header), {each.header for each in fetched}
+    if newest.header.startswith(b"VALKEY") and any(b"REDIS0011" < each < b"VALKEY" for each in headers):
+        raise Unsupported("its shards are of Valkey 9 and of Redis 7.4 or later, and no one RDB holds both")
+    times = [each.taken_at_ms for each in shards]
+    aux = {
+        f"{newest.family}-ver": newest.server_version,
+        "ctime": str(min(times) // 1000),
+        SHARDS: f"{counted(len(shards), 'shard')}, taken within {duration_text(max(times) - min(times))}",
+        SCANNED: "1" * is_scanned,
+    }
+    opening, closing = (
+        [newest.header, *(aux_record(name, text) for name, text in aux.items() if text)],
+        list[bytes](),
+    )
+    for extra in _extras(fetched):
+        (closing if not isinstance(extra, Function) and extra.after_keys else opening).append(
+            extra_record(extra)
+        )
+    producer = newest.server_version and f"{newest.family.title()} {newest.server_version}"
+    encoded = (base64.b64encode(b"".join(each)).decode() for each in (opening, closing))
+    return ShardSet(producer, not is_scanned, shards, *encoded)
+
+
+def _extras(fetched: Sequence[_Fetched]) -> list[Extra]:
+    kept: dict[object, Extra] = {}
+    for each in fetched:
+        for extra in each.extras:
+            identity = extra.library if isinstance(extra, Function) else (extra.module, extra.after_keys)
+            if kept.setdefault(identity, extra) != extra:
+                what = (
+                    f"library {quoted(extra.library)}"
+                    if isinstance(extra, Function)
+                    else f"data of {extra.module}"
+                )
+                notify(f"{each.shard.source} has another {what} than an earlier shard, whose one counts.")
+    return list(kept.values())

@@ -1,0 +1,127 @@
+"""Who has which slots. Each master is asked about itself, since what the others say can be old."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from rdbkit.errors import BadArgument, Refused, Unreachable
+from rdbkit.protocol._slots import SLOTS
+from rdbkit.protocol.connection import Connection, is_error
+from rdbtool.access import Access
+
+_UNFIT = {"fail", "fail?", "handshake", "noaddr"}
+_SHOWN_RANGES = 10
+
+
+class Incomplete(Unreachable):
+    kind = "incomplete"
+    hint = "Nothing was written. Bring the shard back, or wait for its replica to take over."
+
+
+class Moving(Refused):
+    kind = "migrating"
+    hint = "Nothing was written. Try again once the resharding or the failover is over."
+
+
+@dataclass(frozen=True)
+class Node:
+    """Two are equal if no slot and no key can have moved between the two looks at it."""
+
+    id: str
+    access: Access = field(compare=False)
+    flags: frozenset[str] = field(compare=False)
+    master_id: str
+    epoch: int
+    slots: frozenset[int]
+    migrating: dict[int, str]  # to that node
+    importing: frozenset[int]
+    keys_imported: str | None = None  # a count that changes with each; None if the server does not tell
+    offset: int = field(default=0, compare=False)
+    replicas: Sequence["Node"] = field(default=(), compare=False)
+
+
+def is_cluster_node(connection: Connection) -> bool:
+    reply = connection.call("CLUSTER", "NODES")
+    if is_error(reply) and not re.search("cluster support disabled|unknown", str(reply)):
+        connection.refuse("cluster|nodes", str(reply))
+    return not is_error(reply)
+
+
+def masters_of(url: str, access: Access) -> list[Node]:
+    """In the order of their slots. Together they have each slot once."""
+    with access.connection(url) as connection:
+        if not is_cluster_node(connection):
+            raise BadArgument("this is no cluster node", path=connection.name, hint="Leave out --cluster.")
+        listed, name = _nodes(connection, url, access), connection.name
+    masters = []
+    for node in (each for each in listed if "master" in each.flags and "handshake" not in each.flags):
+        replicas = [each for each in listed if each.master_id == node.id and not each.flags & _UNFIT]
+        try:
+            masters += _own_account(url, node, replicas) if node.slots or not node.flags & _UNFIT else []
+        except Unreachable as error:
+            if node.slots and error.kind == "denied":
+                raise
+            if node.slots:
+                cause = f"the shard with slots {slots_text(node.slots)} is down: {error.cause}"
+                raise Incomplete(cause, path=error.path) from None
+    claims = Counter(slot for node in masters for slot in node.slots)
+    if doubled := [slot for slot, count in claims.items() if count > 1]:
+        raise Moving(f"two masters claim slots {slots_text(doubled)}", path=name)
+    ids = {node.id for node in masters}
+    unseen = (slot for node in masters for slot, target in node.migrating.items() if target not in ids)
+    if lacking := {*range(SLOTS)} - claims.keys() | {*unseen}:
+        cause = f"only {SLOTS - len(lacking):,} of {SLOTS:,} slots are covered, and not {slots_text(lacking)}"
+        raise Incomplete(cause, path=name)
+    return sorted(masters, key=lambda node: (min(node.slots, default=SLOTS), node.id))
+
+
+def slot_ranges(slots: Iterable[int]) -> tuple[range, ...]:
+    runs = (
+        [slot for _, slot in run] for _, run in groupby(enumerate(sorted(slots)), lambda at: at[1] - at[0])
+    )
+    return tuple(range(run[0], run[-1] + 1) for run in runs)
+
+
+def slots_text(slots: Iterable[int], limit: int = _SHOWN_RANGES) -> str:
+    ranges = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in slot_ranges(slots)]
+    return ",".join(ranges[:limit]) + ",..." * (len(ranges) > limit)
+
+
+def _own_account(url: str, node: Node, replicas: Sequence[Node]) -> list[Node]:
+    """Empty if it is no master any more."""
+    with node.access.connection(url) as connection:
+        calls = connection.info("commandstats")
+        offset = int(connection.info("replication").get("master_repl_offset", 0))
+        own = next(each for each in _nodes(connection, url, node.access) if "myself" in each.flags)
+    imported = calls.get("cmdstat_restore-asking", "").partition(",")[0] if offset or calls else None
+    own = replace(own, access=node.access, keys_imported=imported, offset=offset, replicas=replicas)
+    return [own] * ("master" in own.flags and own.id == node.id)
+
+
+def _nodes(connection: Connection, url: str, access: Access) -> list[Node]:
+    lines = connection.require("CLUSTER", "NODES").decode(errors="replace").splitlines()
+    return [_node(line.split(), url, access) for line in lines if line.strip()]
+
+
+def _node(words: list[str], url: str, access: Access) -> Node:
+    """`id ip:port@bus[,hostname] flags master ping pong epoch link slots...`"""
+    endpoint, _, extras = words[1].partition(",")
+    host, _, port = endpoint.partition("@")[0].rpartition(":")
+    if access.address(url).uses_tls:  # a certificate names the host
+        host = extras.partition(",")[0] or host
+    owned = (re.fullmatch(r"(\d+)(?:-(\d+))?", word) for word in words[8:])
+    marks = re.findall(r"\[(\d+)-([<>])-(\w+)\]", " ".join(words[8:]))
+    return Node(
+        id=words[0],
+        access=access.to_node(url, host, int(port)),
+        flags=frozenset(words[2].split(",")),
+        master_id=words[3],
+        epoch=int(words[6]),
+        slots=frozenset(
+            n for each in owned if each for n in range(int(each[1]), int(each[2] or each[1]) + 1)
+        ),
+        migrating={int(slot): other for slot, way, other in marks if way == ">"},
+        importing=frozenset(int(slot) for slot, way, _ in marks if way == "<"),
+    )

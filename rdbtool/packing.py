@@ -1,0 +1,50 @@
+"""Stores an RDB as an lz4 frame. A single pass streams, verifies, compresses and hashes it."""
+
+import hashlib
+import io
+from typing import NamedTuple, cast
+
+import lz4.frame
+
+from rdbkit.inputs import Input
+from rdbkit.rdb._checks import Checker
+from rdbkit.rdb.facts import Facts
+from rdbkit.rdb.reader import Reader
+from rdbtool.verify import check_structure
+
+
+class Stored(NamedTuple):
+    keys: int
+    facts: Facts
+    sha256: str  # of the compressed bytes
+
+
+def pack(reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None) -> Stored:
+    packer = _Packer(reader.source, file)
+    copy = Reader(
+        Input(cast(io.BufferedIOBase, packer), reader.source.name), rendering=reader.facts.rendering
+    )
+    keys = check_structure(copy, checker)
+    packer.finish()
+    return Stored(keys, copy.facts, packer.digest.hexdigest())
+
+
+class _Packer(io.RawIOBase):
+    """Passes a source on, and writes what has passed."""
+
+    def __init__(self, source: Input, file: io.BufferedIOBase) -> None:
+        self._source, self._file, self.digest = source, file, hashlib.sha256()
+        self._compressor = lz4.frame.LZ4FrameCompressor(content_checksum=True, block_linked=False)
+        self._write(self._compressor.begin())
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = self._source.readinto(buffer)
+        self._write(self._compressor.compress(buffer[:count]))
+        return count
+
+    def finish(self) -> None:
+        self._write(self._compressor.flush())
+
+    def _write(self, data: bytes) -> None:
+        self.digest.update(data)
+        self._file.write(data)

@@ -1,0 +1,70 @@
+"""Runs jobs side by side, each in a process of its own that does not outlive ours."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar, cast
+
+from rdbkit.errors import Error
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.1
+_MOST_AT_ONCE = 64
+
+
+def in_processes(jobs: Sequence[Callable[[], Result]], meanwhile: Callable[[], None]) -> list[Result]:
+    """The first failure, of a job or of `meanwhile`, ends them all and is raised."""
+    context, results = multiprocessing.get_context("spawn"), dict[int, Result]()
+    with ExitStack() as stack:
+        waiting: dict[Connection, int] = {}
+        unstarted = enumerate(jobs)
+        while len(results) < len(jobs):
+            for number, job in islice(unstarted, _MOST_AT_ONCE - len(waiting)):
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_work, args=(job, theirs))
+                with theirs:
+                    process.start()
+                stack.enter_context(ours)
+                stack.callback(process.join)
+                stack.callback(process.kill)
+                waiting[ours] = number
+            for pipe in cast(list[Connection], wait(waiting, _POLL_SECONDS)):
+                results[waiting.pop(pipe)] = _outcome(pipe)
+            meanwhile()
+    return [results[number] for number in range(len(jobs))]
+
+
+def _outcome(pipe: Connection) -> Any:
+    try:
+        result, failure = pipe.recv()
+    except EOFError:
+        raise ChildProcessError("a worker process was killed, perhaps for lack of memory") from None
+    if failure is None:
+        return result
+    if isinstance(failure, Exception):
+        raise failure
+    kind, fields = failure
+    error = kind.__new__(kind)
+    vars(error).update(fields)
+    raise error
+
+
+def _work(job: Callable[[], object], pipe: Connection) -> None:
+    def end_with_parent() -> None:
+        pipe.poll(None)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    try:
+        pipe.send((job(), None))
+    except Error as error:  # its subclasses have constructors that unpickling could not call
+        pipe.send((None, (type(error), vars(error))))
+    except Exception as error:
+        pipe.send((None, error))

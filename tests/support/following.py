@@ -1,0 +1,80 @@
+"""Runs `aoftool follow`, and waits for its archive to catch up."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+
+from tests.support.programs import AOFTOOL
+from tests.support.rdbserver import info, wait_for
+
+
+def now_ms():
+    return time.time_ns() // 1_000_000
+
+
+def segments_of(archive):
+    with suppress(FileNotFoundError):
+        return json.loads((archive / "archive.json").read_bytes())["segments"]
+    return []
+
+
+def reached_offset(archive):
+    """None unless it is recording writes as they happen."""
+    for last in segments_of(archive)[-1:]:
+        if last["last_ms"] is None and not last["is_late"]:
+            with suppress(FileNotFoundError), (archive / f"{last['number']:010}.aof").open("rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 200, 0))
+                ending = file.read()
+                return int([last["offset"], *re.findall(rb"#OFFSET:(\d+)\r\n#SEAL.*\n", ending)][-1])
+    return None
+
+
+class Follower:
+    def __init__(self, process, archive, errors):
+        self.process, self.archive, self._errors = process, archive, errors
+        self._earlier = len(segments_of(archive)) and segments_of(archive)[-1]["number"]
+
+    @property
+    def messages(self):
+        self._errors.seek(0)
+        return self._errors.read().decode()
+
+    def catch_up(self, server):
+        """Returns a moment at which the archive has exactly what the server has now."""
+
+        def has_all():
+            assert self.process.poll() is None, self.messages
+            is_own = any(each["number"] > self._earlier for each in segments_of(self.archive)[-1:])
+            return is_own and reached_offset(self.archive) == int(info(server, "master_repl_offset"))
+
+        wait_for(has_all)
+        moment = now_ms() + 1
+        wait_for(lambda: now_ms() > moment)
+        return moment
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0, self.messages
+        return self.process.stdout.read()
+
+
+@contextmanager
+def following(url, archive, *flags, program=AOFTOOL):
+    command = [*program, "follow", url, archive, *flags]
+    with (
+        tempfile.TemporaryFile("a+b") as errors,
+        subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        try:
+            yield (follower := Follower(process, archive, errors))
+            assert "Traceback" not in follower.messages
+        finally:
+            process.kill()
