@@ -18,3 +18,16 @@ class Format(StrEnum):
     TEXT = "text"
     JSONL = "jsonl"
     RESP = "resp"
+
+
+class Fsync(StrEnum):
+    ALWAYS = "always"
+    EVERYSEC = "everysec"
+    NO = "no"
+    SAVE = "save"  # no log at all
+
+
+class Fault(StrEnum):
+    KILL = "kill"
+    POWER = "power"
+    DISK_FULL = "disk-full"

@@ -10,8 +10,10 @@ from rdbkit.inputs import Input, OnProgress
 from rdbkit.protocol.connection import Connection
 from rdbkit.protocol.scan import scanned
 from rdbkit.protocol.sync import SCAN_INSTEAD, request_snapshot
+from rdbkit.rdb.facts import Facts
 from rdbtool.access import Access
 from rdbtool.notices import notify
+from rdbtool.units import SECOND
 
 
 @contextmanager
@@ -43,3 +45,10 @@ def snapshot_of(connection: Connection, access: Access) -> io.RawIOBase:
             hint=f"{SCAN_INSTEAD} Or set repl-diskless-sync yes, or add --allow-disk-sync.",
         )
     return request_snapshot(connection)
+
+
+def snapshot_time_ms(facts: Facts, seeming_ms: int, ahead_ms: int | None) -> int:
+    """By our clock. A sync can join a save that had begun earlier, and then only its second is known."""
+    if ahead_ms is None or facts.created_at_ms is None:
+        return seeming_ms
+    return min(seeming_ms, facts.created_at_ms + SECOND - ahead_ms)

@@ -7,7 +7,7 @@ from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import OutOfRange
 from rdbtool.notices import notify
-from rdbtool.units import SECOND, iso_text, moment_text
+from rdbtool.units import SECOND, iso_text, moment_text, now_ms
 
 OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the log."
 
@@ -93,7 +93,7 @@ def _refuse_gaps(archive: Archive, span: Span, moment_ms: int) -> None:
             raise OutOfRange(f"{moment} is in a gap: {cause}", path=archive.name, hint=hint)
     if moment_ms <= span.last_ms:
         return
-    if moment_ms - span.last_ms > _LONGEST_QUIET_MS or not archive.is_followed:
+    if moment_ms - span.last_ms > _LONGEST_QUIET_MS or moment_ms > now_ms() or not archive.is_followed:
         hint = f"Its last moment is {iso_text(span.last_ms)}. Leave the time out for all that it has."
         raise OutOfRange(f"{moment} is after the archive's end", path=archive.name, hint=hint)
     notify(f"Nothing has come from the server since {moment_text(span.last_ms)}; it is taken to be idle.")

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import BinaryIO, cast
 
 from rdbkit.aof.locate import PART_NAME, may_be_log
 from rdbkit.aof.manifest import fresh_manifest
-from rdbkit.durable import durable_files, keep_clear, sync_directory
+from rdbkit.durable import Draft, durable_files, keep_clear, make_directory, sync_directory
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.locks import Claims
 from rdbkit.writers import is_being_written
@@ -162,7 +162,8 @@ def restore(
 ) -> tuple[Converted, list[str], Path | None]:
     """Gives what was converted, the names that were written, and where the old data went."""
     directory = layout.directory
-    directory.mkdir(0o700, exist_ok=True)
+    directory.absolute().parent.stat()  # a missing parent is more likely a typo, or an unmounted volume
+    make_directory(directory)
     for leftover in directory.glob(f"{_STAGE}*.tmp"):
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(".tmp", _STAGE, directory) as name:
@@ -181,10 +182,13 @@ def restore(
         for path in (stage / "new").rglob("*"):
             _hand_over(path, directory)
         refuse_servers(layout)
-        aside = _move_aside(layout)
-        written = sorted(each.name for each in (stage / "new").iterdir())
+        old, written = layout.existing, sorted(each.name for each in (stage / "new").iterdir())
+        aside = _keep_aside(old, directory) if old else None
+        # At each step a server finds all of the old data or all of the new, whether it reads dump or log.
         for each in written:
-            (stage / "new" / each).replace(directory / each)
+            _put_in_place(stage / "new" / each, directory / each)
+        for path in (each for each in old if each.name not in written):
+            path.rename(stage / f"old {path.name}")
         sync_directory(directory)
     return converted, written, aside
 
@@ -194,7 +198,11 @@ def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> 
         layout.writes_log and is_single
     )
     if layout.writes_log and not is_single:
-        folder, manifest = stage / layout.log_directory, fresh_manifest(layout.log, 1, "rdb")
+        taken = (
+            PART_NAME.fullmatch(each.name) for each in (layout.directory / layout.log_directory).glob("*")
+        )
+        sequence = 1 + max((int(each[0].rsplit(".", 3)[1]) for each in taken if each), default=0)
+        folder, manifest = stage / layout.log_directory, fresh_manifest(layout.log, sequence, "rdb")
         base, incremental = (folder / part.name for part in manifest.parts)
         folder.mkdir(0o700)
         places.append(base)
@@ -207,15 +215,45 @@ def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> 
     sync_directory(places[0].parent)
 
 
-def _move_aside(layout: Layout) -> Path | None:
-    if not (existing := layout.existing):
-        return None
+def _keep_aside(paths: Sequence[Path], directory: Path) -> Path:
+    """They stay where they are as well."""
     prefix = f"before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
-    _hand_over(aside := Path(tempfile.mkdtemp(prefix=prefix, dir=layout.directory)), layout.directory)
-    for path in existing:
-        path.rename(aside / path.name)
-    sync_directory(aside)
+    aside = Path(tempfile.mkdtemp(prefix=prefix, dir=directory))
+    for path in paths:
+        if path.is_dir():
+            shutil.copytree(path, aside / path.name, symlinks=True, copy_function=_link)
+        else:
+            _link(path, aside / path.name)
+    for folder in (aside, *filter(Path.is_dir, aside.rglob("*"))):
+        _hand_over(folder, directory)
+        sync_directory(folder)
+    sync_directory(directory)
     return aside
+
+
+def _link(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # not every file system has links
+        with open(source, "rb") as file, closing(Draft(Path(target))) as copy:
+            shutil.copyfileobj(file, copy.file)
+            copy.sync()
+            copy.publish(replace=False)
+
+
+def _put_in_place(new: Path, place: Path) -> None:
+    """A log's directory that is there gets the parts, then the manifest, and then loses all else."""
+    if not (new.is_dir() and place.is_dir()):
+        new.replace(place)
+        sync_directory(place.parent)
+        return
+    files = sorted(new.iterdir(), key=lambda path: path.suffix == ".manifest")
+    for file in files:
+        file.replace(place / file.name)
+        sync_directory(place)
+    for path in [each for each in place.iterdir() if each.name not in {file.name for file in files}]:
+        path.rename(new / path.name)
+    sync_directory(place)
 
 
 def _hand_over(path: Path, directory: Path) -> None:

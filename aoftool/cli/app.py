@@ -3,7 +3,19 @@
 from rdbtool.cli import options
 from rdbtool.cli.commands import program_with
 
-_NAMES = ("inspect", "verify", "dump", "diff", "replay", "undo", "repair", "rewrite", "backup", "follow")
+_NAMES = (
+    "inspect",
+    "verify",
+    "dump",
+    "diff",
+    "replay",
+    "undo",
+    "repair",
+    "rewrite",
+    "backup",
+    "follow",
+    "drill",
+)
 
 app = program_with({name: f"aoftool.cli.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.diff"})
 

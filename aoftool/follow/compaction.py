@@ -26,7 +26,7 @@ def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
         try:
             replay.run_to(replay.log.end)
         except UnknownCommand as error:
-            error.cause += "; restart with --resync for a base from the server"
+            error.cause += "; see --map-command, or restart with --resync for a base from the server"
             raise
         if replay.ledger.losses:
             raise WouldLose("A replay", replay.ledger.losses)

@@ -1,6 +1,7 @@
 """The follower's side of replication: it attaches, records the stream, and attaches again."""
 
 import io
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,9 +16,11 @@ from rdbkit.errors import Damaged, Denied, Unreachable
 from rdbkit.inputs import Input
 from rdbkit.protocol.connection import Connection
 from rdbkit.protocol.sync import Position, Transfer, acknowledgement, request_stream
+from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.reader import Reader
 from rdbkit.text import counted
 from rdbtool.access import Access
+from rdbtool.live import snapshot_time_ms
 from rdbtool.notices import notify
 from rdbtool.units import now_ms
 
@@ -28,6 +31,8 @@ _TICK_SECONDS = 0.4  # between syncs, and between acknowledgements
 _EAGER_TICK_SECONDS = 0.01  # after a diskless transfer, the stream starts only on an acknowledgement
 _EAGER_SECONDS = 1
 _LATE_SECONDS = 1
+_USUAL_PING_SECONDS = 10
+_PINGS_MISSED = 1.2
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1, 2, 5)
 
 
@@ -94,10 +99,21 @@ class Follower:
     def _attach(self, connection: Connection) -> None:
         if not self._has_attached:
             _warn_of_settings(connection)
+        if self._store.needs_new_base:
+            self.reached, self._cause = None, "an earlier segment or base is damaged"
+        self._ping_seconds = max(
+            int(connection.setting("repl-ping-replica-period") or 0), _USUAL_PING_SECONDS
+        )
+        ahead_ms = connection.clock_ahead_ms()
         position, has_transfer = request_stream(connection, self.reached and self.reached.position)
         self._has_attached, first_ms, base, db = True, now_ms(), None, self.reached.db if self.reached else 0
         if has_transfer:
-            base, db = self._receive_base(connection, position)
+            base, facts = self._receive_base(connection, position)
+            first_ms, selected = (
+                snapshot_time_ms(facts, first_ms, ahead_ms),
+                facts.aux.get(b"repl-stream-db", b""),
+            )
+            db = int(selected) if selected.isdigit() else 0
         else:
             self._tell(f"Resumed {connection.name} at offset {position.offset}.")
         connection.send(acknowledgement(0))
@@ -107,7 +123,7 @@ class Follower:
             self._recorder.begin(position, db, first_ms, is_late=True, base=base)
         self._record(connection, position, Sifter(db), is_begun=base is not None)
 
-    def _receive_base(self, connection: Connection, position: Position) -> tuple[Base, int]:
+    def _receive_base(self, connection: Connection, position: Position) -> tuple[Base, Facts]:
         if self.reached is not None:
             is_same_run = position.replication_id == self.reached.position.replication_id
             self._cause = (
@@ -122,8 +138,8 @@ class Follower:
             notify(f"The archive has a gap: {cause}.")
         self._tell(f"Stored a base of {counted(keys, 'key')} from {connection.name}.")
         self.bases += 1
-        db = facts.aux.get(b"repl-stream-db", b"")
-        return Base(facts.size, keys, connection.name, cause), int(db) if db.isdigit() else 0
+        self._store.needs_new_base = False
+        return Base(facts.size, keys, connection.name, cause), facts
 
     def _record(self, connection: Connection, position: Position, sifter: Sifter, *, is_begun: bool) -> None:
         recorder, (replication_id, offset) = self._recorder, position
@@ -132,22 +148,24 @@ class Follower:
         def begin(*, is_late: bool) -> None:
             recorder.begin(Position(replication_id, offset), sifter.db, now_ms(), is_late=is_late)
 
-        goal: int | None = self._server_offset(replication_id)  # None once its writes arrive in time
+        goal: float | None = self._server_offset(replication_id)  # None while its writes arrive in time
         if not is_begun:
             begin(is_late=True)
         started = heard = drained = ticked = time.monotonic()
-        while not self._is_stopping:
+        while not (self._is_stopping or self._store.needs_new_base):
             tick = _EAGER_TICK_SECONDS if ticked - started < _EAGER_SECONDS else _TICK_SECONDS
             count = connection.read_within(max(ticked + tick - time.monotonic(), _PACE_SECONDS), space)
             now, arrived_ms = time.monotonic(), now_ms()
-            if goal is None and now - drained > _LATE_SECONDS:
-                goal = self._server_offset(replication_id)
+            is_cut_off = now - heard > _PINGS_MISSED * self._ping_seconds
+            is_clock_behind = recorder.last_ms - arrived_ms > 1000 * _LATE_SECONDS
+            if goal is None and (is_cut_off or is_clock_behind or now - drained > _LATE_SECONDS):
+                goal = math.inf if is_cut_off else self._server_offset(replication_id)
                 begin(is_late=True)
+            if count and goal == math.inf:
+                goal = self._server_offset(replication_id)
             held += space[:count]
             # While one long command arrives, it is not looked at again for each of its pieces.
-            if len(held) > sifted_bytes and (
-                not count or len(held) < _SPACE_BYTES or len(held) > 2 * sifted_bytes
-            ):
+            if len(held) > sifted_bytes and (not count or not _SPACE_BYTES < len(held) < 2 * sifted_bytes):
                 used, kept, commands = sifter.sift(bytes(held))
                 del held[:used]
                 sifted_bytes = len(held)
@@ -164,7 +182,7 @@ class Follower:
                 connection.send(acknowledgement(0))  # so that it never counts for WAIT
                 recorder.sync()
             is_drained = count < _DRAINED_BYTES
-            if goal is not None and offset >= goal and is_drained:
+            if goal is not None and offset >= goal and is_drained and not is_clock_behind:
                 goal = None
                 begin(is_late=False)
             elif self._schedule.is_full(recorder, arrived_ms):
@@ -172,11 +190,14 @@ class Follower:
             if is_drained:
                 drained = now
                 time.sleep(max(now + _PACE_SECONDS - time.monotonic(), 0))
+        recorder.end()
 
-    def _server_offset(self, replication_id: str) -> int:
-        """Or 0, if it does not tell."""
+    def _server_offset(self, replication_id: str) -> float:
+        """0 if it does not tell, and infinite for a replica that has lost its own master."""
         with suppress(Unreachable), self._access.connection(self._url) as connection:
             facts = connection.info("replication")
+            if facts.get("master_link_status") == "down":
+                return math.inf
             if facts.get("master_replid") == replication_id:
                 return int(facts["master_repl_offset"])
         return 0

@@ -63,6 +63,8 @@ class Recorder:
         """It raises what has gone wrong on the other thread."""
         while self._waiting and self._waiting[0].done():
             self._waiting.popleft().result()
+        if self._file is not None:
+            os.utime(self._file.fileno())  # so that readers can tell an idle server from a frozen follower
         if self._file is not None and self.size > self._synced_size:
             self._synced_size = self.size
             self._later(os.fsync, self._file.fileno())

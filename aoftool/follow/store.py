@@ -42,6 +42,7 @@ class Store:
 
     def __init__(self, directory: Path) -> None:
         self.directory, self.segments = directory, read_index(directory)
+        self.needs_new_base = False  # from the server, since damage keeps us from making one
         self._lock = threading.Lock()
 
     def _change(self, edit: Callable[[list[Segment]], list[Segment]]) -> None:

@@ -14,7 +14,7 @@ from aoftool.follow.store import Store
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.durable import durable_files
-from rdbkit.errors import Error
+from rdbkit.errors import Damaged, Error
 from rdbkit.text import counted
 from rdbtool.notices import notify
 from rdbtool.units import HOUR, moment_text, now_ms
@@ -103,7 +103,11 @@ class _Upkeep:
     def _make_base(self) -> None:
         if (segment := self._schedule.due_base(self._store.segments)) is not None:
             job = partial(compact, self._store.directory, segment.number, self._vocabulary)
-            (base,) = in_processes([job], partial(self._attempt, "Compressing", self._compress))
+            try:
+                (base,) = in_processes([job], partial(self._attempt, "Compressing", self._compress))
+            except Damaged:
+                self._store.needs_new_base = True
+                raise
             self._store.add_base(segment.number, base)
             self._tell(f"Made a base of {counted(base.keys, 'key')}, for {moment_text(segment.first_ms)}.")
 

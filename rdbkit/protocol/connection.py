@@ -3,6 +3,7 @@
 import re
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -94,6 +95,11 @@ class Connection:
     def info(self, section: str) -> dict[str, str]:
         text = (self.optional("INFO", section) or b"").decode(errors="replace")
         return dict(re.findall(r"(?m)^([\w|-]+):(.*?)\r?$", text))
+
+    def clock_ahead_ms(self) -> int | None:
+        """How far the server's is ahead of ours, if it tells."""
+        clock = self.optional("TIME")
+        return 1000 * int(clock[0]) + int(clock[1]) // 1000 - time.time_ns() // 1_000_000 if clock else None
 
     def refuse(self, command: str, reply: str, *, otherwise: str = "") -> NoReturn:
         if reply.startswith("NOAUTH"):

@@ -40,6 +40,10 @@ class Reader:
         except Error as error:
             raise self._located(error) from None
 
+    def again(self) -> "Reader":
+        """For another pass. Not for a pipe."""
+        return Reader(self.source.reopened(), rendering=self.facts.rendering)
+
     def opening_facts(self) -> Facts:
         """What the aux fields at the start of the file say, without beginning the pass."""
         facts = Facts(self.facts.dialect, self.facts.version, rendering=self.facts.rendering)

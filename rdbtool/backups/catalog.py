@@ -91,6 +91,11 @@ def read_backup(path: Path) -> Backup:
     return backup
 
 
+def draft_label(name: str) -> str:
+    """No name holds a `~`, so no source's drafts can pass for another's."""
+    return f"{name}~"
+
+
 def has_backups(directory: Path) -> bool:
     return directory.is_dir() and any(_JSON_NAME.fullmatch(path.name) for path in directory.iterdir())
 

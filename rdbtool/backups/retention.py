@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.durable import sync_directory
-from rdbtool.backups.catalog import Backup
+from rdbtool.backups.catalog import Backup, draft_label
 
 # What the backups of one period have in common, in local time.
 PERIODS = {"last": "", "hourly": "%F %H %z", "daily": "%F", "weekly": "%G %V", "monthly": "%Y %m"}
@@ -55,12 +55,15 @@ def judge_in(
 
 
 def prune(directory: Path, verdicts: Sequence[Verdict]) -> None:
-    """The JSON file goes last, so that the next run can finish after a kill."""
+    """One rename takes a backup off the list. After a kill, the next run puts it back or finishes with it."""
     for backup in (each.backup for each in verdicts if not each.reasons):
-        if (data := directory / backup.file).is_dir():
-            shutil.rmtree(data)
+        data, hidden = directory / backup.file, f".{draft_label(backup.name)}.{backup.taken_at_ms}"
+        description = (directory / backup.json_file).replace(directory / f"{hidden}.tmp")
+        sync_directory(directory)
+        if data.is_dir():
+            shutil.rmtree(data.rename(directory / f"{hidden}-set.tmp"))
         data.unlink(missing_ok=True)
-        (directory / backup.json_file).unlink()
+        description.unlink()
     sync_directory(directory)
 
 

@@ -19,7 +19,7 @@ from rdbkit.protocol.addresses import is_url
 from rdbkit.rdb.compatibility import SCANNED
 from rdbkit.rdb.reader import Reader
 from rdbtool.access import Access
-from rdbtool.backups.catalog import NAME, Backup, read_backup
+from rdbtool.backups.catalog import NAME, Backup, draft_label, read_backup
 from rdbtool.cluster.sets import DESCRIPTION, ShardSet, sha256_of
 from rdbtool.packing import pack
 
@@ -70,7 +70,7 @@ def take(
     reader: Reader, directory: Path, backup: Backup, baseline: Backup | None, max_shrink: float
 ) -> Backup:
     """`backup` has its name, time and source."""
-    with closing(Draft(directory / backup.file, label=_label(backup.name))) as data:
+    with closing(Draft(directory / backup.file, label=draft_label(backup.name))) as data:
         packed = pack(reader, data.file)
         data.sync()
         facts = packed.facts
@@ -95,7 +95,7 @@ def take_cluster(
     max_shrink: float,
 ) -> Backup:
     """`fetch` fills a directory."""
-    with tempfile.TemporaryDirectory(".tmp", f".{_label(backup.name)}.", directory) as name:
+    with tempfile.TemporaryDirectory(".tmp", f".{draft_label(backup.name)}.", directory) as name:
         found = fetch(stage := Path(name))
         backup = replace(
             backup,
@@ -122,7 +122,7 @@ def _publish(
     publish_data: Callable[[], object],
 ) -> Backup:
     backup = replace(backup, shrunk=baseline is not None and shrinkage(baseline, backup) > max_shrink)
-    with closing(Draft(directory / backup.json_file, label=_label(backup.name))) as description:
+    with closing(Draft(directory / backup.json_file, label=draft_label(backup.name))) as description:
         description.file.write(backup.as_json().encode())
         description.sync()
         publish_data()
@@ -139,14 +139,9 @@ def shrinkage(baseline: Backup, backup: Backup) -> float:
     return max(by_keys, (baseline.rdb_bytes - backup.rdb_bytes) / baseline.rdb_bytes if is_telling else 0)
 
 
-def _label(name: str) -> str:
-    """No name holds a `~`, so no source's drafts can pass for another's."""
-    return f"{name}~"
-
-
 def _tidy(directory: Path, name: str) -> None:
     """A JSON draft whose dump has its final name was about to be published."""
-    for draft in directory.glob(f".{_label(name)}.*.tmp"):
+    for draft in directory.glob(f".{draft_label(name)}.*.tmp"):
         if draft.is_dir():
             shutil.rmtree(draft)
             continue

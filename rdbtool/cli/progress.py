@@ -11,7 +11,7 @@ _PATIENCE_SECONDS = 0.5  # shorter runs never pay for importing rich
 
 
 @contextmanager
-def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
+def progress_bar(label: str, *, hidden: bool, counts_bytes: bool = True) -> Iterator[OnProgress | None]:
     if hidden or not sys.stderr.isatty():
         yield None
         return
@@ -21,7 +21,7 @@ def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
     def on_progress(done: int, total: int | None) -> None:
         nonlocal update
         if update is None and time.monotonic() >= due:
-            update = _start(label, stack, done, total)
+            update = _start(label, stack, done, total, counts_bytes)
         if update is not None:
             update(done, total)
 
@@ -29,14 +29,14 @@ def progress_bar(label: str, *, hidden: bool) -> Iterator[OnProgress | None]:
         yield on_progress
 
 
-def _start(label: str, stack: ExitStack, done: int, total: int | None) -> OnProgress:
+def _start(label: str, stack: ExitStack, done: int, total: int | None, counts_bytes: bool) -> OnProgress:
     from rich import progress
     from rich.console import Console
 
     bar = progress.Progress(
         progress.TextColumn(label),
         progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
+        progress.DownloadColumn(binary_units=True) if counts_bytes else progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,

@@ -4,18 +4,19 @@ from typing import Annotated
 
 import typer
 
+from rdbkit.errors import BadArgument
 from rdbkit.rdb.compatibility import cautions
 from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool.access import Access
 from rdbtool.cli import options
 from rdbtool.cli.exits import Finding, fail
-from rdbtool.cli.groups import server_access, takes
+from rdbtool.cli.groups import option, server_access, takes
 from rdbtool.cli.output import print_json, show, warn
 from rdbtool.cli.progress import progress_bar
 from rdbtool.sources import FORMAT_NAMES, open_source
 from rdbtool.units import now_ms, parse_duration_ms
-from rdbtool.verify import Gates, check_gates, check_structure
+from rdbtool.verify import Gates, Verdict, check_gates, check_structure
 
 
 @takes(access=server_access)
@@ -30,6 +31,12 @@ def verify(
         str | None, typer.Option(metavar="DURATION", help="Fail if it was written longer ago, such as 26h.")
     ] = None,
     min_keys: Annotated[int | None, typer.Option(metavar="N", min=0, help="Fail with fewer keys.")] = None,
+    boot: Annotated[
+        str | None, option("BINARY", "Fail unless this server starts from it, and then holds the same.")
+    ] = None,
+    config: Annotated[
+        str | None, option("FILE", "For --boot: a redis.conf, of which the harmless part is used.")
+    ] = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
@@ -41,6 +48,7 @@ def verify(
     Examples:
       rdbtool verify dump.rdb
       rdbtool verify backup.rdb.lz4 --target valkey-9.1 --max-age 26h --min-keys 1000 -q
+      rdbtool verify /var/backups/redis --boot redis-server
     """
     gates = Gates(
         target=None if target is None else find_target(target),
@@ -48,13 +56,21 @@ def verify(
         max_age_ms=None if max_age is None else parse_duration_ms(max_age),
         min_keys=min_keys,
     )
+    if config is not None and boot is None:
+        raise BadArgument("--config goes only with --boot")
+    booted = None
     with (
         progress_bar("Verifying", hidden=quiet) as on_progress,
-        open_source(source, on_progress, access=access) as reader,
+        open_source(source, on_progress, access=access, rereadable=boot is not None) as reader,
     ):
         keys = check_structure(reader)
-    facts = reader.facts
-    verdicts = check_gates(gates, facts, keys, now_ms())
+        facts = reader.facts
+        verdicts = check_gates(gates, facts, keys, now_ms())
+        if boot is not None:
+            from rdbtool.boot import boot_from
+
+            booted = boot_from(reader, boot, config)
+            verdicts.append(Verdict("boot", booted.is_ok, str(booted)))
     checksum = "absent" if facts.checksum is None else "ok"
     results = {
         "keys": keys,
@@ -62,6 +78,7 @@ def verify(
         "checksum": checksum,
         "created_at_ms": facts.created_at_ms,
         "gates": [verdict._asdict() for verdict in verdicts],
+        "boot": booted and booted._asdict(),
         "warnings": cautions(facts),
     }
     if failures := [verdict.message for verdict in verdicts if not verdict.ok]:

@@ -26,13 +26,14 @@ from rdbtool.access import Access
 from rdbtool.cluster._placement import Placement
 from rdbtool.cluster.sets import DESCRIPTION, Shard, ShardSet
 from rdbtool.cluster.topology import Incomplete, Moving, Node, masters_of, slots_text
-from rdbtool.live import snapshot_of
+from rdbtool.live import snapshot_of, snapshot_time_ms
 from rdbtool.notices import notify
 from rdbtool.packing import pack
 from rdbtool.units import duration_text, now_ms
 from rdbtool.workers import in_processes
 
 _ATTEMPTS = 3
+_RETRY_SECONDS = 1
 _CATCH_UP_SECONDS = 5
 _POLL_SECONDS = 0.02
 
@@ -59,6 +60,7 @@ def take_set(url: str, access: Access, directory: Path, on_progress: OnProgress 
             notify(f"{error}. Trying again.")
             for path in directory.iterdir():
                 path.unlink()
+            time.sleep(_RETRY_SECONDS)
     return _take(url, access, directory, on_progress)
 
 
@@ -71,6 +73,8 @@ def _take(url: str, access: Access, directory: Path, on_progress: OnProgress | N
     shared = {slot for node in before for slot in (*node.migrating, *node.importing)}
     if shared and any(node.keys_imported is None for node in before):
         raise Moving(f"slots {slots_text(shared)} are in migration, which takes +info to watch", path=name)
+    if shared and access.scans:
+        raise Moving(f"slots {slots_text(shared)} are in migration, where --scan cannot read", path=name)
     masters = [node for node in before if node.slots or node.importing]
     jobs = [
         partial(_fetch, url, node, _source(url, node), shared, directory / f"shard-{number:03}.rdb.lz4")
@@ -113,6 +117,7 @@ def _fetch(url: str, master: Node, access: Access, shared: set[int], path: Path)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with io.BufferedWriter(io.FileIO(descriptor, "w")) as file, access.connection(url) as connection:
+            ahead_ms = connection.clock_ahead_ms()
             asked_ms, stream = now_ms(), snapshot_of(connection, access)
             # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
             taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
@@ -130,7 +135,7 @@ def _fetch(url: str, master: Node, access: Access, shared: set[int], path: Path)
         slots=slots_text(master.slots, SLOTS),
         source=connection.name,
         from_replica=access.node != master.access.node,
-        taken_at_ms=taken_at_ms,
+        taken_at_ms=snapshot_time_ms(facts, taken_at_ms, ahead_ms),
         keys=keys - placement.foreign_keys,
         left_out=placement.foreign_keys,
         bytes=path.stat().st_size,

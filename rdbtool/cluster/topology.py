@@ -68,7 +68,7 @@ def masters_of(url: str, access: Access) -> list[Node]:
                 raise Incomplete(cause, path=error.path) from None
     claims = Counter(slot for node in masters for slot in node.slots)
     if doubled := [slot for slot, count in claims.items() if count > 1]:
-        raise Moving(f"two masters claim slots {slots_text(doubled)}", path=name)
+        raise Moving(f"slots {slots_text(doubled)} are changing hands, or have two masters", path=name)
     ids = {node.id for node in masters}
     unseen = (slot for node in masters for slot, target in node.migrating.items() if target not in ids)
     if lacking := {*range(SLOTS)} - claims.keys() | {*unseen}:

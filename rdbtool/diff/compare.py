@@ -9,7 +9,7 @@ from rdbkit.rdb.reader import Reader
 from rdbkit.values import Extra, Function, ModuleAux
 from rdbtool.diff._index import Index
 from rdbtool.diff.changes import Change, Changes, function_changes, key_changes
-from rdbtool.diff.facets import Rules, opaque
+from rdbtool.diff.facets import Rules, has_lapsed, opaque
 
 _SORTED_DIFFERENCES = 50_000  # more than this come in file order, so that their names need no memory
 
@@ -52,7 +52,7 @@ class Comparison:
             if a is not None and b is not None:
                 if (changes := key_changes(a, b, self._rules)).count:
                     yield Difference("changed", b.type, db, b.key, changes)
-            elif record := a or b:
+            elif (record := a or b) and not has_lapsed(record, self._rules):
                 yield Difference("added" if a is None else "removed", record.type, db, record.key)
 
     def _refuse_repeat(self, reader: Reader) -> None:

@@ -18,6 +18,7 @@ class Rules(NamedTuple):
     tolerance_ms: int | None = 0  # None ignores deadlines
     bookkeeping: bool = False
     max_changes: int = 10
+    expired_by_ms: int | None = None  # what has a deadline up to then may be on either side or on neither
 
 
 def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
@@ -37,9 +38,12 @@ def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
         case SortedSet():
             yield from ((("member", member), score) for member, score in part.scores.items())
         case Hash():
-            yield from ((("field", name), value) for name, value in part.fields.items())
+            lapsed = lapsed_fields(part, rules)
+            yield from ((("field", name), value) for name, value in part.fields.items() if name not in lapsed)
             if rules.tolerance_ms is not None:
-                yield from ((("field_ttl", name), at) for name, at in part.expires_at_ms.items())
+                yield from (
+                    (("field_ttl", name), at) for name, at in part.expires_at_ms.items() if name not in lapsed
+                )
         case Array():
             yield from ((("index", index), item) for index, item in part.items.items())
             yield ("next_index",), part.next_index
@@ -48,6 +52,22 @@ def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
         case ModuleValue():
             yield ("module",), part.module.encode()
             yield ("module_data",), opaque(part.data, part.version)
+
+
+def lapsed_fields(part: Hash, rules: Rules) -> set[bytes]:
+    limit_ms = rules.expired_by_ms
+    return set() if limit_ms is None else {name for name, at in part.expires_at_ms.items() if at <= limit_ms}
+
+
+def has_lapsed(record: Record, rules: Rules) -> bool:
+    if rules.expired_by_ms is None:
+        return False
+    if record.expires_at_ms is not None and record.expires_at_ms <= rules.expired_by_ms:
+        return True
+    hashes = (part for part in record.parts() if isinstance(part, Hash))
+    return record.type == "hash" and all(
+        len(lapsed_fields(each, rules)) == len(each.fields) for each in hashes
+    )
 
 
 class Opaque(NamedTuple):
@@ -71,8 +91,9 @@ def _stream_facets(stream: Stream, rules: Rules) -> Iterator[Facet]:
         yield from _group_facets(group, rules)
     state = stream.idempotency or Idempotency()
     yield ("idempotency",), {"duration_seconds": state.duration_seconds, "max_size": state.max_size}
+    oldest_ms = -1 if rules.expired_by_ms is None else rules.expired_by_ms - 1000 * state.duration_seconds
     for producer, records in state.producers.items():
-        yield from ((("idempotent_id", producer, name), id) for name, id in records)
+        yield from ((("idempotent_id", producer, name), id) for name, id in records if id.ms > oldest_ms)
     if rules.bookkeeping:
         yield ("max_deleted_id",), stream.max_deleted_id or StreamId(0, 0)
         yield ("entries_added",), stream.entries_added or 0

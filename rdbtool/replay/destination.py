@@ -42,8 +42,7 @@ class Destination:
         self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
         self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
         self._suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
-        clock = connection.optional("TIME")
-        self._ahead_ms = 1000 * int(clock[0]) + int(clock[1]) // 1000 - now_ms() if clock else 0
+        self._ahead_ms = connection.clock_ahead_ms() or 0
         self.db = 0
 
     def now_ms(self) -> int:

@@ -76,13 +76,18 @@ def read_settings(arguments: Sequence[str]) -> Settings:
     return settings
 
 
+def directives_in(path: str) -> Iterator[list[str]]:
+    """Of any server's file and those that it includes, with the names in lower case. Nothing is judged."""
+    place = {"dir": os.path.relpath(os.path.dirname(path) or ".")}  # where relative includes start
+    for (name, *values), _, _ in _with_includes(_read(path), place):
+        if name.lower() == "dir" and len(values) == 1:
+            place["dir"] = values[0]
+        yield [name.lower(), *values]
+
+
 def values_in(path: str, names: Sequence[str]) -> dict[str, str]:
-    """Of some directives with one value, from any server's file; the others are not looked at."""
-    found = {"dir": os.path.relpath(os.path.dirname(path) or ".")}  # where relative includes start
-    for words, _, _ in _with_includes(_read(path), found):
-        if words[0].lower() in names and len(words) == 2:
-            found[words[0].lower()] = words[1]
-    return found
+    """Of some directives with one value."""
+    return {words[0]: words[1] for words in directives_in(path) if words[0] in names and len(words) == 2}
 
 
 def _is_default_user(words: Sequence[str], password: str) -> bool:

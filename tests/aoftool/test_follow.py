@@ -221,6 +221,7 @@ def test_writes_that_wait_while_it_is_frozen_are_a_gap(server, archive):
         server("SET", "a", 1)
         written = now_ms()
         wait_for(lambda: now_ms() > written + 1200)
+        assert "after the archive's end" in rdbtool("dump", archive, "--as-of", now_ms(), expect=2).stderr
         follower.process.send_signal(signal.SIGCONT)
         after = follower.catch_up(server)
         assert values_at(archive, after) == {"a": "1"}
@@ -284,6 +285,34 @@ def test_a_replica_can_be_followed_in_the_middle_of_a_database(archive):
     assert values_in(archive) == {"4/a": "1", "4/b": "1"}
 
 
+def test_a_replica_that_has_lost_its_master_answers_for_no_time(archive):
+    with serving(REDIS_7_4, port=(port := free_port()), bind="127.0.0.1") as master, ExitStack() as stack:
+        replica = stack.enter_context(serving(REDIS_7_4, replicaof=("127.0.0.1", port)))
+        wait_for(lambda: info(replica, "master_link_status") == "up")
+        (follower := stack.enter_context(following(replica.url, archive))).catch_up(replica)
+        replica("CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong")
+        master("CLIENT", "KILL", "TYPE", "replica")
+        master("SET", "x", "new")
+        written = now_ms() + 1
+        wait_for(lambda: segments_of(archive)[-1]["is_late"])
+        replica("CONFIG", "SET", "masteruser", "", "masterauth", "")
+        wait_for(lambda: replica("GET", "x"))
+        assert values_at(archive, follower.catch_up(replica)) == {"x": "new"}
+    assert "in a gap" in rdbtool("dump", archive, "--as-of", written, expect=2).stderr
+
+
+def test_after_damage_it_asks_the_server_for_a_base(server, archive):
+    with following(server.url, archive) as follower:
+        follower.catch_up(server)
+        server("SET", "a", 1)
+        follower.catch_up(server)
+    (archive / "0000000001.base.rdb.lz4").write_bytes(b"gone")
+    with following(server.url, archive, "--base-every", "1ms") as follower:
+        wait_for(lambda: any(each["base"] for each in segments_of(archive)[1:]))
+        follower.catch_up(server)
+    assert (values_in(archive), info(server, "sync_full")) == ({"a": "1"}, "2")
+
+
 def test_it_makes_bases_compresses_and_prunes_only_what_the_window_does_not_need(server, archive):
     fill(server, 100)
     states = {}
@@ -310,6 +339,7 @@ def test_max_age_is_the_monitoring_check(server, archive, out):
         moment = follower.catch_up(server)
         aoftool("verify", archive, "--max-age", "1m", "--since", "1s ago")
         assert "taken to be idle" in aoftool("replay", archive, "--until", moment, "-o", out).stderr
+        rdbtool("dump", archive, "--as-of", now_ms() + 10_000, expect=2)
         follower.stop()
     assert aoftool("verify", archive, "--max-age", "1ms", "--json", expect=1).json["error"]["kind"] == "gate"
     assert "after the archive's end" in rdbtool("dump", archive, "--as-of", now_ms(), expect=2).stderr

@@ -1,6 +1,7 @@
 """An archive as a log. It can have thousands of files, so each is read only when it is needed."""
 
 import fcntl
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +22,8 @@ from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.writers import is_being_written
+
+_ALIVE_SECONDS = 1
 
 
 class ArchiveFile(LogFile):
@@ -110,11 +113,13 @@ class Archive(Log):
 
     @property
     def is_followed(self) -> bool:
-        """A follower closes its segment as soon as it loses the server."""
+        """A follower closes its segment as soon as it loses the server, and otherwise keeps touching it."""
         last = self.whole.parts[-1].segment
+        if last.last_ms is not None or last.is_late:
+            return False
+        path = self.directory / last.name
         with suppress(FileNotFoundError):
-            is_current = last.last_ms is None and not last.is_late
-            return is_current and is_being_written(self.directory / last.name) is not False
+            return time.time() - path.stat().st_mtime < _ALIVE_SECONDS and is_being_written(path) is not False
         return True  # it was closed and compressed just now
 
     @property

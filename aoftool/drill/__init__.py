@@ -1,0 +1,1 @@
+"""Crashes a scratch server on purpose, and counts what it loses."""

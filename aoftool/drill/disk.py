@@ -1,0 +1,100 @@
+"""What a directory would hold after a power cut: each file as of its last sync, under the names that were
+there at the last sync of their directory. No file system keeps less, and most keep somewhat more."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import TypeAlias
+
+Tree: TypeAlias = "dict[str, bytes | Tree]"
+Tear: TypeAlias = Callable[[bytes], bytes]  # what is left of the bytes that were appended since the last sync
+
+_Identity: TypeAlias = tuple[int, int]
+_State: TypeAlias = bytes | dict[str, _Identity]
+
+
+class Disk:
+    """All that is in the directory at first counts as synced."""
+
+    def __init__(self, root: Path) -> None:
+        self._lock, self._turns, self._is_cut = threading.Lock(), count(), False
+        self._held: dict[_Identity, int] = {}  # open, so that no later file gets the same number
+        self._synced: dict[_Identity, tuple[int, _State]] = {}
+        self._root = self._hold(os.open(root, os.O_RDONLY))
+        self.sync(None)
+
+    def close(self) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    def sync(self, descriptor: int | None) -> bool:
+        """It covers what was there when it began, takes as long as the real one, and counts once it ends."""
+        with self._lock:
+            turn, states = next(self._turns), dict[_Identity, _State]()
+            waiting = [self._root if descriptor is None else self._hold(os.dup(descriptor))]
+            while waiting:
+                identity = waiting.pop()
+                state = states[identity] = self._present(identity)
+                waiting += state.values() if descriptor is None and isinstance(state, dict) else ()
+        for identity in states:
+            os.fsync(self._held[identity])
+        with self._lock:
+            for identity, state in () if self._is_cut else states.items():
+                if turn > self._synced.get(identity, (-1,))[0]:
+                    self._synced[identity] = turn, state
+            return not self._is_cut
+
+    def cut(self) -> None:
+        with self._lock:
+            self._is_cut = True
+
+    def survivors(self, tear: Tear = lambda _: b"", *, keeps_names: bool = False) -> Tree:
+        """With `keeps_names`, directories are as they are now, as when a journal is ahead of the data."""
+
+        def content(identity: _Identity) -> bytes | Tree:
+            present = self._present(identity)
+            _, state = self._synced.get(identity, (0, type(present)()))
+            if isinstance(state, dict):
+                names = present if keeps_names and isinstance(present, dict) else state
+                return {name: content(each) for name, each in sorted(names.items())}
+            assert isinstance(present, bytes)
+            is_appended_to = present != state and present.startswith(state)
+            return state + tear(present[len(state) :]) if is_appended_to else state
+
+        with self._lock:
+            tree = content(self._root)
+        assert isinstance(tree, dict)
+        return tree
+
+    def _hold(self, descriptor: int) -> _Identity:
+        status = os.fstat(descriptor)
+        if self._held.setdefault(identity := (status.st_dev, status.st_ino), descriptor) != descriptor:
+            os.close(descriptor)
+        return identity
+
+    def _present(self, identity: _Identity) -> _State:
+        status = os.fstat(descriptor := self._held[identity])
+        if not stat.S_ISDIR(status.st_mode):
+            return os.pread(descriptor, status.st_size, 0) if stat.S_ISREG(status.st_mode) else b""
+        while True:
+            with suppress(FileNotFoundError), os.scandir(descriptor) as entries:  # a rename came in between
+                names = [each.name for each in entries if each.is_dir() or each.is_file()]
+                return {name: self._hold(os.open(name, os.O_RDONLY, dir_fd=descriptor)) for name in names}
+
+
+def lay_out(tree: Tree, directory: Path) -> None:
+    """In place of whatever is there."""
+    if directory.exists():
+        shutil.rmtree(directory)
+    directory.mkdir(0o700)
+    for name, content in tree.items():
+        lay_out(content, directory / name) if isinstance(content, dict) else (directory / name).write_bytes(
+            content
+        )

@@ -1,0 +1,34 @@
+"""The part of a user's redis.conf that can reach nothing outside a scratch directory."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from server.config.directives import DIRECTIVES
+from server.config.settings import directives_in
+
+_REACHES_OUT = re.compile(
+    r"dir|dbfilename|append(file|dir)name|pidfile|logfile|aclfile|user|requirepass|rename-command|loadmodule"
+    r"|port|bind.*|unixsocket.*|socket-mark-id|daemonize|supervised|sentinel|import-mode"
+    r"|(tls|rdma|syslog|cluster|repl|replica|min-replicas)-.*|replicaof|master(auth|user)"
+)
+
+
+class Config(NamedTuple):
+    lines: list[list[str]]
+    left_out: list[str]
+
+    def values(self, name: str) -> list[list[str]]:
+        return [values for each, *values in self.lines if each == name]
+
+
+def harmless_config(path: str | None, *, also: Collection[str] = ()) -> Config:
+    """A directive that is not known here is left out too, since there is no telling what it does."""
+    lines, left_out = [], dict[str, None]()
+    for words in directives_in(path) if path is not None else ():
+        known = DIRECTIVES.get(words[0])
+        if words[0] in also or (known is not None and not _REACHES_OUT.fullmatch(known.name)):
+            lines.append(words)
+        else:
+            left_out[words[0]] = None
+    return Config(lines, list(left_out))

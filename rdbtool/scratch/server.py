@@ -1,0 +1,131 @@
+"""One run of a server, on a Unix socket of its own."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rdbkit.errors import Error, Unreachable
+from rdbkit.protocol.addresses import Address, Tls
+from rdbkit.protocol.connection import Connection, connect, is_error
+from rdbkit.protocol.words import joined_words
+from rdbkit.text import printable
+
+_POLL_SECONDS = 0.002
+_KEPT_LINES = 200
+_LOG_PREFIX = re.compile(rb"^\d+:\w \d+ \w+ \d+ [\d:.]+ . ")
+_TELLING_LINES = 3
+
+
+class DidNotStart(Error):
+    pass
+
+
+def server_command(binary: str | None) -> list[str]:
+    """rdbserver is that of this installation, whatever is on the PATH."""
+    if binary in (None, "rdbserver"):
+        return [sys.executable, "-P", "-m", "server"]
+    if (path := shutil.which(binary or "")) is None:
+        raise FileNotFoundError(errno.ENOENT, "no such program is on the PATH, or it cannot be run", binary)
+    return [os.path.abspath(path)]
+
+
+class ScratchServer:
+    def __init__(self, process: "subprocess.Popen[bytes]", socket: Path) -> None:
+        self._process, self.pid, self.socket, self.started = process, process.pid, socket, time.monotonic()
+        self._is_killed = False
+        self.lines = deque[bytes](maxlen=_KEPT_LINES)
+        self._listener = threading.Thread(target=self.lines.extend, args=(process.stdout,), daemon=True)
+        self._listener.start()
+
+    @property
+    def has_ended(self) -> bool:
+        """It is not reaped until `kill`, so that its group's number cannot become another's."""
+        return (
+            self._is_killed or os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        )
+
+    def connect(self, timeout_seconds: float) -> Connection:
+        return connect(Address("the scratch server", (str(self.socket),)), Tls(), timeout_seconds)
+
+    def wait_until_loaded(self, timeout_seconds: float, pause: Callable[[float], None] = time.sleep) -> float:
+        """Returns the seconds since it was started."""
+        while not self.has_ended:
+            with suppress(Unreachable), closing(self.connect(timeout_seconds)) as connection:
+                while is_error(reply := connection.call("DBSIZE")) and str(reply).startswith("LOADING"):
+                    pause(_POLL_SECONDS)
+                return time.monotonic() - self.started
+            if time.monotonic() - self.started > timeout_seconds:
+                raise DidNotStart(f"it did not answer within {timeout_seconds:g} s")
+            pause(_POLL_SECONDS)
+        self.kill()
+        last = [printable(_LOG_PREFIX.sub(b"", line).strip()) for line in self.lines if line.strip()][
+            -_TELLING_LINES:
+        ]
+        raise DidNotStart(" / ".join(last) or f"it ended with code {self._process.returncode}")
+
+    def kill(self) -> None:
+        """With its children. Once its output has ended, none of them can touch a file."""
+        if not self._is_killed:
+            self._is_killed = True
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self._process.wait()
+            self._listener.join()
+
+
+@contextmanager
+def scratch_server(
+    command: Sequence[str], data: Path, lines: Sequence[Sequence[str]], launch: Mapping[str, int | str] = {}
+) -> Iterator[ScratchServer]:
+    """`lines` are its directives, and `launch` the options of launch.py."""
+    with TemporaryDirectory(prefix="rdbkit-") as name:
+        socket, config = Path(name, "socket"), Path(name, "redis.conf")
+        own = [["port", "0"], ["unixsocket", str(socket)], ["dir", str(data.absolute())]]
+        config.write_bytes(b"".join(joined_words(map(os.fsencode, each)) + b"\n" for each in (*lines, *own)))
+        with launched([*command, str(config)], launch, cwd=data) as process:
+            server = ScratchServer(process, socket)
+            try:
+                yield server
+            finally:
+                server.kill()
+
+
+def launched(
+    command: Sequence[str], launch: Mapping[str, int | str], *, cwd: Path
+) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-I",
+            "-S",
+            Path(__file__).with_name("launch.py"),
+            json.dumps(dict(launch)),
+            *command,
+        ],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=cwd,
+        pass_fds=[int(launch["channel"])] if "channel" in launch else [],
+        start_new_session=True,
+    )
+
+
+def server_name(about: Mapping[str, str]) -> str | None:
+    """From its INFO."""
+    names = {"rdbserver": "rdbserver", "valkey": "Valkey", "redis": "Redis"}
+    return next(
+        (f"{names[each]} {about[f'{each}_version']}" for each in names if f"{each}_version" in about), None
+    )
