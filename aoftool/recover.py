@@ -21,7 +21,9 @@ class Recovered(NamedTuple):
     warnings: list[str]
 
 
-def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequence[str]) -> Recovered:
+def recover(
+    log: Log, *, until_ms: int | None, before: str | None, skips: Sequence[str], script_ms: int | None = None
+) -> Recovered:
     """Given both a time and a position, it stops at whichever comes first."""
     warnings: list[str] = []
     parts = [parse_position(log, text).part for text in [*skips, *filter(None, [before])]]
@@ -39,6 +41,7 @@ def recover(log: Log, *, until_ms: int | None, before: str | None, skips: Sequen
         cause = f"{log.position(units[0].start)} is before a gap, and the base after that has its effect"
         raise BadArgument(cause, hint="Stop before the gap with --until, or use `undo`.")
     replay = begin_replay(log)
+    replay.script_seconds = replay.script_seconds if script_ms is None else script_ms / 1000
     for unit in units:
         replay.run_to(unit.start)
         replay.pass_over(unit.end)

@@ -6,7 +6,17 @@ import sys
 
 from tests.support.servers import ROOT
 
-SUITES = ("reading", "converting", "serving", "persisting", "logs", "repairing", "backing_up", "following")
+SUITES = (
+    "reading",
+    "converting",
+    "serving",
+    "persisting",
+    "logs",
+    "repairing",
+    "backing_up",
+    "following",
+    "replicating",
+)
 
 if __name__ == "__main__":
     for package in ("rdbkit", "server", "rdbtool", "aoftool"):  # as an installed copy is

@@ -51,6 +51,8 @@ def _serve(arguments: Sequence[str]) -> None:
 
     settings = read_settings(arguments)
     os.chdir(settings["dir"])
+    if settings.in_file["dir"] == settings["dir"]:
+        settings.in_file["dir"] = os.getcwd()
     settings["dir"] = os.getcwd()
     process.open_log(settings)
     # Listening and loading come first, so that whoever starts a daemon sees if they fail.

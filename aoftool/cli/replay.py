@@ -20,7 +20,7 @@ from rdbtool.cli.losses import refusing_losses
 from rdbtool.cli.output import print_json, show
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
-from rdbtool.units import parse_moment_ms, zone_notes
+from rdbtool.units import parse_duration_ms, parse_moment_ms, zone_notes
 
 
 @takes(edits=dataset_edits, selection=shared.key_filter, access=server_access)
@@ -35,6 +35,7 @@ def replay(
     skip: Annotated[
         list[str] | None, typer.Option(metavar="POSITION", help="Leave out this command, or its transaction.")
     ] = None,
+    script_timeout: Annotated[str | None, option("DURATION", "For an EVAL in the log. Default: 30s.")] = None,
     target: options.Target = None,
     allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
@@ -61,6 +62,7 @@ def replay(
     if (output is None) == (to is None) or (to is None and (dry_run or on_conflict is not OnExisting.FAIL)):
         raise BadArgument("give either -o PATH or --to URL; --dry-run and --on-conflict go only with --to")
     until_ms = None if until is None else parse_moment_ms(until)
+    script_ms = None if script_timeout is None else parse_duration_ms(script_timeout)
     result = Result(target, with_modules, allow_loss, selection, edits)
     with ExitStack() as stack:
         if output is not None:
@@ -71,7 +73,7 @@ def replay(
         opened = stack.enter_context(
             options.opened(log, map_commands, skip_commands, label="Replaying", hidden=quiet)
         )
-        recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or ())
+        recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
         if output is not None:
             result.write(recovered.replay, file, output)
         else:

@@ -66,9 +66,15 @@ class Disk:
                 return {name: content(each) for name, each in sorted(names.items())}
             assert isinstance(present, bytes)
             is_appended_to = present != state and present.startswith(state)
-            return state + tear(present[len(state) :]) if is_appended_to else state
+            if is_appended_to:
+                unsynced[os.fstat(self._held[identity]).st_mtime_ns] = identity
+            return state + tear(present[len(state) :]) if identity == torn else state
 
+        unsynced: dict[int, _Identity] = {}
         with self._lock:
+            torn: _Identity | None = None
+            content(self._root)
+            torn = unsynced[min(unsynced)] if unsynced else None  # the disk had come as far as the oldest
             tree = content(self._root)
         assert isinstance(tree, dict)
         return tree

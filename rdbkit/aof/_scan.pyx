@@ -37,7 +37,8 @@ cdef class Verb:
         self.is_container = vocabulary.is_container(name)
         self.writes, self.arity = True, -1
         if signature is not None:
-            self.writes, self.arity = "write" in signature.flags, signature.arity
+            self.writes = "write" in signature.flags or signature.name in ("eval", "evalsha", "fcall")
+            self.arity = signature.arity
             self.role = ROLES.get(signature.name, DATA)
             self.first_key, self.last_key, self.key_step = signature.key_range
             self.has_fixed_keys = signature.key_rule is None and signature.name not in READS_SOME_KEYS

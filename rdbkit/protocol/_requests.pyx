@@ -38,6 +38,10 @@ cdef class RequestParser:
     def held_bytes(self):
         return self.buffer.size - self.used + self.argv_bytes
 
+    @property
+    def unread_bytes(self):
+        return self.buffer.size - self.used
+
     def feed(self, bytes data not None):
         cdef size_t unread = self.buffer.size - self.used
         if self.used > unread:  # so that a long backlog is not moved again and again

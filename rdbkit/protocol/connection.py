@@ -5,6 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -28,6 +29,15 @@ class Connection:
 
     def close(self) -> None:
         self._link.close()
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
+
+    def detach(self) -> socket.socket:
+        self._link.setblocking(False)
+        return self._link
 
     def send(self, data: bytes | memoryview) -> None:
         try:

@@ -32,10 +32,14 @@ def request_snapshot(connection: Connection) -> "Transfer":
     return Transfer(connection, "SYNC", SCAN_INSTEAD)
 
 
-def request_stream(connection: Connection, reached: Position | None, port: int = 0) -> tuple[Position, bool]:
-    """Where the stream goes on, and whether a Transfer comes first. `port` is the one that we serve on."""
-    requests = [("listening-port", port)] * bool(port)
-    _announce(connection, [*requests, ("capa", "eof", "capa", "psync2"), _VERSION], _STREAM_NEEDS)
+def request_stream(
+    connection: Connection, reached: Position | None, port: int = 0, host: str = ""
+) -> tuple[Position, bool]:
+    """Where the stream goes on, and whether a Transfer comes first. `port` and `host` are where we serve."""
+    requests = [each for each in (("listening-port", port), ("ip-address", host)) if each[1]]
+    _announce(
+        connection, [*requests, ("capa", "eof", "capa", "psync2", "capa", "rdbkit"), _VERSION], _STREAM_NEEDS
+    )
     wanted = ("?", -1) if reached is None else (reached.replication_id, reached.offset + 1)
     connection.send(packed_command(("PSYNC", *wanted)))
     line = _answer(connection, "PSYNC", _STREAM_NEEDS)

@@ -13,7 +13,7 @@ _COMMENT_OR_STRING = re.compile(
     rb"""(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.DOTALL
 )
 _REGISTERING = re.compile(rb"\b(?:redis|server) ?\. ?register_function ?")
-_FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
+FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
 
 
 class Registration(NamedTuple):
@@ -65,7 +65,7 @@ def registrations(function: Function) -> Iterator[Registration]:
                 strings[int(number)].lower() for number in re.findall(rb"'(\d+)'", flags[1] if flags else b"")
             }
             yield Registration(
-                name, setting(b"description", table), [flag for flag in _FLAGS if flag in listed]
+                name, setting(b"description", table), [flag for flag in FLAGS if flag in listed]
             )
 
 

@@ -1,6 +1,7 @@
 """The server releases that a file can be meant for."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rdbkit.errors import BadArgument
@@ -102,6 +103,22 @@ def find_target(name: str) -> Target:
         if family[0].release <= release <= family[-1].release:
             return [target for target in family if target.release <= release][-1]
     raise BadArgument(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
+
+
+def nearest_target(family: str, version: str) -> Target | None:
+    """One that is newer than any known takes what the newest does. None if it is older, or no version."""
+    if (found := re.match(r"(\d{1,3})\.(\d{1,3})", version)) is None:
+        return None
+    release, known = (
+        (int(found[1]), int(found[2])),
+        [each for each in TARGETS.values() if each.family == family],
+    )
+    return next((each for each in reversed(known) if each.release <= release), None)
+
+
+def target_of_server(info: Mapping[str, str]) -> Target | None:
+    family = "valkey" if "valkey_version" in info else "redis"
+    return nearest_target(family, info.get(f"{family}_version", ""))
 
 
 def own_target(dialect: Dialect, version: int, family: str, release: tuple[int, int] | None) -> Target:

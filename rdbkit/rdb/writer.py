@@ -1,6 +1,6 @@
 """Writes one RDB, from its header to its checksum. Every RDB that rdbkit makes goes through here."""
 
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 
 from rdbkit._buffer import Sink
 from rdbkit.rdb import dialects
@@ -30,6 +30,7 @@ class Writer:
         *,
         created_at_ms: int | None,
         size_hints: MutableMapping[int, tuple[int, int]] | None = None,
+        more_aux: Mapping[str, str] = {},
     ) -> None:
         self._write, self._adapter = write, adapter
         self._crc = 0
@@ -44,7 +45,7 @@ class Writer:
             aux["ctime"] = str(created_at_ms // 1000)
             if created_at_ms % 1000:  # seals tell time this finely, and recovery must not go before the base
                 aux["rdbkit-ctime-ms"] = str(created_at_ms % 1000)
-        for name, value in aux.items():
+        for name, value in {**aux, **more_aux}.items():
             self._out.write(aux_record(name, value))
 
     @property

@@ -1,6 +1,5 @@
 """What a running server is, accepts and holds already. Finding that out changes nothing on it."""
 
-import re
 import secrets
 from functools import cache
 from itertools import count
@@ -8,7 +7,7 @@ from itertools import count
 from rdbkit.errors import BadArgument, Refused, Unsupported
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.protocol.connection import Connection, is_error, is_withheld
-from rdbkit.rdb.targets import TARGETS, Target, find_target
+from rdbkit.rdb.targets import TARGETS, Target, target_of_server
 from rdbtool.units import now_ms
 
 _LEAST_LIMIT = 1 << 20  # no server can be set lower
@@ -92,19 +91,15 @@ class Destination:
         return {each[b"library_name"]: each[b"library_code"] for each in listed}
 
     def _target_of(self, facts: dict[str, str]) -> Target:
-        """One that is newer than any known takes what the newest does."""
-        family = "valkey" if "valkey_version" in facts else "redis"
-        if (found := re.match(r"(\d+)\.(\d+)", facts.get(f"{family}_version", ""))) is None:
-            raise BadArgument(
-                "the server does not tell its version", path=self.connection.name, hint="Add --target."
+        if (target := target_of_server(facts)) is not None:
+            return target
+        if version := facts.get("redis_version"):
+            raise Unsupported(
+                f"redis {version} is older than {next(iter(TARGETS))}", path=self.connection.name
             )
-        release, known = (
-            (int(found[1]), int(found[2])),
-            [each for each in TARGETS.values() if each.family == family],
+        raise BadArgument(
+            "the server does not tell its version", path=self.connection.name, hint="Add --target."
         )
-        if release < known[0].release:
-            raise Unsupported(f"{family} {found[0]} is older than {known[0].name}", path=self.connection.name)
-        return known[-1] if release > known[-1].release else find_target(f"{family}-{found[0]}")
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rdbkit.protocol.words import memory_size
 from rdbkit.rdb.targets import find_target
+from server.core.events import CLASSES
 
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")
@@ -46,8 +47,10 @@ class Directive:
 
     def _normalised(self, text: str, current: str) -> str:
         match self.kind:
-            case "words" if self.name == "replicaof" and text.lower() == "no one":
-                return ""
+            case "words" if self.name == "replicaof":
+                return _primary(text)
+            case "events":
+                return _event_letters(text)
             case "text" | "words":
                 return text
             case "flag" if text.lower() not in ("yes", "no"):
@@ -95,6 +98,23 @@ class Directive:
 
 class NotSupported(ValueError):
     """A sound value that asks for a feature which rdbserver lacks."""
+
+
+def _primary(text: str) -> str:
+    if text.lower() == "no one":
+        return ""
+    if (found := re.fullmatch(r"[\w.:%-]+ ([0-9]{1,5})", text, re.ASCII)) is None or int(found[1]) >> 16:
+        raise ValueError("it takes a host and a port")
+    return text
+
+
+def _event_letters(text: str) -> str:
+    """In Redis's order, with `A` for all the classes that it stands for."""
+    letters = {*text.replace("A", CLASSES)}
+    if not letters <= {*f"{CLASSES}KEmn"}:
+        raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")
+    order = "AnKEm" if letters >= {*CLASSES} else f"{CLASSES}nKEm"
+    return "".join(letter for letter in order if letter in letters or letter == "A")
 
 
 def output_limits(text: str) -> dict[str, OutputLimit]:

@@ -26,6 +26,7 @@ class Settings(dict[str, str]):
     def __init__(self) -> None:
         super().__init__({directive.name: directive.default for directive in DIRECTIVES.values()})
         self.path = ""
+        self.in_file = dict(self)  # as the file alone would set them
 
     def flag(self, name: str) -> bool:
         return self[name] == "yes"
@@ -70,6 +71,8 @@ def read_settings(arguments: Sequence[str]) -> Settings:
         if name == "save" and settings["save"]:  # these add up, unlike every other directive
             settings["save"] = f"{earlier_rules} {settings['save']}".strip()
         seen_save |= name == "save"
+        if line.number is not None and line.path != "standard input":
+            settings.in_file[DIRECTIVES[name].name] = settings[DIRECTIVES[name].name]
     for line in users:
         if not _is_default_user(line.words[1:], settings["requirepass"]):
             _apply(settings, line)

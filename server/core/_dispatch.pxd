@@ -33,6 +33,8 @@ cdef class Dispatcher:
     cdef dict by_spelling
     cdef readonly dict ready
     cdef public object journal
+    cdef public object events
+    cdef public bytes write_refusal
     cdef public list effects
     cdef public bint is_logged
     cdef public long long memory_limit

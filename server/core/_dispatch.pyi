@@ -4,6 +4,7 @@ from rdbkit.protocol.signatures import Signature
 from server.core._store import Shared
 from server.core.database import Database
 from server.core.engine import Effect, Journal
+from server.core.events import Events
 from server.core.replies import Reply
 
 class Command:
@@ -32,6 +33,8 @@ class Dispatcher:
     shared: Shared
     ready: dict[tuple[Database, bytes], None]
     journal: Journal | None
+    events: Events | None
+    write_refusal: bytes | None  # an error's whole line
     effects: list[Effect]
     is_logged: bool
     memory_limit: int

@@ -10,6 +10,8 @@ cdef extern from "Python.h":
 cdef enum:
     FEW_ARGUMENTS = 16
 
+cdef tuple RUNNING_OTHERS = ("exec", "eval", "evalsha", "fcall")
+
 
 @cython.final
 cdef class Command:
@@ -19,7 +21,7 @@ cdef class Command:
         self.words = 1 + signature.name.count("|")
         self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
         self.only_reads = "readonly" in signature.flags
-        self.sees_data = self.writes or self.only_reads or signature.name == "exec"
+        self.sees_data = self.writes or self.only_reads or signature.name in RUNNING_OTHERS
         self.subcommands = {}
 
 
@@ -41,6 +43,7 @@ cdef class Dispatcher:
             and (count == command.arity or count >= -command.arity > 0)
             and not session.is_restricted
             and session.queue is None
+            and (self.write_refusal is None or not command.writes)
             and not 0 < self.memory_limit < self.shared.weight
         ):
             session.last_command = command
@@ -57,7 +60,10 @@ cdef class Dispatcher:
         db = session.db
         self.is_logged = False
         try:
-            reply = run_handler(command, session, argv)
+            if self.events is None:
+                reply = run_handler(command, session, argv)
+            else:
+                reply = self.run_with_events(command, session, argv)
         except Exception as error:
             reply = self.failure(command, error)
         command.calls += 1

@@ -14,6 +14,7 @@ cdef class Shared:
     cdef public uint64_t hits
     cdef public uint64_t misses
     cdef public int64_t weight
+    cdef public list trace
 
 
 cdef class Store:
@@ -34,4 +35,5 @@ cdef class Store:
     cdef Py_ssize_t place(self, bytes key, Py_ssize_t position, object value) except -1
     cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept
     cdef int index_fields(self, bytes key, object soonest) except -1
-    cdef int announce(self, bytes key) except -1
+    cdef int note(self, bytes key, object touch) except -1
+    cdef int announce(self, bytes key, object touch) except -1

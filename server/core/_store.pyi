@@ -2,6 +2,7 @@ from typing import Any, TypeVar, overload
 
 from rdbkit.rdb._packed import Packed
 from server.core._table import TimedTable
+from server.core.events import Trace
 from server.core.session import Session
 from server.core.types.base import Stored
 
@@ -17,6 +18,7 @@ class Shared:
     changes: int
     hits: int
     misses: int
+    trace: Trace | None  # while a command runs, if keyspace notifications are on
     weight: int
 
 class Store:
@@ -46,4 +48,5 @@ class Store:
     def set_usage(self, key: bytes, idle_ms: int | None, frequency: int | None) -> None: ...
     def weight_of(self, key: bytes) -> int: ...
     def exchange(self, other: Store) -> None: ...
+    def raise_event(self, key: bytes, letter: str, name: str) -> None: ...
     def detach(self) -> list[TimedTable]: ...

@@ -42,6 +42,7 @@ cdef class Store:
         cdef Py_ssize_t position = self.live(key)
         if position < 0:
             self.shared.misses += 1
+            self.note(key, "missed")
             return None
         self.shared.hits += 1
         return self.use(position, kind)
@@ -68,7 +69,7 @@ cdef class Store:
             self.keys.clear_deadline(position)
         else:
             self.keys.set_deadline(position, deadline)
-        self.announce(key)
+        self.announce(key, "changed")
 
     def changed(self, bytes key not None, value, bint quietly=False):
         """After fetching a value and changing it, or making one because there was none.
@@ -81,8 +82,9 @@ cdef class Store:
         self.place(key, self.keys.find(key), value)
         if quietly:
             self.shared.changes += 1
+            self.note(key, "changed")
         else:
-            self.announce(key)
+            self.announce(key, "changed")
 
     def remove(self, bytes key not None):
         """The value that it had, expired or not, or None."""
@@ -92,7 +94,7 @@ cdef class Store:
         self.reweigh(timed_at(self.keys, position), 0)
         value = self.keys.remove_at(position)
         self.index_fields(key, None)
-        self.announce(key)
+        self.announce(key, "removed")
         return value
 
     def deadline(self, bytes key not None):
@@ -106,7 +108,7 @@ cdef class Store:
             self.keys.clear_deadline(self.position_of(key))
         else:
             self.keys.set_deadline(self.position_of(key), deadline)
-        self.announce(key)
+        self.announce(key, "timed")
 
     def usage(self, bytes key not None):
         """Milliseconds since its last use, and its LFU counter."""
@@ -196,6 +198,7 @@ cdef class Store:
         else:
             size, soonest = value.weight, value.soonest_deadline
         if position < 0:
+            self.note(key, "added")
             position = self.keys.append(key, value)
             slot = timed_at(self.keys, position)
             slot.usage = <uint64_t>self.shared.now_ms << 8 | FIRST_FREQUENCY
@@ -224,8 +227,17 @@ cdef class Store:
             index.remove_at(position)
         return 0
 
-    cdef int announce(self, bytes key) except -1:
+    def raise_event(self, bytes key not None, str letter not None, str name not None):
+        """One that the command's name does not tell. It follows what has been done to the key so far."""
+        self.note(key, (letter, name))
+
+    cdef int note(self, bytes key, object touch) except -1:
+        if self.shared.trace is not None:
+            self.shared.trace.append((touch, self, key))
+
+    cdef int announce(self, bytes key, object touch) except -1:
         self.shared.changes += 1
+        self.note(key, touch)
         if (self.watchers and key in self.watchers) or (self.waiters and key in self.waiters):
             self.notify(key)
         return 0

@@ -1,9 +1,11 @@
 """One numbered database: the policy around what _store.pyx does for each key."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rdbkit.rdb._packed import Packed
 from server.core._store import Store
+from server.core.events import Event
 from server.core.replies import wrong_type
 from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
@@ -31,7 +33,9 @@ class Database(Store):
         """Counts as a hit or a miss, but not as a use of the key."""
         value = self.probe(key)
         self.shared.hits += value is not None
-        self.shared.misses += value is None
+        if value is None:
+            self.shared.misses += 1
+            self.raise_event(key, "m", "keymiss")
         return value
 
     def replace(self, key: bytes, result: Collection) -> None:
@@ -57,25 +61,31 @@ class Database(Store):
                 self.notify(key)
 
     def expire(self, key: bytes) -> None:
-        self.engine.counters["expired_keys"] += 1
-        self.evict(key)
+        """On a replica the key only looks gone, until its primary deletes it."""
+        if not self.engine.is_replica:
+            self.engine.counters["expired_keys"] += 1
+            self.evict(key, ("x", "expired"))
 
-    def evict(self, key: bytes) -> None:
-        """Delete a key on the server's own account, which is no change by the command that is running."""
-        changes = self.shared.changes
-        self.remove(key)
-        self.shared.changes = changes
-        self.engine.record(self, [b"DEL", key])
+    def evict(self, key: bytes, event: Event = ("e", "evicted")) -> None:
+        self._unasked(lambda: self.remove(key), [b"DEL", key], event)
 
     def expire_fields(self, key: bytes, value: Hash, limit: int | None = None) -> None:
         if self.shared.expires:
             self.note_expired_fields(key, value, value.remove_expired(self.shared.now_ms, limit))
 
     def note_expired_fields(self, key: bytes, value: Hash, expired: list[bytes]) -> None:
-        if not expired:
-            return
-        changes = self.shared.changes
-        self.changed(key, value)
-        self.shared.changes = changes
-        self.engine.counters["expired_subkeys"] += len(expired)
-        self.engine.record(self, [b"HDEL", key, *expired])
+        if expired:
+            self.engine.counters["expired_subkeys"] += len(expired)
+            events = [("h", "hexpired"), *[("g", "del")] * value.is_gone()]
+            self._unasked(lambda: self.changed(key, value), [b"HDEL", key, *expired], *events)
+
+    def _unasked(self, change: Callable[[], object], effect: list[bytes], *events: Event) -> None:
+        """On the server's own account, which is no change by the command that is running."""
+        shared = self.shared
+        changes, trace, shared.trace = shared.changes, shared.trace, None
+        change()
+        shared.changes, shared.trace = changes, trace
+        self.engine.record(self, effect)
+        if self.engine.events is not None:
+            for event in events:
+                self.engine.events.emit(self, effect[1], *event)

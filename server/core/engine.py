@@ -4,7 +4,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import server.core.commands  # noqa: F401
 from rdbkit.rdb.targets import Target
@@ -13,13 +13,18 @@ from server.core._dispatch import Command, Dispatcher
 from server.core._store import Shared
 from server.core._table import TimedTable
 from server.core.database import Database
+from server.core.events import Trace
 from server.core.eviction import Evictor
 from server.core.libraries import Libraries
 from server.core.registry import BY_SPELLING, find_command
-from server.core.replies import Reply, ReplyError, Status, wrong_arity
+from server.core.replies import Reply, ReplyError, Status, out_of_memory, wrong_arity
+from server.core.scripts import Scripts
 from server.core.session import Session
 from server.core.slot_index import SlotIndex
 from server.core.types.base import STRING_OVERHEAD
+
+if TYPE_CHECKING:
+    from server.core.lua.running import Running
 
 Effect: TypeAlias = tuple[int, Sequence[bytes]]  # a database's number, and a command
 Journal: TypeAlias = Callable[
@@ -44,7 +49,11 @@ class Engine(Dispatcher):
         self.chance = random.Random(seed)
         self.evictor = Evictor(self)
         self.libraries = Libraries()
-        self.scripts: dict[bytes, bytes] = {}
+        self.scripts = Scripts()
+        self.running: Running | None = None
+        self.watchdog: Callable[[Running], None] | None = None  # looks at it often, and can stop it
+        self.is_replica = False
+        self._journals: dict[str, Journal] = {}
         self.module_data: list[ModuleAux] = []  # only kept, to be saved again
         self.log_producer: Target | None = None  # of the log being replayed, if known and not rdbserver
         self.slot_index: SlotIndex | None = None
@@ -54,6 +63,33 @@ class Engine(Dispatcher):
         self.counters: Counter[str] = Counter()
         self.discarded: list[TimedTable] = []  # flushed, and yet to be freed
 
+    def set_journal(self, name: str, journal: Journal | None) -> None:
+        """The log and the replicas get the same effects."""
+        if self._journals.get(name) == journal:
+            return
+        self._journals = {each: kept for each, kept in (self._journals | {name: journal}).items() if kept}
+        journals = list(self._journals.values())
+
+        def to_all(effects: list[Effect]) -> None:
+            for each in journals:
+                each(effects)
+
+        self.journal = to_all if len(journals) > 1 else next(iter(journals), None)
+
+    def run_with_events(self, command: Command, session: Session, argv: Sequence[bytes]) -> Reply:
+        outer, self.shared.trace = self.shared.trace, (trace := Trace())
+        try:
+            return command.handler(session, *argv[command.words :])
+        finally:
+            self.shared.trace = outer
+            if trace and self.events is not None:
+                self.events.after(command, argv, trace)
+
+    def refuse_writes(self) -> None:
+        """If a replica, or a primary with too few of them, must."""
+        if self.write_refusal is not None:
+            raise ReplyError.of_line(self.write_refusal)
+
     def execute_with_checks(self, session: Session, argv: Sequence[bytes]) -> Reply:
         session.last_command = None
         try:
@@ -62,7 +98,7 @@ class Engine(Dispatcher):
                 raise wrong_arity(command.name)
             self._admit(session, command, argv)
         except ReplyError as error:
-            return self._reject(session, session.last_command, error.with_traceback(None))
+            return self.reject(session, session.last_command, error.with_traceback(None))
         if session.queue is None or command.name in _NEVER_QUEUED:
             return self.call(session, command, argv)
         session.queue.append((command, argv))
@@ -90,11 +126,18 @@ class Engine(Dispatcher):
             other.module_data,
         )
 
+    def dismantle(self) -> None:
+        """Its databases refer back to it, and nothing collects cycles."""
+        for db in self.databases:
+            db.detach()
+
     def _admit(self, session: Session, command: Command, argv: Sequence[bytes]) -> None:
         session.admit(command, argv)
         queue = session.queue
         if queue is not None and "no_multi" in command.signature.flags:
             raise ReplyError("Command not allowed inside a transaction")
+        if command.writes or (command.name == "exec" and any(queued.writes for queued, _ in queue or ())):
+            self.refuse_writes()
         if self.evictor.is_over and not self.evictor.make_room():
             needs_memory = command.needs_memory
             if queue is not None and command.name == "exec":
@@ -102,9 +145,9 @@ class Engine(Dispatcher):
             elif queue is not None:  # the queue itself takes memory
                 needs_memory = command.name not in ("discard", "quit", "reset")
             if needs_memory:
-                raise ReplyError("command not allowed when used memory > 'maxmemory'.", "OOM")
+                raise out_of_memory()
 
-    def _reject(self, session: Session, command: Command | None, error: ReplyError) -> ReplyError:
+    def reject(self, session: Session, command: Command | None, error: ReplyError) -> ReplyError:
         session.queue_is_spoiled = session.queue is not None
         if command is None:
             return error

@@ -1,16 +1,14 @@
-"""Function libraries, which are compiled and stored but never run."""
+"""Function libraries: their sources, and the functions that each registers."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
-from rdbkit.rdb.functions import Registration, registrations, syntax_error_in
+from rdbkit.rdb.functions import Registration, registrations
 from rdbkit.values import Function
 from server.core.replies import ReplyError, shown
-
-_NAME_RULE = (
-    "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
-)
+from server.core.scripts import DEFAULT_MEMORY_BYTES
 
 
 @dataclass(frozen=True)
@@ -19,13 +17,24 @@ class Library:
     source: bytes
     functions: list[Registration]
 
+    @cached_property
+    def names(self) -> set[bytes]:
+        return {function.name.lower() for function in self.functions}
+
     @classmethod
     def of(cls, function: Function) -> "Library":
-        return cls(function.library, function.source, list(registrations(function)))
+        """From a file. One that cannot be run here is still kept, with the names that it spells out."""
+        try:
+            return parse_library(function.source)
+        except ReplyError:
+            return cls(function.library, function.source, list(registrations(function)))
 
 
 def parse_library(source: bytes) -> Library:
-    first_line, newline, code = source.partition(b"\n")
+    from server.core.lua.registering import NAME_RULE, registered_by
+    from server.core.lua.sandbox import Sandbox
+
+    first_line, newline, _ = source.partition(b"\n")
     if not source.startswith(b"#!"):
         raise ReplyError("Missing library metadata")
     if not newline:
@@ -39,14 +48,11 @@ def parse_library(source: bytes) -> Library:
     if not settings:
         raise ReplyError("Library name was not given")
     if not re.fullmatch(rb"\w+", Function(source).library):
-        raise ReplyError(f"Library {_NAME_RULE}")
+        raise ReplyError(f"Library {NAME_RULE}")
     if engine.lower() != b"#!lua":
         raise ReplyError(f"Engine '{shown(engine[2:])}' not found")
-    if problem := syntax_error_in(b"\n" + code, b"user_function"):
-        raise ReplyError(b"Error compiling function: " + problem)
-    if b"register_function" not in code:
-        raise ReplyError("No functions registered")
-    return Library.of(Function(source))
+    registered = registered_by(source, Sandbox(DEFAULT_MEMORY_BYTES)).values()
+    return Library(Function(source).library, source, [each.registration for each in registered])
 
 
 class Libraries(dict[bytes, Library]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from rdbkit.protocol.signatures import SIGNATURES
+from rdbkit.protocol.signatures import SIGNATURES, Signature
 from server.core._dispatch import Command
 from server.core.replies import Reply, ReplyError, Status, shown
 
@@ -11,6 +11,10 @@ from server.core.replies import Reply, ReplyError, Status, shown
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
 _SHOWN_BYTES = 128
+
+# In a log or a stream. SETSLOT and SYNCSLOTS mark a migration, whose writes and deletions are there too.
+WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|setslot", "cluster|syncslots")
+_BESIDES_DATA = ("select", "function|", "script|", "eval", "fcall")
 
 COMMANDS: dict[str, Command] = {}
 BY_SPELLING: dict[bytes, Command] = {}  # those without subcommands, in lower and in upper case
@@ -49,6 +53,14 @@ def _no_subcommand(*_: object) -> Reply:
 def _help(container: Command) -> Reply:
     lines = [f"{container.name.upper()} takes these subcommands:".encode(), *sorted(container.subcommands)]
     return [Status(line.upper() if number else line) for number, line in enumerate(lines)]
+
+
+def may_be_in_log(signature: Signature) -> bool:
+    """A log or a primary can change data, but cannot reconfigure the server or make it talk to others."""
+    is_of_data = not {"write", "readonly"}.isdisjoint(signature.flags) or signature.name.startswith(
+        _BESIDES_DATA
+    )
+    return is_of_data and signature.name != "migrate"
 
 
 def find_command(argv: Sequence[bytes]) -> Command:

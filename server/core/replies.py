@@ -28,6 +28,10 @@ class BigNumber(bytes):
     """The digits of an integer that 64 signed bits cannot hold."""
 
 
+class Truth(int):
+    """A boolean in RESP3."""
+
+
 class Members(list[Reply]):
     """A set in RESP3."""
 
@@ -48,6 +52,15 @@ class NullArray:
     """RESP2 has a second null, for where an array would be."""
 
 
+NO_SUCH_DATABASE = b"ERR DB index is out of range"
+# After one of these errors, the data is not what the server that logged the command had.
+NOT_UNDERSTOOD = (
+    *(b"ERR syntax error", b"ERR unknown", b"ERR wrong number", b"ERR internal error", b"ERR rdbserver does"),
+    *(b"ERR Bad data format", b"ERR DUMP payload", b"ERR Invalid stream ID", b"ERR Unsupported"),
+    *(b"NOSCRIPT", b"ERR not enough memory", b"ERR Error registering", NO_SUCH_DATABASE),
+)
+_LONGEST_CODE = 32
+
 OK = Status(b"OK")
 NULL_ARRAY = NullArray()
 
@@ -62,6 +75,13 @@ class ReplyError(Exception):
         )
         self.line = self.line.rstrip(b"\r\n")
         super().__init__(self.line)
+
+    @classmethod
+    def of_line(cls, line: bytes) -> "ReplyError":
+        """Its first word is its code."""
+        error = cls(b"", line[:_LONGEST_CODE].partition(b" ")[0].decode("ascii", "ignore"))
+        error.line = line.rstrip(b"\r\n")
+        return error
 
 
 @dataclass(slots=True)
@@ -95,6 +115,10 @@ def syntax_error() -> ReplyError:
 
 def wrong_type() -> ReplyError:
     return ReplyError("Operation against a key holding the wrong kind of value", "WRONGTYPE")
+
+
+def out_of_memory() -> ReplyError:
+    return ReplyError("command not allowed when used memory > 'maxmemory'.", "OOM")
 
 
 def wrong_arity(name: str) -> ReplyError:

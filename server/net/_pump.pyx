@@ -57,6 +57,10 @@ cdef class Pump:
     def put_back(self, argv):
         self.unrun = argv
 
+    @property
+    def output_size(self):
+        return self.output.size
+
     def take_output(self):
         if not self.output.size:
             return None

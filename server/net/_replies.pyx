@@ -126,6 +126,8 @@ cdef int put_rare_reply(Output out, object reply, object kind, bint resp3) excep
     if kind is Pairs or kind is Members or kind is Push:
         put_header(out, b"*" if kind is Pairs or not resp3 else b"~" if kind is Members else b">", len(reply))
         return put_all(out, reply, resp3)
+    if kind is replies.Truth:
+        return put_line(out, b"#", b"t" if reply else b"f") if resp3 else put_header(out, b":", reply)
     if kind is BigNumber:
         return put_line(out, b"(", reply) if resp3 else put_bulk(out, reply)
     if kind is Several:

@@ -73,6 +73,13 @@ class Waiting:
     def give_up(self, client: Client) -> None:
         self.release(client, self._waits[client].block.on_timeout)
 
+    def release_all(self, reply: Reply) -> None:
+        for client in list(self._waits):
+            self.release(client, reply)
+
+    def block_of(self, client: Client) -> Block | None:
+        return self._waits[client].block if client in self._waits else None
+
     def reply_on_timeout(self, client: Client) -> Reply:
         return self._waits[client].block.on_timeout if client in self._waits else None
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from server.core._dispatch import Command
 from server.core.replies import ReplyError
 from server.core.session import Session
+from server.replication.replica import Introduction, Replica
 
 if TYPE_CHECKING:
     from server.net.connection import Connection
@@ -24,6 +25,8 @@ class Client(Session):
         self.id = next(server.client_ids)
         self.library = {"lib-name": b"", "lib-ver": b""}
         self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}  # by kind
+        self.introduction = Introduction()
+        self.replica: Replica | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -43,10 +46,26 @@ class Client(Session):
     def needs_password(self) -> bool:
         return bool(self.server.password) and not self.is_authenticated
 
+    @property
+    def kind(self) -> str:
+        """As `client-output-buffer-limit` names it."""
+        return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
+
+    @property
+    def is_denied_stale_data(self) -> bool:
+        return self.server.replication.is_stale and not self.server.settings.flag("replica-serve-stale-data")
+
+    def become_replica(self, replica: Replica) -> None:
+        """It gets no more replies, which would pass for the stream."""
+        self.connection.release()
+        self.replica, self.silent_replies = replica, -1
+        self.refresh()
+
     def refresh(self) -> None:
         """After a change to anything that decides what it may do."""
         only_listens = self.is_subscribed and not self.resp3
         self.is_restricted = self.needs_password or only_listens or bool(self.server.durability.refusal)
+        self.is_restricted |= self.is_denied_stale_data or self.replica is not None
         is_special = bool(self.silent_replies or self.server.paused_until or not self.touches_keys)
         self.connection.configure(self, is_special=is_special)
 
@@ -56,6 +75,12 @@ class Client(Session):
         if self.is_subscribed and not self.resp3 and command.name not in _WHILE_SUBSCRIBED:
             allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET"
             raise ReplyError(f"Can't execute '{command.name}': only {allowed} are allowed in this context")
+        if self.replica is not None and command.name not in ("replconf", "ping"):
+            raise ReplyError("Replica can't interact with the keyspace")
+        if self.is_denied_stale_data and "stale" not in command.signature.flags:
+            raise ReplyError(
+                "Link with MASTER is down and replica-serve-stale-data is set to 'no'.", "MASTERDOWN"
+            )
         if self.server.durability.refusal:
             self.server.durability.admit(self, command, argv)
 

@@ -26,6 +26,7 @@ MAX_OUTPUT_BYTES = 2 << 30  # where the setting says that there is no limit
 _UNTRUSTED_BUFFER_BYTES = 1 << 20
 _STALLING_OUTPUT_BYTES = 8 << 20
 _LARGE_READ_BYTES = 64 << 10  # more is waiting, and the event loop would read it at once
+_MAY_WRITE = ("publish", "spublish", "pfcount", "eval", "evalsha", "fcall")
 _PROTECTED_MODE = (
     "rdbserver is running in protected mode: it has no password, so it accepts only connections from this "
     "machine. Set requirepass; or, if the network is trusted, set protected-mode to no."
@@ -45,13 +46,15 @@ class Connection(asyncio.Protocol):
         self._has_sent_all = False
         self._is_stalled = self._is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
-        self._query_limit = 0
+        self.query_limit = 0
         self.opened_at = time.time()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server = self._server
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_STALLING_OUTPUT_BYTES)
+        if hasattr(self, "_client"):  # it was made while a script held up the event loop
+            return
         self._describe(transport.get_extra_info("peername"), transport.get_extra_info("sockname"))
         self._client = Client(server, self)
         server.statistics.counters["total_connections_received"] += 1
@@ -91,19 +94,19 @@ class Connection(asyncio.Protocol):
 
     def configure(self, client: Client, *, is_special: bool) -> None:
         server, pump = self._server, self.pump
-        self._limit = server.output_limits["pubsub" if client.is_subscribed else "normal"]
+        self._limit = server.output_limits[client.kind]
         pump.is_special = is_special
         pump.requests.is_trusted = is_trusted = not client.needs_password
         pump.requests.max_argument_bytes = server.engine.max_string_bytes
         pump.output.limit = (self._limit.hard or MAX_OUTPUT_BYTES) if is_trusted else _UNTRUSTED_BUFFER_BYTES
-        self._query_limit = server.query_limit if is_trusted else _UNTRUSTED_BUFFER_BYTES
+        self.query_limit = server.query_limit if is_trusted else _UNTRUSTED_BUFFER_BYTES
 
     def data_received(self, data: bytes) -> None:
         self.pump.feed(data)
         self._take_turn(len(data) >= _LARGE_READ_BYTES)
         if (
             not self.is_closing
-            and self.pump.requests.held_bytes + self._client.queued_bytes > self._query_limit
+            and self.pump.requests.held_bytes + self._client.queued_bytes > self.query_limit
         ):
             self._drop("query")
 
@@ -139,7 +142,8 @@ class Connection(asyncio.Protocol):
     def run_specially(self, argv: Sequence[bytes]) -> None:
         """In place of the pump's own way, while replies are off, keys go untouched or clients are paused."""
         client, shared = self._client, self._server.engine.shared
-        if self._server.paused_until and (self._server.pauses_reads or self._would_write(argv)):
+        is_paused = self._server.paused_until and client.replica is None
+        if is_paused and (self._server.pauses_reads or self._would_write(argv)):
             self._held = argv
             self.update_flow()
             return
@@ -161,7 +165,7 @@ class Connection(asyncio.Protocol):
             return False
         if commands[0].name == "exec":
             commands = [queued for queued, _ in self._client.queue or ()]
-        return any(each.writes or each.name in ("publish", "spublish", "pfcount") for each in commands)
+        return any(each.writes or each.name in _MAY_WRITE for each in commands)
 
     def retry_held(self) -> None:
         if self._held is not None:
@@ -179,9 +183,9 @@ class Connection(asyncio.Protocol):
 
     def update_flow(self) -> None:
         """After anything that stops or frees its commands."""
-        was_stopped = self.pump.is_stopped
+        was_stopped, is_stalled = self.pump.is_stopped, self._is_stalled and self._client.replica is None
         is_held = self._held is not None or self._client in self._server.waiting
-        self.pump.is_stopped = is_held or self._is_stalled or self._is_withheld or self.is_closing
+        self.pump.is_stopped = is_held or is_stalled or self._is_withheld or self.is_closing
         if was_stopped and not self.pump.is_stopped:
             asyncio.get_running_loop().call_soon(self._take_turn)
 
@@ -192,6 +196,36 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._is_stalled = False
         self.update_flow()
+        if (replica := self._client.replica) is not None:
+            asyncio.get_running_loop().call_soon(replica.send_more)
+
+    def take_turn_soon(self) -> None:
+        asyncio.get_running_loop().call_soon(self._take_turn)
+
+    @property
+    def has_room(self) -> bool:
+        return not (self._is_stalled or self.is_closing)
+
+    @property
+    def is_idle(self) -> bool:
+        """It waits for no reply."""
+        is_answered = not (self.pump.output_size or self.output_bytes or self.pump.requests.unread_bytes)
+        return is_answered and not (self.pump.is_stopped or self._is_resting)
+
+    def write_raw(self, data: bytes) -> None:
+        """To a replica."""
+        if not (self.is_closing or self._transport.is_closing()):
+            self._server.statistics.counters["total_net_repl_output_bytes"] += len(data)
+            self._transport.write(data)
+            self.check_output()
+
+    def check_output(self) -> None:
+        """A partial sync can send the whole backlog at once."""
+        replica = self._client.replica
+        if replica is not None and self.output_bytes > max(
+            self.pump.output.limit, replica.feed.backlog_bytes
+        ):
+            self._drop("output")
 
     def withhold(self) -> None:
         """Until `release`, while the disk catches up."""
@@ -218,7 +252,8 @@ class Connection(asyncio.Protocol):
 
     @property
     def output_bytes(self) -> int:
-        return self._transport.get_write_buffer_size()
+        buffered, replica = self._transport.get_write_buffer_size(), self._client.replica
+        return buffered if replica is None else replica.stream_in(buffered)
 
     def flush(self) -> None:
         if not self._server.durability.holds(self):
@@ -241,7 +276,7 @@ class Connection(asyncio.Protocol):
             self._over_soft_limit_since = now
         elif now - self._over_soft_limit_since >= self._limit.soft_seconds:
             self._drop("output")
-        is_waiting = client.is_subscribed or client in self._server.waiting or self._held is not None
+        is_waiting = client.kind != "normal" or client in self._server.waiting or self._held is not None
         if 0 < idle_limit_seconds < self.idle_seconds and not is_waiting:
             self.abort()
 
@@ -279,10 +314,12 @@ class Connection(asyncio.Protocol):
         server.waiting.discard(client)
         server.pubsub.forget(client)
         server.durability.forget(client)
+        server.replication.forget(client)
         client.end_transaction()
 
     def connection_lost(self, _: Exception | None) -> None:
         self.is_closing = self.pump.is_stopped = True
         self._leave()
         self._server.unflushed.discard(self)
+        self._client.replica = None
         del self._client.connection  # the two would keep each other alive

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import server.net.commands  # noqa: F401
 from rdbkit.version import VERSION
@@ -16,8 +17,10 @@ from server.config.directives import output_limits
 from server.config.settings import Settings
 from server.core import housekeeping
 from server.core.engine import Engine
+from server.core.events import Events
 from server.core.session import Session
 from server.net.blocking import Waiting
+from server.net.busy import Watchdog
 from server.net.client import Client
 from server.net.connection import Connection
 from server.net.durability import Durability
@@ -25,6 +28,7 @@ from server.net.pubsub import PubSub
 from server.net.statistics import Statistics
 from server.persistence.manager import FAILURES, Persistence
 from server.process import log
+from server.replication.roles import Replication
 
 _HOUSEKEEPING_SECONDS = 0.001
 _HOUSEKEEPING_REST_SECONDS = 0.003  # while work is left, it gets a quarter of the time
@@ -46,6 +50,8 @@ class Server:
         self.pauses_reads = False
         self.durability: Durability = Durability(self)
         self.persistence: Persistence = Persistence(self.engine, settings, self.durability.reconsider)
+        self.replication: Replication = Replication(self)
+        self.engine.watchdog = self._watchdog = Watchdog(self)
         self.engine.on_flush_all = self._save_after_flush
         self._stopping = asyncio.Event()
         self._next_sweep = 0.0
@@ -55,7 +61,11 @@ class Server:
         """Copies the settings that commands consult to where they cost least."""
         settings, engine = self.settings, self.engine
         engine.max_string_bytes = settings.number("proto-max-bulk-len")
-        engine.memory_limit, engine.evictor.samples = map(settings.number, ("maxmemory", "maxmemory-samples"))
+        engine.evictor.samples = settings.number("maxmemory-samples")
+        engine.scripts.memory_limit = settings.number("lua-memory-limit")
+        letters = settings["notify-keyspace-events"]
+        is_notifying = {*letters} & {*"KE"} and {*letters} - {*"KE"}
+        engine.events = Events(partial(self.pubsub.publish, b""), letters) if is_notifying else None
         engine.evictor.policy = settings["maxmemory-policy"]
         engine.shared.lfu_log_factor = settings.number("lfu-log-factor")
         engine.shared.lfu_decay_minutes = settings.number("lfu-decay-time")
@@ -70,7 +80,11 @@ class Server:
             settings["maxclients"] = str(possible)
         process.set_log_level(settings)
         self.persistence.configure()
+        self.replication.configure()
         self.durability.reconsider()
+        self.refresh_clients()
+
+    def refresh_clients(self) -> None:
         for client in self.clients.values():
             client.refresh()
 
@@ -90,6 +104,9 @@ class Server:
             log.info("Ready to accept connections %s at %s", kind, each.getsockname())
         process.tell_supervisor(self.settings, "READY")
         self.durability.reconsider()
+        self._watchdog.listeners = sockets
+        if place := self.settings["replicaof"].split():
+            self.replication.follow((place[0], int(place[1])))
         self._tick()
         await self._stopping.wait()
         process.tell_supervisor(self.settings, "STOPPING")
@@ -116,6 +133,7 @@ class Server:
             if not forces:
                 return False
         # From here on no command runs, since nothing would save its effect.
+        self.replication.close()
         for client in list(self.clients.values()):
             client.connection.close()
         self.durability.commit()
@@ -153,7 +171,7 @@ class Server:
             self.engine.shared.now_ms = time.time_ns() // 1_000_000
             if 0 < self.paused_until <= start:
                 self.pause(0, reads_too=False)
-            expiring = self.expires_actively and not self.paused_until
+            expiring = self.expires_actively and not (self.paused_until or self.engine.is_replica)
             for _ in housekeeping.steps(self.engine, expiring=expiring):
                 if time.monotonic() - start > _HOUSEKEEPING_SECONDS:
                     delay = min(delay, _HOUSEKEEPING_REST_SECONDS)
@@ -165,6 +183,7 @@ class Server:
             if start >= self._next_sweep:
                 self._next_sweep = start + 1
                 self.statistics.sample()
+                self.replication.check_up()
                 for client in list(self.clients.values()):
                     client.connection.check_up(self.settings.number("timeout"))
         finally:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _LOGGED_ARGUMENTS = 32
 _LOGGED_BYTES = 128
+_COUNTED_CODES = 128  # scripts can make up any
 _REDACTED = b"(redacted)"
 # The word that passwords follow in each command, and how many.
 _SECRETS = {
@@ -47,7 +48,8 @@ class Statistics(Traffic):
         self.slowlog = deque(list(self.slowlog)[:length], length)
 
     def note_error(self, error: ReplyError) -> None:
-        self.errors[error.code] += 1
+        if error.code in self.errors or (len(self.errors) < _COUNTED_CODES and error.code.isalnum()):
+            self.errors[error.code] += 1
 
     def note_slow(self, client: "Client", command: Command, argv: Sequence[bytes], microseconds: int) -> None:
         kept = list(argv if len(argv) <= _LOGGED_ARGUMENTS else argv[: _LOGGED_ARGUMENTS - 1])

@@ -12,12 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO, NoReturn
-
-from rdbkit.durable import Draft
+from typing import Any, BinaryIO, NoReturn, Protocol
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _REPORT_BYTES = 500
+
+
+class Draft(Protocol):
+    @property
+    def file(self) -> Any: ...
+
+    def sync(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Child:

@@ -176,7 +176,7 @@ class Persistence:
     def _open_log(self, incremental: Part) -> None:
         self._incremental = incremental
         self.appender = Appender(self.directory.path / incremental.name, self._on_change)
-        self._engine.journal = self.appender.pending.add
+        self._engine.set_journal("log", self.appender.pending.add)
         self.configure()
 
     def _measure_log(self, *, is_rewritten: bool) -> None:
@@ -211,7 +211,8 @@ class Persistence:
             self.appender.sync()
             self._on_change()
             self.appender.close()
-            self.appender = self._engine.journal = None
+            self.appender = None
+            self._engine.set_journal("log", None)
             self._on_change()
 
     def save(self) -> None:
@@ -369,6 +370,18 @@ class Persistence:
             manifest = self.directory.manifest
             load_log(fresh, [self.directory.path / part.name for part in manifest.parts], manifest)
         self._engine.adopt(fresh)
+
+    def replace_data(self, loaded: Engine) -> None:
+        """The files keep the old data whole until a rewrite has the new."""
+        self.saving.cancel()
+        self.turn_log_off()
+        self._engine.adopt(loaded)
+        self._engine.shared.changes += 1 + sum(len(db.keys) for db in self._engine.databases)
+        self.saving.is_scheduled = bool(self.save_rules)
+        if self._settings.flag("appendonly"):
+            self.turn_log_on()
+            self._on_change()
+        self.tick()
 
     def prepare_to_stop(self, *, saves: bool) -> None:
         """Raises if stopping now would lose data."""

@@ -1,10 +1,11 @@
 """Turns a log into a dataset, for start-up and for the tools alike. Nothing here changes a file."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import LogDamage, wrong_arity
@@ -18,27 +19,21 @@ from server.core._dispatch import Command
 from server.core._numbers import parse_integer
 from server.core.database import Database
 from server.core.engine import Engine
-from server.core.registry import COMMANDS
-from server.core.replies import ReplyError
+from server.core.registry import COMMANDS, WITHOUT_EFFECT, may_be_in_log
+from server.core.replies import NO_SUCH_DATABASE, NOT_UNDERSTOOD, ReplyError
 from server.core.session import Session
 from server.persistence._replay import run_commands
 from server.persistence.loading import load_rdb
 
+if TYPE_CHECKING:
+    from server.core.lua.running import Running
+
 MAX_DATABASES = 1 << 17
 
 _FRAMING = ("multi", "exec", "discard")  # every transaction that is replayed is known to be whole
-# SETSLOT and SYNCSLOTS mark a migration, whose writes and deletions are logged too.
-_WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|setslot", "cluster|syncslots")
-_BESIDES_DATA = ("select", "function|", "script|")
 _FLUSHES = ("flushall", "flushdb")
-_NO_SUCH_DATABASE = b"ERR DB index is out of range"
-# After these errors the data would not be what the server that wrote the log had.
-_NOT_UNDERSTOOD = (
-    *(b"ERR syntax error", b"ERR unknown", b"ERR wrong number", b"ERR internal error", b"ERR rdbserver does"),
-    *(b"ERR Bad data format", b"ERR DUMP payload", b"ERR Invalid stream ID", b"ERR Unsupported"),
-    _NO_SUCH_DATABASE,
-)
 _LISTED_FAILURES = 1000
+_RUNAWAY = "it was still running after"
 
 
 class Failure(NamedTuple):
@@ -65,6 +60,7 @@ class Replay:
         self.skipped_keys: dict[tuple[int, bytes], None] = {}
         self.last_flush: tuple[str, Place] | None = None
         self.has_idle_times = False
+        self.script_seconds = 30.0
         self.time_ms: int | None = None  # of the last command that ran, or of the base
         self.time_is_exact = False
         self.session = Session(engine)
@@ -103,13 +99,18 @@ class Replay:
 
     @contextmanager
     def _replaying(self) -> Iterator[None]:
-        engine = self.engine
-        expires, journal, now_ms = engine.shared.expires, engine.journal, engine.shared.now_ms
-        engine.shared.expires, engine.journal = False, None
+        engine, shared = self.engine, self.engine.shared
+        usual = shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog
+        shared.expires, engine.journal, engine.events, engine.watchdog = False, None, None, self._watch_script
         try:
             yield
         finally:
-            engine.shared.expires, engine.journal, engine.shared.now_ms = expires, journal, now_ms
+            shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog = usual
+
+    def _watch_script(self, running: "Running") -> None:
+        running.started_at = running.started_at or time.monotonic()
+        if time.monotonic() - running.started_at > self.script_seconds:
+            running.stop_reason = ReplyError(f"{_RUNAWAY} {self.script_seconds:g} s")
 
     def _begin(self, index: int) -> None:
         part = self.log.parts[index]
@@ -146,7 +147,6 @@ class Replay:
             raise damage
 
     def handling(self, scanner: Scanner) -> Command | Callable[[Scanner], None]:
-        """A log can change data, but cannot reconfigure the server or make it talk to others."""
         verb = scanner.verb
         if verb.is_skipped:
             return self._skip
@@ -155,15 +155,13 @@ class Replay:
         if not signature.accepts(len(scanner.argv())):
             raise wrong_arity(verb.name, self.log.parts[self._part].source.name, scanner.start)
         name = signature.name
-        if name in _FRAMING or name in _WITHOUT_EFFECT:
+        if name in _FRAMING or name in WITHOUT_EFFECT:
             return lambda _: None
         if name == "cluster|flushslot":
             return COMMANDS["cluster"]
         if name not in COMMANDS:
             raise UnknownCommand(verb.name, "is not one that rdbkit can run")
-        if name == "migrate" or not (
-            {"write", "readonly"} & {*signature.flags} or name.startswith(_BESIDES_DATA)
-        ):
+        if not may_be_in_log(signature):
             raise UnknownCommand(verb.name, "has no place in a log")
         return partial(self._flush, COMMANDS[name]) if name in _FLUSHES else COMMANDS[name]
 
@@ -181,14 +179,14 @@ class Replay:
             self.failed(scanner, command, reply)
 
     def failed(self, scanner: Scanner, command: Command, error: ReplyError) -> None:
-        if error.line == _NO_SUCH_DATABASE:
+        if error.line == NO_SUCH_DATABASE:
             operands = scanner.argv()[1 if command.name in ("select", "swapdb") else 2 :]
             numbers = [parse_integer(word) or 0 for word in operands[command.name == "copy" :]]
             if max(numbers) >= len(self.engine.databases):
                 self.database(max(numbers))
                 return self._call(scanner, command)
         message = printable(error.line[:200])
-        if error.line.startswith(_NOT_UNDERSTOOD):
+        if error.line.startswith((*NOT_UNDERSTOOD, f"ERR {_RUNAWAY}".encode())):
             refusal = UnknownCommand(scanner.verb.name, f"cannot be replayed: {message}")
             position = self.log.position(Place(self._part, scanner.start))
             refusal.hint = f"To leave out just this one: `aoftool replay --skip {position}`."

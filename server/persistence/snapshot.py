@@ -1,6 +1,6 @@
 """Writes the whole dataset: as an RDB, or as the commands that make it again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 from rdbkit._buffer import Sink
@@ -28,6 +28,22 @@ def write_rdb(engine: Engine, file: BinaryIO, target_name: str) -> None:
     write_for_first(engine, file, targets, created_at_ms=engine.shared.now_ms, has_idle_times=has_idle_times)
 
 
+def write_for_reader(engine: Engine, file: BinaryIO, reader: Target | None, aux: Mapping[str, str]) -> None:
+    """For a replica that is that server; None reads every version."""
+    targets = [TARGETS[name] for name in _AUTOMATIC] if reader is None else [reader]
+    modules = () if reader is not None and reader.family == "valkey" else None  # it has no vector sets
+    has_idle_times = engine.evictor.policy.endswith("lru")
+    write_for_first(
+        engine,
+        file,
+        targets,
+        created_at_ms=engine.shared.now_ms,
+        has_idle_times=has_idle_times,
+        aux=aux,
+        modules=modules,
+    )
+
+
 def write_for_first(
     engine: Engine,
     file: BinaryIO,
@@ -35,14 +51,16 @@ def write_for_first(
     *,
     created_at_ms: int | None,
     has_idle_times: bool,
+    aux: Mapping[str, str] = {},
+    modules: Collection[str] | None = None,
 ) -> Target:
     """The first of the targets that holds all of the data. Raises WouldLose rather than leave any out."""
     if any(len(db.expiring_hashes) for db in engine.databases):
         targets = [each for each in targets if each.has_field_ttls] or targets
     for target in targets:
-        adapter = Adapter(target, Ledger())
+        adapter = Adapter(target, Ledger(), modules)
         hints = {db.number: (len(db.keys), db.keys.timed) for db in engine.databases}
-        writer = Writer(file.write, adapter, created_at_ms=created_at_ms, size_hints=hints)
+        writer = Writer(file.write, adapter, created_at_ms=created_at_ms, size_hints=hints, more_aux=aux)
         writer.add_all([*engine.module_data, *(Function(each.source) for each in engine.libraries.values())])
         try:
             for batch in _batches(engine, adapter, has_idle_times):

@@ -71,7 +71,7 @@ def our_thread(**settings):
         chosen = read_settings(_flags(Path(name), {"loglevel": "nothing"} | settings))
         server, loop = Server(REDIS_7_4, Path(name), None), uvloop.new_event_loop()
         server.inside, server.effects = OurServer(chosen), []
-        server.inside.engine.journal = server.effects.append
+        server.inside.engine.set_journal("test", server.effects.append)
 
         def serve():
             with asyncio.Runner(loop_factory=lambda: loop) as runner:

@@ -81,17 +81,19 @@ def _write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **s
     return held_after_loading(release, directory)
 
 
-def run_workload(server, steps):
-    """It ends with every write command sent, and every brief deadline past."""
+def run_workload(server, steps, *, leaves_out=()):
+    """It ends with every brief deadline past and, unless it leaves out families, every write command sent."""
     with (
         running(server.release, port=(port := free_port()), bind="127.0.0.1"),
         Wire(server.socket) as client,
         Wire(server.socket) as waiter,
     ):
         workload = _Workload(server, client, waiter, port, Chance(SEED))
+        workload.families = [each for each in workload.families if each not in leaves_out]
         workload.send("FLUSHALL")
         workload.run(steps)
-        workload.run_until_every_write_is_sent()
+        if not leaves_out:
+            workload.run_until_every_write_is_sent()
     last_brief_deadline = time.time() + LONGEST_MS / 1000
     wait_for(lambda: time.time() > last_brief_deadline)
 

@@ -93,6 +93,7 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
                 value.set_deadline(field, deadline)
                 outcomes.append(_DELETED if c.has_passed(deadline) and value.remove(field) else _SET)
         if changed:
+            c.db.raise_event(key, "h", "hdel" if c.has_passed(deadline) else "hexpire")
             c.db.changed(key, value)
             kept = (b"HPEXPIREAT", key, deadline, b"FIELDS", len(changed))
             c.log_as(*((b"HDEL", key) if c.has_passed(deadline) else kept), *changed)

@@ -1,9 +1,6 @@
-"""FUNCTION and SCRIPT, as far as they store source."""
-
-import hashlib
+"""FUNCTION"""
 
 from rdbkit.errors import BadChecksum, Error
-from rdbkit.rdb.functions import syntax_error_in
 from rdbkit.rdb.payload import functions_payload, payload_functions
 from server.core.arguments import Options, matching
 from server.core.commands.databases import is_flush_mode
@@ -80,7 +77,10 @@ def function_stats(c: Session) -> Reply:
         "libraries_count": len(libraries),
         "functions_count": sum(len(each.functions) for each in libraries),
     }
-    return {"running_script": None, "engines": {"LUA": counts}}
+    running, described = c.engine.running, None
+    if running is not None and running.is_function:
+        described = {"name": running.name, "command": list(running.argv), "duration_ms": running.elapsed_ms}
+    return {"running_script": described, "engines": {"LUA": counts}}
 
 
 @command("function|dump")
@@ -103,31 +103,3 @@ def function_restore(c: Session, payload: bytes, *policies: bytes) -> Reply:
     kept = Libraries() if policy == b"flush" else c.engine.libraries
     _install(c, kept.with_added(restored, replace=policy == b"replace"))
     return OK
-
-
-@command("script|load")
-def script_load(c: Session, source: bytes) -> Reply:
-    code = b"--" + source if source.startswith(b"#!") else source
-    if problem := syntax_error_in(code, b"user_script"):
-        raise ReplyError(b"Error compiling script (new function): " + problem)
-    name = hashlib.sha1(source).hexdigest().encode()
-    c.engine.scripts[name] = source
-    return name
-
-
-@command("script|exists")
-def script_exists(c: Session, *names: bytes) -> Reply:
-    return [name.lower() in c.engine.scripts for name in names]
-
-
-@command("script|flush")
-def script_flush(c: Session, *mode: bytes) -> Reply:
-    if not is_flush_mode(mode):
-        raise ReplyError("SCRIPT FLUSH only support SYNC|ASYNC option")
-    c.engine.scripts.clear()
-    return OK
-
-
-@command("script|kill", "function|kill")
-def kill(_: Session) -> Reply:
-    raise ReplyError("No scripts in execution right now.", "NOTBUSY")

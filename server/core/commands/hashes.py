@@ -17,6 +17,8 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 
     A command that looks only at fields among `names` leaves a backlog of others to the active cycle.
     """
+    if value is not None and c.engine.is_replica and _is_overdue(c, value.soonest_deadline):
+        return _view(c, value, names)
     if value is not None and value.soonest_deadline is not None:
         c.db.expire_fields(key, value, None if names is None else _EXPIRED_IN_PASSING)
         if names and _is_overdue(c, value.soonest_deadline):
@@ -25,6 +27,16 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
         if value.is_gone():
             return Hash()
     return value or Hash()
+
+
+def _view(c: Session, value: Hash, names: Sequence[bytes] | None) -> Hash:
+    """A replica leaves it to its primary to delete fields."""
+    view = Hash()
+    for name in value.fields if names is None else filter(value.fields.__contains__, names):
+        if not _is_overdue(c, deadline := value.deadline(name)):
+            view.set(name, value.fields[name])
+            view.set_deadline(name, deadline)
+    return view
 
 
 def _is_overdue(c: Session, deadline: int | None) -> bool:

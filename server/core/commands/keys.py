@@ -1,5 +1,7 @@
 """Commands on keys of any type."""
 
+from itertools import count
+
 from server.core.arguments import Options, bounded, matching
 from server.core.database import Database
 from server.core.registry import command
@@ -8,6 +10,7 @@ from server.core.session import Session
 from server.core.types.base import Collection
 from server.core.types.kinds import encoding, type_name
 
+_DRAWS_ON_A_REPLICA = 100  # where expired keys stay, and can be all that there are
 _INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
 _SWITCHING_POLICIES = (
     "Please note that when switching between policies at runtime LRU and LFU data "
@@ -61,9 +64,10 @@ def keys(c: Session, pattern: bytes) -> Reply:
 
 @command("randomkey")
 def randomkey(c: Session) -> Reply:
-    while count := len(c.db.keys):
-        key = c.db.keys.key_at(c.engine.chance.randrange(count))
-        if c.db.probe(key) is not None:
+    draws = count()
+    while size := len(c.db.keys):
+        key = c.db.keys.key_at(c.engine.chance.randrange(size))
+        if c.db.probe(key) is not None or (c.engine.is_replica and next(draws) > _DRAWS_ON_A_REPLICA):
             return key
     return None
 

@@ -21,6 +21,8 @@ class Visit:
     def __init__(self, c: Session, key: bytes, stream: Stream, group: Group, consumer_name: bytes) -> None:
         self._session, self._key, self.stream, self.group = c, key, stream, group
         self._is_unlogged = consumer_name not in group.consumers
+        if self._is_unlogged:
+            c.db.raise_event(key, "t", "xgroup-createconsumer")
         self._has_logged = False
         self._logged_last_id = group.last_id
         self.consumer = group.consumers.get(consumer_name) or group.add_consumer(consumer_name, c.now_ms)

@@ -58,7 +58,7 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if sum(map(len, fields)) > _MOST_ENTRY_BYTES:
         raise ReplyError("Elements are too large to be stored")
     stream.append(id, fields)
-    text = id_text(id)
+    text, length = id_text(id), stream.length
     if mark is None and not trimming.minds_groups:
         trimming.apply(stream)
         c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
@@ -70,6 +70,8 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
         if trimming.apply(stream):
             c.log_as(b"XTRIM", key, *trimming.as_logged(stream))
     c.db.changed(key, stream)
+    if stream.length < length:
+        c.db.raise_event(key, "t", "xtrim")
     return text
 
 

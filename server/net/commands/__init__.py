@@ -10,6 +10,7 @@ from server.net.commands import (
     migrate,
     persistence,
     pubsub,
+    replication,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "migrate",
     "persistence",
     "pubsub",
+    "replication",
 ]

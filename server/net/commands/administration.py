@@ -1,15 +1,15 @@
-"""TIME, SLOWLOG, DEBUG, and the answers of a server with no replicas and no cluster."""
+"""TIME, SLOWLOG, DEBUG, and the answers of a server with no cluster."""
 
 import time
 from itertools import islice
 
 from server.core._numbers import parse_leading_float
-from server.core.arguments import bounded, integer, timeout_from_milliseconds
+from server.core.arguments import bounded, integer
 from server.core.commands.payloads import payload_of
 from server.core.commands.slots import no_cluster
 from server.core.digest import dataset_digest, value_digest
 from server.core.registry import command
-from server.core.replies import OK, Block, Reply, ReplyError, Status, bad_subcommand, syntax_error
+from server.core.replies import OK, Reply, ReplyError, Status, bad_subcommand, syntax_error
 from server.core.types.kinds import encoding
 from server.net.client import Client
 from server.net.commands.persistence import attempt
@@ -101,17 +101,6 @@ def _debug_object(c: Client, key: bytes) -> Reply:
     clock = (c.now_ms - idle_ms) // 1000 % (1 << 24)
     text = b"Value at:0x0 refcount:1 encoding:%b serializedlength:%d lru:%d lru_seconds_idle:%d"
     return Status(text % (encoding(value), size, clock, idle_ms // 1000))
-
-
-@command("role")
-def role(_: Client) -> Reply:
-    return ["master", 0, []]
-
-
-@command("wait")
-def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
-    wanted, timeout_ms = integer(replicas), timeout_from_milliseconds(timeout, c.now_ms)
-    return Block((), object, timeout_ms, otherwise=0, on_timeout=0) if wanted > 0 else 0
 
 
 @command("asking", "readonly", "readwrite")

@@ -75,6 +75,7 @@ def _age(client: Client) -> int:
 def _description(client: Client) -> str:
     connection = client.connection
     flags = {
+        "S": client.replica is not None,
         "P": client.is_subscribed,
         "x": client.queue is not None,
         "b": client in client.server.waiting,
@@ -121,7 +122,7 @@ def _listing(clients: Iterable[Client]) -> Reply:
 def _has_type(word: bytes) -> Callable[[Client], bool]:
     if word.lower() not in _TYPES:
         raise ReplyError(f"Unknown client type '{shown(word)}'")
-    return lambda client: word.lower() == (b"pubsub" if client.is_subscribed else b"normal")
+    return lambda client: word.lower().replace(b"replica", b"slave") == client.kind.encode()
 
 
 @command("client|info")
@@ -180,6 +181,9 @@ def kill(c: Client, *arguments: bytes) -> Reply:
         (victim.connection.close if victim is c else victim.connection.abort)()
     if by_address and not victims:
         raise ReplyError("No such client")
+    is_of_link = [word.lower() for word in arguments] == [b"type", b"master"]
+    if is_of_link and (upstream := c.server.replication.upstream) is not None:
+        return upstream.drop_link()
     return OK if by_address else len(victims)
 
 

@@ -3,6 +3,7 @@
 import os
 
 from server.config.directives import DIRECTIVES, Directive
+from server.config.rewrite import rewrite_config
 from server.core.arguments import matching, pairs
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, shown, syntax_error
@@ -65,6 +66,17 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
     c.server.apply_settings()
     if changes.get("appendonly") == "yes" and c.queue is None:
         persistence.tick()  # so that the first rewrite is under way by the reply
+    return OK
+
+
+@command("config|rewrite")
+def config_rewrite(c: Client) -> Reply:
+    if not c.server.settings.path:
+        raise ReplyError("The server is running without a config file")
+    try:
+        rewrite_config(c.server.settings)
+    except FAILURES as error:
+        raise ReplyError(f"Rewriting config file: {error}") from None
     return OK
 
 

@@ -99,4 +99,8 @@ def hello(c: Client, *arguments: bytes) -> Reply:
     c.name, c.resp3 = name, version == 3
     c.refresh()
     identity = {"server": "redis", "version": REDIS_VERSION, "proto": version, "id": c.id}
-    return identity | {"mode": "standalone", "role": "master", "modules": []}
+    return identity | {
+        "mode": "standalone",
+        "role": "replica" if c.engine.is_replica else "master",
+        "modules": [],
+    }

@@ -13,6 +13,7 @@ from server.core.registry import COMMANDS, command
 from server.core.replies import Reply, Verbatim, shown
 from server.net.client import Client
 from server.net.commands.connection import REDIS_VERSION
+from server.net.commands.replication import replication_fields
 from server.persistence.manager import Job
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ _COUNTERS = (
         "evicted_keys",
     ),
     *("client_query_buffer_limit_disconnections", "client_output_buffer_limit_disconnections"),
-    "acl_access_denied_auth",
+    *("acl_access_denied_auth", "sync_full", "sync_partial_ok", "sync_partial_err"),
+    *("total_net_repl_output_bytes", "unexpected_error_replies"),
 )
 _TTL_SAMPLES = 100
 
@@ -84,7 +86,7 @@ def _memory(server: "Server") -> Fields:
         "used_memory_rss": resident,
         "used_memory_peak": max(used, server.statistics.peak_weight),
         "total_system_memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "maxmemory": engine.memory_limit,
+        "maxmemory": server.settings.number("maxmemory"),
     }
     fields: dict[str, object] = {}
     for name, size in sizes.items():
@@ -197,7 +199,7 @@ _SECTIONS: dict[str, Callable[["Server"], Fields]] = {
     "Memory": _memory,
     "Persistence": _persistence,
     "Stats": _stats,
-    "Replication": lambda _: {"role": "master", "connected_slaves": 0, "master_repl_offset": 0},
+    "Replication": replication_fields,
     "CPU": _cpu,
     "Modules": lambda _: {},
     "Commandstats": _commandstats,

@@ -7,6 +7,7 @@ from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, syntax_error
 from server.net.client import Client
 from server.persistence.manager import FAILURES
+from server.replication.waits import count_reached
 
 
 def attempt(action: Callable[[], None]) -> None:
@@ -66,17 +67,24 @@ def lastsave(c: Client) -> Reply:
 
 @command("waitaof")
 def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
+    if (replication := c.server.replication).upstream is not None:
+        raise ReplyError("WAITAOF cannot be used with replica instances.")
     needs_log, needs_replicas = bounded(local, 0, 1), not_negative(replicas)
     timeout_ms, persistence = timeout_from_milliseconds(timeout, c.now_ms), c.server.persistence
     if (appender := persistence.appender) is None and needs_log:
         raise ReplyError("WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
     is_logged = appender is not None and not len(appender.pending) and not c.engine.effects
-    reply = [int(appender is not None and is_logged and persistence.is_synced(appender.written)), 0]
-    if reply[0] >= needs_log and not needs_replicas:
+    offset = replication.feed.written_until
+    is_synced = appender is not None and is_logged and persistence.is_synced(appender.written)
+    reply = [int(is_synced), count_reached(replication.feed, offset, on_disk=True)]
+    if (reply[0] >= needs_log and reply[1] >= needs_replicas) or c.queue is not None:
         return reply
-    if appender is not None and c.queue is None:
-        c.server.durability.await_sync(c, reply, then_release=not needs_replicas)
-    return Block((), object, timeout_ms, otherwise=reply, on_timeout=reply)
+    block = Block((), object, timeout_ms, on_timeout=reply)
+    if appender is not None:
+        c.server.durability.await_sync(c, reply, then_release=reply[1] >= needs_replicas)
+    if reply[1] < needs_replicas:
+        replication.waits.add(c, offset, needs_replicas, block, needs_log)
+    return block
 
 
 @command("shutdown")

@@ -1,0 +1,210 @@
+-- Builds the only globals that a script sees. `host` has Python's functions, which stay upvalues in here.
+local host = ...
+local lift, restore, must_stop = host.lift, host.restore, host.must_stop
+local sethook, getinfo = debug.sethook, debug.getinfo
+
+local HOOK_INSTRUCTIONS = 2500
+local LONGEST_PATTERN = 5000 -- the matcher recurses on the C stack, once for each item
+local MOST_RESULTS = 8000
+
+local null, protected = newproxy(), {}
+
+-- The line of the script that is running. A tail call leaves none.
+local function position()
+    for level = 2, 200 do
+        local frame = getinfo(level, "Sl")
+        if not frame then
+            return nil
+        elseif frame.source == "@user_script" or frame.source == "@user_function" then
+            return frame.currentline, frame.source:sub(2) .. ":" .. frame.currentline .. ": "
+        end
+    end
+end
+
+local function fail(message)
+    local _, place = position()
+    error((place or "") .. message, 0)
+end
+
+local function hook()
+    if must_stop() then
+        sethook(hook, "", 1) -- so that no pcall gets any further
+        error("stopped", 0)
+    end
+end
+
+-- Python must not run out of Lua's memory, and none of its exceptions may reach a script.
+local function outcome(returned, succeeded, ...)
+    restore()
+    if not returned then
+        fail("a library function failed")
+    elseif not succeeded then
+        if type((...)) == "table" then
+            error((...), 0)
+        end
+        fail((...))
+    end
+    return ...
+end
+
+local function hosted(functions)
+    local wrapped = {}
+    for name, inner in pairs(functions) do
+        wrapped[name] = function(...)
+            hook()
+            lift()
+            return outcome(pcall(inner, ...))
+        end
+    end
+    return wrapped
+end
+
+local function refuse_change()
+    fail("Attempt to modify a readonly table")
+end
+
+local function read_only(contents)
+    local view = setmetatable({}, {__index = contents, __newindex = refuse_change, __metatable = false})
+    protected[view] = true
+    return view
+end
+
+local function copy(source, names)
+    local chosen = {}
+    for name in names:gmatch("%S+") do
+        chosen[name] = source[name]
+    end
+    return chosen
+end
+
+local function guarded(change)
+    return function(target, ...)
+        if protected[target] then
+            refuse_change()
+        end
+        return change(target, ...)
+    end
+end
+
+-- A hook holds for one coroutine.
+local function hooked(body)
+    if type(body) ~= "function" then
+        fail("bad argument #1 (Lua function expected)")
+    end
+    hook()
+    return function(...)
+        sethook(hook, "", HOOK_INSTRUCTIONS)
+        return body(...)
+    end
+end
+
+local function with_error_text(succeeded, ...)
+    if not succeeded and type((...)) == "table" and type(rawget((...), "err")) == "string" then
+        return false, rawget((...), "err")
+    end
+    return succeeded, ...
+end
+
+local globals = copy(_G, "_VERSION assert error gcinfo getmetatable ipairs next pairs rawequal rawget select")
+local environment = read_only(globals)
+setmetatable(globals, {
+    __index = function(_, name)
+        fail("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'")
+    end,
+})
+
+local function compile(source, name)
+    if source:byte(1) == 27 then
+        return nil, "bytecode cannot be loaded"
+    end
+    local compiled, problem = loadstring(source, name)
+    return compiled and setfenv(compiled, environment), problem
+end
+
+for _, name in ipairs({"find", "gmatch", "gsub", "match"}) do
+    local matcher = string[name]
+    string[name] = function(text, pattern, ...)
+        local _, is_plain = ...
+        if type(pattern) == "string" and #pattern > LONGEST_PATTERN and not (name == "find" and is_plain) then
+            fail("pattern too complex")
+        end
+        return matcher(text, pattern, ...)
+    end
+end
+string.dump, string.gfind, getmetatable("").__metatable = nil, string.gmatch, false
+
+local redis, cjson, chance = hosted(host.redis), hosted(host.cjson), hosted(host.math)
+for name, value in pairs(host.constants) do
+    redis[name] = value
+end
+cjson.null, math.random, math.randomseed = null, chance.random, chance.randomseed
+table.insert = guarded(table.insert)
+
+local libraries = {
+    redis = redis, server = redis, cjson = cjson, string = string, table = table, math = math,
+    cmsgpack = hosted(host.cmsgpack), struct = hosted(host.struct), bit = hosted(host.bit), os = copy(os, "clock"),
+    coroutine = copy(coroutine, "resume running status yield"),
+}
+for _, name in ipairs({"create", "wrap"}) do
+    libraries.coroutine[name] = function(body)
+        return coroutine[name](hooked(body))
+    end
+end
+for name, library in pairs(libraries) do
+    globals[name] = read_only(library)
+end
+
+globals._G, globals.tonumber, globals.tostring, globals.type = environment, tonumber, tostring, type
+globals.rawset, globals.setmetatable = guarded(rawset), guarded(setmetatable)
+
+function globals.loadstring(source, name)
+    return compile(tostring(source), type(name) == "string" and name or nil)
+end
+
+function globals.pcall(...)
+    return with_error_text(pcall(...))
+end
+
+-- A handler that ran for the hook's own error could not be stopped.
+function globals.xpcall(body, handler)
+    return xpcall(body, function(problem)
+        return must_stop() and problem or handler(problem)
+    end)
+end
+
+function globals.unpack(list, first, last)
+    first, last = tonumber(first or 1), tonumber(last or type(list) == "table" and #list or 0)
+    if first and last and not (last - first < MOST_RESULTS and math.abs(first) + math.abs(last) < 2 ^ 31) then
+        fail("too many results to unpack")
+    end
+    return unpack(list, first, last)
+end
+
+function globals.collectgarbage(option)
+    return collectgarbage(option == "count" and "count" or "collect")
+end
+
+-- A function takes its keys and arguments as parameters, and a script as globals.
+local function run(body, keys, arguments, is_function)
+    local line
+    sethook(hook, "", HOOK_INSTRUCTIONS)
+    globals.KEYS, globals.ARGV = not is_function and keys or nil, not is_function and arguments or nil
+    restore()
+    local succeeded, result = xpcall(
+        function()
+            if is_function then
+                return body(keys, arguments)
+            end
+            return body()
+        end,
+        function(problem)
+            line = position()
+            return problem
+        end
+    )
+    lift()
+    globals.KEYS, globals.ARGV = nil, nil
+    return succeeded, result, line
+end
+
+return compile, run, null, collectgarbage

@@ -1,0 +1,76 @@
+"""Runs a function library's top level, which may do nothing but register its functions."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rdbkit.rdb.functions import FLAGS, Registration
+from server.core.lua.sandbox import Sandbox
+from server.core.lua.values import ScriptError, Value, entries, type_of
+from server.core.replies import ReplyError
+
+NAME_RULE = (
+    "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
+)
+
+_MOST_LOOKS = 20_000  # about 50 million instructions
+_SETTINGS = {b"function_name": "string", b"callback": "function", b"description": "string", b"flags": "table"}
+
+
+class Registered(NamedTuple):
+    registration: Registration
+    callback: Value
+
+
+class _Registrar:
+    def __init__(self) -> None:
+        self.found: dict[bytes, Registered] = {}
+        self.looks = 0
+
+    def must_stop(self) -> bool:
+        self.looks += 1
+        return self.looks > _MOST_LOOKS
+
+    def function(self, name: str) -> Callable[..., Value] | None:
+        return self._register if name == "register_function" else None
+
+    def _register(self, *arguments: Value) -> tuple[()]:
+        is_named = len(arguments) == 1 and type_of(arguments[0]) == "table"
+        if not is_named and len(arguments) != 2:
+            raise ScriptError("wrong number of arguments to redis.register_function")
+        given = entries(arguments[0]) if is_named else dict(zip(_SETTINGS, arguments, strict=False))
+        if not {b"function_name", b"callback"} <= given.keys() <= _SETTINGS.keys():
+            raise ScriptError("redis.register_function takes function_name, callback, flags and description")
+        for setting, value in given.items():
+            if type_of(value) != _SETTINGS[setting]:
+                raise ScriptError(
+                    f"{setting.decode()} given to redis.register_function must be a {_SETTINGS[setting]}"
+                )
+        name, flags = given[b"function_name"], entries(given[b"flags"]).values() if b"flags" in given else ()
+        chosen = {flag.lower() if type(flag) is bytes else b"" for flag in flags}
+        if not chosen <= {*FLAGS}:
+            raise ScriptError("unknown flag given")
+        if not re.fullmatch(rb"\w+", name):
+            raise ScriptError(f"Function {NAME_RULE}")
+        if name.lower() in self.found:
+            raise ScriptError("Function already exists in the library")
+        registration = Registration(
+            name, given.get(b"description"), [flag for flag in FLAGS if flag in chosen]
+        )
+        self.found[name.lower()] = Registered(registration, given[b"callback"])
+        return ()
+
+
+def registered_by(source: bytes, sandbox: Sandbox) -> dict[bytes, Registered]:
+    """By their names in lower case. Raises ReplyError."""
+    try:
+        body = sandbox.compile(b"\n" + source.partition(b"\n")[2], b"user_function")
+    except ScriptError as error:
+        raise ReplyError(b"Error compiling function: " + error.args[0]) from None
+    problem = sandbox.run(registrar := _Registrar(), body, (), (), is_function=True).problem
+    if problem is not None:
+        cause = b"FUNCTION LOAD timeout" if registrar.looks > _MOST_LOOKS else problem
+        raise ReplyError(b"Error registering functions: " + cause)
+    if not registrar.found:
+        raise ReplyError("No functions registered")
+    return registrar.found

@@ -1,0 +1,147 @@
+"""A script or a function while it runs: what it may call, and what becomes of its result."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
+
+from server.core._dispatch import Command
+from server.core.lua.conversions import as_argument, as_lua, as_reply
+from server.core.lua.sandbox import Sandbox
+from server.core.lua.values import ScriptError, Value
+from server.core.registry import BY_SPELLING, find_command, may_be_in_log
+from server.core.replies import Block, Reply, ReplyError, out_of_memory
+
+if TYPE_CHECKING:
+    from server.core.session import Session
+
+_EVERYWHERE = 3
+# A server that logged scripts as they were sorted these for them, so that its replicas saw the same.
+_UNORDERED = frozenset({"smembers", "sinter", "sunion", "sdiff", "hkeys", "hvals", "keys"})
+
+
+class Running:
+    """`flags` are None for a script without a first line that declares them."""
+
+    def __init__(
+        self,
+        c: "Session",
+        sandbox: Sandbox,
+        name: bytes,
+        flags: Collection[bytes] | None,
+        *,
+        only_reads: bool,
+    ) -> None:
+        self.session, self._sandbox, self.name = c, sandbox, name
+        self._only_reads = only_reads or b"no-writes" in (flags or ())
+        self._is_out_of_memory = c.engine.evictor.is_over and b"allow-oom" not in (flags or ())
+        self.has_written = self.is_function = self._resp3 = False
+        self.argv: Sequence[bytes] = ()
+        self.started_at: float | None = None  # this and the next are the watchdog's
+        self.elapsed_ms = 0
+        self.stop_reason: ReplyError | None = None
+        if flags is not None and b"no-writes" not in flags and not c.is_replaying:
+            if only_reads:
+                raise ReplyError("Can not execute a script with write flag using *_ro command.")
+            c.engine.refuse_writes()
+            if self._is_out_of_memory:
+                raise out_of_memory()
+
+    def run(self, body: Value, keys: Sequence[bytes], arguments: Sequence[bytes], *, lines: int) -> Reply:
+        """Its commands are one transaction, and are logged in its place."""
+        c, engine, sandbox = self.session, self.session.engine, self._sandbox
+        db, resp3, queue = c.db, c.resp3, c.queue
+        engine.running, c.resp3, c.queue = self, False, queue or []
+        if c.is_replaying:
+            sandbox.seed(0)
+        try:
+            value, problem, line = sandbox.run(self, body, keys, arguments, is_function=self.is_function)
+        finally:
+            engine.running, engine.is_logged, c.db, c.resp3, c.queue = None, True, db, resp3, queue
+        try:
+            if problem is None and self.stop_reason is None:
+                return as_reply(value, sandbox.bridge.budget(), resp3=self._resp3)
+        except ScriptError as error:
+            problem = b"ERR " + error.args[0].encode()
+        problem = self.stop_reason.line if self.stop_reason else problem or b""
+        kind, line = b"user_function" if self.is_function else b"user_script", line or (lines == 1)
+        raise ReplyError.of_line(
+            b"%b script: %b%b." % (problem, self.name, b", on @%b:%d" % (kind, line) * bool(line))
+        )
+
+    def must_stop(self) -> bool:
+        if self.stop_reason is None and (watchdog := self.session.engine.watchdog) is not None:
+            watchdog(self)
+        return self.stop_reason is not None
+
+    def function(self, name: str) -> Callable[..., Value] | None:
+        return getattr(self, f"_redis_{name}", None)
+
+    def _redis_call(self, *arguments: Value) -> Value:
+        value = as_lua(reply := self._reply(arguments), self._sandbox.bridge, resp3=self._resp3)
+        if type(reply) is ReplyError:
+            raise ScriptError(value)
+        return value
+
+    def _redis_pcall(self, *arguments: Value) -> Value:
+        return as_lua(self._reply(arguments), self._sandbox.bridge, resp3=self._resp3)
+
+    def _redis_setresp(self, version: Value) -> tuple[()]:
+        if version not in (2, 3):
+            raise ScriptError("RESP version must be 2 or 3.")
+        self._resp3 = self.session.resp3 = version == 3
+        return ()
+
+    def _redis_set_repl(self, where: Value) -> tuple[()]:
+        if where != _EVERYWHERE:
+            raise ScriptError(
+                "rdbserver logs and replicates every write, so redis.set_repl takes only REPL_ALL"
+            )
+        return ()
+
+    def _redis_replicate_commands(self) -> bool:
+        return True
+
+    def _redis_acl_check_cmd(self, *_: Value) -> bool:
+        return True
+
+    def _reply(self, arguments: Sequence[Value]) -> Reply:
+        c, argv = self.session, [word for word in map(as_argument, arguments) if word is not None]
+        if c.is_replaying and argv and argv[0].lower() in (b"publish", b"spublish"):
+            return 0
+        try:
+            if not arguments:
+                raise ReplyError("Please specify at least one argument for this redis lib call")
+            if len(argv) < len(arguments):
+                raise ReplyError("Lua redis lib command arguments must be strings or integers")
+            command = self._admitted(argv)
+        except ReplyError as error:
+            return error.with_traceback(None)
+        self.has_written |= command.writes
+        reply = c.engine.call(c, command, argv)
+        if c.is_replaying and command.name in _UNORDERED and type(reply) is not ReplyError:
+            return sorted(reply)
+        return reply.otherwise if type(reply) is Block else reply
+
+    def _admitted(self, argv: Sequence[bytes]) -> Command:
+        c = self.session
+        try:
+            command = BY_SPELLING.get(argv[0]) or find_command(argv)
+        except ReplyError:
+            command = None
+        if c.is_replaying and (command is None or not may_be_in_log(command.signature)):
+            self.stop_reason = ReplyError(b"unknown command in a script: " + argv[0][:100])
+            raise ReplyError.of_line(self.stop_reason.line)
+        if command is None:
+            raise ReplyError("Unknown Redis command called from script")
+        if not command.signature.accepts(len(argv)):
+            raise ReplyError("Wrong number of args calling Redis command from script")
+        if "noscript" in command.signature.flags:
+            raise ReplyError("This Redis command is not allowed from script")
+        if self._only_reads and (command.writes or command.name in ("publish", "spublish", "pfcount")):
+            raise ReplyError("Write commands are not allowed from read-only scripts.")
+        if c.is_restricted:
+            c.admit(command, argv)
+        if command.writes and not c.is_replaying:
+            c.engine.refuse_writes()
+            if command.needs_memory and self._is_out_of_memory and not self.has_written:
+                raise out_of_memory()
+        return command

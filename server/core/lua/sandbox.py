@@ -1,0 +1,183 @@
+"""One Lua state. prelude.lua decides what a script can reach; this module limits its memory and its time."""
+
+import hashlib
+import logging
+import random
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from typing import NamedTuple, NoReturn, Protocol
+
+from lupa import lua51
+
+from server.core.lua.binary import bit, structs
+from server.core.lua.cjson import cjson
+from server.core.lua.cmsgpack import cmsgpack
+from server.core.lua.values import Bridge, ScriptError, Value, entries, number_of, string_of, type_of
+
+log = logging.getLogger("rdbserver")
+
+_CONSTANTS = {
+    b"LOG_DEBUG": 0,
+    b"LOG_VERBOSE": 1,
+    b"LOG_NOTICE": 2,
+    b"LOG_WARNING": 3,
+    b"REPL_NONE": 0,
+    b"REPL_AOF": 1,
+    b"REPL_SLAVE": 2,
+    b"REPL_REPLICA": 2,
+    b"REPL_ALL": 3,
+    b"REDIS_VERSION": b"7.4.0",
+    b"REDIS_VERSION_NUM": 0x070400,
+}
+_LOG_LEVELS = (logging.DEBUG, 15, logging.INFO, logging.WARNING)
+_LARGEST_DRAW = (1 << 31) - 1
+
+
+class Guest(Protocol):
+    """What runs in a sandbox now."""
+
+    def must_stop(self) -> bool: ...
+
+    def function(self, name: str) -> Callable[..., Value] | None:
+        """One of `redis`, of those that depend on what is running."""
+
+
+class Outcome(NamedTuple):
+    """`problem` is an error reply's text."""
+
+    value: Value
+    problem: bytes | None
+    line: int | None
+
+
+class Sandbox:
+    def __init__(self, limit_bytes: int) -> None:
+        self._runtime = runtime = lua51.LuaRuntime(
+            encoding=None,
+            register_eval=False,
+            register_builtins=False,
+            unpack_returned_tuples=True,
+            attribute_filter=_no_attributes,
+            max_memory=0,
+        )
+        self.bridge = bridge = Bridge(runtime)
+        self._guest: Guest | None = None
+        bridge.limit_bytes = limit_bytes
+        self.seed(random.getrandbits(32))
+        redis: dict[str, Callable[..., Value]] = {
+            **{name: self._of_guest(name) for name in ("call", "pcall", "setresp", "register_function")},
+            **{name: self._of_guest(name) for name in ("acl_check_cmd", "replicate_commands", "set_repl")},
+            "error_reply": self._error_reply,
+            "status_reply": lambda text: bridge.table({b"ok": string_of(text, 1, "status_reply")}),
+            "sha1hex": lambda text: hashlib.sha1(string_of(text, 1, "sha1hex")).hexdigest().encode(),
+            "log": _log,
+            "debug": lambda *_: (),
+            "breakpoint": lambda: False,
+        }
+        chance: dict[str, Callable[..., Value]] = {"random": self._random, "randomseed": self.seed}
+        libraries = {"redis": redis, "math": chance, "bit": bit()}
+        libraries |= {"cjson": cjson(bridge), "cmsgpack": cmsgpack(bridge), "struct": structs(bridge)}
+        host = {
+            b"lift": lambda: runtime.set_max_memory(0),
+            b"restore": lambda: runtime.set_max_memory(bridge.limit_bytes),
+            b"must_stop": lambda: self._guest is not None and self._guest.must_stop(),
+            b"constants": bridge.table(_CONSTANTS),
+            **{name.encode(): self._hosted(functions) for name, functions in libraries.items()},
+        }
+        prelude = runtime.compile(files(__package__).joinpath("prelude.lua").read_bytes(), name=b"=rdbserver")
+        self._compile, self._run, bridge.null, self._collect = prelude(bridge.table(host))
+
+    def compile(self, source: bytes, name: bytes) -> Value:
+        """Raises ScriptError."""
+        compiled, problem = self._compile(source, b"@" + name)
+        if compiled is None:
+            raise ScriptError(problem)
+        return compiled
+
+    def run(
+        self,
+        guest: Guest,
+        body: Value,
+        keys: Sequence[bytes],
+        arguments: Sequence[bytes],
+        *,
+        is_function: bool,
+    ) -> Outcome:
+        self._guest, table = guest, self.bridge.table
+        try:
+            succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
+        except lua51.LuaError:  # it was stopped, or had left no memory to end with
+            succeeded, value, line = False, b"not enough memory", None
+        finally:
+            self._guest = None
+            self._runtime.set_max_memory(0)
+        if self._runtime.get_memory_used() > self.bridge.limit_bytes // 2:  # Lua 5.1 does not, at the limit
+            self._collect()
+        return Outcome(value, None if succeeded else _error_text(value), line)
+
+    def seed(self, seed: Value) -> tuple[()]:
+        self._state = (int(number_of(seed, 1, "randomseed")) & 0xFFFFFFFF) << 16 | 0x330E
+        return ()
+
+    def _random(self, *bounds: Value) -> float:
+        """POSIX's lrand48, so that a script in an old log draws what it drew then."""
+        self._state = (self._state * 0x5DEECE66D + 11) % (1 << 48)
+        share = (self._state >> 17) % _LARGEST_DRAW / _LARGEST_DRAW
+        if not bounds:
+            return share
+        lowest, highest = (int(number_of(each, 1, "random")) for each in (1, *bounds)[len(bounds) - 1 :])
+        if lowest > highest:
+            raise ScriptError(f"bad argument #{len(bounds)} to 'random' (interval is empty)")
+        return float(int(share * (highest - lowest + 1)) + lowest)
+
+    def _error_reply(self, given: Value) -> Value:
+        text = string_of(given, 1, "error_reply").removeprefix(b"-").rstrip(b"\r\n")
+        return self.bridge.table({b"err": text if b" " in text else b"ERR " + text})
+
+    def _of_guest(self, name: str) -> Callable[..., Value]:
+        def function(*arguments: Value) -> Value:
+            if self._guest is None or (found := self._guest.function(name)) is None:
+                raise ScriptError(f"redis.{name} cannot be called here")
+            return found(*arguments)
+
+        return function
+
+    def _hosted(self, functions: Mapping[str, Callable[..., Value]]) -> Value:
+        return self.bridge.table({name.encode(): _answering(name, each) for name, each in functions.items()})
+
+
+def _answering(name: str, function: Callable[..., Value]) -> Callable[..., tuple[Value, ...]]:
+    """With whether it succeeded, and then its results or its error."""
+
+    def answer(*arguments: Value) -> tuple[Value, ...]:
+        try:
+            result = function(*arguments)
+        except ScriptError as error:
+            return False, error.args[0].encode("latin-1", "replace") if type(
+                error.args[0]
+            ) is str else error.args[0]
+        except (TypeError, ValueError, OverflowError, RecursionError, MemoryError):
+            return False, b"wrong number or type of arguments to '%b'" % name.encode()
+        return (True, *result) if type(result) is tuple else (True, result)
+
+    return answer
+
+
+def _no_attributes(*_: object) -> NoReturn:
+    raise AttributeError
+
+
+def _log(level: Value, first: Value, *more: Value) -> tuple[()]:
+    if (number := int(number_of(level, 1, "log"))) not in range(len(_LOG_LEVELS)):
+        raise ScriptError("Invalid log level.")
+    words = (string_of(each, 2, "log") for each in (first, *more) if type_of(each) in ("string", "number"))
+    log.log(_LOG_LEVELS[number], "%s", b" ".join(words).decode(errors="backslashreplace"))
+    return ()
+
+
+def _error_text(problem: Value) -> bytes:
+    if type_of(problem) == "table":
+        text = entries(problem).get(b"err")
+        return text if type(text) is bytes else b"ERR unknown error"
+    is_text = type_of(problem) in ("string", "number")
+    return b"ERR " + (string_of(problem, 1, "error") if is_text else type_of(problem).encode())

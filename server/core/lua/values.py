@@ -1,0 +1,74 @@
+"""Lua's values as Python sees them. Only bytes, numbers, booleans, nil and Lua's own objects ever cross."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from lupa import lua51
+
+Value: TypeAlias = Any
+
+MAX_DEPTH = 200  # of tables inside tables
+
+_NODE_BYTES = 32
+
+
+class ScriptError(Exception):
+    """For a library function to raise in the script: a message, or a table."""
+
+
+class Budget:
+    """A small table can stand for a vast tree, by holding another twice."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self._left = limit_bytes
+
+    def spend(self, value: Value) -> None:
+        self._left -= _NODE_BYTES + (len(value) if type(value) is bytes else 0)
+        if self._left < 0:
+            raise ScriptError("not enough memory")
+
+
+class Bridge:
+    """Makes tables. `null` is cjson's."""
+
+    def __init__(self, runtime: Any) -> None:
+        self._runtime = runtime
+        self.null: Value = None
+        self.limit_bytes = 0
+
+    def table(self, contents: Iterable[Value] | Mapping[Value, Value]) -> Value:
+        return self._runtime.table_from(contents)
+
+    def budget(self) -> Budget:
+        return Budget(self.limit_bytes)
+
+
+def type_of(value: Value) -> str:
+    kind = {type(None): "nil", bool: "boolean", int: "number", float: "number", bytes: "string"}.get(
+        type(value)
+    )
+    return kind or str(lua51.lua_type(value))
+
+
+def entries(table: Value) -> dict[Value, Value]:
+    """Without its metatable, so that none of the script's code runs."""
+    return dict(table.items())
+
+
+def number_of(value: Value, position: int, name: str) -> float:
+    try:
+        if type(value) in (int, float):
+            return float(value)
+        if type(value) is bytes:
+            return float.fromhex(value.decode()) if b"x" in value.lower() else float(value)
+    except ValueError:
+        pass
+    raise ScriptError(f"bad argument #{position} to '{name}' (number expected, got {type_of(value)})")
+
+
+def string_of(value: Value, position: int, name: str) -> bytes:
+    if type(value) is bytes:
+        return value
+    if type(value) in (int, float):
+        return b"%.14g" % value
+    raise ScriptError(f"bad argument #{position} to '{name}' (string expected, got {type_of(value)})")

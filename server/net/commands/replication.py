@@ -1,0 +1,152 @@
+"""REPLICAOF, SYNC, PSYNC, REPLCONF, ROLE and WAIT, and the fields of INFO's section."""
+
+import re
+import time
+from typing import TYPE_CHECKING
+
+from rdbkit.protocol.sync import Position
+from server.core._numbers import parse_integer
+from server.core.arguments import bounded, integer, pairs, timeout_from_milliseconds
+from server.core.registry import command
+from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, shown, syntax_error
+from server.net.client import Client
+from server.replication.replica import State
+from server.replication.waits import count_reached
+
+if TYPE_CHECKING:
+    from server.net.server import Server
+
+_HOST = re.compile(rb"[\w.:%-]{1,255}")  # it goes into INFO and redis.conf as it is
+
+
+@command("replicaof", "slaveof")
+def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
+    replication, place = c.server.replication, None
+    if (host.lower(), port.lower()) != (b"no", b"one"):
+        if c.replica is not None or not _HOST.fullmatch(host):
+            raise ReplyError(
+                "Command is not valid when client is a replica." if c.replica else "Invalid master host"
+            )
+        place = host.decode(), bounded(port, 0, 65535, complaint="Invalid master port")
+    upstream = replication.upstream
+    if upstream is not None and place == (upstream.host, upstream.port) and upstream.drift is None:
+        return Status(b"OK Already connected to specified master")
+    if place or upstream:
+        replication.follow(place)
+    return OK
+
+
+@command("sync")
+def sync(c: Client) -> Reply:
+    if c.replica is None:
+        c.server.replication.serve(c, None, is_psync=False)
+    return Several()
+
+
+@command("psync")
+def psync(c: Client, replication_id: bytes, offset: bytes, *more: bytes) -> Reply:
+    if more:
+        raise ReplyError("rdbserver does not support FAILOVER")
+    reached = None if replication_id == b"?" else Position(shown(replication_id), integer(offset) - 1)
+    if c.replica is None:
+        c.server.replication.serve(c, reached, is_psync=True)
+    return Several()
+
+
+@command("replconf")
+def replconf(c: Client, *arguments: bytes) -> Reply:
+    if len(arguments) % 2:
+        raise syntax_error()
+    said = c.introduction
+    if arguments and arguments[0].lower() == b"ack":
+        offset, synced_offset, *_ = (parse_integer(word) or 0 for word in (*arguments[1::2], b"0"))
+        if c.replica is not None:
+            c.server.replication.acknowledged(c.replica, offset, synced_offset)
+        return Several()
+    for option, value in pairs(arguments):
+        match option.lower():
+            case b"listening-port":
+                said.port = bounded(value, 0, 65535)
+            case b"ip-address" if _HOST.fullmatch(value):
+                said.host = value.decode()
+            case b"capa":
+                said.abilities |= {value.lower()} & {b"psync2", b"rdbkit", b"rdb-channel-repl"}
+            case b"version":
+                said.valkey_version = shown(value[:20])
+            case b"rdb-only":
+                said.wants_only_snapshot = bool(bounded(value, 0, 1))
+            case _:
+                raise ReplyError(f"Unrecognized REPLCONF option: {shown(option[:100])}")
+    return OK
+
+
+@command("role")
+def role(c: Client) -> Reply:
+    replication = c.server.replication
+    if (upstream := replication.upstream) is not None:
+        offset = replication.feed.offset if upstream.applier else -1
+        return ["slave", upstream.host, upstream.port, upstream.state, offset]
+    online = (each for each in replication.replicas if each.state is State.ONLINE)
+    return [
+        "master",
+        replication.feed.offset,
+        [[each.host, str(each.said.port), str(each.offset)] for each in online],
+    ]
+
+
+@command("wait")
+def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
+    replication = c.server.replication
+    if replication.upstream is not None:
+        raise ReplyError("WAIT cannot be used with replica instances.")
+    wanted, timeout_ms = integer(replicas), timeout_from_milliseconds(timeout, c.now_ms)
+    offset = replication.feed.written_until
+    if (count := count_reached(replication.feed, offset, on_disk=False)) >= wanted or c.queue is not None:
+        return count
+    replication.waits.add(c, offset, wanted, block := Block((), object, timeout_ms, on_timeout=count))
+    return block
+
+
+def replication_fields(server: "Server") -> dict[str, object]:
+    replication, settings, now = server.replication, server.settings, time.monotonic()
+    feed, upstream = replication.feed, replication.upstream
+    fields: dict[str, object] = {"role": "slave" if upstream else "master"}
+    if upstream is not None:
+        applier = upstream.applier
+        fields |= {
+            "master_host": upstream.host,
+            "master_port": upstream.port,
+            "master_link_status": "up" if applier else "down",
+            "master_last_io_seconds_ago": int(now - applier.heard_at) if applier else -1,
+            "master_sync_in_progress": int(upstream.state == "sync"),
+            **dict.fromkeys(("slave_read_repl_offset", "slave_repl_offset"), feed.offset),
+            # So that Sentinel does not promote one that has stopped.
+            "slave_priority": 0 if upstream.drift else settings["replica-priority"],
+            "slave_read_only": 1,
+            "replica_announced": int(settings.flag("replica-announced")),
+        }
+        if applier is None:
+            fields["master_link_down_since_seconds"] = (
+                int(now - upstream.down_since) if upstream.has_been_up else -1
+            )
+        if upstream.drift:
+            fields["master_link_stopped_because"] = upstream.drift
+    fields["connected_slaves"] = len(replication.replicas)
+    if settings.number("min-replicas-to-write"):
+        fields["min_slaves_good_slaves"] = replication.good_replicas
+    for number, each in enumerate(replication.replicas):
+        place = f"ip={each.host},port={each.said.port}"
+        fields[f"slave{number}"] = (
+            f"{place},state={each.state},offset={each.offset},lag={int(each.silent_seconds)}"
+        )
+    return fields | {
+        "master_failover_state": "no-failover",
+        "master_replid": feed.id,
+        "master_replid2": feed.previous_id,
+        "master_repl_offset": feed.offset,
+        "second_repl_offset": feed.previous_end + (feed.previous_end >= 0),
+        "repl_backlog_active": int(feed.is_active),
+        "repl_backlog_size": feed.backlog_bytes,
+        "repl_backlog_first_byte_offset": (feed.offset - len(feed.backlog) + 1) * feed.is_active,
+        "repl_backlog_histlen": len(feed.backlog),
+    }

@@ -1,0 +1,153 @@
+"""Runs the primary's stream: whole transactions, exactly as they came, or else nothing more."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from rdbkit.errors import Damaged
+from rdbkit.protocol._requests import RequestParser
+from rdbkit.protocol.connection import packed_command
+from rdbkit.rdb.targets import Target
+from rdbkit.text import printable, quoted
+from server.core._dispatch import Command
+from server.core.registry import WITHOUT_EFFECT, find_command, may_be_in_log
+from server.core.replies import NOT_UNDERSTOOD, ReplyError
+from server.core.session import Session
+from server.process import log
+
+if TYPE_CHECKING:
+    from server.net.server import Server
+
+_UNLIMITED = 1 << 62
+_LARGE_READ_BYTES = 64 << 10
+
+_Step = Command | Callable[[Sequence[bytes]], None]
+
+
+class Drift(Exception):
+    """Going on would leave other data here than the primary has."""
+
+
+class Applier(asyncio.Protocol):
+    """`producer` is None for another rdbserver. `ended` gets why it must not try again, or None."""
+
+    def __init__(self, server: "Server", session: Session, producer: Target | None) -> None:
+        self._server, self._session, self._producer = server, session, producer
+        self._requests, self._unapplied = RequestParser(_UNLIMITED, _UNLIMITED), bytearray()
+        self._steps: dict[bytes, _Step] = {}
+        self._transaction: list[tuple[_Step, Sequence[bytes]]] | None = None
+        self._owes_acknowledgement = False
+        self._synced_offset = 0
+        self._unsynced: tuple[int, int] | None = None  # an offset, and the log's size at it
+        self.heard_at = time.monotonic()
+        self.ended: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.acknowledge()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.end(None)
+
+    def end(self, drift: str | None) -> None:
+        self._transport.abort()
+        if not self.ended.done():
+            self.ended.set_result(drift)
+
+    def acknowledge(self) -> None:
+        """FACK is how far our own log is on disk."""
+        offset, persistence = self._server.replication.feed.offset, self._server.persistence
+        if (appender := persistence.appender) is not None and not len(appender.pending):
+            self._unsynced = self._unsynced or (offset, appender.written)
+            for reached, written in (self._unsynced, (offset, appender.written)):
+                if persistence.is_synced(written):
+                    self._synced_offset, self._unsynced = reached, None
+        if not self.ended.done():
+            self._transport.write(packed_command(("REPLCONF", "ACK", offset, "FACK", self._synced_offset)))
+
+    def data_received(self, data: bytes) -> None:
+        if self.ended.done() or self._server.is_stopping:
+            return
+        server, engine = self._server, self._server.engine
+        self._requests.feed(data)
+        self._unapplied += data
+        self.heard_at, engine.shared.now_ms = time.monotonic(), time.time_ns() // 1_000_000
+        engine.shared.expires, engine.log_producer, self._left = False, self._producer, len(self._unapplied)
+        try:
+            self._apply()
+        except (Drift, Damaged) as error:
+            self.end(str(error))
+        finally:
+            engine.shared.expires, engine.log_producer = True, None
+        if applied := len(self._unapplied) - self._left:
+            server.replication.relay(bytes(self._unapplied[:applied]))
+            del self._unapplied[:applied]
+        server.settle()
+        server.durability.commit()
+        if self._owes_acknowledgement:
+            self._owes_acknowledgement = False
+            self.acknowledge()
+        if len(data) >= _LARGE_READ_BYTES and not self.ended.done():  # so that clients get their turns
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._resume)
+
+    def _resume(self) -> None:
+        if not self.ended.done():
+            self._transport.resume_reading()
+
+    def _apply(self) -> None:
+        requests, steps, commit = self._requests, self._steps, self._server.engine.commit
+        while (argv := requests.next()) is not None:
+            step = steps.get(argv[0]) or self._step_for(argv)
+            if self._transaction is None or step == self._exec:
+                try:
+                    self._run(step, argv)
+                finally:
+                    commit()
+            else:
+                self._transaction.append((step, argv))
+            if self._transaction is None:
+                self._left = requests.unread_bytes
+
+    def _run(self, step: _Step, argv: Sequence[bytes]) -> None:
+        if not isinstance(step, Command):
+            step(argv)
+        elif not step.signature.accepts(len(argv)):
+            raise Drift(f"{quoted(argv[0])} came with the wrong number of arguments")
+        elif type(reply := self._server.engine.call(self._session, step, argv)) is ReplyError:
+            if reply.line.startswith(NOT_UNDERSTOOD):
+                raise Drift(f"{quoted(argv[0])} cannot be run here: {printable(reply.line[:200])}")
+            self._server.engine.counters["unexpected_error_replies"] += 1
+            log.warning("%s from the primary failed: %s", quoted(argv[0]), printable(reply.line[:200]))
+
+    def _step_for(self, argv: Sequence[bytes]) -> _Step:
+        own: dict[bytes, _Step] = {b"multi": self._multi, b"exec": self._exec, b"replconf": self._replconf}
+        own |= {b"publish": self._publish, b"spublish": self._publish}
+        if (name := argv[0].lower()) in own:
+            return self._steps.setdefault(argv[0], own[name])
+        if {name.decode("latin-1"), b"|".join(argv[:2]).lower().decode("latin-1")} & {*WITHOUT_EFFECT}:
+            return lambda _: None
+        try:
+            command = find_command(argv)
+        except ReplyError:
+            raise Drift(f"the command {quoted(argv[0])} is unknown here") from None
+        if not may_be_in_log(command.signature):
+            raise Drift(f"the command {quoted(argv[0])} has no place in a stream")
+        return self._steps.setdefault(argv[0], command) if command.words == 1 else command
+
+    def _multi(self, _: Sequence[bytes]) -> None:
+        self._transaction = []
+
+    def _exec(self, _: Sequence[bytes]) -> None:
+        for step, argv in self._transaction or ():
+            self._run(step, argv)
+        self._transaction = None
+
+    def _replconf(self, _: Sequence[bytes]) -> None:
+        self._owes_acknowledgement = True
+
+    def _publish(self, argv: Sequence[bytes]) -> None:
+        if len(argv) == 3:
+            self._server.pubsub.publish(argv[0].lower().removesuffix(b"publish"), argv[1], argv[2])
+            self._server.replication.pass_on_message(self._session.db.number, argv)

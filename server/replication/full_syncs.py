@@ -1,0 +1,131 @@
+"""Forks a snapshot for the replicas that need one, in a version that they can load."""
+
+import asyncio
+import io
+import tempfile
+import time
+from typing import TYPE_CHECKING, BinaryIO
+
+from rdbkit.rdb.targets import TARGETS, Target, find_target, nearest_target
+from server.persistence import snapshot
+from server.persistence.child import Child
+from server.process import log
+from server.replication.replica import Introduction, Replica, State
+
+if TYPE_CHECKING:
+    from server.net.server import Server
+
+# Redis does not say its version, and proves one by loading a snapshot of it. One that hangs up on that is
+# taken for the next older; one that cannot hold our data, for the next newer.
+_LADDER = [TARGETS[f"redis-{each}"] for each in ("6.2", "7.0", "7.2", "7.4", "8.6", "8.8")]
+_REFUSAL_SECONDS = 5
+_REMEMBERED_REPLICAS = 1000
+
+
+class _Scratch:
+    """A file with no name, which needs no sync."""
+
+    def __init__(self) -> None:
+        self.file: io.BufferedIOBase = tempfile.TemporaryFile(dir=".")  # noqa: SIM115
+
+    def sync(self) -> None:
+        self.file.flush()
+
+    def close(self) -> None:
+        self.file.close()
+
+
+class FullSyncs:
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+        self._waiting: list[Replica] = []
+        self._served: list[Replica] = []  # by the child
+        self._child: Child | None = None
+        self._guesses: dict[tuple[str, int], Target] = {}
+        self._refusals: dict[str, tuple[float, str]] = {}
+
+    def target_of(self, said: Introduction, host: str, *, is_tool: bool) -> Target | None:
+        if is_tool or b"rdbkit" in said.abilities:
+            return None
+        if (chosen := self._server.settings["rdb-target"]) != "auto":
+            return find_target(chosen)
+        if said.valkey_version is not None:
+            return nearest_target("valkey", said.valkey_version) or TARGETS["valkey-8"]
+        likely = "redis-7.4" if b"rdb-channel-repl" in said.abilities else "redis-7.2"
+        return self._guesses.get((host, said.port), TARGETS[likely])
+
+    def refusal_of(self, target: Target | None) -> str | None:
+        """Why a snapshot for it failed just now. Its replica would have us fork once a second."""
+        at, cause = self._refusals.get(target.name if target else "", (-_REFUSAL_SECONDS, ""))
+        return cause if time.monotonic() - at < _REFUSAL_SECONDS else None
+
+    def add(self, replica: Replica) -> None:
+        self._waiting.append(replica)
+        asyncio.get_running_loop().call_soon(self._start)
+
+    def forget(self, replica: Replica) -> None:
+        if replica.has_fallen_short:
+            self._guess_again(replica, +1)
+        elif replica.state is not State.WAITING and not replica.has_acknowledged:
+            self._guess_again(replica, -1)
+        for replicas in (self._waiting, self._served):
+            replicas[:] = (each for each in replicas if each is not replica)
+        if self._child is not None and not self._served:
+            self._child.kill()
+            self._child = None
+            asyncio.get_running_loop().call_soon(self._start)
+
+    def keep_alive(self) -> None:
+        for replica in (*self._waiting, *self._served):
+            replica.connection.write_raw(b"\n")
+
+    def _guess_again(self, replica: Replica, step: int) -> None:
+        if len(self._guesses) >= _REMEMBERED_REPLICAS:
+            self._guesses.clear()
+        if replica.target in _LADDER:
+            rung = min(max(_LADDER.index(replica.target) + step, 0), len(_LADDER) - 1)
+            self._guesses[replica.host, replica.said.port] = _LADDER[rung]
+
+    def _start(self) -> None:
+        if self._child is not None or not self._waiting or self._server.is_stopping:
+            return
+        feed, target = self._waiting[0].feed, self._waiting[0].target
+        served = self._served = [
+            each for each in self._waiting if each.feed is feed and each.target is target
+        ]
+        self._waiting = [each for each in self._waiting if each not in served]
+        position, engine = feed.cut(), self._server.engine
+        engine.shared.now_ms = time.time_ns() // 1_000_000
+        aux = {"repl-stream-db": str(self._server.replication.stream_db), "repl-id": position.replication_id}
+        aux["repl-offset"] = str(position.offset)
+
+        def write(file: BinaryIO) -> None:
+            snapshot.write_for_reader(engine, file, target, aux)
+
+        try:
+            self._child = Child(
+                scratch := _Scratch(), write, lambda problem: self._end(scratch, target, problem)
+            )
+        except OSError as error:
+            self._end(None, target, str(error))
+            return
+        self._server.persistence.forks += 1
+        for replica in list(served):
+            replica.held = None if replica.said.wants_only_snapshot else bytearray()
+            if replica.acknowledges:
+                replica.connection.write_raw(b"+FULLRESYNC %b %d\r\n" % (position[0].encode(), position[1]))
+
+    def _end(self, scratch: _Scratch | None, target: Target | None, problem: str | None) -> None:
+        served, self._served, self._child = self._served, [], None
+        asyncio.get_running_loop().call_soon(self._start)
+        if problem is None and scratch is not None:
+            for replica in served:
+                replica.send_snapshot(scratch.file.fileno())
+            return
+        cause = f"the snapshot for a replica failed: {' '.join((problem or '').split())}"
+        log.warning("No sync is possible, since %s", cause)
+        self._refusals[target.name if target else ""] = time.monotonic(), cause
+        for replica in served:
+            replica.has_fallen_short = "cannot hold" in cause
+            replica.connection.write_raw(f"-ERR {cause}\r\n".encode(errors="replace"))
+            replica.connection.close()

@@ -1,0 +1,95 @@
+"""A client that has asked for our stream: what it said of itself, and how far it has come."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from rdbkit.rdb.targets import Target
+
+if TYPE_CHECKING:
+    from server.net.connection import Connection
+    from server.replication.feed import Feed
+
+_PIECE_BYTES = 1 << 20
+
+
+class State(StrEnum):
+    """As INFO names them."""
+
+    WAITING = "wait_bgsave"
+    RECEIVING = "send_bulk"
+    ONLINE = "online"
+
+
+@dataclass
+class Introduction:
+    """What REPLCONF has told before the sync."""
+
+    port: int = 0
+    host: str | None = None
+    abilities: set[bytes] = field(default_factory=set)
+    valkey_version: str | None = None
+    wants_only_snapshot: bool = False
+
+
+class Replica:
+    """`target` is the server that it is taken for; None if it reads whatever we do."""
+
+    def __init__(
+        self,
+        connection: "Connection",
+        said: Introduction,
+        feed: "Feed",
+        target: Target | None,
+        *,
+        acknowledges: bool,
+    ) -> None:
+        self.connection, self.said, self.feed, self.target = connection, said, feed, target
+        self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
+        self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
+        self.has_fallen_short = False  # of what our data needs, as the server that it is taken for
+        self.offset = self.synced_offset = 0
+        self.heard_at = time.monotonic()
+        self.held: bytearray | None = None  # the stream since its snapshot's fork, until that has been sent
+        self._snapshot: int | None = None
+        self._streamed = 0
+
+    @property
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self.heard_at
+
+    def stream_in(self, buffered: int) -> int:
+        """How much of the stream it has yet to take. The snapshot counts toward no limit."""
+        return len(self.held or b"") + min(buffered, self._streamed)
+
+    def send(self, data: bytes) -> None:
+        if self.state is State.ONLINE:
+            self._streamed += len(data)
+            self.connection.write_raw(data)
+        elif self.held is not None:
+            self.held += data
+            self.connection.check_output()
+
+    def send_snapshot(self, descriptor: int) -> None:
+        self._snapshot, self._sent, self.state = os.dup(descriptor), 0, State.RECEIVING
+        self.connection.write_raw(b"$%d\r\n" % os.fstat(descriptor).st_size)
+        self.send_more()
+
+    def send_more(self) -> None:
+        """Whenever the connection has room."""
+        while self._snapshot is not None and self.connection.has_room:
+            self.heard_at = time.monotonic()
+            if piece := os.pread(self._snapshot, _PIECE_BYTES, self._sent):
+                self._sent += len(piece)
+                self.connection.write_raw(piece)
+                continue
+            held, self.state = self.held, State.ONLINE
+            self.release()
+            self.connection.close() if self.said.wants_only_snapshot else self.send(bytes(held or b""))
+
+    def release(self) -> None:
+        if self._snapshot is not None:
+            os.close(self._snapshot)
+        self._snapshot = self.held = None

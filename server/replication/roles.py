@@ -1,0 +1,221 @@
+"""Whether the server is a primary or a replica, and all that follows from it.
+
+A primary's feed is its own effects. A replica's is its primary's bytes, so that any two servers can go on
+from each other after a failover. Its replicas of the other family get the bridge, a feed of its own effects.
+"""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rdbkit.protocol.sync import Position
+from rdbkit.rdb.targets import Target
+from rdbkit.text import counted
+from server.core.engine import Engine
+from server.core.replies import ReplyError
+from server.core.session import Session
+from server.process import log
+from server.replication.feed import Feed
+from server.replication.full_syncs import FullSyncs
+from server.replication.replica import Replica, State
+from server.replication.upstream import Upstream
+from server.replication.waits import Waits
+
+if TYPE_CHECKING:
+    from server.net.client import Client
+    from server.net.server import Server
+
+_PING = b"*1\r\n$4\r\nPING\r\n"
+_LEAST_BACKLOG_BYTES = 16 << 10
+
+
+class Replication:
+    def __init__(self, server: "Server") -> None:
+        self._server, self._engine = server, server.engine
+        self.feed, self._bridge = (Feed(server.engine, _LEAST_BACKLOG_BYTES) for _ in range(2))
+        self.upstream: Upstream | None = None
+        self.session = Session(server.engine)  # the primary's, which outlives a link
+        self.waits, self._syncs = Waits(self.feed, server.waiting), FullSyncs(server)
+        self._upstream_family, self.good_replicas = "redis", 0
+        self._pinged_at = self._needed_at = time.monotonic()
+
+    @property
+    def replicas(self) -> list[Replica]:
+        return [*self.feed.replicas, *self._bridge.replicas]
+
+    @property
+    def stream_db(self) -> int:
+        return self.session.db.number if self.upstream else 0
+
+    @property
+    def is_stale(self) -> bool:
+        return self.upstream is not None and self.upstream.applier is None
+
+    @property
+    def _own_feed(self) -> Feed:
+        return self._bridge if self.upstream else self.feed
+
+    def configure(self) -> None:
+        settings, engine, own = self._server.settings, self._engine, self._own_feed
+        for feed in (self.feed, self._bridge):
+            feed.backlog_bytes = max(settings.number("repl-backlog-size"), _LEAST_BACKLOG_BYTES)
+        engine.set_journal("replicas", own.add if own.is_active else None)
+        engine.is_replica = bool(settings["replicaof"])
+        engine.memory_limit = 0 if engine.is_replica else settings.number("maxmemory")
+        self._judge_writes()
+
+    def follow(self, place: tuple[str, int] | None) -> None:
+        """None makes it a primary."""
+        self._engine.commit()
+        was_replica = self.upstream is not None
+        if self.upstream is not None:
+            self.upstream.cancel()
+        self._deactivate(self._bridge)
+        self.feed.drop_replicas()  # they come back, and learn the stream's new name
+        if place is None:
+            self.feed.rename(secrets.token_hex(20))
+        elif not was_replica:
+            self.session.db = self._engine.databases[0]
+            self._server.waiting.release_all(
+                ReplyError(
+                    "force unblock from blocking operation, instance state changed (master -> replica?)",
+                    "UNBLOCKED",
+                )
+            )
+        self.upstream, self._needed_at = place and Upstream(self._server, *place), time.monotonic()
+        self._server.settings["replicaof"] = f"{place[0]} {place[1]}" if place else ""
+        log.info("This is now a replica of %s:%d.", *place) if place else log.info("This is now a primary.")
+        self.configure()
+        self._server.refresh_clients()
+
+    def attached(self, position: Position, producer: Target | None, loaded: Engine | None, db: int) -> None:
+        self._upstream_family = producer.family if producer else "redis"
+        if loaded is None:
+            log.info("The primary goes on from offset %d.", position.offset)
+            if position.replication_id != self.feed.id:
+                self.feed.rename(position.replication_id)
+                self.feed.drop_replicas()
+            return
+        self.feed.drop_replicas()
+        self._deactivate(self._bridge)
+        self.feed.start_at(position)
+        self.feed.is_active, self.session.db = True, self._engine.databases[db]
+        self._server.persistence.replace_data(loaded)
+        self.configure()
+        self._server.settle()
+        log.info(
+            "Loaded %s from the primary.", counted(sum(len(db.keys) for db in self._engine.databases), "key")
+        )
+
+    def relay(self, data: bytes) -> None:
+        self.feed.relay(data, self._upstream_family)
+
+    def forget_position(self) -> None:
+        self._deactivate(self.feed)
+        self._deactivate(self._bridge)
+        self.configure()
+
+    def pass_on_message(self, db: int, argv: Sequence[bytes]) -> None:
+        if self._own_feed.is_active:
+            self._own_feed.add_message((db, argv))
+
+    def serve(self, client: "Client", reached: Position | None, *, is_psync: bool) -> None:
+        """From now on its connection carries only the stream."""
+        if self.is_stale:
+            raise ReplyError("Can't SYNC while not connected with my master", "NOMASTERLINK")
+        said, connection, counters = client.introduction, client.connection, self._engine.counters
+        replica = Replica(connection, said, self.feed, None, acknowledges=is_psync)
+        target = self._syncs.target_of(said, replica.host, is_tool=said.wants_only_snapshot or not is_psync)
+        is_chosen = self._server.settings["rdb-target"] != "auto"
+        is_foreign = self.upstream and target and (is_chosen or target.family != self._upstream_family)
+        feed = replica.feed = self._bridge if is_foreign else self.feed
+        missed, replica.target = reached and feed.since(reached, target), target
+        if missed is None and (refusal := self._syncs.refusal_of(target)):
+            raise ReplyError(refusal.encode(errors="replace"))
+        feed.replicas.append(replica)
+        client.become_replica(replica)
+        counters["sync_partial_err"] += reached is not None and missed is None
+        counters["sync_full" if missed is None else "sync_partial_ok"] += 1
+        if missed is None:
+            feed.is_active |= not said.wants_only_snapshot
+            self._syncs.add(replica)
+        else:
+            replica.state, replica.has_acknowledged = State.ONLINE, True
+            name = b" " + feed.id.encode() if b"psync2" in said.abilities else b""
+            connection.write_raw(b"+CONTINUE%b\r\n%b" % (name, missed))
+        log.info(
+            "The replica %s:%d gets a %s sync.",
+            replica.host,
+            said.port,
+            "full" if missed is None else "partial",
+        )
+        self.configure()
+
+    def acknowledged(self, replica: Replica, offset: int, synced_offset: int) -> None:
+        replica.offset, replica.synced_offset = (
+            max(replica.offset, offset),
+            max(replica.synced_offset, synced_offset),
+        )
+        replica.heard_at, replica.has_acknowledged = time.monotonic(), True
+        self._judge_writes()
+        self.waits.reconsider()
+
+    def forget(self, client: "Client") -> None:
+        self.waits.forget(client)
+        if (replica := client.replica) is not None and replica in replica.feed.replicas:
+            replica.feed.replicas.remove(replica)
+            self._syncs.forget(replica)
+            replica.release()
+            self._judge_writes()
+
+    def check_up(self) -> None:
+        """Once a second."""
+        settings, now, own = self._server.settings, time.monotonic(), self._own_feed
+        timeout = settings.number("repl-timeout")
+        for replica in self._overdue(timeout):
+            log.warning("Dropping the replica %s:%d, which has gone silent.", replica.host, replica.said.port)
+            replica.connection.abort()
+        self._syncs.keep_alive()
+        if own.replicas and now - self._pinged_at >= settings.number("repl-ping-replica-period") - 0.5:
+            self._pinged_at = now
+            own.append(_PING)
+        if own.replicas:
+            self._needed_at = now
+        elif own.is_active and 0 < settings.number("repl-backlog-ttl") < now - self._needed_at:
+            self._deactivate(own)
+            self.configure()
+        if self.upstream is not None and (applier := self.upstream.applier) is not None:
+            applier.acknowledge() if now - applier.heard_at <= timeout else applier.end(None)
+        self._judge_writes()
+        self.waits.reconsider()
+
+    def close(self) -> None:
+        if self.upstream is not None:
+            self.upstream.cancel()
+        self._own_feed.flush()
+
+    def _overdue(self, timeout: int) -> Iterator[Replica]:
+        for replica in self.replicas:
+            is_expected = replica.state is State.RECEIVING or (
+                replica.state is State.ONLINE and replica.acknowledges
+            )
+            if is_expected and replica.silent_seconds > timeout:
+                yield replica
+
+    def _deactivate(self, feed: Feed) -> None:
+        feed.drop_replicas()
+        feed.start_at(Position(secrets.token_hex(20), feed.offset))
+        feed.is_active = False
+
+    def _judge_writes(self) -> None:
+        settings, refusal = self._server.settings, None
+        lags = (int(each.silent_seconds) for each in self.feed.replicas if each.state is State.ONLINE)
+        self.good_replicas = sum(lag <= settings.number("min-replicas-max-lag") for lag in lags)
+        if self._engine.is_replica:
+            refusal = b"READONLY You can't write against a read only replica."
+        elif settings.number("min-replicas-max-lag") and self.good_replicas < settings.number(
+            "min-replicas-to-write"
+        ):
+            refusal = b"NOREPLICAS Not enough good replicas to write."
+        self._engine.write_refusal = refusal

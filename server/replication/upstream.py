@@ -1,0 +1,157 @@
+"""The link to our primary. A thread shakes hands, and loads any snapshot beside the data being served."""
+
+import asyncio
+import io
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from rdbkit.errors import Error
+from rdbkit.inputs import Input
+from rdbkit.protocol.addresses import Address, Tls
+from rdbkit.protocol.connection import Connection, connect
+from rdbkit.protocol.sync import Position, Transfer, request_stream
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import Target, target_of_server
+from server.core.engine import Engine
+from server.persistence.loading import load_rdb
+from server.process import log
+from server.replication.applier import Applier
+
+if TYPE_CHECKING:
+    from server.net.server import Server
+
+_RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
+_EAGER_ACKNOWLEDGEMENTS = (0.01, 0.03, 0.1, 0.3)  # after a diskless transfer, the stream starts only on one
+
+
+class _Attached(NamedTuple):
+    connection: Connection
+    position: Position
+    producer: Target | None
+    loaded: Engine | None = None
+    db: int = 0
+
+
+class Upstream:
+    """`state` is as ROLE names it."""
+
+    def __init__(self, server: "Server", host: str, port: int) -> None:
+        self._server, self.host, self.port = server, host, port
+        self.state, self.down_since = "connect", time.monotonic()
+        self.has_been_up = self._is_cancelled = False
+        self.drift: str | None = None
+        self.applier: Applier | None = None
+        self._connection: Connection | None = None
+        self._task = asyncio.get_running_loop().create_task(self._keep_attached())
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._task.cancel()
+        self.drop_link()
+
+    def drop_link(self) -> bool:
+        if self.applier is not None:
+            self.applier.end(None)
+        elif self._connection is not None:
+            self._connection.interrupt()
+        return self.applier is not None
+
+    async def _keep_attached(self) -> None:
+        failures, told = 0, None
+        while self.drift is None:
+            try:
+                self.drift, failures, told = await self._follow(await self._attach_in_thread()), 0, None
+                log.warning("The link to the primary is down.")
+            except (Error, OSError, MemoryError) as error:
+                if str(error) != told:
+                    log.warning("Cannot replicate, and the data stays as it is: %s", told := str(error))
+                failures += 1
+            self.state = "connect"
+            await asyncio.sleep(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)] * (self.drift is None))
+        log.warning(
+            "REPLICATION HAS STOPPED, since %s. REPLICAOF starts it again, with a full sync.", self.drift
+        )
+        self._server.replication.forget_position()
+
+    async def _follow(self, attached: _Attached) -> str | None:
+        replication, loop = self._server.replication, asyncio.get_running_loop()
+        link, self._connection = attached.connection.detach(), None
+        try:
+            replication.attached(attached.position, attached.producer, attached.loaded, attached.db)
+            _, applier = await loop.create_connection(
+                lambda: Applier(self._server, replication.session, attached.producer), sock=link
+            )
+        except BaseException:
+            link.close()
+            raise
+        self.applier, self.state, self.has_been_up = applier, "connected", True
+        try:
+            self._server.refresh_clients()
+            for delay in _EAGER_ACKNOWLEDGEMENTS:
+                loop.call_later(delay, applier.acknowledge)
+            return await applier.ended
+        finally:
+            applier.end(None)
+            self.applier, self.state, self.down_since = None, "connect", time.monotonic()
+            self._server.refresh_clients()
+
+    async def _attach_in_thread(self) -> _Attached:
+        loop, feed = asyncio.get_running_loop(), self._server.replication.feed
+        future: asyncio.Future[_Attached] = loop.create_future()
+        reached = Position(feed.id, feed.offset) if feed.is_active else None
+
+        def deliver(outcome: _Attached | Exception) -> None:
+            if not future.done():
+                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
+                    outcome
+                )
+
+        def run() -> None:
+            outcome: _Attached | Exception
+            try:
+                outcome = self._attach(reached)
+            except Exception as error:
+                outcome = error.with_traceback(None)  # which would keep what was loaded
+            if self._connection is not None and (isinstance(outcome, Exception) or self._is_cancelled):
+                self._connection.close()
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(deliver, outcome)
+
+        self.state = "connecting"
+        threading.Thread(target=run, name="sync", daemon=True).start()
+        return await future
+
+    def _attach(self, reached: Position | None) -> _Attached:
+        settings = self._server.settings
+        user, password = (os.fsencode(settings[name]) or None for name in ("masteruser", "masterauth"))
+        address = Address(
+            f"{self.host}:{self.port}", ((self.host, self.port),), user=password and user, password=password
+        )
+        connection = self._connection = connect(address, Tls(), max(settings.number("repl-timeout"), 1))
+        about = connection.info("server")
+        port = settings.number("replica-announce-port") or settings.number("port")
+        position, has_transfer = request_stream(connection, reached, port, settings["replica-announce-ip"])
+        producer = None if "rdbserver_version" in about else target_of_server(about)
+        if not has_transfer:
+            return _Attached(connection, position, producer)
+        self.state, fresh, ledger = "sync", Engine(len(self._server.engine.databases)), Ledger()
+        fresh.shared.now_ms, fresh.shared.expires = time.time_ns() // 1_000_000, False
+        try:
+            load_rdb(
+                fresh,
+                reader := Reader(Input(cast(io.BufferedIOBase, Transfer(connection)), address.name)),
+                ledger,
+            )
+        except BaseException:
+            fresh.dismantle()
+            raise
+        for loss in ledger.losses:
+            log.warning("Not kept: %s", loss)
+        aux = reader.facts.aux
+        db = int(aux[b"repl-stream-db"]) if aux.get(b"repl-stream-db", b"").isdigit() else 0
+        producer = None if b"rdbkit-ver" in aux else reader.facts.own_target
+        return _Attached(connection, position, producer, fresh, db if db < len(fresh.databases) else 0)

@@ -1,0 +1,52 @@
+"""WAIT and WAITAOF: clients that wait until enough replicas have acknowledged all that was written."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from server.core.replies import Block
+from server.replication.feed import Feed
+from server.replication.replica import State
+
+if TYPE_CHECKING:
+    from server.net.blocking import Waiting
+    from server.net.client import Client
+
+_GETACK = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n"
+
+
+class _Wait(NamedTuple):
+    offset: int
+    wanted: int
+    block: Block
+    local: int  # for WAITAOF, whose reply is a list
+
+
+def count_reached(feed: Feed, offset: int, *, on_disk: bool) -> int:
+    """One that only ever acknowledges 0, as `aoftool follow` does, has nothing to take over with."""
+    replicas = (each for each in feed.replicas if each.state is State.ONLINE and each.has_acknowledged)
+    return sum((each.synced_offset if on_disk else each.offset) >= max(offset, 1) for each in replicas)
+
+
+class Waits:
+    def __init__(self, feed: Feed, waiting: "Waiting") -> None:
+        self._feed, self._waiting = feed, waiting
+        self._waits: dict[Client, _Wait] = {}
+
+    def add(self, client: "Client", offset: int, wanted: int, block: Block, local: int = 0) -> None:
+        self._waits[client] = _Wait(offset, wanted, block, local)
+        if self._feed.replicas:
+            self._feed.append(_GETACK)
+
+    def forget(self, client: "Client") -> None:
+        self._waits.pop(client, None)
+
+    def reconsider(self) -> None:
+        for client, (offset, wanted, block, local) in list(self._waits.items()):
+            if self._waiting.block_of(client) is not block:
+                del self._waits[client]
+                continue
+            if on_disk := isinstance(block.on_timeout, list):
+                count = block.on_timeout[1] = count_reached(self._feed, offset, on_disk=True)
+            else:
+                count = block.on_timeout = count_reached(self._feed, offset, on_disk=False)
+            if count >= wanted and (not on_disk or block.on_timeout[0] >= local):
+                self._waiting.give_up(client)

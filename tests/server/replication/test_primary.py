@@ -1,0 +1,140 @@
+"""rdbserver as the primary of real servers, and of our own tools."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+import redis
+
+from tests.support.following import following
+from tests.support.live import fill
+from tests.support.logs import values_in
+from tests.support.programs import rdbtool
+from tests.support.rdbserver import info, wait_for
+from tests.support.real_logs import run_workload
+from tests.support.replicating import OURS, assert_same_data, catch_up, log_of, node
+from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.wire import OK, Wire, request
+
+
+def test_every_real_server_syncs_and_then_follows(release):
+    with node(OURS) as primary:
+        primary("SELECT", 2)
+        fill(primary, 100)
+        primary("HSET", "hash", "a", 1)
+        with node(release, primary) as replica:
+            primary(
+                "EVAL",
+                "redis.call('sadd', 's', 1, 2) redis.call('spop', 's') redis.call('setex', 'k', 999, 1)",
+                0,
+            )
+            primary("RESTORE", "copy", 0, primary("DUMP", "hash"))
+            primary("MSETEX", 1, "later", 1, "EX", 999)
+            assert primary("WAIT", 1, 0) == 1
+            assert_same_data(primary, replica, release)
+            assert f"port={replica.port},state=online" in info(primary, "slave0")
+            assert primary("ROLE")[2][0][:2] == [b"127.0.0.1", b"%d" % replica.port]
+
+
+def test_every_write_reaches_redis_valkey_and_another_rdbserver():
+    with (
+        node(OURS) as primary,
+        node(REDIS_7_4, primary) as old,
+        node(VALKEY_9_1, primary) as other,
+        node(OURS, primary) as own,
+    ):
+        run_workload(primary, 3000, leaves_out=[None])
+        primary("KEYS", "*")
+        catch_up(primary, old, other, own)
+        for replica in (old, other, own):
+            assert_same_data(replica, primary)
+        assert info(primary, "sync_full") == "3"
+
+
+def test_a_dropped_replica_resumes_from_the_backlog_while_that_reaches():
+    with node(OURS, repl_backlog_size="16kb") as primary, node(REDIS_8_8, primary) as replica:
+        for size, syncs in ((10, ("1", "1")), (100_000, ("2", "1"))):
+            primary("MULTI"), primary("CLIENT", "KILL", "TYPE", "replica"), primary("SET", "k", "x" * size)
+            assert primary("EXEC")[0] == 1
+            wait_for(lambda: info(primary, "connected_slaves") == "1" and primary("WAIT", 1, 50))
+            assert replica("STRLEN", "k") == size
+            assert (info(primary, "sync_full"), info(primary, "sync_partial_ok")) == syncs
+
+
+def test_wait_min_replicas_pings_and_messages():
+    settings = {"appendonly": "yes", "appendfsync": "always"}
+    with node(OURS, min_replicas_to_write=1, min_replicas_max_lag=1, repl_ping_replica_period=1) as primary:
+        with pytest.raises(redis.ResponseError, match="NOREPLICAS"):
+            primary("EVAL", "redis.call('set', 'a', 1)", 0)
+        with node(OURS, primary, **settings) as replica, Wire(replica.socket) as ear:
+            ear("SUBSCRIBE", "news")
+            wait_for(lambda: info(primary, "min_slaves_good_slaves") == "1")
+            primary("SET", "a", 1), primary("PUBLISH", "news", "hello")
+            assert (primary("WAIT", 2, 200), primary("WAITAOF", 0, 1, 0)) == (1, [0, 1])
+            assert ear.receive() == [b"message", b"news", b"hello"]
+            offset = info(replica, "master_repl_offset")
+            wait_for(lambda: info(replica, "master_repl_offset") != offset)
+            replica.process.send_signal(signal.SIGSTOP)
+            wait_for(lambda: info(primary, "min_slaves_good_slaves") == "0")
+            with pytest.raises(redis.ResponseError, match="NOREPLICAS"):
+                primary("SET", "a", 2)
+
+
+def test_a_replica_that_does_not_read_is_dropped_at_its_limit():
+    with node(OURS, client_output_buffer_limit="replica 2mb 0 0") as primary, Wire(primary.socket) as slow:
+        slow.send("PSYNC", "?", -1)
+        wait_for(lambda: b"state=online" in primary("INFO"))
+        for _ in range(40):
+            primary("SET", "k", "x" * 200_000)
+        assert (
+            info(primary, "connected_slaves"),
+            info(primary, "client_output_buffer_limit_disconnections"),
+        ) == ("0", "1")
+
+
+def test_a_large_snapshot_is_sent_while_writes_go_on():
+    with node(OURS, client_output_buffer_limit="replica 4mb 0 0") as primary, node(REDIS_7_4) as replica:
+        primary.pipe(b"".join(request("SET", n, os.urandom(1 << 20)) for n in range(40)))
+        replica("REPLICAOF", "127.0.0.1", primary.port)
+        wait_for(lambda: primary("INCR", "n") and info(replica, "master_link_status") == "up")
+        catch_up(primary, replica)
+        assert (replica("DEBUG", "DIGEST"), info(primary, "sync_full")) == (primary("DEBUG", "DIGEST"), "1")
+
+
+def test_the_tools_work_against_it(tmp_path):
+    with node(OURS) as primary:
+        primary("ARSET", "array", 5, "x")
+        subprocess.run(
+            [REDIS_8_8.program("redis-cli"), "-p", str(primary.port), "--rdb", tmp_path / "a.rdb"],
+            check=True,
+            capture_output=True,
+        )
+        rdbtool("backup", primary.url, tmp_path / "backups")
+        rdbtool("diff", tmp_path / "a.rdb", tmp_path / "backups")
+        assert info(primary, "repl_backlog_active") == "0"
+        with following(primary.url, tmp_path / "archive") as follower:
+            follower.catch_up(primary)
+            primary("SET", "later", 1)
+            follower.catch_up(primary)
+            assert primary("WAIT", 1, 100) == 0
+        assert values_in(tmp_path / "archive").keys() == {"array", "later"}
+
+
+def test_a_redis_is_taken_for_newer_once_the_data_needs_that():
+    with node(OURS) as primary, node(REDIS_8_8, primary) as replica:
+        primary("ARSET", "array", 5, "x")
+        catch_up(primary, replica)
+        primary("ARSET", "array", 6, "y")
+        catch_up(primary, replica)
+        assert replica("ARMGET", "array", 5, 6) == [b"x", b"y"]
+
+
+def test_what_a_replica_cannot_hold_stops_it_loudly():
+    with node(OURS) as primary, node(VALKEY_9_1, primary) as replica, Wire(primary.socket) as client:
+        catch_up(primary, replica)
+        client("ARSET", "array", 5, "x")
+        wait_for(lambda: "No sync is possible" in log_of(primary))
+        assert "cannot hold what was written by ARSET" in log_of(primary)
+        assert (info(replica, "master_link_status"), replica("DBSIZE")) == ("down", 1)
+        assert client("FLUSHALL") == OK
