@@ -289,6 +289,14 @@ class Connection(asyncio.Protocol):
         self.is_closing = self.pump.is_stopped = True
         asyncio.get_running_loop().call_soon(self.flush)
 
+    def finish(self) -> asyncio.Future[None]:
+        """Done when the peer has read it all and hung up. Closing first could reset what is on its way."""
+        self.is_closing = self.pump.is_stopped = True
+        self._leave()
+        self._transport.set_protocol(parting := _Parting())
+        self._transport.write_eof()
+        return parting.ended
+
     def abort(self) -> None:
         self.is_closing = self.pump.is_stopped = True
         self._transport.abort()
@@ -323,3 +331,11 @@ class Connection(asyncio.Protocol):
         self._server.unflushed.discard(self)
         self._client.replica = None
         del self._client.connection  # the two would keep each other alive
+
+
+class _Parting(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.ended.set_result(None)

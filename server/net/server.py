@@ -113,6 +113,7 @@ class Server:
         self._timer.cancel()
         for listener in listeners:
             listener.close()
+        await self.replication.see_off()
         self.persistence.close()
         log.warning("rdbserver is now ready to exit, bye bye...")
 
@@ -120,7 +121,9 @@ class Server:
     def is_stopping(self) -> bool:
         return self._stopping.is_set()
 
-    def stop(self, reason: str, *, saves: bool | None = None, forces: bool = False) -> bool:
+    def stop(
+        self, reason: str, *, saves: bool | None = None, forces: bool = False, waits: bool = True
+    ) -> bool:
         """Unless that would lose data. By default it saves if there are save rules."""
         log.warning("%s: shutting down.", reason)
         self.engine.shared.now_ms = time.time_ns() // 1_000_000
@@ -133,7 +136,7 @@ class Server:
             if not forces:
                 return False
         # From here on no command runs, since nothing would save its effect.
-        self.replication.close()
+        self.replication.close(waits=waits)
         for client in list(self.clients.values()):
             client.connection.close()
         self.durability.commit()

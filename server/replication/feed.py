@@ -9,7 +9,7 @@ from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
 from server.core.engine import Effect, Engine
 from server.process import log
-from server.replication.portable import PLAIN, as_state, is_plain, understands
+from server.replication.portable import PLAIN, as_state, is_plain, understands, without_counters
 from server.replication.replica import Replica
 
 NO_ID = "0" * 40
@@ -103,6 +103,7 @@ class Feed:
     def drop_replicas(self) -> None:
         self.flush()
         for replica in list(self.replicas):
+            replica.was_sent_away = True
             replica.connection.abort()
 
     def _schedule_flush(self) -> None:
@@ -120,6 +121,8 @@ class Feed:
         def lacks(target: Target | None, some: list[Effect]) -> bool:
             return target is not None and not all(understands(target, argv) for _, argv in some)
 
+        if {each.target and each.target.name for each in self.replicas} == {"redis-6.2"}:
+            effects = [(db, without_counters(argv)) for db, argv in effects]
         if lacking := [each for each in self.replicas if lacks(each.target, effects)]:
             targets = {each.target.name: each.target for each in self.replicas if each.target}
             if state := as_state(self._engine, effects, targets.values()):

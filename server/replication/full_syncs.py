@@ -66,7 +66,7 @@ class FullSyncs:
     def forget(self, replica: Replica) -> None:
         if replica.has_fallen_short:
             self._guess_again(replica, +1)
-        elif replica.state is not State.WAITING and not replica.has_acknowledged:
+        elif replica.state is not State.WAITING and not (replica.has_acknowledged or replica.was_sent_away):
             self._guess_again(replica, -1)
         for replicas in (self._waiting, self._served):
             replicas[:] = (each for each in replicas if each is not replica)
@@ -85,6 +85,13 @@ class FullSyncs:
         if replica.target in _LADDER:
             rung = min(max(_LADDER.index(replica.target) + step, 0), len(_LADDER) - 1)
             self._guesses[replica.host, replica.said.port] = _LADDER[rung]
+            if self._server.settings["rdb-target"] == "auto" and _LADDER[rung] is not replica.target:
+                log.warning(
+                    "The replica %s:%d is now taken for %s. If it is another, set rdb-target.",
+                    replica.host,
+                    replica.said.port,
+                    _LADDER[rung].name,
+                )
 
     def _start(self) -> None:
         if self._child is not None or not self._waiting or self._server.is_stopping:

@@ -26,6 +26,7 @@ _OPTIONS_OF_REDIS_8 = {
     **dict.fromkeys(("zunionstore", "zinterstore"), frozenset({b"count"})),
 }
 _OF_FIELD_TTLS = ("hpexpireat", "hpersist")
+_WORDS_BEFORE_COUNTERS = {"xgroup": 5, "xsetid": 3}
 _WITH_SCORES = ("zadd", "zincrby", "zremrangebyscore", "zrangestore", "zunionstore", "zinterstore")
 _HEXADECIMAL = re.compile(rb"(?i)[( +-]*0x")
 _PAYLOAD_AT = {"restore": 3, "restore-asking": 3, "function": 2}
@@ -37,6 +38,7 @@ PLAIN = frozenset(
     spelling.encode()
     for name in SIGNATURES.keys()
     - {*_OF_REDIS_8, *_OPTIONS_OF_REDIS_8, *_OF_FIELD_TTLS, *_PAYLOAD_AT, *_WITH_SCORES}
+    - _WORDS_BEFORE_COUNTERS.keys()
     for spelling in (name, name.upper())
 )
 
@@ -56,8 +58,17 @@ def _is_odd_to_valkey(name: str, argv: Sequence[bytes]) -> bool:
     return any(map(_HEXADECIMAL.match, scores))
 
 
+def without_counters(argv: Sequence[bytes]) -> Sequence[bytes]:
+    """Streams have counted their entries and their groups' reads since 7.0."""
+    if (kept := _WORDS_BEFORE_COUNTERS.get(argv[0].lower().decode("latin-1"))) is None:
+        return argv
+    return [*argv[:kept], *(word for word in argv[kept:] if word.lower() == b"mkstream")]
+
+
 def understands(target: Target, argv: Sequence[bytes]) -> bool:
     name = argv[0].lower().decode("latin-1")
+    if target is TARGETS["redis-6.2"] and len(without_counters(argv)) < len(argv):
+        return False
     if name in _PAYLOAD_AT and (name != "function" or argv[1].lower() == b"restore"):
         try:
             payload = argv[_PAYLOAD_AT[name]]

@@ -50,6 +50,7 @@ class Replica:
         self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
         self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
         self.has_fallen_short = False  # of what our data needs, as the server that it is taken for
+        self.was_sent_away = False
         self.offset = self.synced_offset = 0
         self.heard_at = time.monotonic()
         self.held: bytearray | None = None  # the stream since its snapshot's fork, until that has been sent

@@ -1,9 +1,11 @@
 """Whether the server is a primary or a replica, and all that follows from it.
 
 A primary's feed is its own effects. A replica's is its primary's bytes, so that any two servers can go on
-from each other after a failover. Its replicas of the other family get the bridge, a feed of its own effects.
+from each other after a failover. A real server of another release might not know them all, so it gets the
+bridge: a feed of our own effects.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -37,8 +39,10 @@ class Replication:
         self.upstream: Upstream | None = None
         self.session = Session(server.engine)  # the primary's, which outlives a link
         self.waits, self._syncs = Waits(self.feed, server.waiting), FullSyncs(server)
-        self._upstream_family, self.good_replicas = "redis", 0
+        self._producer: Target | None = None  # the primary's release, unless it is an rdbserver
+        self.good_replicas = 0
         self._pinged_at = self._needed_at = time.monotonic()
+        self._leaving: list[asyncio.Future[None]] = []
 
     @property
     def replicas(self) -> list[Replica]:
@@ -90,7 +94,7 @@ class Replication:
         self._server.refresh_clients()
 
     def attached(self, position: Position, producer: Target | None, loaded: Engine | None, db: int) -> None:
-        self._upstream_family = producer.family if producer else "redis"
+        self._producer = producer
         if loaded is None:
             log.info("The primary goes on from offset %d.", position.offset)
             if position.replication_id != self.feed.id:
@@ -109,7 +113,7 @@ class Replication:
         )
 
     def relay(self, data: bytes) -> None:
-        self.feed.relay(data, self._upstream_family)
+        self.feed.relay(data, self._producer.family if self._producer else "redis")
 
     def forget_position(self) -> None:
         self._deactivate(self.feed)
@@ -127,9 +131,9 @@ class Replication:
         said, connection, counters = client.introduction, client.connection, self._engine.counters
         replica = Replica(connection, said, self.feed, None, acknowledges=is_psync)
         target = self._syncs.target_of(said, replica.host, is_tool=said.wants_only_snapshot or not is_psync)
-        is_chosen = self._server.settings["rdb-target"] != "auto"
-        is_foreign = self.upstream and target and (is_chosen or target.family != self._upstream_family)
-        feed = replica.feed = self._bridge if is_foreign else self.feed
+        feed = replica.feed = (
+            self._bridge if self.upstream and target not in (None, self._producer) else self.feed
+        )
         missed, replica.target = reached and feed.since(reached, target), target
         if missed is None and (refusal := self._syncs.refusal_of(target)):
             raise ReplyError(refusal.encode(errors="replace"))
@@ -190,10 +194,22 @@ class Replication:
         self._judge_writes()
         self.waits.reconsider()
 
-    def close(self) -> None:
+    def close(self, *, waits: bool) -> None:
         if self.upstream is not None:
             self.upstream.cancel()
         self._own_feed.flush()
+        if waits:
+            self._leaving = [each.connection.finish() for each in self.replicas if each.state is State.ONLINE]
+
+    async def see_off(self) -> None:
+        """Or a planned failover would lose what a slow replica has yet to read."""
+        if self._leaving:
+            log.info("Waiting for %s to read the rest.", counted(len(self._leaving), "replica"))
+            _, late = await asyncio.wait(
+                self._leaving, timeout=self._server.settings.number("shutdown-timeout")
+            )
+            if late:
+                log.warning("The last writes may not have reached %s.", counted(len(late), "replica"))
 
     def _overdue(self, timeout: int) -> Iterator[Replica]:
         for replica in self.replicas:

@@ -46,7 +46,8 @@ def watching(release, master_port):
             sentinel.url = f"redis://127.0.0.1:{port}"
             try:
                 wait_for(lambda: sentinel.socket.exists())
-                sentinel("SENTINEL", "DEBUG", "INFO-PERIOD", 200, "PING-PERIOD", 100, "PUBLISH-PERIOD", 200)
+                # In a failover it asks for INFO once a second, and trusts the answer for five pings.
+                sentinel("SENTINEL", "DEBUG", "INFO-PERIOD", 200, "PING-PERIOD", 500, "PUBLISH-PERIOD", 200)
                 yield sentinel
             finally:
                 sentinel.connection.disconnect()

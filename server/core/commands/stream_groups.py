@@ -64,7 +64,9 @@ def create(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byt
     last_id = stream.last_id if position == b"$" else entry_id(position)
     if name in stream.groups:
         raise ReplyError("Consumer Group name already exists", "BUSYGROUP")
-    stream.add_group(Group(name, last_id, _as_producer_kept(c, stream, entries_read)))
+    if (kept := _as_producer_kept(c, stream, entries_read)) != entries_read and kept is not None:
+        c.log_as(b"XGROUP", b"CREATE", key, name, position, b"MKSTREAM", b"ENTRIESREAD", kept)
+    stream.add_group(Group(name, last_id, kept))
     c.db.changed(key, stream, quietly=found is not None)
     return OK
 
@@ -77,7 +79,9 @@ def setid(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byte
     if len(arguments) > _MOST_SETID_OPTIONS:
         raise bad_subcommand("xgroup", b"SETID")
     group.last_id = stream.last_id if position == b"$" else id_or_extreme(position)
-    group.entries_read = _as_producer_kept(c, stream, entries_read)
+    group.entries_read = kept = _as_producer_kept(c, stream, entries_read)
+    if kept != entries_read and kept is not None:
+        c.log_as(b"XGROUP", b"SETID", key, name, position, b"ENTRIESREAD", kept)
     group_changed(c, key, stream, group)
     return OK
 

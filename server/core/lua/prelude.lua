@@ -35,8 +35,9 @@ end
 
 -- Python must not run out of Lua's memory, and none of its exceptions may reach a script.
 local function outcome(returned, succeeded, ...)
-    restore()
-    if not returned then
+    if not restore() then
+        error("not enough memory", 0)
+    elseif not returned then
         fail("a library function failed")
     elseif not succeeded then
         if type((...)) == "table" then
@@ -98,7 +99,11 @@ local function hooked(body)
     end
 end
 
+-- At the deepest nesting the hook cannot be called, so whatever catches an error asks as well.
 local function with_error_text(succeeded, ...)
+    if not succeeded then
+        hook()
+    end
     if not succeeded and type((...)) == "table" and type(rawget((...), "err")) == "string" then
         return false, rawget((...), "err")
     end
@@ -165,11 +170,17 @@ function globals.pcall(...)
     return with_error_text(pcall(...))
 end
 
--- A handler that ran for the hook's own error could not be stopped.
+local function handled(handler, succeeded, ...)
+    if succeeded then
+        return true, ...
+    end
+    hook()
+    return false, (select(2, pcall(handler, (...))))
+end
+
+-- The handler runs after the unwinding. For an error inside the hook it would run with no hook.
 function globals.xpcall(body, handler)
-    return xpcall(body, function(problem)
-        return must_stop() and problem or handler(problem)
-    end)
+    return handled(handler, pcall(body))
 end
 
 function globals.unpack(list, first, last)

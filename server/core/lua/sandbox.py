@@ -60,7 +60,7 @@ class Sandbox:
             attribute_filter=_no_attributes,
             max_memory=0,
         )
-        self.bridge = bridge = Bridge(runtime)
+        self.bridge = bridge = Bridge(runtime, self._must_stop)
         self._guest: Guest | None = None
         bridge.limit_bytes = limit_bytes
         self.seed(random.getrandbits(32))
@@ -79,8 +79,8 @@ class Sandbox:
         libraries |= {"cjson": cjson(bridge), "cmsgpack": cmsgpack(bridge), "struct": structs(bridge)}
         host = {
             b"lift": lambda: runtime.set_max_memory(0),
-            b"restore": lambda: runtime.set_max_memory(bridge.limit_bytes),
-            b"must_stop": lambda: self._guest is not None and self._guest.must_stop(),
+            b"restore": self._restore_limit,
+            b"must_stop": self._must_stop,
             b"constants": bridge.table(_CONSTANTS),
             **{name.encode(): self._hosted(functions) for name, functions in libraries.items()},
         }
@@ -118,6 +118,14 @@ class Sandbox:
     def seed(self, seed: Value) -> tuple[()]:
         self._state = (int(number_of(seed, 1, "randomseed")) & 0xFFFFFFFF) << 16 | 0x330E
         return ()
+
+    def _must_stop(self) -> bool:
+        return self._guest is not None and self._guest.must_stop()
+
+    def _restore_limit(self) -> bool:
+        """Whether what was made while it was lifted fits."""
+        self._runtime.set_max_memory(self.bridge.limit_bytes)
+        return bool(self._runtime.get_memory_used() <= self.bridge.limit_bytes)
 
     def _random(self, *bounds: Value) -> float:
         """POSIX's lrand48, so that a script in an old log draws what it drew then."""

@@ -1,6 +1,6 @@
 """Lua's values as Python sees them. Only bytes, numbers, booleans, nil and Lua's own objects ever cross."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from lupa import lua51
@@ -10,6 +10,7 @@ Value: TypeAlias = Any
 MAX_DEPTH = 200  # of tables inside tables
 
 _NODE_BYTES = 32
+_NODES_BETWEEN_CHECKS = 1024
 
 
 class ScriptError(Exception):
@@ -19,20 +20,23 @@ class ScriptError(Exception):
 class Budget:
     """A small table can stand for a vast tree, by holding another twice."""
 
-    def __init__(self, limit_bytes: int) -> None:
-        self._left = limit_bytes
+    def __init__(self, limit_bytes: int, must_stop: Callable[[], bool]) -> None:
+        self._left, self._must_stop, self._nodes = limit_bytes, must_stop, 0
 
     def spend(self, value: Value) -> None:
         self._left -= _NODE_BYTES + (len(value) if type(value) is bytes else 0)
         if self._left < 0:
             raise ScriptError("not enough memory")
+        self._nodes += 1
+        if not self._nodes % _NODES_BETWEEN_CHECKS and self._must_stop():
+            raise ScriptError("stopped")
 
 
 class Bridge:
     """Makes tables. `null` is cjson's."""
 
-    def __init__(self, runtime: Any) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Any, must_stop: Callable[[], bool]) -> None:
+        self._runtime, self._must_stop = runtime, must_stop
         self.null: Value = None
         self.limit_bytes = 0
 
@@ -40,7 +44,7 @@ class Bridge:
         return self._runtime.table_from(contents)
 
     def budget(self) -> Budget:
-        return Budget(self.limit_bytes)
+        return Budget(self.limit_bytes, self._must_stop)
 
 
 def type_of(value: Value) -> str:

@@ -95,6 +95,8 @@ def shutdown(c: Client, *arguments: bytes) -> Reply:
     if not flags <= {b"nosave", b"save", b"now", b"force"} or flags >= {b"save", b"nosave"}:
         raise syntax_error()
     saves = True if b"save" in flags else False if b"nosave" in flags else None
-    if not c.server.stop("User requested shutdown", saves=saves, forces=b"force" in flags):
+    if not c.server.stop(
+        "User requested shutdown", saves=saves, forces=b"force" in flags, waits=b"now" not in flags
+    ):
         raise ReplyError("Errors trying to SHUTDOWN. Check logs.")
     return Several()

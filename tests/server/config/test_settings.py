@@ -78,9 +78,7 @@ def test_a_wrong_line_is_named(read, line, cause):
         "tls-port 6380",
         'rename-command FLUSHALL ""',
         "cluster-enabled yes",
-        "slaveof primary 6379",
         "loadmodule search.so",
-        "replica-read-only no",
     ],
 )
 def test_what_must_not_be_ignored_is_refused(read, line):

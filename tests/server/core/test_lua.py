@@ -185,6 +185,8 @@ ENDLESS = [
     "while true do end",
     "while true do pcall(function() while true do redis.call('ping') end end) end",
     "xpcall(function() while true do end end, function() while true do end end)",
+    "local function f() while true do xpcall(f, f) end end f()",
+    "local t = {} for i = 1, 24 do t = {t, t} end while true do pcall(cjson.encode, t) end",
     "while true do pcall(coroutine.wrap(function() while true do end end)) end",
 ]
 
@@ -273,3 +275,12 @@ def test_a_runaway_script_in_a_log_is_an_error(saved, script, cause):
     flags = ("-o", log.with_name("out.rdb"), "--script-timeout", "50ms")
     assert cause in aoftool("replay", log, *flags, expect=4).stderr
     aoftool("replay", log, *flags, "--skip", "log.aof:27")
+
+
+def test_replies_count_toward_the_memory_limit():
+    hoard = "local t = {} for i = 1, 200 do t[i] = 0 end "
+    hoard += "for i = 1, 200 do t[i] = redis.call('getrange', 'k', i, -1) end"
+    with our_process(lua_memory_limit="8mb") as server, Wire(server.socket) as wire:
+        wire("SET", "k", "x" * (1 << 20))
+        assert b"not enough memory" in wire("EVAL", hoard, 0).value
+        assert wire("EVAL", "return 1", 0) == 1

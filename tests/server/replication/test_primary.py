@@ -14,7 +14,7 @@ from tests.support.programs import rdbtool
 from tests.support.rdbserver import info, wait_for
 from tests.support.real_logs import run_workload
 from tests.support.replicating import OURS, assert_same_data, catch_up, log_of, node
-from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 from tests.support.wire import OK, Wire, request
 
 
@@ -37,19 +37,29 @@ def test_every_real_server_syncs_and_then_follows(release):
             assert primary("ROLE")[2][0][:2] == [b"127.0.0.1", b"%d" % replica.port]
 
 
-def test_every_write_reaches_redis_valkey_and_another_rdbserver():
+@pytest.mark.parametrize("release", [REDIS_7_4, VALKEY_9_1], ids=str)
+def test_every_write_reaches_a_real_server_and_another_rdbserver(release):
     with (
-        node(OURS) as primary,
-        node(REDIS_7_4, primary) as old,
-        node(VALKEY_9_1, primary) as other,
+        node(OURS, rdb_target=release.target) as primary,
+        node(release, primary) as real,
         node(OURS, primary) as own,
     ):
         run_workload(primary, 3000, leaves_out=[None])
         primary("KEYS", "*")
-        catch_up(primary, old, other, own)
-        for replica in (old, other, own):
+        catch_up(primary, real, own)
+        for replica in (real, own):
             assert_same_data(replica, primary)
-        assert info(primary, "sync_full") == "3"
+        assert info(primary, "sync_full") == "2"
+
+
+def test_a_dump_that_no_format_brings_to_both_families_costs_one_of_them_a_full_sync():
+    with node(OURS) as primary, node(REDIS_7_4, primary) as old, node(VALKEY_9_1, primary) as other:
+        primary("HSET", "h", "f", 1), primary("HEXPIRE", "h", 10**6, "FIELDS", 1, "f")
+        catch_up(primary, old, other)
+        primary("RESTORE", "copy", 0, primary("DUMP", "h"))
+        catch_up(primary, old, other)
+        assert all(each("HTTL", "copy", "FIELDS", 1, "f")[0] > 0 for each in (old, other))
+        assert "cannot hold what was written by RESTORE" in log_of(primary)
 
 
 def test_a_dropped_replica_resumes_from_the_backlog_while_that_reaches():
@@ -138,3 +148,38 @@ def test_what_a_replica_cannot_hold_stops_it_loudly():
         assert "cannot hold what was written by ARSET" in log_of(primary)
         assert (info(replica, "master_link_status"), replica("DBSIZE")) == ("down", 1)
         assert client("FLUSHALL") == OK
+
+
+def test_redis_6_gets_groups_without_the_counters_that_it_lacks():
+    with node(OURS, rdb_target="redis-6.2") as primary, node(REDIS_6_2, primary) as replica:
+        primary("XGROUP", "CREATE", "s", "g", 0, "MKSTREAM", "ENTRIESREAD", 0)
+        primary("XADD", "s", "1-1", "a", "b")
+        primary("XREADGROUP", "GROUP", "g", "c", "NOACK", "STREAMS", "s", ">")
+        primary("XSETID", "s", "5-5", "ENTRIESADDED", 9)
+        catch_up(primary, replica)
+        assert b"1-1" in replica("XINFO", "GROUPS", "s")[0]
+        assert b"5-5" in replica("XINFO", "STREAM", "s")
+        assert info(primary, "sync_full") == "1"
+
+
+def test_a_chained_redis_gets_the_result_of_a_command_that_it_lacks():
+    with node(OURS) as primary, node(OURS, primary) as middle, node(REDIS_7_4, middle) as last:
+        primary("XADD", "s", "1-1", "a", "b"), primary("XDELEX", "s", "IDS", 1, "1-1")
+        primary("SET", "m", 1), primary("BITOP", "DIFF", "diff", "m", "none")
+        catch_up(primary, last)
+        assert (last("XLEN", "s"), last("GET", "diff")) == (0, b"1")
+
+
+def test_a_shutdown_waits_for_a_replica_that_is_behind():
+    with node(OURS) as primary, node(REDIS_7_4, primary) as replica, Wire(primary.socket) as wire:
+        catch_up(primary, replica)
+        os.kill(pid := int(info(replica, "process_id")), signal.SIGSTOP)
+        try:
+            for number in range(200):
+                primary("SET", number, "x" * 100_000)
+            wire.send("SHUTDOWN", "NOSAVE")
+            wait_for(lambda: "Waiting for" in log_of(primary))
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        wait_for(lambda: info(replica, "master_link_status") == "down")
+        assert replica("DBSIZE") == 201

@@ -37,7 +37,11 @@ def test_it_loads_each_servers_snapshot_in_both_framings(release, diskless):
 
 @pytest.mark.parametrize("release", [REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
 def test_every_write_gives_what_a_real_replica_behind_it_has(release):
-    with node(release, hz=200) as primary, node(OURS, primary) as ours, node(release, ours) as chained:
+    with (
+        node(release, hz=200) as primary,
+        node(OURS, primary, rdb_target=release.target) as ours,
+        node(release, ours) as chained,
+    ):
         run_workload(primary, 3000)
         held_by(primary)
         catch_up(primary, ours, chained)
