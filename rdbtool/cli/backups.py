@@ -41,7 +41,12 @@ def keep_rules(
 def backups(
     directory: Directory, name: Name = None, as_json: options.AsJson = False, quiet: options.Quiet = False
 ) -> None:
-    """List the backups in a directory, oldest first."""
+    """List the backups in a directory, oldest first.
+
+    \b
+    Example:
+      rdbtool backups /var/backups/redis
+    """
     found = list_backups(directory, name)
     if as_json:
         print_json({"ok": True, "backups": [backup_json(directory, each) for each in found]})

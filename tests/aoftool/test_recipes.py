@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.logs import logging_server
 from tests.support.rdbserver import wait_for
-from tests.support.servers import REDIS_7_4, ROOT, VALKEY_9_1
+from tests.support.servers import REDIS_7_4, ROOT, VALKEY_9_1, running
 
 pytestmark = pytest.mark.parametrize("release", [REDIS_7_4, VALKEY_9_1], ids=str)
 
@@ -39,7 +39,7 @@ def test_undo_a_flushall(release, data):
         server("MSET", "lost", "FLUSHALL", "both", "old")
         server("flushall")
         server("MSET", "both", "new", "later", 1)
-        assert "db0  FLUSHALL" in follow("Recovery recipes", server, data)
+        assert "db0  FLUSHALL" in follow("I deleted data", server, data)
         follow("Undo a FLUSHALL", server, data)
     assert strings_after_a_start(release, data) == {b"lost": b"FLUSHALL", b"both": b"new", b"later": b"1"}
 
@@ -52,3 +52,31 @@ def test_recover_to_a_point_in_time(release, data):
         server("MSET", "price", "rubbish", "more", "rubbish")
         follow("Recover to a point in time", server, data, MOMENT=str(moment))
     assert strings_after_a_start(release, data) == {b"price": b"10"}
+
+
+def test_a_damaged_log(release, data):
+    with logging_server(release, data, appendfsync="always") as server:
+        server("SET", "before", 1), server("SET", "hit", 2), server("SET", "after", 3)
+    (log,) = data.glob("appendonlydir/*.incr.aof")
+    log.write_bytes(log.read_bytes().replace(b"$3\r\nhit\r\n", bytes(9)))
+    follow("It will not start: a damaged log", server, data)
+    assert strings_after_a_start(release, data) == {b"before": b"1", b"after": b"3"}
+
+
+def test_a_damaged_dump(release, data):
+    data.mkdir(exist_ok=True)
+    with running(release, dir=data) as server:
+        server("SET", "key", "value"), server("SAVE")
+    dump = data / "dump.rdb"
+    dump.write_bytes(dump.read_bytes().replace(b"value", b"vAlue"))
+    follow("It will not start: a damaged dump", server, data)
+    with running(release, dump) as server:
+        assert server("GET", "key") == b"value"
+
+
+def test_move_to_valkey(release, data, tmp_path):
+    data.mkdir(exist_ok=True)
+    with running(release, dir=data) as server:
+        server("SET", "key", "value")
+        follow("Move to Valkey", server, data, VALKEY_DATA=str(tmp_path / "valkey"))
+    assert strings_after_a_start(VALKEY_9_1, tmp_path / "valkey") == {b"key": b"value"}
