@@ -14,6 +14,7 @@ SUITES = (
     "logs",
     "repairing",
     "backing_up",
+    "estimating",
     "following",
     "replicating",
 )

@@ -5,7 +5,8 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from rdbkit._buffer cimport Sink, drain_if_full, put, put_byte, put_literal, put_signed, put_unsigned
 from rdbkit._text cimport BASE64, is_c1_control, put_base64, spelling_of
-from rdbkit.rdb._visitor cimport NO_DEADLINE, Encoding, Head, Visitor
+from rdbkit.rdb._visitor cimport NO_DEADLINE, Encoding, Head
+from rdbtool.report._memory cimport Weigher
 
 # Spreadsheets in East Asian locales also start a formula at the full-width forms.
 cdef tuple FORMULA_STARTS = tuple(sign.encode() for sign in "=+-@\uff1d\uff0b\uff0d\uff20")
@@ -49,15 +50,16 @@ cdef int put_cell(Sink out, const uint8_t* data, size_t size) except -1:
 
 
 @cython.final
-cdef class RowFormatter(Visitor):
+cdef class RowFormatter(Weigher):
     cdef Sink out
     cdef Encoding encoding
     cdef bytes encoding_cells
     cdef readonly uint64_t keys
 
-    def __init__(self, Sink out not None):
+    def __init__(self, Sink out not None, holder):
+        Weigher.__init__(self, holder.design, holder.is_loaded)
         self.out = out
-        put_literal(out, "db,key,type,encoding,bytes,elements,expiry\n")
+        put_literal(out, "db,key,type,encoding,bytes,elements,expiry,memory_bytes\n")
 
     cdef int end_key(self, Head head) except -1:
         cdef Sink out = self.out
@@ -74,6 +76,8 @@ cdef class RowFormatter(Visitor):
         put_byte(out, b",")
         if head.deadline != NO_DEADLINE:
             put_signed(out, max(head.deadline, 0))  # a minus sign would start a formula
+        put_byte(out, b",")
+        put_unsigned(out, <uint64_t>self.weigh(head).reported)
         put_byte(out, b"\n")
         self.keys += 1
         return drain_if_full(out)

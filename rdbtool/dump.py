@@ -11,8 +11,10 @@ from rdbkit.protocol._resp import write_commands
 from rdbkit.protocol.rebuild import key_commands
 from rdbkit.rdb._records import Record
 from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.targets import Target
 from rdbkit.values import Function
 from rdbtool._csv import RowFormatter
+from rdbtool.report.memory import holder_of
 
 
 @dataclass
@@ -32,8 +34,8 @@ def dump_jsonl(reader: Reader, selection: KeyFilter, out: Sink, *, framed: bool)
     return Dumped(formatter.keys)
 
 
-def dump_csv(reader: Reader, selection: KeyFilter, out: Sink) -> Dumped:
-    formatter = RowFormatter(out)
+def dump_csv(reader: Reader, selection: KeyFilter, out: Sink, target: Target | None = None) -> Dumped:
+    formatter = RowFormatter(out, holder_of(reader, target))
     reader.visit(formatter, selection)
     return Dumped(formatter.keys)
 

@@ -23,6 +23,7 @@ cdef class Cursor:
     cdef Spool capture
     cdef const uint8_t* captured
     cdef bint saw_compression
+    cdef uint64_t passed_over  # of the latest long string, beyond what its item has
 
     cdef int refill(self, size_t count) except -1
     cdef int fill(self, size_t count) except -1

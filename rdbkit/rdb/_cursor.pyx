@@ -151,7 +151,7 @@ cdef class Cursor:
             item.data, item.size = read(self, size), size
             return 0
         self.check_string_size(size)
-        scratch.size = 0
+        scratch.size, self.passed_over = 0, size * (want != CONTENT)
         while size:  # in pieces, so that memory follows the bytes that arrive and not the claim
             if not left_in(&self.window):
                 self.fill(1)
@@ -173,7 +173,7 @@ cdef class Cursor:
             raise Damaged(f"a length claims that {left:,} compressed bytes expand to {plain_size:,}")
         if plain_size > STRING_LIMIT:
             too_long(plain_size)
-        scratch.size = 0
+        scratch.size, self.passed_over = 0, plain_size * (want != CONTENT)
         while left:
             if left_in(&self.window) < min(left, <uint64_t>MAX_OPERATION):
                 self.fill(min(left, <uint64_t>MAX_OPERATION))

@@ -67,6 +67,7 @@ cdef int walk_stream_node(
 
     read_string(cursor, &blob, scratch, CONTENT)
     open_entries(&entries, LISTPACK, &blob, visitor.strict)
+    visitor.node(blob.size)
     if not has_entry(&entries):
         raise Damaged("a stream node is empty")
     cdef int64_t live = read_tally(&entries)

@@ -24,6 +24,7 @@ cdef class ValueWalker:
     cdef int step(self) except -1
     cdef int end(self) except -1
     cdef int step_element(self) except -1
+    cdef int report_size(self, const Item* item) except -1
     cdef int step_pair(self) except -1
     cdef int step_score(self) except -1
     cdef int step_tagged_node(self) except -1

@@ -72,6 +72,17 @@ cdef inline void note_size(Head head, const Item* item) noexcept:
         head.traits |= LONG_ITEM
 
 
+cdef inline size_t size_of(Cursor cursor, const Item* item) noexcept:
+    """Of the string that was just read, even if it was only stepped over."""
+    cdef Item number
+    cdef size_t passed_over = cursor.passed_over
+    cursor.passed_over = 0
+    if passed_over or item.data != NULL:
+        return passed_over or item.size
+    set_number(&number, item.number)
+    return spell(&number).size
+
+
 @cython.final
 @cython.no_gc
 cdef class ValueWalker:
@@ -93,7 +104,7 @@ cdef class ValueWalker:
         if visitor is not self.visitor:
             self.visitor = visitor
             self.want = CONTENT if visitor.wants_content else SOUNDNESS if visitor.strict else NOTHING
-        head.elements = head.expiring_fields = head.traits = head.next_index = 0
+        head.elements = head.expiring_fields = head.traits = head.next_index = self.cursor.passed_over = 0
         self.steps_left = 1
         if layout == Layout.STRING:
             return 0
@@ -154,10 +165,16 @@ cdef class ValueWalker:
         cdef bint unread = self.head.encoding.layout == Layout.STRING and self.visitor.skips_strings
         read_string(self.cursor, &item, self.first, SOUNDNESS if unread else self.want)
         self.head.elements += 1
+        self.report_size(&item)
         if unread or self.want != CONTENT:
             return 0
         note_size(self.head, &item)
         return self.visitor.element(&item)
+
+    cdef inline int report_size(self, const Item* item) except -1:
+        if not self.visitor.wants_sizes:
+            return 0
+        return self.visitor.sized(self.head, item, size_of(self.cursor, item), 0)
 
     cdef int step_pair(self) except -1:
         cdef Item name, value
@@ -171,11 +188,14 @@ cdef class ValueWalker:
                     stored += <uint64_t>self.minimum_deadline - 1
                 deadline = <int64_t>stored if <int64_t>stored >= 0 else NO_DEADLINE - 1
         read_kept_string(self.cursor, &name, self.first, self.want)
+        cdef size_t name_size = size_of(self.cursor, &name) if self.visitor.wants_sizes else 0
         if layout == Layout.TTL_LAST_PAIRS:
             read_kept_string(self.cursor, &value, self.second, self.want)
             deadline = read_milliseconds(self.cursor)
         else:
             read_string(self.cursor, &value, self.second, self.want)
+        if self.visitor.wants_sizes:
+            self.visitor.sized(self.head, &name, name_size, size_of(self.cursor, &value))
         note_size(self.head, &name)
         note_size(self.head, &value)
         return self.report_field(&name, &value, deadline)
@@ -205,6 +225,7 @@ cdef class ValueWalker:
                 parse_double(read(self.cursor, size), size, &score)
         if isnan(score):
             raise Damaged("a sorted set has a score that is not a number (NaN)")
+        self.report_size(&member)
         note_size(self.head, &member)
         self.head.elements += 1
         return self.visitor.scored(&member, score) if self.want == CONTENT else 0
@@ -219,6 +240,7 @@ cdef class ValueWalker:
         read_string(self.cursor, &item, self.first, CONTENT)
         if not spell(&item).size:
             raise Damaged("a plain list node is empty")
+        self.visitor.node(item.size)
         self.head.elements += 1
         return self.visitor.element(&item)
 
@@ -231,6 +253,7 @@ cdef class ValueWalker:
         cdef bint reported = self.want == CONTENT
         read_string(self.cursor, &blob, self.first, CONTENT)
         open_entries(&entries, head.encoding.container, &blob, visitor.strict)
+        visitor.node(blob.size)
         if head.encoding.layout == Layout.TTL_CONTAINER:
             self.walk_expiring_fields(&entries)
         elif head.encoding.kind == KIND_HASH or head.encoding.kind == KIND_ZSET:
@@ -280,6 +303,7 @@ cdef class ValueWalker:
     cdef int step_slot(self) except -1:
         cdef Item value
         cdef bytes text
+        set_number(&value, 0)
         cdef uint64_t index = read_length(self.cursor)
         cdef uint64_t tag = read_length(self.cursor)
         if index == NO_SUCH_INDEX:
@@ -300,6 +324,7 @@ cdef class ValueWalker:
         else:
             raise Damaged(f"an array element is of unknown kind {tag}")
         self.head.elements += 1
+        self.report_size(&value)
         return self.visitor.slot(index, &value) if self.want == CONTENT else 0
 
     cdef int walk_module_fields(self, list fields) except -1:

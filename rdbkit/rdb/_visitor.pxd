@@ -99,6 +99,7 @@ cdef class Head:
 cdef class Visitor:
     cdef bint wants_content
     cdef bint skips_strings
+    cdef bint wants_sizes
     cdef bint wants_body
     cdef bint wants_module_body
     cdef bint strict
@@ -107,6 +108,9 @@ cdef class Visitor:
     cdef int begin_key(self, Head head) except -1
     cdef int end_key(self, Head head) except -1
     cdef int drop_key(self, Head head) except -1
+
+    cdef int sized(self, Head head, const Item* item, size_t size, size_t value_size) except -1
+    cdef int node(self, size_t size) except -1
 
     cdef int expect_elements(self, uint64_t count) except -1
     cdef int element(self, Item* item) except -1

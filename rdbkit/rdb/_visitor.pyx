@@ -37,6 +37,7 @@ cdef class Visitor:
 
     wants_content      the bytes of strings and the calls for elements; otherwise they are only counted
     skips_strings      except for values of type string, which are only checked
+    wants_sizes        the calls `sized` and `node`, which cost no decompressing
     wants_body         each value's raw bytes, in `head.body`
     wants_module_body  the same for module values alone
     strict             also refuse what a server loads only because it does not look
@@ -59,6 +60,12 @@ cdef class Visitor:
 
     cdef int drop_key(self, Head head) except -1:
         """In place of `end_key` for an empty collection, which servers skip."""
+
+    cdef int sized(self, Head head, const Item* item, size_t size, size_t value_size) except -1:
+        """A string value, or an element outside any container. Only `item.data == NULL` can be relied on."""
+
+    cdef int node(self, size_t size) except -1:
+        """A container, or a node of a list or a stream."""
 
     cdef int expect_elements(self, uint64_t count) except -1:
         """The count that a hash table claims."""

@@ -8,6 +8,7 @@ import typer
 
 from rdbkit._buffer import Sink
 from rdbkit.errors import BadArgument
+from rdbkit.rdb.targets import find_target
 from rdbtool.access import Access
 from rdbtool.cli import options
 from rdbtool.cli.groups import server_access, takes
@@ -34,6 +35,7 @@ def dump(
     framed: Annotated[
         bool, typer.Option("--framed", help="Add a first and a last line, so that a cut shows.")
     ] = False,
+    target: options.MemoryTarget = None,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="PATH", help="Write here; .lz4, .gz or .zst compresses.")
     ] = STANDARD_STREAM,
@@ -60,6 +62,11 @@ def dump(
 
     if framed and form is not Format.JSONL:
         raise BadArgument("--framed goes only with --format jsonl")
+    if target is not None and form is not Format.CSV:
+        raise BadArgument(
+            "--target goes only with --format csv", hint="`rdbtool convert` changes the version."
+        )
+    holder = None if target is None else find_target(target)
     selection = options.key_filter(dbs, keys, match, exclude, types)
     shares_terminal = output == STANDARD_STREAM and sys.stdout.isatty()
     with (
@@ -72,8 +79,10 @@ def dump(
         out = Sink(files[0].write)
         if form is Format.JSONL:
             dumped = dump_jsonl(reader, selection, out, framed=framed)
+        elif form is Format.CSV:
+            dumped = dump_csv(reader, selection, out, holder)
         else:
-            dumped = (dump_csv if form is Format.CSV else dump_resp)(reader, selection, out)
+            dumped = dump_resp(reader, selection, out)
         out.drain()
     for warning in dumped.warnings:
         warn(f"warning: {warning}")

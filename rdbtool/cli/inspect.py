@@ -6,19 +6,30 @@ from typing import Annotated
 
 import typer
 
+from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool.access import Access
 from rdbtool.cli import options
-from rdbtool.cli.groups import server_access, takes
+from rdbtool.cli.groups import option, server_access, takes
 from rdbtool.cli.layout import bar, labelled, shown_name, table
-from rdbtool.cli.output import print_json, show
+from rdbtool.cli.output import open_outputs, print_json, show
 from rdbtool.cli.progress import progress_bar
 from rdbtool.report.summary import Module, Share, Summary, summarise
-from rdbtool.sources import FORMAT_NAMES, open_source
+from rdbtool.sources import FORMAT_NAMES, STANDARD_STREAM, open_source
 from rdbtool.units import duration_text, moment_text, now_ms, size_text
 
-_NAME_WIDTH = 26
+_NAME_WIDTH = 22
 _SHOWN_DATABASES = 16
+_SHOWN_EXAMPLES = 3
+_LISTED_IN_A_PAGE = 1000
+_FINDING_LABELS = {
+    "big_keys": "Big keys",
+    "hot_keys": "Hot keys",
+    "cold_data": "Cold data",
+    "no_ttl": "No TTL",
+    "expiry_avalanche": "Avalanche",
+    "slot_skew": "Slot skew",
+}
 _HORIZON_LABELS = {"expired": "already past", "later": "after 1y", "never": "never"}
 
 
@@ -28,6 +39,9 @@ def inspect(
     top: Annotated[
         int, typer.Option(metavar="N", min=0, max=100_000, help="How many big keys and prefixes to list.")
     ] = 5,
+    target: options.MemoryTarget = None,
+    html: Annotated[str | None, option("FILE", "Also write a page with charts, which works offline.")] = None,
+    force: options.Force = False,
     dbs: options.Dbs = None,
     keys: options.Keys = None,
     match: options.Match = None,
@@ -38,23 +52,34 @@ def inspect(
     *,
     access: Access,
 ) -> None:
-    """Show what is in a dump, and which servers can load it.
+    """Show what is in a dump, where its memory goes, and who can load it.
 
     \b
     Examples:
       rdbtool inspect dump.rdb
       rdbtool inspect backup.rdb.gz --match 'session:*' --top 20
+      rdbtool inspect dump.rdb --target valkey-9.1 --html report.html
     """
     selection = options.key_filter(dbs, keys, match, exclude, types)
-    now = now_ms()
+    now, holder = now_ms(), None if target is None else find_target(target)
     with (
+        open_outputs(
+            [html] if html else [], sources=[source], force=force, as_json=as_json, binary=False
+        ) as pages,
         progress_bar("Reading", hidden=quiet) as on_progress,
         open_source(source, on_progress, access=access) as reader,
     ):
-        summary = summarise(reader, selection, top=top, now_ms=now)
+        summary = summarise(
+            reader, selection, top=max(top, _LISTED_IN_A_PAGE * len(pages)), now_ms=now, target=holder
+        )
+        for file in pages:
+            from rdbtool.report.page import page_of
+
+            file.write(page_of(summary))
+    del summary["prefixes"][top:], summary["biggest_keys"][top:], summary["heaviest_keys"][top:]
     if as_json:
         print_json({"ok": True, **summary})
-    elif not quiet:
+    elif not quiet and html != STANDARD_STREAM:
         show(_screen(summary, now, filtered=bool(selection)))
 
 
@@ -75,6 +100,13 @@ def _screen(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     )
     yield from _shares("EXPIRES", horizons if summary["expires"] else {}, summary)
     yield from _biggest_keys(summary, now)
+    for finding in summary["findings"]:
+        examples = ", ".join(map(shown_name, finding["examples"][:_SHOWN_EXAMPLES]))
+        yield ""
+        yield from labelled(
+            _FINDING_LABELS[finding["kind"]], f"{finding['summary']} Such as: {examples}", colour="yellow"
+        )
+        yield from labelled("", finding["advice"])
 
 
 def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
@@ -97,6 +129,7 @@ def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     for index, (reason, names) in enumerate(blocked.items()):
         yield from labelled("" if index else "Not on", f"{_servers(names)}: {reason}", colour="red")
     yield from labelled("Keys", _key_counts(summary, filtered=filtered))
+    yield from labelled("Memory", _memory(summary))
     if summary["expired"]:
         dropped = counted(summary["expired"], "key")
         yield from labelled("Expired", f"a server that loaded it now would drop {dropped}", colour="yellow")
@@ -115,6 +148,12 @@ def _key_counts(summary: Summary, *, filtered: bool) -> str:
     if summary["expiring_fields"]:
         text += f"; {counted(summary['expiring_fields'], 'hash field')} with a TTL"
     return text
+
+
+def _memory(summary: Summary) -> str:
+    total, spare = summary["memory_bytes"], summary["memory_spare_bytes"]
+    text = f"about {size_text(total)} in {_servers([summary['memory_target']])}"
+    return text + f"; {size_text(total - spare)} after a restart" * (spare > total / 100)
 
 
 def _servers(names: list[str]) -> str:
@@ -136,18 +175,20 @@ def _module(module: Module) -> str:
 
 def _shares(title: str, shares: Mapping[str, Share], summary: Summary) -> Iterator[str]:
     if shares:
+        whole = summary["memory_bytes"] - summary["memory_overhead_bytes"]
         rows = [
             (
                 name,
                 f"{share['keys']:,}".rjust(len(f"{summary['keys']:,}")),
-                size_text(share["bytes"]).rjust(10),
-                f"{share['bytes'] / summary['bytes']:.0%}",
-                bar(share["bytes"], summary["bytes"]),
+                size_text(share["bytes"]).rjust(9),
+                size_text(share["memory_bytes"]).rjust(9),
+                f"{share['memory_bytes'] / whole:.0%}".rjust(4),
+                bar(share["memory_bytes"], whole),
             )
             for name, share in shares.items()
         ]
         yield ""
-        yield from table((title, "KEYS", "SIZE", "SHARE", ""), rows, name_width=_NAME_WIDTH)
+        yield from table((title, "KEYS", "IN FILE", "MEMORY", "SHARE", ""), rows, name_width=_NAME_WIDTH)
 
 
 def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
@@ -160,12 +201,12 @@ def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
             key["type"],
             str(key["db"]),
             f"{key['elements']:,}",
-            size_text(key["bytes"]),
+            size_text(key["memory_bytes"]),
             ttl(key["expires_at_ms"]),
         )
-        for key in summary["biggest_keys"]
+        for key in summary["heaviest_keys"]
     ]
     if rows:
         yield ""
-        header = ("BIGGEST KEY", "TYPE", "DB", "ELEMENTS", "SIZE", "TTL")
+        header = ("BIGGEST KEY", "TYPE", "DB", "ELEMENTS", "MEMORY", "TTL")
         yield from table(header, rows, name_width=_NAME_WIDTH, text_columns=2)

@@ -25,6 +25,10 @@ WithModules = Annotated[
     list[str] | None,
     typer.Option("--with-module", metavar="NAME", help="The target has this module, as `inspect` names it."),
 ]
+MemoryTarget = Annotated[
+    str | None,
+    typer.Option("--target", metavar="SERVER", help="Estimate memory for this one, such as valkey-9.1."),
+]
 
 Dbs = Annotated[list[int] | None, typer.Option("--db", metavar="N", min=0, help="Only this database.")]
 Keys = Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="Only this key.")]

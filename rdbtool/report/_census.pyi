@@ -1,13 +1,26 @@
 from collections.abc import Sequence
 
-from rdbkit.rdb._visitor import Encoding, Visitor
 from rdbtool._prefixes import PrefixTree
+from rdbtool.report._memory import Weigher
+from rdbtool.report._standouts import Crowds, Leaders
+from rdbtool.report.findings import Thresholds
+from rdbtool.report.memory import Holder
 
-class Census(Visitor):
+class Census(Weigher):
     prefixes: PrefixTree
-    biggest: list[tuple[int, int, int, bytes, Encoding, int, int | None]]
-    tallies: dict[tuple[int, int], tuple[int, int, int, int]]
+    cold: PrefixTree
+    biggest: Leaders
+    heaviest: Leaders
+    hottest: Leaders
+    crowds: Crowds
+    tallies: dict[tuple[int, int], tuple[int, int, int, int, int]]
     expiring_fields: int
     emptied_hashes: int
-    def __init__(self, top: int, bounds: Sequence[int]) -> None: ...
-    def deadline_buckets(self) -> list[tuple[int, int]]: ...
+    big_keys: int
+    big_memory: int
+    hot_keys: int
+    hot_memory: int
+    def __init__(
+        self, holder: Holder, top: int, bounds: Sequence[int], origin_ms: int, thresholds: Thresholds
+    ) -> None: ...
+    def deadline_buckets(self) -> list[tuple[int, int, int]]: ...

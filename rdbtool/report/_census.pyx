@@ -4,15 +4,15 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
-from rdbkit._span cimport item_bytes
-from rdbkit.rdb._visitor cimport NO_DEADLINE, Head, Visitor
+from rdbkit.rdb._visitor cimport NO_DEADLINE, Head
 from rdbtool._prefixes cimport PrefixTree
-
-import heapq
+from rdbtool.report._memory cimport Cost, Weigher
+from rdbtool.report._standouts cimport Crowds, Leaders
 
 cdef enum:
     KINDS = 8
     MAX_BUCKETS = 16
+    FEW = 10
 
 
 cdef struct Tally:
@@ -20,50 +20,59 @@ cdef struct Tally:
     uint64_t bytes
     uint64_t elements
     uint64_t expires
+    uint64_t memory
 
 
 @cython.final
-cdef class Census(Visitor):
+cdef class Census(Weigher):
     """`bounds` are ascending moments: the first is now, and bucket i has the deadlines before bound i."""
 
-    cdef readonly PrefixTree prefixes
-    cdef readonly list biggest  # a heap
-    cdef readonly dict tallies  # (db, kind) to keys, bytes, elements, keys that expire
+    cdef readonly PrefixTree prefixes, cold
+    cdef readonly Leaders biggest, heaviest, hottest
+    cdef readonly Crowds crowds
+    cdef readonly dict tallies  # (db, kind) to the fields of a Tally
+    cdef readonly uint64_t big_keys, big_memory, hot_keys, hot_memory
     cdef readonly uint64_t expiring_fields
     cdef readonly uint64_t emptied_hashes  # still alive as keys, but every field has expired
-    cdef size_t top
-    cdef uint64_t size_to_beat
+    cdef uint64_t least_big_memory, least_big_elements
+    cdef int64_t least_hot_frequency, least_cold_seconds
     cdef uint64_t db
     cdef Tally current[KINDS]
     cdef int64_t bounds[MAX_BUCKETS]
     cdef Tally buckets[MAX_BUCKETS + 1]
     cdef int bound_count
 
-    def __init__(self, size_t top, bounds):
+    def __init__(self, holder, size_t top, bounds, int64_t origin_ms, thresholds):
+        Weigher.__init__(self, holder.design, holder.is_loaded)
         if not 1 <= len(bounds) <= MAX_BUCKETS:
             raise ValueError("too many or too few bounds")
-        self.prefixes, self.biggest, self.tallies, self.top = PrefixTree(), [], {}, top
+        self.prefixes, self.cold, self.tallies = PrefixTree(), PrefixTree(), {}
+        self.crowds = Crowds(origin_ms)
+        self.biggest, self.heaviest, self.hottest = Leaders(top), Leaders(max(top, <size_t>FEW)), Leaders(FEW)
+        self.least_big_memory, self.least_big_elements = thresholds.big_memory, thresholds.big_elements
+        self.least_hot_frequency, self.least_cold_seconds = thresholds.hot_frequency, thresholds.cold_seconds
         self.bound_count = len(bounds)
         for index, bound in enumerate(bounds):
             self.bounds[index] = bound
 
     def deadline_buckets(self):
-        return [(self.buckets[i].keys, self.buckets[i].bytes) for i in range(self.bound_count + 1)]
+        return [(each.keys, each.bytes, each.memory) for each in self.buckets[:self.bound_count + 1]]
 
     def finish(self):
         cdef Tally* tally
         for kind in range(KINDS):
             tally = &self.current[kind]
             if tally.keys:
-                keys, size, elements, expires = self.tallies.get((self.db, kind), (0, 0, 0, 0))
-                self.tallies[self.db, kind] = (
-                    keys + tally.keys, size + tally.bytes, elements + tally.elements, expires + tally.expires
-                )
+                earlier = self.tallies.get((self.db, kind), (0, 0, 0, 0, 0))
+                more = (tally.keys, tally.bytes, tally.elements, tally.expires, tally.memory)
+                self.tallies[self.db, kind] = tuple([a + b for a, b in zip(earlier, more)])
         memset(self.current, 0, sizeof(self.current))
 
     cdef int end_key(self, Head head) except -1:
         cdef bint expires = head.deadline != NO_DEADLINE
         cdef int bucket = 0, index
+        cdef Cost cost = self.weigh(head)
+        cdef uint64_t memory = <int64_t>cost.allocated, reported = <int64_t>cost.reported
         if head.db != self.db:
             self.finish()
             self.db = head.db
@@ -71,26 +80,29 @@ cdef class Census(Visitor):
         tally.keys += 1
         tally.bytes += head.size
         tally.elements += head.elements
+        tally.memory += memory
         if expires:
             tally.expires += 1
             for index in range(self.bound_count):
                 bucket += head.deadline >= self.bounds[index]
             self.buckets[bucket].keys += 1
             self.buckets[bucket].bytes += head.size
+            self.buckets[bucket].memory += memory
         if head.expiring_fields:
             self.expiring_fields += head.expiring_fields
             if head.expiring_fields == head.elements and head.last_field_deadline < self.bounds[0]:
                 self.emptied_hashes += bucket > 0 or not expires
-        if head.size > self.size_to_beat and self.top:
-            self.rank(head)
-        return self.prefixes.count_key(head.key.data, head.key.size, head.size, expires, 0)
-
-    cdef int rank(self, Head head) except -1:
-        deadline = None if head.deadline == NO_DEADLINE else head.deadline
-        # The offset settles ties in favour of the earlier key, and is never equal.
-        row = (head.size, -<int64_t>head.offset, head.db, item_bytes(&head.key), head.encoding)
-        heapq.heappush(self.biggest, (*row, head.elements, deadline))
-        if <size_t>len(self.biggest) > self.top:
-            heapq.heappop(self.biggest)
-        if <size_t>len(self.biggest) == self.top:
-            self.size_to_beat = self.biggest[0][0]
+        if head.size > self.biggest.to_beat:
+            self.biggest.enter(head.size, head, reported)
+        if reported > self.heaviest.to_beat:
+            self.heaviest.enter(reported, head, reported)
+        if reported >= self.least_big_memory or head.elements >= self.least_big_elements:
+            self.big_keys, self.big_memory = self.big_keys + 1, self.big_memory + memory
+        if head.frequency >= self.least_hot_frequency:
+            self.hot_keys, self.hot_memory = self.hot_keys + 1, self.hot_memory + memory
+            if <uint64_t>head.frequency > self.hottest.to_beat:
+                self.hottest.enter(head.frequency, head, reported)
+        if head.idle_seconds >= self.least_cold_seconds:
+            self.cold.count_key(head.key.data, head.key.size, memory, 0, 0)
+        self.crowds.count_key(head, memory)
+        return self.prefixes.count_key(head.key.data, head.key.size, head.size, expires, memory)

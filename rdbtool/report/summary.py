@@ -7,21 +7,28 @@ from typing import Literal, TypedDict, TypeVar
 from rdbkit._filter import KeyFilter
 from rdbkit.rdb.compatibility import cautions, obstacles
 from rdbkit.rdb.reader import Reader
-from rdbkit.rdb.targets import TARGETS
+from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import to_text
 from rdbkit.values import TYPE_NAMES
-from rdbtool.prefixes import patterns_of
+from rdbtool.prefixes import Prefix, patterns_of
 from rdbtool.report._census import Census
-from rdbtool.units import DAY, HOUR, MINUTE, YEAR
+from rdbtool.report._standouts import Leaders
+from rdbtool.report.findings import Finding, Thresholds, findings_of
+from rdbtool.report.memory import holder_of
+from rdbtool.units import DAY, HOUR, MINUTE, SECOND, YEAR
 
 _HORIZONS = {"expired": 0, "1m": MINUTE, "1h": HOUR, "1d": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "1y": YEAR}
 
 Label = TypeVar("Label")
 
 
-class Share(TypedDict):
+class Count(TypedDict):
     keys: int
     bytes: int
+
+
+class Share(Count):
+    memory_bytes: int
 
 
 class Totals(Share):
@@ -41,6 +48,14 @@ class BigKey(TypedDict):
     bytes: int
     elements: int
     expires_at_ms: int | None
+    memory_bytes: int
+
+
+class ExpiryStep(TypedDict):
+    from_ms: int  # after the snapshot
+    to_ms: int
+    keys: int
+    memory_bytes: int
 
 
 class PrefixTotals(Share):
@@ -53,7 +68,7 @@ class Library(TypedDict):
     bytes: int
 
 
-class Module(Share):
+class Module(Count):
     module: str
     aux_bytes: int
     keys_with_metadata: int
@@ -73,25 +88,37 @@ class Summary(TypedDict):
     blocked_on: dict[str, list[str]]
     keys: int
     bytes: int
+    memory_target: str
+    memory_bytes: int
+    memory_overhead_bytes: int
+    memory_spare_bytes: int
     expires: int
     expired: int
     expiring_fields: int
     types: dict[str, Totals]
     databases: dict[str, DatabaseTotals]
     biggest_keys: list[BigKey]
+    heaviest_keys: list[BigKey]
     prefixes: list[PrefixTotals]
     ttl_histogram: dict[str, Share]
+    expiry_timeline: list[ExpiryStep]
+    findings: list[Finding]
     functions: list[Library]
     modules: list[Module]
     warnings: list[str]
 
 
-def summarise(reader: Reader, selection: KeyFilter, *, top: int, now_ms: int) -> Summary:
-    census = Census(top, [now_ms + horizon for horizon in _HORIZONS.values()])
+def summarise(
+    reader: Reader, selection: KeyFilter, *, top: int, now_ms: int, target: Target | None = None
+) -> Summary:
+    holder, bounds = holder_of(reader, target), [now_ms + horizon for horizon in _HORIZONS.values()]
+    census = Census(holder, top, bounds, reader.opening_facts().created_at_ms or now_ms, Thresholds())
     facts = reader.visit(census, selection)
     whole = _grouped(census, lambda db, kind: True).get(True, _no_totals())
     histogram = _ttl_histogram(census, whole)
-    blocked = {name: obstacles(facts, target) for name, target in TARGETS.items()}
+    blocked = {name: obstacles(facts, each) for name, each in TARGETS.items()}
+    databases, patterns = _databases(census), patterns_of(census.prefixes)
+    overhead = sum(census.index_bytes(each["keys"], each["expires"]) for each in databases.values())
     return Summary(
         source=reader.source.name,
         format="rdb" if facts.rendering is None else facts.rendering.format,
@@ -106,14 +133,24 @@ def summarise(reader: Reader, selection: KeyFilter, *, top: int, now_ms: int) ->
         blocked_on={name: reasons for name, reasons in blocked.items() if reasons},
         keys=whole["keys"],
         bytes=whole["bytes"],
+        memory_target=holder.target.name,
+        memory_bytes=whole["memory_bytes"] + overhead,
+        memory_overhead_bytes=overhead,
+        memory_spare_bytes=census.spare_bytes,
         expires=whole["expires"],
         expired=histogram["expired"]["keys"] + census.emptied_hashes,
         expiring_fields=census.expiring_fields,
         types=_by_size(_grouped(census, lambda db, kind: TYPE_NAMES[kind])),
-        databases=_databases(census),
-        biggest_keys=_biggest_keys(census),
-        prefixes=_prefixes(census, top),
+        databases=databases,
+        biggest_keys=_keys(census.biggest),
+        heaviest_keys=_keys(census.heaviest)[:top],
+        prefixes=_prefixes(patterns, top),
         ttl_histogram=histogram,
+        expiry_timeline=[
+            ExpiryStep(from_ms=start * SECOND, to_ms=end * SECOND, keys=keys, memory_bytes=memory)
+            for start, end, keys, memory in census.crowds.by_step()
+        ],
+        findings=findings_of(census, patterns, whole["keys"], whole["memory_bytes"]),
         functions=[Library(library=to_text(name), bytes=size) for name, size in facts.libraries.items()],
         modules=[
             Module(
@@ -130,15 +167,16 @@ def summarise(reader: Reader, selection: KeyFilter, *, top: int, now_ms: int) ->
 
 
 def _no_totals() -> Totals:
-    return Totals(keys=0, bytes=0, elements=0, expires=0)
+    return Totals(keys=0, bytes=0, memory_bytes=0, elements=0, expires=0)
 
 
 def _grouped(census: Census, label_of: Callable[[int, int], Label]) -> dict[Label, Totals]:
     groups: dict[Label, Totals] = {}
-    for (db, kind), (keys, size, elements, expires) in sorted(census.tallies.items()):
+    for (db, kind), (keys, size, elements, expires, memory) in sorted(census.tallies.items()):
         totals = groups.setdefault(label_of(db, kind), _no_totals())
         totals["keys"] += keys
         totals["bytes"] += size
+        totals["memory_bytes"] += memory
         totals["elements"] += elements
         totals["expires"] += expires
     return groups
@@ -157,7 +195,7 @@ def _databases(census: Census) -> dict[str, DatabaseTotals]:
     return databases
 
 
-def _biggest_keys(census: Census) -> list[BigKey]:
+def _keys(leaders: Leaders) -> list[BigKey]:
     return [
         BigKey(
             db=db,
@@ -167,21 +205,25 @@ def _biggest_keys(census: Census) -> list[BigKey]:
             bytes=size,
             elements=elements,
             expires_at_ms=deadline,
+            memory_bytes=memory,
         )
-        for size, _, db, key, encoding, elements, deadline in sorted(census.biggest, reverse=True)
+        for _, db, key, encoding, size, elements, deadline, memory in leaders.ranked()
     ]
 
 
-def _prefixes(census: Census, top: int) -> list[PrefixTotals]:
-    heaviest = heapq.nsmallest(top, patterns_of(census.prefixes), key=lambda p: (-p.weights[0], p.pattern))
+def _prefixes(patterns: list[Prefix], top: int) -> list[PrefixTotals]:
+    heaviest = heapq.nsmallest(top, patterns, key=lambda p: (-p.weights[0], p.pattern))
     return [
-        PrefixTotals(pattern=to_text(pattern), keys=keys, bytes=size, expires=expires)
-        for pattern, keys, (size, expires, _) in heaviest
+        PrefixTotals(pattern=to_text(pattern), keys=keys, bytes=size, memory_bytes=memory, expires=expires)
+        for pattern, keys, (size, expires, memory) in heaviest
     ]
 
 
 def _ttl_histogram(census: Census, whole: Totals) -> dict[str, Share]:
     buckets = census.deadline_buckets()
-    lasting = (whole["keys"] - whole["expires"], whole["bytes"] - sum(size for _, size in buckets))
+    size, memory = (sum(each[column] for each in buckets) for column in (1, 2))
+    lasting = (whole["keys"] - whole["expires"], whole["bytes"] - size, whole["memory_bytes"] - memory)
     labelled = zip([*_HORIZONS, "later", "never"], [*buckets, lasting], strict=True)
-    return {label: Share(keys=keys, bytes=size) for label, (keys, size) in labelled}
+    return {
+        label: Share(keys=keys, bytes=size, memory_bytes=memory) for label, (keys, size, memory) in labelled
+    }
