@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from rdbkit.protocol._slots cimport SLOT_COUNT
 from rdbkit.rdb._visitor cimport Head
@@ -35,7 +35,11 @@ cdef class Crowds:
     cdef Load slots[SLOT_COUNT]
     cdef Second seconds[WATCHED_SECONDS]
     cdef Load steps[STEPS]
+    cdef uint8_t wants_example[SLOT_COUNT >> 3]
+    cdef size_t last_slot
+    cdef Load last_key
     cdef int64_t origin_ms
     cdef dict slot_examples, second_examples
 
+    cdef void settle(self) noexcept
     cdef int count_key(self, Head head, uint64_t memory) except -1

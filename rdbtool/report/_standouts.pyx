@@ -1,6 +1,7 @@
 """What stands out among keys, found in one pass and bounded memory: leaders, crowded slots and seconds."""
 
 cimport cython
+from rdbkit._fingerprints cimport prefetch
 from rdbkit._span cimport item_bytes
 from rdbkit.protocol._slots cimport slot_at
 from rdbkit.rdb._visitor cimport NO_DEADLINE
@@ -58,6 +59,7 @@ cdef class Crowds:
 
     def by_slot(self, uint64_t least_keys, uint64_t least_memory):
         """The slot, its keys, their memory, and examples; of those that reach either figure."""
+        self.settle()
         return [
             (*row, self.slot_examples.get(row[0], []))
             for row in rows_of(self.slots, SLOT_COUNT)
@@ -76,11 +78,23 @@ cdef class Crowds:
         """From and to, in seconds after the origin, with the keys that fall due then and their memory."""
         return [(start_of(step), start_of(step + 1), *rest) for step, *rest in rows_of(self.steps, STEPS)]
 
+    cdef void settle(self) noexcept:
+        """A key is added to its slot one key late, by when that has come into the cache."""
+        cdef size_t at = self.last_slot
+        cdef Load* load = &self.slots[at]
+        load.keys, load.memory = load.keys + self.last_key.keys, load.memory + self.last_key.memory
+        self.last_key = Load(0, 0)
+        if is_example(load.keys):
+            self.wants_example[at >> 3] |= 1 << (at & 7)
+
     cdef int count_key(self, Head head, uint64_t memory) except -1:
         cdef size_t at = slot_at(head.key.data, head.key.size)
-        cdef Load* load = &self.slots[at]
-        load.keys, load.memory = load.keys + 1, load.memory + memory
-        if is_example(load.keys):
+        cdef Load* load
+        prefetch(&self.slots[at])
+        self.settle()
+        self.last_slot, self.last_key = at, Load(1, memory)
+        if self.wants_example[at >> 3] >> (at & 7) & 1:
+            self.wants_example[at >> 3] ^= 1 << (at & 7)
             self.slot_examples.setdefault(at, []).append(head.key.data[:min(head.key.size, <size_t>1024)])
         if head.deadline == NO_DEADLINE:
             return 0
