@@ -165,11 +165,13 @@ def test_protected_mode(settings, is_denied):
     addresses = {"peername": ("192.0.2.1", 5000), "sockname": ("192.0.2.2", 6379)}
     with our_thread(**settings) as server, mock.patch("server.net.connection.asyncio"):
         connection = Connection(server.inside)
-        connection.connection_made(transport := mock.Mock(get_extra_info=addresses.get))
+        transport = mock.Mock(get_extra_info=addresses.get, is_closing=lambda: False)
+        transport.get_write_buffer_size.return_value = 0
+        connection.connection_made(transport)
         assert connection.is_closing == is_denied
-        if is_denied:  # the server's own thread may have sent it already
-            output = connection.pump.take_output() or wait_for(lambda: transport.write.call_args).args[0]
-            assert output.startswith(b"-DENIED")
+        if is_denied:
+            connection.flush()  # unless the server's own thread has
+            assert wait_for(lambda: transport.write.call_args).args[0].startswith(b"-DENIED")
         else:
             assert (connection.pump.take_output() or None, transport.write.called) == (None, False)
         connection.connection_lost(None)
