@@ -8,7 +8,6 @@ from pathlib import Path
 import redis
 
 from tests.support.oracle import as_map
-from tests.support.rdbserver import wait_for
 from tests.support.servers import Server, free_port
 
 
@@ -45,7 +44,7 @@ def watching(release, master_port):
             sentinel = Sentinel(release, directory, process)
             sentinel.url = f"redis://127.0.0.1:{port}"
             try:
-                wait_for(lambda: sentinel.socket.exists())
+                sentinel.wait_until_loaded("PING")
                 # In a failover it asks for INFO once a second, and trusts the answer for five pings.
                 sentinel("SENTINEL", "DEBUG", "INFO-PERIOD", 200, "PING-PERIOD", 500, "PUBLISH-PERIOD", 200)
                 yield sentinel

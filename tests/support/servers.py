@@ -111,11 +111,11 @@ class Server:
         done = subprocess.run(self.cli("--pipe"), input=commands, capture_output=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def wait_until_loaded(self):
+    def wait_until_loaded(self, question="DBSIZE"):
         deadline = time.monotonic() + 120
         while self.process.poll() is None:
             try:
-                return self("DBSIZE")
+                return self(question)
             except redis.AuthenticationError:
                 return None
             except redis.ConnectionError:
