@@ -33,6 +33,12 @@ def read_document(
         raise Damaged(f"it does not describe {what}", path=str(path), hint=hint) from None
 
 
+def described_directory(path: Path, document: str) -> Path | None:
+    """The directory that holds a file of that name, if the path is the one or the other."""
+    directory = path.parent if path.name == document else path
+    return directory if (directory / document).is_file() else None
+
+
 def record_of(kind: type[Fields], given: Mapping[str, Any]) -> Fields:
     """A dataclass with all of its fields, each of the type that it declares."""
     hints = _hints(kind)

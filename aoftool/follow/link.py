@@ -15,7 +15,7 @@ from rdbkit.aof.archive.index import Base, base_name
 from rdbkit.errors import Damaged, Denied, Unreachable
 from rdbkit.inputs import Input
 from rdbkit.protocol.connection import Connection
-from rdbkit.protocol.sync import Position, Transfer, acknowledgement, request_stream
+from rdbkit.protocol.sync import Position, Transfer, acknowledgement, request_stream, stream_db
 from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.reader import Reader
 from rdbkit.text import counted
@@ -109,11 +109,7 @@ class Follower:
         self._has_attached, first_ms, base, db = True, now_ms(), None, self.reached.db if self.reached else 0
         if has_transfer:
             base, facts = self._receive_base(connection, position)
-            first_ms, selected = (
-                snapshot_time_ms(facts, first_ms, ahead_ms),
-                facts.aux.get(b"repl-stream-db", b""),
-            )
-            db = int(selected) if selected.isdigit() else 0
+            first_ms, db = snapshot_time_ms(facts, first_ms, ahead_ms), stream_db(facts.aux)
         else:
             self._tell(f"Resumed {connection.name} at offset {position.offset}.")
         connection.send(acknowledgement(0))

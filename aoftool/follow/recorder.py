@@ -11,6 +11,7 @@ from aoftool.follow.store import Store
 from rdbkit.aof.archive.index import Base, Segment
 from rdbkit.aof.archive.segments import sealed_write
 from rdbkit.durable import sync_directory
+from rdbkit.protocol.connection import packed_command
 from rdbkit.protocol.sync import Position
 
 _MOST_WAITING = 8  # past that the disk is too slow, and the server has to hold the stream
@@ -50,8 +51,7 @@ class Recorder:
         assert self._file is not None
         assert self.segment is not None
         if commands and self._needs_select:
-            db = b"%d" % self.segment.db
-            commands = b"*2\r\n$6\r\nSELECT\r\n$%d\r\n%b\r\n%b" % (len(db), db, commands)
+            commands = packed_command(("SELECT", self.segment.db)) + commands
             self._needs_select = False
         # A moment includes its commands, and none of these had run at the segment's first.
         moment_ms = max(now_ms, self.last_ms, self.segment.first_ms + 1)

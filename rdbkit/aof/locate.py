@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from rdbkit.aof.archive.index import BY_HAND, FILE_NAME, INDEX_NAME, is_archive
+from rdbkit.aof.archive.index import BY_HAND, FILE_NAME, INDEX_NAME
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.seals import LINE
+from rdbkit.documents import described_directory
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
 from rdbkit.rdb.diagnosis import not_an_rdb
 
@@ -85,9 +86,7 @@ def refuse_other_files(head: bytes, name: str) -> None:
 
 
 def archive_at(path: Path) -> Path | None:
-    """Its directory, if the path is that or its index."""
-    directory = path.parent if path.name == INDEX_NAME else path
-    return directory if is_archive(directory) else None
+    return described_directory(path, INDEX_NAME)
 
 
 def log_in(directory: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rdbkit.errors import Unreachable
@@ -48,6 +48,12 @@ def request_stream(
     if reached is not None and (found := re.fullmatch(rb"\+CONTINUE(?: (\w{40}))?", line)):
         return Position(found[1].decode() if found[1] else reached.replication_id, reached.offset), False
     raise Unreachable("the answer to PSYNC is none that a server gives", path=connection.name)
+
+
+def stream_db(aux: Mapping[bytes, bytes]) -> int:
+    """The database that the stream has selected, where a snapshot with those fields ends."""
+    selected = aux.get(b"repl-stream-db", b"")
+    return int(selected) if selected.isdigit() else 0
 
 
 def acknowledgement(offset: int) -> bytes:

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from rdbkit.documents import read_document, record_of
+from rdbkit.documents import described_directory, read_document, record_of
 from rdbkit.errors import Damaged, Truncated
 from rdbkit.inputs import Chunks, Input, OnProgress, open_input
 from rdbkit.rdb._pack import pack_length
@@ -72,9 +72,7 @@ def sha256_of(path: Path) -> str:
 
 
 def set_at(path: Path) -> Path | None:
-    """Its directory, if the path is that or its description."""
-    directory = path.parent if path.name == DESCRIPTION else path
-    return directory if (directory / DESCRIPTION).is_file() else None
+    return described_directory(path, DESCRIPTION)
 
 
 def read_set(directory: Path) -> ShardSet:

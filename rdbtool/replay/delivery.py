@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from rdbkit.inputs import Input
-from rdbkit.protocol.connection import is_error
+from rdbkit.protocol.connection import is_error, packed_command
 from rdbkit.rdb._records import Record
 from rdbkit.rdb._visitor import Trait
 from rdbkit.rdb.reader import Reader
@@ -22,7 +22,7 @@ from rdbtool.replay.staging import BUSY, EXPIRED, write_staged
 _BATCHES_UNDER_WAY = 16
 _ELSEWHERE_OR_LATER = ("MOVED ", "ASK ", "TRYAGAIN ", "CLUSTERDOWN ")
 _RETRY_SECONDS = 0.05
-_ASKING = b"*1\r\n$6\r\nASKING\r\n"
+_ASKING = packed_command(("ASKING",))
 
 
 class Name(NamedTuple):

@@ -14,8 +14,8 @@ import heapq
 cdef class Leaders:
     """The keys with the highest scores. The offset settles ties in favour of the earlier one."""
 
-    def __init__(self, size_t most, uint64_t above=0):
-        self.heap, self.most, self.to_beat = [], most, above if most else <uint64_t>-1
+    def __init__(self, size_t most):
+        self.heap, self.most, self.to_beat = [], most, 0 if most else <uint64_t>-1
 
     def ranked(self):
         return [(score, *key) for score, _, *key in sorted(self.heap, reverse=True)]

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from rdbkit.protocol.connection import packed_command
 from rdbkit.protocol.sync import Position
 from rdbkit.rdb.targets import Target
 from rdbkit.text import counted
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from server.net.client import Client
     from server.net.server import Server
 
-_PING = b"*1\r\n$4\r\nPING\r\n"
+_PING = packed_command(("PING",))
 _LEAST_BACKLOG_BYTES = 16 << 10
 
 

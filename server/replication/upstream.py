@@ -12,7 +12,7 @@ from rdbkit.errors import Error
 from rdbkit.inputs import Input
 from rdbkit.protocol.addresses import Address, Tls
 from rdbkit.protocol.connection import Connection, connect
-from rdbkit.protocol.sync import Position, Transfer, request_stream
+from rdbkit.protocol.sync import Position, Transfer, request_stream, stream_db
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
@@ -152,6 +152,6 @@ class Upstream:
         for loss in ledger.losses:
             log.warning("Not kept: %s", loss)
         aux = reader.facts.aux
-        db = int(aux[b"repl-stream-db"]) if aux.get(b"repl-stream-db", b"").isdigit() else 0
+        db = stream_db(aux)
         producer = None if b"rdbkit-ver" in aux else reader.facts.own_target
         return _Attached(connection, position, producer, fresh, db if db < len(fresh.databases) else 0)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from rdbkit.protocol.connection import packed_command
 from server.core.replies import Block
 from server.replication.feed import Feed
 from server.replication.replica import State
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from server.net.blocking import Waiting
     from server.net.client import Client
 
-_GETACK = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n"
+_GETACK = packed_command(("REPLCONF", "GETACK", "*"))
 
 
 class _Wait(NamedTuple):

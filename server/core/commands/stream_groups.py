@@ -48,10 +48,16 @@ def _options(subcommand: bytes, arguments: Sequence[bytes]) -> tuple[int | None,
     return None if entries_read < 0 else entries_read, makes_stream
 
 
-def _as_producer_kept(c: Session, stream: Stream, entries_read: int | None) -> int | None:
-    if entries_read is not None and c.is_replaying_log_of("redis-8.6", "redis-8.8"):
-        return min(entries_read, stream.entries_added)
-    return entries_read
+def _as_producer_kept(c: Session, stream: Stream, entries_read: int | None, *words: bytes) -> int | None:
+    """`words` are XGROUP's up to the count. One that is lowered is logged so, for servers that would not."""
+    if (
+        entries_read is None
+        or entries_read <= stream.entries_added
+        or not c.is_replaying_log_of("redis-8.6", "redis-8.8")
+    ):
+        return entries_read
+    c.log_as(b"XGROUP", *words, b"ENTRIESREAD", stream.entries_added)
+    return stream.entries_added
 
 
 @command("xgroup|create")
@@ -64,8 +70,7 @@ def create(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byt
     last_id = stream.last_id if position == b"$" else entry_id(position)
     if name in stream.groups:
         raise ReplyError("Consumer Group name already exists", "BUSYGROUP")
-    if (kept := _as_producer_kept(c, stream, entries_read)) != entries_read and kept is not None:
-        c.log_as(b"XGROUP", b"CREATE", key, name, position, b"MKSTREAM", b"ENTRIESREAD", kept)
+    kept = _as_producer_kept(c, stream, entries_read, b"CREATE", key, name, position, b"MKSTREAM")
     stream.add_group(Group(name, last_id, kept))
     c.db.changed(key, stream, quietly=found is not None)
     return OK
@@ -79,9 +84,7 @@ def setid(c: Session, key: bytes, name: bytes, position: bytes, *arguments: byte
     if len(arguments) > _MOST_SETID_OPTIONS:
         raise bad_subcommand("xgroup", b"SETID")
     group.last_id = stream.last_id if position == b"$" else id_or_extreme(position)
-    group.entries_read = kept = _as_producer_kept(c, stream, entries_read)
-    if kept != entries_read and kept is not None:
-        c.log_as(b"XGROUP", b"SETID", key, name, position, b"ENTRIESREAD", kept)
+    group.entries_read = _as_producer_kept(c, stream, entries_read, b"SETID", key, name, position)
     group_changed(c, key, stream, group)
     return OK
 
