@@ -1,7 +1,7 @@
 """An array in pages, so that growing it never copies more than a page and never makes clients wait."""
 
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdint cimport uint8_t
-from libc.stdlib cimport free, realloc
 
 
 cdef enum:
@@ -20,7 +20,7 @@ cdef inline void* item_at(const Column* column, size_t index) noexcept:
 
 
 cdef inline void* resized(void* memory, size_t size) except NULL:
-    memory = realloc(memory, size)
+    memory = PyMem_Realloc(memory, size)
     if memory == NULL:
         raise MemoryError()
     return memory
@@ -43,11 +43,11 @@ cdef inline int reserve(Column* column, size_t count) except -1:
 cdef inline void trim(Column* column, size_t count) noexcept:
     while column.capacity > count + 2 * PAGE_ITEMS:
         column.capacity -= PAGE_ITEMS
-        free(column.pages[column.capacity >> PAGE_BITS])
+        PyMem_Free(column.pages[column.capacity >> PAGE_BITS])
 
 
 cdef inline void release(Column* column) noexcept:
     cdef size_t page
     for page in range((column.capacity + PAGE_ITEMS - 1) >> PAGE_BITS):
-        free(column.pages[page])
-    free(column.pages)
+        PyMem_Free(column.pages[page])
+    PyMem_Free(column.pages)

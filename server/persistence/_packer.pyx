@@ -8,7 +8,7 @@ from cpython.ref cimport PyObject
 from libc.math cimport isinf
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from rdbkit._buffer cimport Buffer, put, put_byte, put_literal, put_little
 from rdbkit._text cimport parse_canonical_integer, put_double
@@ -18,6 +18,7 @@ from rdbkit.rdb._records cimport Record
 from rdbkit.rdb._visitor cimport LONG_ITEM, Encoding
 from server.core._store cimport Store
 from server.core._table cimport TimedSlot, timed_at
+from server.core.types._order cimport Ranked, is_before
 from server.persistence._borrowed cimport (
     Pair,
     clone,
@@ -30,7 +31,6 @@ from server.persistence._borrowed cimport (
     size_of,
     slot_in,
     slot_offset,
-    text_of,
 )
 
 from rdbkit.rdb import dialects
@@ -57,10 +57,6 @@ cdef enum:
     RECORD_BYTES = 200
     BARE_NODE = 1
     PACKED_NODE = 2
-
-cdef struct Ranked:
-    double score
-    PyObject* member
 
 cdef Py_ssize_t FIELDS = slot_offset(Hash.fields), SOONEST = slot_offset(Hash.soonest_deadline)
 cdef Py_ssize_t MEMBERS = slot_offset(Set.members), IS_INTSET = slot_offset(Set._is_intset)
@@ -254,8 +250,4 @@ cdef int by_number(const void* a, const void* b) noexcept nogil:
 
 
 cdef int by_rank(const void* first, const void* second) noexcept nogil:
-    cdef Ranked a = (<Ranked*>first)[0], b = (<Ranked*>second)[0]
-    if a.score != b.score:
-        return 1 if a.score > b.score else -1
-    cdef Py_ssize_t size_a = size_of(a.member), size_b = size_of(b.member)
-    return memcmp(text_of(a.member), text_of(b.member), min(size_a, size_b)) or (1 if size_a > size_b else -1)
+    return -1 if is_before((<Ranked*>first)[0], (<Ranked*>second)[0]) else 1

@@ -1,21 +1,21 @@
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Self, TypeAlias
 
-from sortedcontainers import SortedList
-
 from rdbkit import values
 from server.core._table import Table
+from server.core.types._order import Order
 from server.core.types.base import STRING_OVERHEAD, Collection
 from server.core.types.members import COMPACT_ITEM_BYTES, Mapping
 
 Entry: TypeAlias = tuple[float, bytes]
 
 _COMPACT_MEMBERS = 128
-_EMPTY_WEIGHT = 700
-_MEMBER_WEIGHT = STRING_OVERHEAD + 135
+_EMPTY_WEIGHT = 420
+_MEMBER_WEIGHT = STRING_OVERHEAD + 74
+_WALK_STEP = 64
 
 
 class SortedSet(Collection):
@@ -28,7 +28,7 @@ class SortedSet(Collection):
     def __init__(self) -> None:
         self.scores: Mapping[float] = {}
         self.weight = _EMPTY_WEIGHT
-        self._order: SortedList[Entry] = SortedList()
+        self._order = Order()
 
     @classmethod
     def of(cls, scores: dict[bytes, float]) -> Self:
@@ -37,7 +37,7 @@ class SortedSet(Collection):
             made.scores = Table(scores.items())
         else:
             made.scores = scores = {member: score + 0.0 for member, score in scores.items()}
-        made._order.update(zip(scores.values(), scores, strict=True))
+        made._order = Order(zip(scores.values(), scores, strict=True))
         made.weight += sum(map(len, scores)) + len(scores) * _MEMBER_WEIGHT
         return made
 
@@ -46,12 +46,12 @@ class SortedSet(Collection):
         return cls.of(value.scores)
 
     def to_value(self) -> values.SortedSet:
-        return values.SortedSet({member: score for score, member in self._order})
+        return values.SortedSet({member: score for score, member in self._all()})
 
     def copy(self) -> Self:
         made = type(self)()
         made.scores = dict(self.scores) if isinstance(self.scores, dict) else Table(self.scores.items())
-        made._order, made.weight = self._order.copy(), self.weight
+        made._order, made.weight = Order(self._all()), self.weight
         return made
 
     @property
@@ -65,7 +65,10 @@ class SortedSet(Collection):
         return not self.scores
 
     def in_order(self) -> list[bytes]:
-        return [member for _, member in self._order]
+        return [member for _, member in self._all()]
+
+    def _all(self) -> Iterator[Entry]:
+        return self.walk(range(len(self._order)))
 
     def expect(self, count: int, member: bytes = b"") -> None:
         """Stop being compact if that many members, or that one, would not fit."""
@@ -83,17 +86,15 @@ class SortedSet(Collection):
         if old is None:
             self.weight += len(member) + _MEMBER_WEIGHT
         else:
-            if len(member) > COMPACT_ITEM_BYTES:  # go on sharing one copy of a long name with the mapping
-                member = next(self._order.irange((old, member)))[1]
-            self._order.remove((old, member))
+            member = self._order.remove(old, member)  # the copy of the name that the mapping shares
         scores[member] = score
-        self._order.add((score, member))
+        self._order.add(score, member)
         return old is None
 
     def remove(self, member: bytes) -> bool:
         if (score := self.scores.pop(member, None)) is None:
             return False
-        self._order.remove((score, member))
+        self._order.remove(score, member)
         self.weight -= len(member) + _MEMBER_WEIGHT
         return True
 
@@ -108,24 +109,25 @@ class SortedSet(Collection):
         if not ranks:
             return []
         if ranks.step > 0:
-            return self._order[ranks.start : ranks.stop]
-        return self._order[ranks.stop + 1 : ranks.start + 1][::-1]
+            return self._order.between(ranks.start, ranks.stop)
+        return self._order.between(ranks.stop + 1, ranks.start + 1)[::-1]
 
-    def walk(self, ranks: range) -> Iterable[Entry]:
+    def walk(self, ranks: range) -> Iterator[Entry]:
         """Ascending, for a reader that may stop early."""
-        return self._order.islice(ranks.start, ranks.stop)
+        for start in ranks[::_WALK_STEP]:
+            yield from self._order.between(start, min(start + _WALK_STEP, ranks.stop))
 
     def rank(self, member: bytes) -> int:
-        return self._order.bisect_left((self.scores[member], member))
+        return self._order.rank(self.scores[member], member)
 
     def count_below(self, score: float, or_equal: bool = False) -> int:
         if or_equal and score == math.inf:
             return len(self._order)
-        return self._order.bisect_left((math.nextafter(score, math.inf) if or_equal else score, b""))
+        return self._order.rank(math.nextafter(score, math.inf) if or_equal else score, b"")
 
     def count_before(self, member: bytes) -> int:
         """It means something only where the order of the names is that of the set."""
         order = self._order
-        if order[0][0] == order[-1][0]:
-            return order.bisect_left((order[0][0], member))
+        if order[0][0] == order[len(order) - 1][0]:
+            return order.rank(order[0][0], member)
         return bisect_left(order, member, key=itemgetter(1))

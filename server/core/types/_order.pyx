@@ -1,0 +1,208 @@
+"""The members of a sorted set, by score and then by name.
+
+They lie in short sorted runs with the scores beside them, so a search reads a few cache lines and follows
+a pointer only where scores tie. Ranks come from a Fenwick tree of the runs' sizes, made when first needed.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.string cimport memcpy, memmove
+
+from server.core._column cimport resized
+
+cdef enum:
+    LONGEST_RUN = 256
+    GRAIN = 8  # a run has room for its size, rounded up to this
+
+cdef struct Run:
+    Ranked last  # a copy, so that finding the run does not visit the runs
+    Ranked* entries
+    size_t size
+
+cdef struct Place:
+    size_t run
+    size_t offset
+
+
+@cython.final
+@cython.no_gc
+cdef class Order:
+    cdef Run* runs  # none is empty
+    cdef size_t* sums  # NULL after a run has come or gone
+    cdef size_t run_count, count
+
+    def __init__(self, entries=()):
+        for score, member in entries:
+            self.add(score, member)
+
+    def __dealloc__(self):
+        cdef size_t run, offset
+        for run in range(self.run_count):
+            for offset in range(self.runs[run].size):
+                Py_DECREF(<object>self.runs[run].entries[offset].member)
+            PyMem_Free(self.runs[run].entries)
+        PyMem_Free(self.runs)
+        PyMem_Free(self.sums)
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, size_t rank):
+        return self.between(rank, rank + 1)[0]
+
+    def add(self, double score, bytes member not None):
+        """Of a member that is not there."""
+        cdef Ranked entry = Ranked(score, <PyObject*>member)
+        cdef Place place = self.find(entry)
+        if not self.run_count:
+            self.insert_run(0, &entry, 1)
+        elif self.runs[place.run].size == LONGEST_RUN:
+            self.split(place.run)
+            self.insert(self.find(entry), entry)
+        else:
+            self.insert(place, entry)
+        Py_INCREF(member)
+        self.count += 1
+
+    def remove(self, double score, bytes member not None):
+        """Returns its own copy of the name."""
+        cdef Ranked entry = Ranked(score, <PyObject*>member)
+        cdef Place place = self.find(entry)
+        cdef Run* run = self.runs + place.run
+        if not self.count or place.offset == run.size or is_before(entry, run.entries[place.offset]):
+            raise KeyError(member)
+        member = <bytes>run.entries[place.offset].member
+        Py_DECREF(member)
+        self.count -= 1
+        run.size -= 1
+        if not run.size:
+            self.drop_run(place.run)
+            return member
+        cdef Ranked* gap = run.entries + place.offset
+        memmove(gap, gap + 1, (run.size - place.offset) * sizeof(Ranked))
+        self.note_change(place.run, -1)
+        if run.size % GRAIN == 0:
+            run.entries = <Ranked*>resized(run.entries, run.size * sizeof(Ranked))
+        return member
+
+    def rank(self, double score, bytes member not None):
+        """How many come before it, whether or not it is there."""
+        cdef Place place = self.find(Ranked(score, <PyObject*>member))
+        cdef size_t rank = place.offset, node = place.run
+        while node:
+            rank += self.tree()[node]
+            node &= node - 1
+        return rank
+
+    def between(self, size_t start, size_t stop):
+        """The (score, member) of those ranks."""
+        cdef list found = []
+        cdef Place place
+        cdef Ranked entry
+        stop = min(stop, self.count)
+        if start < stop:
+            place = self.place_of(start)
+            for _ in range(stop - start):
+                if place.offset == self.runs[place.run].size:
+                    place = Place(place.run + 1, 0)
+                entry = self.runs[place.run].entries[place.offset]
+                found.append((entry.score, <object>entry.member))
+                place.offset += 1
+        return found
+
+    cdef Place find(self, Ranked entry) noexcept:
+        """Of the first entry that is not before it, or else the end of the last run."""
+        if not self.run_count:
+            return Place(0, 0)
+        cdef size_t run = 0, offset = 0, end = self.run_count - 1, middle
+        while run < end:
+            middle = (run + end) // 2
+            if is_before(self.runs[middle].last, entry):
+                run = middle + 1
+            else:
+                end = middle
+        end = self.runs[run].size
+        while offset < end:
+            middle = (offset + end) // 2
+            if is_before(self.runs[run].entries[middle], entry):
+                offset = middle + 1
+            else:
+                end = middle
+        return Place(run, offset)
+
+    cdef Place place_of(self, size_t rank) except *:
+        cdef size_t run = 0, step = 1
+        if rank < self.runs[0].size:
+            return Place(0, rank)
+        cdef size_t* sums = self.tree()
+        while 2 * step <= self.run_count:
+            step *= 2
+        while step:
+            if run + step <= self.run_count and sums[run + step] <= rank:
+                run += step
+                rank -= sums[run]
+            step //= 2
+        return Place(run, rank)
+
+    cdef size_t* tree(self) except NULL:
+        cdef size_t node
+        if self.sums == NULL:
+            self.sums = <size_t*>resized(NULL, (self.run_count + 1) * sizeof(size_t))
+            for node in range(1, self.run_count + 1):
+                self.sums[node] = self.runs[node - 1].size
+            for node in range(1, self.run_count + 1):
+                if parent(node) <= self.run_count:
+                    self.sums[parent(node)] += self.sums[node]
+        return self.sums
+
+    cdef void note_change(self, size_t index, Py_ssize_t gain) noexcept:
+        cdef Run* run = self.runs + index
+        cdef size_t node = index + 1
+        run.last = run.entries[run.size - 1]
+        while self.sums != NULL and node <= self.run_count:
+            self.sums[node] += gain
+            node = parent(node)
+
+    cdef int insert(self, Place place, Ranked entry) except -1:
+        cdef Run* run = self.runs + place.run
+        if run.size % GRAIN == 0:
+            run.entries = <Ranked*>resized(run.entries, (run.size + GRAIN) * sizeof(Ranked))
+        cdef Ranked* gap = run.entries + place.offset
+        memmove(gap + 1, gap, (run.size - place.offset) * sizeof(Ranked))
+        gap[0] = entry
+        run.size += 1
+        self.note_change(place.run, 1)
+        return 0
+
+    cdef int split(self, size_t index) except -1:
+        cdef size_t half = LONGEST_RUN // 2
+        self.insert_run(index + 1, self.runs[index].entries + half, half)
+        cdef Run* run = self.runs + index
+        run.size, run.last = half, run.entries[half - 1]
+        run.entries = <Ranked*>resized(run.entries, half * sizeof(Ranked))
+        return 0
+
+    cdef int insert_run(self, size_t index, const Ranked* entries, size_t size) except -1:
+        self.runs = <Run*>resized(self.runs, (self.run_count + 1) * sizeof(Run))
+        cdef Ranked* copy = <Ranked*>resized(NULL, max(size, <size_t>GRAIN) * sizeof(Ranked))
+        memcpy(copy, entries, size * sizeof(Ranked))
+        memmove(self.runs + index + 1, self.runs + index, (self.run_count - index) * sizeof(Run))
+        self.runs[index] = Run(copy[size - 1], copy, size)
+        self.run_count += 1
+        self.forget_tree()
+        return 0
+
+    cdef void drop_run(self, size_t index) noexcept:
+        PyMem_Free(self.runs[index].entries)
+        self.run_count -= 1
+        memmove(self.runs + index, self.runs + index + 1, (self.run_count - index) * sizeof(Run))
+        self.forget_tree()
+
+    cdef void forget_tree(self) noexcept:
+        PyMem_Free(self.sums)
+        self.sums = NULL
+
+
+cdef inline size_t parent(size_t node) noexcept:
+    return (node | (node - 1)) + 1
