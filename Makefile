@@ -43,7 +43,8 @@ setup: .venv/compiled
 	touch $@
 
 .venv/compiled: .venv/installed setup.py $(KERNELS)
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@# Installing has compiled whatever is older than that.
+	@test -z "$$(find setup.py $(KERNELS) -newer $<)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 clean:
