@@ -77,6 +77,7 @@ class Watchdog:
             return
         if not self._is_told:
             self._is_told = True
+            server.flush_answered()
             log.warning(
                 "The script %s is still running, so other clients now get BUSY.", running.name.decode()
             )

@@ -122,8 +122,11 @@ class Connection(asyncio.Protocol):
         except Exception:
             log.exception("Closing the connection from %s after an unexpected error", self.address)
             self.abort()
-        self.flush()
         server = self._server
+        if must_rest or self._client.replica is not None or self.pump.output.has_promises:
+            self.flush()
+        else:
+            server.flush_soon(self)
         if server.unflushed or server.engine.ready:
             server.settle()
         if must_rest and not (self._is_resting or self.is_closing):

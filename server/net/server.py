@@ -41,6 +41,7 @@ class Server:
         self.clients: dict[int, Client] = {}
         self.client_ids = itertools.count(1)
         self.unflushed: set[Connection] = set()  # given output by someone else's command
+        self._answered: list[Connection] = []
         self.waiting = Waiting(self.engine)
         self.pubsub = PubSub()
         self.statistics: Statistics = Statistics(self.engine)
@@ -160,6 +161,17 @@ class Server:
         self.waiting.serve()
         while self.unflushed:
             self.unflushed.pop().flush()
+
+    def flush_soon(self, connection: Connection) -> None:
+        """At the end of this pass of the loop. A write between commands would cool the processor's caches."""
+        if not self._answered:
+            asyncio.get_running_loop().call_soon(self.flush_answered)
+        self._answered.append(connection)
+
+    def flush_answered(self) -> None:
+        answered, self._answered = self._answered, []
+        for connection in answered:
+            connection.flush()
 
     def pause(self, until: float, *, reads_too: bool) -> None:
         self.paused_until, self.pauses_reads = until, reads_too

@@ -48,7 +48,8 @@ def read_hash(c: Session, key: bytes, names: Sequence[bytes] | None = None) -> H
 
 
 def fetch_hash(c: Session, key: bytes, names: Sequence[bytes]) -> Hash:
-    return _alive(c, key, c.db.fetch(key, Hash), names)
+    value = c.db.fetch(key, Hash)
+    return value if value and value.soonest_deadline is None else _alive(c, key, value, names)
 
 
 @command("hset")

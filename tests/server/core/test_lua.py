@@ -1,7 +1,9 @@
 """Scripts and functions, against Redis 7.4; and the walls of the sandbox."""
 
+import os
 import random
 import re
+import signal
 
 import pytest
 
@@ -207,6 +209,20 @@ def test_an_endless_script_gives_busy_and_can_be_killed(script):
             assert new("AUTH", "p") == new("SCRIPT", "KILL") == OK
             assert b"Script killed" in runner.receive().value
             assert [each("EVAL", "return 1", 0) for each in (new, old, runner)] == [1, 1, 1]
+
+
+def test_a_reply_made_just_before_an_endless_script_is_still_sent():
+    with (
+        our_process(busy_reply_threshold=20) as server,
+        Wire(server.socket) as runner,
+        Wire(server.socket) as other,
+    ):
+        runner("PING"), other("PING"), other("PING")
+        server.process.send_signal(signal.SIGSTOP)  # so that it reads both requests in one pass
+        os.waitpid(server.process.pid, os.WUNTRACED)
+        other.send("ECHO", "first"), runner.send("EVAL", ENDLESS[0], 0)
+        server.process.send_signal(signal.SIGCONT)
+        assert (other.receive(), other("SCRIPT", "KILL")) == (b"first", OK)
 
 
 def test_one_that_has_written_ends_only_with_the_server_and_leaves_nothing(tmp_path):
