@@ -14,7 +14,7 @@ from rdbtool.cli.groups import option, server_access, takes
 from rdbtool.cli.layout import bar, labelled, shown_name, table
 from rdbtool.cli.output import open_outputs, print_json, show
 from rdbtool.cli.progress import progress_bar
-from rdbtool.report.summary import Module, Share, Summary, summarise
+from rdbtool.report.summary import Module, Share, Summary, Totals, summarise
 from rdbtool.sources import FORMAT_NAMES, STANDARD_STREAM, open_source
 from rdbtool.units import duration_text, moment_text, now_ms, size_text
 
@@ -76,7 +76,8 @@ def inspect(
             from rdbtool.report.page import page_of
 
             file.write(page_of(summary))
-    del summary["prefixes"][top:], summary["biggest_keys"][top:], summary["heaviest_keys"][top:]
+    del summary["prefixes"][top:], summary["heaviest_prefixes"][top:]
+    del summary["biggest_keys"][top:], summary["heaviest_keys"][top:]
     if as_json:
         print_json({"ok": True, **summary})
     elif not quiet and html != STANDARD_STREAM:
@@ -85,18 +86,18 @@ def inspect(
 
 def _screen(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
     yield from _overview(summary, now, filtered=filtered)
-    databases = {f"db {db}": totals for db, totals in summary["databases"].items()}
+    databases: dict[str, Totals] = {f"db {db}": totals for db, totals in summary["databases"].items()}
     if len(databases) > _SHOWN_DATABASES:
-        databases = dict(sorted(databases.items(), key=lambda row: -row[1]["bytes"])[:_SHOWN_DATABASES])
+        databases = dict(_by_memory(databases)[:_SHOWN_DATABASES])
     horizons = {
         _HORIZON_LABELS.get(label, f"within {label}"): share
         for label, share in summary["ttl_histogram"].items()
         if share["keys"]
     }
-    yield from _shares("TYPE", summary["types"], summary)
+    yield from _shares("TYPE", dict(_by_memory(summary["types"])), summary)
     yield from _shares("DATABASE", databases if len(databases) > 1 else {}, summary)
     yield from _shares(
-        "PREFIX", {shown_name(prefix["pattern"]): prefix for prefix in summary["prefixes"]}, summary
+        "PREFIX", {shown_name(prefix["pattern"]): prefix for prefix in summary["heaviest_prefixes"]}, summary
     )
     yield from _shares("EXPIRES", horizons if summary["expires"] else {}, summary)
     yield from _biggest_keys(summary, now)
@@ -171,6 +172,10 @@ def _module(module: Module) -> str:
     if module["keys_with_metadata"]:
         uses.append(f"metadata on {counted(module['keys_with_metadata'], 'key')}")
     return f"{module['module']} ({'; '.join(uses)})"
+
+
+def _by_memory(shares: Mapping[str, Totals]) -> list[tuple[str, Totals]]:
+    return sorted(shares.items(), key=lambda row: -row[1]["memory_bytes"])
 
 
 def _shares(title: str, shares: Mapping[str, Share], summary: Summary) -> Iterator[str]:

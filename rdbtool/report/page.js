@@ -66,7 +66,7 @@ function prefixTree() {
       at.keys += prefix.keys, at.memory += prefix.memory_bytes, at.expires += prefix.expires;
     }
   };
-  for (const prefix of report.prefixes) {
+  for (const prefix of report.heaviest_prefixes) {
     const segments = prefix.pattern.match(/[^:/|]*[:/|]|[^:/|]+/g) ?? ['""'];
     add(segments.map((_, depth) => segments.slice(0, depth + 1).join("") + "*".repeat(depth + 1 < segments.length)), prefix);
   }

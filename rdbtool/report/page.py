@@ -19,9 +19,12 @@ def page_of(summary: Summary) -> bytes:
     report = {
         **summary,
         "source": printable(summary["source"]),
-        "prefixes": [{**each, "pattern": shown(each["pattern"])} for each in summary["prefixes"]],
+        "heaviest_prefixes": [
+            {**each, "pattern": shown(each["pattern"])} for each in summary["heaviest_prefixes"]
+        ],
         "heaviest_keys": [{**each, "key": shown(each["key"])} for each in summary["heaviest_keys"]],
         "findings": [{**each, "examples": [*map(shown, each["examples"])]} for each in summary["findings"]],
+        "prefixes": [],
         "biggest_keys": [],
         "aux": {},
     }

@@ -100,6 +100,7 @@ class Summary(TypedDict):
     biggest_keys: list[BigKey]
     heaviest_keys: list[BigKey]
     prefixes: list[PrefixTotals]
+    heaviest_prefixes: list[PrefixTotals]
     ttl_histogram: dict[str, Share]
     expiry_timeline: list[ExpiryStep]
     findings: list[Finding]
@@ -144,7 +145,8 @@ def summarise(
         databases=databases,
         biggest_keys=_keys(census.biggest),
         heaviest_keys=_keys(census.heaviest)[:top],
-        prefixes=_prefixes(patterns, top),
+        prefixes=_prefixes(patterns, top, by_memory=False),
+        heaviest_prefixes=_prefixes(patterns, top, by_memory=True),
         ttl_histogram=histogram,
         expiry_timeline=[
             ExpiryStep(from_ms=start * SECOND, to_ms=end * SECOND, keys=keys, memory_bytes=memory)
@@ -211,8 +213,8 @@ def _keys(leaders: Leaders) -> list[BigKey]:
     ]
 
 
-def _prefixes(patterns: list[Prefix], top: int) -> list[PrefixTotals]:
-    heaviest = heapq.nsmallest(top, patterns, key=lambda p: (-p.weights[0], p.pattern))
+def _prefixes(patterns: list[Prefix], top: int, *, by_memory: bool) -> list[PrefixTotals]:
+    heaviest = heapq.nsmallest(top, patterns, key=lambda p: (-p.weights[2 if by_memory else 0], p.pattern))
     return [
         PrefixTotals(pattern=to_text(pattern), keys=keys, bytes=size, memory_bytes=memory, expires=expires)
         for pattern, keys, (size, expires, memory) in heaviest

@@ -82,6 +82,13 @@ def test_prefixes_are_found_without_being_told():
     assert all(len(glob_filter(shape.encode(), map(str.encode, names))) == 2000 for shape in shapes)
 
 
+def test_the_screen_ranks_prefixes_by_memory():
+    dump = rdb(text_key(b"page:1", b"x" * 10_000), *(text_key(b"n:%d" % n, b"v") for n in range(500)))
+    found = summary(dump, top=1)
+    assert [found[name][0]["pattern"] for name in ("prefixes", "heaviest_prefixes")] == ["page:*", "n:*"]
+    assert "n:*" in rdbtool("inspect", "-", "--top", "1", stdin=dump).text
+
+
 def test_a_namespace_shows_among_unique_prefixes():
     chance = random.Random(7)
     noise = ["".join(chance.choices("ghijklmnopqrstuvwxyz:", k=30)) for _ in range(100_000)]
