@@ -87,6 +87,8 @@ def drill(
         for policy, promise in promises.items()
         if longest[policy] <= promise.seconds_to_break
     )
+    if untried := len(promises) * len(faults) - len({(each.policy, each.fault) for each in planned}):
+        notes.append(f"{counted(untried, 'pair')} of a policy and a fault had no round; see --rounds.")
     with (
         open_outputs(
             [junit] if junit else [], sources=[config or ""], force=force, as_json=as_json, binary=False

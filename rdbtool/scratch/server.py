@@ -25,6 +25,7 @@ from rdbkit.text import printable
 _POLL_SECONDS = 0.002
 _KEPT_LINES = 200
 _LOG_PREFIX = re.compile(rb"^\d+:\w \d+ \w+ \d+ [\d:.]+ . ")
+_ROUTINE = re.compile(rb"WARNING|Server initialized|Running mode|monotonic clock")  # said on any start
 _TELLING_LINES = 3
 
 
@@ -70,10 +71,11 @@ class ScratchServer:
                 raise DidNotStart(f"it did not answer within {timeout_seconds:g} s")
             pause(_POLL_SECONDS)
         self.kill()
-        last = [printable(_LOG_PREFIX.sub(b"", line).strip()) for line in self.lines if line.strip()][
-            -_TELLING_LINES:
-        ]
-        raise DidNotStart(" / ".join(last) or f"it ended with code {self._process.returncode}")
+        said = (_LOG_PREFIX.sub(b"", line).strip() for line in self.lines)
+        telling = [printable(line) for line in said if line and not _ROUTINE.match(line)]
+        raise DidNotStart(
+            " / ".join(telling[-_TELLING_LINES:]) or f"it ended with code {self._process.returncode}"
+        )
 
     def kill(self) -> None:
         """With its children. Once its output has ended, none of them can touch a file."""

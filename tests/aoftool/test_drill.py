@@ -56,6 +56,11 @@ def test_rdbserver_keeps_its_promises_under_every_fault(scratch, tmp_path):
     assert not list(scratch.iterdir())
 
 
+def test_too_few_rounds_are_noted():
+    report = drill("--fsync", "always", "--rounds", 1, "--duration", "100ms")
+    assert report["notes"] == ["2 pairs of a policy and a fault had no round; see --rounds."]
+
+
 @pytest.mark.parametrize("release", [REDIS_8_8, VALKEY_9_1], ids=str)
 def test_a_real_server_loses_nothing_under_always(release):
     report = drill("--server", release.program("redis-server"), "--fsync", "always", "--duration", "300ms")

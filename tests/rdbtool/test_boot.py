@@ -37,6 +37,7 @@ def test_a_server_that_cannot_load_it_or_holds_other_data_fails(saved, tmp_path)
     refusal = rdbtool("verify", REDIS_7_4.fixture, "--boot", VALKEY_9_1.program("redis-server"), expect=1)
     assert "did not start from it" in refusal.stderr
     assert "RDB format version 12" in refusal.stderr
+    assert "WARNING" not in refusal.stderr
     dump, other = saved(rdb(select(20), text_key(b"wanted"))), saved(rdb(text_key(b"other")), "other.rdb")
     rdbtool("verify", dump, "--boot", "rdbserver", TMPDIR=str(tmp_path))
     liar = saved(f'#!/bin/sh\ncp {other} dump.rdb\nexec {sys.executable} -m server "$@"\n'.encode(), "liar")
