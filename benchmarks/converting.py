@@ -44,6 +44,8 @@ def main():
     report_speed("convert mixed", costs["ours"], costs["peer"], 3)
     report_memory("convert mixed", costs["ours"])
     report("convert mixed: size", output.stat().st_size / dump.stat().st_size, "x", at_most=1.1)
+    older = process(RDBTOOL, "convert", dump, "-o", output, "--target", "redis-6.2", "--force", "--quiet")
+    report_speed("convert mixed for Redis 6.2", race(ours=older)["ours"], costs["peer"], 1)
     output.unlink()
 
     changed, check = changed_copy(dump), REDIS_8_8.program("redis-check-rdb")

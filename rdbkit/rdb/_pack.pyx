@@ -16,6 +16,7 @@ cdef enum:
     SMALLEST_COMPRESSED = 21
     LZF_HEADER_ROOM = 19  # the tag and two lengths
     UNCOUNTED = 0xFFFF
+    ZIPLIST_HEADER = 10
 
 
 cdef int put_length(Buffer out, uint64_t length) except -1:
@@ -143,16 +144,49 @@ cdef int end_listpack(Buffer blob, size_t entries) except -1:
     return patch_little(blob, 4, min(entries, <size_t>UNCOUNTED), 2)
 
 
+cdef int start_ziplist(Buffer blob, size_t* last) except -1:
+    """`last` is kept at the offset of the last entry."""
+    blob.size, last[0] = 0, ZIPLIST_HEADER
+    put_little(blob, 0, 8)
+    return put_little(blob, 0, 2)
+
+
+cdef int put_ziplist_entry(Buffer blob, const uint8_t* data, size_t size, size_t* last) except -1:
+    cdef int64_t number
+    cdef size_t previous = blob.size - last[0]
+    last[0] = blob.size
+    put_little(blob, previous if previous < 0xFE else previous << 8 | 0xFE, 1 if previous < 0xFE else 5)
+    if not parse_canonical_integer(data, size, &number):
+        put_length(blob, size)  # the same three forms as an RDB length
+        return put(blob, data, size)
+    if 0 <= number <= 12:
+        return put_byte(blob, 0xF1 + number)
+    cdef int width = 1 if fits(number, 8) else number_width(number)
+    put_byte(blob, (b"\xfe\xc0\xf0\xd0"[width - 1] if width < 8 else 0xE0))
+    return put_little(blob, number, width)
+
+
+cdef int end_ziplist(Buffer blob, size_t entries, size_t last) except -1:
+    put_byte(blob, 0xFF)
+    patch_little(blob, 0, blob.size, 4)
+    patch_little(blob, 4, last, 4)
+    return patch_little(blob, 8, min(entries, <size_t>UNCOUNTED), 2)
+
+
+cdef inline int spell_entry(object entry, Item* item) except -1:
+    if isinstance(entry, int):
+        set_number(item, entry)
+        spell(item)
+    else:
+        item.data, item.size = <bytes?>entry, len(entry)
+
+
 def pack_listpack(list entries not None, bint padded_backlen=False):
     cdef Buffer blob = Buffer()
     cdef Item item
     start_listpack(blob)
     for entry in entries:
-        if isinstance(entry, int):
-            set_number(&item, entry)
-            spell(&item)
-        else:
-            item.data, item.size = <bytes?>entry, len(entry)
+        spell_entry(entry, &item)
         put_entry(blob, item.data, item.size, padded_backlen)
     end_listpack(blob, len(entries))
     return as_string(blob)
@@ -160,27 +194,13 @@ def pack_listpack(list entries not None, bint padded_backlen=False):
 
 def pack_ziplist(list entries not None):
     cdef Buffer blob = Buffer()
-    cdef int64_t number
-    cdef size_t start = 10, size
-    cdef int width
-    put_little(blob, 0, 8)
-    put_little(blob, min(len(entries), UNCOUNTED), 2)
+    cdef Item item
+    cdef size_t last
+    start_ziplist(blob, &last)
     for entry in entries:
-        size, start = blob.size - start, blob.size
-        put_little(blob, size if size < 0xFE else size << 8 | 0xFE, 1 if size < 0xFE else 5)
-        if not as_number(entry, &number):
-            size = len(entry)
-            put_length(blob, size)  # the same three forms as an RDB length
-            put(blob, <char*><bytes>entry, size)
-        elif 0 <= number <= 12:
-            put_byte(blob, 0xF1 + number)
-        else:
-            width = 1 if fits(number, 8) else number_width(number)
-            put_byte(blob, (b"\xfe\xc0\xf0\xd0"[width - 1] if width < 8 else 0xE0))
-            put_little(blob, number, width)
-    put_byte(blob, 0xFF)
-    patch_little(blob, 0, blob.size, 4)
-    patch_little(blob, 4, start, 4)
+        spell_entry(entry, &item)
+        put_ziplist_entry(blob, item.data, item.size, &last)
+    end_ziplist(blob, len(entries), last)
     return as_string(blob)
 
 

@@ -7,6 +7,7 @@ from rdbkit.rdb import dialects
 from rdbkit.rdb._checks import Checker
 from rdbkit.rdb._packed import Packed, module_fields
 from rdbkit.rdb._records import Record
+from rdbkit.rdb._repack import Repacker
 from rdbkit.rdb._visitor import Trait
 from rdbkit.rdb.encode import encode
 from rdbkit.rdb.encode_stream import needed_stream_version, newest_stream_version
@@ -25,7 +26,7 @@ class Adapter:
     def __init__(self, target: Target, ledger: Ledger, modules: Collection[str] | None = None) -> None:
         self.target, self.ledger = target, ledger
         self._modules = modules
-        self._checker = Checker()
+        self._checker, self._repacker = Checker(), Repacker(target)
         self.modules_kept: set[str] = set()
 
     def value(self, record: Record) -> Packed | None:
@@ -33,6 +34,8 @@ class Adapter:
         content, kind = record._content, record.type
         if isinstance(content, Packed):
             content.check(self._checker)
+            if repacked := self._repacker.repacked(content):
+                return repacked
         if kind == "array" and not self.target.knows(dialects.ARRAY):
             self.ledger.lose("arrays", record.key)
             return None
