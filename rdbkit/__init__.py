@@ -3,27 +3,32 @@
 The names in `__all__` are the public API, described in docs/library.md. The submodules are private.
 """
 
-from rdbkit.api import RdbFile, open_rdb, write_rdb
-from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.losses import Loss
-from rdbkit.values import (
-    Array,
-    Consumer,
-    Entry,
-    Function,
-    Group,
-    Hash,
-    Idempotency,
-    KeyMetadata,
-    ModuleAux,
-    ModuleValue,
-    Pending,
-    SortedSet,
-    Stream,
-    StreamId,
-)
+import importlib
+from typing import TYPE_CHECKING
+
 from rdbkit.version import VERSION
+
+if TYPE_CHECKING:
+    from rdbkit.api import RdbFile, open_rdb, write_rdb
+    from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
+    from rdbkit.rdb._records import Record
+    from rdbkit.rdb.losses import Loss
+    from rdbkit.values import (
+        Array,
+        Consumer,
+        Entry,
+        Function,
+        Group,
+        Hash,
+        Idempotency,
+        KeyMetadata,
+        ModuleAux,
+        ModuleValue,
+        Pending,
+        SortedSet,
+        Stream,
+        StreamId,
+    )
 
 __version__ = VERSION
 __all__ = [
@@ -52,3 +57,18 @@ __all__ = [
     "open_rdb",
     "write_rdb",
 ]
+_HOMES = ("errors", "values", "rdb.losses", "rdb._records", "api")
+
+if not TYPE_CHECKING:
+    # Imported on first use, so that a command pays at start-up only for the modules that it needs.
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for home in _HOMES:
+                if found := getattr(importlib.import_module(f"rdbkit.{home}"), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module 'rdbkit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
