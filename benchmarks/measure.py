@@ -22,9 +22,10 @@ def process(*command, expect=0):
 
     def run():
         launch = [sys.executable, "-S", Path(__file__).with_name("launch.py"), *command]
-        code, seconds, peak = subprocess.check_output([str(word) for word in launch]).split()
+        result = subprocess.run([str(word) for word in launch], capture_output=True, text=True, check=True)
+        code, seconds, peak = result.stdout.split()
         if int(code) != expect:
-            raise SystemExit(f"{command} ended with {int(code)}")
+            raise SystemExit(f"{result.stderr}{command} ended with {code}")
         return Cost(float(seconds), int(peak))
 
     return run
