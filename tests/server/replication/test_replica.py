@@ -11,7 +11,7 @@ from tests.server.families.later_streams import later_streams
 from tests.support.handmade import rdb, text_key
 from tests.support.logs import commands, values_in
 from tests.support.oracle import held_by
-from tests.support.rdbserver import info, wait_for, wait_for_children
+from tests.support.rdbserver import info, wait_for
 from tests.support.real_logs import run_workload
 from tests.support.replicating import OURS, assert_same_data, catch_up, follow, log_of, node
 from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port
@@ -106,7 +106,7 @@ def test_it_logs_in_resumes_and_keeps_its_own_files(tmp_path):
         assert replica("CLIENT", "KILL", "TYPE", "master") == 1
         primary("SET", "b", 2)
         wait_for(lambda: info(primary, "sync_partial_ok") == "1" and primary("WAIT", 1, 50))
-        wait_for_children(replica)
+        wait_for((tmp_path / "dump.rdb").exists)  # the save follows the rewrite
     assert values_in(tmp_path / "appendonlydir") == {"new": "1", "5/a": "1", "5/b": "2"}
     assert "old" not in values_in(tmp_path / "dump.rdb")
 
