@@ -9,6 +9,7 @@ from libc.string cimport memchr, memcmp, memcpy
 from rdbkit._buffer cimport put, room
 from rdbkit._span cimport Span, left_in, little16
 from rdbkit._text cimport parse_canonical_integer
+from rdbkit.protocol._headers cimport CRLF, take_header
 from rdbkit.rdb._cursor cimport offset_of, read
 
 from rdbkit.aof.seals import unreadable_seal
@@ -21,7 +22,6 @@ cdef enum:
     LONGEST_ANNOTATION = 1024
     LONGEST_NAME = 128
     PLAIN_WORDS = 1024
-    CRLF = 0x0A0D
 
 cdef int64_t YEAR_10000 = 253402300800
 cdef dict ROLES = {"select": SELECT, "multi": MULTI, "exec": EXEC}
@@ -346,20 +346,6 @@ cdef class Scanner:
     cdef void note_time(self, int64_t moment_ms) noexcept:
         self.first_ms = moment_ms if self.first_ms == UNTIMED else self.first_ms
         self.last_ms = max(moment_ms, self.last_ms)
-
-
-cdef inline bint take_header(Span* span, uint8_t mark, size_t* number) noexcept:
-    """Of up to four digits."""
-    cdef const uint8_t* line = span.at
-    cdef size_t at = 2
-    if left_in(span) < 7 or line[0] != mark or not 48 <= line[1] <= 57:
-        return False
-    number[0] = line[1] - 48
-    while at < 5 and 48 <= line[at] <= 57:
-        number[0] = 10 * number[0] + (line[at] - 48)
-        at += 1
-    span.at += at + 2
-    return little16(line + at) == CRLF
 
 
 cdef bint take_number(Span* span, uint64_t base, uint8_t after, uint64_t* number) noexcept:

@@ -17,3 +17,7 @@ cdef class RequestParser:
     cpdef list next(self)
     cdef list parse(self, Span* span)
     cdef bint read_arguments(self, Span* span) except -1
+
+
+cdef inline Span unread_by(RequestParser parser) noexcept:
+    return Span(parser.buffer.data + parser.used, parser.buffer.data + parser.buffer.size)

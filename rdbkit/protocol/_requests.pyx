@@ -51,7 +51,7 @@ cdef class RequestParser:
 
     cpdef list next(self):
         """The next whole command, or None until more is fed."""
-        cdef Span span = Span(self.buffer.data + self.used, self.buffer.data + self.buffer.size)
+        cdef Span span = unread_by(self)
         argv = self.parse(&span)
         self.used = span.at - self.buffer.data
         if not left_in(&span):

@@ -86,6 +86,11 @@ cdef class Store:
         else:
             self.announce(key, "changed")
 
+    def grew(self, bytes key not None, value):
+        """The same, but quicker, for a change that cannot have emptied it."""
+        self.place(key, self.keys.find(key), value)
+        self.announce(key, "changed")
+
     def remove(self, bytes key not None):
         """The value that it had, expired or not, or None."""
         cdef Py_ssize_t position = self.keys.find(key)

@@ -4,8 +4,10 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
 
-from rdbkit.protocol._requests cimport RequestParser
+from rdbkit.protocol._requests cimport RequestParser, unread_by
 from server.core._dispatch cimport Caller, Command, Dispatcher
+from server.core._lookahead cimport look_ahead
+from server.core._store cimport Store
 from server.net._replies cimport Output, put_reply
 
 from server.core import replies
@@ -61,22 +63,31 @@ cdef class Pump:
     def output_size(self):
         return self.output.size
 
-    def take_output(self):
+    def write_to(self, transport):
+        """Returns whether what the transport is left holding is within the limit."""
         if not self.output.size:
-            return None
+            return True
         self.traffic.bytes_out += self.output.size
         data = self.output.to_bytes()
         self.output.shrink()
-        return data
+        self.output.promises.shrink()
+        if transport.is_closing():
+            return True
+        transport.write(data)
+        return transport.get_write_buffer_size() <= self.output.limit
 
     def run(self, Caller client not None):
         """Returns True if it stopped only to let others have a turn."""
         cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
+        cdef Py_ssize_t foreseen = 0
         self.clock, self.epoch = start, nanoseconds(CLOCK_REALTIME) - start
         while not self.is_stopped:
             argv, self.unrun = self.unrun or self.requests.next(), None
             if argv is None:
                 break
+            foreseen -= 1
+            if foreseen <= 0:
+                foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests))
             if self.is_special:
                 client.connection.run_specially(argv)
             else:

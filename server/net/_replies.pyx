@@ -42,18 +42,17 @@ cdef class Output(Buffer):
         cdef Promise made = Promise(start, self.size, is_reply)
         return put(self.promises, &made, sizeof(made))
 
-    def settle_promises(self, bytes error):
-        """With an `error`, it takes the place of each such reply, and such messages are dropped."""
+    def break_promises(self, bytes error not None):
+        """The error takes the place of each such reply, and such messages are dropped."""
         cdef Promise* promises = <Promise*>self.promises.data
         cdef size_t number, done = 0
-        cdef bytes old
-        if error is not None:
-            old, self.size = self.to_bytes(), 0
-            for number in range(self.promises.size // sizeof(Promise)):
-                put(self, <char*>old + done, promises[number].start - done)
-                put(self, <char*>error, len(error) * promises[number].is_reply)
-                done = promises[number].end
-            put(self, <char*>old + done, len(old) - done)
+        cdef bytes old = self.to_bytes()
+        self.size = 0
+        for number in range(self.promises.size // sizeof(Promise)):
+            put(self, <char*>old + done, promises[number].start - done)
+            put(self, <char*>error, len(error) * promises[number].is_reply)
+            done = promises[number].end
+        put(self, <char*>old + done, len(old) - done)
         self.promises.shrink()
 
 

@@ -44,7 +44,7 @@ class Connection(asyncio.Protocol):
         self.pump = Pump(server.engine, server.statistics, MAX_ARGUMENTS)
         self._held: Sequence[bytes] | None = None  # by CLIENT PAUSE
         self._has_sent_all = False
-        self._is_stalled = self._is_withheld = self._is_resting = self.is_closing = False
+        self._is_stalled = self.is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
         self.query_limit = 0
         self.opened_at = time.time()
@@ -123,7 +123,7 @@ class Connection(asyncio.Protocol):
             log.exception("Closing the connection from %s after an unexpected error", self.address)
             self.abort()
         server = self._server
-        if must_rest or self._client.replica is not None or self.pump.output.has_promises:
+        if must_rest or self._client.replica is not None:
             self.flush()
         else:
             server.flush_soon(self)
@@ -188,7 +188,7 @@ class Connection(asyncio.Protocol):
         """After anything that stops or frees its commands."""
         was_stopped, is_stalled = self.pump.is_stopped, self._is_stalled and self._client.replica is None
         is_held = self._held is not None or self._client in self._server.waiting
-        self.pump.is_stopped = is_held or is_stalled or self._is_withheld or self.is_closing
+        self.pump.is_stopped = is_held or is_stalled or self.is_withheld or self.is_closing
         if was_stopped and not self.pump.is_stopped:
             asyncio.get_running_loop().call_soon(self._take_turn)
 
@@ -232,13 +232,13 @@ class Connection(asyncio.Protocol):
 
     def withhold(self) -> None:
         """Until `release`, while the disk catches up."""
-        self._is_withheld = True
+        self.is_withheld = True
         self.update_flow()
 
     def release(self) -> None:
-        self._write_out()
-        if self._is_withheld:
-            self._is_withheld = False
+        self.write_out()
+        if self.is_withheld:
+            self.is_withheld = False
             self.update_flow()
 
     def send(self, reply: Reply) -> None:
@@ -260,13 +260,12 @@ class Connection(asyncio.Protocol):
 
     def flush(self) -> None:
         if not self._server.durability.holds(self):
-            self._write_out()
+            self.write_out()
 
-    def _write_out(self) -> None:
-        if (data := self.pump.take_output()) is not None and not self._transport.is_closing():
-            self._transport.write(data)
-            if self._transport.get_write_buffer_size() > self.pump.output.limit:
-                self._drop("output")
+    def write_out(self) -> None:
+        """Whatever it promises."""
+        if not self.pump.write_to(self._transport):
+            self._drop("output")
         if self.is_closing:
             self._transport.close()
 
@@ -312,7 +311,7 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         """The transport stays open for replies that still wait for the log, or for room."""
-        if self._is_stalled or self._is_withheld:
+        if self._is_stalled or self.is_withheld:
             self._has_sent_all = True
             return True
         self.close()

@@ -31,17 +31,20 @@ class Durability:
         self.refusal: str | None = None  # why writes are refused
         self._unlogged: set[bytes] | None = set()  # keys that no one may read; None for all
 
-    def holds(self, connection: "Connection") -> bool:
-        """Whether its output must wait. All who wait in one pass of the loop share one write and one sync."""
+    @property
+    def is_up_to_date(self) -> bool:
+        """Every write so far may be acknowledged."""
         appender = self._server.persistence.appender
-        if appender is not None and len(appender.pending):
-            self.schedule_commit()
-        elif appender is None or not (appender.error or appender.is_too_far_behind):
-            connection.pump.output.settle_promises(None)
+        return appender is None or not (len(appender.pending) or appender.error or appender.is_too_far_behind)
+
+    def holds(self, connection: "Connection") -> bool:
+        """Whether its output must wait for the next commit."""
+        if self.is_up_to_date:
+            return False
+        self.schedule_commit()
         if not connection.pump.output.has_promises:
             return False
         self._held.add(connection)
-        self.schedule_commit()
         return True
 
     def schedule_commit(self) -> None:
@@ -56,7 +59,7 @@ class Durability:
             if appender.error and self._server.statistics.promises:
                 self.reconsider()
             elif self._held and not appender.error and appender.is_too_far_behind:
-                appender.delays += 1
+                appender.delays += not all(each.is_withheld for each in self._held)
                 appender.start_sync()
                 for connection in self._held:
                     connection.withhold()
@@ -96,7 +99,8 @@ class Durability:
     def _release(self, error: ReplyError | None) -> None:
         while self._held:
             connection = self._held.pop()
-            connection.pump.output.settle_promises(None if error is None else encode_reply(error, False))
+            if error is not None:
+                connection.pump.output.break_promises(encode_reply(error, False))
             connection.release()
 
     def admit(self, client: "Client", command: Command, argv: Sequence[bytes]) -> None:

@@ -165,13 +165,19 @@ class Server:
     def flush_soon(self, connection: Connection) -> None:
         """At the end of this pass of the loop. A write between commands would cool the processor's caches."""
         if not self._answered:
-            asyncio.get_running_loop().call_soon(self.flush_answered)
+            asyncio.get_running_loop().call_soon(self._end_pass)
         self._answered.append(connection)
+
+    def _end_pass(self) -> None:
+        """All who were answered share one write to the log, and one sync."""
+        self.durability.commit()
+        self.flush_answered()
 
     def flush_answered(self) -> None:
         answered, self._answered = self._answered, []
+        send = Connection.write_out if self.durability.is_up_to_date else Connection.flush
         for connection in answered:
-            connection.flush()
+            send(connection)
 
     def pause(self, until: float, *, reads_too: bool) -> None:
         self.paused_until, self.pauses_reads = until, reads_too

@@ -53,10 +53,16 @@ def fetch_hash(c: Session, key: bytes, names: Sequence[bytes]) -> Hash:
 
 
 @command("hset")
-def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    if len(arguments) % 2:
+def hset(c: Session, key: bytes, name: bytes, text: bytes, *more: bytes) -> Reply:
+    if len(more) % 2:
         raise wrong_arity("hset")
-    value, added = fetch_hash(c, key, arguments), 0
+    value = c.db.fetch(key, Hash) or Hash()
+    if not more and value.soonest_deadline is None:
+        is_new = value.set(name, text)
+        c.db.grew(key, value)
+        return is_new
+    arguments = (name, text, *more)
+    value, added = _alive(c, key, value, arguments), 0
     for at in range(0, len(arguments), 2):
         added += value.set(arguments[at], arguments[at + 1])
         if value.soonest_deadline is not None:

@@ -26,7 +26,7 @@ def _push(c: Session, key: bytes, items: tuple[bytes, ...], *, left: bool, creat
             return 0
         value = List()
     value.push(items, left=left)
-    c.db.changed(key, value)
+    c.db.grew(key, value)
     return len(value.items)
 
 

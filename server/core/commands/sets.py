@@ -23,7 +23,7 @@ def _read(c: Session, key: bytes) -> Set:
 def sadd(c: Session, key: bytes, *new: bytes) -> Reply:
     value = c.db.fetch(key, Set) or Set()
     if added := sum(map(value.add, new)):
-        c.db.changed(key, value)
+        c.db.grew(key, value)
     return added
 
 

@@ -51,11 +51,11 @@ def zadd(c: Session, key: bytes, first: bytes, member: bytes, *more: bytes) -> R
         return _add(c, key, *leading_flags((first, member, *more), _ADD_FLAGS))
     if (zset := c.db.fetch(key, SortedSet)) is None:
         zset = SortedSet()
-    elif zset.scores.get(member) == score:
+    if (old := zset.scores.get(member)) == score:
         return 0
-    is_new = zset.set(member, score)
-    c.db.changed(key, zset)
-    return is_new
+    zset.move(member, old, score)
+    c.db.grew(key, zset)
+    return old is None
 
 
 @command("zincrby")

@@ -54,7 +54,7 @@ class Hash(Collection):
         fields[name] = value
         self.weight += len(value) + (len(name) + _FIELD_WEIGHT if old is None else -len(old))
         if type(fields) is dict and (
-            len(fields) > _COMPACT_FIELDS or max(len(name), len(value)) > COMPACT_ITEM_BYTES
+            len(fields) > _COMPACT_FIELDS or len(name) > COMPACT_ITEM_BYTES or len(value) > COMPACT_ITEM_BYTES
         ):
             self.fields = Table(fields.items())
         return old is None

@@ -36,8 +36,12 @@ class List(Collection):
         return not self.items
 
     def push(self, items: "list[bytes] | tuple[bytes, ...]", *, left: bool) -> None:
-        (self.items.extendleft if left else self.items.extend)(items)
-        self.weight += sum(map(len, items)) + _ITEM_WEIGHT * len(items)
+        if left:
+            self.items.extendleft(items)
+        else:
+            self.items.extend(items)
+        size = len(items[0]) if len(items) == 1 else sum(map(len, items))
+        self.weight += size + _ITEM_WEIGHT * len(items)
 
     def pop(self, count: int, *, left: bool) -> list[bytes]:
         take = self.items.popleft if left else self.items.pop

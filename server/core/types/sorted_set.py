@@ -77,19 +77,23 @@ class SortedSet(Collection):
 
     def set(self, member: bytes, score: float) -> bool:
         """Returns whether the member is new."""
+        self.move(member, old := self.scores.get(member), score)
+        return old is None
+
+    def move(self, member: bytes, old: float | None, score: float) -> None:
+        """For a caller that has looked up the `old` score."""
         scores = self.scores
-        old = scores.get(member)
         if type(scores) is dict:
-            self.expect(len(scores) + (old is None), member)
-            scores = self.scores
-            score = score + 0.0 if self.is_compact else score
+            if len(scores) + (old is None) > _COMPACT_MEMBERS or len(member) > COMPACT_ITEM_BYTES:
+                scores = self.scores = Table(scores.items())
+            else:
+                score += 0.0
         if old is None:
             self.weight += len(member) + _MEMBER_WEIGHT
         else:
             member = self._order.remove(old, member)  # the copy of the name that the mapping shares
         scores[member] = score
         self._order.add(score, member)
-        return old is None
 
     def remove(self, member: bytes) -> bool:
         if (score := self.scores.pop(member, None)) is None:

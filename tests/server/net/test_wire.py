@@ -173,7 +173,7 @@ def test_protected_mode(settings, is_denied):
             connection.flush()  # unless the server's own thread has
             assert wait_for(lambda: transport.write.call_args).args[0].startswith(b"-DENIED")
         else:
-            assert (connection.pump.take_output() or None, transport.write.called) == (None, False)
+            assert (connection.pump.output_size, transport.write.called) == (0, False)
         connection.connection_lost(None)
 
 
