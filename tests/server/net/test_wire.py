@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import random
 import socket
 import weakref
 from unittest import mock
@@ -59,6 +60,25 @@ def test_same_bytes_as_redis(server, data):
     with running(REDIS_7_4) as real:
         assert answer_to(server, data) == answer_to(real, data)
         assert server("KEYS", "*") == real("KEYS", "*")
+
+
+def test_looking_ahead_in_a_pipeline_changes_no_reply(server):
+    chance = random.Random(1)
+    keys = [b"", b"#", b"*1\r\n$1\r\nk\r\n", b"k" * 9999, b"k" * 10_000, *(b"%d" % n for n in range(200))]
+    shapes = [
+        lambda key: request("INCR", key),
+        lambda key: request("GET", key),
+        lambda key: request("DEL", key),
+        lambda key: request("EXISTS", *[key] * chance.choice((1, 63, 64))),
+        lambda _: request("SELECT", chance.randrange(2)),
+        lambda _: request("DBSIZE"),
+        lambda _: chance.choice((b"*0\r\n", b"\r\n", b"PING\r\n", b"#TS:1 a\r\n")),
+    ]
+    data = b"".join(
+        shape(chance.choice(keys)) for shape in chance.choices(shapes, (20, 9, 3, 1, 1, 1, 1), k=3000)
+    )
+    with running(REDIS_7_4) as real:
+        assert answer_to(server, data) == answer_to(real, data)
 
 
 def test_limits_are_tighter_before_auth():
