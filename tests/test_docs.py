@@ -63,7 +63,13 @@ def test_help_has_examples_and_whole_summaries(tool):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("rdbtool ins", "inspect"), ("aoftool un", "undo"), ("rdbtool convert --ttl-j", "--ttl-jitter")],
+    [
+        ("rdbtool ins", "inspect"),
+        ("aoftool un", "undo"),
+        ("rdbtool convert --ttl-j", "--ttl-jitter"),
+        ("rdbtool convert --target redis-6", "redis-6.2"),
+        ("aoftool undo --target valkey-8", "valkey-8"),
+    ],
 )
 def test_the_shell_completes(typed, offered):
     tool, *words = typed.split()

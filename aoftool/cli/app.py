@@ -22,7 +22,7 @@ app = program_with({name: f"aoftool.cli.{name}" for name in _NAMES} | {"diff": "
 
 @app.callback(no_args_is_help=True)
 def _aoftool(version: options.Version = False) -> None:
-    """Work on Redis and Valkey append-only files, without a server. Start with: aoftool inspect DIR
+    """Work on Redis and Valkey append-only files. Start with: aoftool inspect DIR
 
     \b
     Exit codes:

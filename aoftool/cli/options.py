@@ -13,7 +13,7 @@ from rdbkit.aof.locate import archive_at
 from rdbkit.aof.log import Log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import BadArgument
-from rdbtool.cli.options import parse_bytes, split_pair
+from rdbtool.cli.options import parse_bytes, split_pair, target_option
 from rdbtool.cli.progress import progress_bar
 from rdbtool.logs import open_named_log
 from rdbtool.sources import STANDARD_STREAM
@@ -35,9 +35,7 @@ Dump = Annotated[
     typer.Option("--output", "-o", metavar="PATH", help="Write an RDB here; .lz4, .gz or .zst compresses."),
 ]
 Directory = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="A new or empty directory.")]
-Target = Annotated[
-    str | None, typer.Option("--target", metavar="SERVER", help="Such as redis-7.2. Default: the log's own.")
-]
+Target = Annotated[str | None, target_option("Such as redis-7.2. Default: the log's own.")]
 
 
 def command_name(text: str) -> bytes:

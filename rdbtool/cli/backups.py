@@ -23,11 +23,15 @@ Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only t
 
 
 def _count(period: str) -> Any:
-    return typer.Option(metavar="N", min=0, help=f"Keep the newest of each of N {period}.")
+    return typer.Option(
+        metavar="N", min=0, show_default=False, help=f"Keep the newest of each of N {period}."
+    )
 
 
 def keep_rules(
-    keep_last: Annotated[int, typer.Option(metavar="N", min=0, help="Keep the N newest.")] = 0,
+    keep_last: Annotated[
+        int, typer.Option(metavar="N", min=0, show_default=False, help="Keep the N newest.")
+    ] = 0,
     keep_hourly: Annotated[int, _count("hours")] = 0,
     keep_daily: Annotated[int, _count("days")] = 0,
     keep_weekly: Annotated[int, _count("weeks")] = 0,

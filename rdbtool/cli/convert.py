@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 def convert(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Several are merged.")],
     output: Annotated[str, option("PATH", "Write here; .lz4, .gz or .zst compresses.", "--output", "-o")],
-    target: Annotated[str | None, option("SERVER", "Such as redis-7.2. Default: the source's own.")] = None,
+    target: options.Target = None,
     allow_loss: options.AllowLoss = False,
     with_modules: options.WithModules = None,
     on_conflict: Annotated[
@@ -120,9 +120,8 @@ def _document(
 def _summary(converted: "Converted", names: Sequence[str]) -> Iterator[str]:
     target = converted.target
     for name, (keys, size) in zip(names, converted.outputs, strict=True):
-        contents = (
-            f"{counted(keys, 'key')}, {size_text(size)}, for {target.name} (RDB version {target.version})"
-        )
+        measure = size_text(size) + " uncompressed" * bool(codec_of_name(name))
+        contents = f"{counted(keys, 'key')}, {measure}, for {target.name} (RDB version {target.version})"
         yield f"{'standard output' if name == STANDARD_STREAM else printable(name)}: {contents}"
     if converted.conflicts:
         yield f"--on-conflict settled {counted(converted.conflicts, 'conflict')}."

@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -146,9 +147,10 @@ def _as_error(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     if isinstance(error, OSError):
-        return _IOFailure(
-            error.strerror or str(error), path=error.filename and without_secrets(os.fsdecode(error.filename))
-        )
+        path = error.filename and without_secrets(os.fsdecode(error.filename))
+        is_address = isinstance(error, FileNotFoundError) and re.fullmatch(r"[\w.-]+:\d{2,5}", path or "")
+        hint = f"A server is written as redis://{path}." if is_address else None
+        return _IOFailure(error.strerror or str(error), path=path, hint=hint)
     if isinstance(error, MemoryError):
         return Unsupported("there is not enough memory for this input")
     return _Bug(f"{type(error).__name__}: {error}")

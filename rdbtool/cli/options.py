@@ -1,14 +1,20 @@
 """The arguments and flags that commands share."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rdbkit._filter import KeyFilter
 from rdbkit.errors import BadArgument
+from rdbkit.rdb.targets import TARGETS
 from rdbkit.text import from_text
 from rdbkit.values import TYPE_NAMES
+
+
+def target_option(text: str) -> Any:
+    return typer.Option("--target", metavar="SERVER", help=text, autocompletion=lambda: list(TARGETS))
+
 
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A dump, a log, a backup directory, a server's URL, or `-`.")
@@ -25,10 +31,8 @@ WithModules = Annotated[
     list[str] | None,
     typer.Option("--with-module", metavar="NAME", help="The target has this module, as `inspect` names it."),
 ]
-MemoryTarget = Annotated[
-    str | None,
-    typer.Option("--target", metavar="SERVER", help="Estimate memory for this one, such as valkey-9.1."),
-]
+MemoryTarget = Annotated[str | None, target_option("Estimate memory for this one, such as valkey-9.1.")]
+Target = Annotated[str | None, target_option("Such as redis-7.2. Default: the source's own.")]
 
 Dbs = Annotated[list[int] | None, typer.Option("--db", metavar="N", min=0, help="Only this database.")]
 Keys = Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="Only this key.")]

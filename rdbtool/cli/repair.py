@@ -112,11 +112,13 @@ def beyond(limit: int | None, lost_bytes: int | None, path: str) -> BeyondLimit 
 
 def finding_of(outcome: str, path: str, *, is_written: bool = True) -> Lossy | None:
     causes = {
-        "salvaged": "the result is not all that the input once held",
+        "salvaged": "some of what it once held is lost",
         "probable": "in a file this large, the fix could be a coincidence",
     }
     return (
-        Lossy("it is written, but " * is_written + causes[outcome], path=path) if outcome in causes else None
+        Lossy(causes[outcome] + "; the output is written" * is_written, path=path)
+        if outcome in causes
+        else None
     )
 
 

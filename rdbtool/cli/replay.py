@@ -50,7 +50,7 @@ def replay(
     source: options.Source,
     to: Annotated[str, option("URL", "The running server.", "--to")],
     on_conflict: Policy = OnExisting.FAIL,
-    target: Annotated[str | None, option("SERVER", "If it does not tell its version.")] = None,
+    target: Annotated[str | None, options.target_option("If it does not tell its version.")] = None,
     allow_loss: options.AllowLoss = False,
     with_modules: options.WithModules = None,
     dry_run: options.DryRun = False,

@@ -33,7 +33,7 @@ def restore(
     dbfilename: Annotated[str | None, option("NAME", "Default: dump.rdb.")] = None,
     appendfilename: Annotated[str | None, option("NAME", "Default: appendonly.aof.")] = None,
     appenddirname: Annotated[str | None, option("NAME", "Default: appendonlydir.")] = None,
-    target: Annotated[str | None, option("SERVER", "Such as redis-7.2. Default: the source's own.")] = None,
+    target: options.Target = None,
     allow_loss: options.AllowLoss = False,
     with_modules: options.WithModules = None,
     force: Annotated[bool, typer.Option("--force", help="Move the data that is there aside.")] = False,

@@ -24,7 +24,7 @@ def verify(
     source: options.Source,
     target: Annotated[
         str | None,
-        typer.Option(metavar="SERVER", help="Fail unless this server, such as redis-7.2, loads it."),
+        options.target_option("Fail unless this server, such as redis-7.2, loads it."),
     ] = None,
     with_modules: options.WithModules = None,
     max_age: Annotated[

@@ -222,3 +222,8 @@ def test_version_and_help():
     assert rdbtool("--version").text == f"rdbtool {rdbkit.__version__}\n"
     assert "Exit codes" in rdbtool("--help").text
     assert "inspect" in rdbtool(expect=2).stderr
+
+
+def test_an_address_without_a_scheme_gets_a_hint(tmp_path):
+    assert "redis://cache-1:6379" in rdbtool("backup", "cache-1:6379", tmp_path, expect=5).stderr
+    assert "redis://" not in rdbtool("inspect", tmp_path / "12:30", expect=5).stderr
