@@ -44,3 +44,7 @@ cdef class Dispatcher:
     cpdef object call(self, Caller session, Command command, object argv)
     cpdef int record(self, object db, object argv) except -1
     cpdef int commit(self) except -1
+
+
+cdef inline bint accepts(Command command, Py_ssize_t words) noexcept:
+    return words == command.arity or words >= -command.arity > 0

@@ -37,10 +37,9 @@ cdef class Dispatcher:
     cpdef object execute(self, Caller session, object argv):
         """A ReplyError is returned, not raised. A Block is the caller's to deal with."""
         cdef Command command = <Command>self.by_spelling.get(argv[0])
-        cdef Py_ssize_t count = len(argv)
         if (
             command is not None
-            and (count == command.arity or count >= -command.arity > 0)
+            and accepts(command, len(argv))
             and not session.is_restricted
             and session.queue is None
             and (self.write_refusal is None or not command.writes)

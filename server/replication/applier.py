@@ -15,6 +15,7 @@ from server.core.registry import WITHOUT_EFFECT, find_command, may_be_in_log
 from server.core.replies import NOT_UNDERSTOOD, ReplyError
 from server.core.session import Session
 from server.process import log
+from server.replication._plain import run_plain
 
 if TYPE_CHECKING:
     from server.net.server import Server
@@ -73,14 +74,15 @@ class Applier(asyncio.Protocol):
         self._requests.feed(data)
         self._unapplied += data
         self.heard_at, engine.shared.now_ms = time.monotonic(), time.time_ns() // 1_000_000
-        engine.shared.expires, engine.log_producer, self._left = False, self._producer, len(self._unapplied)
+        engine.shared.expires, engine.log_producer = False, self._producer
+        self.unapplied_bytes = len(self._unapplied)
         try:
             self._apply()
         except (Drift, Damaged) as error:
             self.end(str(error))
         finally:
             engine.shared.expires, engine.log_producer = True, None
-        if applied := len(self._unapplied) - self._left:
+        if applied := len(self._unapplied) - self.unapplied_bytes:
             server.replication.relay(bytes(self._unapplied[:applied]))
             del self._unapplied[:applied]
         server.settle()
@@ -97,18 +99,22 @@ class Applier(asyncio.Protocol):
             self._transport.resume_reading()
 
     def _apply(self) -> None:
-        requests, steps, commit = self._requests, self._steps, self._server.engine.commit
-        while (argv := requests.next()) is not None:
-            step = steps.get(argv[0]) or self._step_for(argv)
+        while (argv := self._next()) is not None:
+            step = self._steps.get(argv[0]) or self._step_for(argv)
             if self._transaction is None or step == self._exec:
                 try:
                     self._run(step, argv)
                 finally:
-                    commit()
+                    self._server.engine.commit()
             else:
                 self._transaction.append((step, argv))
             if self._transaction is None:
-                self._left = requests.unread_bytes
+                self.unapplied_bytes = self._requests.unread_bytes
+
+    def _next(self) -> list[bytes] | None:
+        if self._transaction is not None:
+            return self._requests.next()
+        return run_plain(self._requests, self._steps, self._server.engine, self._session, self)
 
     def _run(self, step: _Step, argv: Sequence[bytes]) -> None:
         if not isinstance(step, Command):
@@ -116,10 +122,13 @@ class Applier(asyncio.Protocol):
         elif not step.signature.accepts(len(argv)):
             raise Drift(f"{quoted(argv[0])} came with the wrong number of arguments")
         elif type(reply := self._server.engine.call(self._session, step, argv)) is ReplyError:
-            if reply.line.startswith(NOT_UNDERSTOOD):
-                raise Drift(f"{quoted(argv[0])} cannot be run here: {printable(reply.line[:200])}")
-            self._server.engine.counters["unexpected_error_replies"] += 1
-            log.warning("%s from the primary failed: %s", quoted(argv[0]), printable(reply.line[:200]))
+            self.failed(argv, reply)
+
+    def failed(self, argv: Sequence[bytes], error: ReplyError) -> None:
+        if error.line.startswith(NOT_UNDERSTOOD):
+            raise Drift(f"{quoted(argv[0])} cannot be run here: {printable(error.line[:200])}")
+        self._server.engine.counters["unexpected_error_replies"] += 1
+        log.warning("%s from the primary failed: %s", quoted(argv[0]), printable(error.line[:200]))
 
     def _step_for(self, argv: Sequence[bytes]) -> _Step:
         own: dict[bytes, _Step] = {b"multi": self._multi, b"exec": self._exec, b"replconf": self._replconf}
