@@ -24,7 +24,12 @@ cdef enum:
     SHORTEST_COMMAND = 20  # that has a key
 
 
-cdef inline size_t look_ahead(Table keys, Span unread) noexcept:
+cdef inline size_t look_ahead(Table keys, Span unread, size_t foreseen) noexcept:
+    """Before each command. `foreseen` is what it returned for the one before, or 0."""
+    return foreseen - 1 if foreseen > 1 else prefetch_keys(keys, unread)
+
+
+cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
     """Returns how many commands it has covered. It takes the second word of each for its key."""
     cdef uint32_t hashes[LOOKAHEAD]
     cdef uint32_t links[LOOKAHEAD]

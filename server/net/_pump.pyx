@@ -79,15 +79,13 @@ cdef class Pump:
     def run(self, Caller client not None):
         """Returns True if it stopped only to let others have a turn."""
         cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
-        cdef Py_ssize_t foreseen = 0
+        cdef size_t foreseen = 0
         self.clock, self.epoch = start, nanoseconds(CLOCK_REALTIME) - start
         while not self.is_stopped:
             argv, self.unrun = self.unrun or self.requests.next(), None
             if argv is None:
                 break
-            foreseen -= 1
-            if foreseen <= 0:
-                foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests))
+            foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests), foreseen)
             if self.is_special:
                 client.connection.run_specially(argv)
             else:

@@ -14,11 +14,9 @@ def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller se
     """`replay.handling` says once for each verb what runs it: a Command, or a function of the scanner."""
     cdef list argv
     cdef bint follows_clock = replay.has_relative_deadlines
-    cdef Py_ssize_t foreseen = 0
+    cdef size_t foreseen = 0
     while scanner.advance():
-        foreseen -= 1
-        if foreseen <= 0:
-            foreseen = look_ahead((<Store>session.db).keys, scanner.cursor.window)
+        foreseen = look_ahead((<Store>session.db).keys, scanner.cursor.window, foreseen)
         handling = scanner.verb.memo
         if handling is None or not has_right_arity(scanner):
             handling = scanner.verb.memo = replay.handling(scanner)

@@ -19,16 +19,14 @@ def run_plain(
     applier,
 ):
     """Returns the first command that it has not run, or None."""
-    cdef Py_ssize_t foreseen = 0
+    cdef size_t foreseen = 0
     cdef Span unread
     while (argv := requests.next()) is not None:
         step = steps.get(argv[0])
         if type(step) is not Command or not accepts(<Command>step, len(argv)):
             return argv
         unread = unread_by(requests)
-        foreseen -= 1
-        if foreseen <= 0:
-            foreseen = look_ahead((<Store>session.db).keys, unread)
+        foreseen = look_ahead((<Store>session.db).keys, unread, foreseen)
         try:
             reply = engine.call(session, <Command>step, argv)
         finally:

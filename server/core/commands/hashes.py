@@ -53,16 +53,14 @@ def fetch_hash(c: Session, key: bytes, names: Sequence[bytes]) -> Hash:
 
 
 @command("hset")
-def hset(c: Session, key: bytes, name: bytes, text: bytes, *more: bytes) -> Reply:
-    if len(more) % 2:
+def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    if len(arguments) % 2:
         raise wrong_arity("hset")
-    value = c.db.fetch(key, Hash) or Hash()
-    if not more and value.soonest_deadline is None:
-        is_new = value.set(name, text)
+    value, added = fetch_hash(c, key, arguments), 0
+    if len(arguments) == 2 and value.soonest_deadline is None:  # by far the commonest form
+        added = value.set(arguments[0], arguments[1])
         c.db.grew(key, value)
-        return is_new
-    arguments = (name, text, *more)
-    value, added = _alive(c, key, value, arguments), 0
+        return added
     for at in range(0, len(arguments), 2):
         added += value.set(arguments[at], arguments[at + 1])
         if value.soonest_deadline is not None:

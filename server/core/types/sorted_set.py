@@ -84,10 +84,9 @@ class SortedSet(Collection):
         """For a caller that has looked up the `old` score."""
         scores = self.scores
         if type(scores) is dict:
-            if len(scores) + (old is None) > _COMPACT_MEMBERS or len(member) > COMPACT_ITEM_BYTES:
-                scores = self.scores = Table(scores.items())
-            else:
-                score += 0.0
+            self.expect(len(scores) + (old is None), member)
+            scores = self.scores
+            score = score + 0.0 if self.is_compact else score
         if old is None:
             self.weight += len(member) + _MEMBER_WEIGHT
         else:
