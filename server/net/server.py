@@ -175,9 +175,12 @@ class Server:
 
     def flush_answered(self) -> None:
         answered, self._answered = self._answered, []
-        send = Connection.write_out if self.durability.is_up_to_date else Connection.flush
+        is_up_to_date = self.durability.is_up_to_date
         for connection in answered:
-            send(connection)
+            if is_up_to_date or not connection.pump.output.has_promises:
+                connection.write_out()
+            else:
+                connection.flush()
 
     def pause(self, until: float, *, reads_too: bool) -> None:
         self.paused_until, self.pauses_reads = until, reads_too
