@@ -119,7 +119,7 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
 def fail(error: Error, *, as_json: bool, fields: dict[str, Any] | None = None) -> NoReturn:
     """`fields` are results that the JSON document carries beside the error."""
-    warn(f"error: {printable(str(error))}")
+    warn(f"{'finding' if isinstance(error, Finding) else 'error'}: {printable(str(error))}")
     if error.hint:
         warn(printable(error.hint))
     try:

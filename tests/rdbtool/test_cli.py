@@ -89,6 +89,7 @@ def aged(seconds):
 def test_gates(dump, flags, code, message):
     outcome = rdbtool("verify", "-", *flags.split(), stdin=dump, expect=code)
     assert message in outcome.text + outcome.stderr
+    assert outcome.stderr.partition(":")[0] == {0: "", 1: "finding"}.get(code, "error")
     document = rdbtool("verify", "-", "--json", *flags.split(), stdin=dump, expect=code).json
     assert (document["ok"], "error" in document) == (code == 0, code != 0)
 
