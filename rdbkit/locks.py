@@ -6,6 +6,7 @@ import os
 import struct
 import sys
 from pathlib import Path
+from typing import Self
 
 from rdbkit.errors import Refused
 
@@ -31,6 +32,17 @@ class Claims:
     def release(self) -> None:
         while self._directories:
             os.close(self._directories.popitem()[1])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def log_claim(log_directory: Path, log_name: str) -> Path:
+    """What is claimed for a log. It lies beside the log's directory, which may not exist yet."""
+    return log_directory.parent / f"{log_directory.name}.{log_name}"
 
 
 def _lock(descriptor: int, name: str) -> bool:

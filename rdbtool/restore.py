@@ -12,16 +12,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from rdbkit.aof.locate import PART_NAME, may_be_log
+from rdbkit.aof.locate import PART_NAME, USUAL_DIRECTORY, may_be_log
 from rdbkit.aof.manifest import fresh_manifest
 from rdbkit.durable import Draft, durable_files, keep_clear, make_directory, sync_directory
 from rdbkit.errors import BadArgument, Refused
-from rdbkit.locks import Claims
+from rdbkit.locks import Claims, log_claim
 from rdbkit.writers import is_being_written
 from rdbtool.convert.run import Converted
 from server.config.settings import values_in
 
-_DEFAULTS = {"dbfilename": "dump.rdb", "appendfilename": "appendonly.aof", "appenddirname": "appendonlydir"}
+_DEFAULTS = {"dbfilename": "dump.rdb", "appendfilename": "appendonly.aof", "appenddirname": USUAL_DIRECTORY}
 _SERVER = re.compile(r"(redis|valkey|keydb)-(server|rdb|aof)|rdbserver")
 _STAGE = ".restore."
 
@@ -118,18 +118,15 @@ def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[
         if (directory / name).is_symlink():
             hint = "Restore into the directory that it leads to, or remove the link."
             raise Refused("it is a symbolic link", path=str(directory / name), hint=hint)
-    claims = Claims("a server, or another restore, is using it", "Stop it first.")
-    try:
+    with Claims("a server, a repair or another restore is using it", "Stop it first.") as claims:
         if directory.exists():
-            for name in (layout.dump, f"{layout.log_directory}.{layout.log}"):  # as rdbserver claims them
-                claims.claim(directory / name)
+            claims.claim(directory / layout.dump)
+            claims.claim(log_claim(directory / layout.log_directory, layout.log))
             refuse_servers(layout)
         if layout.existing and not force:
             cause = f"it holds data already: {', '.join(each.name for each in layout.existing)}"
             raise Refused(cause, path=str(directory), hint="--force moves that aside, and deletes nothing.")
         yield
-    finally:
-        claims.release()
 
 
 def refuse_servers(layout: Layout) -> None:

@@ -124,8 +124,9 @@ def write_base(reader: Reader, path: Path) -> Stored:
 @contextmanager
 def open_store(directory: Path) -> Iterator[Store]:
     make_directory(directory)
-    claims = Claims("another follower is writing to this archive", "Stop it, or name another directory.")
-    try:
+    with Claims(
+        "another follower is writing to this archive", "Stop it, or name another directory."
+    ) as claims:
         claims.claim(directory / INDEX_NAME)
         if not is_archive(directory):
             if any(not _is_draft(path) and path.name != "lost+found" for path in directory.iterdir()):
@@ -134,8 +135,6 @@ def open_store(directory: Path) -> Iterator[Store]:
             _write_index(directory, [])
         (directory / READERS_NAME).touch()
         yield Store(directory)
-    finally:
-        claims.release()
 
 
 def _is_draft(path: Path) -> bool:

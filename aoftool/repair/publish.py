@@ -1,18 +1,19 @@
 """Puts a repaired log in a new place, or in the place of the damaged one."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from aoftool.directories import publish_manifest
 from aoftool.repair.files import RepairedFile
 from aoftool.repair.logs import Located, RepairedLog
+from rdbkit.aof.locate import USUAL_DIRECTORY
 from rdbkit.durable import durable_files, remove_drafts, sync_directory, take_owner_and_mode
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.inputs import Input
+from rdbkit.locks import Claims, log_claim
 from rdbkit.ranges import copy_range, crc_of
 from rdbkit.rdb.checksum import crc64
 from rdbkit.writers import is_being_written
@@ -32,16 +33,17 @@ def write_into(repaired: RepairedLog, directory: Path) -> None:
 
 @contextmanager
 def sole_writer(located: Located) -> Iterator[list[str]]:
-    """Gives warnings. The lock keeps a second repair out; a server takes none."""
-    descriptor = os.open(located.path.parent, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refused("another repair is at work in it", path=str(located.path.parent)) from None
+    """Gives warnings. The claims keep out rdbserver, a restore and a second repair; Redis takes none."""
+    path = Path(os.path.abspath(located.path))
+    if located.parts is None:
+        servers = log_claim(path.with_name(USUAL_DIRECTORY), path.name)
+    else:
+        servers = log_claim(path.parent, path.stem)
+    with Claims("a server, a restore or another repair is using it", "Stop that first, or use -o.") as claims:
+        claims.claim(path)
+        with suppress(PermissionError):  # the directory above a copy need not be readable
+            claims.claim(servers)
         yield _refuse_writers(located)
-    finally:
-        os.close(descriptor)
 
 
 def replace_in_place(repaired: RepairedLog) -> list[Path]:

@@ -53,17 +53,15 @@ def _slug(place: str, more: str = "") -> str:
 @contextmanager
 def locked(directory: Path, name: str) -> Iterator[None]:
     """And rid of what a killed run has left."""
-    claims = Claims("another backup or prune of this source is running", "Wait for it to end.")
     try:
-        claims.claim(directory / name)
-        _tidy(directory, name)
-        yield
+        with Claims("another backup or prune of this source is running", "Wait for it to end.") as claims:
+            claims.claim(directory / name)
+            _tidy(directory, name)
+            yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             error.filename = error.filename or str(directory)
         raise
-    finally:
-        claims.release()
 
 
 def take(

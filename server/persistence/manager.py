@@ -12,7 +12,7 @@ from typing import BinaryIO
 from rdbkit.aof.manifest import Part
 from rdbkit.durable import Draft, remove_drafts, sync_directory
 from rdbkit.errors import Damaged, Error, Refused, Truncated
-from rdbkit.locks import Claims
+from rdbkit.locks import Claims, log_claim
 from rdbkit.text import counted
 from server.config.settings import Settings
 from server.core.engine import Engine
@@ -64,7 +64,8 @@ class Persistence:
     def __init__(self, engine: Engine, settings: Settings, on_change: Callable[[], None]) -> None:
         self._engine, self._settings, self._on_change = engine, settings, on_change
         self._claims = Claims(
-            "another server is using it", "Stop that server, or give this one its own `dir`."
+            "another server is using it, or a repair or a restore",
+            "Stop that, or give this server its own `dir`.",
         )
         self.directory = self._log_directory()
         self.appender: Appender | None = None
@@ -158,7 +159,7 @@ class Persistence:
         self._measure_log(is_rewritten=len(paths) < 2)
 
     def _claim_log(self) -> None:
-        self._claims.claim(self.directory.path.with_name(f"{self.directory.path.name}.{self.directory.name}"))
+        self._claims.claim(log_claim(self.directory.path, self.directory.name))
 
     def _load_log(self, paths: list[Path]) -> None:
         try:

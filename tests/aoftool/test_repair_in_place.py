@@ -7,10 +7,13 @@ import sys
 
 import pytest
 
+from aoftool.repair.logs import locate
+from aoftool.repair.publish import sole_writer
 from tests.support.handmade import sealed, text_key
 from tests.support.logs import base, commands, directory_log, logging_server, rewrite, values_in
 from tests.support.programs import aoftool, rdbtool
-from tests.support.servers import REDIS_7_4
+from tests.support.rdbserver import our_process
+from tests.support.servers import REDIS_7_4, RefusedToStart
 
 MANIFEST = "appendonly.aof.manifest"
 WRITES = commands(*(f"SET k{n} {n}" for n in range(100)))
@@ -158,6 +161,31 @@ def test_a_torn_part_that_is_not_the_last_is_a_loss(tmp_path):
     path = directory_log(tmp_path, base(), WRITES[:-5], commands("SET later 1"))
     assert in_place(path, expect=1)["lost_bytes"] is None
     assert len(values_in(path)) == 100
+
+
+@pytest.mark.parametrize("is_single_file", [False, True])
+def test_neither_rdbserver_nor_a_restore_begins_during_a_repair(tmp_path, is_single_file):
+    if is_single_file:
+        (tmp_path / "appendonly.aof").write_bytes(WRITES)
+    else:
+        directory_log(tmp_path, base(), WRITES)
+    before = contents(tmp_path)
+    with sole_writer(locate(str(tmp_path))):
+        with pytest.raises(RefusedToStart, match="a repair"), our_process(dir=tmp_path, appendonly="yes"):
+            pass
+        restore = rdbtool("restore", REDIS_7_4.fixture, "--dir", tmp_path, "--force", expect=6)
+        assert "a repair" in restore.stderr
+        assert "another repair" in in_place(tmp_path, expect=6)["error"]["message"]
+    assert contents(tmp_path) == before
+    assert in_place(tmp_path)["outcome"] == "healthy"
+
+
+def test_a_repair_does_not_begin_while_rdbserver_has_claimed_the_log(tmp_path):
+    """As while it loads, when it has nothing open for writing."""
+    with our_process(dir=tmp_path, appendonly="yes") as server:
+        server("SET", "k", 1)
+        server("CONFIG", "SET", "appendonly", "no")
+        assert "a server" in in_place(tmp_path, expect=6)["error"]["message"]
 
 
 KILLER = """
