@@ -1,6 +1,6 @@
 """The entry point of aoftool."""
 
-from rdbtool.cli.start import start
+from rdbtool.cli.framework.start import start
 
 
 def main() -> None:

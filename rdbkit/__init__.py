@@ -11,8 +11,8 @@ from rdbkit.version import VERSION
 if TYPE_CHECKING:
     from rdbkit.api import RdbFile, open_rdb, write_rdb
     from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
-    from rdbkit.rdb._records import Record
     from rdbkit.rdb.losses import Loss
+    from rdbkit.rdb.read._records import Record
     from rdbkit.values import (
         Array,
         Consumer,
@@ -57,7 +57,7 @@ __all__ = [
     "open_rdb",
     "write_rdb",
 ]
-_HOMES = ("errors", "values", "rdb.losses", "rdb._records", "api")
+_HOMES = ("errors", "values", "rdb.losses", "rdb.read._records", "api")
 
 if not TYPE_CHECKING:
     # Imported on first use, so that a command pays at start-up only for the modules that it needs.

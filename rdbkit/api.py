@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from rdbkit._fingerprints import FingerprintSet
 from rdbkit.errors import Refused
-from rdbkit.inputs import PathOrFile, open_input
-from rdbkit.rdb._records import Record
+from rdbkit.io.inputs import PathOrFile, open_input
+from rdbkit.kernels._fingerprints import FingerprintSet
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import find_target
 from rdbkit.values import Extra
 
@@ -82,9 +82,9 @@ def write_rdb(
     Data that the target cannot hold raises Unsupported, unless `allow_loss`; then it is returned.
     Unless `created_at_ms` is given, the file is as old as the oldest file that its keys were read from.
     """
-    from rdbkit.durable import durable_files
-    from rdbkit.rdb.adapt import Adapter
-    from rdbkit.rdb.writer import Writer
+    from rdbkit.io.durable import durable_files
+    from rdbkit.rdb.write.adapt import Adapter
+    from rdbkit.rdb.write.writer import Writer
 
     adapter = Adapter(find_target(target), Ledger(), modules)
     with ExitStack() as stack:

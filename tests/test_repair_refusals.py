@@ -5,8 +5,8 @@ import random
 import pytest
 
 from rdbkit.errors import Unsupported
-from rdbkit.limits import StringTooLong
-from rdbkit.rdb import _cursor
+from rdbkit.io.limits import StringTooLong
+from rdbkit.rdb.grammar import _cursor
 from tests.support.damage import repaired_dump, repaired_file
 from tests.support.handmade import aux, key, length, rdb, sealed, string, text_key
 from tests.support.logs import commands

@@ -1,7 +1,7 @@
 """The commands of aoftool."""
 
-from rdbtool.cli import options
-from rdbtool.cli.commands import program_with
+from rdbtool.cli.framework import options
+from rdbtool.cli.framework.program import program_with
 
 _NAMES = (
     "inspect",
@@ -17,7 +17,9 @@ _NAMES = (
     "drill",
 )
 
-app = program_with({name: f"aoftool.cli.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.diff"})
+app = program_with(
+    {name: f"aoftool.cli.commands.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.commands.diff"}
+)
 
 
 @app.callback(no_args_is_help=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import hiredis
 
 from aoftool.drill.workload import Write, writes_of
-from rdbkit.protocol.connection import is_error, packed_command
+from rdbkit.client.connection import is_error, packed_command
 
 CLIENTS = 4
 

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import TypeAlias
 
-from rdbkit.durable import sync_file
+from rdbkit.io.durable import sync_file
 
 Tree: TypeAlias = "dict[str, bytes | Tree]"
 Tear: TypeAlias = Callable[[bytes], bytes]  # what is left of the bytes that were appended since the last sync

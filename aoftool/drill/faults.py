@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from aoftool.drill.disk import Disk, lay_out
-from aoftool.drill.syncs import tapped_syncs
+from aoftool.drill.sync_interception import tapped_syncs
 from rdbtool.scratch.server import ScratchServer, scratch_server
 
 _LONGEST_TEAR = 2048

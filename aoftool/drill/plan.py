@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from aoftool.policies import Fault, Fsync
+from aoftool.choices import Fault, Fsync
 from rdbkit.errors import BadArgument
+from rdbtool.common.units import duration_text
 from rdbtool.scratch.config import Config
-from rdbtool.units import duration_text
 from server.config.directives import DIRECTIVES
 
 _EVERYSEC_MS = 2000

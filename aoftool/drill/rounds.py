@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from aoftool.choices import Fault, Fsync
 from aoftool.drill.clients import CLIENTS, Clients
 from aoftool.drill.faults import Victim, victim
 from aoftool.drill.judge import judge
 from aoftool.drill.plan import Aim, Promise, Round
 from aoftool.drill.workload import Dataset, held_by, old_data
-from aoftool.policies import Fault, Fsync
+from rdbkit.client.connection import Connection
 from rdbkit.errors import BadArgument, Unreachable
-from rdbkit.protocol.connection import Connection
 from rdbtool.scratch.config import Config
 from rdbtool.scratch.server import DidNotStart, scratch_server, server_name
 

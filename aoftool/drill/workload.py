@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, TypeAlias
 
-from rdbkit.protocol.connection import Connection, Word
-from rdbtool.units import now_ms
+from rdbkit.client.connection import Connection, Word
+from rdbtool.common.units import now_ms
 
 Command: TypeAlias = tuple[bytes, ...]
 Write: TypeAlias = list[Command]  # several are one transaction

@@ -3,9 +3,9 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from rdbkit._buffer cimport Buffer, put
 from rdbkit.aof._scan cimport SELECT, Scanner
-from rdbkit.rdb._cursor cimport Cursor, offset_of
+from rdbkit.kernels._buffer cimport Buffer, put
+from rdbkit.rdb.grammar._cursor cimport Cursor, offset_of
 
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Truncated

@@ -4,15 +4,15 @@ import os
 import tempfile
 from pathlib import Path
 
-from aoftool.follow.store import write_base
+from aoftool.follow.archive_files import write_base
 from rdbkit.aof.archive.index import Base, base_name
 from rdbkit.aof.archive.reading import open_archive
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
-from rdbkit.inputs import Input, open_input
+from rdbkit.io.inputs import Input, open_input
 from rdbkit.rdb.losses import WouldLose
-from rdbkit.rdb.reader import Reader
-from rdbtool.logs import begin_replay, write_dataset
-from rdbtool.verify import check_for_keeping
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.logs.datasets import begin_replay, write_dataset
+from rdbtool.verify.checks import check_for_keeping
 
 _NICENESS = 10  # the stream comes first
 

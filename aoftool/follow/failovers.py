@@ -6,11 +6,11 @@ A master that has been replaced can go on answering, and knows nothing of its su
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aoftool.follow.store import Store
+from aoftool.follow.archive_files import Store
 from rdbkit.aof.archive.batches import batches_before, has_writes
 from rdbkit.aof.archive.segments import load_segment
+from rdbkit.client.sync import Position
 from rdbkit.errors import Damaged
-from rdbkit.protocol.sync import Position
 
 
 class Divergence(NamedTuple):

@@ -5,20 +5,19 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from aoftool.follow.archive_files import Resumption, Store, write_base
+from aoftool.follow.batching import Recording
 from aoftool.follow.failovers import divergence_at
-from aoftool.follow.feeders import replica_to_follow
-from aoftool.follow.recorder import Recorder
-from aoftool.follow.recording import Recording
-from aoftool.follow.standing import Standing, standing_of
-from aoftool.follow.store import Resumption, Store, write_base
+from aoftool.follow.maintenance import Schedule
+from aoftool.follow.replication_status import Standing, standing_of
+from aoftool.follow.segment_writer import Recorder
+from aoftool.follow.stream_source import replica_to_follow
 from aoftool.follow.timeline import Timeline
-from aoftool.follow.upkeep import Schedule
 from aoftool.follow.watch import Watch
 from rdbkit.aof.archive.index import Base, base_name
-from rdbkit.errors import Damaged, Denied, Refused, Unreachable
-from rdbkit.protocol.addresses import Place
-from rdbkit.protocol.connection import Connection
-from rdbkit.protocol.sync import (
+from rdbkit.client.addresses import Place
+from rdbkit.client.connection import Connection
+from rdbkit.client.sync import (
     Position,
     Transfer,
     acknowledgement,
@@ -26,14 +25,15 @@ from rdbkit.protocol.sync import (
     request_stream,
     stream_db,
 )
-from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.reader import Reader
+from rdbkit.errors import Damaged, Denied, Refused, Unreachable
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
-from rdbtool.disk_syncs import LastCopy, protect_dump
-from rdbtool.live import Received, snapshot_time_ms
-from rdbtool.notices import notify
-from rdbtool.servers import Server
-from rdbtool.units import SECOND, now_ms
+from rdbtool.common.notices import notify
+from rdbtool.common.units import SECOND, now_ms
+from rdbtool.live.disk_syncs import LastCopy, protect_dump
+from rdbtool.live.fetch import Received, snapshot_time_ms
+from rdbtool.live.servers import Server
 
 _SPACE_BYTES = 1 << 20
 _DRAINED_BYTES = 64 << 10  # a shorter read has emptied the socket

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from aoftool.follow.standing import Standing
+from aoftool.follow.replication_status import Standing
 
 
 class Timeline:

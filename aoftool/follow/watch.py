@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from aoftool.follow.standing import Standing
-from aoftool.follow.witnesses import SentinelWitness, ServerWitness
+from aoftool.follow.pollers import SentinelWitness, ServerWitness
+from aoftool.follow.replication_status import Standing
+from rdbkit.client.addresses import Place
+from rdbkit.client.connection import Connection
 from rdbkit.errors import Unreachable
-from rdbkit.protocol.addresses import Place
-from rdbkit.protocol.connection import Connection
-from rdbtool.servers import Server
-from rdbtool.units import now_ms
+from rdbtool.common.units import now_ms
+from rdbtool.live.servers import Server
 
 
 class Watch:

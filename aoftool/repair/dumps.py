@@ -8,10 +8,10 @@ from pathlib import Path
 from aoftool.repair.logs import Located, RepairedLog, Report, repaired_log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error, Unsupported
-from rdbkit.inputs import OnProgress, open_input
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import OnProgress, open_input
+from rdbkit.rdb.read.reader import Reader
 from rdbtool.sources.directories import DataDirectory
-from rdbtool.verify import check_for_keeping
+from rdbtool.verify.checks import check_for_keeping
 
 
 @contextmanager

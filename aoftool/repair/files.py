@@ -7,26 +7,26 @@ from functools import cached_property
 from itertools import chain, islice
 
 from rdbkit.aof.locate import PART_NAME, has_preamble
+from rdbkit.aof.salvage.command_runs import Sifted
 from rdbkit.aof.salvage.gaps import Gap, gaps_in, kept_slices
-from rdbkit.aof.salvage.mending import mend_seals
-from rdbkit.aof.salvage.resync import Resync
-from rdbkit.aof.salvage.runs import Sifted
+from rdbkit.aof.salvage.resync import Resync, commands_from
+from rdbkit.aof.salvage.seal_repair import mend_seals
 from rdbkit.aof.salvage.suspects import Suspect, leave_out_suspects
 from rdbkit.aof.seals import MARK
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.compressed.recovery import Recovery
+from rdbkit.damage.crc_repair import Fix, only_fix
+from rdbkit.damage.decompressed import Recovery
+from rdbkit.damage.ranges import Spliced, between, blocks, crc_of, find_all
 from rdbkit.errors import BadChecksum, Error
-from rdbkit.exact import Fix, only_fix
-from rdbkit.ranges import Spliced, between, blocks, crc_of, find_all
-from rdbkit.rdb._visitor import Visitor
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
-from rdbkit.rdb.reader import Reader
-from rdbkit.rdb.salvage.islands import Islands
-from rdbkit.rdb.salvage.pieces import ENDING_BYTES, Survey
-from rdbkit.rdb.salvage.placement import Layout
-from rdbkit.rdb.salvage.search import has_commands_at, has_only_commands_from, header_of, survey_dump
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.salvage.key_databases import Layout
+from rdbkit.rdb.salvage.nested_dumps import Islands
+from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Survey
+from rdbkit.rdb.salvage.search import has_commands_at, header_of, survey_dump
 from rdbkit.rdb.targets import TARGETS
-from rdbtool.repair import Repaired, repair_content
+from rdbtool.repair.dumps import Repaired, repair_content
 
 _END_BEFORE_COMMANDS = re.compile(rb"(?s)\xff.{8}(?=\*\d+\r\n\$|#TS:\d)")
 _TRIED_ENDS = 4
@@ -151,7 +151,7 @@ def _end_of_snapshot(name: str, source: Spliced, vocabulary: Vocabulary) -> tupl
         return source.size * has_preamble(source.head), _Ending.LOST
     if (last := survey.own_pieces[-1]).ends_file:
         end = min(last.stop + ENDING_BYTES, source.size)
-        may_be_inner = last.follows_hole and end < whole.size and not has_only_commands_from(whole, end)
+        may_be_inner = last.follows_hole and end < whole.size and commands_from(whole, end).stop != whole.size
         is_doubtful = may_be_inner and (
             end == source.size or last in Islands(survey, Layout(survey, ())).undecided()
         )
@@ -165,12 +165,12 @@ def _end_of_snapshot(name: str, source: Spliced, vocabulary: Vocabulary) -> tupl
 def _surveyed(source: Spliced, resync: Resync) -> tuple[Spliced, Survey]:
     """Returns the part of the file that can hold its snapshot, and the records in there."""
     if header := header_of(source):
-        return source, survey_dump(source, (header[0], header[0].versions[-1]))
+        return source, survey_dump(source, (header[0], header[0].versions[-1]), commands_from)
     commands = resync.next_command(0, 0)
     if commands is not None and not resync.chain(commands, source.size).reaches_end:
         # Those commands may be a value of the snapshot, which then has its own end after them.
-        survey = survey_dump(source, None)
+        survey = survey_dump(source, None, commands_from)
         if any(piece.ends_file and piece.stop > commands for piece in survey.own_pieces):
             return source, survey
     opening = between(source, 0, source.size if commands is None else commands)
-    return opening, survey_dump(opening, None)
+    return opening, survey_dump(opening, None, commands_from)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from aoftool.health import check_log
 from aoftool.repair.files import RepairedFile, repair_file
+from aoftool.report.health import check_log
 from rdbkit.aof.locate import is_manifest, manifest_naming, refuse_other_files
 from rdbkit.aof.log import Log, LogFile, one_part_only, part_path
 from rdbkit.aof.salvage.databases import place_runs
@@ -15,15 +15,15 @@ from rdbkit.aof.salvage.gaps import keys_in
 from rdbkit.aof.salvage.manifests import Parts, find_parts
 from rdbkit.aof.salvage.suspects import Reason
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.compressed.recovery import Recovery, StoredDamage
+from rdbkit.damage.decompressed import Recovery, StoredDamage
+from rdbkit.damage.holes import Look
+from rdbkit.damage.ranges import Spliced, between
 from rdbkit.errors import Error, WrongFormat
-from rdbkit.holes import Look
-from rdbkit.inputs import OnProgress
-from rdbkit.ranges import Spliced, between
+from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.salvage.report import Report as SnapshotReport
 from rdbkit.text import printable
-from rdbtool.paths import STANDARD_STREAM
-from rdbtool.repair import open_damaged
+from rdbtool.common.paths import STANDARD_STREAM
+from rdbtool.repair.dumps import open_damaged
 
 Outcome = Literal["healthy", "exact", "trimmed", "probable", "salvaged"]
 

@@ -6,20 +6,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from aoftool.directories import publish_manifest
 from aoftool.repair.files import RepairedFile
 from aoftool.repair.logs import Located, RepairedLog
 from rdbkit.aof.locate import USUAL_DIRECTORY
 from rdbkit.aof.salvage.suspects import commands_of
-from rdbkit.durable import durable_files, remove_drafts, sync_directory, sync_file
+from rdbkit.aof.writer import publish_manifest
+from rdbkit.damage.ranges import copy_range, crc_of
 from rdbkit.errors import BadArgument, Refused
-from rdbkit.inputs import Input
-from rdbkit.locks import Claims, log_claim
-from rdbkit.ownership import take_owner_and_mode
-from rdbkit.ranges import copy_range, crc_of
-from rdbkit.rdb.checksum import crc64
-from rdbkit.writers import is_being_written
-from rdbtool.repair import write_suspects as write_suspect_keys
+from rdbkit.io.durable import durable_files, remove_drafts, sync_directory, sync_file
+from rdbkit.io.inputs import Input
+from rdbkit.io.locks import Claims, log_claim
+from rdbkit.io.open_writers import is_being_written
+from rdbkit.io.ownership import take_owner_and_mode
+from rdbkit.kernels.crc64 import crc64
+from rdbtool.repair.dumps import write_suspects as write_suspect_keys
 
 
 def write_into(repaired: RepairedLog, directory: Path) -> None:

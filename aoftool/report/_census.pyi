@@ -1,7 +1,7 @@
 from collections import deque
 
 from rdbkit.aof._scan import Scanner
-from rdbtool._prefixes import PrefixTree
+from rdbtool.report._prefixes import PrefixTree
 
 class Census:
     prefixes: PrefixTree

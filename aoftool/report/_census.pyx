@@ -4,9 +4,9 @@ cimport cython
 from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from rdbkit._fingerprints cimport prefetch, quick_hash
 from rdbkit.aof._scan cimport UNTIMED, Scanner, Verb, key_place, word_data, word_size
-from rdbtool._prefixes cimport PrefixTree
+from rdbkit.kernels._fingerprints cimport prefetch, quick_hash
+from rdbtool.report._prefixes cimport PrefixTree
 
 from collections import deque
 

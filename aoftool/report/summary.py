@@ -7,9 +7,9 @@ from aoftool.report._census import Census
 from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log, LogFile, Place
 from rdbkit.text import printable, to_text
-from rdbtool.log_times import Span, time_span
-from rdbtool.prefixes import patterns_of
-from rdbtool.units import DAY, HOUR, MINUTE, SECOND
+from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND
+from rdbtool.logs.times import Span, time_span
+from rdbtool.report.prefixes import patterns_of
 
 _MOST_STEPS = 48
 _STEPS_MS = (

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from rdbkit._buffer cimport Buffer, put, put_literal, put_signed
+from rdbkit.kernels._buffer cimport Buffer, put, put_literal, put_signed
 from rdbkit.protocol._resp cimport put_header
 
 

@@ -2,8 +2,8 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from rdbkit._buffer cimport Buffer
-from rdbkit.rdb._cursor cimport Cursor
+from rdbkit.kernels._buffer cimport Buffer
+from rdbkit.rdb.grammar._cursor cimport Cursor
 
 
 cdef enum:

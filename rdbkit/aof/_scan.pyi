@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterator
 
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.protocol.signatures import Signature
-from rdbkit.rdb._cursor import Cursor
+from rdbkit.rdb.grammar._cursor import Cursor
 
 class Verb:
     name: bytes  # as logged, in upper case

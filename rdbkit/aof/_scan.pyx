@@ -6,18 +6,18 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport INT32_MAX
 from libc.string cimport memchr, memcmp, memcpy
 
-from rdbkit._buffer cimport put, room
-from rdbkit._span cimport Span, left_in, little16
-from rdbkit._text cimport parse_canonical_integer
+from rdbkit.kernels._buffer cimport put, room
+from rdbkit.kernels._span cimport Span, left_in, little16
+from rdbkit.kernels._text cimport parse_canonical_integer
 from rdbkit.protocol._headers cimport CRLF, take_header
-from rdbkit.rdb._cursor cimport offset_of, read
+from rdbkit.rdb.grammar._cursor cimport offset_of, read
 
 from rdbkit.aof.seals import unreadable_seal
 from rdbkit.aof.vocabulary import READS_SOME_KEYS, key_positions
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
-from rdbkit.limits import LengthPastTheEnd, StringTooLong, past_the_limit
-from rdbkit.rdb import _cursor
-from rdbkit.rdb.checksum import crc64
+from rdbkit.io.limits import LengthPastTheEnd, StringTooLong, past_the_limit
+from rdbkit.kernels.crc64 import crc64
+from rdbkit.rdb.grammar import _cursor
 
 cdef enum:
     LONGEST_HEADER = 21

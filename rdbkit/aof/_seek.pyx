@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from rdbkit.aof._scan cimport DATA, UNTIMED, Scanner
-from rdbkit.rdb._cursor cimport offset_of
+from rdbkit.rdb.grammar._cursor cimport offset_of
 
 
 def seek_time(Scanner scanner not None, int64_t limit_ms, bint follows_untimed):

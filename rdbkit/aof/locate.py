@@ -7,14 +7,13 @@ from pathlib import Path
 from rdbkit.aof.archive.index import INDEX_NAME
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.seals import LINE
-from rdbkit.documents import described_directory
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
-from rdbkit.rdb.diagnosis import not_an_rdb
+from rdbkit.io.metadata_files import described_directory
+from rdbkit.rdb.read.diagnosis import not_an_rdb
 
 USUAL_DIRECTORY = "appendonlydir"
 PART_NAME = re.compile(r".+\.\d+\.(base\.(rdb|aof)|incr\.aof)")
 RECORD_START = re.compile(rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + LINE.pattern)
-END_OF_ARGUMENT = re.compile(rb"\r\n([$*#]|\Z)")
 
 _TAR_MAGIC_AT = 257
 _MANIFEST = re.compile(

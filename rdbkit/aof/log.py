@@ -20,11 +20,11 @@ from rdbkit.aof.manifest import Manifest, read_manifest
 from rdbkit.aof.reader import Survey, sound_commands, survey
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import BadArgument, Damaged, Refused
-from rdbkit.inputs import Input, OnProgress, copied, open_input
-from rdbkit.rdb._visitor import Visitor
+from rdbkit.io.inputs import Input, OnProgress, copied, open_input
 from rdbkit.rdb.dialects import TooNew
-from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.errors import Damaged
-from rdbkit.protocol.words import joined_words, split_words
+from rdbkit.protocol.quoted_words import joined_words, split_words
 
 _MAX_BYTES = 16 << 20
 _RESTORE_IT = "`aoftool repair` writes it anew, from the parts that are there."

@@ -10,11 +10,11 @@ from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import RECORD_START, has_preamble
 from rdbkit.aof.seals import LINE, MARK
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.damage.ranges import blocks, crc_of, read_range, start_of_zeros
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
-from rdbkit.inputs import Input
-from rdbkit.limits import LengthPastTheEnd, StringTooLong
-from rdbkit.ranges import blocks, crc_of, read_range, start_of_zeros
-from rdbkit.rdb._cursor import Cursor
+from rdbkit.io.inputs import Input
+from rdbkit.io.limits import LengthPastTheEnd, StringTooLong
+from rdbkit.rdb.grammar._cursor import Cursor
 
 _OVERLAP_BYTES = 64
 _MAX_CANDIDATES = 1000

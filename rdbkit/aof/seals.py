@@ -3,7 +3,7 @@
 import re
 
 from rdbkit.errors import BadChecksum, Error, Unsupported
-from rdbkit.rdb.checksum import crc64
+from rdbkit.kernels.crc64 import crc64
 
 MARK = b"#SEAL:"
 VERSION = 1

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rdbkit._filter import glob_filter
 from rdbkit.errors import Unsupported
+from rdbkit.kernels._filter import glob_filter
 from rdbkit.protocol.signatures import SIGNATURES, Signature
 from rdbkit.text import quoted
 

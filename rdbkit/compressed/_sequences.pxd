@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from rdbkit._span cimport Span, left_in, little16, take
+from rdbkit.kernels._span cimport Span, left_in, little16, take
 
 
 cdef struct Sequence:

@@ -7,8 +7,8 @@ match may reach into the `history`, which is the content before the block.
 
 from libc.stdint cimport int64_t, uint8_t
 
-from rdbkit._buffer cimport Buffer, put, room
-from rdbkit._span cimport Span, left_in
+from rdbkit.kernels._buffer cimport Buffer, put, room
+from rdbkit.kernels._span cimport Span, left_in
 
 cdef enum:
     LAST_LITERALS = 5  # the format ends a block with at least so many

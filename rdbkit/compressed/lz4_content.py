@@ -10,7 +10,7 @@ from xxhash import xxh32
 
 from rdbkit.compressed._sequences import decode_start
 from rdbkit.compressed.lz4_frames import HISTORY_BYTES, Block, Frame
-from rdbkit.inputs import Input
+from rdbkit.io.inputs import Input
 
 _INVERTED = bytes(range(255, -1, -1))
 _ZERO_RUN = bytes(32)

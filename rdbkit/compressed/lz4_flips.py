@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from xxhash import xxh32
 
+from rdbkit.compressed._crc_search import Depth, Weights
 from rdbkit.compressed._sequences import length_changes, place_of
-from rdbkit.compressed._weights import Depth, Weights
-from rdbkit.compressed.faults import Fault
+from rdbkit.compressed.first_fault import Fault
 from rdbkit.compressed.lz4_content import content_of, empty_history, next_history
 from rdbkit.compressed.lz4_frames import HISTORY_BYTES, Block, Frame
-from rdbkit.inputs import Input
-from rdbkit.ranges import blocks, read_range
+from rdbkit.damage.ranges import blocks, read_range
+from rdbkit.io.inputs import Input
 
 # Trials may decode and hash so many bytes in all. That keeps the time linear when there is nothing to find.
 _LEAST_WORK_BYTES = 4 << 30

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from xxhash import xxh32_intdigest
 
 from rdbkit.compressed._sequences import measure
-from rdbkit.compressed.lz4_writer import SIZES_BYTES, Sizes, parse_sizes
-from rdbkit.compressed.recovery import StoredDamage
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range, start_of_zeros
+from rdbkit.damage.decompressed import StoredDamage
+from rdbkit.damage.ranges import read_range, start_of_zeros
+from rdbkit.io.inputs import Input
+from rdbkit.io.lz4_writer import SIZES_BYTES, Sizes, parse_sizes
 
 MAGIC = b"\x04\x22\x4d\x18"
 HISTORY_BYTES = 1 << 16

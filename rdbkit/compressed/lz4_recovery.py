@@ -6,14 +6,14 @@ from typing import BinaryIO, cast
 
 from xxhash import xxh32_intdigest
 
-from rdbkit.compressed.faults import Fault, first_fault
+from rdbkit.compressed.first_fault import Fault, first_fault
 from rdbkit.compressed.lz4_content import Decoded, decode_frame, usual_size, zeros
 from rdbkit.compressed.lz4_flips import FlipSearch
 from rdbkit.compressed.lz4_frames import Block, Frame, FrameFinder
-from rdbkit.compressed.recovery import Check, Recovery, StoredDamage
 from rdbkit.compressed.xxh32_repair import byte_changes, differ_in_one_byte
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range
+from rdbkit.damage.decompressed import Check, Recovery, StoredDamage
+from rdbkit.damage.ranges import read_range
+from rdbkit.io.inputs import Input
 
 _ODDS_OF_A_LIKE_CHECKSUM = 4 * 255 / 2**32
 _WORST_FIRST = (Check.FAILED, Check.CUT, Check.ABSENT, Check.PASSED)

@@ -9,10 +9,10 @@ from typing import BinaryIO, cast
 from rdbkit.aof.locate import begins_with_commands, has_preamble
 from rdbkit.compressed.lz4_frames import FrameFinder
 from rdbkit.compressed.lz4_recovery import recover_lz4
-from rdbkit.compressed.recovery import Recovery
 from rdbkit.compressed.streams import recover_stream
-from rdbkit.compression import codec_of_content
-from rdbkit.inputs import Input, OnProgress, copied
+from rdbkit.damage.decompressed import Recovery
+from rdbkit.io.compression import codec_of_content
+from rdbkit.io.inputs import Input, OnProgress, copied
 
 
 @contextmanager

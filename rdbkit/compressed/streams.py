@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from rdbkit.compressed.recovery import Check, Recovery, StoredDamage
-from rdbkit.compression import Codec
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range, start_of_zeros
+from rdbkit.damage.decompressed import Check, Recovery, StoredDamage
+from rdbkit.damage.ranges import read_range, start_of_zeros
+from rdbkit.io.compression import Codec
+from rdbkit.io.inputs import Input
 
 _READ_BYTES = 16 << 10
 _WRITE_BYTES = 16 << 10  # a decoder that fails gives nothing of that call

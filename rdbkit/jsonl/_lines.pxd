@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from rdbkit._buffer cimport Sink
+from rdbkit.kernels._buffer cimport Sink
 
 
 cdef int put_string(Sink out, const uint8_t* data, size_t size) except -1

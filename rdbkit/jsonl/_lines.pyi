@@ -1,5 +1,5 @@
-from rdbkit._buffer import Sink
-from rdbkit.rdb._visitor import Visitor
+from rdbkit.kernels._buffer import Sink
+from rdbkit.rdb.grammar._visitor import Visitor
 
 class LineFormatter(Visitor):
     def __init__(self, out: Sink, *, with_extras: bool) -> None: ...

@@ -5,7 +5,7 @@ from libc.math cimport isfinite, isnan
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from rdbkit._buffer cimport (
+from rdbkit.kernels._buffer cimport (
     Sink,
     Spool,
     drain_if_full,
@@ -16,9 +16,9 @@ from rdbkit._buffer cimport (
     put_unsigned,
     room,
 )
-from rdbkit._span cimport Item, little32, little64
-from rdbkit._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of
-from rdbkit.rdb._visitor cimport (
+from rdbkit.kernels._span cimport Item, little32, little64
+from rdbkit.kernels._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of
+from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
     KIND_HASH,
     KIND_LIST,
@@ -33,9 +33,9 @@ from rdbkit.rdb._visitor cimport (
     Visitor,
 )
 
-from rdbkit._buffer import chunks_of
 from rdbkit.jsonl.shapes import extra_line, metadata_json
-from rdbkit.rdb.modules import split_module_id
+from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.grammar.module_ids import split_module_id
 from rdbkit.values import TYPE_NAMES
 
 cdef enum:

@@ -7,22 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 
-from rdbkit._fingerprints import FingerprintSet
 from rdbkit.errors import BadArgument, Damaged, Error, Truncated, Unsupported
-from rdbkit.inputs import Input
+from rdbkit.io.inputs import Input
 from rdbkit.jsonl.members import Malformed, Members, counter, moment, parse_json, text
 from rdbkit.jsonl.records import function_record, key_record, module_aux_record
 from rdbkit.jsonl.shapes import FORMAT_NAME, FORMAT_VERSION
 from rdbkit.jsonl.splitting import LineSplitter, LineTooLong
-from rdbkit.rdb._records import Record
-from rdbkit.rdb._visitor import Visitor
-from rdbkit.rdb.adapt import Adapter
-from rdbkit.rdb.compatibility import oldest_target_for
-from rdbkit.rdb.facts import Rendering
+from rdbkit.kernels._fingerprints import FingerprintSet
+from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.compatibility import oldest_target_for
+from rdbkit.rdb.read.facts import Rendering
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS, Target, find_target
-from rdbkit.rdb.writer import Writer
+from rdbkit.rdb.write.adapt import Adapter
+from rdbkit.rdb.write.writer import Writer
 from rdbkit.values import Extra
 
 _FIX_THE_LINE = "Correct or remove that line."

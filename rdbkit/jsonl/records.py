@@ -19,7 +19,7 @@ from rdbkit.jsonl.members import (
     text,
     whole,
 )
-from rdbkit.rdb._records import Record
+from rdbkit.rdb.read._records import Record
 from rdbkit.values import (
     TYPE_NAMES,
     Array,

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 
+from rdbkit.damage.ranges import read_range
 from rdbkit.errors import Unsupported
-from rdbkit.inputs import Input
-from rdbkit.limits import limit_text
-from rdbkit.ranges import read_range
+from rdbkit.io.inputs import Input
+from rdbkit.io.limits import limit_text
 
 MAX_LINE_BYTES = 2 << 30
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t
 
-from rdbkit._span cimport Span, left_in, little16
+from rdbkit.kernels._span cimport Span, left_in, little16
 
 
 cdef enum:

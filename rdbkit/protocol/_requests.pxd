@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from rdbkit._buffer cimport Buffer
-from rdbkit._span cimport Span
+from rdbkit.kernels._buffer cimport Buffer
+from rdbkit.kernels._span cimport Span
 
 
 cdef class RequestParser:

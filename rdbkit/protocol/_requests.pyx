@@ -8,12 +8,12 @@ cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memchr, memmove
 
-from rdbkit._buffer cimport put
-from rdbkit._span cimport left_in, take
-from rdbkit._text cimport parse_canonical_integer
+from rdbkit.kernels._buffer cimport put
+from rdbkit.kernels._span cimport left_in, take
+from rdbkit.kernels._text cimport parse_canonical_integer
 
 from rdbkit.errors import Damaged
-from rdbkit.protocol.words import split_words
+from rdbkit.protocol.quoted_words import split_words
 
 cdef enum:
     MAX_LINE_BYTES = 64 << 10

@@ -1,4 +1,4 @@
-from rdbkit._buffer cimport Buffer, put, put_byte, put_unsigned
+from rdbkit.kernels._buffer cimport Buffer, put, put_byte, put_unsigned
 
 
 cdef inline int put_header(Buffer out, char mark, size_t count) except -1:

@@ -1,6 +1,6 @@
 """Writes commands in RESP."""
 
-from rdbkit._buffer cimport Sink, drain_if_full, put
+from rdbkit.kernels._buffer cimport Sink, drain_if_full, put
 
 
 def write_commands(Sink out not None, commands):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rdbkit.errors import Damaged, Error, Unsupported
-from rdbkit.rdb._visitor import Container, Encoding, Layout
-from rdbkit.rdb._walk import Opcode
+from rdbkit.rdb.grammar._visitor import Container, Encoding, Layout
+from rdbkit.rdb.grammar._walk import Opcode
 
 HEADER_BYTES = 9
 PAYLOAD_ENDING_BYTES = 10  # a DUMP payload ends with its RDB version and a checksum

@@ -6,18 +6,18 @@ FUNCTION DUMP has function records before the same ending.
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from rdbkit._buffer import Spilled, Spool, chunks_of
 from rdbkit.errors import BadChecksum, Damaged
-from rdbkit.rdb._checks import Checker
-from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb._pack import pack_length, pack_strings
-from rdbkit.rdb._packed import Packed
-from rdbkit.rdb._records import Collector
-from rdbkit.rdb._walk import Walker
-from rdbkit.rdb.checksum import crc64
+from rdbkit.kernels._buffer import Spilled, Spool, chunks_of
+from rdbkit.kernels.crc64 import crc64
 from rdbkit.rdb.dialects import PAYLOAD_ENDING_BYTES, REDIS, VALKEY, Dialect
-from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.modules import metadata_spec
+from rdbkit.rdb.grammar._cursor import Cursor
+from rdbkit.rdb.grammar._pack import pack_length, pack_strings
+from rdbkit.rdb.grammar._walk import Walker
+from rdbkit.rdb.grammar.module_ids import metadata_spec
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.read._records import Collector
+from rdbkit.rdb.read.facts import Facts
 from rdbkit.values import Function, KeyMetadata
 
 _FUNCTION = b"\xf5"

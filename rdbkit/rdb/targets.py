@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from rdbkit.errors import BadArgument
-from rdbkit.rdb._values import LAST_REDIS_FIELD_DEADLINE
-from rdbkit.rdb._visitor import Encoding, Trait
 from rdbkit.rdb.dialects import REDIS, VALKEY, Dialect
+from rdbkit.rdb.grammar._values import LAST_REDIS_FIELD_DEADLINE
+from rdbkit.rdb.grammar._visitor import Encoding, Trait
 
 LAST_DEADLINE = (1 << 63) - 1
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from rdbkit.durable import Draft
-from rdbkit.locks import file_lock
-from rdbtool.backups.catalog import Backup
-from rdbtool.units import now_ms
+from rdbkit.io.durable import Draft
+from rdbkit.io.locks import file_lock
+from rdbtool.common.units import now_ms
+from rdbtool.sources.backup_catalog import Backup
 
 _PREFIX = "rdbkit_backup_"
 _SERIES = re.compile(rf'^{_PREFIX}(\w+){{name="([^"]*)"}} (\S+)$', re.MULTILINE)

@@ -7,8 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.durable import sync_directory
-from rdbtool.backups.catalog import Backup, draft_label
+from rdbkit.io.durable import sync_directory
+from rdbtool.sources.backup_catalog import Backup, draft_label
 
 # What the backups of one period have in common, in local time.
 PERIODS = {"last": "", "hourly": "%F %H %z", "daily": "%F", "weekly": "%G %V", "monthly": "%Y %m"}

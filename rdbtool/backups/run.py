@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.durable import make_directory
 from rdbkit.errors import Damaged
+from rdbkit.io.durable import make_directory
 from rdbkit.rdb.losses import WouldLose
 from rdbtool.backups import retention
-from rdbtool.backups.catalog import Backup, list_backups
 from rdbtool.backups.take import locked, take, take_cluster
-from rdbtool.cluster.sets import Shard, read_description
-from rdbtool.disk_syncs import LastCopy
-from rdbtool.endpoints import Endpoint, option
+from rdbtool.cluster.shard_sets import Shard, read_description
+from rdbtool.common.endpoints import Endpoint, option
+from rdbtool.common.units import now_ms
+from rdbtool.live.disk_syncs import LastCopy
+from rdbtool.sources.backup_catalog import Backup, list_backups
 from rdbtool.sources.base import Source
 from rdbtool.sources.identify import open_dataset
 from rdbtool.sources.servers import ServerSource
-from rdbtool.units import now_ms
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rdbkit.durable import Draft, sync_directory
 from rdbkit.errors import BadArgument, Error
-from rdbkit.locks import Claims
-from rdbkit.rdb.compatibility import SCANNED
-from rdbkit.rdb.reader import Reader
-from rdbtool.backups.catalog import NAME, Backup, draft_label, read_backup
-from rdbtool.cluster.sets import DESCRIPTION, ShardSet, sha256_of
-from rdbtool.live import Received
-from rdbtool.packing import pack
-from rdbtool.servers import Server
+from rdbkit.io.durable import Draft, sync_directory
+from rdbkit.io.locks import Claims
+from rdbkit.rdb.read.compatibility import SCANNED
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.cluster.shard_sets import DESCRIPTION, ShardSet, sha256_of
+from rdbtool.live.fetch import Received
+from rdbtool.live.servers import Server
+from rdbtool.sources.backup_catalog import NAME, Backup, draft_label, read_backup
+from rdbtool.verify.compressed_copy import pack
 
 _LONGEST_SLUG = 80
 _TELLING_BYTES = 1 << 20  # below that, only the number of keys counts

@@ -1,11 +1,13 @@
 """The commands of rdbtool."""
 
-from rdbtool.cli import options
-from rdbtool.cli.commands import program_with
+from rdbtool.cli.framework import options
+from rdbtool.cli.framework.program import program_with
 
 _NAMES = ("inspect", "verify", "dump", "diff", "convert", "repair", "replay", "restore", "backup", "backups")
 
-app = program_with({name: f"rdbtool.cli.{name}" for name in _NAMES} | {"prune": "rdbtool.cli.backups"})
+app = program_with(
+    {name: f"rdbtool.cli.commands.{name}" for name in _NAMES} | {"prune": "rdbtool.cli.commands.backups"}
+)
 
 
 @app.callback(no_args_is_help=True)

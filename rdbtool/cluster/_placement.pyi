@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from rdbkit.rdb._checks import Checker
+from rdbkit.rdb.read._checks import Checker
 from rdbkit.values import Extra
 
 class Placement(Checker):

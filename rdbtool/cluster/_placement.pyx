@@ -3,10 +3,10 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
-from rdbkit._span cimport item_bytes
+from rdbkit.kernels._span cimport item_bytes
 from rdbkit.protocol._slots cimport SLOT_COUNT, slot_at
-from rdbkit.rdb._checks cimport Checker
-from rdbkit.rdb._visitor cimport Head
+from rdbkit.rdb.grammar._visitor cimport Head
+from rdbkit.rdb.read._checks cimport Checker
 
 
 cdef enum Standing:

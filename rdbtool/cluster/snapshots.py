@@ -12,26 +12,26 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.durable import durable_files, sync_file
+from rdbkit.client.sync import Transfer
 from rdbkit.errors import Unreachable, Unsupported
-from rdbkit.inputs import OnProgress
+from rdbkit.io.durable import durable_files, sync_file
+from rdbkit.io.inputs import OnProgress
 from rdbkit.protocol._slots import SLOTS, slot_of
-from rdbkit.protocol.sync import Transfer
-from rdbkit.rdb.compatibility import SCANNED, SHARDS
-from rdbkit.rdb.reader import Reader
-from rdbkit.rdb.writer import aux_record, extra_record
+from rdbkit.rdb.read.compatibility import SCANNED, SHARDS
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.write.writer import aux_record, extra_record
 from rdbkit.text import counted, quoted
 from rdbkit.values import Extra, Function
 from rdbtool.cluster._placement import Placement
-from rdbtool.cluster.sets import DESCRIPTION, Shard, ShardSet
+from rdbtool.cluster.shard_sets import DESCRIPTION, Shard, ShardSet
 from rdbtool.cluster.topology import Incomplete, Moving, Node, masters_of, slots_text
-from rdbtool.disk_syncs import DISK
-from rdbtool.live import LiveServer, Received, snapshot_time_ms
-from rdbtool.notices import notify
-from rdbtool.packing import pack
-from rdbtool.units import duration_text, now_ms
-from rdbtool.verify import LISTED_FAULTS
-from rdbtool.workers import in_processes
+from rdbtool.common.notices import notify
+from rdbtool.common.units import duration_text, now_ms
+from rdbtool.common.workers import in_processes
+from rdbtool.live.disk_syncs import DISK
+from rdbtool.live.fetch import LiveServer, Received, snapshot_time_ms
+from rdbtool.verify.checks import LISTED_FAULTS
+from rdbtool.verify.compressed_copy import pack
 
 _ATTEMPTS = 3
 _RETRY_SECONDS = 1

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from rdbkit.client.connection import Connection, is_error
 from rdbkit.errors import BadArgument, Refused, Unreachable
 from rdbkit.protocol._slots import SLOTS
-from rdbkit.protocol.connection import Connection, is_error
-from rdbtool.servers import Server
+from rdbtool.live.servers import Server
 
 _UNFIT = {"fail", "fail?", "handshake", "noaddr"}
 _SHOWN_RANGES = 10

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from rdbkit.rdb._packed import Packed
-from rdbkit.rdb._records import Record
-from rdbkit.rdb._visitor import Trait
-from rdbkit.rdb.encode import encode
-from rdbkit.rdb.reader import Batch
+from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import LAST_DEADLINE, LOSSLESS
+from rdbkit.rdb.write.encode import encode
 from rdbkit.values import Extra, Function, Hash
 from rdbtool.convert.choices import Ttl
 

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from rdbkit._fingerprints import FingerprintSet
 from rdbkit.errors import Refused
-from rdbkit.rdb._records import Record
+from rdbkit.kernels._fingerprints import FingerprintSet
 from rdbkit.rdb.functions import function_names
-from rdbkit.rdb.reader import Batch
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Batch
 from rdbkit.text import quoted
 from rdbkit.values import Extra, Function
 from rdbtool.convert.choices import OnConflict

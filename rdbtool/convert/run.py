@@ -4,26 +4,26 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rdbkit._filter import KeyFilter
 from rdbkit.errors import BadArgument, Error
+from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol._slots import slot_of
-from rdbkit.protocol.rebuild import without_module_aux
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.adapt import Adapter
-from rdbkit.rdb.compatibility import DEFAULT_DATABASES
-from rdbkit.rdb.facts import Facts
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
-from rdbkit.rdb.reader import Batch, Reader
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Batch, Reader
 from rdbkit.rdb.targets import Target
-from rdbkit.rdb.writer import Writer
+from rdbkit.rdb.write.adapt import Adapter
+from rdbkit.rdb.write.rebuild_commands import without_module_aux
+from rdbkit.rdb.write.writer import Writer
 from rdbkit.text import counted
 from rdbkit.values import ModuleAux
+from rdbtool.common.units import duration_text, moment_text
 from rdbtool.convert.choices import OnConflict, Ttl
-from rdbtool.convert.coverage import check_coverage, has_slot_info
 from rdbtool.convert.edits import Editor, Edits
 from rdbtool.convert.merge import Feed, Merger
+from rdbtool.convert.shard_coverage import check_coverage, has_slot_info
 from rdbtool.convert.slots import Shard, owners
-from rdbtool.units import duration_text, moment_text
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ that keeps a log saves dumps too. So with both there, either can be the one that
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit._filter import KeyFilter
-from rdbkit._fingerprints import FingerprintSet
 from rdbkit.aof.log import Log, open_log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Refused, Unsupported
-from rdbkit.inputs import open_input
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import open_input
+from rdbkit.io.open_writers import is_being_written
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.kernels._fingerprints import FingerprintSet
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import quoted
-from rdbkit.writers import is_being_written
+from rdbtool.common.units import SECOND, now_ms
 from rdbtool.data_directory.contents import Contents
-from rdbtool.logs import begin_replay, dataset_of
-from rdbtool.units import SECOND, now_ms
+from rdbtool.logs.datasets import begin_replay, dataset_of
 
 _LARGEST_COMPARED_LOG = 64 << 20  # comparing exactly takes a replay, which holds the dataset in memory
 _SAVE_SLACK_MS = 2 * SECOND

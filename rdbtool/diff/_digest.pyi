@@ -1,3 +1,3 @@
-from rdbkit.rdb._visitor import Visitor
+from rdbkit.rdb.grammar._visitor import Visitor
 
 class Digester(Visitor): ...

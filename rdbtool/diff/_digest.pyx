@@ -7,11 +7,11 @@ The hashes are keyed anew in each process: two different values agree once in 2*
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from rdbkit._fingerprints cimport mix, quick_hash
-from rdbkit._span cimport Item, spell
-from rdbkit.rdb._visitor cimport KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
+from rdbkit.kernels._fingerprints cimport mix, quick_hash
+from rdbkit.kernels._span cimport Item, spell
+from rdbkit.rdb.grammar._visitor cimport KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
 
-from rdbkit._buffer import chunks_of
+from rdbkit.kernels._buffer import chunks_of
 
 cdef enum:
     FIELD_DEADLINE = 1

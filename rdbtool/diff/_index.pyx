@@ -7,9 +7,9 @@ cimport cython
 from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from rdbkit._buffer cimport Buffer, put, room
-from rdbkit._fingerprints cimport Fingerprint, FingerprintSet, fingerprint, prefetch, same
-from rdbkit.rdb._visitor cimport NO_DEADLINE, Head
+from rdbkit.kernels._buffer cimport Buffer, put, room
+from rdbkit.kernels._fingerprints cimport Fingerprint, FingerprintSet, fingerprint, prefetch, same
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head
 from rdbtool.diff._digest cimport Digester
 
 from rdbkit.errors import Unsupported

@@ -10,8 +10,8 @@ from difflib import SequenceMatcher
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-from rdbkit.rdb._packed import Packed
-from rdbkit.rdb._records import Record
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.read._records import Record
 from rdbkit.values import Function
 from rdbtool.diff.facets import DEADLINES, Facet, Name, Rules, key_facets, value_facets
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from rdbkit._filter import KeyFilter
-from rdbkit.rdb._checks import repeated_key
-from rdbkit.rdb.reader import Reader
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read._checks import repeated_key
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.values import Extra, Function, ModuleAux
 from rdbtool.diff._index import Index
 from rdbtool.diff.changes import Change, Changes, function_changes, key_changes

@@ -6,10 +6,10 @@ from typing import Any
 
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbkit.values import StreamId
+from rdbtool.common.units import moment_text
 from rdbtool.diff.changes import EXCERPT_BYTES, Change
 from rdbtool.diff.compare import Difference
 from rdbtool.diff.facets import DEADLINES, Opaque
-from rdbtool.units import moment_text
 
 SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 

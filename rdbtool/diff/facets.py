@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from rdbkit.rdb._packed import module_fields
-from rdbkit.rdb._records import Record
+from rdbkit.rdb.read._packed import module_fields
+from rdbkit.rdb.read._records import Record
 from rdbkit.values import Array, Group, Hash, Idempotency, ModuleValue, SortedSet, Stream, StreamId, Value
 
 # What kind of fact it is, then whatever tells it from the others of its kind.

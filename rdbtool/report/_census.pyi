@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
-from rdbtool._prefixes import PrefixTree
 from rdbtool.report._memory import Weigher
-from rdbtool.report._standouts import Crowds, Leaders
+from rdbtool.report._outliers import Crowds, Leaders
+from rdbtool.report._prefixes import PrefixTree
 from rdbtool.report.findings import Thresholds
 from rdbtool.report.memory import Holder
 

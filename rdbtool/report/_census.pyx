@@ -4,10 +4,10 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
-from rdbkit.rdb._visitor cimport NO_DEADLINE, Head
-from rdbtool._prefixes cimport PrefixTree
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head
 from rdbtool.report._memory cimport Cost, Weigher
-from rdbtool.report._standouts cimport Crowds, Leaders
+from rdbtool.report._outliers cimport Crowds, Leaders
+from rdbtool.report._prefixes cimport PrefixTree
 
 cdef enum:
     KINDS = 8

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from rdbkit.rdb._visitor cimport Head, Visitor
+from rdbkit.rdb.grammar._visitor cimport Head, Visitor
 
 
 cpdef enum Design:

@@ -1,6 +1,6 @@
 from enum import IntEnum
 
-from rdbkit.rdb._visitor import Visitor
+from rdbkit.rdb.grammar._visitor import Visitor
 
 class Design(IntEnum):
     REDIS_6 = ...

@@ -7,8 +7,8 @@ out some rounding and every deadline's entry, and counts some entries that do no
 from libc.math cimport exp
 from libc.stdint cimport int64_t
 
-from rdbkit._span cimport Item
-from rdbkit.rdb._visitor cimport (
+from rdbkit.kernels._span cimport Item
+from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
     KIND_HASH,
     KIND_LIST,

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple, TypedDict
 
 from rdbkit.protocol._slots import SLOTS
 from rdbkit.text import counted, to_text
-from rdbtool.prefixes import Prefix, patterns_of
+from rdbtool.common.units import DAY, SECOND, duration_text, moment_text, size_text
 from rdbtool.report._census import Census
-from rdbtool.units import DAY, SECOND, duration_text, moment_text, size_text
+from rdbtool.report.prefixes import Prefix, patterns_of
 
 _LISTED = 10
 

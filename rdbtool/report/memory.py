@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbtool.report._memory import Design
 

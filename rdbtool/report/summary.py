@@ -4,18 +4,18 @@ import heapq
 from collections.abc import Callable
 from typing import Literal, TypedDict, TypeVar
 
-from rdbkit._filter import KeyFilter
-from rdbkit.rdb.compatibility import cautions, obstacles
-from rdbkit.rdb.reader import Reader
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read.compatibility import cautions, obstacles
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import to_text
 from rdbkit.values import TYPE_NAMES
-from rdbtool.prefixes import Prefix, patterns_of
+from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND, YEAR
 from rdbtool.report._census import Census
-from rdbtool.report._standouts import Leaders
+from rdbtool.report._outliers import Leaders
 from rdbtool.report.findings import Finding, Thresholds, findings_of
 from rdbtool.report.memory import holder_of
-from rdbtool.units import DAY, HOUR, MINUTE, SECOND, YEAR
+from rdbtool.report.prefixes import Prefix, patterns_of
 
 _HORIZONS = {"expired": 0, "1m": MINUTE, "1h": HOUR, "1d": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "1y": YEAR}
 

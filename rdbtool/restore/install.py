@@ -11,11 +11,11 @@ from pathlib import Path
 
 from rdbkit.aof.locate import PART_NAME
 from rdbkit.aof.manifest import fresh_manifest
-from rdbkit.durable import Draft, durable_files, keep_clear, make_directory, sync_directory
 from rdbkit.errors import Refused
-from rdbkit.locks import Claims, log_claim
-from rdbkit.ownership import hand_over
-from rdbkit.writers import is_being_written
+from rdbkit.io.durable import Draft, durable_files, keep_clear, make_directory, sync_directory
+from rdbkit.io.locks import Claims, log_claim
+from rdbkit.io.open_writers import is_being_written
+from rdbkit.io.ownership import hand_over
 from rdbtool.data_directory.contents import ASIDE_PREFIX
 from rdbtool.restore.layout import Layout
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rdbkit.errors import BadArgument, Refused
-from rdbkit.locks import is_empty
+from rdbkit.io.locks import is_empty
 from rdbtool.data_directory.config import ServerConfig
 from rdbtool.data_directory.contents import USUAL_NAMES, Contents, contents_of
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from rdbkit.durable import sync_file
 from rdbkit.errors import Damaged, Unsupported
-from rdbkit.inputs import Input
-from rdbkit.rdb._checks import Checker
+from rdbkit.io.durable import sync_file
+from rdbkit.io.inputs import Input
 from rdbkit.rdb.losses import Loss
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbtool.common.units import now_ms
 from rdbtool.convert.run import Plan, convert
 from rdbtool.data_directory.config import vocabulary_of
 from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge
@@ -24,8 +25,7 @@ from rdbtool.restore.layout import Layout
 from rdbtool.sources.base import Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import open_dataset
-from rdbtool.units import now_ms
-from rdbtool.verify import check_for_keeping
+from rdbtool.verify.checks import check_for_keeping
 
 
 class Dataset(NamedTuple):

@@ -16,11 +16,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rdbkit.client.addresses import Address, Tls
+from rdbkit.client.connecting import connect
+from rdbkit.client.connection import Connection, is_error
 from rdbkit.errors import Error, Unreachable
-from rdbkit.protocol.addresses import Address, Tls
-from rdbkit.protocol.connection import Connection, is_error
-from rdbkit.protocol.dialing import connect
-from rdbkit.protocol.words import joined_words
+from rdbkit.protocol.quoted_words import joined_words
 from rdbkit.text import printable
 
 _POLL_SECONDS = 0.002

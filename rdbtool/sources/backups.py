@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
-from rdbtool.backups.catalog import choose_backup
-from rdbtool.cluster.sets import open_set, read_set
-from rdbtool.endpoints import option
-from rdbtool.notices import inform
+from rdbtool.cluster.shard_sets import open_set, read_set
+from rdbtool.common.endpoints import option
+from rdbtool.common.notices import inform
+from rdbtool.common.units import moment_text
+from rdbtool.sources.backup_catalog import choose_backup
 from rdbtool.sources.base import LocalSource
 from rdbtool.sources.files import DumpFile
-from rdbtool.units import moment_text
 
 
 @dataclass(frozen=True)

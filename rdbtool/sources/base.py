@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rdbkit.errors import BadArgument
-from rdbkit.inputs import OnProgress
-from rdbkit.rdb.reader import Reader
-from rdbtool.endpoints import Endpoint
+from rdbkit.io.inputs import OnProgress
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.common.endpoints import Endpoint
 
 if TYPE_CHECKING:
     from rdbkit.aof.log import Log

@@ -9,10 +9,10 @@ from pathlib import Path
 from rdbkit.aof.locate import is_manifest
 from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.common.notices import inform
 from rdbtool.data_directory.contents import Contents, contents_of
 from rdbtool.data_directory.verdict import Verdict, judge
-from rdbtool.notices import inform
 from rdbtool.sources.files import DumpFile
 from rdbtool.sources.logs import LogSource, MultiPartLog, SingleLog
 

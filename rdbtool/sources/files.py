@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rdbkit.inputs import Input, open_input
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import Input, open_input
+from rdbkit.rdb.read.reader import Reader
 from rdbtool.sources.base import LocalSource
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, manifest_naming, may_be_log
+from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged
-from rdbkit.inputs import Input, OnProgress, joint_progress, open_input
+from rdbkit.io.inputs import Input, OnProgress, joint_progress, open_input
 from rdbkit.jsonl.shapes import is_json_lines
-from rdbkit.protocol.addresses import is_url
-from rdbkit.rdb.compatibility import newer_version_note
-from rdbkit.rdb.reader import Reader
-from rdbtool.endpoints import Options
-from rdbtool.notices import inform
-from rdbtool.paths import STANDARD_STREAM, is_address
+from rdbkit.rdb.read.compatibility import newer_version_note
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.common.endpoints import Options
+from rdbtool.common.notices import inform
+from rdbtool.common.paths import STANDARD_STREAM, is_address
 from rdbtool.sources.base import Source
 from rdbtool.sources.files import DumpFile, FileSource, JsonLinesFile
 
@@ -148,8 +148,8 @@ def _decompresses(path: Path) -> bool:
 
 def _described(name: str, path: Path) -> Source | None:
     """A directory, or the file that describes one."""
-    from rdbtool.backups.catalog import has_backups
-    from rdbtool.cluster.sets import set_at
+    from rdbtool.cluster.shard_sets import set_at
+    from rdbtool.sources.backup_catalog import has_backups
     from rdbtool.sources.backups import BackupDirectory, ClusterBackup
     from rdbtool.sources.directories import DataDirectory
     from rdbtool.sources.logs import ArchiveSource, MultiPartLog

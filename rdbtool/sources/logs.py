@@ -11,14 +11,14 @@ from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.locate import PART_NAME, manifest_naming
 from rdbkit.aof.log import Log, one_part_only, open_log, single_file
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.common.endpoints import option
+from rdbtool.common.notices import notify
+from rdbtool.common.units import now_ms
 from rdbtool.data_directory.config import ServerConfig, vocabulary_of
-from rdbtool.endpoints import option
-from rdbtool.logs import replayed
-from rdbtool.notices import notify
+from rdbtool.logs.datasets import replayed
 from rdbtool.sources.base import LocalSource
 from rdbtool.sources.files import FileSource
-from rdbtool.units import now_ms
 
 _CONFIRMATION_SECONDS = 3
 _POLL_SECONDS = 0.1

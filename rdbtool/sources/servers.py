@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rdbkit.errors import BadArgument, Denied, Refused
-from rdbkit.inputs import Input
-from rdbkit.rdb.reader import Reader
-from rdbtool.cluster.sets import open_set
+from rdbkit.io.inputs import Input
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.cluster.shard_sets import open_set
 from rdbtool.cluster.topology import is_cluster_node
-from rdbtool.endpoints import option
-from rdbtool.live import LiveServer, Received
-from rdbtool.notices import notify
+from rdbtool.common.endpoints import option
+from rdbtool.common.notices import notify
+from rdbtool.live.fetch import LiveServer, Received
 from rdbtool.sources.base import Source
 
 

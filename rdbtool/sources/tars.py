@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from rdbkit.errors import BadArgument, Damaged, Error, Truncated, WrongFormat
-from rdbkit.inputs import Input
-from rdbkit.locks import is_lock_file
+from rdbkit.io.inputs import Input
+from rdbkit.io.locks import is_lock_file
 
 _BUFFER_BYTES = 1 << 20
 _SALVAGE_BY_HAND = "`tar -x` unpacks what is left, and `aoftool repair` or `rdbtool repair` mends that."

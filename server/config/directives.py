@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import NamedTuple
 
-from rdbkit.protocol.words import memory_size
+from rdbkit.protocol.quoted_words import memory_size
 from rdbkit.rdb.targets import find_target
-from server.core.events import CLASSES
+from server.core.keyspace.events import CLASSES
 
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from rdbkit.durable import durable_files
-from rdbkit.protocol.words import joined_words, split_words
+from rdbkit.io.durable import durable_files
+from rdbkit.protocol.quoted_words import joined_words, split_words
 from server.config.directives import DIRECTIVES
 from server.config.settings import Settings
 

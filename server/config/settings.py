@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.errors import BadArgument, Unsupported
-from rdbkit.protocol.words import split_words
+from rdbkit.protocol.quoted_words import split_words
 from server.config.directives import DIRECTIVES, NotSupported
 
 _MAX_INCLUDE_DEPTH = 16

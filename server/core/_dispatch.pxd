@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from server.core._store cimport Shared
+from server.core.keyspace._store cimport Shared
 
 
 cdef class Command:

@@ -1,10 +1,10 @@
 from collections.abc import Callable, Sequence
 
 from rdbkit.protocol.signatures import Signature
-from server.core._store import Shared
-from server.core.database import Database
 from server.core.engine import Effect, Journal
-from server.core.events import Events
+from server.core.keyspace._store import Shared
+from server.core.keyspace.database import Database
+from server.core.keyspace.events import Events
 from server.core.replies import Reply
 
 class Command:

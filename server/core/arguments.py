@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from rdbkit._filter import glob_filter
 from rdbkit.errors import Unsupported
-from server.core._numbers import parse_extended, parse_float, parse_integer
+from rdbkit.kernels._filter import glob_filter
+from server.core.algorithms._numbers import parse_extended, parse_float, parse_integer
 from server.core.replies import ReplyError, syntax_error
 
 INT64_MAX = (1 << 63) - 1

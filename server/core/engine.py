@@ -10,17 +10,17 @@ import server.core.commands  # noqa: F401
 from rdbkit.rdb.targets import Target
 from rdbkit.values import ModuleAux
 from server.core._dispatch import Command, Dispatcher
-from server.core._store import Shared
-from server.core._table import TimedTable
-from server.core.database import Database
-from server.core.events import Trace
-from server.core.eviction import Evictor
-from server.core.libraries import Libraries
+from server.core.algorithms._table import TimedTable
+from server.core.keyspace._store import Shared
+from server.core.keyspace.database import Database
+from server.core.keyspace.events import Trace
+from server.core.keyspace.eviction import Evictor
+from server.core.keyspace.slot_index import SlotIndex
+from server.core.lua.libraries import Libraries
+from server.core.lua.scripts import Scripts
 from server.core.registry import BY_SPELLING, find_command
 from server.core.replies import Reply, ReplyError, Status, out_of_memory, wrong_arity
-from server.core.scripts import Scripts
 from server.core.session import Session
-from server.core.slot_index import SlotIndex
 from server.core.types.base import STRING_OVERHEAD
 
 if TYPE_CHECKING:

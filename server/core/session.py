@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from server.core._dispatch import Caller, Command
 
 if TYPE_CHECKING:
-    from server.core.database import Database
     from server.core.engine import Engine
+    from server.core.keyspace.database import Database
 
 
 class Session(Caller):

@@ -6,8 +6,8 @@ from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
 
 from rdbkit.protocol._requests cimport RequestParser, unread_by
 from server.core._dispatch cimport Caller, Command, Dispatcher
-from server.core._lookahead cimport look_ahead
-from server.core._store cimport Store
+from server.core.keyspace._lookahead cimport look_ahead
+from server.core.keyspace._store cimport Store
 from server.net._replies cimport Output, put_reply
 
 from server.core import replies

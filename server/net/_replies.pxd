@@ -1,4 +1,4 @@
-from rdbkit._buffer cimport Buffer
+from rdbkit.kernels._buffer cimport Buffer
 
 
 cdef class Output(Buffer):

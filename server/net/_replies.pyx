@@ -2,9 +2,9 @@
 
 from libc.stdint cimport SIZE_MAX, int64_t
 
-from rdbkit._buffer cimport put, put_byte, put_literal, put_signed
+from rdbkit.kernels._buffer cimport put, put_byte, put_literal, put_signed
 
-from rdbkit._doubles import score_text
+from rdbkit.kernels._doubles import score_text
 from server.core import replies
 
 cdef object Status = replies.Status, ReplyError = replies.ReplyError, NULL_ARRAY = replies.NULL_ARRAY

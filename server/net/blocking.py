@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from server.core.database import Database
 from server.core.engine import Engine
+from server.core.keyspace.database import Database
 from server.core.replies import Block, Reply, ReplyError
 from server.net.client import Client
 

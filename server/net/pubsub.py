@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from rdbkit._filter import glob_filter
 from rdbkit.errors import Unsupported
+from rdbkit.kernels._filter import glob_filter
 from server.core.replies import Push
 from server.process import log
 

@@ -15,9 +15,9 @@ from rdbkit.version import VERSION
 from server import process
 from server.config.directives import output_limits
 from server.config.settings import Settings
-from server.core import housekeeping
 from server.core.engine import Engine
-from server.core.events import Events
+from server.core.keyspace import housekeeping
+from server.core.keyspace.events import Events
 from server.core.session import Session
 from server.net.blocking import Waiting
 from server.net.busy import Watchdog

@@ -2,7 +2,7 @@
 
 from cpython.ref cimport Py_INCREF
 
-from server.core._table cimport Slot, Table, slot_at
+from server.core.algorithms._table cimport Slot, Table, slot_at
 
 from types import MemberDescriptorType
 

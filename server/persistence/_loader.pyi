@@ -1,9 +1,9 @@
 from collections.abc import Callable
 
-from rdbkit.rdb._checks import Checker
 from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.read._checks import Checker
 from rdbkit.values import Extra
-from server.core.database import Database
+from server.core.keyspace.database import Database
 
 class Loader(Checker):
     extras: list[Extra]

@@ -2,15 +2,15 @@
 
 cimport cython
 
-from rdbkit._buffer cimport Buffer
-from rdbkit._span cimport Item, item_bytes
-from rdbkit.rdb._checks cimport Checker
-from rdbkit.rdb._cursor cimport CONTENT, Cursor, read_string
-from rdbkit.rdb._records cimport packed_of
-from rdbkit.rdb._visitor cimport FIELD_TTL, KIND_STRING, NO_DEADLINE, Head
-from server.core._store cimport Store
+from rdbkit.kernels._buffer cimport Buffer
+from rdbkit.kernels._span cimport Item, item_bytes
+from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_string
+from rdbkit.rdb.grammar._visitor cimport FIELD_TTL, KIND_STRING, NO_DEADLINE, Head
+from rdbkit.rdb.read._checks cimport Checker
+from rdbkit.rdb.read._records cimport packed_of
+from server.core.keyspace._store cimport Store
 
-from rdbkit.rdb._checks import repeated_key
+from rdbkit.rdb.read._checks import repeated_key
 from server.core.types.kinds import from_value
 
 cdef enum:

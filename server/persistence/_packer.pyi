@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from rdbkit.rdb._records import Record
-from server.core._store import Store
+from rdbkit.rdb.read._records import Record
+from server.core.keyspace._store import Store
 
 def record_batches(db: Store, number: int, with_idle_time: bool) -> Iterator[list[Record]]: ...

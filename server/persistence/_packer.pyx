@@ -10,14 +10,14 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy
 
-from rdbkit._buffer cimport Buffer, put, put_byte, put_literal, put_little
-from rdbkit._text cimport parse_canonical_integer, put_double
-from rdbkit.rdb._pack cimport end_listpack, put_entry, put_length, put_string, start_listpack
-from rdbkit.rdb._packed cimport Packed
-from rdbkit.rdb._records cimport Record
-from rdbkit.rdb._visitor cimport LONG_ITEM, Encoding
-from server.core._store cimport Store
-from server.core._table cimport TimedSlot, timed_at
+from rdbkit.kernels._buffer cimport Buffer, put, put_byte, put_literal, put_little
+from rdbkit.kernels._text cimport parse_canonical_integer, put_double
+from rdbkit.rdb.grammar._pack cimport end_listpack, put_entry, put_length, put_string, start_listpack
+from rdbkit.rdb.grammar._visitor cimport LONG_ITEM, Encoding
+from rdbkit.rdb.read._packed cimport Packed
+from rdbkit.rdb.read._records cimport Record
+from server.core.algorithms._table cimport TimedSlot, timed_at
+from server.core.keyspace._store cimport Store
 from server.core.types._order cimport Ranked, is_before
 from server.persistence._borrowed cimport (
     Pair,
@@ -34,7 +34,7 @@ from server.persistence._borrowed cimport (
 )
 
 from rdbkit.rdb import dialects
-from rdbkit.rdb.encode import COMPACT_ITEM_BYTES, LIST_NODE_BYTES
+from rdbkit.rdb.write.encode import COMPACT_ITEM_BYTES, LIST_NODE_BYTES
 from server.core.types.hash import Hash
 from server.core.types.kinds import to_value
 from server.core.types.list import List

@@ -2,8 +2,8 @@
 
 from rdbkit.aof._scan cimport Scanner, has_right_arity
 from server.core._dispatch cimport Caller, Command, Dispatcher
-from server.core._lookahead cimport look_ahead
-from server.core._store cimport Store
+from server.core.keyspace._lookahead cimport look_ahead
+from server.core.keyspace._store cimport Store
 
 from server.core import replies
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rdbkit.aof._effects import EffectEncoder
 from rdbkit.aof.seals import seal
-from rdbkit.durable import sync_file
-from rdbkit.rdb.checksum import crc64
+from rdbkit.io.durable import sync_file
+from rdbkit.kernels.crc64 import crc64
 from server.persistence.bookmarker import Bookmarker
 
 log = logging.getLogger("rdbserver")

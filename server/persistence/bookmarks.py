@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.aof import seals
-from rdbkit.protocol.sync import Position
-from rdbkit.rdb.checksum import crc64
+from rdbkit.client.sync import Position
+from rdbkit.kernels.crc64 import crc64
 
 _LAST_LINES = re.compile(rb"#REPL:1:(\w{40}):(\d+):(\d+):\w{16}\r\n(?=%b\Z)" % seals.LINE.pattern)
 _END_BYTES = 256

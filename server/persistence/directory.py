@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rdbkit.aof.manifest import Manifest, Part, read_manifest
-from rdbkit.durable import Draft, durable_files, remove_drafts, sync_directory, sync_file
 from rdbkit.errors import Damaged, Refused
+from rdbkit.io.durable import Draft, durable_files, remove_drafts, sync_directory, sync_file
 from server.persistence.recovery import Tail
 
 log = logging.getLogger("rdbserver")

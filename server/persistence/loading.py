@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from rdbkit.errors import Unsupported
 from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.values import Function
-from server.core.database import Database
 from server.core.engine import Engine
-from server.core.libraries import Library
+from server.core.keyspace.database import Database
+from server.core.lua.libraries import Library
 from server.persistence._loader import Loader
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rdbkit.aof.manifest import Part
-from rdbkit.durable import Draft, remove_drafts, sync_directory
 from rdbkit.errors import Damaged, Error, Refused, Truncated
-from rdbkit.locks import Claims, log_claim
+from rdbkit.io.durable import Draft, remove_drafts, sync_directory
+from rdbkit.io.locks import Claims, log_claim
 from rdbkit.text import counted
 from server.config.settings import Settings
 from server.core.engine import Engine

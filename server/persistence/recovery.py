@@ -10,10 +10,10 @@ from rdbkit.aof.log import Log, open_parts
 from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
 from rdbkit.errors import Unsupported
-from rdbkit.inputs import open_input
-from rdbkit.rdb.facts import Facts
+from rdbkit.io.inputs import open_input
 from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
 from server.core.engine import Engine
 from server.persistence.bookmarks import Bookmark, bookmark_of_dump

@@ -16,9 +16,9 @@ from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.targets import TARGETS
 from rdbkit.text import printable
 from server.core._dispatch import Command
-from server.core._numbers import parse_integer
-from server.core.database import Database
+from server.core.algorithms._numbers import parse_integer
 from server.core.engine import Engine
+from server.core.keyspace.database import Database
 from server.core.registry import COMMANDS, WITHOUT_EFFECT, may_be_in_log
 from server.core.replies import NO_SUCH_DATABASE, NOT_UNDERSTOOD, ReplyError
 from server.core.session import Session

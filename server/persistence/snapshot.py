@@ -3,17 +3,17 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
-from rdbkit._buffer import Sink
 from rdbkit.aof.seals import seal
+from rdbkit.kernels._buffer import Sink
+from rdbkit.kernels.crc64 import crc64
 from rdbkit.protocol._resp import write_commands
-from rdbkit.protocol.rebuild import key_commands
-from rdbkit.rdb._packed import Packed
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.adapt import Adapter
-from rdbkit.rdb.checksum import crc64
 from rdbkit.rdb.losses import Ledger, WouldLose
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import TARGETS, Target, find_target
-from rdbkit.rdb.writer import Writer
+from rdbkit.rdb.write.adapt import Adapter
+from rdbkit.rdb.write.rebuild_commands import key_commands
+from rdbkit.rdb.write.writer import Writer
 from rdbkit.values import Function
 from server.core.engine import Engine
 from server.persistence._packer import record_batches

@@ -1,10 +1,10 @@
 """Runs the plain stretches of a primary's stream, and leaves the rest to applier.py."""
 
-from rdbkit._span cimport Span, left_in
+from rdbkit.kernels._span cimport Span, left_in
 from rdbkit.protocol._requests cimport RequestParser, unread_by
 from server.core._dispatch cimport Caller, Command, Dispatcher, accepts
-from server.core._lookahead cimport look_ahead
-from server.core._store cimport Store
+from server.core.keyspace._lookahead cimport look_ahead
+from server.core.keyspace._store cimport Store
 
 from server.core import replies
 

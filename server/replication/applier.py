@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
+from rdbkit.client.connection import packed_command
 from rdbkit.errors import Damaged
 from rdbkit.protocol._requests import RequestParser
-from rdbkit.protocol.connection import packed_command
 from rdbkit.rdb.targets import Target
 from rdbkit.text import printable, quoted
 from server.core._dispatch import Command

@@ -4,12 +4,12 @@ import asyncio
 import secrets
 
 from rdbkit.aof._effects import EffectEncoder
-from rdbkit.protocol.sync import Position
+from rdbkit.client.sync import Position
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
 from server.core.engine import Effect, Engine
 from server.process import log
-from server.replication.portable import PLAIN, as_state, is_plain, understands, without_counters
+from server.replication.downgrade import PLAIN, as_state, is_plain, understands, without_counters
 from server.replication.replica import Replica
 
 NO_ID = "0" * 40

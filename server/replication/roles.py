@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rdbkit.protocol.connection import packed_command
-from rdbkit.protocol.sync import Position
+from rdbkit.client.connection import packed_command
+from rdbkit.client.sync import Position
 from rdbkit.rdb.targets import Target
 from rdbkit.text import counted
 from server.core.engine import Engine

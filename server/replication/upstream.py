@@ -8,14 +8,14 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from rdbkit.client.addresses import Address, Tls
+from rdbkit.client.connecting import connect
+from rdbkit.client.connection import Connection
+from rdbkit.client.sync import Position, Transfer, announce_stream, request_stream, stream_db
 from rdbkit.errors import Error
-from rdbkit.inputs import Input
-from rdbkit.protocol.addresses import Address, Tls
-from rdbkit.protocol.connection import Connection
-from rdbkit.protocol.dialing import connect
-from rdbkit.protocol.sync import Position, Transfer, announce_stream, request_stream, stream_db
+from rdbkit.io.inputs import Input
 from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
 from server.core.engine import Engine
 from server.persistence.loading import load_rdb

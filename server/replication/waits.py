@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from rdbkit.protocol.connection import packed_command
+from rdbkit.client.connection import packed_command
 from server.core.replies import Block
 from server.replication.feed import Feed
 from server.replication.replica import State

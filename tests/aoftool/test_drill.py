@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from aoftool.choices import Fault, Fsync
 from aoftool.drill.clients import History
 from aoftool.drill.judge import judge
 from aoftool.drill.plan import Aim, Promise, plan_rounds
-from aoftool.policies import Fault, Fsync
 from tests.support.live import serving
 from tests.support.programs import AOFTOOL, aoftool
 from tests.support.rdbserver import info, wait_for

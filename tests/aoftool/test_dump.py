@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from rdbkit.protocol.words import split_words
+from rdbkit.protocol.quoted_words import split_words
 from tests.support.logs import T0, base, commands, directory_log, logging_server, rewrite, sealed_at
 from tests.support.programs import AOFTOOL, aoftool
 from tests.support.rdbserver import our_process, wait_for_children

@@ -15,13 +15,13 @@ from rdbkit.aof.archive.batches import sealed_batch
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.archive.segments import survey_segment
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.inputs import open_input
+from rdbkit.damage.ranges import InMemory
+from rdbkit.io.inputs import open_input
 from rdbkit.jsonl import splitting
 from rdbkit.jsonl.reader import read_json_lines
-from rdbkit.ranges import InMemory
-from rdbkit.rdb import _cursor
-from rdbkit.rdb._visitor import Visitor
-from rdbkit.rdb.reader import Reader
+from rdbkit.rdb.grammar import _cursor
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read.reader import Reader
 from tests.support.handmade import key, length, rdb, text_key
 from tests.support.logs import base, commands, directory_log, values_in
 from tests.support.programs import AOFTOOL, aoftool, rdbtool

@@ -13,12 +13,12 @@ import pytest
 from aoftool.drill.disk import lay_out
 from rdbkit.aof.locate import archive_at
 from rdbkit.aof.log import open_log
-from rdbkit.inputs import open_input
-from rdbkit.rdb.reader import Reader
-from rdbtool.backups.catalog import list_backups
+from rdbkit.io.inputs import open_input
+from rdbkit.rdb.read.reader import Reader
 from rdbtool.backups.take import locked
 from rdbtool.data_directory.contents import contents_of
-from rdbtool.logs import replayed
+from rdbtool.logs.datasets import replayed
+from rdbtool.sources.backup_catalog import list_backups
 from tests.support.following import Follower, following, now_ms, segments_of
 from tests.support.handmade import rdb, text_key
 from tests.support.live import serving

@@ -9,7 +9,7 @@ import pytest
 
 from aoftool.repair.logs import locate
 from aoftool.repair.publish import sole_writer
-from rdbkit.locks import Claims, log_claim
+from rdbkit.io.locks import Claims, log_claim
 from rdbtool.data_directory.contents import contents_of
 from tests.support.handmade import sealed, text_key
 from tests.support.logs import base, commands, directory_log, logging_server, rewrite, values_in

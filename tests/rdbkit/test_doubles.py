@@ -2,7 +2,7 @@ import math
 import random
 import struct
 
-from rdbkit._doubles import score_text
+from rdbkit.kernels._doubles import score_text
 from tests.support.handmade import key, length, rdb, string
 from tests.support.oracle import as_map, described_by
 from tests.support.reading import dumped

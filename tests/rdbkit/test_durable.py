@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from rdbkit import Refused
-from rdbkit.durable import durable_files, sync_file
+from rdbkit.io.durable import durable_files, sync_file
 
 
 def write(path, **options):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from rdbkit import Unsupported
-from rdbkit._filter import glob_filter
+from rdbkit.kernels._filter import glob_filter
 from tests.support.servers import REDIS_7_4, running
 
 

@@ -12,8 +12,9 @@ from contextlib import nullcontext, suppress
 
 import pytest
 
-from rdbkit import Refused, locks
-from rdbkit.locks import Claims, file_lock
+from rdbkit import Refused
+from rdbkit.io import locks
+from rdbkit.io.locks import Claims, file_lock
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux locks bytes of a directory")
 

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rdbkit.text import from_text, printable, to_text
-from rdbtool.dump import dump_csv
+from rdbtool.dump.formats import dump_csv
 from tests.support.handmade import rdb, text_key
 from tests.support.reading import dumped
 

@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rdbtool.backups.catalog import Backup, read_backup
 from rdbtool.backups.take import name_of_server
-from rdbtool.endpoints import Options
-from rdbtool.servers import Server
+from rdbtool.common.endpoints import Options
+from rdbtool.live.servers import Server
+from rdbtool.sources.backup_catalog import Backup, read_backup
 from tests.support.handmade import aux, rdb, text_key
 from tests.support.live import fill, serving
 from tests.support.logs import values_in

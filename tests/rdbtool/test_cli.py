@@ -13,7 +13,7 @@ import pytest
 
 import rdbkit
 from rdbkit.errors import BadArgument
-from rdbtool.units import parse_duration_ms, parse_moment_ms, reading_notes
+from rdbtool.common.units import parse_duration_ms, parse_moment_ms, reading_notes
 from tests.support.handmade import aux, function, key, length, rdb, select, strings, text_key
 from tests.support.programs import RDBTOOL, rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8

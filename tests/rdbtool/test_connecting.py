@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rdbkit.protocol.addresses import Tls, parse_address
-from rdbkit.protocol.dialing import connect
+from rdbkit.client.addresses import Tls, parse_address
+from rdbkit.client.connecting import connect
 from tests.support.certificates import issue
 from tests.support.clusters import cluster_of
 from tests.support.following import following

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from rdbkit import Array, Consumer, Entry, Group, Hash, Idempotency, Record, SortedSet, Stream, StreamId
-from rdbkit._filter import KeyFilter
-from rdbkit.inputs import Input
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import Input
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read.reader import Reader
 from rdbtool.diff.compare import Comparison
 from rdbtool.diff.facets import Rules
 from tests.support.datasets import dataset, deadline, library, value, written

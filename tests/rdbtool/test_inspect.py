@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from rdbkit._filter import glob_filter
+from rdbkit.kernels._filter import glob_filter
 from tests.support.handmade import aux, key, listpack, milliseconds, rdb, select, text_key
 from tests.support.oracle import held_by
 from tests.support.programs import rdbtool

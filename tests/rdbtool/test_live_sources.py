@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from rdbkit.client.addresses import parse_address
 from rdbkit.errors import BadArgument
-from rdbkit.protocol.addresses import parse_address
 from tests.support.live import fill, serving
 from tests.support.logs import values_in
 from tests.support.programs import rdbtool

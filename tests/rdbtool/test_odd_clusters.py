@@ -5,7 +5,7 @@ import io
 import pytest
 
 from rdbtool.backups.run import back_up
-from rdbtool.endpoints import Options
+from rdbtool.common.endpoints import Options
 from rdbtool.sources.servers import ServerSource
 from tests.rdbtool.test_newer_versions import UNKNOWN
 from tests.support.clusters import cluster_of

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from rdbkit import exact
+from rdbkit.damage import crc_repair
 from tests.support.damage import dump_of, repaired_dump, spans_in, workload
 from tests.support.handmade import (
     YEAR_2100,
@@ -100,9 +100,9 @@ def test_a_real_dump_is_mended_and_salvaged(release, repair, out):
 
 
 def test_a_fix_whose_odds_are_too_high_is_probable(monkeypatch):
-    assert exact.Fix(0, b"ab", 280e6 * 2**-48).is_certain
-    assert not exact.Fix(0, b"ab", 283e6 * 2**-48).is_certain
-    monkeypatch.setattr(exact, "TOLERATED_ODDS", len(DUMP) * 2**-50)
+    assert crc_repair.Fix(0, b"ab", 280e6 * 2**-48).is_certain
+    assert not crc_repair.Fix(0, b"ab", 283e6 * 2**-48).is_certain
+    monkeypatch.setattr(crc_repair, "TOLERATED_ODDS", len(DUMP) * 2**-50)
     assert repaired_dump(DUMP[:500] + b"!" + DUMP[501:])[1].outcome == "exact"
     output, report = repaired_dump(DUMP[:500] + b"!!" + DUMP[502:])
     assert (output, report.outcome, report.false_fix_odds) == (DUMP, "probable", len(DUMP) * 2**-48)

@@ -9,8 +9,8 @@ import zlib
 import lz4.frame
 import pytest
 
-from rdbkit.compression import codec_of_name
 from rdbkit.errors import Damaged
+from rdbkit.io.compression import codec_of_name
 from tests.support.damage import (
     DAMAGES,
     DumpJudge,

@@ -24,7 +24,7 @@ user, group, tool, *arguments = sys.argv[1:]
 for package in map(importlib.import_module, ("rdbkit", "server", "rdbtool", "aoftool")):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         importlib.import_module(module.name)
-from rdbtool.cli.exits import run
+from rdbtool.cli.framework.exits import run
 os.setgroups([int(group)]), os.setgid(int(user)), os.setuid(int(user))
 sys.argv = [tool, *arguments]
 run(sys.modules[tool + ".cli.app"].app, tool)

@@ -15,15 +15,15 @@ from aoftool.repair.logs import locate, repaired_log
 from benchmarks import workloads
 from rdbkit.aof.seals import seal
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.compressed.lz4_writer import FrameWriter
-from rdbkit.ranges import read_range
-from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb._records import Collector
-from rdbkit.rdb._walk import Walker
-from rdbkit.rdb.checksum import crc64
-from rdbkit.rdb.diagnosis import parse_header
-from rdbkit.rdb.facts import Facts
-from rdbtool.repair import open_damaged, repair_dump
+from rdbkit.damage.ranges import read_range
+from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.kernels.crc64 import crc64
+from rdbkit.rdb.grammar._cursor import Cursor
+from rdbkit.rdb.grammar._walk import Walker
+from rdbkit.rdb.read._records import Collector
+from rdbkit.rdb.read.diagnosis import parse_header
+from rdbkit.rdb.read.facts import Facts
+from rdbtool.repair.dumps import open_damaged, repair_dump
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import request
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from rdbkit.aof.log import open_log
 from rdbkit.errors import OutOfRange
-from rdbtool.logs import replayed
+from rdbtool.logs.datasets import replayed
 from tests.support.programs import AOFTOOL
 from tests.support.rdbserver import info, wait_for
 

@@ -31,7 +31,7 @@ def run_all(lines, directory):
 
 
 def _run(tool, piped, arguments, directory):
-    from rdbtool.cli.exits import run
+    from rdbtool.cli.framework.exits import run
 
     os.mkdir(directory)
     with (

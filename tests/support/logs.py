@@ -4,7 +4,7 @@ import shlex
 from contextlib import contextmanager
 
 from rdbkit.aof.seals import seal
-from rdbkit.rdb.checksum import crc64
+from rdbkit.kernels.crc64 import crc64
 from tests.support.handmade import aux, rdb
 from tests.support.programs import aoftool, rdbtool
 from tests.support.rdbserver import wait_for_children

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing, contextmanager, suppress
 
 from aoftool.drill.disk import Disk
-from aoftool.drill.syncs import tapped_syncs
+from aoftool.drill.sync_interception import tapped_syncs
 from rdbtool.scratch.server import launched
 
 # It syncs an unrelated file before each change of a name, which gives the test a look there too.

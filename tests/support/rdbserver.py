@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from rdbkit.locks import is_lock_file
+from rdbkit.io.locks import is_lock_file
 from server.config.settings import read_settings
 from server.net.listeners import listening
 from server.net.server import Server as OurServer

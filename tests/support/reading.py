@@ -2,15 +2,15 @@
 
 import io
 
-from rdbkit._buffer import Sink
-from rdbkit._filter import KeyFilter
-from rdbkit.inputs import open_input
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import open_input
+from rdbkit.kernels._buffer import Sink
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS
 from rdbtool.convert.run import Plan, convert
-from rdbtool.dump import dump_jsonl
+from rdbtool.dump.formats import dump_jsonl
 from rdbtool.report.summary import summarise
-from rdbtool.verify import check_structure
+from rdbtool.verify.checks import check_structure
 
 
 def with_reader(data, use):

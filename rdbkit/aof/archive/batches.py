@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rdbkit.aof.seals import seal
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range
-from rdbkit.rdb.checksum import crc64
+from rdbkit.damage.ranges import read_range
+from rdbkit.io.inputs import Input
+from rdbkit.kernels.crc64 import crc64
 
 # Version 1 has no #AFTER.
 _ENDING = re.compile(rb"(?:#AFTER:(\d+)\r\n)?#OFFSET:(\d+)\r\n(#SEAL:\d+:(\d+):(\d+):\w{16}\r\n)")

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from rdbkit.documents import read_document, record_of
 from rdbkit.errors import Damaged
+from rdbkit.io.metadata_files import read_document, record_of
 
 FORMAT, VERSION = "rdbkit-archive", 2
 INDEX_NAME = "archive.json"

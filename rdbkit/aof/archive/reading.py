@@ -15,13 +15,13 @@ from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, 
 from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.damage.ranges import InMemory
 from rdbkit.errors import OutOfRange
-from rdbkit.inputs import OnProgress, open_input
-from rdbkit.ranges import InMemory
-from rdbkit.rdb.facts import Facts
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import OnProgress, open_input
+from rdbkit.io.open_writers import is_being_written
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
-from rdbkit.writers import is_being_written
 
 _ALIVE_SECONDS = 2
 

@@ -9,9 +9,9 @@ from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.damage.ranges import InMemory
 from rdbkit.errors import Damaged
-from rdbkit.inputs import Input, open_input
-from rdbkit.ranges import InMemory
+from rdbkit.io.inputs import Input, open_input
 
 
 def reached(source: Input, end: int, segment: Segment) -> tuple[int, int]:

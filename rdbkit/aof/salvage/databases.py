@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from rdbkit._filter import KeyFilter
-from rdbkit.aof.salvage._sift import note_databases, seek_select
-from rdbkit.aof.salvage.runs import UNKNOWN_DB, Blind, Run, Sifted
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.reader import Reader
+from rdbkit.aof.salvage._command_scans import note_databases, seek_select
+from rdbkit.aof.salvage.command_runs import UNKNOWN_DB, Blind, Run, Sifted
+from rdbkit.damage.ranges import read_range
+from rdbkit.io.inputs import Input
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Reader
 
 _SAMPLED_COMMANDS = 500
 _LONGEST_LEGIBLE = 256

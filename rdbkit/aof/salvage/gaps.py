@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rdbkit.aof.locate import RECORD_START
-from rdbkit.aof.salvage.runs import Sifted
+from rdbkit.aof.salvage.command_runs import Sifted
+from rdbkit.damage.holes import Look, look_of
+from rdbkit.damage.ranges import Slice, blocks, read_range
 from rdbkit.errors import Error
-from rdbkit.holes import Look, look_of
-from rdbkit.ranges import Slice, blocks, read_range
 
 _KEY = re.compile(rb"(?s).{0,8}?\$\d+\r\n(?i:(?!select\r))[^\r\n]+\r\n\$(\d{1,3})\r\n")
 _OVERLAP_BYTES = 80

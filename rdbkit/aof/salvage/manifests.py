@@ -9,8 +9,8 @@ from rdbkit.aof.locate import has_preamble, is_emptied_base
 from rdbkit.aof.log import part_path
 from rdbkit.aof.manifest import Manifest, Part, fatal_to_redis, read_manifest
 from rdbkit.errors import Damaged, Error
-from rdbkit.inputs import open_input
-from rdbkit.rdb.reader import Reader
+from rdbkit.io.inputs import open_input
+from rdbkit.rdb.read.reader import Reader
 
 
 class Parts(NamedTuple):

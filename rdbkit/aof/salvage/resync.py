@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
-from rdbkit.aof.locate import END_OF_ARGUMENT, RECORD_START
+from rdbkit.aof.locate import RECORD_START
 from rdbkit.aof.reader import cursor_at
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.damage.command_chains import END_OF_ARGUMENT, Chain
+from rdbkit.damage.holes import look_of
+from rdbkit.damage.ranges import Spliced, read_range
 from rdbkit.errors import Damaged, Truncated
-from rdbkit.holes import look_of
-from rdbkit.inputs import Input
-from rdbkit.ranges import read_range
+from rdbkit.io.inputs import Input
 
 _START = re.compile(RECORD_START.pattern + rb"|#TS:\d{9,11}\r\n")
 _LENGTH = re.compile(rb"\$([1-9]\d{0,9})\r\n")
@@ -20,13 +20,6 @@ _OVERLAP_BYTES = 80
 _FEW_COMMANDS = 8
 _SMALL_ISLAND_BYTES = 64 << 10
 _SECTOR_BYTES = 512
-
-
-class Chain(NamedTuple):
-    start: int
-    stop: int
-    commands: int
-    reaches_end: bool
 
 
 class Resync:
@@ -139,3 +132,7 @@ class Resync:
             self._matches(_START, chain.stop + 1, min(chain.stop + _SECTOR_BYTES, self._end)), None
         )
         return following is not None and look_of(self._source, chain.stop, following[0]) != "zeros"
+
+
+def commands_from(source: Spliced, offset: int) -> Chain:
+    return Resync(source, source.size, Vocabulary()).chain(offset, source.size)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from rdbkit.aof.salvage.command_runs import UNKNOWN_DB, Run, Sifted
 from rdbkit.aof.salvage.gaps import gaps_in, select_command
-from rdbkit.aof.salvage.islands import undecided_spans
-from rdbkit.aof.salvage.runs import UNKNOWN_DB, Run, Sifted
-from rdbkit.compressed.recovery import Check, Recovery
-from rdbkit.ranges import read_range
+from rdbkit.aof.salvage.nested_logs import undecided_spans
+from rdbkit.damage.decompressed import Check, Recovery
+from rdbkit.damage.ranges import read_range
 
 Reason: TypeAlias = Literal["island", "garbled"]
 

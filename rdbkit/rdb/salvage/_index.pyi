@@ -1,11 +1,11 @@
 from collections.abc import Iterable
 
 from rdbkit.errors import Error
-from rdbkit.rdb._checks import Checker
-from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb._records import Record
-from rdbkit.rdb._visitor import Encoding, Trait, Visitor
 from rdbkit.rdb.dialects import Dialect
+from rdbkit.rdb.grammar._cursor import Cursor
+from rdbkit.rdb.grammar._visitor import Encoding, Trait, Visitor
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read._records import Record
 
 class Index(Checker):
     needed_versions: bytearray

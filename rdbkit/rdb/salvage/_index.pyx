@@ -4,16 +4,16 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from rdbkit._buffer cimport Buffer, put, room
-from rdbkit._fingerprints cimport Fingerprint, fingerprint, mix, same
-from rdbkit._span cimport item_bytes
-from rdbkit.rdb._checks cimport Checker
-from rdbkit.rdb._cursor cimport Cursor, offset_of
-from rdbkit.rdb._visitor cimport NO_CONTAINER, NO_DEADLINE, Head, Visitor
+from rdbkit.kernels._buffer cimport Buffer, put, room
+from rdbkit.kernels._fingerprints cimport Fingerprint, fingerprint, mix, same
+from rdbkit.kernels._span cimport item_bytes
+from rdbkit.rdb.grammar._cursor cimport Cursor, offset_of
+from rdbkit.rdb.grammar._visitor cimport NO_CONTAINER, NO_DEADLINE, Head, Visitor
+from rdbkit.rdb.read._checks cimport Checker
 
 from rdbkit.errors import Damaged, Error
-from rdbkit.rdb._records import Record
 from rdbkit.rdb.functions import check_function
+from rdbkit.rdb.read._records import Record
 from rdbkit.values import Function
 
 cdef enum:

@@ -1,4 +1,4 @@
-from rdbkit.inputs import Section
+from rdbkit.io.inputs import Section
 from rdbkit.rdb.dialects import Dialect
 
 CHAIN_KEYS: int

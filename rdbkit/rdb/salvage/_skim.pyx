@@ -9,12 +9,12 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
-from rdbkit._buffer cimport Buffer, room
-from rdbkit._span cimport big32, big64, little16
-from rdbkit.rdb._lzf cimport MAX_EXPANSION
-from rdbkit.rdb._visitor cimport INTSET, LISTPACK, NO_CONTAINER, ZIPMAP, Container, Encoding, Layout
+from rdbkit.kernels._buffer cimport Buffer, room
+from rdbkit.kernels._span cimport big32, big64, little16
+from rdbkit.rdb.grammar._lzf cimport MAX_EXPANSION
+from rdbkit.rdb.grammar._visitor cimport INTSET, LISTPACK, NO_CONTAINER, ZIPMAP, Container, Encoding, Layout
 
-from rdbkit.rdb._walk import Opcode
+from rdbkit.rdb.grammar._walk import Opcode
 
 cpdef enum:
     CHAIN_KEYS = 8

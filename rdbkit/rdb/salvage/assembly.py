@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from rdbkit.compressed.recovery import Check, Recovery
+from rdbkit.damage.decompressed import Check, Recovery
+from rdbkit.damage.ranges import Slice, Spliced, crc_of, read_range
 from rdbkit.errors import Error
-from rdbkit.ranges import Slice, Spliced, crc_of, read_range
-from rdbkit.rdb._checks import Checker
-from rdbkit.rdb._pack import pack_length
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
-from rdbkit.rdb.salvage.fates import Fate, Fates
-from rdbkit.rdb.salvage.mending import mended
-from rdbkit.rdb.salvage.pieces import ENDING_BYTES, Survey
-from rdbkit.rdb.salvage.ranges import has_its_end, holes_in
+from rdbkit.rdb.grammar._pack import pack_length
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.salvage.damaged_ranges import has_its_end, holes_in
+from rdbkit.rdb.salvage.foreign_blocks import stray_blocks
+from rdbkit.rdb.salvage.key_verdicts import Fate, Fates
+from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Survey
 from rdbkit.rdb.salvage.report import Guess, Hole, Malformed, Report
-from rdbkit.rdb.salvage.strays import stray_blocks
 from rdbkit.rdb.salvage.suspects import Suspects
+from rdbkit.rdb.salvage.value_repair import mended
 from rdbkit.values import Function
 
 # Not the replication state, by which a replica with missing keys would pass for one that is up to date.

@@ -6,16 +6,16 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from rdbkit.damage.ranges import Spliced
+from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Likeness, Sample
 from rdbkit.errors import Error
-from rdbkit.likeness import SAMPLED_AT_AN_END, Likeness, Sample
-from rdbkit.limits import StringTooLong
-from rdbkit.ranges import Spliced
-from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb._records import Collector, Record
-from rdbkit.rdb._visitor import Encoding, Visitor
-from rdbkit.rdb._walk import Walker
+from rdbkit.io.limits import StringTooLong
 from rdbkit.rdb.dialects import Dialect
-from rdbkit.rdb.facts import Facts, faults_in
+from rdbkit.rdb.grammar._cursor import Cursor
+from rdbkit.rdb.grammar._visitor import Encoding, Visitor
+from rdbkit.rdb.grammar._walk import Walker
+from rdbkit.rdb.read._records import Collector, Record
+from rdbkit.rdb.read.facts import Facts, faults_in
 from rdbkit.rdb.salvage._index import HeadRead, HeadReader, Index
 from rdbkit.rdb.salvage._skim import CHAIN_KEYS, Skimmer
 from rdbkit.rdb.targets import Target, own_target

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rdbkit.compressed.recovery import StoredDamage
-from rdbkit.holes import Look
+from rdbkit.damage.decompressed import StoredDamage
+from rdbkit.damage.holes import Look
 
 
 class Hole(NamedTuple):

@@ -3,13 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from rdbkit.ranges import read_range
-from rdbkit.rdb._packed import readable_part
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.salvage.fates import Fate, Fates
-from rdbkit.rdb.salvage.mending import mended
-from rdbkit.rdb.salvage.pieces import Piece, Survey
+from rdbkit.damage.ranges import read_range
+from rdbkit.rdb.read._packed import readable_part
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.salvage.key_verdicts import Fate, Fates
+from rdbkit.rdb.salvage.record_runs import Piece, Survey
 from rdbkit.rdb.salvage.report import Suspect
+from rdbkit.rdb.salvage.value_repair import mended
 
 _TORN_ZEROS = bytes(64)
 

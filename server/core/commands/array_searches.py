@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice
 
-from server.core._numbers import Extended
+from server.core.algorithms._numbers import Extended
+from server.core.algorithms.regular_expressions import Expression
 from server.core.arguments import Options, integer, matching
 from server.core.commands.arrays import array_index, read_array
 from server.core.registry import command
-from server.core.regular_expressions import Expression
 from server.core.replies import Reply, ReplyError, syntax_error, unsigned, wrong_arity
 from server.core.session import Session
 from server.core.types.array import LAST_INDEX, Array

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from server.core._numbers import Extended
+from server.core.algorithms._numbers import Extended
 from server.core.arguments import INT64_MAX, INT64_MIN, Options, integer
 from server.core.commands.strings import EXPIRY_OPTIONS, chosen_deadline
 from server.core.registry import command

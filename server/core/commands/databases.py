@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from server.core.commands.keys import database, database_at, database_number
-from server.core.database import Database
+from server.core.keyspace.database import Database
 from server.core.registry import command
 from server.core.replies import OK, Reply, syntax_error
 from server.core.session import Session

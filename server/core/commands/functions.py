@@ -5,7 +5,7 @@ from rdbkit.rdb.payload import functions_payload, payload_functions
 from server.core.arguments import Options, matching
 from server.core.commands.databases import is_flush_mode
 from server.core.commands.payloads import OWN_TARGET
-from server.core.libraries import Libraries, Library, parse_library
+from server.core.lua.libraries import Libraries, Library, parse_library
 from server.core.registry import command
 from server.core.replies import OK, Members, Reply, ReplyError, Status, bad_subcommand, shown
 from server.core.session import Session

@@ -1,8 +1,8 @@
 """Adding places to a sorted set and reading them back."""
 
+from server.core.algorithms.geohash import MAX_LATITUDE, MAX_LONGITUDE, Point
 from server.core.arguments import real
 from server.core.commands.sorted_sets import leading_flags, zadd, zmscore
-from server.core.geohash import MAX_LATITUDE, MAX_LONGITUDE, Point
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, DoubleText, Reply, ReplyError, syntax_error
 from server.core.session import Session

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from server.core.algorithms.geohash import BoxOrCircle, Point, Polygon, Shape
+from server.core.algorithms.partial_sort import sort_part
 from server.core.arguments import INT32_MAX, Options, bounded, integer, pairs, real
 from server.core.commands.geo import distance_reply, parse_point, parse_unit, point_reply
 from server.core.commands.sorted_sets import store
-from server.core.geohash import BoxOrCircle, Point, Polygon, Shape
-from server.core.partial_sort import sort_part
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
 from server.core.session import Session

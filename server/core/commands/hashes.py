@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from server.core._numbers import add_decimals, parse_extended
+from server.core.algorithms._numbers import add_decimals, parse_extended
 from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command

@@ -7,8 +7,8 @@ lowest first, whose highest bit says that it is stale. _registers.pyx deals with
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from server.core._registers import Corrupt, absorb, add, make_dense, runs, unpack
-from server.core.cardinality import REGISTERS, estimate
+from server.core.algorithms._registers import Corrupt, absorb, add, make_dense, runs, unpack
+from server.core.algorithms.cardinality import REGISTERS, estimate
 from server.core.commands.strings import editable
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown

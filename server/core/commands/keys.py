@@ -3,7 +3,7 @@
 from itertools import count
 
 from server.core.arguments import Options, bounded, matching
-from server.core.database import Database
+from server.core.keyspace.database import Database
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, syntax_error
 from server.core.session import Session

@@ -1,12 +1,12 @@
 """DUMP and RESTORE."""
 
-from rdbkit._buffer import chunks_of
 from rdbkit.errors import BadChecksum, Error
-from rdbkit.rdb._records import Record
-from rdbkit.rdb.adapt import Adapter
+from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import payload_value, restore_payload
+from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import LOSSLESS, TARGETS
+from rdbkit.rdb.write.adapt import Adapter
 from server.core.arguments import INT64_MAX, Options, integer
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from server.core.arguments import integer
 from server.core.commands.databases import is_flush_mode
+from server.core.lua.scripts import Script
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError
-from server.core.scripts import Script
 from server.core.session import Session
 
 

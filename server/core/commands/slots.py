@@ -3,10 +3,10 @@
 from rdbkit.protocol._slots import SLOTS
 from server.core.arguments import bounded, integer, pairs
 from server.core.commands.databases import is_flush_mode
+from server.core.keyspace.slot_index import SlotIndex
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error
 from server.core.session import Session
-from server.core.slot_index import SlotIndex
 
 
 def no_cluster() -> ReplyError:

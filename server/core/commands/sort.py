@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 
-from server.core._numbers import parse_float
+from server.core.algorithms._numbers import parse_float
+from server.core.algorithms.partial_sort import sort_part
 from server.core.arguments import Options, integer
 from server.core.commands.hashes import read_hash
-from server.core.partial_sort import sort_part
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error, wrong_type
 from server.core.session import Session

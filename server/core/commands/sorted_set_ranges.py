@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from server.core.arguments import Options, integer
+from server.core.commands.sorted_set_bounds import ByName, ByRank, ByScore, Stretch
 from server.core.commands.sorted_sets import listing, store
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
 from server.core.session import Session
-from server.core.stretches import ByName, ByRank, ByScore, Stretch
 from server.core.types.sorted_set import Entry, SortedSet
 
 _KINDS: dict[bytes, type[Stretch]] = {b"byscore": ByScore, b"bylex": ByName}

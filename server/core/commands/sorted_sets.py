@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from rdbkit._doubles import score_text
-from server.core._numbers import parse_float
+from rdbkit.kernels._doubles import score_text
+from server.core.algorithms._numbers import parse_float
 from server.core.arguments import (
     INT64_MAX,
     bounded,

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from server.core._numbers import add_decimals, parse_integer
+from server.core.algorithms._numbers import add_decimals, parse_integer
 from server.core.arguments import INT32_MAX, INT64_MAX, INT64_MIN, Options, bounded, integer, pairs
 from server.core.commands.comparisons import COMPARISONS, holds
 from server.core.registry import command

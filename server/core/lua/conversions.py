@@ -3,7 +3,7 @@
 import math
 from itertools import chain
 
-from rdbkit._doubles import score_text
+from rdbkit.kernels._doubles import score_text
 from server.core.lua.values import MAX_DEPTH, Bridge, Budget, ScriptError, Value, entries, type_of
 from server.core.replies import (
     BigNumber,

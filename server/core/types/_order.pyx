@@ -9,7 +9,7 @@ from cpython.mem cimport PyMem_Free
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.string cimport memcpy, memmove
 
-from server.core._column cimport resized
+from server.core.algorithms._column cimport resized
 
 cdef enum:
     LONGEST_RUN = 256

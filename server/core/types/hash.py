@@ -3,7 +3,7 @@ from typing import Self
 from sortedcontainers import SortedList
 
 from rdbkit import values
-from server.core._table import Table
+from server.core.algorithms._table import Table
 from server.core.types.base import STRING_OVERHEAD, Collection
 from server.core.types.members import COMPACT_ITEM_BYTES, Mapping
 

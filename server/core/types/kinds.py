@@ -1,8 +1,8 @@
 """Between what keys hold and rdbkit's values."""
 
 from rdbkit import values
-from rdbkit.rdb._packed import Packed
-from server.core._numbers import parse_integer
+from rdbkit.rdb.read._packed import Packed
+from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
 

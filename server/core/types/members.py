@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from server.core._table import Table
+from server.core.algorithms._table import Table
 from server.core.replies import ReplyError
 
 Item = TypeVar("Item")

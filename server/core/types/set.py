@@ -1,8 +1,8 @@
 from collections.abc import Iterable
 from typing import Self
 
-from server.core._numbers import parse_integer
-from server.core._table import Table
+from server.core.algorithms._numbers import parse_integer
+from server.core.algorithms._table import Table
 from server.core.types.base import STRING_OVERHEAD, Collection
 from server.core.types.members import COMPACT_ITEM_BYTES, Mapping
 

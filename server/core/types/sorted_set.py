@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Self, TypeAlias
 
 from rdbkit import values
-from server.core._table import Table
+from server.core.algorithms._table import Table
 from server.core.types._order import Order
 from server.core.types.base import STRING_OVERHEAD, Collection
 from server.core.types.members import COMPACT_ITEM_BYTES, Mapping

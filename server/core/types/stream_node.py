@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Self, TypeAlias
 
-from server.core._numbers import parse_integer
+from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import STRING_OVERHEAD
 from server.core.types.stream_ids import LAST_PART, PART_BITS
 

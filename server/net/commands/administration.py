@@ -3,11 +3,11 @@
 import time
 from itertools import islice
 
-from server.core._numbers import parse_leading_float
+from server.core.algorithms._numbers import parse_leading_float
 from server.core.arguments import bounded, integer
 from server.core.commands.payloads import payload_of
 from server.core.commands.slots import no_cluster
-from server.core.digest import dataset_digest, value_digest
+from server.core.keyspace.digest import dataset_digest, value_digest
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, bad_subcommand, syntax_error
 from server.core.types.kinds import encoding

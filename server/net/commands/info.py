@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from rdbkit.version import VERSION
 from server import process
-from server.core.database import Database
+from server.core.keyspace.database import Database
 from server.core.registry import COMMANDS, command
 from server.core.replies import Reply, Verbatim, shown
 from server.net.client import Client

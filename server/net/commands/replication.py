@@ -4,8 +4,8 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from rdbkit.protocol.sync import Position
-from server.core._numbers import parse_integer
+from rdbkit.client.sync import Position
+from server.core.algorithms._numbers import parse_integer
 from server.core.arguments import bounded, integer, pairs, timeout_from_milliseconds
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, shown, syntax_error

@@ -7,7 +7,7 @@ from rdbkit import Damaged, Unsupported
 from rdbkit.aof.log import Log, open_parts
 from rdbkit.aof.seals import seal
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.rdb.checksum import crc64
+from rdbkit.kernels.crc64 import crc64
 from tests.support.servers import ROOT
 from tests.support.wire import request
 

@@ -8,12 +8,12 @@ import pytest
 
 import rdbkit
 from rdbkit import Damaged, Truncated, Unsupported
-from rdbkit.rdb._cursor import Cursor
-from rdbkit.rdb._records import Collector
-from rdbkit.rdb._walk import Walker
-from rdbkit.rdb.diagnosis import parse_header
-from rdbkit.rdb.facts import Facts
-from rdbtool.dump import dump_csv, dump_resp
+from rdbkit.rdb.grammar._cursor import Cursor
+from rdbkit.rdb.grammar._walk import Walker
+from rdbkit.rdb.read._records import Collector
+from rdbkit.rdb.read.diagnosis import parse_header
+from rdbkit.rdb.read.facts import Facts
+from rdbtool.dump.formats import dump_csv, dump_resp
 from tests.support.handmade import text_key
 from tests.support.reading import converted, dumped, summary, verified
 

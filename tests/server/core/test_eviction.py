@@ -1,7 +1,7 @@
 import pytest
 
-from server.core import housekeeping
-from server.core.eviction import POLICIES
+from server.core.keyspace import housekeeping
+from server.core.keyspace.eviction import POLICIES
 from tests.support.core import Core
 from tests.support.wire import OK, is_error
 

@@ -1,6 +1,6 @@
 import pytest
 
-from server.core.geohash import Point
+from server.core.algorithms.geohash import Point
 from tests.server.families.geo import geo
 from tests.server.families.sorted_sets import sorted_sets
 from tests.server.families.strings import strings

@@ -1,7 +1,7 @@
 import random
 import sys
 
-from server.core._table import Table
+from server.core.algorithms._table import Table
 from tests.support.core import START_MS, Core
 
 

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from rdbkit.errors import Refused
-from rdbkit.locks import Claims, is_lock_file, log_claim
+from rdbkit.io.locks import Claims, is_lock_file, log_claim
 from tests.support.handmade import rdb, text_key
 from tests.support.rdbserver import RDBSERVER, info, wait_for, wait_for_children
 from tests.support.servers import RefusedToStart

@@ -1,0 +1,60 @@
+"""aoftool backup"""
+
+from aoftool.cli.framework import options
+from aoftool.recovery.backup import check_before_copying, copy_log
+from rdbkit.aof.archive.reading import Archive
+from rdbkit.aof.writer import output_directory
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable
+from rdbtool.cli.framework import options as shared
+from rdbtool.cli.framework.groups import Given, config_option, takes
+from rdbtool.cli.framework.output import print_json, show
+from rdbtool.common.endpoints import Options
+from rdbtool.common.notices import notify
+from rdbtool.common.paths import local_path, source_paths
+from rdbtool.common.units import size_text
+
+
+@takes(given=config_option)
+def backup(
+    log: options.LogName,
+    output: options.Directory,
+    force: shared.Force = False,
+    as_json: shared.AsJson = False,
+    quiet: shared.Quiet = False,
+    *,
+    given: Given,
+) -> None:
+    """Make a consistent, verified copy of a log while its server runs.
+
+    \b
+    Example:
+      aoftool backup /var/lib/redis -o /backups/aof-$(date +%F)
+    """
+    directory = local_path(output, "the output")
+    with (
+        output_directory(directory, replace=force, inputs=source_paths(log)),
+        options.opened(log, Options(given), label="Copying", hidden=quiet, as_dataset=True) as opened,
+    ):
+        if isinstance(opened, Archive):
+            hint = "Copy its files, with archive.json first; or see `aoftool rewrite`."
+            raise BadArgument("this is an archive, and not a server's log", path=log, hint=hint)
+        health = check_before_copying(opened)
+        if health.problem is not None:
+            raise health.problem
+        sizes = copy_log(opened, directory)
+    if health.is_base_unread:
+        notify(
+            "The base has records that are too new for this rdbkit, so it was checked by its checksum alone."
+        )
+    for fault in health.base_faults:
+        notify(f"The base is kept with a fault that its own server loads: {fault}.")
+    if as_json:
+        files = [{"name": printable(name), "bytes": size} for name, size in sizes.items()]
+        base = {"checked": "checksum" if health.is_base_unread else "records", "faults": health.base_faults}
+        print_json({"ok": True, "path": output, "files": files, "commands": health.commands, **base})
+    elif not quiet:
+        base_text = "a base" if health.is_base_unread else f"{counted(health.base_keys, 'key')} in the base"
+        contents = f"{base_text} and {counted(health.commands, 'command')}"
+        copied = f"{counted(len(sizes), 'file')}, {size_text(sum(sizes.values()))}"
+        show([f"{printable(output)}: {copied}; {contents}"])

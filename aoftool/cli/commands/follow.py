@@ -1,0 +1,94 @@
+"""aoftool follow"""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from rdbkit.client.addresses import is_url
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable
+from rdbtool.cli.framework import options as shared
+from rdbtool.cli.framework.groups import Given, connection_options, log_options, option, takes
+from rdbtool.cli.framework.output import print_json, warn
+from rdbtool.common.endpoints import Options
+from rdbtool.common.paths import local_path
+from rdbtool.common.units import HOUR, iso_text, now_ms, parse_duration_ms, parse_size
+from rdbtool.data_directory.config import vocabulary_of
+from rdbtool.live.servers import Server
+
+_USUAL_BASE_EVERY_MS = 6 * HOUR
+_BASES_A_WINDOW = 4
+_SEGMENT_SIZES = range(1 << 10, (1 << 30) + 1)
+
+
+@takes(of_log=log_options, of_server=connection_options)
+def follow(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server; a replica will do.")],
+    directory: Annotated[str, typer.Argument(metavar="DIR", help="The archive, new or to go on with.")],
+    retain: Annotated[
+        str | None, option("DURATION", "Prune all that is not needed to go back this far, such as 7d.")
+    ] = None,
+    base_every: Annotated[
+        str | None, option("DURATION", "Make a base this often; 0 for never. Default: 6h, or --retain / 4.")
+    ] = None,
+    segment_size: Annotated[str, option("SIZE", "Close and compress a segment at this size.")] = "32mb",
+    resync: Annotated[
+        bool, typer.Option("--resync", help="Begin with a new base from the server, after a gap.")
+    ] = False,
+    allow_disk_sync: Annotated[
+        bool,
+        typer.Option("--allow-disk-sync", help="Take a base even if the server then overwrites its dump."),
+    ] = False,
+    as_json: shared.AsJson = False,
+    quiet: shared.Quiet = False,
+    *,
+    of_log: Given,
+    of_server: Given,
+) -> None:
+    """Archive a server as a replica would, until SIGTERM, to recover any moment later.
+
+    The server needs no AOF. The archive is a LOG for the other commands, also meanwhile.
+
+    \b
+    Example:
+      aoftool follow redis://localhost /var/backups/archive --retain 7d
+      aoftool replay /var/backups/archive --until '10m ago' -o before.rdb
+    """
+    from aoftool.follow.archive_files import open_store
+    from aoftool.follow.link import Follower
+    from aoftool.follow.maintenance import Schedule, kept_up
+
+    if not is_url(url):
+        raise BadArgument(
+            "give the server's address first, such as redis://localhost, and then the directory"
+        )
+    retain_ms = None if retain is None else parse_duration_ms(retain)
+    usual_ms = min(
+        _USUAL_BASE_EVERY_MS, (retain_ms or _USUAL_BASE_EVERY_MS * _BASES_A_WINDOW) // _BASES_A_WINDOW
+    )
+    if retain_ms == 0 or parse_size(segment_size) not in _SEGMENT_SIZES:
+        raise BadArgument("--retain must be above 0, and --segment-size from 1kb to 1gb")
+    base_every_ms = usual_ms if base_every is None else parse_duration_ms(base_every)
+    schedule = Schedule(parse_size(segment_size), base_every_ms, retain_ms)
+    given, path = Options(of_log | of_server), local_path(directory, "DIR")
+    vocabulary = vocabulary_of(given.take("--config"), given.take("--map-command"))
+    server = Server.at(url, given)
+    given.refuse_unused()
+
+    def tell(event: str) -> None:
+        if not quiet:
+            warn(f"{iso_text(now_ms())} {printable(event)}")
+
+    with open_store(path) as store:
+        follower = Follower(server, store, schedule, tell, allows_disk_sync=allow_disk_sync)
+        follower.recover(resyncs=resync)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: follower.stop())
+        with kept_up(store, schedule, vocabulary, tell):
+            follower.run()
+    offset = follower.reached and follower.reached.position.offset
+    tell(f"Stopped, after {counted(follower.commands, 'command')}.")
+    if as_json:
+        counts = {"commands": follower.commands, "bases": follower.bases, "offset": offset}
+        print_json({"ok": True, "path": str(path), **counts})

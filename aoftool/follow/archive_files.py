@@ -1,0 +1,162 @@
+"""An archive's files, as the follower changes them: data first, then the index, and deletions last."""
+
+import fcntl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbkit.aof.archive.index import (
+    FILE_NAME,
+    INDEX_NAME,
+    READERS_NAME,
+    Base,
+    Segment,
+    encode_index,
+    is_archive,
+    read_index,
+)
+from rdbkit.aof.archive.segments import lag_in, load_segment, reached, survey_segment, writes_in
+from rdbkit.aof.reader import survey
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.client.sync import Position
+from rdbkit.damage.ranges import copy_range
+from rdbkit.errors import Damaged, Refused
+from rdbkit.io.durable import Draft, durable_files, make_directory, sync_directory, sync_file
+from rdbkit.io.locks import Claims, is_lock_file
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.common.notices import notify
+from rdbtool.verify.compressed_copy import Stored, pack
+
+
+class Resumption(NamedTuple):
+    position: Position
+    db: int
+
+
+class Store:
+    """Several threads use it. `segments` is replaced, and never changed."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory, self.segments = directory, read_index(directory)
+        self.needs_new_base = False  # from the server, since damage keeps us from making one
+        self._lock = threading.Lock()
+
+    def _change(self, edit: Callable[[list[Segment]], list[Segment]]) -> None:
+        with self._lock:
+            _write_index(self.directory, segments := edit(self.segments))
+            self.segments = segments
+
+    def add_segment(self, segment: Segment) -> None:
+        self._change(lambda old: [*old, segment])
+
+    def close_segment(self, *, last_ms: int, size: int, writes: int, lag_ms: int | None) -> None:
+        self._change(
+            lambda old: [
+                *old[:-1],
+                replace(old[-1], last_ms=last_ms, size=size, writes=writes, lag_ms=lag_ms),
+            ]
+        )
+
+    def mark_divergence(self, moment_ms: int) -> None:
+        """An earlier mark stays."""
+        earliest_ms = min(moment_ms, self.segments[-1].diverged_ms or moment_ms)
+        if earliest_ms != self.segments[-1].diverged_ms:
+            self._change(lambda old: [*old[:-1], replace(old[-1], diverged_ms=earliest_ms)])
+
+    def add_base(self, number: int, base: Base) -> None:
+        self._change(
+            lambda old: [replace(each, base=base) if each.number == number else each for each in old]
+        )
+
+    def prune_before(self, number: int) -> bool:
+        """Unless someone is reading."""
+        with (self.directory / READERS_NAME).open("ab") as readers:
+            try:
+                fcntl.flock(readers, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            self._change(lambda old: [each for each in old if each.number >= number])
+        for path in self.directory.iterdir():
+            if (found := FILE_NAME.fullmatch(path.name)) and int(found[1]) < number:
+                path.unlink()
+        return True
+
+    def recover(self) -> Resumption | None:
+        """Closes the segment that a crash left open, and removes what the index never came to name."""
+        self._remove_unlisted()
+        if not self.segments:
+            return None
+        last = self.segments[-1]
+        try:
+            source = load_segment(self.directory, last)
+        except Damaged as error:
+            notify(f"{error}, so a new base is needed.")
+            self.close_segment(
+                last_ms=last.last_ms or last.first_ms, size=last.size, writes=last.writes, lag_ms=last.lag_ms
+            )
+            return None
+        _, end, totals, damage = survey_segment(source, last, Vocabulary())
+        if damage is not None and last.last_ms is not None:
+            notify(f"{damage}, so a new base is needed.")
+            return None
+        if damage is not None:
+            aside = self.directory / f"{last.name}.damaged"
+            with durable_files([aside], replace=True) as (file,):
+                copy_range(source, 0, source.size, file.write)
+            notify(f"{damage}. It is cut there, and all of it is kept as {aside.name}.")
+            totals = survey(source, 0, Vocabulary(), size=end).totals
+        offset, last_ms = reached(source, end, last)
+        if last.last_ms is None:
+            with (self.directory / last.name).open("r+b") as file:
+                file.truncate(end)
+                sync_file(file.fileno())
+            self.close_segment(
+                last_ms=last_ms, size=end, writes=writes_in(totals), lag_ms=lag_in(source, end, last)
+            )
+        return Resumption(Position(last.replication_id, offset), totals.db if totals.commands else last.db)
+
+    def _remove_unlisted(self) -> None:
+        listed = {name for each in self.segments for name in (each.name, f"{each.name}.lz4")}
+        listed |= {each.base_name for each in self.segments if each.base}
+        for path in self.directory.iterdir():
+            if _is_draft(path) or (FILE_NAME.fullmatch(path.name) and path.name not in listed):
+                path.unlink()
+
+
+def write_base(reader: Reader, path: Path) -> Stored:
+    with closing(Draft(path)) as draft:
+        stored = pack(reader, draft.file)
+        draft.sync()
+        draft.publish(replace=True)
+    sync_directory(path.parent)
+    return stored
+
+
+@contextmanager
+def open_store(directory: Path) -> Iterator[Store]:
+    make_directory(directory)
+    with Claims(
+        "another follower is writing to this archive", "Stop it, or name another directory."
+    ) as claims:
+        claims.claim(directory / INDEX_NAME)
+        if not is_archive(directory):
+            others = (path for path in directory.iterdir() if not (_is_draft(path) or is_lock_file(path)))
+            if any(path.name != "lost+found" for path in others):
+                cause = "the directory is neither empty nor an archive"
+                raise Refused(cause, path=str(directory), hint="Name a new one.")
+            _write_index(directory, [])
+        (directory / READERS_NAME).touch()
+        yield Store(directory)
+
+
+def _is_draft(path: Path) -> bool:
+    name = path.name[1:].rsplit(".", 2)[0]
+    return path.match(".*.*.tmp") and (name == INDEX_NAME or bool(FILE_NAME.fullmatch(name)))
+
+
+def _write_index(directory: Path, segments: list[Segment]) -> None:
+    with durable_files([directory / INDEX_NAME], replace=True) as (file,):
+        file.write(encode_index(segments))

@@ -1,0 +1,83 @@
+"""Cuts what arrives into batches, each with the two moments between which it ran, and into segments."""
+
+from aoftool.follow._stream import Sifter
+from aoftool.follow.archive_files import Resumption
+from aoftool.follow.maintenance import Schedule
+from aoftool.follow.segment_writer import Recorder
+from aoftool.follow.timeline import Timeline
+from rdbkit.client.sync import Position
+
+_LATE_MS = 1000  # a batch that is dated less closely than this makes a gap
+_CAUGHT_UP_MS = 500
+_HEARTBEAT_MS = 1000  # between the batches that show an idle server to be idle
+_FIRST_HEARTBEAT_MS = 100
+_LONG_COMMAND_BYTES = 1 << 20
+
+
+class Recording:
+    """Of one attachment. The recorder has begun a segment, which is late until the server shows otherwise."""
+
+    def __init__(self, recorder: Recorder, schedule: Schedule, timeline: Timeline, start: Resumption) -> None:
+        self._recorder, self._schedule, self._timeline = recorder, schedule, timeline
+        (self._replication_id, self.offset), self._sifter = start.position, Sifter(start.db)
+        self._db, self._held, self._sifted_bytes = start.db, bytearray(), 0
+        self._is_late, self._heartbeat_ms = True, _FIRST_HEARTBEAT_MS
+        self.commands = 0
+
+    @property
+    def reached(self) -> Resumption:
+        return Resumption(Position(self._replication_id, self.offset), self._db)
+
+    def take(self, data: memoryview, arrived_ms: int) -> None:
+        """It is also called when nothing has arrived."""
+        self._held += data
+        size = len(self._held)
+        # While one long command arrives, it is not looked at again for each of its pieces.
+        if size > self._sifted_bytes and not (data and _LONG_COMMAND_BYTES < size < 2 * self._sifted_bytes):
+            while self._held and self._record_batch(arrived_ms):
+                pass
+            self._sifted_bytes = len(self._held)
+        self.confirm(self._heartbeat_ms)
+        if self._schedule.is_full(self._recorder, arrived_ms):
+            self._begin(0, is_late=self._is_late)
+
+    def confirm(self, after_quiet_ms: int = 1) -> None:
+        """Records that the server had nothing newer when it last answered, if it was quiet for so long."""
+        self._timeline.pass_to(self.offset)
+        confirmed_ms, last_ms = self._timeline.confirmed_ms, self._recorder.last_ms
+        if self._is_late and confirmed_ms >= last_ms:
+            self._begin(confirmed_ms, is_late=False)
+        elif not self._is_late and confirmed_ms >= last_ms + after_quiet_ms:
+            self._recorder.append(b"", 0, self.offset, confirmed_ms, confirmed_ms)
+            self._heartbeat_ms = _HEARTBEAT_MS
+
+    def _record_batch(self, arrived_ms: int) -> bool:
+        """Up to the server's next answer, or as far as whole transactions reach. Returns whether to go on."""
+        ahead, size = self._timeline.pass_to(self.offset), len(self._held)
+        wanted = size if ahead is None else min(ahead.position.offset - self.offset, size)
+        used, kept, writes = self._sifter.sift(bytes(memoryview(self._held)[:wanted]))
+        after_ms = self._timeline.confirmed_ms
+        if used:
+            # Only a write needs an upper bound. Any other batch claims no more than the server has confirmed.
+            time_ms = min(arrived_ms, ahead.answered_ms if ahead else arrived_ms) if writes else after_ms
+            if writes:
+                self._choose_segment(after_ms, time_ms)
+                self._heartbeat_ms = _FIRST_HEARTBEAT_MS
+            del self._held[:used]
+            self.offset, self._db, self.commands = self.offset + used, self._sifter.db, self.commands + writes
+            self._recorder.append(kept, writes, self.offset, after_ms, time_ms)
+        if used < wanted < size:  # that answer's offset is inside a transaction
+            self._timeline.discard_next()
+        return wanted < size
+
+    def _choose_segment(self, after_ms: int, time_ms: int) -> None:
+        lag_ms = max(time_ms, self._recorder.last_ms) - after_ms
+        if self._is_late and lag_ms <= _CAUGHT_UP_MS:
+            self._begin(after_ms, is_late=False)
+        elif not self._is_late and lag_ms > _LATE_MS:
+            self.confirm()
+            self._begin(0, is_late=True)
+
+    def _begin(self, moment_ms: int, *, is_late: bool) -> None:
+        self._recorder.begin(*self.reached, moment_ms, is_late=is_late)
+        self._is_late = is_late

@@ -1,0 +1,136 @@
+"""What the follower does beside the stream: it compresses closed segments, makes bases, and prunes."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from aoftool.follow.archive_files import Store
+from aoftool.follow.compaction import check_base, compact
+from aoftool.follow.segment_writer import Recorder
+from rdbkit.aof.archive.index import Segment
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.errors import Damaged, Error
+from rdbkit.io.durable import durable_files
+from rdbkit.text import counted
+from rdbtool.common.notices import notify
+from rdbtool.common.units import HOUR, moment_text, now_ms
+from rdbtool.common.workers import in_processes
+
+_PAUSE_SECONDS = 0.2
+_RETRY_SECONDS = 600
+_BLOCK_BYTES = 1 << 20
+_LEAST_LOG_BYTES = 1 << 30
+_LOG_TO_BASE = 4
+
+
+@dataclass(frozen=True)
+class Schedule:
+    segment_bytes: int
+    base_every_ms: int  # 0 for never
+    retain_ms: int | None
+
+    def is_full(self, recorder: Recorder, now_ms: int) -> bool:
+        """A base can only be made where a segment begins."""
+        assert recorder.segment is not None
+        is_old = now_ms - recorder.segment.first_ms >= min(self.base_every_ms or HOUR, HOUR)
+        return recorder.size >= self.segment_bytes or (is_old and recorder.writes > 0)
+
+    def due_base(self, segments: Sequence[Segment]) -> Segment | None:
+        """The newest segment, once a replay up to it has grown old or long."""
+        start = next((at for at in reversed(range(len(segments))) if segments[at].base), None)
+        if start is None or not self.base_every_ms or segments[-1].is_late:
+            return None
+        first, since = segments[start], segments[start:-1]
+        assert first.base is not None
+        is_long = sum(each.size for each in since) > max(
+            _LOG_TO_BASE * first.base.rdb_bytes, _LEAST_LOG_BYTES
+        )
+        is_old = segments[-1].first_ms - first.first_ms >= self.base_every_ms
+        return segments[-1] if (is_long or is_old) and any(each.writes for each in since) else None
+
+    def first_needed(self, segments: Sequence[Segment], now_ms: int) -> Segment | None:
+        """Even across a gap: after a long outage, the old history may be all that is left."""
+        if self.retain_ms is None:
+            return None
+        old = (each for each in reversed(segments) if each.base and each.first_ms <= now_ms - self.retain_ms)
+        return next(old, None)
+
+
+class _Stopping(Exception):
+    pass
+
+
+class _Upkeep:
+    def __init__(self, store: Store, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]):
+        self._store, self._schedule, self._vocabulary, self._tell = store, schedule, vocabulary, tell
+        self.stopping = threading.Event()
+        self._compressed_before = self._checked = 0
+        self._retry_at: dict[str, float] = {}
+
+    def run(self) -> None:
+        with suppress(_Stopping):
+            while not self.stopping.wait(_PAUSE_SECONDS):
+                self._attempt("Pruning", self._prune)
+                self._attempt("Compressing", self._compress)
+                self._attempt("Making a base, without which nothing later can be pruned,", self._make_base)
+
+    def _attempt(self, what: str, chore: Callable[[], None]) -> None:
+        if self.stopping.is_set():
+            raise _Stopping
+        if time.monotonic() >= self._retry_at.get(what, 0):
+            try:
+                chore()
+            except (Error, OSError, MemoryError) as error:
+                self._retry_at[what] = time.monotonic() + _RETRY_SECONDS
+                notify(f"{what} failed, and is tried again in ten minutes: {error}")
+
+    def _compress(self) -> None:
+        for segment in self._store.segments:
+            if segment.last_ms is None or self.stopping.is_set():
+                return
+            if segment.number >= self._compressed_before:
+                if (plain := self._store.directory / segment.name).exists():
+                    packed = plain.with_name(f"{plain.name}.lz4")
+                    with plain.open("rb") as source, durable_files([packed], replace=True) as (file,):
+                        shutil.copyfileobj(source, file, _BLOCK_BYTES)
+                    plain.unlink()
+                self._compressed_before = segment.number + 1
+
+    def _make_base(self) -> None:
+        if (segment := self._schedule.due_base(self._store.segments)) is not None:
+            job = partial(compact, self._store.directory, segment.number, self._vocabulary)
+            try:
+                (base,) = in_processes([job], partial(self._attempt, "Compressing", self._compress))
+            except Damaged:
+                self._store.needs_new_base = True
+                raise
+            self._store.add_base(segment.number, base)
+            self._tell(f"Made a base of {counted(base.keys, 'key')}, for {moment_text(segment.first_ms)}.")
+
+    def _prune(self) -> None:
+        segments = self._store.segments
+        if (first := self._schedule.first_needed(segments, now_ms())) is None or first == segments[0]:
+            return
+        job = partial(check_base, self._store.directory / first.base_name)
+        if self._checked != first.number:  # once the earlier ones are gone, nothing else could stand in
+            in_processes([job], partial(self._attempt, "Compressing", self._compress))
+            self._checked = first.number
+        if self._store.prune_before(first.number):
+            self._tell(f"Pruned all before {moment_text(first.first_ms)}.")
+
+
+@contextmanager
+def kept_up(
+    store: Store, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
+) -> Iterator[None]:
+    upkeep = _Upkeep(store, schedule, vocabulary, tell)
+    (thread := threading.Thread(target=upkeep.run)).start()
+    try:
+        yield
+    finally:
+        upkeep.stopping.set()
+        thread.join()

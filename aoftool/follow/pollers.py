@@ -1,0 +1,89 @@
+"""Threads that keep asking a server where its stream stands, or a Sentinel who the master is."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import cycle
+from typing import Self
+
+from aoftool.follow.replication_status import Standing, standing_of
+from rdbkit.client.addresses import Place
+from rdbkit.client.connecting import master_named_by
+from rdbkit.client.connection import Connection
+from rdbkit.errors import Unreachable
+from rdbtool.common.units import now_ms
+from rdbtool.live.servers import Server
+
+_PAUSE_SECONDS = 0.02  # a command's time is known no closer than this
+_RETRY_SECONDS = 0.2
+_OTHER_SECTIONS: list[list[str]] = [["server"], [], [], [], []]  # that one shows a shutdown
+
+
+class _Witness(ABC):
+    """It has a connection of its own, and makes a new one if that fails."""
+
+    def __init__(self, connect: Callable[[], closing[Connection]]) -> None:
+        self._connect, self._leaving = connect, threading.Event()
+        self._connection: Connection | None = None
+
+    def __enter__(self) -> Self:
+        # It is not waited for, since a server that is gone can hold up a new connection for long.
+        threading.Thread(target=self._run, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        if self._connection is not None:
+            self._connection.interrupt()
+
+    def _run(self) -> None:
+        while not self._leaving.is_set():
+            with suppress(Unreachable), self._connect() as self._connection:
+                while not self._leaving.is_set():
+                    self._ask(self._connection)
+                    self._leaving.wait(_PAUSE_SECONDS)
+            self._leaving.wait(_RETRY_SECONDS)
+
+    @abstractmethod
+    def _ask(self, connection: Connection) -> None: ...
+
+
+class ServerWitness(_Witness):
+    """`latest` is what it heard last. With `samples`, it also adds each answer there, oldest first."""
+
+    def __init__(self, server: Server, first: Standing, samples: "deque[Standing] | None" = None) -> None:
+        super().__init__(server.connection)
+        self.latest, self._samples, self._sections = first, samples, cycle(_OTHER_SECTIONS)
+        self.replicas_seen = first.replicas
+        self.is_shutting_down = first.is_shutting_down
+        self.on_shutdown: Callable[[], None] | None = None
+
+    def _ask(self, connection: Connection) -> None:
+        standing = standing_of(connection, *next(self._sections))
+        if self._samples is not None and not standing.has_lost_master:
+            self._samples.append(standing._replace(facts={}))
+        if standing.is_master:
+            self.replicas_seen = self.replicas_seen | standing.replicas
+        self.latest = standing
+        self.is_shutting_down |= standing.is_shutting_down
+        if self.is_shutting_down and (react := self.on_shutdown):
+            react()
+
+
+class SentinelWitness(_Witness):
+    """`confirmed_ms` is the last moment at which a Sentinel still named that master."""
+
+    def __init__(self, server: Server, master: Place, confirmed_ms: int) -> None:
+        super().__init__(server.sentinel_connection)
+        assert server.sentinel is not None
+        self._sentinel, self._master = server.sentinel, master
+        self.confirmed_ms, self.has_switched = confirmed_ms, False
+
+    def _ask(self, connection: Connection) -> None:
+        asked_ms = now_ms()
+        if master_named_by(connection, self._sentinel) != self._master:
+            self.has_switched = True
+        elif not self.has_switched:
+            self.confirmed_ms = asked_ms

@@ -1,0 +1,21 @@
+"""Chooses the server that sends the stream, so that following changes nothing that the owner relies on."""
+
+from contextlib import suppress
+
+from aoftool.follow.replication_status import Standing, standing_of
+from rdbkit.errors import Refused, Unreachable
+from rdbtool.live.servers import Server
+
+
+def replica_to_follow(master: Server, standing: Standing) -> tuple[Server, Standing]:
+    """For a master under `min-replicas-to-write`. It would count us, though we could never take over."""
+    for place in standing.replicas:
+        replica = master.to_node(*place)
+        with suppress(Unreachable), replica.connection() as connection:
+            own = standing_of(connection, "server", "cluster")
+            is_in_step = own.position.replication_id == standing.position.replication_id
+            if is_in_step and not (own.is_master or own.has_lost_master or own.is_shutting_down):
+                return replica, own
+    cause = "a follower would count toward its min-replicas-to-write, and it has no replica to follow instead"
+    hint = "Give the address of a replica, or let the replicas take the same login."
+    raise Refused(cause, path=master.name, hint=hint)

@@ -1,0 +1,45 @@
+"""A consistent copy of a log that a server may be writing and rewriting."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from aoftool.report.health import Health, check_log
+from rdbkit.aof.log import Log, LogFile
+from rdbkit.aof.writer import publish_manifest
+from rdbkit.damage.ranges import copy_range
+from rdbkit.io.compression import codec_of_name
+from rdbkit.io.durable import durable_files
+
+_PATIENCE_SECONDS = 1
+_POLL_SECONDS = 0.01
+
+
+def check_before_copying(log: Log) -> Health:
+    """A module's commands are no reason to go without a backup."""
+    health = check_log(log, accepts_unknown=True)
+    if health.problem is None or health.problem.kind != "torn_tail":
+        return health
+    last, deadline = log.parts[-1], time.monotonic() + _PATIENCE_SECONDS
+    while last.source.size_now() == last.size and time.monotonic() < deadline:  # a write may be under way
+        time.sleep(_POLL_SECONDS)
+    return check_log(log, accepts_unknown=True)
+
+
+def copy_log(log: Log, directory: Path) -> dict[str, int]:
+    """The sizes of the files, by name."""
+    sizes = {_plain_name(part): part.survey.end for part in log.parts}
+    with durable_files([directory / name for name in sizes], replace=True) as files:
+        for part, file in zip(log.parts, files, strict=True):
+            copy_range(part.source, 0, part.survey.end, file.write)
+    if log.manifest is not None and log.manifest_path is not None:
+        manifest = replace(log.manifest, history=())
+        publish_manifest(directory / log.manifest_path.name, manifest)
+        sizes[log.manifest_path.name] = len(manifest.encode())
+    return sizes
+
+
+def _plain_name(part: LogFile) -> str:
+    if part.name == "-":
+        return "appendonly.aof"
+    return Path(part.name).stem if codec_of_name(part.name) else part.name

@@ -1,0 +1,64 @@
+"""Finds the place in a log that a position means, without ever splitting a transaction."""
+
+import os
+from typing import NamedTuple
+
+from rdbkit.aof._scan import Scanner
+from rdbkit.aof._seek import seek_commit, seek_offset
+from rdbkit.aof.archive.index import FILE_NAME
+from rdbkit.aof.locate import PART_NAME
+from rdbkit.aof.log import Log, Place
+from rdbkit.errors import BadArgument, OutOfRange
+from rdbkit.text import printable
+from rdbtool.common.paths import is_address
+from rdbtool.logs.times import OLDER_COPY
+
+_LISTED_FILES = 10
+
+
+class Unit(NamedTuple):
+    """A command, or the transaction that it is in."""
+
+    start: Place
+    end: int
+    is_transaction: bool
+    is_choice_of_database: bool
+
+
+def parse_position(log: Log, text: str) -> Place:
+    name, _, digits = text.strip().rpartition(":")
+    if not (name and digits.isascii() and digits.isdigit() and len(digits) < 19):
+        raise BadArgument(f"{text!r} is not a position; write FILE:OFFSET, as `aoftool dump` prints it")
+    names = [printable(part.name) for part in log.parts]
+    if (name := printable(os.path.basename(name))) in names:
+        return Place(names.index(name), int(digits))
+    others = ", ".join(names) if len(names) <= _LISTED_FILES else f"{names[0]} to {names[-1]}"
+    cause = f"the log has no {'such file' if is_address(text) else f'file {name}'}, only {others}"
+    if (PART_NAME.fullmatch(name) and log.manifest is not None) or FILE_NAME.fullmatch(name):
+        hint = f"A rewrite, or pruning, has probably dropped that history. {OLDER_COPY}"
+        raise OutOfRange(cause, path=log.name, hint=hint)
+    raise BadArgument(cause, path=log.name)
+
+
+def command_at(log: Log, place: Place) -> tuple[Scanner, int]:
+    """A scanner that has just passed the command, and where the command's transaction, or itself, begins."""
+    part, scanner = log.parts[place.part], log.commands(place.part)
+    if place.offset >= part.survey.end and (damage := log.damage_in(place.part)):
+        raise damage
+    unit = seek_offset(scanner, place.offset)
+    if unit is not None and scanner.start == place.offset:
+        return scanner, unit
+    if place.offset < part.survey.start:
+        hint = "That is inside the snapshot."
+    elif unit is None:
+        hint = "That is past the file's last command."
+    else:
+        hint = f"The nearest is at {log.position(Place(place.part, scanner.start))}."
+    raise BadArgument(f"no command begins at {log.position(place)}", hint=hint)
+
+
+def unit_at(log: Log, place: Place) -> Unit:
+    scanner, start = command_at(log, place)
+    is_transaction = scanner.in_transaction or start < place.offset
+    is_select = not is_transaction and b"SELECT" in scanner.verb.names()
+    return Unit(Place(place.part, start), seek_commit(scanner), is_transaction, is_select)

@@ -1,0 +1,124 @@
+"""Finds the command that `--last` or `--at` means, and the transaction around it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from aoftool.recovery.positions import command_at, parse_position
+from aoftool.recovery.undo.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
+from aoftool.recovery.undo.replaying import fresh_replay
+from aoftool.recovery.undo.writes import WriteReader
+from rdbkit.aof._seek import offsets_of
+from rdbkit.aof.log import Log, Place
+from rdbkit.errors import BadArgument, OutOfRange
+from rdbkit.text import printable
+from rdbtool.logs.times import OLDER_COPY, history_text
+from server.persistence.replay import Replay
+
+_SHOWN_EARLIER = 3
+_LOGGED_AS = {
+    **dict.fromkeys((b"EXPIRE", b"PEXPIRE", b"EXPIREAT"), "PEXPIREAT, or DEL"),
+    **dict.fromkeys((b"SETEX", b"PSETEX", b"GETSET"), "SET"),
+    **dict.fromkeys((b"GETDEL", b"MIGRATE"), "DEL"),
+    **dict.fromkeys((b"EVAL", b"EVALSHA", b"FCALL"), "the commands that it ran"),
+}
+
+
+class Choice(NamedTuple):
+    replay: Replay  # It has not gone past the start of the command's transaction.
+    place: Place  # in `replay.log`
+    earlier: Sequence[str] = ()  # the positions of the last few with the same name, one for each transaction
+    has_many_earlier: bool = False
+    later_expiries: int = 0
+
+
+class _Candidate(NamedTuple):
+    place: Place
+    unit_start: int
+
+
+def choose_at(log: Log, position: str) -> Choice:
+    window = log.window(parse_position(log, position).part, len(log.parts) - 1)
+    command_at(window, place := parse_position(window, position))
+    return Choice(fresh_replay(window), place)
+
+
+def choose_last(log: Log, name: bytes) -> Choice:
+    """A server logs an expiry as a deletion. Those are passed over, since no one means to undo them."""
+    found = _candidates(log, name)
+    window = log.window(found[-1].place.part, len(log.parts) - 1)
+    indexes = {part.name: index for index, part in enumerate(window.parts)}
+    found = [
+        _Candidate(Place(indexes[log.parts[place.part].name], place.offset), start) for place, start in found
+    ]
+    replay, later_expiries = fresh_replay(window), 0
+    signature = window.parts[-1].vocabulary.signature_of(name)
+    if len(found) > 1 and signature is not None and signature.name in LOGGED_FOR_EXPIRY:
+        wanted = _without_expiries(replay, found, signature.name)
+        found, later_expiries = wanted, sum(each > wanted[-1] for each in found)
+        if later_expiries:
+            replay.engine.dismantle()
+            replay = fresh_replay(window)
+    *earlier, chosen = (each.place for each in found)
+    shown = [window.position(place) for place in earlier[-_SHOWN_EARLIER:]]
+    return Choice(replay, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
+
+
+def _candidates(log: Log, name: bytes) -> list[_Candidate]:
+    """The last one of each transaction, back to the base before the very last.
+
+    A text base is left out, since no client sent its commands.
+    """
+    found: list[_Candidate] = []
+    for index, part in reversed(list(enumerate(log.parts))):
+        if part.replaces_all and found:
+            break
+        if damage := log.damage_in(index):
+            raise damage
+        if not part.is_snapshot:
+            by_unit = dict(offsets_of(log.commands(index), name))
+            found[:0] = (_Candidate(Place(index, offset), start) for start, offset in by_unit.items())
+    if not found:
+        cause = f"the log has no {printable(name)}{history_text(log, '; ')}"
+        raise OutOfRange(cause, path=log.name, hint=" ".join(_where_else(log, name)) or None)
+    return found
+
+
+def _where_else(log: Log, name: bytes) -> Iterator[str]:
+    if usual := _LOGGED_AS.get(name):
+        yield f"Servers mostly log it as {usual}."
+    base = log.manifest.base if log.manifest else None
+    if log.manifest is None and log.base_facts is None:
+        yield f"A rewrite as text leaves no trace, and drops the history. {OLDER_COPY}"
+    elif log.manifest is None or (base is not None and base.sequence > 1):
+        yield f"If there was one before that, a rewrite has dropped the history. {OLDER_COPY}"
+
+
+def _without_expiries(replay: Replay, found: list[_Candidate], name: str) -> list[_Candidate]:
+    """If all of them look like expiries, the user can only mean one of those."""
+    origins = list(_origins(replay, found, name))
+    of_clients = [each for each, origin in zip(found, origins, strict=True) if origin == "client"]
+    doubtful = [each for each, origin in zip(found, origins, strict=True) if origin == "unknown"]
+    if of_clients and doubtful and doubtful[-1] > of_clients[-1]:
+        last, sure = (replay.log.position(each[-1].place) for each in (doubtful, of_clients))
+        raise BadArgument(
+            f"the last {name.upper()}, at {last}, can be the server's own deletion of expired data, "
+            "and the log has no timestamp that would tell",
+            path=replay.log.name,
+            hint=f"Choose one with --at. The last one that was not an expiry for certain is at {sure}.",
+        )
+    return of_clients or doubtful or found
+
+
+def _origins(
+    replay: Replay, found: list[_Candidate], name: str
+) -> Iterator[Literal["client", "expiry", "unknown"]]:
+    for part, candidates in groupby(found, lambda each: each.place.part):
+        reader = WriteReader(replay.log, part, replay.engine.shared.now_ms)
+        for _, start in candidates:
+            replay.run_to(Place(part, start))
+            deletions = [write for write in reader.writes_of_unit(start) if write.name == name]
+            if not all(can_be_expiry(write, replay.database(write.db)) for write in deletions):
+                yield "client"
+            else:
+                yield "unknown" if deletions[0].earliest_ms is None else "expiry"

@@ -1,0 +1,115 @@
+"""Runs the command or transaction that is to be undone, and keeps what it deleted or overwrote."""
+
+from collections.abc import Iterable, Iterator
+
+from aoftool.recovery.undo.expiries import can_be_expiry
+from aoftool.recovery.undo.replaying import copy_key, share_key
+from aoftool.recovery.undo.writes import DELETIONS, FLUSHES, SCRIPTS, Name, Sweep, Write
+from rdbkit.aof.log import Place
+from server.core.keyspace.database import Database
+from server.core.types.kinds import to_value
+from server.persistence.replay import Replay
+
+
+class Destroyed:
+    """`databases` has each changed key as it was before the first of the writes.
+
+    `overwritten` are those of them that still existed after the last write, and `created` are the new keys.
+    A server that meets an expired key logs its deletion in one transaction with the client's write. That old
+    value is not kept. Where the log has no time to tell, it is kept, and the key is in `maybe_expired`.
+    """
+
+    def __init__(self, replay: Replay, writes: Iterable[Write], end: Place) -> None:
+        self._replay = replay
+        self._named: set[Name] = set()
+        self._whole: set[int] = set()  # the databases that have been set aside with all of their keys
+        self._expiries: dict[Name, Write] = {}
+        self.databases: dict[int, Database] = {}
+        self.libraries_before = dict(replay.engine.libraries)
+        self.write_count = 0
+        for write in writes:
+            self._set_aside(write)
+            self.write_count += 1
+        replay.run_to(end)
+        self.libraries_after = dict(replay.engine.libraries)
+        for (number, key), expiry in self._expiries.items():
+            if expiry.earliest_ms is not None and key in replay.database(number).keys:
+                self.databases[number].remove(key)
+        self.created = list(self._new_keys())
+        self.overwritten = set(self._drop_unchanged())
+        self.maybe_expired = [name for name in self._expiries if name in self.overwritten]
+
+    def __contains__(self, name: Name) -> bool:
+        kept = self.databases.get(name[0])
+        return kept is not None and name[1] in kept.keys
+
+    def swept_by(self, sweep: Sweep) -> Iterator[Name]:
+        for number, kept in self.databases.items():
+            if sweep.covers(number):
+                yield from ((number, key) for key in sweep.chosen_from(kept.keys))
+
+    def _set_aside(self, write: Write) -> None:
+        sweep = Sweep() if write.name in SCRIPTS else write.sweep
+        if sweep is None:
+            for name in write.written:
+                is_deletion = self._keep(name) and write.name in DELETIONS
+                if is_deletion and can_be_expiry(write, self.databases[write.db]):
+                    self._expiries[name] = write
+            return
+        if write.name in FLUSHES:  # The keys are moved and not copied, so the earlier writes must run first.
+            self._replay.run_to(write.place)
+        for number in sweep.databases or range(len(self._replay.engine.databases)):
+            if write.name in FLUSHES:
+                self._take_all(number)
+                continue
+            for key in sweep.chosen_from(self._replay.database(number).keys):
+                self._keep((number, key))
+            if sweep.slots is None:
+                self._whole.add(number)
+
+    def _keep(self, name: Name) -> bool:
+        """Returns whether the key was set aside just now."""
+        number, key = name
+        if name in self._named or number in self._whole:
+            return False
+        self._named.add(name)
+        if key not in (live := self._replay.database(number)).keys:
+            return False
+        if number not in self.databases:
+            self.databases[number] = Database(self._replay.engine, number)
+        copy_key(key, live, self.databases[number])
+        return True
+
+    def _take_all(self, number: int) -> None:
+        if number in self._whole:
+            return
+        self._whole.add(number)
+        taken, earlier = Database(self._replay.engine, number), self.databases.get(number)
+        taken.exchange(self._replay.database(number))
+        for key in (key for db, key in self._named if db == number):
+            if earlier is not None and key in earlier.keys:
+                share_key(key, earlier, taken)
+            else:
+                taken.remove(key)
+        self.databases[number] = taken
+
+    def _new_keys(self) -> Iterator[Name]:
+        live = self._replay.database
+        names = [name for name in self._named if name[0] not in self._whole and name[1] in live(name[0]).keys]
+        names += ((number, key) for number in self._whole for key in live(number).keys)
+        return (name for name in names if name not in self)
+
+    def _drop_unchanged(self) -> Iterator[Name]:
+        """Yields the keys that are still there and did change."""
+        for number, kept in self.databases.items():
+            live = self._replay.database(number)
+            for key in list(kept.keys if len(kept.keys) < len(live.keys) else live.keys):
+                if key not in kept.keys or key not in live.keys:
+                    continue
+                old, new = kept.keys[key], live.keys[key]
+                if kept.deadline(key) == live.deadline(key) and (
+                    old is new or to_value(old) == to_value(new)
+                ):
+                    kept.remove(key)
+                else:
+                    yield number, key

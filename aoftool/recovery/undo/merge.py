@@ -1,0 +1,254 @@
+"""Runs the later writes on the destroyed values, beside the real replay, for as long as that is certain."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+from aoftool.recovery.undo.certainty import Case, Producer, doubt_about_form, doubt_about_inputs, is_plain_set
+from aoftool.recovery.undo.conflicts import MAYBE_EXPIRED, Conflicts
+from aoftool.recovery.undo.destroyed import Destroyed
+from aoftool.recovery.undo.replaying import copy_key, fresh_replay, share_key
+from aoftool.recovery.undo.waiting import Waiting
+from aoftool.recovery.undo.writes import DELETIONS, SCRIPTS, Name, Sweep, Write
+from rdbkit.aof.log import Place
+from rdbkit.text import printable, quoted
+from server.core.registry import COMMANDS
+from server.core.replies import ReplyError
+from server.core.types.hash import Hash
+from server.persistence.replay import Replay
+
+# If one of these does nothing, the data that clients saw it move would be lost.
+_TRANSFERS = ("renamenx", "copy", "move", "lmove", "rpoplpush", "smove")
+
+
+class _Doubt(NamedTuple):
+    """It keeps its parts, since most doubts are about keys that no one asks about."""
+
+    reason: str
+    command: str = ""
+    place: Place | None = None
+    ends_with_deletion: bool = False
+
+
+class Merge:
+    """The destroyed keys, and the keys that their data reaches, are followed in a second dataset.
+
+    Any other key is the same as in the real replay. A key that is in doubt is no longer kept up to date.
+    """
+
+    def __init__(self, replay: Replay, destroyed: Destroyed) -> None:
+        self._real, self._merged, self._destroyed = replay, fresh_replay(replay.log), destroyed
+        self._producer = cache(partial(Producer.of, replay.log))
+        self._waiting = Waiting(replay)
+        self._adopted: set[Name] = set()
+        self._followed: defaultdict[int, set[bytes]] = defaultdict(set)
+        self._doubts: defaultdict[int, dict[bytes, _Doubt]] = defaultdict(dict)
+        self._partners: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that data moved between
+        self._doubt_about_all: _Doubt | None = None
+        self._doubt(destroyed.created, _Doubt("its data comes from a key that the undone command created"))
+        self._doubt(destroyed.maybe_expired, _Doubt(MAYBE_EXPIRED))
+        self._doubt(replay.skipped_keys, _Doubt("an earlier write to it was skipped"))
+
+    def give_up(self, reason: str) -> None:
+        self._doubt_about_all = self._doubt_about_all or _Doubt(reason)
+
+    def take(self, write: Write) -> None:
+        """The real replay must not have run this write yet."""
+        if self._doubt_about_all is not None:
+            return
+        if write.name in SCRIPTS:
+            self._doubt_about_all = _doubt_from(write, "is a script, which can read and write any key")
+        elif write.sweep is not None:
+            self._take_sweep(write, write.sweep)
+        else:
+            for each in _one_key_at_a_time(write):
+                self._take_write(each)
+
+    def settle(self, conflicts: Conflicts) -> list[Name]:
+        """Puts what is certain into the real dataset. Returns the other keys that changed with the conflicts.
+
+        Keys that data moved between are merged together or not at all, so that no element is lost or doubled.
+        """
+        settled: set[Name] = set()
+        others: list[Name] = []
+        for name in conflicts:
+            if name in settled:
+                continue
+            settled.update(group := self._group_of(name))
+            problems = dict(self._problems(group))
+            for member in group:
+                if member in conflicts:
+                    conflicts[member].outcome = "kept-new" if problems else "merged"
+                    conflicts[member].problem = problems.get(member)
+                if not problems and self._publish(member) and member not in conflicts:
+                    others.append(member)
+        return others
+
+    def _take_write(self, write: Write) -> None:
+        names = write.written + write.read
+        doubt = self._doubt_so_far(write, names)
+        followed = [] if doubt else [name for name in names if self._follows(name)]
+        if followed:
+            self._real.run_to(write.place)
+            doubt = self._judge(write, followed) or self._run(write)
+        elif doubt is not None and doubt.ends_with_deletion:
+            doubt = self._after_plain_set(write, doubt)
+        if doubt is not None:
+            self._doubt(write.written, doubt)
+        self._waiting.note(write, is_followed=bool(followed))
+
+    def _doubt_so_far(self, write: Write, names: list[Name]) -> _Doubt | None:
+        earlier = [doubt for db, key in names if (doubt := self._doubts[db].get(key))]
+        if reason := doubt_about_inputs(write, self._producer(write.place.part)):
+            earlier.append(_doubt_from(write, reason))
+        return next(
+            (each for each in earlier if not each.ends_with_deletion), earlier[0] if earlier else None
+        )
+
+    def _after_plain_set(self, write: Write, doubt: _Doubt) -> _Doubt | None:
+        if write.name in DELETIONS:
+            del self._doubts[write.db][write.argv[1]]
+            self._merged.database(write.db).remove(write.argv[1])
+            return None
+        return (
+            doubt
+            if write.name == "set" and len(write.argv) == 3
+            else doubt._replace(ends_with_deletion=False)
+        )
+
+    def _judge(self, write: Write, followed: list[Name]) -> _Doubt | None:
+        producer = self._producer(write.place.part)
+        case = Case(write, self._real.database(write.db), self._merged.database(write.db), producer)
+        if reason := doubt_about_form(case) or self._waiting.doubt_about(write):
+            return _doubt_from(write, reason)._replace(ends_with_deletion=is_plain_set(case))
+        if write.name in DELETIONS or not any(self._may_have_expired(each, write) for each in followed):
+            return None
+        if write.earliest_ms is None:
+            return _doubt_from(write, "has no time, and a deadline of the old value has passed")
+        return _doubt_from(write, "can have come after a deadline of the old value")
+
+    def _may_have_expired(self, name: Name, write: Write) -> bool:
+        number, key = name
+        merged = self._merged.database(number)
+        deadline = merged.deadline(key)
+        # With the same deadline, the real key would have expired too, and the log would say so.
+        is_its_own = deadline != self._real.database(number).deadline(key)
+        if deadline is not None and is_its_own and deadline <= write.latest_ms:
+            return True
+        value = merged.peek(key)
+        soonest = value.soonest_deadline if isinstance(value, Hash) else None
+        return soonest is not None and soonest <= write.latest_ms
+
+    def _run(self, write: Write) -> _Doubt | None:
+        real, merged, engine = self._real.database, self._merged.database, self._merged.engine
+        borrowed = [
+            (db, key) for db, key in write.read if key not in self._followed[db] and key in real(db).keys
+        ]
+        for db, key in borrowed:
+            share_key(key, real(db), merged(db))
+        for db, key in write.written:
+            target = merged(db)
+            if key not in self._followed[db] and key in real(db).keys:
+                copy_key(key, real(db), target)
+            self._followed[db].add(key)
+        self._merged.session.db, changes = merged(write.db), engine.shared.changes
+        engine.log_producer = self._real.engine.log_producer
+        reply = engine.call(self._merged.session, COMMANDS[write.name], write.argv)
+        did_nothing = engine.shared.changes == changes
+        for db, key in borrowed:
+            merged(db).remove(key)
+        if isinstance(reply, ReplyError):
+            return _doubt_from(write, f"would have failed: {printable(reply.line[:200])}")
+        if did_nothing and write.name in _TRANSFERS:
+            return _doubt_from(write, "would have moved nothing")
+        for other in write.written[1:]:
+            self._link(write.written[0], other)
+        return None
+
+    def _take_sweep(self, write: Write, sweep: Sweep) -> None:
+        if reason := doubt_about_inputs(write, self._producer(write.place.part)):
+            self._doubt_about_all = _doubt_from(write, reason)
+            return
+        for name in self._destroyed.swept_by(sweep):
+            self._follows(name)
+        if write.name != "swapdb":
+            for number in filter(sweep.covers, {*self._followed, *self._doubts}):
+                for key in sweep.chosen_from({*self._followed[number], *self._doubts[number]}):
+                    self._merged.database(number).remove(key)
+                    self._doubts[number].pop(key, None)
+        elif sweep.databases is not None and len(sweep.databases) == 2:
+            first, second = sweep.databases
+            self._merged.database(first).exchange(self._merged.database(second))
+            self._followed[first], self._followed[second] = self._followed[second], self._followed[first]
+            self._doubts[first], self._doubts[second] = self._doubts[second], self._doubts[first]
+            for key in self._followed[first] | self._followed[second]:
+                self._link((first, key), (second, key))
+
+    def _follows(self, name: Name) -> bool:
+        """A destroyed key enters the second dataset when a write first reaches it."""
+        number, key = name
+        if name not in self._adopted and name in self._destroyed:
+            self._adopted.add(name)
+            self._followed[number].add(key)
+            share_key(key, self._destroyed.databases[number], self._merged.database(number))
+        return key in self._followed[number]
+
+    def _doubt(self, names: Iterable[Name], doubt: _Doubt) -> None:
+        for number, key in names:
+            self._doubts[number][key] = doubt
+
+    def _link(self, first: Name, second: Name) -> None:
+        self._partners[first].add(second)
+        self._partners[second].add(first)
+
+    def _group_of(self, name: Name) -> list[Name]:
+        group, seen = [name], {name}
+        for member in group:
+            added = sorted(self._partners.get(member, set()) - seen)
+            group += added
+            seen.update(added)
+        return group
+
+    def _problems(self, group: list[Name]) -> Iterator[tuple[Name, str]]:
+        """Yields one for every member, or none at all."""
+        doubts = {(db, key): self._doubts[db].get(key, self._doubt_about_all) for db, key in group}
+        texts = {name: self._text(doubt) for name, doubt in doubts.items() if doubt is not None}
+        if texts:
+            (db, key), text = next(iter(texts.items()))
+            shared = f"data moved between it and {quoted(key)} in db {db}, where {text}"
+            yield from ((name, texts.get(name, shared)) for name in group)
+
+    def _text(self, doubt: _Doubt) -> str:
+        if doubt.place is None:
+            return doubt.reason
+        return f"the {doubt.command} at {self._real.log.position(doubt.place)} {doubt.reason}"
+
+    def _publish(self, name: Name) -> bool:
+        """Returns whether the key is in either dataset, so that the output can have changed."""
+        number, key = name
+        if key not in self._followed[number]:
+            return False
+        real, merged = self._real.database(number), self._merged.database(number)
+        if key not in merged.keys:
+            return real.remove(key) is not None
+        share_key(key, merged, real)
+        return True
+
+
+def _doubt_from(write: Write, reason: str) -> _Doubt:
+    command = write.name.upper().replace("|", " ") or printable(write.argv[0][:100])
+    return _Doubt(reason, command, write.place)
+
+
+def _one_key_at_a_time(write: Write) -> list[Write]:
+    """The keys of a DEL or an MSET are independent, so a doubt must not spread among them."""
+    if len(write.written) > 1 and write.name in DELETIONS:
+        # The name is in lower case, because a server deletes only one key at a time on its own account.
+        return [write._replace(argv=[b"del", name[1]], written=[name]) for name in write.written]
+    if write.name == "mset":
+        pairs = zip(write.written, write.argv[2::2], strict=False)
+        return [
+            write._replace(name="set", argv=[b"set", name[1], value], written=[name]) for name, value in pairs
+        ]
+    return [write]

@@ -1,0 +1,140 @@
+"""The write commands of a log, each with the keys that it reaches and the time at which it ran."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from rdbkit.aof._scan import Scanner
+from rdbkit.aof.log import Log, Place
+from rdbkit.aof.vocabulary import READS_SOME_KEYS, key_positions
+from rdbkit.protocol._slots import SLOTS, slot_of
+from server.core.algorithms._numbers import parse_integer
+
+Name: TypeAlias = tuple[int, bytes]  # a database and a key
+
+DELETIONS = ("del", "unlink")
+FLUSHES = ("flushall", "flushdb")
+SCRIPTS = ("eval", "evalsha", "fcall")  # Only old servers log a script in place of its writes.
+
+_SWEEPS = frozenset({*FLUSHES, "swapdb", "trimslots", "cluster|flushslot"})
+_REST_OF_SECOND_MS = 999
+
+
+class Sweep(NamedTuple):
+    """The keys that a command changes without naming them. None stands for all."""
+
+    databases: frozenset[int] | None = None
+    slots: frozenset[int] | None = None
+
+    def covers(self, db: int) -> bool:
+        return self.databases is None or db in self.databases
+
+    def chosen_from(self, keys: Iterable[bytes]) -> list[bytes]:
+        return list(keys) if self.slots is None else [key for key in keys if slot_of(key) in self.slots]
+
+
+class Write(NamedTuple):
+    place: Place
+    end: int
+    name: str  # as in commands.txt, or empty for an unknown command
+    argv: list[bytes]
+    db: int
+    written: list[Name]
+    read: list[Name]  # only those that it does not also write
+    sweep: Sweep | None
+    earliest_ms: int | None  # None if the log does not say when it ran
+    latest_ms: int
+    in_transaction: bool
+    is_skipped: bool
+
+    @property
+    def is_as_sent(self) -> bool:
+        """A server writes the commands that it makes up in capitals, and keeps a client's own spelling."""
+        return not self.argv[0].isupper()
+
+
+class WriteReader:
+    """Reads forward through one part of a log. A command with no time can have run as late as `now_ms`."""
+
+    def __init__(self, log: Log, part: int, now_ms: int) -> None:
+        self._part, self._now_ms = part, now_ms
+        self._scanner = log.commands(part)
+        self._end = self._scanner.end
+        self._assumed_ms = self._first_stamp_ms = log.assumed_opening_ms
+        if self._assumed_ms >= 0:
+            totals = (each.survey.totals for each in log.parts)
+            self._first_stamp_ms = next(each.first_ms for each in totals if each.stamps)
+
+    def writes_from(self, offset: int) -> Iterator[Write]:
+        for argv in (scanner := self._scanner_at(offset)):
+            if scanner.verb.writes:
+                yield self._write(argv)
+
+    def writes_of_unit(self, offset: int) -> Iterator[Write]:
+        """Of the command or the whole transaction that begins there."""
+        for argv in (scanner := self._scanner_at(offset)):
+            if scanner.verb.writes:
+                yield self._write(argv)
+            if not scanner.in_transaction:
+                return
+
+    def _scanner_at(self, offset: int) -> Scanner:
+        self._scanner.end = offset
+        self._scanner.skip_all()
+        self._scanner.end = self._end
+        return self._scanner
+
+    def _write(self, argv: list[bytes]) -> Write:
+        scanner = self._scanner
+        db, signature = scanner.db, scanner.verb.signature
+        name = "" if signature is None else signature.name
+        written, read = [(db, key) for key in scanner.written_keys()], []
+        if written and name in READS_SOME_KEYS:
+            read = [(db, argv[at]) for at in key_positions(signature, argv, False)]
+        if written and name == "move":
+            written += [(other, argv[1]) for other in _numbers(argv[2:])]
+        elif written and name == "copy":
+            written = [([db, *_numbers(argv[3:])][-1], argv[2])]
+            read = read[:1]
+        return Write(
+            Place(self._part, scanner.start),
+            scanner.offset,
+            name,
+            argv,
+            db,
+            written,
+            read and [each for each in read if each not in written],
+            _sweep_of(name, argv, db) if name in _SWEEPS else None,
+            None if scanner.time_ms < 0 else scanner.time_ms,
+            self._latest_ms(scanner),
+            scanner.in_transaction,
+            scanner.verb.is_skipped,
+        )
+
+    def _latest_ms(self, scanner: Scanner) -> int:
+        if scanner.time_ms < 0:
+            return self._now_ms
+        if scanner.time_is_exact:
+            return scanner.time_ms
+        # The commands between a rewrite and the first stamp are only assumed to be from the base's second.
+        is_assumed = scanner.time_ms == self._assumed_ms
+        return (self._first_stamp_ms if is_assumed else scanner.time_ms) + _REST_OF_SECOND_MS
+
+
+def _numbers(words: list[bytes]) -> list[int]:
+    return [number for number in map(parse_integer, words) if number is not None and number >= 0]
+
+
+def _sweep_of(name: str, argv: list[bytes], db: int) -> Sweep:
+    match name:
+        case "flushdb":
+            return Sweep(frozenset({db}))
+        case "swapdb":
+            return Sweep(frozenset(_numbers(argv[1:])))
+        case "cluster|flushslot":
+            return Sweep(slots=frozenset(_numbers(argv[2:])))
+        case "trimslots":
+            ends = _numbers(argv[3:])
+            ranges = zip(ends[::2], ends[1::2], strict=False)
+            slots = (slot for first, last in ranges for slot in range(first, min(last + 1, SLOTS)))
+            return Sweep(slots=frozenset(slots))
+    return Sweep()

@@ -1,0 +1,45 @@
+"""A connection that outlasts our own pauses. A server with a `timeout` closes one that has been idle."""
+
+import time
+from collections.abc import Callable
+
+from rdbkit.client.connection import Connection
+from rdbkit.errors import Unreachable
+
+_IDLE_SECONDS = 0.4  # the shortest `timeout` is one second
+
+
+class Line:
+    """Once it `is_bound`, work is under way that holds only for this one run of this one server."""
+
+    def __init__(self, connection: Connection, dial: Callable[[], Connection]) -> None:
+        self.connection, self._dial, self.is_bound = connection, dial, False
+        self._run_id = self._ask_run_id()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    @property
+    def is_idle(self) -> bool:
+        return time.monotonic() - self.connection.sent_at > _IDLE_SECONDS
+
+    def wake(self) -> bool:
+        """No replies may be under way. Returns whether the connection is new, and has to be set up again."""
+        if not self.is_idle:
+            return False
+        try:
+            self.connection.call("PING")  # a refusal shows as well that it is open
+        except Unreachable:
+            if self.is_bound and self._run_id is None:
+                raise
+        else:
+            return False
+        self.connection.close()
+        self.connection, earlier = self._dial(), self._run_id
+        self._run_id = self._ask_run_id()
+        if self.is_bound and self._run_id != earlier:
+            raise Unreachable("the server was restarted or replaced meanwhile", path=self.connection.name)
+        return True
+
+    def _ask_run_id(self) -> str | None:
+        return self.connection.info("server").get("run_id")

@@ -1,0 +1,164 @@
+"""Reads a server with SCAN and DUMP, and gives its keys as an RDB. That is no single point in time.
+
+A step that the server refuses ends the scan, unless something else shows that the step would find nothing.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain
+
+from rdbkit.client.connection import Connection, is_error, is_withheld
+from rdbkit.client.databases import databases_in_use
+from rdbkit.client.reconnecting import Line
+from rdbkit.client.replica_freshness import replica_silence_seconds
+from rdbkit.client.scan_pacing import Pace
+from rdbkit.client.swapdb_watch import SwapWatch
+from rdbkit.errors import Unreachable, Unsupported
+from rdbkit.io.inputs import Chunks
+from rdbkit.kernels._fingerprints import FingerprintSet
+from rdbkit.kernels.crc64 import with_checksum
+from rdbkit.rdb.grammar._pack import pack_length, pack_strings
+from rdbkit.rdb.payload import opened_payload, payload_version
+from rdbkit.rdb.read.compatibility import SCANNED
+from rdbkit.rdb.write.writer import aux_record
+
+_KEYS_AT_ONCE = 200
+_EMPTY_HEADER = b"REDIS0009"
+_METADATA = 0xF3
+_GONE = -2
+_FIRST_WITH_FUNCTIONS, _FIRST_WITH_NO_TOUCH = (7, 0), (7, 2)
+
+
+class Scan:
+    """Making one checks the server, and reads no key yet. `dial` connects to the same server again."""
+
+    def __init__(self, connection: Connection, dial: Callable[[], Connection]) -> None:
+        self._line, self._header, self._db = Line(connection, dial), _EMPTY_HEADER, 0
+        self._line.is_bound = True  # a cursor means nothing to another run of the server
+        about = connection.about()
+        family = "valkey" if "valkey_version" in about else "redis"
+        version = about.get(f"{family}_version", "")
+        self._release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        silence_seconds = replica_silence_seconds(connection)
+        self._is_replica = silence_seconds is not None
+        created_at = int(time.time()) - (silence_seconds or 0)
+        self._aux = {f"{family}-ver": version, "ctime": str(created_at), SCANNED: "1"}
+        self._databases, self._pace = databases_in_use(connection), Pace(connection)
+        self._functions, self._ahead_ms = self._dumped_functions(), connection.clock_ahead_ms() or 0
+        self.touches_keys = not self._set_up()
+        self._swaps = SwapWatch(connection, self._databases)
+
+    def stream(self) -> Chunks:
+        return Chunks(with_checksum(self._chunks()))
+
+    @property
+    def _connection(self) -> Connection:
+        return self._line.connection
+
+    def _is_older_than(self, release: tuple[int, int]) -> bool:
+        return bool(self._release) and self._release < release
+
+    def _set_up(self) -> bool:
+        """Returns whether reading leaves the keys' idle times and frequencies as they are."""
+        connection = self._connection
+        if self._db:
+            connection.require("SELECT", self._db)
+        # Only a cluster's replica needs it, so a refusal counts once a key is redirected.
+        self._readonly_reply = connection.call("READONLY") if self._is_replica else None
+        if self._is_older_than(_FIRST_WITH_NO_TOUCH):
+            return False
+        reply = connection.call("CLIENT", "NO-TOUCH", "ON")
+        if str(reply).startswith("NOPERM") and self._may_evict_by_use():
+            advice = "Without it, a scan would change which keys the server evicts."
+            connection.refuse("client|no-touch", str(reply), otherwise=advice)
+        return not is_error(reply)
+
+    def _may_evict_by_use(self) -> bool:
+        memory = self._connection.info("memory")
+        return memory.get("maxmemory") != "0" and memory.get("maxmemory_policy", "lru").endswith(
+            ("lru", "lfu")
+        )
+
+    def _dumped_functions(self) -> bytes:
+        if self._is_older_than(_FIRST_WITH_FUNCTIONS):
+            return b""
+        if not is_error(reply := self._connection.call("FUNCTION", "DUMP")):
+            return self._body(reply)
+        count = self._connection.info("memory").get("number_of_libraries")
+        if count != "0" or not is_withheld(str(reply)):
+            advice = "Its function libraries cannot be read without that."
+            advice += "" if count else " If it has none, it is enough to allow INFO, which shows that."
+            command = "function|dump" if str(reply).startswith("NOPERM") else "FUNCTION DUMP"
+            self._connection.refuse(command, str(reply), otherwise=advice)
+        return b""
+
+    def _chunks(self) -> Iterator[bytes]:
+        with closing(self._line):
+            fields = (aux_record(name, text) for name, text in self._aux.items() if text)
+            records = filter(None, self._records())
+            first = next(records, b"")  # only a payload tells the version
+            yield from chain([self._header, *fields, first], records, [b"\xff"])
+
+    def _records(self) -> Iterator[bytes]:
+        yield self._functions
+        for db in self._databases:
+            self._resume()
+            if db != self._db:
+                self._connection.require("SELECT", db)
+                self._db = db
+            for number, keys in enumerate(filter(None, map(self._dumped, self._keys()))):
+                yield (b"\xfe" + pack_length(db)) * (not number) + keys
+        self._resume()
+        replica_silence_seconds(self._connection)  # a master can have become a replica
+        if self._swaps.has_seen_one(self._connection):
+            cause = "databases were swapped during the scan, so one of them may have been missed"
+            raise Unreachable(cause, path=self._connection.name, hint="Try again.")
+
+    def _resume(self) -> None:
+        """Whoever reads our output can have kept us waiting."""
+        if self._line.wake():
+            self._set_up()
+
+    def _keys(self) -> Iterator[list[bytes]]:
+        """SCAN can give one twice."""
+        seen, cursor = FingerprintSet(), None
+        while cursor != b"0":
+            self._resume()
+            cursor, keys = self._connection.require("SCAN", cursor or 0, "COUNT", _KEYS_AT_ONCE)
+            yield [key for key in keys if seen.add(0, key)]
+
+    def _dumped(self, keys: list[bytes]) -> bytes:
+        connection, records = self._connection, list[bytes]()
+        payloads = [*self._pace.payloads(connection, keys)]
+        for reply in map(str, filter(is_error, payloads)):
+            if reply.startswith("MOVED") and is_error(self._readonly_reply):
+                connection.refuse("READONLY", str(self._readonly_reply))
+            connection.refuse("DUMP", reply)
+        for key, payload, deadline in zip(keys, payloads, self._deadlines(keys), strict=True):
+            if payload is None or deadline == _GONE:
+                continue
+            if (body := self._body(payload))[0] == _METADATA:
+                raise Unsupported("a scan cannot carry a module's metadata", path=connection.name, key=key)
+            expiry = b"\xfc" + deadline.to_bytes(8, "little") if deadline >= 0 else b""
+            records += (expiry, body[:1], pack_strings([key]), body[1:])
+        if self._is_replica:  # it is empty for a while, if it has to load its master's data again
+            replica_silence_seconds(connection)
+        return b"".join(records)
+
+    def _deadlines(self, keys: list[bytes]) -> list[int]:
+        """Redis 6.2 tells only the time that is left."""
+        deadlines = self._connection.call_all(("PEXPIRETIME", key) for key in keys)
+        if not any(map(is_error, deadlines)):
+            return deadlines
+        left = self._connection.call_all(("PTTL", key) for key in keys)
+        now_ms = time.time_ns() // 1_000_000 + self._ahead_ms
+        for reply in filter(is_error, left):
+            self._connection.refuse("PTTL", str(reply))
+        return [each + now_ms * (each >= 0) for each in left]
+
+    def _body(self, payload: bytes) -> bytes:
+        dialect, version = payload_version(payload)
+        self._header = dialect.header(version)
+        return opened_payload(payload, is_from_server=True)[1]

@@ -1,0 +1,15 @@
+"""Describes logged commands for both salvagers, since a damaged dump can have commands after it."""
+
+import re
+from typing import NamedTuple
+
+END_OF_ARGUMENT = re.compile(rb"\r\n([$*#]|\Z)")
+
+
+class Chain(NamedTuple):
+    """A range of bytes that reads as whole commands, one after another."""
+
+    start: int
+    stop: int
+    commands: int
+    reaches_end: bool

@@ -1,0 +1,144 @@
+"""Byte ranges of a plain file: reading them, and joining them into a new input without copying."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import TypeAlias
+
+from rdbkit.errors import Truncated
+from rdbkit.io.inputs import Input, Section
+from rdbkit.kernels.crc64 import crc64
+
+Slice: TypeAlias = bytes | range  # new bytes, or those of the source
+
+_BLOCK_BYTES = 1 << 20
+
+
+def read_range(source: Input, start: int, end: int) -> bytes:
+    """Whatever of it lies inside the file."""
+    start = max(start, 0)
+    return io.BufferedReader(source.section(start), 1).read(max(end - start, 0))
+
+
+def blocks(source: Input, start: int, end: int, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
+    for offset in range(start, end, _BLOCK_BYTES):
+        yield offset, read_range(source, offset, min(offset + _BLOCK_BYTES + overlap, end))
+
+
+def find_all(source: Input, wanted: bytes, start: int, end: int) -> Iterator[int]:
+    for offset, block in blocks(source, start, end, len(wanted) - 1):
+        at = -1
+        while (at := block.find(wanted, at + 1)) >= 0:
+            yield offset + at
+
+
+def crc_of(source: Input, start: int, end: int) -> int:
+    crc = 0
+    for _, block in blocks(source, start, end):
+        crc = crc64(block, crc)
+    return crc
+
+
+def copy_range(source: Input, start: int, end: int, write: Callable[[bytes], int]) -> None:
+    if sum(write(block) for _, block in blocks(source, start, end)) != end - start:
+        raise Truncated("the file shrank while it was being copied", path=source.name)
+
+
+def start_of_zeros(source: Input, start: int, end: int) -> int:
+    """Of those that end at `end`."""
+    while end > start:
+        offset = max(end - _BLOCK_BYTES, start)
+        if kept := len(read_range(source, offset, end).rstrip(b"\0")):
+            return offset + kept
+        end = offset
+    return start
+
+
+class Spliced(Input):
+    size: int
+
+    def __init__(self, source: Input, slices: Iterable[Slice]) -> None:
+        """`self.slices` are of the plain file, however often it has been spliced, and as few as can be."""
+        self._source: Input = source._source if isinstance(source, Spliced) else source
+        self.slices: list[Slice] = []
+        for part in filter(None, source._resolved(slices) if isinstance(source, Spliced) else slices):
+            last = self.slices[-1] if self.slices else None
+            if isinstance(last, range) and isinstance(part, range) and last.stop == part.start:
+                self.slices[-1] = range(last.start, part.stop)
+            else:
+                self.slices.append(part)
+        self._starts = [0, *accumulate(map(len, self.slices))]
+        super().__init__(io.BufferedReader(self.section(0), 1), source.name, source.on_progress)
+        self.compression = source.compression
+
+    def section(self, offset: int, *, with_progress: bool = False) -> Section:
+        return Section(partial(self._read_at, with_progress), offset)
+
+    def reopened(self) -> "Spliced":
+        return Spliced(self._source, self.slices)
+
+    def size_now(self) -> int:
+        return self.size
+
+    def patched(self, offset: int, data: bytes) -> "Spliced":
+        slices = [*self._within(0, offset), data, *self._within(offset + len(data))]
+        return Spliced(self._source, slices)
+
+    def after(self, first: "Spliced") -> "Spliced":
+        """Both are of the same file."""
+        return Spliced(self._source, [*first.slices, *self.slices])
+
+    def _resolved(self, slices: Iterable[Slice]) -> Iterator[Slice]:
+        for each in slices:
+            yield from self._within(each.start, each.stop) if isinstance(each, range) else [each]
+
+    def _within(self, start: int, end: int | None = None) -> Iterator[Slice]:
+        first, stop = (
+            bisect_right(self._starts, start) - 1,
+            None if end is None else bisect_right(self._starts, end),
+        )
+        for at, each in zip(self._starts[first:stop], self.slices[first:stop], strict=False):
+            yield each[max(start - at, 0) : None if end is None else max(end - at, 0)]
+
+    def _extent(self) -> tuple[int, int]:
+        return 0, self._starts[-1]
+
+    def _read_at(self, with_progress: bool, buffer: memoryview, offset: int) -> int:
+        if (number := bisect_right(self._starts, offset) - 1) == len(self.slices):
+            return 0
+        skipped = offset - self._starts[number]
+        part = self.slices[number][skipped : skipped + len(buffer)]
+        if isinstance(part, range):
+            return self._source.section(part.start, with_progress=with_progress).readinto(buffer[: len(part)])
+        buffer[: len(part)] = part
+        return len(part)
+
+
+class InMemory(Input):
+    """The end of a file, from `origin` on. Only its sections can be read."""
+
+    size: int
+
+    def __init__(self, data: bytes, name: str, *, origin: int = 0) -> None:
+        super().__init__(io.BytesIO(), name)
+        self._data, self.origin, self.size = memoryview(data), origin, origin + len(data)
+
+    def section(self, offset: int, *, with_progress: bool = False) -> Section:
+        return Section(self._read_at, max(offset, self.origin))
+
+    def size_now(self) -> int:
+        return self.size
+
+    def _read_head(self) -> bytes:
+        return b""
+
+    def _read_at(self, buffer: memoryview, offset: int) -> int:
+        part = self._data[offset - self.origin :][: len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+
+def between(source: Input, start: int = 0, end: int | None = None) -> Spliced:
+    return Spliced(source, [range(start, (source.size or 0) if end is None else end)])

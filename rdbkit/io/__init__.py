@@ -1,0 +1,1 @@
+"""Opens inputs, compresses, replaces files durably, and locks them."""

@@ -1,0 +1,62 @@
+"""Whole-file compression: known by its first bytes when reading, and by the name's ending when writing."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    magics: tuple[bytes, ...]
+    endings: tuple[str, ...]
+    module: str  # imported only when needed; each has gzip's `open`
+    open_writer: Callable[[Any, BufferedIOBase], BufferedIOBase]  # takes the imported module and the file
+
+    def reader(self, file: BufferedIOBase) -> BufferedIOBase:
+        stream: BufferedIOBase = importlib.import_module(self.module).open(file, "rb")
+        return stream
+
+    def writer(self, file: BufferedIOBase) -> BufferedIOBase:
+        return self.open_writer(importlib.import_module(self.module), file)
+
+
+def _lz4_writer(_: Any, file: BufferedIOBase) -> BufferedIOBase:
+    from rdbkit.io.lz4_writer import Lz4File
+
+    return Lz4File(file)
+
+
+def _zstd_writer(zstd: Any, file: BufferedIOBase) -> BufferedIOBase:
+    """The library writes no checksum unless it is asked to, and damage would then go unnoticed."""
+    stream: BufferedIOBase = zstd.open(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1})
+    return stream
+
+
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18"  # pzstd starts with one
+
+CODECS = (
+    Codec("lz4", (b"\x04\x22\x4d\x18",), (".lz4",), "lz4.frame", _lz4_writer),
+    Codec(
+        "gzip",
+        (b"\x1f\x8b\x08",),
+        (".gz",),
+        "gzip",
+        lambda gzip, file: gzip.open(file, "wb", compresslevel=6),
+    ),
+    Codec("zstd", (b"\x28\xb5\x2f\xfd", _SKIPPABLE_FRAME), (".zst", ".zstd"), _ZSTD, _zstd_writer),
+    Codec("xz", (b"\xfd7zXZ\x00",), (".xz",), "lzma", lambda lzma, file: lzma.open(file, "wb")),
+    Codec("bzip2", (b"BZh",), (".bz2",), "bz2", lambda bz2, file: bz2.open(file, "wb")),
+)
+
+
+def codec_of_content(head: bytes) -> Codec | None:
+    return next((codec for codec in CODECS if head.startswith(codec.magics)), None)
+
+
+def codec_of_name(name: str) -> Codec | None:
+    return next((codec for codec in CODECS if name.lower().endswith(codec.endings)), None)

@@ -1,0 +1,150 @@
+"""The one way that a file gets its final name: whole, synced, and never at the cost of an input."""
+
+import errno
+import fcntl
+import glob
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from rdbkit.errors import Refused
+from rdbkit.io.compression import Codec, codec_of_name
+from rdbkit.io.ownership import take_owner_and_mode
+
+_NO_FULL_SYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
+
+
+@contextmanager
+def durable_files(
+    paths: Sequence[Path], *, replace: bool = False, inputs: Iterable[Path] = ()
+) -> Iterator[list[io.BufferedIOBase]]:
+    """Files to write, compressed if their names say so. An exception leaves none of them behind.
+
+    All are synced before the first is renamed. A crash can leave a `.NAME.*.tmp`, but no partial NAME.
+    """
+    inputs = list(inputs)
+    for path in paths:
+        check_output(path, replace=replace, inputs=inputs)
+    with ExitStack() as cleanup:
+        drafts = [cleanup.enter_context(closing(Draft(path, codec_of_name(path.name)))) for path in paths]
+        yield [draft.stream for draft in drafts]
+        for draft in drafts:
+            draft.sync()
+        for draft in drafts:
+            draft.publish(replace=replace)
+        for directory in {draft.path.parent for draft in drafts}:
+            sync_directory(directory)
+
+
+def keep_clear(path: Path, inputs: Iterable[Path]) -> None:
+    for source in inputs:
+        if _overlaps(path, source):
+            raise Refused(
+                f"the output is, holds or lies inside the input {source}",
+                path=str(path),
+                hint="Write to another path. An input is never overwritten, even with --force.",
+            )
+
+
+def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
+    keep_clear(path, inputs)
+    if path.exists() and not path.is_file():
+        raise Refused(
+            "the output exists and is not a regular file",
+            path=str(path),
+            hint="Name a file, or use `-o -` for standard output.",
+        )
+    if os.path.lexists(path) and not replace:
+        raise _exists(path)
+
+
+def _overlaps(output: Path, source: Path) -> bool:
+    if output.exists() and source.exists() and output.samefile(source):
+        return True
+    output, source = Path(os.path.realpath(output)), Path(os.path.realpath(source))
+    return output.is_relative_to(source) or source.is_relative_to(output)
+
+
+def _exists(path: Path) -> Refused:
+    return Refused("the output already exists", path=str(path), hint="Add --force to replace it.")
+
+
+def remove_drafts(directory: Path, name: str) -> None:
+    """Those that a crash left, of files whose names begin with `name`. No one may be writing them."""
+    for path in directory.glob(f".{glob.escape(name[:60])}.*.tmp"):
+        path.unlink()
+
+
+class Draft:
+    """A temporary sibling of `path`: write it, sync it, publish it, and then sync the directory."""
+
+    def __init__(self, path: Path, codec: Codec | None = None, *, label: str | None = None) -> None:
+        """`label` takes the place of the path's name in the temporary one."""
+        import tempfile
+
+        self.path = Path(os.path.realpath(path))  # a symbolic link stays, and its file is replaced
+        try:
+            descriptor, name = tempfile.mkstemp(".tmp", f".{label or self.path.name[:60]}.", self.path.parent)
+        except OSError as error:
+            error.filename = str(path)
+            raise
+        self._temporary = Path(name)
+        self.file = io.BufferedWriter(io.FileIO(descriptor, "w"))
+        self.stream: io.BufferedIOBase = codec.writer(self.file) if codec else self.file
+
+    def close(self) -> None:
+        """Removes it, unless it was published."""
+        self._temporary.unlink(missing_ok=True)
+        for stream in (self.stream, self.file):
+            # After a full disk, closing tries to flush and fails again; the first error is the one to report.
+            with suppress(OSError):
+                stream.close()
+
+    def sync(self) -> None:
+        if self.stream is not self.file:
+            self.stream.close()
+        self.file.flush()
+        if self.path.exists():
+            take_owner_and_mode(self.file.fileno(), self.path)
+        sync_file(self.file.fileno())
+
+    def publish(self, *, replace: bool) -> None:
+        if not replace and os.path.lexists(self.path):  # it appeared while this one was being written
+            raise _exists(self.path)
+        self._temporary.replace(self.path)
+
+
+def make_directory(path: Path) -> None:
+    """A private one, with its parents, unless it is there."""
+    missing = [each for each in (path.absolute(), *path.absolute().parents) if not each.exists()]
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    for each in missing:
+        sync_directory(each.parent)
+
+
+def sync_file(descriptor: int, *, data_only: bool = False) -> None:
+    """Makes what was written survive a power cut. `data_only` may leave out the file's times."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)  # on macOS, fsync leaves the data in the drive's cache
+            return
+        except OSError as error:
+            if error.errno not in _NO_FULL_SYNC:  # after a real failure, fsync could succeed without the data
+                raise
+    if data_only and hasattr(os, "fdatasync"):
+        os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        sync_file(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a directory
+            raise
+    finally:
+        os.close(descriptor)

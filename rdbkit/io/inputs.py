@@ -1,0 +1,215 @@
+"""Opens a file or a pipe for one pass, and decompresses it if its content calls for that."""
+
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO, TypeAlias, cast
+
+from rdbkit.errors import Damaged, Truncated
+from rdbkit.io.compression import Codec, codec_of_content
+
+PathOrFile: TypeAlias = str | os.PathLike[str] | BinaryIO
+OnProgress: TypeAlias = Callable[[int, int | None], None]  # bytes read so far, and the total if known
+
+_HEAD_BYTES = 1 << 20
+_TAIL_BYTES = 64
+
+
+class Input(io.RawIOBase):
+    """A stream whose first bytes can be looked at before it is read, and whose last ones are remembered."""
+
+    def __init__(self, file: io.BufferedIOBase, name: str, on_progress: OnProgress | None = None) -> None:
+        self.name = name
+        self.compression: str | None = None
+        self.position = 0
+        self._file = file
+        self.on_progress = on_progress
+        self._origin, self.size = self._extent()
+        self._last = b""
+        self._ended = False
+        self.head = self._read_head()
+        if on_progress:
+            on_progress(0, self.size)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        if self.position < len(self.head):
+            count = min(len(buffer), len(self.head) - self.position)
+            buffer[:count] = memoryview(self.head)[self.position : self.position + count]
+        else:
+            count = self._read_file(buffer)
+        self.position += count
+        if self.on_progress:
+            self.on_progress(self.position, self.size)
+        return count
+
+    def tail(self) -> bytes:
+        """The last bytes; empty for a pipe that has not been read to its end."""
+        if self.size is None:
+            return self._last if self._ended else b""
+        return self.section(max(self.size - _TAIL_BYTES, 0)).read(_TAIL_BYTES)
+
+    def section(self, offset: int, *, with_progress: bool = False) -> "Section":
+        """Reads again from `offset`. Only an input with a `size` can, and so for the next three."""
+        on_read = self._report if with_progress and self.on_progress else None
+        return file_section(self._file.fileno(), self._origin + offset, on_read)
+
+    def reopened(self) -> "Input":
+        """For another pass. This one is then good only for sections."""
+        self._file.seek(self._origin)
+        return Input(self._file, self.name, self.on_progress)
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    def size_now(self) -> int:
+        return self.status().st_size - self._origin
+
+    def _report(self, file_offset: int) -> None:
+        if self.on_progress:
+            self.on_progress(file_offset - self._origin, self.size)
+
+    def _extent(self) -> tuple[int, int | None]:
+        if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
+            status = self.status()
+            if stat.S_ISREG(status.st_mode):
+                return self._file.tell(), status.st_size - self._file.tell()
+        return 0, None
+
+    def _read_head(self) -> bytes:
+        head = memoryview(bytearray(min(_HEAD_BYTES, self.size or _HEAD_BYTES)))
+        filled = 0
+        while filled < len(head) and (count := self._read_file(head[filled:])):
+            filled += count
+        return bytes(head[:filled])
+
+    def _read_file(self, buffer: memoryview) -> int:
+        if self._ended:
+            return 0
+        count = self._file.readinto(buffer)
+        self._last = (self._last + bytes(buffer[max(count - _TAIL_BYTES, 0) : count]))[-_TAIL_BYTES:]
+        self._ended = count == 0
+        return count
+
+
+class _Decompressed(Input):
+    def __init__(self, file: io.BufferedIOBase, name: str, codec: Codec) -> None:
+        self._codec = codec
+        self._produced = 0
+        super().__init__(file, name)
+        self.compression = codec.name
+
+    def _read_file(self, buffer: memoryview) -> int:
+        with _decompressing(self._codec, self.name, self._produced):
+            count = super()._read_file(buffer)
+        self._produced += count
+        return count
+
+
+@contextmanager
+def _decompressing(codec: Codec, name: str, offset: int) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        cause = f"the file is cut short: its {codec.name} data ends too soon"
+        raise Truncated(cause, path=name, offset=offset) from None
+    except Exception as error:  # each library has its own, and gzip's and bzip2's are OSErrors
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise Damaged(f"the {codec.name} data is damaged: {error}", path=name, offset=offset) from None
+
+
+class Chunks(io.RawIOBase):
+    """The bytes that an iterator gives."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        self._chunk = self._chunk or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._chunk))
+        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
+        return count
+
+
+class Section(io.RawIOBase):
+    """Bytes from an offset on, which `read_at(buffer, offset)` gives."""
+
+    def __init__(self, read_at: Callable[[memoryview, int], int], offset: int) -> None:
+        self._read_at = read_at
+        self._origin = self._offset = offset
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = self._origin + offset
+        return offset
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = self._read_at(memoryview(buffer), self._offset)
+        self._offset += count
+        return count
+
+
+def joint_progress(on_progress: OnProgress | None) -> Callable[[int, int, int | None], None]:
+    """Takes the progress of numbered inputs, and reports it as that of one."""
+    states: dict[int, tuple[int, int | None]] = {}
+
+    def report(number: int, done: int, total: int | None) -> None:
+        states[number] = (done, total)
+        dones, totals = zip(*states.values(), strict=True)
+        if on_progress is not None:
+            on_progress(sum(dones), None if None in totals else sum(totals))
+
+    return report
+
+
+def file_section(descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> Section:
+    """It does not move the file's own position."""
+
+    def read_at(buffer: memoryview, at: int) -> int:
+        count = os.preadv(descriptor, [buffer], at)
+        if on_read:
+            on_read(at + count)
+        return count
+
+    return Section(read_at, offset)
+
+
+@contextmanager
+def open_input(
+    source: PathOrFile, *, name: str | None = None, on_progress: OnProgress | None = None
+) -> Iterator[Input]:
+    """A file that was passed in open stays open."""
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            name = name or os.fspath(source)
+            source = stack.enter_context(open(source, "rb"))
+        name = name or str(getattr(source, "name", "the input"))
+        stored = Input(cast(io.BufferedIOBase, source), name, on_progress)
+        if codec := codec_of_content(stored.head):
+            yield _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(stored))), name, codec)
+        else:
+            yield stored
+
+
+@contextmanager
+def copied(source: Input) -> Iterator[Input]:
+    """The same bytes in a nameless temporary file, where they can be read again."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(io.BufferedReader(source), copy, _HEAD_BYTES)
+        copy.seek(0)
+        plain = Input(copy, source.name)
+        plain.compression = source.compression
+        yield plain

@@ -1,0 +1,176 @@
+"""96-bit fingerprints of byte strings, and a set of them in at most 24 bytes each.
+
+The secrets are drawn anew in each process, so no file can be made to collide or to probe slowly.
+Among a billion keys, the chance that any two share a fingerprint is below one in ten billion.
+"""
+
+cimport cython
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap, munmap
+
+from rdbkit.kernels._span cimport little32, little64
+
+import os
+
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifndef MADV_HUGEPAGE
+    #define MADV_HUGEPAGE MADV_NORMAL
+    #endif
+    """
+    enum: MADV_HUGEPAGE
+
+cdef enum:
+    MAPPED_SLOTS = 1 << 15
+
+cdef uint64_t SECRETS[6]
+SECRETS[:] = [int.from_bytes(os.urandom(8)) for _ in range(6)]
+
+
+cdef uint64_t mix(uint64_t a, uint64_t b) noexcept:
+    return fold(fold(a ^ SECRETS[0], b ^ SECRETS[1]) ^ SECRETS[2], SECRETS[3] | 1)
+
+
+cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept:
+    """The last 16 bytes, or all of fewer. The loads may overlap, so the size must be hashed too."""
+    if size >= 8:
+        a[0], b[0] = little64(data + size - min(size, <size_t>16)), little64(data + size - 8)
+    elif size >= 4:
+        a[0], b[0] = little32(data), little32(data + size - 4)
+    elif size:
+        a[0], b[0] = data[0] << 8 | data[size // 2], data[size - 1]
+    else:
+        a[0] = b[0] = 0
+
+
+cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets) noexcept:
+    cdef uint64_t state = fold(salt ^ secrets[0], size ^ secrets[1]), a, b
+    cdef size_t done = 0
+    while size - done > 16:
+        state = fold(little64(data + done) ^ secrets[2], little64(data + done + 8) ^ state)
+        done += 16
+    last_words(data, size, &a, &b)
+    return fold(fold(a ^ secrets[2], b ^ state) ^ secrets[1], secrets[0] | 1)
+
+
+cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept:
+    return lane(data, size, salt, SECRETS)
+
+
+cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept:
+    cdef Fingerprint mark
+    mark.high = lane(data, size, salt, SECRETS)
+    mark.low = <uint32_t>lane(data, size, salt, SECRETS + 3) or 1
+    return mark
+
+
+cdef inline size_t home(Fingerprint mark, size_t capacity) noexcept:
+    """Scaling keeps the order of slots, so that growing a table is one sequential pass."""
+    return (mark.high >> 32) * capacity >> 32
+
+
+cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint mark) noexcept:
+    """The slot that holds `mark`, or the empty one where it belongs."""
+    cdef size_t index = home(mark, capacity)
+    while slots[index].low and not same(slots[index], mark):
+        index = index + 1 if index + 1 < capacity else 0
+    return &slots[index]
+
+
+cdef Fingerprint* allocate(size_t capacity) except NULL:
+    """A large table gets huge pages: its lookups are random, and address translation would dominate."""
+    cdef size_t size = capacity * sizeof(Fingerprint)
+    cdef void* slots
+    if capacity < MAPPED_SLOTS:
+        slots = calloc(1, size)
+    else:
+        slots = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+        madvise(slots, size, MADV_HUGEPAGE)
+    if slots == NULL or slots == MAP_FAILED:
+        raise MemoryError()
+    return <Fingerprint*>slots
+
+
+cdef void release(Shard* shard) noexcept:
+    if shard.capacity < MAPPED_SLOTS:
+        free(shard.slots)
+    else:
+        munmap(shard.slots, shard.capacity * sizeof(Fingerprint))
+
+
+cdef int enlarge(Shard* shard, size_t expected) except -1:
+    # An expected count comes from the file, so it is trusted only up to 16 times the real one.
+    cdef size_t hoped = min(expected, 16 * (shard.count + 1))
+    cdef size_t capacity = max(hoped * 3 // 2, shard.capacity * 7 // 5, <size_t>256), index
+    cdef Fingerprint* slots = allocate(capacity)
+    for index in range(shard.capacity):
+        if shard.slots[index].low:
+            probe(slots, capacity, shard.slots[index])[0] = shard.slots[index]
+    release(shard)
+    shard.slots, shard.capacity = slots, capacity
+    return 0
+
+
+@cython.final
+cdef class FingerprintSet:
+    """Starts as one table that is cheap to clear, then becomes shards that grow one at a time."""
+
+    def __dealloc__(self):
+        self.clear()
+
+    def add(self, uint64_t db, bytes key):
+        """Returns False if this key of this database was there already."""
+        return self.insert(fingerprint(key, len(key), db)) == 1
+
+    cdef int insert(self, Fingerprint mark) except -1:
+        """Returns 0 if it was there already."""
+        cdef Fingerprint* slot
+        cdef size_t index
+        if not self.sharded and self.small_count == SMALL_LIMIT:
+            self.sharded = True
+            for index in range(self.small_count):
+                self.insert_sharded(self.small[self.small_used[index]])
+        if self.sharded:
+            return self.insert_sharded(mark)
+        slot = probe(self.small, SMALL_SLOTS, mark)
+        if slot.low:
+            return 0
+        slot[0] = mark
+        self.small_used[self.small_count] = slot - self.small
+        self.small_count += 1
+        return 1
+
+    cdef int insert_sharded(self, Fingerprint mark) except -1:
+        cdef Shard* shard = &self.shards[mark.high % SHARDS]
+        if shard.count * 4 >= shard.capacity * 3:
+            enlarge(shard, self.expected_per_shard)
+        cdef Fingerprint* slot = probe(shard.slots, shard.capacity, mark)
+        if slot.low:
+            return 0
+        slot[0] = mark
+        shard.count += 1
+        return 1
+
+    cdef void expect(self, uint64_t more) noexcept:
+        self.expected_per_shard += more // SHARDS
+
+    cdef void warm(self, Fingerprint mark) noexcept:
+        """Start fetching the memory that inserting `mark` will need."""
+        cdef Shard* shard = &self.shards[mark.high % SHARDS]
+        if shard.capacity:
+            prefetch(shard.slots + home(mark, shard.capacity))
+            prefetch(shard.slots + min(home(mark, shard.capacity) + 3, shard.capacity - 1))
+
+    cdef void clear(self) noexcept:
+        cdef size_t index
+        for index in range(self.small_count):
+            self.small[self.small_used[index]].low = 0
+        self.small_count = self.expected_per_shard = 0
+        if self.sharded:
+            for index in range(<size_t>SHARDS):
+                release(&self.shards[index])
+            memset(self.shards, 0, sizeof(self.shards))
+            self.sharded = False

@@ -1,6 +1,0 @@
-from rdbkit.rdb._packed import Packed
-from rdbkit.rdb.targets import Target
-
-class Repacker:
-    def __init__(self, target: Target) -> None: ...
-    def repacked(self, packed: Packed) -> Packed | None: ...

@@ -1,0 +1,138 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from rdbkit.kernels._span cimport Item
+
+
+cdef enum:
+    NO_DEADLINE = -1
+
+
+cdef enum Kind:  # in the order of rdbkit.values.TYPE_NAMES
+    KIND_STRING
+    KIND_LIST
+    KIND_SET
+    KIND_ZSET
+    KIND_HASH
+    KIND_STREAM
+    KIND_ARRAY
+    KIND_MODULE
+
+
+cpdef enum Layout:
+    STRING
+    STRINGS
+    PAIRS
+    TEXT_SCORES
+    BINARY_SCORES
+    ONE_CONTAINER
+    NODES
+    TAGGED_NODES
+    TTL_FIRST_PAIRS
+    TTL_LAST_PAIRS
+    TTL_CONTAINER
+    STREAM
+    ARRAY
+    MODULE
+
+
+cpdef enum Container:
+    NO_CONTAINER
+    LISTPACK
+    ZIPLIST
+    INTSET
+    ZIPMAP
+
+
+cpdef enum Trait:
+    FIELD_TTL = 1
+    FAR_FIELD_TTL = 2  # past what Redis can store
+    PADDED_BACKLEN = 4  # see _containers.pyx
+    TIGHT_BACKLEN = 8
+    WRONG_STREAM_LENGTH = 16
+    LONG_ITEM = 32  # too long for a compact encoding; known only to a visitor that wants content
+    UNCOMPRESSED = 64  # nothing up to here was compressed, so the producer may not have tried
+    FLAW = 128  # a fault that servers load because they do not look; a strict visitor gets an error instead
+
+
+cdef struct Id:
+    uint64_t ms
+    uint64_t seq
+
+
+cdef struct StreamState:
+    Id last_id
+    Id max_deleted_id  # this and the next from stream version 2
+    uint64_t entries_added
+
+
+cdef class Encoding:
+    cdef readonly int code
+    cdef readonly str type
+    cdef readonly str name
+    cdef readonly Layout layout
+    cdef readonly Container container
+    cdef readonly int stream_version
+    cdef readonly bint has_minimum
+    cdef Kind kind
+
+
+cdef class Head:
+    cdef uint64_t db
+    cdef Item key  # always spelled
+    cdef Encoding encoding
+    cdef int64_t deadline
+    cdef int64_t idle_seconds  # this and the next are -1 when absent
+    cdef int frequency
+    cdef tuple metadata
+    cdef uint64_t offset
+    cdef uint64_t next_index  # of an array
+    # The rest are known by `end_key`.
+    cdef uint64_t size
+    cdef uint64_t elements
+    cdef uint64_t expiring_fields
+    cdef int64_t last_field_deadline
+    cdef uint64_t module_id
+    cdef size_t module_id_size  # the bytes of the body before the module's own fields
+    cdef int traits
+    cdef object body
+
+
+cdef class Visitor:
+    cdef bint wants_content
+    cdef bint skips_strings
+    cdef bint wants_sizes
+    cdef bint wants_body
+    cdef bint wants_module_body
+    cdef bint strict
+
+    cdef int expect_keys(self, uint64_t count) except -1
+    cdef int begin_key(self, Head head) except -1
+    cdef int end_key(self, Head head) except -1
+    cdef int drop_key(self, Head head) except -1
+
+    cdef int sized(self, Head head, const Item* item, size_t size, size_t value_size) except -1
+    cdef int node(self, size_t size) except -1
+
+    cdef int expect_elements(self, uint64_t count) except -1
+    cdef int element(self, Item* item) except -1
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1
+    cdef int scored(self, Item* member, double score) except -1
+    cdef int slot(self, uint64_t index, Item* value) except -1
+
+    cdef int entry(self, Id id) except -1
+    cdef int entry_field(self, Item* name, Item* value) except -1
+    cdef int stream_state(self, StreamState* state) except -1
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1
+    cdef int owned(self, Id id) except -1
+    cdef int nacked(self, Id id) except -1
+    cdef int end_group(self) except -1
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1
+    cdef int producer(self, bytes name) except -1
+    cdef int produced(self, bytes idempotent_id, Id id) except -1
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1
+
+
+cdef inline bint precedes(Id a, Id b) noexcept:
+    return a.ms < b.ms or (a.ms == b.ms and a.seq < b.seq)

@@ -1,0 +1,290 @@
+"""The grammar of an RDB between its header and its checksum.
+
+    record = opcode and payload  |  [deadline] [idle | frequency] [metadata] type, key, value
+"""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, uint8_t, uint64_t
+
+from rdbkit.kernels._buffer cimport Buffer, Spool
+from rdbkit.kernels._filter cimport KeyFilter
+from rdbkit.kernels._span cimport item_bytes, little32, signed_little, spell
+from rdbkit.rdb.grammar._cursor cimport (
+    CONTENT,
+    Cursor,
+    offset_of,
+    read,
+    read_count,
+    read_kept_string,
+    read_length,
+    read_milliseconds,
+)
+from rdbkit.rdb.grammar._values cimport ValueWalker
+from rdbkit.rdb.grammar._visitor cimport (
+    KIND_MODULE, KIND_STREAM, NO_DEADLINE, UNCOMPRESSED, Encoding, Head, Visitor
+)
+
+from rdbkit.errors import Damaged, Error
+from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.grammar.module_ids import key_metadata, split_module_id
+from rdbkit.values import Function, ModuleAux
+
+
+cpdef enum Opcode:
+    UNKNOWN
+    KEY
+    END
+    SELECT_DB
+    RESIZE_DB
+    DEADLINE_SECONDS
+    DEADLINE_MS
+    IDLE
+    FREQUENCY
+    KEY_METADATA
+    AUX
+    MODULE_AUX
+    FUNCTION
+    DRAFT_FUNCTION
+    SLOT_INFO
+    SLOT_IMPORT
+    ENTERPRISE_HINT
+
+
+cdef enum:
+    LAST_DB = 0x7FFFFFFF
+
+
+@cython.final
+cdef class Walker:
+    """Tells `facts` what the file as a whole needs of a server, and the visitor about its records."""
+
+    cdef Cursor cursor
+    cdef object dialect
+    cdef object facts
+    cdef Visitor visitor
+    cdef Visitor bystander  # walks the keys that the filter leaves out
+    cdef KeyFilter selection
+    cdef uint8_t opcodes[256]
+    cdef bint noted[256]
+    cdef int noted_traits
+    cdef list encodings
+    cdef Head head
+    cdef bint head_started
+    cdef bint in_value
+    cdef bint follows_chosen_key  # KeyDB writes the deadlines of a key's members after the key
+    cdef ValueWalker values
+    cdef Buffer key_scratch
+    cdef Buffer scratch
+    cdef Spool spool
+
+    def __init__(
+        self, Cursor cursor, dialect, facts, Visitor visitor not None, KeyFilter selection=None, db=0
+    ):
+        self.cursor, self.dialect, self.facts, self.visitor = cursor, dialect, facts, visitor
+        self.selection = selection or None
+        self.bystander = Visitor()
+        self.encodings = dialect.encoding_table
+        self.opcodes[:] = dialect.opcode_table
+        self.head = Head()
+        self.head.db = db
+        self.values = ValueWalker(cursor, self.head)
+        self.key_scratch, self.scratch, self.spool = Buffer(), Buffer(), Spool()
+        self.clear_head()
+
+    def advance(self, uint64_t budget):
+        """Walk whole records for at least `budget` bytes. Returns False after the end opcode."""
+        cdef uint64_t start = offset_of(self.cursor)
+        try:
+            while self.head_started or offset_of(self.cursor) - start < budget:
+                if not self.walk_record():
+                    return False
+        except Error as error:
+            if error.key is None and self.in_value:
+                error.key = item_bytes(&self.head.key)
+            if error.offset is None:
+                error.offset = self.head.offset
+            raise
+        return True
+
+    def jump(self, uint64_t offset, uint64_t db):
+        """Go on from another record, also after an error."""
+        self.cursor.capture = None
+        if self.spool.size or self.spool.drained:
+            self.spool = Spool()
+        self.cursor.seek(offset)
+        self.head.db, self.follows_chosen_key = db, False
+        self.clear_head()
+
+    @property
+    def record_offset(self):
+        """Of the latest record, whole or not."""
+        return self.head.offset
+
+    cdef void clear_head(self) noexcept:
+        self.head.deadline = NO_DEADLINE
+        self.head.idle_seconds = self.head.frequency = -1
+        self.head.metadata = ()
+        self.head_started = self.in_value = False
+
+    cdef int walk_record(self) except -1:
+        if not self.head_started:
+            self.head.offset = offset_of(self.cursor)
+        cdef uint8_t code = read(self.cursor, 1)[0]
+        cdef uint8_t opcode = self.opcodes[code]
+        if opcode == KEY:
+            self.walk_key(code)
+        elif opcode == DEADLINE_MS:
+            self.head.deadline, self.head_started = read_milliseconds(self.cursor), True
+        elif opcode == IDLE:
+            self.head.idle_seconds = min(read_length(self.cursor), <uint64_t>INT64_MAX)
+            self.head_started = True
+        elif opcode == FREQUENCY:
+            self.head.frequency, self.head_started = read(self.cursor, 1)[0], True
+        elif opcode == END:
+            return False
+        else:
+            self.walk_rare_record(code, <Opcode>opcode)
+        return True
+
+    cdef int walk_key(self, uint8_t code) except -1:
+        cdef Head head = self.head
+        cdef Cursor cursor = self.cursor
+        cdef Visitor visitor = self.visitor
+        head.encoding = <Encoding>self.encodings[code]
+        cdef int kind = head.encoding.kind
+        read_kept_string(cursor, &head.key, self.key_scratch, CONTENT)
+        spell(&head.key)
+        if not head.key.size:
+            self.refuse_zeros(code)
+        self.in_value = True
+        if self.selection is not None and not self.selection.admits(
+            head.db, kind, head.key.data, head.key.size
+        ):
+            visitor = self.bystander
+
+        visitor.begin_key(head)
+        if visitor.wants_body or (kind == KIND_MODULE and visitor.wants_module_body):
+            cursor.start_capture(self.spool)
+            self.values.walk(visitor)
+            head.body = cursor.end_capture()
+            head.traits |= 0 if cursor.saw_compression else UNCOMPRESSED
+        else:
+            self.values.walk(visitor)
+        head.size = offset_of(cursor) - head.offset
+
+        if not self.noted[code] or head.traits & ~self.noted_traits or kind == KIND_MODULE or head.metadata:
+            self.note_key(code)
+        if head.elements or kind == KIND_STREAM:
+            visitor.end_key(head)
+        else:
+            self.facts.empty_keys += 1
+            visitor.drop_key(head)
+        self.clear_head()
+        self.follows_chosen_key = visitor is self.visitor
+        return 0
+
+    cdef int refuse_zeros(self, uint8_t code) except -1:
+        """Zeros parse as string keys with no name and no value; a sound file never has two in a row."""
+        if code == 0 and not self.head_started and self.cursor.peek(4) == bytes(4):
+            raise Damaged("there is a run of zero bytes where a record should be")
+        return 0
+
+    cdef int note_key(self, uint8_t code) except -1:
+        cdef Head head = self.head
+        key = item_bytes(&head.key)
+        self.noted[code] = True
+        self.noted_traits |= head.traits
+        self.facts.note_key(key, head.offset, head.encoding, head.traits)
+        if head.encoding.kind == KIND_MODULE:
+            self.facts.note_module_key(*split_module_id(head.module_id), head.size)
+        for metadata in head.metadata:
+            self.facts.note_metadata(metadata)
+        return 0
+
+    cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1:
+        cdef Cursor cursor = self.cursor
+        cdef uint64_t number
+        if opcode == UNKNOWN:
+            raise self.dialect.unknown_record(code, self.facts.version, offset_of(cursor) - 1)
+        self.facts.opcodes.add(opcode)
+        if opcode == SELECT_DB:
+            number = read_length(cursor)
+            if number > LAST_DB:
+                raise Damaged(f"the database number {number:,} is out of range")
+            self.head.db = number
+            self.facts.highest_db = max(self.facts.highest_db, number)
+        elif opcode == RESIZE_DB:
+            number = read_length(cursor)
+            self.facts.note_sizes(self.head.db, number, read_length(cursor))
+            self.visitor.expect_keys(number)
+        elif opcode == DEADLINE_SECONDS:
+            self.head.deadline, self.head_started = 1000 * signed_little(read(cursor, 4), 4), True
+        elif opcode == KEY_METADATA:
+            self.walk_metadata()
+        elif opcode == AUX:
+            self.walk_aux()
+        elif opcode == MODULE_AUX:
+            self.walk_module_aux()
+        elif opcode == FUNCTION:
+            self.report_extra(Function(cursor.read_bytes(self.scratch)))
+        elif opcode == DRAFT_FUNCTION:
+            self.walk_draft_function()
+        elif opcode == SLOT_INFO:
+            for _ in range(3):
+                read_length(cursor)
+        elif opcode == SLOT_IMPORT:
+            cursor.read_bytes(self.scratch)
+            for _ in range(read_count(cursor)):
+                read_length(cursor)
+                read_length(cursor)
+        else:
+            read_length(cursor)
+        return 0
+
+    cdef int walk_aux(self) except -1:
+        name = self.cursor.read_bytes(self.scratch)
+        value = self.cursor.read_bytes(self.scratch)
+        if not name.startswith(b"keydb-subexpire-"):
+            self.facts.note_aux(name, value)
+        elif self.follows_chosen_key:
+            self.facts.uncarried.lose("member_ttls", item_bytes(&self.head.key))
+            self.follows_chosen_key = False  # each key counts once
+        return 0
+
+    cdef int report_extra(self, record) except -1:
+        self.facts.note_extra(record, offset_of(self.cursor) - self.head.offset)
+        self.visitor.extra(record)
+        return 0
+
+    cdef bytes read_module_fields(self):
+        self.cursor.start_capture(self.spool)
+        self.values.walk_module_fields(None)
+        return b"".join(chunks_of(self.cursor.end_capture()))
+
+    cdef int walk_module_aux(self) except -1:
+        name, version = split_module_id(read_length(self.cursor))
+        tag = read_length(self.cursor)
+        when = read_length(self.cursor)
+        if tag != 2 or when not in (1, 2):
+            raise Damaged(f"the data of module {name} does not say when it is to be loaded")
+        return self.report_extra(ModuleAux(name, version, when == 2, self.read_module_fields()))
+
+    cdef int walk_draft_function(self) except -1:
+        """The 7.0 release candidates kept apart what later became the source's first line."""
+        name = self.cursor.read_bytes(self.scratch)
+        engine = self.cursor.read_bytes(self.scratch)
+        if read_length(self.cursor):
+            self.cursor.read_bytes(self.scratch)  # a description, for which no release has a place
+        code = self.cursor.read_bytes(self.scratch)
+        return self.report_extra(Function(b"#!" + engine.lower() + b" name=" + name + b"\n" + code))
+
+    cdef int walk_metadata(self) except -1:
+        cdef list found = []
+        for _ in range(read_count(self.cursor)):
+            spec = little32(read(self.cursor, 4))
+            found.append(key_metadata(spec, self.read_module_fields()))
+        self.head.metadata, self.head_started = tuple(found), True
+        cdef uint8_t code = read(self.cursor, 1)[0]
+        if self.opcodes[code] != KEY:
+            raise Damaged("key metadata is not followed by its key")
+        return self.walk_key(code)

@@ -1,0 +1,63 @@
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from rdbkit.kernels._buffer cimport Buffer
+from rdbkit.kernels._fingerprints cimport Fingerprint, FingerprintSet
+from rdbkit.kernels._span cimport Item
+from rdbkit.rdb.grammar._visitor cimport Head, Id, Visitor
+
+
+cdef enum:
+    QUEUE_SIZE = 16
+    SHOWN_BYTES = 101  # one more than a message shows, so that it can tell a longer name
+
+
+cdef struct Candidate:
+    Fingerprint mark
+    uint64_t db
+    uint64_t offset
+    size_t size
+    uint8_t name[SHOWN_BYTES]
+
+
+cdef class Uniqueness:
+    cdef FingerprintSet seen
+    cdef object complain
+    cdef Candidate queue[QUEUE_SIZE]
+    cdef uint64_t added
+    cdef uint64_t settled
+    cdef bint allows_repeats
+    cdef bint has_repeat
+
+    cdef int repeat(self, bytes name, uint64_t db, uint64_t offset) except -1
+    cdef int add(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1
+    cdef int settle_one(self) except -1
+    cdef int settle(self) except -1
+    cdef int reset(self) except -1
+    cdef void forget(self) noexcept
+
+
+cdef class Checker(Visitor):
+    cdef Uniqueness keys
+    cdef Uniqueness members
+    cdef readonly uint64_t key_count
+    cdef readonly uint64_t expired_count
+    cdef readonly list flawed
+    cdef int64_t now_ms
+    cdef bint is_flawed
+    cdef bint has_members
+    cdef bint is_ordered
+    cdef bint has_previous
+    cdef double previous_score
+    cdef Buffer previous_member
+    cdef set libraries
+    cdef set functions
+    cdef set group_names
+    cdef set inner_names
+    cdef bytes group_name
+    cdef uint64_t pending_count
+    cdef uint64_t claimed_count
+    cdef uint64_t unclaimed_sum
+
+    cdef int flaw(self, str cause) except -1
+    cdef int member(self, Item* item) except -1
+    cdef int claim(self, Id id) except -1

@@ -1,0 +1,244 @@
+"""A value as its RDB bytes, decoded only on demand."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from rdbkit.kernels._span cimport Item, item_bytes, spell
+from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_string
+from rdbkit.rdb.grammar._visitor cimport (
+    KIND_ARRAY,
+    KIND_HASH,
+    KIND_LIST,
+    KIND_MODULE,
+    KIND_SET,
+    KIND_STREAM,
+    KIND_STRING,
+    KIND_ZSET,
+    NO_DEADLINE,
+    Head,
+    Id,
+    StreamState,
+    Visitor,
+)
+from rdbkit.rdb.read._checks cimport Checker
+
+import io
+from contextlib import suppress
+
+from rdbkit import values
+from rdbkit.errors import Damaged, Error
+from rdbkit.io.inputs import file_section
+from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.grammar.module_ids import split_module_id
+
+cdef enum:
+    PART_BYTES = 1 << 20
+    OBJECT_BYTES = 100  # about what Python spends on each element
+
+
+@cython.final
+@cython.no_gc
+cdef class Packed:
+    """`checked` says that the bytes have passed every check, and so may be given to a server.
+
+    `traits` and `elements` are known for a value that was read from a file, or checked.
+    """
+
+    def __init__(self, Encoding encoding not None, body):
+        self.encoding, self.body = encoding, body
+
+    cdef ValueWalker walker(self):
+        cdef Head head = Head()
+        head.encoding = self.encoding
+        if isinstance(self.body, bytes):
+            return ValueWalker(Cursor.over_bytes(self.body), head)
+        return ValueWalker(Cursor.over_stream(file_section(self.body.fileno(), 0), size=len(self.body)), head)
+
+    def check(self, Checker checker not None):
+        """Raises Damaged unless a server can safely load it."""
+        cdef ValueWalker walker
+        if not self.checked:
+            walker = self.walker()
+            checker.members.forget()  # what a value that failed left behind
+            checker.begin_key(walker.head)
+            walker.walk(checker)
+            checker.members.reset()
+            if walker.cursor.peek(1):
+                raise Damaged("bytes follow the end of the value")
+            self.traits |= walker.head.traits
+            self.elements, self.checked = walker.head.elements, True
+
+    def decode(self):
+        return next(self.parts(whole=True))
+
+    def parts(self, bint whole=False):
+        """The value as several of its own type, each with about a megabyte of the elements.
+
+        What belongs to a stream as a whole (counters, groups) is in the last part.
+        """
+        cdef ValueWalker walker = self.walker()
+        cdef Decoder decoder = Decoder(walker.head)
+        cdef Item text
+        cdef size_t start
+        walker.begin(decoder)
+        if self.encoding.kind == KIND_MODULE:
+            fields = b"".join(chunks_of(self.body))[walker.head.module_id_size:]
+            yield values.ModuleValue(*split_module_id(walker.head.module_id), fields)
+            return
+        if self.encoding.kind == KIND_STRING and not whole:
+            read_string(walker.cursor, &text, walker.first, CONTENT)
+            for start in range(0, spell(&text).size or 1, PART_BYTES):
+                yield text.data[start:min(start + PART_BYTES, text.size)]
+            return
+        while walker.steps_left:
+            if decoder.weight >= PART_BYTES and not whole:
+                yield decoder.take()
+            walker.step()
+        walker.end()
+        yield decoder.take()
+
+    def stream_outline(self):
+        """A stream with everything but its entries."""
+        cdef ValueWalker walker = self.walker()
+        cdef Decoder decoder = Decoder(walker.head)
+        decoder.wants_content = False
+        walker.walk(decoder)
+        return decoder.take()
+
+    def module_id(self):
+        """The module's name, and the version of its encoding."""
+        cdef ValueWalker walker = self.walker()
+        walker.begin(Visitor())
+        return split_module_id(walker.head.module_id)
+
+
+def readable_part(Encoding encoding not None, bytes body not None):
+    """The elements of a torn collection, up to the first that cannot be read."""
+    cdef Head head = Head()
+    head.encoding = encoding
+    cdef Decoder decoder = Decoder(head)
+    cdef ValueWalker walker = ValueWalker(Cursor.over_stream(io.BytesIO(body)), head)
+    with suppress(Error):
+        walker.walk(decoder)
+    part = decoder.take()
+    if encoding.kind == KIND_STREAM and part.entries:
+        part = values.Stream(part.entries, last_id=part.entries[-1].id)
+    return part
+
+
+def module_fields(bytes data not None):
+    """A module's tagged fields as a list, which is the same however its strings were compressed."""
+    cdef list fields = []
+    cdef ValueWalker walker = ValueWalker(Cursor.over_bytes(data), Head())
+    walker.walk_module_fields(fields)
+    if walker.cursor.peek(1):
+        raise Damaged("bytes follow the end of the module's data")
+    return fields
+
+
+cdef object stream_id(Id id):
+    return values.StreamId(id.ms, id.seq)
+
+
+@cython.final
+cdef class Decoder(Visitor):
+    cdef Head head
+    cdef size_t weight
+    cdef list elements
+    cdef dict mapping
+    cdef dict deadlines
+    cdef list entry_fields
+    cdef object stream
+    cdef object current  # the group, or the producer's list, that is being filled
+    cdef object owned_ids
+
+    def __init__(self, Head head):
+        self.head = head
+        self.wants_content = True
+        self.elements, self.mapping, self.deadlines = [], {}, {}
+
+    cdef object take(self):
+        cdef int kind = self.head.encoding.kind
+        elements, mapping, deadlines = self.elements, self.mapping, self.deadlines
+        self.elements, self.mapping, self.deadlines, self.weight = [], {}, {}, 0
+        if kind == KIND_STRING:
+            return elements[0]
+        if kind == KIND_LIST:
+            return elements
+        if kind == KIND_SET:
+            return set(elements)
+        if kind == KIND_HASH:
+            return values.Hash(mapping, deadlines)
+        if kind == KIND_ZSET:
+            return values.SortedSet(mapping)
+        if kind == KIND_ARRAY:
+            return values.Array(mapping, self.head.next_index)
+        assert kind == KIND_STREAM
+        stream = self.stream or values.Stream()
+        stream.entries = elements
+        return stream
+
+    cdef bytes keep(self, Item* item):
+        data = item_bytes(item)
+        self.weight += item.size + OBJECT_BYTES
+        return data
+
+    cdef int element(self, Item* item) except -1:
+        self.elements.append(self.keep(item))
+
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+        key = self.keep(name)
+        self.mapping[key] = self.keep(value)
+        if deadline != NO_DEADLINE:
+            self.deadlines[key] = deadline
+
+    cdef int scored(self, Item* member, double score) except -1:
+        self.mapping[self.keep(member)] = score
+
+    cdef int slot(self, uint64_t index, Item* value) except -1:
+        self.mapping[index] = self.keep(value)
+
+    cdef int entry(self, Id id) except -1:
+        self.entry_fields = []
+        self.weight += OBJECT_BYTES
+        self.elements.append(values.Entry(stream_id(id), self.entry_fields))
+
+    cdef int entry_field(self, Item* name, Item* value) except -1:
+        self.entry_fields.append((self.keep(name), self.keep(value)))
+
+    cdef int stream_state(self, StreamState* state) except -1:
+        self.stream = values.Stream(last_id=stream_id(state.last_id))
+        if self.head.encoding.stream_version >= 2:
+            self.stream.max_deleted_id = stream_id(state.max_deleted_id)
+            self.stream.entries_added = state.entries_added
+
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+        self.current = values.Group(
+            name, stream_id(last_id), entries_read, values.pending_rows(), [], values.id_rows()
+        )
+        self.stream.groups.append(self.current)
+
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+        self.current.pending.add(id.ms, id.seq, delivered_at_ms, delivery_count)
+
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+        self.owned_ids = values.id_rows()
+        self.current.consumers.append(values.Consumer(name, seen_at_ms, active_at_ms, self.owned_ids))
+
+    cdef int owned(self, Id id) except -1:
+        self.owned_ids.add(id.ms, id.seq)
+
+    cdef int nacked(self, Id id) except -1:
+        self.current.nacked.add(id.ms, id.seq)
+
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+        self.stream.idempotency = values.Idempotency(duration_seconds, max_size)
+
+    cdef int producer(self, bytes name) except -1:
+        self.current = self.stream.idempotency.producers.setdefault(name, [])
+
+    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+        self.current.append((idempotent_id, stream_id(id)))
+
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+        self.stream.idempotency.added, self.stream.idempotency.duplicates = added, duplicates

@@ -1,0 +1,40 @@
+from collections.abc import Iterable, Iterator
+
+from rdbkit.api import Origin
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.values import Extra, KeyMetadata, Value
+
+class Record:
+    db: int
+    key: bytes
+    expires_at_ms: int | None
+    idle_seconds: int | None
+    frequency: int | None
+    metadata: tuple[KeyMetadata, ...]
+    value: Value
+    _content: Value | Packed
+    _origin: Origin | None
+    def __init__(
+        self,
+        key: bytes,
+        value: Value | Packed,
+        *,
+        db: int = 0,
+        expires_at_ms: int | None = None,
+        idle_seconds: int | None = None,
+        frequency: int | None = None,
+        metadata: Iterable[KeyMetadata] = (),
+    ) -> None: ...
+    @property
+    def type(self) -> str: ...
+    @property
+    def _packed(self) -> Packed: ...
+    def parts(self) -> Iterator[Value]: ...
+
+class Collector(Visitor):
+    batch: list[Record | Extra]
+
+class CheckingCollector(Checker):
+    batch: list[Record | Extra]

@@ -1,0 +1,121 @@
+"""Keys as objects, and the visitors that gather them into batches."""
+
+cimport cython
+
+from rdbkit.kernels._span cimport item_bytes
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head, Visitor
+from rdbkit.rdb.read._checks cimport Checker
+from rdbkit.rdb.read._packed cimport Packed
+
+from rdbkit.values import type_name
+
+
+@cython.final
+@cython.no_gc
+cdef class Record:
+    """A key with its database, deadline, eviction data and value."""
+
+    def __init__(
+        self,
+        bytes key not None,
+        value,
+        *,
+        uint64_t db=0,
+        expires_at_ms=None,
+        idle_seconds=None,
+        frequency=None,
+        metadata=(),
+    ):
+        self.db, self.key, self._content = db, key, value
+        self.expires_at_ms, self.idle_seconds, self.frequency = expires_at_ms, idle_seconds, frequency
+        self.metadata = tuple(metadata)
+
+    @property
+    def type(self):
+        if isinstance(self._content, Packed):
+            return (<Packed>self._content).encoding.type
+        return type_name(self._content)
+
+    @property
+    def value(self):
+        """Decoded on first use and then kept, so that changes to it count when the record is written."""
+        if isinstance(self._content, Packed):
+            self._content = self._content.decode()
+        return self._content
+
+    @value.setter
+    def value(self, value):
+        self._content = value
+
+    @property
+    def _packed(self):
+        """For a record straight from a reader."""
+        return <Packed?>self._content
+
+    def parts(self):
+        """The value in pieces of its own type, for a collection too large to hold at once."""
+        return self._content.parts() if isinstance(self._content, Packed) else iter((self._content,))
+
+    def __repr__(self):
+        return f"<Record {self.type} {self.key!r} in db {self.db}>"
+
+    def __reduce__(self):
+        """The value goes decoded, since packed bytes can lie in a temporary file."""
+        value = self._content.decode() if isinstance(self._content, Packed) else self._content
+        names = ("db", "expires_at_ms", "idle_seconds", "frequency", "metadata", "_origin")
+        return Record, (self.key, value), (None, {name: getattr(self, name) for name in names})
+
+
+cdef Packed packed_of(Head head, bint checked):
+    cdef Packed packed = Packed.__new__(Packed)
+    packed.encoding, packed.body = head.encoding, head.body
+    packed.traits, packed.elements, packed.checked = head.traits, head.elements, checked
+    return packed
+
+
+cdef Record record_of(Head head, bint checked):
+    cdef Record record = Record.__new__(Record)
+    record.db, record.key, record._content = head.db, item_bytes(&head.key), packed_of(head, checked)
+    record.metadata = head.metadata
+    if head.deadline != NO_DEADLINE:
+        record.expires_at_ms = head.deadline
+    if head.idle_seconds >= 0:
+        record.idle_seconds = head.idle_seconds
+    if head.frequency >= 0:
+        record.frequency = head.frequency
+    return record
+
+
+@cython.final
+cdef class Collector(Visitor):
+    """Appends each record to `batch`, with its value packed and not yet checked."""
+
+    cdef public list batch
+
+    def __init__(self):
+        self.wants_body = True
+        self.batch = []
+
+    def extra(self, record):
+        self.batch.append(record)
+
+    cdef int end_key(self, Head head) except -1:
+        self.batch.append(record_of(head, False))
+
+
+@cython.final
+cdef class CheckingCollector(Checker):
+    cdef public list batch
+
+    def __init__(self):
+        Checker.__init__(self)
+        self.wants_body = True
+        self.batch = []
+
+    def extra(self, record):
+        Checker.extra(self, record)
+        self.batch.append(record)
+
+    cdef int end_key(self, Head head) except -1:
+        Checker.end_key(self, head)
+        self.batch.append(record_of(head, True))

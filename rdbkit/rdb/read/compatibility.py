@@ -1,0 +1,112 @@
+"""Whether a server would load a file, and if not, why."""
+
+from collections.abc import Collection, Iterator
+
+from rdbkit.rdb.dialects import REDIS
+from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.grammar._walk import Opcode
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
+from rdbkit.text import counted, printable, quoted
+
+DEFAULT_DATABASES = 16
+SCANNED = "rdbkit-scanned"  # the aux field of a dump that was read from a server key by key
+SHARDS = "rdbkit-shards"  # and of a cluster's, saying how many and how far apart
+
+
+def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
+    """What stops a stock server of that release, with `extra_modules` loaded. Empty if nothing does."""
+    if facts.rendering is not None:
+        found = facts.rendering.obstacles(target, extra_modules)
+        if facts.rendering.format == "jsonl":
+            return found
+        found += _missing_features(facts, target)
+    elif target.reads_version(facts.dialect, facts.version):
+        found = [*_missing_features(facts, target), *_unsafe_bytes(facts, target)]
+    else:
+        version = f"RDB version {facts.version}" if facts.dialect is REDIS else "Valkey's RDB format"
+        found = [version, *_missing_features(facts, target)]
+    for name, use in sorted(facts.modules.items()):
+        if not use.required:
+            continue
+        if (newest := target.module_version(name, extra_modules)) is None:
+            found.append(f"module {name}")
+        elif use.version > newest:
+            found.append(f"module {name} in encoding version {use.version}")
+    return list(dict.fromkeys(found))
+
+
+def oldest_target_for(facts: Facts) -> Target:
+    """Of a file's data, whatever its header says. The newest Redis, if no server holds all of it."""
+
+    def holds_all(target: Target) -> bool:
+        return (
+            not any(_missing_features(facts, target))
+            and all(target.knows(encoding) for encoding in facts.encodings if encoding.type == "stream")
+            and (target.has_far_field_ttls or Trait.FAR_FIELD_TTL not in facts.traits)
+            and facts.modules.keys() & LOSSLESS.modules <= target.modules
+        )
+
+    return next(filter(holds_all, TARGETS.values()), TARGETS[LOSSLESS.name])
+
+
+def cautions(facts: Facts) -> list[str]:
+    """What is sound, but may surprise someone who loads the file."""
+    found = [f"Converting it would lose something: {loss.description}." for loss in facts.uncarried.losses]
+    if facts.is_newer:
+        found.append(newer_version_note(facts))
+    if facts.checksum is None and facts.rendering is None:
+        found.append("The file has no checksum, so damage inside a value would go unnoticed.")
+    if SCANNED.encode() in facts.aux:
+        found.append("It was read from a server key by key, so it is no single point in time.")
+    if shards := facts.aux.get(SHARDS.encode()):
+        found.append(f"It is a cluster: {printable(shards)}.")
+    if facts.highest_db >= DEFAULT_DATABASES:
+        found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
+    if facts.empty_keys:
+        found.append(f"Servers skip the {counted(facts.empty_keys, 'empty collection')} here, and so do we.")
+    return found
+
+
+def newer_version_note(facts: Facts) -> str:
+    dialect = facts.dialect
+    return (
+        f"{dialect.name} RDB version {facts.version} is newer than this rdbkit, "
+        f"which knows the records of versions up to {dialect.versions[-1]}."
+    )
+
+
+def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
+    """Data that the target has no place for, in any file."""
+    if facts.libraries and not target.has_functions:
+        yield "functions"
+    elif facts.has_valkey_library and not target.has_valkey_lua:
+        yield "functions that use Valkey's `server` table"
+    if Trait.FIELD_TTL in facts.traits and not target.has_field_ttls:
+        yield "field TTLs"
+    if any(encoding.type == "array" and not target.knows(encoding) for encoding in facts.encodings):
+        yield "arrays"
+    if Opcode.KEY_METADATA in facts.opcodes and not target.has_key_metadata:
+        yield "key metadata"
+
+
+def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
+    """What stops the target although the header lets the file in."""
+    for encoding, key in facts.encodings.items():
+        if not target.knows(encoding):
+            yield f"value type {encoding.code} in key {quoted(key)}"
+    if Opcode.SLOT_INFO in facts.opcodes and target.version < 12:
+        yield "cluster slot records"
+    if Opcode.SLOT_IMPORT in facts.opcodes:
+        yield "a slot import, which only a cluster node loads"
+    if Opcode.DRAFT_FUNCTION in facts.opcodes:
+        yield "functions of a 7.0 release candidate"
+    if Opcode.ENTERPRISE_HINT in facts.opcodes:
+        yield "Redis Enterprise records"
+    for trait, (key, _) in facts.traits.items():
+        if trait in (Trait.PADDED_BACKLEN, Trait.TIGHT_BACKLEN) and trait != target.backlen:
+            yield f"a listpack back-length that crashes it, in key {quoted(key)}"
+        elif trait == Trait.WRONG_STREAM_LENGTH and target.checks_stream_lengths:
+            yield f"the wrong length of stream {quoted(key)}"
+        elif trait == Trait.FAR_FIELD_TTL and not target.has_far_field_ttls:
+            yield f"a field deadline out of range in key {quoted(key)}"

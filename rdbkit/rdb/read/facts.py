@@ -1,0 +1,145 @@
+"""What a walk learns about a file as a whole, whatever keys the filters choose."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from rdbkit.rdb.dialects import REDIS, Dialect
+from rdbkit.rdb.functions import loads_only_on_valkey
+from rdbkit.rdb.grammar._visitor import Encoding, Trait
+from rdbkit.rdb.grammar._walk import Opcode
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.targets import Target, own_target
+from rdbkit.text import printable
+from rdbkit.values import Extra, Function, KeyMetadata
+
+FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an append-only log"}  # of renderings
+
+_MAX_AUX_FIELDS = 1000  # servers write a handful of aux fields
+_MAX_AUX_BYTES = 1024
+_YEAR_10000 = 253402300800
+
+
+def faults_in(dialect: Dialect | None) -> dict[Trait, str]:
+    """The traits that make a value unsound, with their causes."""
+    faults = {Trait.WRONG_STREAM_LENGTH: "the stream's length is not its number of entries"}
+    if dialect is REDIS:
+        faults[Trait.FAR_FIELD_TTL] = "a hash field's deadline is past the last that Redis accepts"
+    return faults
+
+
+@dataclass(slots=True)
+class ModuleUse:
+    keys: int = 0
+    bytes: int = 0
+    aux_bytes: int = 0
+    annotated_keys: int = 0
+    version: int = 0  # the highest encoding version of its keys and its own data
+    required: bool = False  # False if it only added metadata that a server may skip
+
+
+class Rendering(NamedTuple):
+    """What an RDB stands for, if it is only our own temporary form of another source."""
+
+    format: Literal["jsonl", "aof"]
+    target: Target
+    producer: str | None
+    obstacles: Callable[[Target, Collection[str]], list[str]]  # given a target and its added modules
+
+
+@dataclass
+class Facts:
+    dialect: Dialect
+    version: int
+    size: int = 0
+    checksum: int | None = None
+    has_replication_marker: bool = False
+    aux: dict[bytes, bytes] = field(default_factory=dict)
+    cached_scripts: int = 0
+    opcodes: set[Opcode] = field(default_factory=set)
+    encodings: dict[Encoding, bytes] = field(default_factory=dict)  # with the first key of each
+    traits: dict[Trait, tuple[bytes, int]] = field(default_factory=dict)  # first key, and its offset
+    modules: dict[str, ModuleUse] = field(default_factory=dict)
+    libraries: dict[bytes, int] = field(default_factory=dict)  # with their sizes
+    has_valkey_library: bool = False
+    size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
+    highest_db: int = 0
+    empty_keys: int = 0
+    rendering: Rendering | None = None
+    uncarried: Ledger = field(default_factory=Ledger)  # what the source holds, and its records do not
+
+    @property
+    def is_newer(self) -> bool:
+        """Whether its RDB version came after this rdbkit."""
+        return self.version not in self.dialect.versions
+
+    @property
+    def family(self) -> str:
+        return "valkey" if b"valkey-ver" in self.aux or self.dialect.name == "Valkey" else "redis"
+
+    @property
+    def server_version(self) -> str | None:
+        text = self.aux.get(f"{self.family}-ver".encode())
+        return None if text is None else printable(text)
+
+    @property
+    def producer(self) -> str | None:
+        if self.rendering is not None:
+            return self.rendering.producer
+        if self.server_version is None:
+            return None
+        server = f"{self.family.title()} {self.server_version}"
+        ours = self.aux.get(b"rdbkit-ver")
+        return f"rdbkit {printable(ours)} for {server}" if ours else server
+
+    @property
+    def created_at_ms(self) -> int | None:
+        seconds, more = self.aux.get(b"ctime", b""), self.aux.get(b"rdbkit-ctime-ms", b"")[:3]
+        if not (seconds.isdigit() and 0 < int(seconds) < _YEAR_10000 - 86400):
+            return None
+        return int(seconds) * 1000 + (int(more) if more.isdigit() else 0)
+
+    @property
+    def own_target(self) -> Target:
+        if self.rendering is not None:
+            return self.rendering.target
+        found = re.match(r"(\d+)\.(\d+)", self.server_version or "")
+        release = (int(found[1]), int(found[2])) if found else None
+        return own_target(self.dialect, min(self.version, self.dialect.versions[-1]), self.family, release)
+
+    def note_aux(self, name: bytes, value: bytes) -> None:
+        if name == b"lua":
+            self.cached_scripts += 1
+        elif len(self.aux) < _MAX_AUX_FIELDS:
+            self.aux[name[:_MAX_AUX_BYTES]] = value[:_MAX_AUX_BYTES]
+
+    def note_sizes(self, db: int, keys: int, expiring_keys: int) -> None:
+        self.size_hints[db] = (keys, expiring_keys)
+
+    def note_key(self, key: bytes, offset: int, encoding: Encoding, traits: int) -> None:
+        self.encodings.setdefault(encoding, key)
+        for trait in Trait:
+            if traits & trait:
+                self.traits.setdefault(trait, (key, offset))
+
+    def note_module_key(self, module: str, version: int, size: int) -> None:
+        use = self._use_of(module, version, required=True)
+        use.keys += 1
+        use.bytes += size
+
+    def note_metadata(self, metadata: KeyMetadata) -> None:
+        self._use_of(metadata.module, 0, required=not metadata.skippable).annotated_keys += 1
+
+    def note_extra(self, record: Extra, size: int) -> None:
+        if isinstance(record, Function):
+            self.libraries[record.library] = len(record.source)
+            self.has_valkey_library |= loads_only_on_valkey(record)
+        else:
+            self._use_of(record.module, record.version, required=True).aux_bytes += size
+
+    def _use_of(self, module: str, version: int, *, required: bool) -> ModuleUse:
+        use = self.modules.setdefault(module, ModuleUse())
+        use.required |= required
+        use.version = max(use.version, version)
+        return use

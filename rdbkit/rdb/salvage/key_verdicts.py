@@ -1,0 +1,132 @@
+"""Decides which keys are kept, and which are suspects and why."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+from rdbkit.damage.ranges import read_range
+from rdbkit.rdb.salvage.key_databases import Layout
+from rdbkit.rdb.salvage.nested_dumps import Islands
+from rdbkit.rdb.salvage.record_runs import Survey
+
+_NEAR_KEYS = 4
+
+
+class Fate(IntEnum):
+    KEPT = 0
+    EDGE = 1  # beside a hole
+    NESTED = 2
+    CONFLICT = 3
+    STRAY = 4  # in a block that was copied from elsewhere in the file
+    COPY = 5  # no suspect, since the same is kept
+    ISLAND = 6  # nothing shows that it is not part of a dump inside a value
+    GARBLED = 7  # by damage in a compressed file
+
+
+class Fates:
+    def __init__(self, survey: Survey, strays: Sequence[range], garbled: Sequence[range]) -> None:
+        self._survey, self.layout = survey, Layout(survey, strays, garbled)
+        if (island := self.layout.interrupting_piece()) is not None:
+            island.is_nested = True
+            self.layout = Layout(survey, strays, garbled)
+        islands = Islands(survey, self.layout)
+        undecided = islands.undecided()
+        self._unplaced = [
+            (stretch.keys, section.db)
+            for section in self.layout.sections
+            for stretch in section.stretches
+            if stretch.piece in undecided
+        ]
+        for piece in undecided:
+            piece.is_nested = True
+        if undecided:
+            self.layout = Layout(survey, strays, garbled)
+        index, layout = survey.index, self.layout
+        self.of = bytearray([Fate.EDGE]) * len(index)
+        runs, before = index.repeats(layout.placed()), list(layout.placed())
+        layout.weigh_hints([range(later, later + count) for _, later, count in runs if count > 1])
+        for piece in survey.pieces:
+            self._set(*((piece.keys, Fate.NESTED) if piece.is_nested else (piece.trusted, Fate.KEPT)))
+        for keys in (*(piece.keys for piece in undecided), *islands.foreign_starts.values()):
+            self._set(keys, Fate.ISLAND)
+        for keys in map(self._keys_in, strays):
+            self._doubt_edges(keys)
+            self._set(keys, Fate.STRAY)
+        for keys in map(self._keys_in, garbled):
+            self._set(keys, Fate.GARBLED)
+        if runs := runs if before == list(layout.placed()) else index.repeats(layout.placed()):
+            self._settle_all(runs)
+
+    def placed(self) -> list[tuple[range, int]]:
+        """Returns runs of keys with their databases, in order. Islands have the one that they seemed to."""
+        return sorted([*self.layout.placed(), *self._unplaced], key=lambda each: each[0].start)
+
+    def kept_in(self, keys: range) -> Iterator[range]:
+        return (range(*found.span()) for found in re.compile(b"\0+").finditer(self.of, keys.start, keys.stop))
+
+    def not_kept(self) -> Iterator[tuple[int, Fate]]:
+        return ((found.start(), Fate(found[0][0])) for found in re.finditer(b"[^\0]", self.of))
+
+    def _keys_in(self, span: range) -> range:
+        """Returns those that overlap it, piece by piece, since a wrong length can reach over later pieces."""
+        index, found = self._survey.index, list[int]()
+        for piece in self._survey.pieces:
+            if piece.start < span.stop and span.start < piece.stop:
+                first = bisect_left(piece.keys, span.start + 1, key=lambda number: index.span(number).stop)
+                stop = bisect_left(piece.keys, span.stop, key=lambda number: index.span(number).start)
+                found += (piece.keys.start + first, piece.keys.start + stop)
+        return range(min(found), max(found)) if found else range(0)
+
+    def _set(self, keys: range, fate: Fate) -> None:
+        self.of[keys.start : keys.stop] = bytes([fate]) * len(keys)
+
+    def _doubt_edges(self, keys: range) -> None:
+        survey = self._survey
+        for number in (
+            *range(survey.before(keys.start, 0), keys.start),
+            *range(keys.stop, survey.after(keys.stop, len(self.of))),
+        ):
+            self.of[number] = self.of[number] or Fate.EDGE
+
+    def _settle_all(self, runs: list[tuple[int, int, int]]) -> None:
+        doubted, edges = bytes(self.of), list[range]()
+        copies = Counter(earlier for earlier, _, _ in runs)
+        for earlier, later, count in runs:
+            if (
+                copies[earlier] > 1 and count == 1 and not self._survey.is_vouched
+            ):  # as a repeated byte parses
+                self.of[earlier], self.of[later] = Fate.CONFLICT, Fate.COPY
+                edges += (range(earlier, earlier + 1), range(later, later + 1))
+                continue
+            sides = [range(start, start + count) for start in (earlier, later)]
+            damaged = [
+                side
+                for side in sides
+                if any(doubted[max(side.start - _NEAR_KEYS, 0) : side.stop + _NEAR_KEYS])
+            ]
+            is_known = len(damaged) == 1  # which of the two is out of place
+            original, copy = sides[::-1] if damaged == sides[:1] else sides
+            for pair in zip(original, copy, strict=True):
+                self._settle(*pair, is_known=is_known)
+            if not self._survey.is_vouched and (count > 1 or not damaged):
+                edges += damaged or sides
+        for side in edges:
+            self._doubt_edges(side)
+        kept = ((each, db) for keys, db in self.layout.placed() for each in self.kept_in(keys))
+        for earlier, later, count in self._survey.index.repeats(kept):  # of keys with more than two copies
+            for start in (earlier, later):
+                self._set(range(start, start + count), Fate.CONFLICT)
+
+    def _settle(self, original: int, copy: int, *, is_known: bool) -> None:
+        fates, index, source = self.of, self._survey.index, self._survey.probe.source
+        first, second = index.span(original), index.span(copy)
+        if len(first) == len(second) and read_range(source, first.start, first.stop) == read_range(
+            source, second.start, second.stop
+        ):
+            fates[original if fates[original] and not fates[copy] and not is_known else copy] = Fate.COPY
+        elif is_known:
+            fates[copy] = fates[copy] or Fate.CONFLICT
+        else:
+            fates[original], fates[copy] = Fate.CONFLICT, Fate.CONFLICT

@@ -1,0 +1,1 @@
+"""Writes RDB files for a target server."""

@@ -1,0 +1,6 @@
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.targets import Target
+
+class Repacker:
+    def __init__(self, target: Target) -> None: ...
+    def repacked(self, packed: Packed) -> Packed | None: ...

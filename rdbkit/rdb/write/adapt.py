@@ -1,0 +1,146 @@
+"""Fits records to a target, and tells the ledger what that costs."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from rdbkit.rdb import dialects
+from rdbkit.rdb.functions import loads_only_on_valkey, valkey_calls
+from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.losses import RELEASED_CONSUMER, Ledger
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read._packed import Packed, module_fields
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.targets import Target
+from rdbkit.rdb.write._repack import Repacker
+from rdbkit.rdb.write.encode import encode
+from rdbkit.rdb.write.encode_stream import needed_stream_version, newest_stream_version
+from rdbkit.text import quoted
+from rdbkit.values import Consumer, Extra, Function, Group, Hash, KeyMetadata, ModuleValue, Stream, Value
+
+_BACKLENS = Trait.PADDED_BACKLEN | Trait.TIGHT_BACKLEN
+
+
+class Adapter:
+    """`modules` are those that the target has besides its built-in ones; None stands for all."""
+
+    def __init__(self, target: Target, ledger: Ledger, modules: Collection[str] | None = None) -> None:
+        self.target, self.ledger = target, ledger
+        self._modules = modules
+        self._checker, self._repacker = Checker(), Repacker(target)
+        self.modules_kept: set[str] = set()
+
+    def value(self, record: Record) -> Packed | None:
+        """Checked bytes that the target loads, or None if the key is to be left out."""
+        content, kind = record._content, record.type
+        if isinstance(content, Packed):
+            content.check(self._checker)
+            if repacked := self._repacker.repacked(content):
+                return repacked
+        if kind == "array" and not self.target.knows(dialects.ARRAY):
+            self.ledger.lose("arrays", record.key)
+            return None
+        if kind == "module":
+            name, version = (
+                (content.module, content.version)
+                if isinstance(content, ModuleValue)
+                else record._packed.module_id()
+            )
+            if not self._keeps("module_keys", record.key, name, version):
+                return None
+        if isinstance(content, Packed) and self._needs_no_change(content):
+            return content
+        if kind == "hash":
+            self._account_for_deadlines(record)
+        packed = encode(lambda: (self._fitted(record.key, part) for part in record.parts()), self.target)
+        if packed is None:
+            self.ledger.note("Empty collections were left out, since no server holds one.")
+        elif kind in ("stream", "module", "array"):  # the types whose values can be ill-formed
+            packed.check(self._checker)
+        return packed
+
+    def metadata(self, record: Record) -> list[KeyMetadata]:
+        kept = []
+        for each in record.metadata:
+            module_fields(each.data)
+            if not self.target.has_key_metadata:
+                self.ledger.lose("key_metadata", record.key, each.module)
+            elif each.skippable or self._keeps("key_metadata", record.key, each.module, 0):
+                kept.append(each)
+        return kept
+
+    def keeps_extra(self, record: Extra) -> bool:
+        self._checker.extra(record)
+        if isinstance(record, Function):
+            return self._keeps_function(record)
+        module_fields(record.data)
+        return self._keeps("module_aux", None, record.module, record.version)
+
+    def _keeps_function(self, function: Function) -> bool:
+        if not self.target.has_functions:
+            self.ledger.lose("functions", function.library)
+            return False
+        if not self.target.has_valkey_lua and valkey_calls(function):
+            if loads_only_on_valkey(function):
+                self.ledger.lose("valkey_functions", function.library)
+                return False
+            library = quoted(function.library)
+            self.ledger.note(
+                f"Library {library} loads, but its `server.call` fails on Redis: write `redis.call`."
+            )
+        return True
+
+    def _keeps(self, kind: str, key: bytes | None, module: str, version: int) -> bool:
+        """If the target cannot load that module's data, it is a loss of that kind."""
+        newest = version if self._modules is None else self.target.module_version(module, self._modules)
+        if newest is None or version > newest:
+            self.ledger.lose(kind if newest is None else "module_version", key, module)
+            return False
+        if module not in self.target.modules:
+            self.modules_kept.add(module)
+        return True
+
+    def _needs_no_change(self, packed: Packed) -> bool:
+        """For the two types that the writer's own fast path does not decide."""
+        if packed.encoding.type != "stream":
+            return packed.encoding.type == "module"
+        if packed.traits & Trait.WRONG_STREAM_LENGTH:
+            self.ledger.note("A stream's stored length was not its number of entries, and was corrected.")
+        unfit = Trait.WRONG_STREAM_LENGTH | Trait.UNCOMPRESSED | _BACKLENS ^ self.target.backlen
+        return self.target.knows(packed.encoding) and not packed.traits & unfit
+
+    def _account_for_deadlines(self, record: Record) -> None:
+        if isinstance(content := record._content, Hash):
+            deadlines = [at for name, at in content.expires_at_ms.items() if name in content.fields]
+            expires, far = bool(deadlines), max(deadlines, default=0) > self.target.last_field_deadline
+        else:
+            traits = record._packed.traits
+            expires = bool(traits & Trait.FIELD_TTL)
+            far = bool(traits & Trait.FAR_FIELD_TTL) and not self.target.has_far_field_ttls
+        if expires and not self.target.has_field_ttls:
+            self.ledger.lose("field_ttls", record.key)
+        elif far:
+            self.ledger.lose("far_field_ttls", record.key)
+
+    def _fitted(self, key: bytes, part: Value) -> Value:
+        if not isinstance(part, Stream):
+            return part
+        version = newest_stream_version(self.target)
+        if needed_stream_version(part) <= version:
+            return part
+        if version < 4 and part.idempotency is not None and part.idempotency.in_use:
+            self.ledger.lose("stream_idempotency", key)
+        self.ledger.note(f"Stream counters that {self.target.name} does not have were dropped.")
+        if not any(group.nacked for group in part.groups):
+            return part
+        self.ledger.lose("stream_nacks", key)
+        return replace(part, groups=[_with_owner_for_nacked(group) for group in part.groups])
+
+
+def _with_owner_for_nacked(group: Group) -> Group:
+    """Dropping them instead would mean that they are never delivered again."""
+    if not group.nacked:
+        return group
+    consumers = {consumer.name: consumer for consumer in group.consumers}
+    owner = consumers.get(RELEASED_CONSUMER, Consumer(RELEASED_CONSUMER))
+    consumers[owner.name] = replace(owner, pending=sorted([*owner.pending, *group.nacked]))
+    return replace(group, consumers=list(consumers.values()), nacked=())

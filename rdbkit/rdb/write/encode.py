@@ -1,0 +1,204 @@
+"""Encodes a value as its target server would, in the compact form wherever the server's defaults allow it."""
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import chain
+from typing import Any, TypeAlias
+
+from rdbkit.kernels._buffer import Spool
+from rdbkit.rdb import dialects
+from rdbkit.rdb.grammar._pack import (
+    pack_intset,
+    pack_length,
+    pack_listpack,
+    pack_scores,
+    pack_strings,
+    pack_ziplist,
+)
+from rdbkit.rdb.grammar._visitor import Encoding
+from rdbkit.rdb.grammar.module_ids import module_id
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.targets import Target
+from rdbkit.rdb.write.encode_stream import encode_stream
+from rdbkit.values import Array, Hash, ModuleValue, SortedSet, Stream, Value, type_name
+
+# Gives the value's parts anew each time, since a huge hash is read twice.
+Parts: TypeAlias = Callable[[], Iterator[Any]]
+
+COMPACT_FIELDS = 512
+COMPACT_MEMBERS = 128
+_COMPACT_INTEGERS = 512
+COMPACT_ITEM_BYTES = 64
+LIST_NODE_BYTES = 8192
+_MILLISECONDS = struct.Struct("<q")
+
+
+def encode(parts: Parts, target: Target) -> Packed | None:
+    """None for an empty collection, which no server holds.
+
+    Field deadlines and stream features that the target lacks are left out: the caller reports them.
+    """
+    remaining = parts()
+    first: Value = next(remaining)
+    second = next(remaining, None)
+    every: Iterator[Any] = chain([first], () if second is None else [second], remaining)
+    match first:
+        case bytes():
+            return Packed(dialects.STRING, pack_strings([b"".join(every)]))
+        case list():
+            return _list(chain.from_iterable(every), target)
+        case set():
+            compact = _compact_set(first, target) if second is None else None
+            return compact or _table(
+                dialects.SET_TABLE, ((part, pack_strings(sorted(part))) for part in every)
+            )
+        case SortedSet():
+            compact = _compact_sorted_set(first, target) if second is None else None
+            pieces = ((part.scores, pack_scores(_checked(part.scores))) for part in every)
+            return compact or _table(dialects.ZSET_SKIPLIST, pieces)
+        case Hash():
+            earliest = _earliest_deadline([first] if second is None else parts(), target)
+            compact = _compact_hash(first, earliest, target) if second is None else None
+            return compact or _hash_table(every, earliest, target)
+        case Array():
+            cursor = pack_length(1, first.next_index - 1) if first.next_index else pack_length(0)
+            return _table(dialects.ARRAY, ((part.items, _slots(part)) for part in every), after_count=cursor)
+        case Stream():
+            return encode_stream(every, target)
+        case ModuleValue():
+            return Packed(dialects.MODULE, pack_length(module_id(first.module, first.version)) + first.data)
+    raise TypeError(type_name(first))
+
+
+def _table(
+    encoding: Encoding,
+    pieces: Iterable[tuple[Sized, bytes]],
+    *,
+    before_count: bytes = b"",
+    after_count: bytes = b"",
+) -> Packed | None:
+    """A count, then pieces that each hold some of the counted things."""
+    spool, count = Spool(), 0
+    for things, piece in pieces:
+        count += len(things)
+        spool.write(piece)
+    rest = spool.finish()
+    spool.write(before_count + pack_length(count) + after_count)
+    spool.write(rest)
+    return Packed(encoding, spool.finish()) if count else None
+
+
+def _fits(count: int, limit: int, *items: Iterable[bytes]) -> bool:
+    return 0 < count <= limit and max(map(len, chain(*items))) <= COMPACT_ITEM_BYTES
+
+
+def _container(entries: list[bytes | int], listpack: Encoding, ziplist: Encoding, target: Target) -> Packed:
+    if target.knows(listpack):
+        return Packed(listpack, pack_listpack(entries))
+    return Packed(ziplist, pack_ziplist(entries))
+
+
+def _list(items: Iterable[bytes], target: Target) -> Packed | None:
+    if not target.knows(dialects.LIST_OF_LISTPACKS):
+        return _table(dialects.LIST_OF_ZIPLISTS, (([node], pack_ziplist(node)) for node in _nodes(items)))
+    return _table(dialects.LIST_OF_LISTPACKS, (([node], _tagged_node(node)) for node in _nodes(items)))
+
+
+def _nodes(items: Iterable[bytes]) -> Iterator[list[Any]]:
+    node: list[bytes] = []
+    size = 0
+    for item in items:
+        size += len(item) + 2
+        if size > LIST_NODE_BYTES and node:
+            yield node
+            node, size = [], len(item) + 2
+        node.append(item)
+    if node:
+        yield node
+
+
+def _tagged_node(node: list[Any]) -> bytes:
+    # A large element stands bare, which also keeps it clear of the disputed back-lengths.
+    return b"\x01" + pack_strings(node) if len(node[0]) > LIST_NODE_BYTES else b"\x02" + pack_listpack(node)
+
+
+def _compact_set(members: set[bytes], target: Target) -> Packed | None:
+    if 0 < len(members) <= _COMPACT_INTEGERS and (integers := pack_intset(members)):
+        return Packed(dialects.SET_INTSET, integers)
+    if target.knows(dialects.SET_LISTPACK) and _fits(len(members), COMPACT_MEMBERS, members):
+        return Packed(dialects.SET_LISTPACK, pack_listpack([*sorted(members)]))
+    return None
+
+
+def _checked(scores: dict[bytes, float]) -> dict[bytes, float]:
+    if any(map(math.isnan, scores.values())):
+        raise ValueError("a sorted set's score cannot be NaN")
+    return scores
+
+
+def _compact_sorted_set(value: SortedSet, target: Target) -> Packed | None:
+    scores = value.scores
+    if not _fits(len(scores), COMPACT_MEMBERS, scores):
+        return None
+    entries: list[bytes | int] = []
+    for score, member in sorted(zip(map(float, _checked(scores).values()), scores, strict=True)):
+        entries += member, repr(score).removesuffix(".0").encode()
+    return _container(entries, dialects.ZSET_LISTPACK, dialects.ZSET_ZIPLIST, target)
+
+
+def _deadlines(value: Hash, target: Target) -> dict[bytes, int]:
+    """From 1 up, since Redis takes 0 for none."""
+    return {
+        name: min(max(deadline, 1), target.last_field_deadline)
+        for name, deadline in value.expires_at_ms.items()
+        if name in value.fields
+    }
+
+
+def _earliest_deadline(parts: Iterable[Hash], target: Target) -> int | None:
+    if not target.has_field_ttls:
+        return None
+    return min(chain.from_iterable(_deadlines(part, target).values() for part in parts), default=None)
+
+
+def _compact_hash(value: Hash, earliest: int | None, target: Target) -> Packed | None:
+    fields = value.fields
+    if not _fits(len(fields), COMPACT_FIELDS, fields, fields.values()):
+        return None
+    if earliest is None:
+        entries: list[bytes | int] = [*chain.from_iterable(fields.items())]
+        return _container(entries, dialects.HASH_LISTPACK, dialects.HASH_ZIPLIST, target)
+    if not target.knows(dialects.HASH_TTL_LISTPACK):
+        return None
+    deadlines, entries = _deadlines(value, target), []
+    for name in sorted(fields, key=lambda name: deadlines.get(name, math.inf)):
+        entries += name, fields[name], deadlines.get(name, 0)
+    return Packed(dialects.HASH_TTL_LISTPACK, _MILLISECONDS.pack(earliest) + pack_listpack(entries))
+
+
+def _hash_table(parts: Iterable[Hash], earliest: int | None, target: Target) -> Packed | None:
+    if earliest is None:
+        pieces = ((part.fields, pack_strings(chain.from_iterable(part.fields.items()))) for part in parts)
+        return _table(dialects.HASH_TABLE, pieces)
+    relative = target.knows(dialects.HASH_TTL_TABLE)
+
+    def rows(part: Hash) -> Iterator[bytes]:
+        deadlines = _deadlines(part, target)
+        for pair in part.fields.items():
+            deadline = deadlines.get(pair[0], -1)
+            if relative:
+                yield pack_length(0 if deadline < 0 else deadline - earliest + 1) + pack_strings(pair)
+            else:
+                yield pack_strings(pair) + _MILLISECONDS.pack(deadline)
+
+    pieces = ((part.fields, b"".join(rows(part))) for part in parts)
+    if relative:
+        return _table(dialects.HASH_TTL_TABLE, pieces, before_count=_MILLISECONDS.pack(earliest))
+    return _table(dialects.HASH_TTL_VALKEY, pieces)
+
+
+def _slots(part: Array) -> bytes:
+    return b"".join(
+        pack_length(index, 0) + pack_strings([item]) for index, item in sorted(part.items.items())
+    )

@@ -1,0 +1,171 @@
+"""A key as the commands that make it again."""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, islice, pairwise
+from operator import attrgetter, itemgetter
+from typing import TypeAlias
+
+from rdbkit.errors import Damaged
+from rdbkit.kernels._buffer import Spilled
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.payload import restore_payload
+from rdbkit.rdb.read._packed import Packed, module_fields
+from rdbkit.rdb.read._records import Record
+from rdbkit.values import (
+    Array,
+    Extra,
+    Group,
+    Hash,
+    Idempotency,
+    ModuleAux,
+    Pending,
+    SortedSet,
+    Stream,
+    StreamId,
+    Value,
+)
+
+Argument: TypeAlias = bytes | int | StreamId | Spilled
+Command: TypeAlias = tuple[Argument, ...]
+
+_ARGUMENTS_A_COMMAND = 1000  # even, so that pairs stay together
+_pending_id = attrgetter("id")
+
+
+def key_commands(
+    record: Record, packed: Packed, rdb_version: int, *, replaces: bool = True
+) -> Iterator[Command]:
+    """`replaces` deletes any key of that name first. `rdb_version` is for what only RESTORE can carry."""
+    key = record.key
+    kind = packed.encoding.type
+    if kind == "module" or record.metadata:
+        yield b"RESTORE", key, 0, restore_payload(packed, record.metadata, rdb_version), b"REPLACE"
+    elif kind == "string":
+        for number, piece in enumerate(packed.parts()):
+            assert isinstance(piece, bytes)
+            yield b"APPEND" if number else b"SET", key, piece
+    elif kind == "stream":
+        yield from [(b"DEL", key)] * replaces
+        yield from _stream_commands(key, packed)
+    else:
+        yield from [(b"DEL", key)] * replaces
+        for part in packed.parts():
+            yield from _collection_commands(key, part)
+    if record.expires_at_ms is not None:
+        yield b"PEXPIREAT", key, record.expires_at_ms
+
+
+def without_module_aux(batch: list[Record | Extra], ledger: Ledger) -> list[Record | Extra]:
+    """No command carries a module's own data. Search saves records with only zeros, which are no loss."""
+    for each in batch:
+        if isinstance(each, ModuleAux) and any(field != (2, 0) for field in module_fields(each.data)):
+            ledger.lose("module_aux", None, each.module)
+    return [each for each in batch if not isinstance(each, ModuleAux)]
+
+
+def _in_batches(name: bytes, key: bytes, arguments: Iterable[Argument]) -> Iterator[Command]:
+    remaining = iter(arguments)
+    while batch := tuple(islice(remaining, _ARGUMENTS_A_COMMAND)):
+        yield name, key, *batch
+
+
+def _collection_commands(key: bytes, part: Value) -> Iterator[Command]:
+    match part:
+        case list():
+            yield from _in_batches(b"RPUSH", key, part)
+        case set():
+            yield from _in_batches(b"SADD", key, sorted(part))
+        case SortedSet():
+            scored = ((repr(score).encode(), member) for member, score in part.scores.items())
+            yield from _in_batches(b"ZADD", key, chain.from_iterable(scored))
+        case Hash():
+            yield from _in_batches(b"HSET", key, chain.from_iterable(part.fields.items()))
+            for deadline, expiring in groupby(part.expires_at_ms.items(), itemgetter(1)):
+                fields = [name for name, _ in expiring]
+                yield b"HPEXPIREAT", key, deadline, b"FIELDS", len(fields), *fields
+        case Array():
+            yield from _in_batches(b"ARMSET", key, chain.from_iterable(part.items.items()))
+            if part.next_index:
+                yield b"ARSEEK", key, part.next_index
+
+
+def _stream_commands(key: bytes, packed: Packed) -> Iterator[Command]:
+    stream = packed.stream_outline()
+    if not stream.groups:
+        yield (
+            b"XGROUP",
+            b"CREATE",
+            key,
+            b"",
+            0,
+            b"MKSTREAM",
+        )  # the one way to an empty stream that adds nothing
+        yield b"XGROUP", b"DESTROY", key, b""
+    for group in stream.groups:
+        yield b"XGROUP", b"CREATE", key, group.name, group.last_id, b"MKSTREAM"
+    yield from _reference_commands(key, stream)
+
+    for part in packed.parts():
+        assert isinstance(part, Stream)
+        for entry in part.entries:
+            yield b"XADD", key, entry.id, *chain.from_iterable(entry.fields)
+    if stream.entries_added is None or stream.max_deleted_id is None:
+        yield b"XSETID", key, stream.last_id
+    else:
+        counters = (b"ENTRIESADDED", stream.entries_added, b"MAXDELETEDID", stream.max_deleted_id)
+        yield b"XSETID", key, stream.last_id, *counters
+    for group in stream.groups:
+        if group.entries_read is not None:  # last, because servers cap it at the entries added
+            yield b"XGROUP", b"SETID", key, group.name, group.last_id, b"ENTRIESREAD", group.entries_read
+
+
+def _reference_commands(key: bytes, stream: Stream) -> Iterator[Command]:
+    """Pending ids and idempotency records outlive their entries, but can be made only for entries that exist.
+
+    So they are made first, on stand-ins. Trimming those away leaves no trace, as deleting them would.
+    """
+    idempotency = stream.idempotency or Idempotency()
+    pending_lists = [_sorted_pending(group.pending) for group in stream.groups]
+    recorded = sorted(id for records in idempotency.producers.values() for _, id in records)
+    has_stand_ins = False
+    for id, _ in groupby(heapq.merge(recorded, *(map(_pending_id, rows) for rows in pending_lists))):
+        has_stand_ins = True
+        yield b"XADD", key, id, b"", b""
+    for group, pending in zip(stream.groups, pending_lists, strict=True):
+        yield from _group_commands(key, group, pending)
+    if idempotency.in_use:
+        limits = (b"IDMP-DURATION", idempotency.duration_seconds, b"IDMP-MAXSIZE", idempotency.max_size)
+        yield b"XCFGSET", key, *limits
+        for producer, records in idempotency.producers.items():
+            for idempotent_id, id in records:
+                yield b"XIDMPRECORD", key, producer, idempotent_id, id
+    if has_stand_ins:
+        yield b"XTRIM", key, b"MAXLEN", 0
+        yield b"XSETID", key, StreamId(0, 0)
+
+
+def _sorted_pending(pending: Sequence[Pending]) -> Sequence[Pending]:
+    return pending if all(a < b for a, b in pairwise(pending)) else sorted(pending)
+
+
+def _group_commands(key: bytes, group: Group, pending: Sequence[Pending]) -> Iterator[Command]:
+    for consumer in group.consumers:
+        yield b"XGROUP", b"CREATECONSUMER", key, group.name, consumer.name
+        for id, delivered_at_ms, count in _rows_of(consumer.pending, pending):
+            delivery = (b"TIME", delivered_at_ms, b"RETRYCOUNT", count)
+            yield b"XCLAIM", key, group.name, consumer.name, 0, id, *delivery, b"JUSTID", b"FORCE"
+    for id, _, count in _rows_of(group.nacked, pending):
+        yield b"XNACK", key, group.name, b"FAIL", b"IDS", 1, id, b"RETRYCOUNT", count, b"FORCE"
+
+
+def _rows_of(ids: Iterable[StreamId], pending: Sequence[Pending]) -> Iterator[Pending]:
+    position = -1
+    for id in ids:
+        position += 1  # a consumer's ids mostly come in runs
+        if position >= len(pending) or pending[position].id != id:
+            position = bisect_left(pending, id, key=_pending_id)
+        if position >= len(pending) or (row := pending[position]).id != id:
+            raise Damaged(f"a consumer holds the id {id}, which is not pending in its group")
+        yield row

@@ -1,8 +1,0 @@
-from rdbkit._buffer import Sink
-from rdbkit.rdb._visitor import Visitor
-from rdbtool.report.memory import Holder
-
-class RowFormatter(Visitor):
-    def __init__(self, out: Sink, holder: Holder) -> None: ...
-    @property
-    def keys(self) -> int: ...

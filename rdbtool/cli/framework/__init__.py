@@ -1,0 +1,1 @@
+"""Both tools share this code for options, output, progress and exit codes."""

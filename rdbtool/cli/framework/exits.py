@@ -1,0 +1,172 @@
+"""The one place where outcomes become messages and exit codes."""
+
+import functools
+import io
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NoReturn, ParamSpec
+
+import typer
+
+from rdbkit.client.addresses import has_login
+from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unreachable, Unsupported
+from rdbkit.text import printable, to_text
+from rdbtool.cli.framework.output import abandon, print_json, warn
+from rdbtool.common.notices import Note, Notice
+from rdbtool.common.paths import is_address
+
+Arguments = ParamSpec("Arguments")
+
+
+class Exit(IntEnum):
+    FINDING = 1
+    USAGE = 2
+    DAMAGED = 3
+    UNSUPPORTED = 4
+    IO = 5
+    REFUSED = 6
+    BUG = 70
+
+
+class Finding(Error):
+    """The command ran to its end, and the answer is no."""
+
+    kind = "gate"
+
+
+class Different(Finding):
+    kind = "different"
+
+
+class _IOFailure(Error):
+    kind = "io"
+
+
+class _Bug(Error):
+    kind = "internal"
+    hint = "This is a bug in rdbkit. Set RDBKIT_DEBUG=1 for a traceback to report."
+
+
+_CODES = {
+    Finding: Exit.FINDING,
+    BadArgument: Exit.USAGE,
+    Damaged: Exit.DAMAGED,
+    Unsupported: Exit.UNSUPPORTED,
+    _IOFailure: Exit.IO,
+    Unreachable: Exit.IO,
+    Refused: Exit.REFUSED,
+    Error: Exit.BUG,
+}
+
+
+def run(app: typer.Typer, name: str) -> NoReturn:
+    _stand_in_for_closed_streams()
+    warnings.simplefilter("always", Notice)
+    warnings.simplefilter("once", Note)
+    warnings.showwarning = lambda message, kind, *_, **__: warn(
+        f"{'note' if kind is Note else 'warning'}: {printable(str(message))}"
+    )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # unwinding removes unfinished outputs
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        sys.exit(app(prog_name=name, standalone_mode=False))
+    except typer.TyperException as error:
+        if len(sys.argv) == 1:
+            warn(error.format_message())
+            sys.exit(Exit.USAGE)
+        command = getattr(getattr(error, "ctx", None), "command_path", name)
+        fail(BadArgument(_usage_cause(error), hint=f"See `{command} --help`."), as_json="--json" in sys.argv)
+    except BadArgument as error:
+        fail(error, as_json="--json" in sys.argv)
+    except OSError as error:  # the help could not be written
+        fail(_as_error(error), as_json=False)
+
+
+def _usage_cause(error: typer.TyperException) -> str:
+    """The parser quotes a command or an option that it does not know, and that can be a misplaced address."""
+    message = error.format_message()
+    quoted_words = (*sys.argv[1:2], *message.split(": ", 1)[1:])
+    if "No such" in message and any(has_login(word) or is_address(word) for word in quoted_words):
+        return "an address stands where a command or an option belongs"
+    return message
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Each is opened the wrong way round, so that using it is a file failure like any other."""
+    for name, flags, mode in (
+        ("stdin", os.O_WRONLY, "r"),
+        ("stdout", os.O_RDONLY, "w"),
+        ("stderr", os.O_RDONLY, "w"),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+
+
+def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Reports a command's failure, as JSON too if its `as_json` argument is set."""
+
+    @functools.wraps(command)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        if kwargs.get("quiet"):
+            warnings.simplefilter("ignore", Note)
+        try:
+            try:
+                command(*args, **kwargs)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            abandon(sys.stdout)
+            sys.exit(128 + signal.SIGPIPE)
+        except Exception as error:
+            if os.environ.get("RDBKIT_DEBUG"):
+                raise
+            fail(_as_error(error), as_json=bool(kwargs.get("as_json")))
+
+    return wrapper
+
+
+def fail(error: Error, *, as_json: bool, fields: dict[str, Any] | None = None) -> NoReturn:
+    """`fields` are results that the JSON document carries beside the error."""
+    warn(f"{'finding' if isinstance(error, Finding) else 'error'}: {printable(str(error))}")
+    if error.hint:
+        warn(printable(error.hint))
+    try:
+        if as_json:
+            print_json({"ok": False, **(fields or {}), "error": error_json(error)})
+        sys.stdout.flush()
+    except OSError:
+        abandon(sys.stdout)
+    sys.exit(next(code for kind, code in _CODES.items() if isinstance(error, kind)))
+
+
+def error_json(error: Error) -> dict[str, Any]:
+    return {
+        "kind": error.kind,
+        "message": str(error),
+        "offset": error.offset,
+        "line": error.line,
+        "key": None if error.key is None else to_text(error.key),
+        "hint": error.hint,
+        "path": error.path,
+    }
+
+
+def _as_error(error: Exception) -> Error:
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, OSError):
+        path = error.filename and os.fsdecode(error.filename)
+        is_address = isinstance(error, FileNotFoundError) and re.fullmatch(r"[\w.-]+:\d{2,5}", path or "")
+        hint = f"A server is written as redis://{path}." if is_address else None
+        return _IOFailure(error.strerror or str(error), path=path, hint=hint)
+    if isinstance(error, MemoryError):
+        return Unsupported("there is not enough memory for this input")
+    return _Bug(f"{type(error).__name__}: {error}")

@@ -1,0 +1,62 @@
+"""Adds commands to a program. A run that names one imports no other, and starts sooner."""
+
+import importlib
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from rdbkit.client.addresses import has_login
+from rdbkit.errors import BadArgument
+from rdbtool.cli.framework.exits import guarded
+from rdbtool.common.paths import address_kind, is_address
+
+# What is given for these is an address, or is data that can look like one. Their own parsers never print it.
+_MAY_HOLD_LOGINS = {
+    "source",
+    "sources",
+    "a",
+    "b",
+    "log",
+    "file",
+    "url",
+    "to",
+    "keys",
+    "match",
+    "exclude",
+    "rename_prefix",
+}
+_POSITIONS = {"at", "before", "skip"}
+
+
+class _StrictCommand(TyperCommand):
+    """It refuses what the parser would silently drop, and what a message might print with its password."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, extra, order = self.make_parser(ctx).parse_args(args=list(args))
+        for parameter, count in Counter(order).items() if not ctx.resilient_parsing else ():
+            given, flag = values.get(parameter.name or ""), parameter.opts[0]
+            label = flag if flag.startswith("-") else str(parameter.metavar)
+            if count > 1 and isinstance(given, str):
+                raise BadArgument(f"{label} is given {count} times, but takes one value")
+            for text in given if isinstance(given, list | tuple) else [given]:
+                is_suspect = has_login if parameter.name in _POSITIONS else is_address
+                if isinstance(text, str) and parameter.name not in _MAY_HOLD_LOGINS and is_suspect(text):
+                    hint = "If a file's name only looks like an address, write ./ in front of it."
+                    raise BadArgument(f"{label} cannot be {address_kind(text)}", hint=hint)
+        if any(map(is_address, extra)) and not ctx.resilient_parsing:
+            raise BadArgument("there is one argument too many, and it is an address")
+        return super().parse_args(ctx, args)
+
+
+def program_with(modules: Mapping[str, str]) -> typer.Typer:
+    """`modules` gives the module of each command, in which a function has the command's name."""
+    app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+    for name in [each for each in sys.argv[1:2] if each in modules] or modules:
+        command = getattr(importlib.import_module(modules[name]), name)
+        summary = (command.__doc__ or "").partition("\n")[0]  # or the list of commands would cut it short
+        app.command(cls=_StrictCommand, short_help=summary)(guarded(command))
+    return app

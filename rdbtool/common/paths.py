@@ -1,0 +1,45 @@
+"""The names of files and directories, as a command line gives them."""
+
+import os
+import re
+from pathlib import Path
+
+from rdbkit.aof.locate import files_of
+from rdbkit.client.addresses import has_login, is_url
+from rdbkit.errors import BadArgument
+
+STANDARD_STREAM = "-"
+
+_PASSWORD_AT_PORT = re.compile(r"[^/]+@[\w.:\[\]-]+:\d{2,5}(/\d*)?")
+
+
+def is_address(text: str) -> bool:
+    """Whether it is a URL, or a server's address without a scheme. Either can hold a password."""
+    if is_url(text):
+        return True
+    if not (has_login(text) or _PASSWORD_AT_PORT.fullmatch(text)):
+        return False
+    first_part = text.partition("/")[0]
+    return not os.path.exists(text) and ("://" in text or not os.path.exists(first_part))
+
+
+def local_path(text: str, what: str) -> Path:
+    """Refuses whatever is not the name of a file or a directory on this machine. `what` is its role."""
+    if is_address(text):
+        hint = "Name a local path. If a file's name only looks like an address, write ./ in front of it."
+        raise BadArgument(f"{what} must be a local path, and cannot be {address_kind(text)}", hint=hint)
+    if text in ("", STANDARD_STREAM):
+        raise BadArgument(f"{what} must be a local path, and cannot be {text!r}")
+    return Path(text)
+
+
+def address_kind(text: str) -> str:
+    """It names the scheme at most, since the rest can hold a password."""
+    found = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", text)
+    return f"an address of the form {found[1]}://..." if found else "a server's address"
+
+
+def source_paths(*names: str) -> list[Path]:
+    """The files that no output may touch, one that was redirected to standard input included."""
+    local = ("/dev/stdin" if name == STANDARD_STREAM else name for name in names if name and not is_url(name))
+    return [file for name in local for file in files_of(Path(name))]

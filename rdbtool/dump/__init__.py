@@ -1,0 +1,1 @@
+"""Prints a dataset as JSON Lines, CSV or RESP."""

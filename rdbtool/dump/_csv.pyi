@@ -1,0 +1,8 @@
+from rdbkit.kernels._buffer import Sink
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbtool.report.memory import Holder
+
+class RowFormatter(Visitor):
+    def __init__(self, out: Sink, holder: Holder) -> None: ...
+    @property
+    def keys(self) -> int: ...

@@ -1,0 +1,114 @@
+"""Writes a dataset as JSON Lines, CSV or RESP."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from rdbkit.errors import Error
+from rdbkit.jsonl._lines import LineFormatter
+from rdbkit.jsonl.shapes import failure_line, footer_line, header_line
+from rdbkit.kernels._buffer import Sink, Spool, chunks_of
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.protocol._resp import write_commands
+from rdbkit.rdb.losses import Ledger, Loss, WouldLose
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.targets import Target
+from rdbkit.rdb.write.rebuild_commands import key_commands, without_module_aux
+from rdbkit.values import Function
+from rdbtool.dump._csv import RowFormatter
+from rdbtool.report.memory import holder_of
+
+
+class Dumped(NamedTuple):
+    keys: int
+    losses: list[Loss]
+
+
+def dump_jsonl(reader: Reader, selection: KeyFilter, out: Sink, *, framed: bool, allow_loss: bool) -> Dumped:
+    formatter = LineFormatter(out, with_extras=not selection.narrows)
+    if framed:
+        opening = reader.opening_facts()
+        out.write(header_line(opening.created_at_ms, opening.own_target.name))
+    losses = reader.visit(formatter, selection).uncarried.losses
+    if losses and not allow_loss:
+        raise _refusal("JSON Lines", losses)
+    if framed:
+        out.write(footer_line(formatter.keys + formatter.extras))
+    return Dumped(formatter.keys, losses)
+
+
+def dump_csv(reader: Reader, selection: KeyFilter, out: Sink, target: Target | None = None) -> Dumped:
+    formatter = RowFormatter(out, holder_of(reader, target))
+    reader.visit(formatter, selection)
+    return Dumped(formatter.keys, [])
+
+
+def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) -> list[Loss]:
+    """A pass of its own, since a server cannot take back the commands that it was given before an error."""
+    ledger = Ledger()
+    for batch in reader.batches(selection, checked=True):
+        if not selection.narrows:
+            without_module_aux(batch, ledger)
+    ledger.add(reader.facts.uncarried.losses)
+    if ledger.losses and not allow_loss:
+        raise _refusal("RESP", ledger.losses)
+    return ledger.losses
+
+
+def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool = True) -> int:
+    """Returns the number of keys. `replaces` deletes any key of the same name first."""
+    keys, db = 0, None
+    for batch in reader.batches(selection):
+        for record in batch:
+            if isinstance(record, Record):
+                if record.db != db:
+                    db = record.db
+                    write_commands(out, [(b"SELECT", db)])
+                _write_key(out, record, reader, replaces)
+                keys += 1
+            elif isinstance(record, Function) and not selection.narrows:
+                write_commands(out, [(b"FUNCTION", b"LOAD", b"REPLACE", record.source)])
+    return keys
+
+
+def _refusal(form: str, losses: list[Loss]) -> WouldLose:
+    refusal = WouldLose(form, losses)
+    refusal.cause = refusal.cause.partition(", so nothing")[0]  # lines may have been written
+    refusal.hint = "Add --allow-loss to dump the rest."
+    return refusal
+
+
+def _write_key(out: Sink, record: Record, reader: Reader, replaces: bool) -> None:
+    try:
+        write_commands(out, key_commands(record, record._packed, reader.facts.version, replaces=replaces))
+    except Error as error:
+        error.path, error.key, error.offset = reader.source.name, record.key, None
+        raise
+
+
+class WholeLines:
+    """Passes on only whole lines, so that a line about a failure can always follow.
+
+    After half a line, jq would stop with an error of its own and pass on a clean, shorter dataset.
+    """
+
+    def __init__(self, write: Callable[[bytes | memoryview], object]) -> None:
+        self._write, self._unfinished = write, Spool()
+
+    def write(self, data: memoryview) -> None:
+        end = len(data) if bytes(data[-1:]) == b"\n" else bytes(data).rfind(b"\n") + 1
+        if end:
+            for chunk in chunks_of(self._unfinished.finish()):
+                self._write(chunk)
+            self._write(data[:end])
+        self._unfinished.write(bytes(data[end:]))
+
+
+def failure_lines(message: str, databases: Iterable[int], *, as_csv: bool) -> bytes:
+    """What a failed dump ends in. There is a line for each database, so that one passes a filter on `db`."""
+    if not as_csv:
+        return b"".join(failure_line(db, message) for db in sorted({0, *databases}))
+    csv.writer(row := io.StringIO(), lineterminator="\n").writerow([f"error: {message}"])
+    return row.getvalue().encode()

@@ -1,0 +1,1 @@
+"""Fetches the data of a running server."""

@@ -1,0 +1,105 @@
+"""What a running server is, accepts and holds already. Finding that out changes nothing on it."""
+
+import secrets
+from functools import cache
+from itertools import count
+
+from rdbkit.client.connection import Connection, is_error, is_withheld
+from rdbkit.client.reconnecting import Line
+from rdbkit.errors import BadArgument, Refused, Unsupported
+from rdbkit.protocol._slots import SLOTS, slot_of
+from rdbkit.rdb.targets import TARGETS, Target, target_of_server
+from rdbtool.common.units import now_ms
+
+_LEAST_LIMIT = 1 << 20  # no server can be set lower
+_LARGEST_RESTORE = 64 << 20  # a larger one would hold the server up for seconds
+_COMMAND_ROOM = 64 << 10
+
+
+class Destination:
+    def __init__(self, line: Line, target: Target | None, *, in_cluster: bool = False) -> None:
+        self.line, self._in_cluster, connection = line, in_cluster, line.connection
+        facts = connection.about()
+        mode = facts.get("server_mode", facts.get("redis_mode", "standalone"))
+        if mode != "standalone" and not in_cluster:
+            hint = "Add --sentinel MASTER." if mode == "sentinel" else "Add --cluster."
+            raise Unsupported(f"the server runs in {mode} mode", path=connection.name, hint=hint)
+        self.target = target or self._target_of(facts)
+        bulk, buffer = (
+            connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
+        )
+        self.knows_limits = bulk is not None
+        self.accepts_restores: bool | None = None  # until it is tried
+        self.longest_string = int(bulk or _LEAST_LIMIT)
+        self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
+        self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
+        self._suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
+        self._ahead_ms = connection.clock_ahead_ms() or 0
+        self.db = 0
+
+    @property
+    def connection(self) -> Connection:
+        return self.line.connection
+
+    def wake(self) -> None:
+        """After we may have been busy for a while. No replies may be under way."""
+        if self.line.wake():
+            db, self.db = self.db, 0
+            self.select(db)
+
+    def now_ms(self) -> int:
+        return now_ms() + self._ahead_ms
+
+    def select(self, db: int) -> None:
+        if db != self.db and is_error(reply := self.connection.call("SELECT", db)):
+            if str(reply).startswith("NOPERM"):
+                self.connection.refuse("SELECT", str(reply))
+            hint = "Raise `databases`, or use --move-db or --db."
+            raise Unsupported(f"it cannot take database {db}: {reply}", path=self.connection.name, hint=hint)
+        self.db = db
+
+    def staging_name(self, key: bytes) -> bytes:
+        """In a cluster, it is in the key's slot."""
+        name = key + self._suffix
+        if not self._in_cluster or slot_of(name) == (slot := slot_of(key)):
+            return name
+        tag = _tags()[slot]
+        return name + tag if slot_of(name + tag) == slot else tag + name
+
+    def try_restore(self, key: bytes) -> None:
+        """By one that it must refuse for its payload."""
+        reply = str(self.connection.call("RESTORE", self.staging_name(key), 0, b""))
+        if reply.startswith("READONLY"):
+            raise Refused(
+                "the server is a read-only replica", path=self.connection.name, hint="Name its master."
+            )
+        self.accepts_restores = not is_withheld(reply)
+
+    def libraries(self) -> dict[bytes, bytes]:
+        """With their sources."""
+        listed = (
+            dict(zip(each[::2], each[1::2], strict=True))
+            for each in self.connection.require("FUNCTION", "LIST", "WITHCODE")
+        )
+        return {each[b"library_name"]: each[b"library_code"] for each in listed}
+
+    def _target_of(self, facts: dict[str, str]) -> Target:
+        if (target := target_of_server(facts)) is not None:
+            return target
+        if version := facts.get("redis_version"):
+            raise Unsupported(
+                f"redis {version} is older than {next(iter(TARGETS))}", path=self.connection.name
+            )
+        raise BadArgument(
+            "the server does not tell its version", path=self.connection.name, hint="Add --target."
+        )
+
+
+@cache
+def _tags() -> dict[int, bytes]:
+    """A hash tag for each slot."""
+    tags: dict[int, bytes] = {}
+    candidates = (b"{%d}" % number for number in count())
+    while len(tags) < SLOTS:
+        tags.setdefault(slot_of(tag := next(candidates)), tag)
+    return tags

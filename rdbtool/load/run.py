@@ -1,0 +1,113 @@
+"""Converts the whole source for the server or the cluster, looks for conflicts, and only then writes."""
+
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
+
+from rdbkit.client.reconnecting import Line
+from rdbkit.errors import BadArgument
+from rdbkit.io.inputs import Input, OnProgress, joint_progress
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.targets import Target
+from rdbtool.cluster.topology import is_cluster_node
+from rdbtool.convert.choices import OnExisting
+from rdbtool.convert.run import Converted, Plan, convert
+from rdbtool.live.servers import ServerDestination
+from rdbtool.load.cluster import Cluster
+from rdbtool.load.delivery import Delivery, Outcome
+from rdbtool.load.destination import Destination
+from rdbtool.load.memory_check import require_room
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """One server, or the masters of a cluster."""
+
+    name: str
+    destinations: Sequence[Destination]
+    cluster: Cluster | None = None
+
+    @property
+    def target(self) -> Target:
+        """In the middle of an upgrade, the oldest."""
+        return min((each.target for each in self.destinations), key=lambda target: target.version)
+
+
+@contextmanager
+def receiver_at(server: ServerDestination, target: Target | None) -> Iterator[Receiver]:
+    if db := server.address.db:
+        hint = f"Keys go to their own databases. Leave it out, and use --move-db 0={db}."
+        raise BadArgument(f"the address names database {db}", path=server.name, hint=hint)
+    with ExitStack() as stack:
+        connection = stack.enter_context(server.connection())
+        if server.is_cluster and is_cluster_node(connection):
+            cluster = Cluster(server, target, stack)
+            yield Receiver(connection.name, cluster.masters, cluster)
+        else:
+            line = stack.enter_context(closing(Line(connection, server.dial)))
+            yield Receiver(connection.name, [Destination(line, target)])
+
+
+@contextmanager
+def prepared(
+    reader: Reader, receiver: Receiver, plan: Plan, policy: OnExisting, on_progress: OnProgress | None
+) -> Iterator["Load"]:
+    """Each server's share waits in a temporary file."""
+    destinations, cluster, outcome = receiver.destinations, receiver.cluster, Outcome()
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in destinations]
+        plan = replace(
+            plan, target=receiver.target, shards=cluster.shards if cluster else None, is_for_commands=True
+        )
+        converted = convert([reader], [file.write for file in files], plan, destinations[0].now_ms())
+        deliveries, report = list[Delivery](), joint_progress(on_progress)
+        for number, (file, destination) in enumerate(zip(files, destinations, strict=True)):
+            file.seek(0)
+            dataset = Input(file, reader.source.name, on_progress and partial(report, number))
+            deliveries.append(
+                Delivery(
+                    dataset, destination, cluster, outcome, deliveries, replaces=policy is OnExisting.REPLACE
+                )
+            )
+        yield Load(converted, deliveries, outcome, policy, with_extras=not plan.selection.narrows)
+
+
+@dataclass
+class Load:
+    converted: Converted
+    deliveries: Sequence[Delivery]
+    outcome: Outcome
+    policy: OnExisting
+    with_extras: bool
+
+    def survey(self) -> None:
+        """Afterwards the outcome is what a write would give. It changes nothing."""
+        outcome = self.outcome
+        for delivery in self.deliveries:
+            delivery.survey(with_extras=self.with_extras)
+        outcome.conflicts, outcome.warnings = (
+            [*dict.fromkeys(outcome.conflicts)],
+            [*dict.fromkeys(outcome.warnings)],
+        )
+        if self.policy is OnExisting.SKIP:
+            outcome.keys -= sum(db is not None for db, _ in outcome.conflicts)
+            outcome.libraries -= {name for db, name in outcome.conflicts if db is None}
+
+    def require_room(self) -> None:
+        for delivery in self.deliveries:
+            require_room(delivery, replaces=self.policy is OnExisting.REPLACE)
+
+    def write(self, *, may_evict: bool) -> None:
+        """The servers take turns. The outcome stays true if a connection is lost."""
+        outcome = self.outcome
+        skipped = set(() if self.policy is OnExisting.REPLACE else outcome.conflicts)
+        outcome.keys, outcome.expired, outcome.libraries = 0, 0, set()
+        for delivery in self.deliveries:
+            delivery.begin_writing()
+        deque(zip_longest(*(each.write(skipped, may_evict=may_evict) for each in self.deliveries)), maxlen=0)
+        for delivery in self.deliveries:
+            delivery.count_evictions()

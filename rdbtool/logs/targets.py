@@ -1,0 +1,51 @@
+"""Which server wrote a log, and which servers would load it."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from rdbkit.aof.archive.reading import Archive
+from rdbkit.aof.log import Log, Place
+from rdbkit.aof.releases import Need, needs_of
+from rdbkit.rdb.read.compatibility import obstacles
+from rdbkit.rdb.targets import TARGETS, Target
+
+
+def likely_producers(log: Log) -> list[Target]:
+    """A server can be upgraded after it has written the base, and only an RDB base names it at all."""
+    oldest = log.base_facts.own_target if log.base_facts else _oldest_by_traces(log)
+    later = [each for each in TARGETS.values() if each.version > oldest.version]
+    found = [oldest, *sorted(later, key=lambda each: each.family != oldest.family)]
+    return [each for each in found if each.has_functions or not _needs_redis_7(log)]
+
+
+def _oldest_by_traces(log: Log) -> Target:
+    """Only Redis 8 has offsets in its manifest, and besides it only Valkey 9 has HSETEX."""
+    uses_hsetex = any(b"HSETEX" in part.survey.totals.verbs for part in log.parts)
+    is_valkeys = uses_hsetex and log.manifest is not None and not log.manifest.has_offsets
+    return TARGETS["valkey-9.0" if is_valkeys else "redis-6.2"]
+
+
+def _needs_redis_7(log: Log) -> bool:
+    if isinstance(log, Archive):  # no server loads that as it is
+        return False
+    totals = (part.survey.totals for part in log.parts)
+    return log.manifest is not None or any(each.seals or each.stamps for each in totals)
+
+
+class LogObstacles:
+    """What stops a target from loading the log up to `stop`. The commands are searched only once."""
+
+    def __init__(self, log: Log, stop: Place | None = None) -> None:
+        self._log, self._stop = log, stop
+
+    @cached_property
+    def _needs(self) -> dict[Need, Place]:
+        return needs_of(self._log, self._stop)
+
+    def __call__(self, target: Target, modules: Collection[str]) -> list[str]:
+        log = self._log
+        found = obstacles(log.base_facts, target, modules) if log.base_facts else []
+        if not target.has_functions and _needs_redis_7(log):
+            found.append("a manifest or annotations")
+        lacking = ((need, place) for need, place in self._needs.items() if target not in need.targets)
+        return found + [f"{need.what} at {log.position(place)}" for need, place in lacking]

@@ -1,0 +1,116 @@
+"""What stands out among keys, found in one pass and bounded memory: leaders, crowded slots and seconds."""
+
+cimport cython
+from rdbkit.kernels._fingerprints cimport prefetch
+from rdbkit.kernels._span cimport item_bytes
+from rdbkit.protocol._slots cimport slot_at
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE
+from rdbtool.report._memory cimport leading_zeros
+
+import heapq
+
+
+@cython.final
+cdef class Leaders:
+    """The keys with the highest scores. The offset settles ties in favour of the earlier one."""
+
+    def __init__(self, size_t most):
+        self.heap, self.most, self.to_beat = [], most, 0 if most else <uint64_t>-1
+
+    def ranked(self):
+        return [(score, *key) for score, _, *key in sorted(self.heap, reverse=True)]
+
+    cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1:
+        """For a score above `to_beat`."""
+        deadline = None if head.deadline == NO_DEADLINE else head.deadline
+        key = (head.db, item_bytes(&head.key), head.encoding, head.size, head.elements, deadline, memory)
+        heapq.heappush(self.heap, (score, -<int64_t>head.offset, *key))
+        if <size_t>len(self.heap) > self.most:
+            heapq.heappop(self.heap)
+        if <size_t>len(self.heap) == self.most:
+            self.to_beat = self.heap[0][0]
+
+
+cdef inline bint is_example(uint64_t count) noexcept:
+    """The 8th, the 64th, the 512th and so on."""
+    return count >= 8 and not count & (count - 1) and (63 - leading_zeros(count)) % 3 == 0
+
+
+cdef inline size_t step_of(uint64_t seconds) noexcept:
+    """Four to each doubling."""
+    cdef int power = 61 - leading_zeros(seconds | 4)
+    return 4 * power + (seconds >> power)
+
+
+cdef object start_of(object step):
+    return step if step < 8 else (4 + step % 4) << (step // 4 - 1)
+
+
+cdef list rows_of(Load* loads, size_t count):
+    return [(at, loads[at].keys, loads[at].memory) for at in range(count) if loads[at].keys]
+
+
+@cython.final
+cdef class Crowds:
+    """Seconds share places by a majority vote, so a crowded one can lack a few of its first keys."""
+
+    def __init__(self, int64_t origin_ms):
+        self.origin_ms, self.slot_examples, self.second_examples = origin_ms, {}, {}
+
+    def by_slot(self, uint64_t least_keys, uint64_t least_memory):
+        """The slot, its keys, their memory, and examples; of those that reach either figure."""
+        self.settle()
+        return [
+            (*row, self.slot_examples.get(row[0], []))
+            for row in rows_of(self.slots, SLOT_COUNT)
+            if row[1] >= least_keys or row[2] >= least_memory
+        ]
+
+    def by_second(self):
+        return [
+            (self.seconds[at].at, self.seconds[at].load.keys, self.seconds[at].load.memory,
+             self.second_examples.get(at, []))
+            for at in range(WATCHED_SECONDS)
+            if self.seconds[at].load.keys
+        ]
+
+    def by_step(self):
+        """From and to, in seconds after the origin, with the keys that fall due then and their memory."""
+        return [(start_of(step), start_of(step + 1), *rest) for step, *rest in rows_of(self.steps, STEPS)]
+
+    cdef void settle(self) noexcept:
+        """A key is added to its slot one key late, by when that has come into the cache."""
+        cdef size_t at = self.last_slot
+        cdef Load* load = &self.slots[at]
+        load.keys, load.memory = load.keys + self.last_key.keys, load.memory + self.last_key.memory
+        self.last_key = Load(0, 0)
+        if is_example(load.keys):
+            self.wants_example[at >> 3] |= 1 << (at & 7)
+
+    cdef int count_key(self, Head head, uint64_t memory) except -1:
+        cdef size_t at = slot_at(head.key.data, head.key.size)
+        cdef Load* load
+        prefetch(&self.slots[at])
+        self.settle()
+        self.last_slot, self.last_key = at, Load(1, memory)
+        if self.wants_example[at >> 3] >> (at & 7) & 1:
+            self.wants_example[at >> 3] ^= 1 << (at & 7)
+            self.slot_examples.setdefault(at, []).append(head.key.data[:min(head.key.size, <size_t>1024)])
+        if head.deadline == NO_DEADLINE:
+            return 0
+        load = &self.steps[step_of(max(head.deadline, self.origin_ms) // 1000 - self.origin_ms // 1000)]
+        load.keys, load.memory = load.keys + 1, load.memory + memory
+        cdef int64_t due = head.deadline // 1000
+        at = <uint64_t>due % WATCHED_SECONDS
+        cdef Second* second = &self.seconds[at]
+        if second.at != due and second.lead:
+            second.lead -= 1
+            return 0
+        if second.at != due:
+            if second.load.keys >= 8:
+                del self.second_examples[at]
+            second.at, second.load = due, Load(0, 0)
+        second.lead, second.load = second.lead + 1, Load(second.load.keys + 1, second.load.memory + memory)
+        if is_example(second.load.keys):
+            self.second_examples.setdefault(at, []).append(head.key.data[:min(head.key.size, <size_t>1024)])
+        return 0

@@ -1,0 +1,1 @@
+"""Verifies a dump, also while it is being copied."""

@@ -1,0 +1,49 @@
+"""Stores an RDB as an lz4 frame. A single pass streams, verifies, compresses and hashes it."""
+
+import hashlib
+import io
+from typing import NamedTuple, cast
+
+from rdbkit.io.inputs import Input
+from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read.facts import Facts
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.verify.checks import check_for_keeping
+
+
+class Stored(NamedTuple):
+    keys: int | None  # None if only its checksum could be checked
+    faults: list[str]
+    facts: Facts
+    sha256: str  # of the compressed bytes
+
+
+def pack(reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None) -> Stored:
+    packer = _Packer(reader.source, file)
+    copy = Reader(
+        Input(cast(io.BufferedIOBase, packer), reader.source.name), rendering=reader.facts.rendering
+    )
+    keys, faults = check_for_keeping(copy, checker)
+    packer.finish()
+    return Stored(keys, faults, copy.facts, packer.digest.hexdigest())
+
+
+class _Packer(io.RawIOBase):
+    """Passes a source on, and writes what has passed."""
+
+    def __init__(self, source: Input, file: io.BufferedIOBase) -> None:
+        self._source, self._file, self.digest = source, file, hashlib.sha256()
+        self._frame = FrameWriter(self._write)
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = self._source.readinto(buffer)
+        self._frame.add(buffer[:count])
+        return count
+
+    def finish(self) -> None:
+        self._frame.finish()
+
+    def _write(self, data: bytes) -> None:
+        self.digest.update(data)
+        self._file.write(data)

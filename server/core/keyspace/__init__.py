@@ -1,0 +1,1 @@
+"""The databases, and what happens to their keys between commands."""

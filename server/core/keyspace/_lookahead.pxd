@@ -1,0 +1,84 @@
+"""Brings the keys of the next commands into the processor's cache, which changes nothing but their speed.
+
+Finding a key misses the cache three times in a row. For many keys at once, those waits overlap.
+"""
+
+from libc.stdint cimport uint32_t
+from libc.string cimport memchr
+
+from rdbkit.kernels._fingerprints cimport prefetch
+from rdbkit.kernels._span cimport Span, left_in
+from rdbkit.protocol._headers cimport take_header
+from server.core.algorithms._table cimport Slot, Table, slot_at
+
+
+cdef extern from "Python.h":
+    ctypedef struct PyHash_FuncDef:
+        Py_hash_t (*hash)(const void* data, Py_ssize_t size) noexcept
+
+    PyHash_FuncDef* PyHash_GetFuncDef()
+
+
+cdef enum:
+    LOOKAHEAD = 32
+    SHORTEST_COMMAND = 20  # that has a key
+
+
+cdef inline size_t look_ahead(Table keys, Span unread, size_t foreseen) noexcept:
+    """Before each command. `foreseen` is what it returned for the one before, or 0."""
+    return foreseen - 1 if foreseen > 1 else prefetch_keys(keys, unread)
+
+
+cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
+    """Returns how many commands it has covered. It takes the second word of each for its key."""
+    cdef uint32_t hashes[LOOKAHEAD]
+    cdef uint32_t links[LOOKAHEAD]
+    cdef size_t count = 0, index
+    cdef Span key = unread
+    cdef Slot* slot
+    while count < LOOKAHEAD and take_key(&unread, &key):
+        if not count and left_in(&unread) < SHORTEST_COMMAND:
+            return 1
+        hashes[count] = <uint32_t>PyHash_GetFuncDef().hash(key.at, left_in(&key))
+        prefetch(keys.bucket(hashes[count]))
+        count += 1
+    for index in range(count):
+        links[index] = keys.bucket(hashes[index])[0]
+        prefetch_slot(keys, links[index])
+    for _ in range(3):  # few chains are longer
+        for index in range(count):
+            if not links[index]:
+                continue
+            slot = slot_at(keys, links[index] - 1)
+            links[index] = 0 if slot.hash == hashes[index] else slot.next
+            prefetch_slot(keys, links[index])
+            if slot.hash == hashes[index]:
+                prefetch(<char*>slot.key + 32)  # where its bytes begin
+                prefetch(slot.value)
+    return count
+
+
+cdef inline void prefetch_slot(Table keys, uint32_t link) noexcept:
+    if link:
+        prefetch(slot_at(keys, link - 1))
+        prefetch(<char*>slot_at(keys, link - 1) + keys.slots.width - 1)
+
+
+cdef inline bint take_key(Span* unread, Span* key) noexcept:
+    """Passes over a log's annotations and one whole command."""
+    cdef size_t count, position, size
+    cdef const unsigned char* ending
+    while left_in(unread) and unread.at[0] == b"#":
+        ending = <const unsigned char*>memchr(unread.at, b"\n", min(left_in(unread), <size_t>64))
+        if ending == NULL:
+            return False
+        unread.at = ending + 1
+    if not take_header(unread, b"*", &count) or not 0 < count <= 64:
+        return False
+    for position in range(count):
+        if not take_header(unread, b"$", &size) or size + 2 > left_in(unread):
+            return False
+        if position <= 1:
+            key[0] = Span(unread.at, unread.at + size)
+        unread.at += size + 2
+    return True

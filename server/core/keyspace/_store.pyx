@@ -1,0 +1,248 @@
+"""What every command does to a key: find it, notice that it has expired, count its use, weigh it."""
+
+from libc.stdint cimport UINT32_MAX, uint32_t
+from posix.stdlib cimport drand48
+
+from rdbkit.rdb.read._packed cimport Packed
+from server.core.algorithms._table cimport TimedSlot, TimedTable, replace_value, timed_at
+
+cdef enum:
+    GRAIN = 16  # Python allocates in these, and a slot's weight counts them
+    SLOT_BYTES = 52
+    BYTES_HEADER = 33
+    BYTEARRAY_HEADER = 80
+    PACKED_HEADER = 97
+    FIRST_FREQUENCY = 5  # so that a new key is not the first to be evicted
+
+
+cdef class Shared:
+    """The time, settings and counters that all databases have in common."""
+
+    def __init__(self):
+        self.expires = self.touches = True
+        self.lfu_log_factor, self.lfu_decay_minutes = 10, 1
+
+
+cdef inline size_t grains(size_t size) noexcept:
+    return (size + GRAIN - 1) // GRAIN
+
+
+cdef class Store:
+    """A subclass supplies `expire`, `unpack`, `converted` and `notify`.
+
+    A slot's `usage` is the time of its last use, with a logarithmic count of uses in the lowest byte.
+    """
+
+    def __init__(self, Shared shared not None):
+        self.shared, self.keys, self.expiring_hashes = shared, TimedTable(), TimedTable()
+        self.watchers, self.waiters = {}, {}
+
+    def read(self, bytes key not None, kind=None):
+        """The value or None, for a command that only reads. With a `kind`, any other is WRONGTYPE."""
+        cdef Py_ssize_t position = self.live(key)
+        if position < 0:
+            self.shared.misses += 1
+            self.note(key, "missed")
+            return None
+        self.shared.hits += 1
+        return self.use(position, kind)
+
+    def fetch(self, bytes key not None, kind=None):
+        """The same for a command that writes, which counts as neither a hit nor a miss."""
+        cdef Py_ssize_t position = self.live(key)
+        return None if position < 0 else self.use(position, kind)
+
+    def peek(self, bytes key not None):
+        """Without counting as a use."""
+        cdef Py_ssize_t position = self.live(key)
+        return None if position < 0 else self.unpacked(position)
+
+    def probe(self, bytes key not None):
+        """The same, but a value that is still packed, as it was loaded, stays so."""
+        cdef Py_ssize_t position = self.live(key)
+        return None if position < 0 else <object>timed_at(self.keys, position).slot.value
+
+    def put(self, bytes key not None, value, deadline=None):
+        """Replace whatever the key was, its deadline too."""
+        cdef Py_ssize_t position = self.place(key, self.live(key), value)
+        if deadline is None:
+            self.keys.clear_deadline(position)
+        else:
+            self.keys.set_deadline(position, deadline)
+        self.announce(key, "changed")
+
+    def changed(self, bytes key not None, value, bint quietly=False):
+        """After fetching a value and changing it, or making one because there was none.
+
+        The deadline stays, and an emptied collection is removed. `quietly` does not fail a WATCH.
+        """
+        if type(value) is not bytes and type(value) is not bytearray and value.is_gone():
+            self.remove(key)
+            return
+        self.place(key, self.keys.find(key), value)
+        if quietly:
+            self.shared.changes += 1
+            self.note(key, "changed")
+        else:
+            self.announce(key, "changed")
+
+    def grew(self, bytes key not None, value):
+        """The same, but quicker, for a change that cannot have emptied it."""
+        self.place(key, self.keys.find(key), value)
+        self.announce(key, "changed")
+
+    def remove(self, bytes key not None):
+        """The value that it had, expired or not, or None."""
+        cdef Py_ssize_t position = self.keys.find(key)
+        if position < 0:
+            return None
+        self.reweigh(timed_at(self.keys, position), 0)
+        value = self.keys.remove_at(position)
+        self.index_fields(key, None)
+        self.announce(key, "removed")
+        return value
+
+    def deadline(self, bytes key not None):
+        cdef Py_ssize_t position = self.keys.find(key)
+        if position < 0 or not timed_at(self.keys, position).rank:
+            return None
+        return timed_at(self.keys, position).deadline
+
+    def set_deadline(self, bytes key not None, deadline):
+        if deadline is None:
+            self.keys.clear_deadline(self.position_of(key))
+        else:
+            self.keys.set_deadline(self.position_of(key), deadline)
+        self.announce(key, "timed")
+
+    def usage(self, bytes key not None):
+        """Milliseconds since its last use, and its LFU counter."""
+        cdef TimedSlot* slot = timed_at(self.keys, self.position_of(key))
+        return self.idle_ms(slot), self.frequency(slot)
+
+    def set_usage(self, bytes key not None, idle_ms, frequency):
+        cdef uint64_t used_at = max(self.shared.now_ms - (idle_ms or 0), 0)
+        cdef unsigned char count = FIRST_FREQUENCY if frequency is None else frequency
+        timed_at(self.keys, self.position_of(key)).usage = used_at << 8 | count
+
+    def weight_of(self, bytes key not None):
+        return <uint64_t>timed_at(self.keys, self.position_of(key)).weight * GRAIN
+
+    def exchange(self, Store other not None):
+        """Swap the contents. Clients stay with their database."""
+        self.keys, other.keys = other.keys, self.keys
+        self.expiring_hashes, other.expiring_hashes = other.expiring_hashes, self.expiring_hashes
+        self.weight, other.weight = other.weight, self.weight
+
+    def detach(self):
+        """Become empty. Returns the tables that held the contents, to be freed when it suits."""
+        tables = [self.keys, self.expiring_hashes]
+        self.keys, self.expiring_hashes = TimedTable(), TimedTable()
+        self.shared.weight -= self.weight
+        self.weight = 0
+        return tables
+
+    cdef Py_ssize_t position_of(self, bytes key) except -1:
+        cdef Py_ssize_t position = self.keys.find(key)
+        if position < 0:
+            raise KeyError(key)
+        return position
+
+    cdef Py_ssize_t live(self, bytes key) except -2:
+        cdef Py_ssize_t position = self.keys.find(key)
+        cdef TimedSlot* slot
+        if position >= 0:
+            slot = timed_at(self.keys, position)
+            if slot.rank and slot.deadline < self.shared.now_ms and self.shared.expires:
+                self.expire(key)
+                return -1
+        return position
+
+    cdef object unpacked(self, size_t position):
+        cdef TimedSlot* slot = timed_at(self.keys, position)
+        cdef uint64_t usage = slot.usage
+        if type(<object>slot.slot.value) is Packed:
+            self.place(<bytes>slot.slot.key, position, self.unpack(<object>slot.slot.value))
+            slot.usage = usage
+        return <object>slot.slot.value
+
+    cdef object use(self, size_t position, object kind):
+        value = self.unpacked(position)
+        self.touch(timed_at(self.keys, position))
+        return value if kind is None or type(value) is kind else self.converted(value, kind)
+
+    cdef void touch(self, TimedSlot* slot) noexcept:
+        cdef int count = slot.usage & 0xFF
+        if not self.shared.touches:
+            return
+        if self.shared.counts_uses:
+            count = self.frequency(slot)
+            odds = max(count - FIRST_FREQUENCY, 0) * <double>self.shared.lfu_log_factor + 1
+            count += count < 255 and drand48() * odds < 1
+        slot.usage = <uint64_t>self.shared.now_ms << 8 | count
+
+    cdef int64_t idle_ms(self, TimedSlot* slot) noexcept:
+        return max(self.shared.now_ms - <int64_t>(slot.usage >> 8), 0)
+
+    cdef int frequency(self, TimedSlot* slot) noexcept:
+        cdef int64_t count = slot.usage & 0xFF, minutes = self.shared.lfu_decay_minutes
+        if minutes:
+            count -= max(self.shared.now_ms // 60000 - <int64_t>(slot.usage >> 8) // 60000, 0) // minutes
+        return max(count, 0)
+
+    cdef Py_ssize_t place(self, bytes key, Py_ssize_t position, object value) except -1:
+        cdef size_t size
+        cdef TimedSlot* slot
+        soonest = None
+        if type(value) is bytes:
+            size = BYTES_HEADER + len(<bytes>value)
+        elif type(value) is bytearray:
+            size = BYTEARRAY_HEADER + len(<bytearray>value)
+        elif type(value) is Packed:
+            size = PACKED_HEADER + len((<Packed>value).body)
+        else:
+            size, soonest = value.weight, value.soonest_deadline
+        if position < 0:
+            self.note(key, "added")
+            position = self.keys.append(key, value)
+            slot = timed_at(self.keys, position)
+            slot.usage = <uint64_t>self.shared.now_ms << 8 | FIRST_FREQUENCY
+        else:
+            slot = timed_at(self.keys, position)
+            replace_value(&slot.slot, value)
+            if <int64_t>(slot.usage >> 8) != self.shared.now_ms:  # or else its fetch has counted the use
+                self.touch(slot)
+        size = grains(SLOT_BYTES + size) + grains(BYTES_HEADER + len(key))
+        self.reweigh(slot, min(size, <size_t>UINT32_MAX))
+        self.index_fields(key, soonest)
+        return position
+
+    cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept:
+        cdef int64_t gain = (<int64_t>weight - slot.weight) * GRAIN
+        slot.weight = weight
+        self.weight += gain
+        self.shared.weight += gain
+
+    cdef int index_fields(self, bytes key, object soonest) except -1:
+        cdef TimedTable index = self.expiring_hashes
+        cdef Py_ssize_t position = index.find(key) if index.count else -1
+        if soonest is not None:
+            index.set_deadline(index.append(key, None) if position < 0 else position, soonest)
+        elif position >= 0:
+            index.remove_at(position)
+        return 0
+
+    def raise_event(self, bytes key not None, str letter not None, str name not None):
+        """One that the command's name does not tell. It follows what has been done to the key so far."""
+        self.note(key, (letter, name))
+
+    cdef int note(self, bytes key, object touch) except -1:
+        if self.shared.trace is not None:
+            self.shared.trace.append((touch, self, key))
+
+    cdef int announce(self, bytes key, object touch) except -1:
+        self.shared.changes += 1
+        self.note(key, touch)
+        if (self.watchers and key in self.watchers) or (self.waiters and key in self.waiters):
+            self.notify(key)
+        return 0

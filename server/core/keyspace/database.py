@@ -1,0 +1,91 @@
+"""One numbered database: the policy around what _store.pyx does for each key."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rdbkit.rdb.read._packed import Packed
+from server.core.keyspace._store import Store
+from server.core.keyspace.events import Event
+from server.core.replies import wrong_type
+from server.core.types.base import Collection, Stored
+from server.core.types.hash import Hash
+from server.core.types.kinds import from_value
+
+if TYPE_CHECKING:
+    from server.core.engine import Engine
+
+
+class Database(Store):
+    def __init__(self, engine: "Engine", number: int) -> None:
+        super().__init__(engine.shared)
+        self.engine, self.number = engine, number
+
+    def converted(self, value: Stored, kind: type) -> Stored:
+        """Asking for `bytes` gives either kind of string as it is, so that reading a part copies nothing."""
+        if kind is bytes and type(value) is bytearray:
+            return value
+        raise wrong_type()
+
+    def unpack(self, packed: Packed) -> Stored:
+        return from_value(packed.decode())
+
+    def look(self, key: bytes) -> Stored | Packed | None:
+        """Counts as a hit or a miss, but not as a use of the key."""
+        value = self.probe(key)
+        self.shared.hits += value is not None
+        if value is None:
+            self.shared.misses += 1
+            self.raise_event(key, "m", "keymiss")
+        return value
+
+    def replace(self, key: bytes, result: Collection) -> None:
+        """Store a command's result, or delete the key if that is empty."""
+        if not result.is_gone():
+            self.put(key, result)
+        elif self.probe(key) is not None:
+            self.remove(key)
+
+    def notify(self, key: bytes) -> None:
+        for session in self.watchers.get(key, ()):
+            session.watch_failed = True
+        self.wake(key)
+
+    def wake(self, key: bytes) -> None:
+        if key in self.waiters:
+            self.engine.ready[self, key] = None
+
+    def notify_all(self, other: "Database | None" = None) -> None:
+        """Of a flush, or of a swap with `other`, that is about to happen."""
+        for key in (*self.watchers, *self.waiters):
+            if key in self.keys or (other is not None and key in other.keys):
+                self.notify(key)
+
+    def expire(self, key: bytes) -> None:
+        """On a replica the key only looks gone, until its primary deletes it."""
+        if not self.engine.is_replica:
+            self.engine.counters["expired_keys"] += 1
+            self.evict(key, ("x", "expired"))
+
+    def evict(self, key: bytes, event: Event = ("e", "evicted")) -> None:
+        self._unasked(lambda: self.remove(key), [b"DEL", key], event)
+
+    def expire_fields(self, key: bytes, value: Hash, limit: int | None = None) -> None:
+        if self.shared.expires:
+            self.note_expired_fields(key, value, value.remove_expired(self.shared.now_ms, limit))
+
+    def note_expired_fields(self, key: bytes, value: Hash, expired: list[bytes]) -> None:
+        if expired:
+            self.engine.counters["expired_subkeys"] += len(expired)
+            events = [("h", "hexpired"), *[("g", "del")] * value.is_gone()]
+            self._unasked(lambda: self.changed(key, value), [b"HDEL", key, *expired], *events)
+
+    def _unasked(self, change: Callable[[], object], effect: list[bytes], *events: Event) -> None:
+        """On the server's own account, which is no change by the command that is running."""
+        shared = self.shared
+        changes, trace, shared.trace = shared.changes, shared.trace, None
+        change()
+        shared.changes, shared.trace = changes, trace
+        self.engine.record(self, effect)
+        if self.engine.events is not None:
+            for event in events:
+                self.engine.events.emit(self, effect[1], *event)

@@ -1,0 +1,125 @@
+"""Keyspace notifications. The store notes what a command did to each key; this names it as Redis does."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from server.core._dispatch import Command
+
+if TYPE_CHECKING:
+    from server.core.keyspace.database import Database
+
+Event: TypeAlias = tuple[str, str]  # its class's letter, and its name
+Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
+Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
+
+CLASSES = "g$lshzxetd"  # which `A` stands for
+
+_DEL, _EXPIRE = ("g", "del"), ("g", "expire")
+# For each class: an event, and the commands that raise it if they are not just its namesake.
+_NAMES = {
+    "$": "set:set,setnx,setex,psetex,getset,mset,msetnx,msetex,bitop append setrange incrbyfloat"
+    " incrby:incr,decr,incrby,decrby,increx setbit:setbit,bitfield pfadd:pfadd,pfmerge",
+    "l": "lpush:lpush,lpushx rpush:rpush,rpushx lpop:lpop,blpop rpop:rpop,brpop linsert lset lrem ltrim"
+    " sortstore:sort",
+    "s": "sadd srem spop sinterstore sunionstore sdiffstore",
+    "h": "hset:hset,hmset,hsetnx,hsetex hincrby hincrbyfloat hdel:hdel,hgetdel hpersist",
+    "z": "zadd:zadd,geoadd zincr:zincrby zrem zremrangebyscore zremrangebyrank zremrangebylex zrangestore"
+    " zpopmin:zpopmin,bzpopmin zpopmax:zpopmax,bzpopmax zinterstore zunionstore zdiffstore geosearchstore"
+    " georadiusstore:georadius,georadiusbymember",
+    "t": "xadd xtrim xdel:xdel,xdelex,xackdel xsetid",
+    "g": "restore:restore,restore-asking copy_to:copy",
+    "d": "arset armset arinsert arring arseek ardel ardelrange",
+}
+_ON_GROUPS = ("create", "setid", "destroy", "createconsumer", "delconsumer")
+_EVENTS = {
+    command: (letter, word.partition(":")[0])
+    for letter, words in _NAMES.items()
+    for word in words.split()
+    for command in word.rpartition(":")[2].split(",")
+}
+_EVENTS |= {f"xgroup|{word}": ("t", f"xgroup-{word}") for word in _ON_GROUPS}
+_EMPTYING = frozenset(
+    [
+        "lpop",
+        "rpop",
+        "lrem",
+        "ltrim",
+        "srem",
+        "spop",
+        "hdel",
+        "zrem",
+        "zremrangebyscore",
+        "zremrangebyrank",
+        "zremrangebylex",
+        "zpopmin",
+        "zpopmax",
+        "ardel",
+        "ardelrange",
+    ]
+)
+_NAMING_KEYS_AGAIN = frozenset({"mset", "msetnx", "lmove", "blmove", "rpoplpush", "brpoplpush"})
+_MAKING_ANEW = frozenset({"rename", "renamenx", "move", "copy", "restore", "restore-asking"})
+_TAKES_DEADLINE = frozenset({"set", "setex", "psetex", "msetex", "increx"})
+
+
+class Events:
+    def __init__(self, publish: Callable[[bytes, bytes], object], letters: str) -> None:
+        self._publish, self._letters = publish, letters.replace("A", CLASSES)
+
+    def emit(self, db: "Database", key: bytes, letter: str, name: str) -> None:
+        if letter in self._letters:
+            if "K" in self._letters:
+                self._publish(b"__keyspace@%d__:%b" % (db.number, key), name.encode())
+            if "E" in self._letters:
+                self._publish(b"__keyevent@%d__:%b" % (db.number, name.encode()), key)
+
+    def after(self, command: Command, argv: Sequence[bytes], trace: Trace) -> None:
+        """Once for each key, however many steps changed it; except where the command names it again."""
+        told: set[tuple[Database, bytes]] = set()
+        step = 0
+        if command.name in _MAKING_ANEW:  # even over a key that was there, and before all else
+            made = [(db, key) for touch, db, key in trace if touch == "changed"]
+            trace = [*(("added", *each) for each in made), *(each for each in trace if each[0] != "added")]
+        for touch, db, key in trace:
+            if isinstance(touch, tuple):
+                self.emit(db, key, *touch)
+            elif touch in ("added", "missed"):
+                self.emit(db, key, *(("n", "new") if touch == "added" else ("m", "keymiss")))
+            elif (db, key) not in told or command.name in _NAMING_KEYS_AGAIN:
+                told.add((db, key))
+                for event in _events_of(_plain_name(command.name, argv, step), argv, touch, db, key):
+                    self.emit(db, key, *event)
+                step += 1
+
+
+def _plain_name(name: str, argv: Sequence[bytes], step: int) -> str:
+    """The simple command that this step of a compound one amounts to."""
+    if name in ("lmove", "blmove"):
+        return argv[4 - step][:1].lower().decode() + ("pop" if step else "push")
+    if name in ("rpoplpush", "brpoplpush", "smove"):
+        return (("srem", "sadd") if name == "smove" else ("lpush", "rpop"))[step]
+    if name.endswith("mpop"):
+        end = argv[(at := 1 + name.startswith("b")) + 1 + int(argv[at])].lower().decode()
+        return f"zpop{end}" if "z" in name else f"{end[0]}pop"
+    is_increment = name == "zadd" and b"incr" in takewhile(bytes.isalpha, map(bytes.lower, argv[2:]))
+    return "zincrby" if is_increment else name
+
+
+def _events_of(name: str, argv: Sequence[bytes], touch: Touch, db: "Database", key: bytes) -> Iterator[Event]:
+    is_gone, event = touch == "removed", _EVENTS.get(name)
+    if name in ("rename", "renamenx", "move"):
+        yield "g", f"{name.removesuffix('nx')}_{'from' if is_gone else 'to'}"
+    elif touch == "timed" and event is None:
+        yield ("g", "persist") if db.deadline(key) is None else _EXPIRE
+    elif event is None or is_gone:
+        yield from [event] * (event[1] in _EMPTYING) if event else ()
+        yield from [_DEL] * is_gone
+    else:
+        yield event
+        if (
+            name in _TAKES_DEADLINE
+            and db.deadline(key) is not None
+            and b"keepttl" not in map(bytes.lower, argv[3:])
+        ):
+            yield _EXPIRE

@@ -1,0 +1,52 @@
+"""Work that no command asks for, in steps so short that the caller can stop whenever its time is up."""
+
+from collections.abc import Iterator
+
+from server.core.engine import Engine
+from server.core.keyspace.database import Database
+
+_KEYS_A_STEP = 20
+_FREED_A_STEP = 200
+
+
+def steps(engine: Engine, *, expiring: bool = True) -> Iterator[None]:
+    """Ends when there is nothing left to do. Databases take turns, so that a busy one starves no other."""
+    engine.slot_index = None
+    _ring_alarms(engine)
+    while True:
+        found = [_expire_some(db) for db in engine.databases] if expiring else []
+        engine.commit()
+        if not any([*found, _free_some(engine), engine.evictor.is_over and engine.evictor.make_room()]):
+            return
+        yield
+
+
+def _ring_alarms(engine: Engine) -> None:
+    for (db, key), at_ms in list(engine.alarms.items()):
+        if key not in db.waiters:
+            del engine.alarms[db, key]
+        elif at_ms <= engine.shared.now_ms:
+            del engine.alarms[db, key]
+            db.wake(key)
+
+
+def _expire_some(db: Database) -> bool:
+    now_ms, found = db.shared.now_ms, False
+    for _ in range(_KEYS_A_STEP):
+        if (due := db.keys.soonest()) is None or due[1] >= now_ms:
+            break
+        db.expire(due[0])
+        found = True
+    if (due := db.expiring_hashes.soonest()) is not None and due[1] < now_ms:
+        db.expire_fields(due[0], db.keys[due[0]], _KEYS_A_STEP)
+        found = True
+    return found
+
+
+def _free_some(engine: Engine) -> bool:
+    if not engine.discarded:
+        return False
+    engine.discarded[-1].discard_some(_FREED_A_STEP)
+    if not len(engine.discarded[-1]):
+        engine.discarded.pop()
+    return True
