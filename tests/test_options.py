@@ -10,10 +10,10 @@ import typer
 import aoftool.cli.app
 import rdbtool.cli.app
 from tests.support import programs
-from tests.support.forking import run_all
 from tests.support.handmade import text_key
 from tests.support.live import serving
 from tests.support.logs import T0, base, commands, directory_log, values_in
+from tests.support.programs import run_all
 from tests.support.servers import REDIS_7_4, ROOT
 
 COMMANDS = {

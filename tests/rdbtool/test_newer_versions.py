@@ -6,10 +6,9 @@ import random
 import pytest
 
 from tests.rdbkit.rdb.test_checks import MISSED_BY_SERVERS, REFUSED_BY_SERVERS
-from tests.support.forking import run_all
 from tests.support.handmade import key, rdb, sealed, stream, string, text_key
 from tests.support.logs import commands, directory_log, values_in
-from tests.support.programs import aoftool, rdbtool
+from tests.support.programs import aoftool, rdbtool, run_all
 from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, ROOT, VALKEY_9_1, loads, running
 from tests.support.wire import request
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from rdbkit.aof.log import open_log
 from rdbkit.errors import OutOfRange
 from rdbtool.logs.datasets import replayed
+from tests.support.forking import started
 from tests.support.programs import AOFTOOL
 from tests.support.rdbserver import info, wait_for
 
@@ -74,7 +75,7 @@ def following(url, archive, *flags, program=AOFTOOL):
     command = [*program, "follow", url, archive, *flags]
     with (
         tempfile.TemporaryFile("a+b") as errors,
-        subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stderr=errors) as process,
+        started(command, stdout=subprocess.PIPE, stderr=errors) as process,
     ):
         try:
             yield (follower := Follower(process, archive, errors))

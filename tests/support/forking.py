@@ -1,66 +1,116 @@
-"""Runs many command lines of the tools at little cost: one interpreter imports them, and forks for each."""
+"""Starts our programs as forks of a warm interpreter (see warm.py). With COLD=1, each gets a new one."""
 
-import importlib
+import atexit
 import json
 import os
-import pkgutil
+import select
+import signal
+import socket
 import subprocess
 import sys
-import tempfile
+import threading
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 
-from tests.support.programs import Outcome
-from tests.support.servers import ROOT
+from tests.support.warm import HEADER_BYTES
 
-
-def run_all(lines, directory):
-    """Each line is the tool's name, the file for its standard input or None, and its arguments.
-
-    Each runs in a new, empty working directory under `directory`, which is named by its number.
-    """
-    request = json.dumps(
-        {"lines": [[each and str(each) for each in line] for line in lines], "in": str(directory)}
-    )
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.support.forking"],
-        input=request.encode(),
-        stdout=subprocess.PIPE,
-        check=True,
-        cwd=ROOT,
-    )
-    return [Outcome(code, out.encode("latin-1"), err) for code, out, err in json.loads(done.stdout)]
+# A server's fork holds only the server's modules, because the server reports and limits its own memory.
+SERVER, TOOLS = ("rdbkit", "server"), ("rdbkit", "server", "rdbtool", "aoftool")
+_SENDING = threading.Lock()
 
 
-def _run(tool, piped, arguments, directory):
-    from rdbtool.cli.framework.exits import run
+@cache
+def _warm_interpreter(packages):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tests.support.warm", str(theirs.fileno()), *packages],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            cwd=Path(__file__).parents[2],
+        )
+    atexit.register(lambda: (ours.close(), process.wait()))
+    return ours
 
-    os.mkdir(directory)
-    with (
-        tempfile.TemporaryFile() as out,
-        tempfile.TemporaryFile() as err,
-        open(piped or os.devnull, "rb") as given,
-    ):
-        if not (child := os.fork()):
+
+class Fork:
+    """The part of `subprocess.Popen` that the tests use. Of the streams, only stdout can be a PIPE."""
+
+    def __init__(self, command, packages, *, stdin=None, stdout=None, stderr=None, cwd=None, env=None):
+        self.args, self.returncode, self.stdout = command, None, None
+        request = {
+            "arguments": command[1:],
+            "directory": os.path.abspath(cwd or "."),
+            "environment": dict(os.environ if env is None else env),
+        }
+        body = json.dumps(request).encode()
+        with ExitStack() as theirs:
+            self._reports, report = _pipe(theirs, buffering=0)
+            if stdout == subprocess.PIPE:
+                self.stdout, stdout = _pipe(theirs)
+            null = theirs.enter_context(open(os.devnull, "r+b"))
+            streams = [null if stdin is None else stdin, stdout, stderr]
+            descriptors = [
+                number if each is None else (null if each == subprocess.DEVNULL else each).fileno()
+                for number, each in enumerate([*streams, report])
+            ]
+            with _SENDING:
+                channel = _warm_interpreter(packages)
+                socket.send_fds(channel, [b"%*d" % (HEADER_BYTES, len(body))], descriptors)
+                channel.sendall(body)
+        self.pid = int(self._reports.readline())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.stdout:
+            self.stdout.close()
+        with self._reports:
+            self.wait()
+
+    def _has_ended(self, timeout):
+        if self.returncode is None:
+            watcher = select.poll()
+            watcher.register(self._reports, select.POLLIN)
+            if watcher.poll(timeout and timeout * 1000):
+                self.returncode = int(self._reports.readline())
+        return self.returncode is not None
+
+    def poll(self):
+        self._has_ended(0)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if not self._has_ended(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
             try:
-                os.chdir(directory)
-                for number, file in enumerate((given, out, err)):
-                    os.dup2(file.fileno(), number)
-                sys.argv, sys.stdin = [tool, *arguments], os.fdopen(0)
-                run(sys.modules[f"{tool}.cli.app"].app, tool)
-            except SystemExit as ending:
-                sys.stdout.flush()
-                os._exit(ending.code or 0)
-            finally:
-                os._exit(99)
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        out.seek(0), err.seek(0)
-        return code, out.read().decode("latin-1"), err.read().decode()
+                os.kill(self.pid, number)
+            except ProcessLookupError:  # It has ended, and its exit code is on the way.
+                self.wait()
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
-if __name__ == "__main__":
-    request = json.load(sys.stdin)
-    for package in map(importlib.import_module, ("rdbtool", "aoftool")):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    lines = enumerate(request["lines"])
-    results = [_run(tool, piped, rest, f"{request['in']}/{number}") for number, (tool, piped, *rest) in lines]
-    json.dump(results, sys.stdout)
+def _pipe(stack, buffering=-1):
+    """Returns both ends. The stack closes the writing end."""
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb", buffering), stack.enter_context(os.fdopen(writing, "wb", 0))
+
+
+def started(command, packages=TOOLS, **options):
+    """Stands in for `subprocess.Popen`. Only `python -m ...` and `python -c ...` can be forked."""
+    command = [*map(str, command)]
+    if os.environ.get("COLD") or command[:2] not in ([sys.executable, "-m"], [sys.executable, "-c"]):
+        return subprocess.Popen(command, **options)
+    return Fork(command, packages, **options)

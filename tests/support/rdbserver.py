@@ -15,6 +15,7 @@ from rdbkit.io.locks import is_lock_file
 from server.config.settings import read_settings
 from server.net.listeners import listening
 from server.net.server import Server as OurServer
+from tests.support.forking import SERVER, started
 from tests.support.servers import REDIS_7_4, Server
 
 RDBSERVER = [sys.executable, "-m", "server"]
@@ -46,7 +47,7 @@ def our_process(*arguments, program=RDBSERVER, **settings):
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
         directory = Path(name)
         flags = _flags(directory, {"dir": directory, "logfile": directory / "log"} | settings)
-        with subprocess.Popen([*program, *map(str, arguments), *flags], stderr=subprocess.DEVNULL) as process:
+        with started([*program, *arguments, *flags], SERVER, stderr=subprocess.DEVNULL) as process:
             server = Server(REDIS_7_4, directory, process)
             try:
                 server.wait_until_loaded()
