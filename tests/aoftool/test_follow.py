@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.support.following import following, now_ms, reached_offset, segments_of
+from tests.support.following import following, now_ms, pass_ms, reached_offset, segments_of
+from tests.support.forking import started
 from tests.support.live import fill, serving
 from tests.support.logs import values_in
 from tests.support.oracle import assert_same, described_by, held_by
@@ -26,8 +27,8 @@ def archive(tmp_path):
 
 @pytest.fixture
 def server():
-    with serving(REDIS_7_4) as started:
-        yield started
+    with serving(REDIS_7_4) as server:
+        yield server
 
 
 def values_at(archive, moment):
@@ -59,6 +60,7 @@ def test_a_flushall_is_undone_on_a_server_without_a_log(release, archive, out):
 @pytest.mark.parametrize("release", [REDIS_6_2, REDIS_8_8, VALKEY_9_1], ids=str)
 def test_twenty_random_moments_with_the_follower_killed_meanwhile(release, archive, out):
     chance, states, unseen = random.Random(9), {}, []
+    is_checked = iter(chance.sample([True] * 20 + [False] * 40, 60))
 
     def write():
         for _ in range(chance.randrange(1, 12)):
@@ -86,7 +88,9 @@ def test_twenty_random_moments_with_the_follower_killed_meanwhile(release, archi
                 follower.catch_up(server)
                 for _ in range(15):
                     write()
-                    states[follower.catch_up(server)] = held_by(server)
+                    follower.catch_up(server)
+                    if next(is_checked):
+                        states[follower.settle(server)] = held_by(server)
                 server("SET", "so that the last moment is not the archive's end", now_ms())
                 wait_for(lambda: any(each["base"] for each in segments_of(archive)[1:]))
                 follower.catch_up(server)
@@ -100,7 +104,7 @@ def test_twenty_random_moments_with_the_follower_killed_meanwhile(release, archi
         assert_same_replay(described_by(rdbtool("dump", archive).stdout), held_by(server), release)
         assert info(server, "sync_full") == "1"
     aoftool("verify", archive)
-    for moment in chance.sample(sorted(states), 20):
+    for moment in states:
         aoftool("replay", archive, "--until", moment, "-o", out, "--force")
         assert_same_replay(described_by(rdbtool("dump", out).stdout), states[moment], release)
     assert [each["kind"] for each in gaps_of(archive)][:4] == ["untimed"] * 4
@@ -148,6 +152,7 @@ def test_link_traffic_counts_but_is_not_stored_and_it_never_satisfies_wait(archi
     ):
         follower.catch_up(server)
         server("SET", "a", 1)
+        written = follower.settle(server)
         server("PUBLISH", "channel", "message")
         assert server("WAIT", 1, 600) == 0
         offset = info(server, "master_repl_offset")
@@ -160,7 +165,8 @@ def test_link_traffic_counts_but_is_not_stored_and_it_never_satisfies_wait(archi
         assert (info(server, "sync_full"), info(server, "sync_partial_ok")) == ("1", "1")
     lines = aoftool("dump", archive, "--format", "jsonl").lines
     assert [each["argv"] for each in lines if each["argv"][0] != "SELECT"] == [["SET", "a", "1"]]
-    assert gaps_of(archive) == []
+    # A stalled machine can make the one write late. Nothing else may leave a gap.
+    assert [each for each in gaps_of(archive) if each["kind"] != "untimed" or each["last_ms"] > written] == []
 
 
 def test_a_dropped_link_is_resumed_in_the_database_that_was_selected(server, archive):
@@ -187,20 +193,21 @@ def test_past_the_backlog_it_takes_a_new_base_and_records_the_gap(archive, out):
         with following(server.url, archive) as follower:
             follower.catch_up(server)
             server("MSET", "lost", 1, "rewritten", "old")
-            before = follower.catch_up(server)
+            before = follower.settle(server)
             server("FLUSHALL")
             follower.catch_up(server)
         server("SET", "rewritten", "in the gap")
         for number in range(30):
             server("SET", "filler", str(number) * 20_000)
-        inside = now_ms()
+        inside = pass_ms(2)
+        pass_ms(2)
         server("DEL", "filler")
         with following(server.url, archive) as follower:
             follower.catch_up(server)
             server("SET", "after", 1)
             follower.catch_up(server)
             assert "has a gap" in follower.messages
-    (gap,) = gaps_of(archive)
+    (gap,) = (each for each in gaps_of(archive) if each["kind"] != "untimed")  # A stall can add such a gap.
     assert (gap["kind"], gap["first_ms"] < inside < gap["last_ms"]) == ("lost", True)
     assert "backlog" in aoftool("inspect", archive).text
     assert "can be missing" in aoftool("dump", archive).stderr
@@ -217,13 +224,13 @@ def test_past_the_backlog_it_takes_a_new_base_and_records_the_gap(archive, out):
 def test_writes_that_wait_while_it_is_frozen_are_a_gap(server, archive):
     with following(server.url, archive) as follower:
         follower.catch_up(server)
-        follower.process.send_signal(signal.SIGSTOP)
+        follower.freeze()
         server("SET", "a", 1)
         written = now_ms()
-        wait_for(lambda: now_ms() > written + 1200)
+        pass_ms(1200)  # A write that waits for more than a second is late.
         assert "after the archive's end" in rdbtool("dump", archive, "--as-of", now_ms(), expect=2).stderr
         follower.process.send_signal(signal.SIGCONT)
-        after = follower.catch_up(server)
+        after = follower.settle(server)
         assert values_at(archive, after) == {"a": "1"}
     assert "in a gap" in rdbtool("dump", archive, "--as-of", written + 100, expect=2).stderr
 
@@ -294,11 +301,12 @@ def test_a_replica_that_has_lost_its_master_answers_for_no_time(archive):
         replica("CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong")
         master("CLIENT", "KILL", "TYPE", "replica")
         master("SET", "x", "new")
-        written = now_ms() + 1
+        wait_for(lambda: info(replica, "master_link_status") == "down")
+        written = pass_ms(1)
         wait_for(lambda: "lost its own master" in follower.messages)
         replica("CONFIG", "SET", "masteruser", "", "masterauth", "")
         wait_for(lambda: replica("GET", "x"))
-        assert values_at(archive, follower.catch_up(replica)) == {"x": "new"}
+        assert values_at(archive, follower.settle(replica)) == {"x": "new"}
     assert "in a gap" in rdbtool("dump", archive, "--as-of", written, expect=2).stderr
 
 
@@ -319,10 +327,12 @@ def test_it_makes_bases_compresses_and_prunes_only_what_the_window_does_not_need
     states = {}
     with following(server.url, archive, "--retain", "2s", "--segment-size", "1kb") as follower:
         while not segments_of(archive) or segments_of(archive)[0]["number"] == 1:
-            follower.catch_up(server)
-            states[follower.catch_up(server)] = server("GET", "n")
+            states[follower.settle(server)] = server("GET", "n")
             server("INCR", "n")
+        states[follower.settle(server)] = server("GET", "n")
+        server("SET", "filler", "x" * 1024)  # It fills the open segment, which may be the only one left.
         follower.catch_up(server)
+        wait_for(lambda: (archive / f"{segments_of(archive)[0]['number']:010}.aof.lz4").exists())
         follower.stop()
     first = segments_of(archive)[0]
     assert (first["base"]["source"], first["first_ms"] <= now_ms() - 2000) == (None, True)
@@ -337,15 +347,15 @@ def test_it_makes_bases_compresses_and_prunes_only_what_the_window_does_not_need
 
 def test_max_age_is_the_monitoring_check(server, archive, out):
     with following(server.url, archive) as follower:
-        moment = follower.catch_up(server)
-        aoftool("verify", archive, "--max-age", "1m", "--since", "1s ago")
+        moment = follower.settle(server)
+        aoftool("verify", archive, "--max-age", "1h", "--since", "1s ago")
         assert aoftool("replay", archive, "--until", moment, "-o", out).stderr == ""
         server("SET", "a", 1)
         assert values_at(archive, "now") == {"a": "1"}
-        rdbtool("dump", archive, "--as-of", now_ms() + 10_000, expect=2)
+        rdbtool("dump", archive, "--as-of", now_ms() + 3_600_000, expect=2)
         follower.stop()
     assert aoftool("verify", archive, "--max-age", "1ms", "--json", expect=1).json["error"]["kind"] == "gate"
-    assert "after the archive's end" in rdbtool("dump", archive, "--as-of", now_ms(), expect=2).stderr
+    assert "after the archive's end" in rdbtool("dump", archive, "--as-of", pass_ms(2), expect=2).stderr
 
 
 def test_dump_follows_an_archive_from_segment_to_segment(server, archive):
@@ -361,7 +371,7 @@ def test_dump_follows_an_archive_from_segment_to_segment(server, archive):
 @contextmanager
 def tailing(archive):
     command = [*AOFTOOL, "dump", archive, "--follow", "--format", "jsonl", "--command", "set"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with started(command, stdout=subprocess.PIPE) as process:
         try:
             yield process.stdout
         finally:

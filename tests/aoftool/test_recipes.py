@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -45,10 +44,15 @@ def test_undo_a_flushall(release, data):
 
 
 def test_recover_to_a_point_in_time(release, data):
-    with logging_server(release, data, aof_timestamp_enabled="yes") as server:
-        server("SET", "price", 10)
-        moment = int(time.time())
-        wait_for(lambda: time.time() > moment + 1.2)
+    with logging_server(release, data, aof_timestamp_enabled="yes", appendfsync="always") as server:
+        (log,) = data.glob("appendonlydir/*.incr.aof")
+
+        def timestamp_of_a_write():
+            server("SET", "price", 10)
+            return int(re.findall(rb"#TS:(\d+)", log.read_bytes())[-1])
+
+        moment = timestamp_of_a_write()
+        wait_for(lambda: timestamp_of_a_write() > moment)
         server("MSET", "price", "rubbish", "more", "rubbish")
         follow("Recover to a point in time", server, data, MOMENT=str(moment))
     assert strings_after_a_start(release, data) == {b"price": b"10"}

@@ -4,15 +4,18 @@ The test puts files in the folder that FAULTS names:
 
     crash     holds N: the server is killed just before its Nth file operation from then on
     fail      each sync of the log fails
-    stall     each sync of the log waits until the file is gone
+    stall     each sync of the log waits until the file is gone; if it holds N, the first N syncs do not
     linger    a forked child waits, before its sync, until the file is gone
     journal   gets a line for each file operation
+    clock     holds the seconds that the server's monotonic clock shows, if it is there when the server starts
 """
 
+import itertools
 import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from server.__main__ import main
@@ -22,11 +25,12 @@ OPERATIONS = ("fsync", "fdatasync", "pwrite", "replace", "rename", "unlink", "mk
 
 
 def _install(faults):
-    server, count = os.getpid(), 0
+    server, count, syncs = os.getpid(), 0, itertools.count(1)
 
-    def wait_while(name):
-        while (faults / name).exists():
-            time.sleep(0.002)
+    def wait_while(name, number=1):
+        with suppress(FileNotFoundError):
+            while int((faults / name).read_text() or 0) < number:
+                time.sleep(0.002)
 
     def intercept(name, operation):
         def intercepted(*arguments, **options):
@@ -37,7 +41,7 @@ def _install(faults):
             with (faults / "journal").open("a") as journal:
                 journal.write(f"{name}\n")
             if name == "fdatasync":
-                wait_while("stall")
+                wait_while("stall", next(syncs))
                 if (faults / "fail").exists():
                     raise OSError(5, os.strerror(5))
             if os.getpid() != server:
@@ -48,6 +52,14 @@ def _install(faults):
 
     for name in OPERATIONS:
         setattr(os, name, intercept(name, getattr(os, name)))
+    if (faults / "clock").exists():
+        time.monotonic = lambda: float((faults / "clock").read_text())
+
+
+def set_clock(faults, seconds):
+    """The file is replaced in one step, so that the server never finds it empty."""
+    (faults / "next clock").write_text(str(seconds))
+    (faults / "next clock").replace(faults / "clock")
 
 
 if __name__ == "__main__":

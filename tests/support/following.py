@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rdbkit.aof.log import open_log
 from rdbkit.errors import OutOfRange
@@ -26,15 +28,20 @@ def segments_of(archive):
     return []
 
 
-def reached_offset(archive):
-    """None unless it is recording writes as they happen."""
+def _progress(archive):
+    """Returns the offset and the moment that the archive has reached, or two Nones while it is late."""
     for last in segments_of(archive)[-1:]:
         if last["last_ms"] is None and not last["is_late"]:
             with suppress(FileNotFoundError), (archive / f"{last['number']:010}.aof").open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - 200, 0))
-                ending = file.read()
-                return int([last["offset"], *re.findall(rb"#OFFSET:(\d+)\r\n#SEAL.*\n", ending)][-1])
-    return None
+                endings = re.findall(rb"#OFFSET:(\d+)\r\n#SEAL:\d+:(\d+):.*\n", file.read())
+                return tuple(map(int, [(last["offset"], last["first_ms"]), *endings][-1]))
+    return None, None
+
+
+def reached_offset(archive):
+    """None unless it is recording writes as they happen."""
+    return _progress(archive)[0]
 
 
 class Follower:
@@ -59,6 +66,18 @@ class Follower:
         moment = now_ms() + 1
         wait_for(lambda: now_ms() > moment)
         return moment
+
+    def settle(self, server):
+        """Like `catch_up`, but it waits until the archive covers the moment, so that no gap can claim it."""
+        moment = self.catch_up(server)
+        wait_for(lambda: (_progress(self.archive)[1] or 0) >= moment)
+        return moment
+
+    def freeze(self):
+        """Returns when every thread has stopped, which is some time after the signal is sent."""
+        self.process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        wait_for(lambda: all("State:\tT" in each.read_text() for each in threads.glob("*/status")))
 
     def kill(self):
         self.process.kill()

@@ -3,14 +3,16 @@
 import contextlib
 import gc
 import random
+import resource
 import socket
 import weakref
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from server.net.connection import Connection
-from tests.support.rdbserver import info, our_thread, wait_for
+from tests.support.rdbserver import info, our_process, our_thread, wait_for
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import NULL, OK, Typed, Wire, request
 
@@ -94,10 +96,22 @@ def test_limits_are_tighter_before_auth():
             flooder.socket.sendall(b"PING\r\n" * 2_000_000)
 
 
-def test_a_claimed_count_costs_nothing_until_it_arrives(server):
-    with Wire(server.socket) as client:
+def address_space(server):
+    """Unlike the resident size, it also counts memory that is allocated but not yet touched."""
+    return int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[0]) * resource.getpagesize()
+
+
+def test_a_claimed_count_costs_nothing_until_it_arrives():
+    with our_process() as server, Wire(server.socket) as client:
+        client("CLIENT", "LIST")
+        before = address_space(server)
+        # Room for the arguments would take 122 MiB, and room for the first of them 512 MiB.
         client.socket.sendall(b"*16000000\r\n$536870912\r\n")
         wait_for(lambda: b"qbuf=12 " in server("CLIENT", "LIST"))
+        assert address_space(server) - before < 8 << 20
+        client.socket.sendall(MEGABYTE * 32)
+        wait_for(lambda: b"qbuf=%d " % (12 + (32 << 20)) in server("CLIENT", "LIST"))
+        assert address_space(server) - before > 16 << 20  # This shows that the measure sees the buffer.
 
 
 def test_the_query_buffer_limit_counts_a_transactions_queue(server):

@@ -2,11 +2,13 @@
 
 import resource
 import select
-import time
+import statistics
 from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
 
+from tests.support.faulty_disk import set_clock
 from tests.support.rdbserver import RDBSERVER, info, wait_for
 from tests.support.wire import OK, Wire, is_error, request
 
@@ -17,8 +19,8 @@ def is_misconf(reply):
     return is_error(reply) and reply.value.startswith(b"MISCONF")
 
 
-def have_replies(clients, seconds):
-    return bool(select.select([client.socket for client in clients], [], [], seconds)[0])
+def have_replies(clients):
+    return bool(select.select([client.socket for client in clients], [], [], 0)[0])
 
 
 def syncs(faults):
@@ -43,7 +45,10 @@ def test_under_always_no_one_sees_a_write_before_its_sync_and_one_sync_serves_al
         wait_for(lambda: syncs(faults) == 1)
         for client in others:
             client.send("INCR", "n")
-        assert not have_replies(clients, 0.1)
+        assert not have_replies(clients)
+        (faults / "stall").write_text("1")
+        wait_for(lambda: syncs(faults) == 2)
+        assert not have_replies(others)
         (faults / "stall").unlink()
         assert (writer.receive(), popper.receive(), subscriber.receive()[2]) == (1, [b"q", b"a"], b"pushed")
         assert sorted(client.receive() for client in others) == list(range(1, 21))
@@ -79,8 +84,13 @@ def test_a_failed_write_is_tried_once_for_each_pass_of_the_loop(start_logging, d
         client("SET", "k", "x" * 10_000)  # the limit holds for the journal too
         limit_files(server, (data / INCREMENTAL).stat().st_size)
         assert is_misconf(client("SET", "k", 1))
-        assert [client("ECHO", "a") for _ in range(100)] == [b"a"] * 100
-        assert 100 <= (faults / "journal").read_text().count("ftruncate") < 150  # ticks add a few
+        tries = []
+        for _ in range(101):
+            assert client("ECHO", "a") == b"a"
+            tries.append((faults / "journal").read_text().count("ftruncate"))
+        # A tick adds a try of its own to the odd pass, so the median is the cost of a pass.
+        assert tries[-1] >= 100
+        assert statistics.median(later - earlier for earlier, later in pairwise(tries)) == 1
 
 
 @pytest.mark.parametrize("policy", ["always", "everysec"])
@@ -105,24 +115,24 @@ def test_only_a_rewrite_clears_a_failed_sync(start_logging, data, faults, policy
 
 
 def test_a_slow_disk_holds_writers_back_and_no_one_else(start_logging, faults):
+    set_clock(faults, 1000)
     with start_logging() as server, Wire(server.socket) as client:
         (faults / "stall").touch()
-        count, first = client("INCR", "n"), time.monotonic()
-        while True:
-            sent = time.monotonic()
-            client.send("INCR", "n")
-            wait_for(lambda: have_replies([client], 0.01) or info(server, "aof_delayed_fsync") != "0")
-            if not have_replies([client], 0):
-                break
-            count = client.receive()
-            assert sent - first < 2
-        assert int(server("GET", "n")) == count + 1
+        assert client("INCR", "n") == 1
+        set_clock(faults, 1001)
+        wait_for(lambda: syncs(faults) == 1)
+        assert (client("INCR", "n"), info(server, "aof_delayed_fsync")) == (2, "0")
+        set_clock(faults, 1002)  # A write that is acknowledged now could lose more than two seconds.
+        client.send("INCR", "n")
+        wait_for(lambda: info(server, "aof_delayed_fsync") != "0")
+        assert (server("GET", "n"), have_replies([client])) == (b"3", False)
         (faults / "stall").unlink()
-        assert client.receive() == count + 1
+        assert client.receive() == 3
 
 
 @pytest.mark.parametrize("policy", ["everysec", "no"])
 def test_a_write_is_in_the_file_by_its_reply_and_synced_by_waitaof(start_logging, data, faults, policy):
+    set_clock(faults, 1000)  # While the clock stands, no stall is long enough to hold replies back.
     with start_logging(appendfsync=policy) as server, Wire(server.socket) as client:
         (faults / "stall").touch()
         client("SET", "k", "v")
