@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell makes its background jobs ignore SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SAMPLES = sorted((ROOT.parent / "shared" / "samples").glob("*.rdb"))
 NO_SAMPLES = pytest.param(None, marks=pytest.mark.skip("the public sample dumps are not beside the project"))

@@ -30,6 +30,8 @@ def _warm_interpreter(packages):
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             cwd=Path(__file__).parents[2],
+            # `make sanitize` counts a kernel as tested only while this is set. Importing it must not count.
+            env={name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"},
         )
     atexit.register(lambda: (ours.close(), process.wait()))
     return ours
