@@ -5,10 +5,11 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import singledispatch
 from pathlib import Path
 
 from rdbkit.aof._scan import Scanner
-from rdbkit.aof.archive.index import Segment, read_index
+from rdbkit.aof.archive.index import read_index
 from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.archive.segments import load_segment, survey_segment
 from rdbkit.aof.log import Log, LogFile, open_parts
@@ -47,10 +48,9 @@ class _Growing:
             self.offset, self.stamp_ms, self._db = surveyed.end, scanner.stamp_ms, scanner.db
 
 
+@singledispatch
 def follow(log: Log, last: Scanner, on_gap: Callable[[str], None]) -> Iterator[tuple[Scanner, str]]:
-    """For ever, scanners that the caller reads to their ends. `last` has read all of the log's last file."""
-    if isinstance(log, Archive):
-        yield from _follow_archive(log, last, on_gap)
+    """Yield scanners for ever, which the caller reads to their ends. `last` has read the log's last file."""
     current = _Growing(log.parts[-1], last.end, last.stamp_ms, last.db)
     sequence = max((part.sequence for part in log.manifest.incrementals), default=0) if log.manifest else 0
     vocabulary, held = current.file.vocabulary, ExitStack()
@@ -76,6 +76,7 @@ def follow(log: Log, last: Scanner, on_gap: Callable[[str], None]) -> Iterator[t
         held.close()
 
 
+@follow.register
 def _follow_archive(
     archive: Archive, last: Scanner, on_gap: Callable[[str], None]
 ) -> Iterator[tuple[Scanner, str]]:
@@ -88,7 +89,8 @@ def _follow_archive(
             if segment.number > number + 1:
                 on_gap(f"Commands before {segment.name} are missing: they were pruned before they were read.")
             if segment.number > number:
-                tell_of_gap(segment, on_gap)
+                if segment.base is not None and segment.base.cause:
+                    on_gap(gap_warning(segment.name, segment.base.cause))
                 number, offset, db = segment.number, 0, 0
             if segment.last_ms is None or offset < segment.size:
                 source = load_segment(directory, segment, offset)
@@ -101,13 +103,12 @@ def _follow_archive(
                 offset, db = surveyed.end, scanner.db
 
 
-def tell_of_gap(segment: Segment, on_gap: Callable[[str], None]) -> None:
-    if segment.base is not None and segment.base.cause:
-        on_gap(f"Commands before {segment.name} can be missing: {printable(segment.base.cause)}.")
+def gap_warning(name: str, cause: str) -> str:
+    return f"Commands before {name} can be missing: {printable(cause)}."
 
 
 def refuse_to_follow(log: Log) -> None:
-    if isinstance(log, Archive) and Path(log.name).exists():
+    if not log.is_loadable and Path(log.name).exists():
         return
     if (
         not Path(log.name).exists()

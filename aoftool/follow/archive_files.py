@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from rdbkit.aof.archive.index import (
     FILE_NAME,
-    INDEX_NAME,
     READERS_NAME,
     Base,
     Segment,
@@ -19,12 +18,13 @@ from rdbkit.aof.archive.index import (
     read_index,
 )
 from rdbkit.aof.archive.segments import lag_in, load_segment, reached, survey_segment, writes_in
+from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.reader import survey
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.aof.writer import cut_tail
 from rdbkit.client.sync import Position
-from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import Damaged, Refused
-from rdbkit.io.durable import Draft, durable_files, make_directory, sync_directory, sync_file
+from rdbkit.io.durable import Draft, durable_files, make_directory, sync_directory
 from rdbkit.io.locks import Claims, is_lock_file
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
@@ -102,17 +102,13 @@ class Store:
         if damage is not None and last.last_ms is not None:
             notify(f"{damage}, so a new base is needed.")
             return None
-        if damage is not None:
-            aside = self.directory / f"{last.name}.damaged"
-            with durable_files([aside], replace=True) as (file,):
-                copy_range(source, 0, source.size, file.write)
-            notify(f"{damage}. It is cut there, and all of it is kept as {aside.name}.")
-            totals = survey(source, 0, Vocabulary(), size=end).totals
         offset, last_ms = reached(source, end, last)
         if last.last_ms is None:
-            with (self.directory / last.name).open("r+b") as file:
-                file.truncate(end)
-                sync_file(file.fileno())
+            aside = self.directory / f"{last.name}.damaged"
+            cut_tail(self.directory / last.name, end, source, aside if damage else None, keeps_all=True)
+            if damage is not None:
+                notify(f"{damage}. It is cut there, and all of it is kept as {aside.name}.")
+                totals = survey(source, 0, Vocabulary(), size=end).totals
             self.close_segment(
                 last_ms=last_ms, size=end, writes=writes_in(totals), lag_ms=lag_in(source, end, last)
             )

@@ -1,15 +1,13 @@
 """A consistent copy of a log that a server may be writing and rewriting."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from aoftool.report.health import Health, check_log
 from rdbkit.aof.log import Log, LogFile
-from rdbkit.aof.writer import publish_manifest
+from rdbkit.aof.writer import publish_log
 from rdbkit.damage.ranges import copy_range
 from rdbkit.io.compression import codec_of_name
-from rdbkit.io.durable import durable_files
 
 _PATIENCE_SECONDS = 1
 _POLL_SECONDS = 0.01
@@ -27,15 +25,14 @@ def check_before_copying(log: Log) -> Health:
 
 
 def copy_log(log: Log, directory: Path) -> dict[str, int]:
-    """The sizes of the files, by name."""
+    """Return the size of each file that was written, by its name."""
     sizes = {_plain_name(part): part.survey.end for part in log.parts}
-    with durable_files([directory / name for name in sizes], replace=True) as files:
+    manifest_path = directory / log.manifest_path.name if log.manifest_path else None
+    with publish_log([directory / name for name in sizes], manifest_path, log.manifest) as files:
         for part, file in zip(log.parts, files, strict=True):
             copy_range(part.source, 0, part.survey.end, file.write)
-    if log.manifest is not None and log.manifest_path is not None:
-        manifest = replace(log.manifest, history=())
-        publish_manifest(directory / log.manifest_path.name, manifest)
-        sizes[log.manifest_path.name] = len(manifest.encode())
+    if manifest_path is not None:
+        sizes[manifest_path.name] = manifest_path.stat().st_size
     return sizes
 
 

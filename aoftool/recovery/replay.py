@@ -8,7 +8,7 @@ from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument
 from rdbtool.common.units import SECOND, moment_text
 from rdbtool.logs.datasets import begin_replay
-from rdbtool.logs.times import part_at, place_after
+from rdbtool.logs.times import place_after
 
 if TYPE_CHECKING:
     from server.persistence.replay import Replay
@@ -27,7 +27,8 @@ def recover(
     """Given both a time and a position, it stops at whichever comes first."""
     warnings: list[str] = []
     parts = [parse_position(log, text).part for text in [*skips, *filter(None, [before])]]
-    parts += [part_at(log, until_ms)] * (until_ms is not None or not before)
+    if until_ms is not None or not before:
+        parts.append(log.part_at(until_ms))
     log = log.window(min(parts), max(parts))
     stop = log.end if until_ms is None else place_after(log, until_ms)
     if until_ms is not None:

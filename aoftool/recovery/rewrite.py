@@ -7,9 +7,8 @@ from typing import BinaryIO, cast
 
 from aoftool.choices import Base
 from rdbkit.aof.manifest import fresh_manifest
-from rdbkit.aof.writer import present_manifest, publish_manifest
+from rdbkit.aof.writer import present_manifest, publish_log
 from rdbkit.errors import Unsupported
-from rdbkit.io.durable import durable_files
 from rdbkit.io.inputs import Input
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
@@ -29,12 +28,11 @@ def write_log(
     manifest = fresh_manifest(name, number, "rdb" if base is Base.RDB else "aof")
     is_multi_part = target.has_functions  # both came with Redis 7.0
     names = [part.name for part in manifest.parts] if is_multi_part else [name]
-    with durable_files([directory / each for each in names], replace=True) as files:
+    paths = [directory / each for each in names]
+    with publish_log(paths, manifest_path, manifest if is_multi_part else None) as files:
         file = cast(BinaryIO, files[0])
         convert(file) if base is Base.RDB else _as_commands(convert, file, directory, is_multi_part)
-    if is_multi_part:
-        publish_manifest(manifest_path, manifest)
-    return names + [manifest_path.name] * is_multi_part
+    return [*names, manifest_path.name] if is_multi_part else names
 
 
 def _as_commands(

@@ -1,11 +1,11 @@
 """Repairs the dump that lies beside a data directory's log, if it is damaged."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aoftool.repair.logs import Located, RepairedLog, Report, repaired_log
+from aoftool.repair.publish import replace_in_place, set_times, write_into
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error, Unsupported
 from rdbkit.io.inputs import OnProgress, open_input
@@ -32,15 +32,6 @@ def repaired_dump_beside(
         yield repaired
 
 
-@contextmanager
-def keeping_time(original: Path, result: Path) -> Iterator[None]:
-    """A dump's modification time is evidence of whether it or the log has the latest writes."""
-    status = original.stat()
-    yield
-    with suppress(PermissionError):
-        os.utime(result, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
 def _is_damaged(path: Path, on_progress: OnProgress | None) -> bool:
     try:
         with suppress(Unsupported), open_input(path, on_progress=on_progress) as source:
@@ -54,3 +45,13 @@ def _is_superseded(directory: DataDirectory) -> bool:
     with suppress(Error):
         return directory.verdict.current == directory.contents.log
     return False
+
+
+def publish_dump(dump: RepairedLog, output: Path | None) -> list[Path]:
+    """Write it into the directory `output`, or in place. Return the files that keep what was removed."""
+    if output is not None:
+        write_into(dump, output)
+        return []
+    original, kept = dump.located.path.stat(), replace_in_place(dump)
+    set_times(dump.located.path, original)
+    return kept

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from aoftool.repair.files import RepairedFile, repair_file
 from aoftool.report.health import check_log
-from rdbkit.aof.locate import is_manifest, manifest_naming, refuse_other_files
-from rdbkit.aof.log import Log, LogFile, one_part_only, part_path
+from rdbkit.aof.locate import is_manifest, manifest_naming, one_part_only, part_paths, refuse_other_files
+from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.salvage.databases import place_runs
 from rdbkit.aof.salvage.gaps import keys_in
 from rdbkit.aof.salvage.manifests import Parts, find_parts
@@ -90,9 +90,7 @@ class Located(NamedTuple):
 
     @property
     def files(self) -> list[Path]:
-        if self.parts is None:
-            return [self.path]
-        return [part_path(self.path, part.name, self.parts.manifest) for part in self.parts.manifest.parts]
+        return [self.path] if self.parts is None else part_paths(self.path, self.parts.manifest)
 
 
 class RepairedLog(NamedTuple):
@@ -183,7 +181,8 @@ def _account(report: Report, located: Located, files: Sequence[RepairedFile]) ->
     report.dropped_keys = list(keys)
     reported = report.base or (files[0].snapshot.report if files and files[0].snapshot else None)
     report.warnings += reported.warnings if reported else ()
-    report.warnings += [_MAY_DEPEND] * (report.outcome == "salvaged")
+    if report.outcome == "salvaged":
+        report.warnings.append(_MAY_DEPEND)
 
 
 def _account_for_compression(report: Report, recovery: Recovery) -> None:
@@ -220,7 +219,8 @@ def _verify(report: Report, located: Located, files: Sequence[RepairedFile], voc
         health.problem.cause = f"it cannot be repaired: after all that can be done, {health.problem.cause}"
         raise health.problem
     report.commands = health.commands
-    report.warnings += [_MAY_REMAIN] * bool(health.unsealed_bytes)
+    if health.unsealed_bytes:
+        report.warnings.append(_MAY_REMAIN)
     if health.unknown:
         names = ", ".join(sorted({*map(printable, health.unknown)})[:10])
         report.warnings.append(f"Unknown commands were kept, as a module's or renamed ones: {names}.")

@@ -3,18 +3,16 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from aoftool.repair.files import RepairedFile
 from aoftool.repair.logs import Located, RepairedLog
 from rdbkit.aof.locate import USUAL_DIRECTORY
 from rdbkit.aof.salvage.suspects import commands_of
-from rdbkit.aof.writer import publish_manifest
+from rdbkit.aof.writer import cut_tail, keep_copy, publish_log
 from rdbkit.damage.ranges import copy_range, crc_of
 from rdbkit.errors import BadArgument, Refused
-from rdbkit.io.durable import durable_files, remove_drafts, sync_directory, sync_file
-from rdbkit.io.inputs import Input
+from rdbkit.io.durable import durable_files, remove_drafts, sync_directory
 from rdbkit.io.locks import Claims, log_claim
 from rdbkit.io.open_writers import is_being_written
 from rdbkit.io.ownership import take_owner_and_mode
@@ -26,12 +24,20 @@ def write_into(repaired: RepairedLog, directory: Path) -> None:
     if not directory.exists():
         directory.mkdir(0o700)
         sync_directory(directory.parent)
-    with durable_files([directory / file.name for file in repaired.files], replace=True) as outputs:
+    located, copies = repaired.located, [directory / file.name for file in repaired.files]
+    with publish_log(
+        copies, directory / located.path.name, located.parts and located.parts.manifest
+    ) as outputs:
         for file, output in zip(repaired.files, outputs, strict=True):
             copy_range(file.output, 0, file.output.size, output.write)
-    path, parts = repaired.located
-    if parts is not None:
-        publish_manifest(directory / path.name, replace(parts.manifest, history=()))
+    for original, copy in zip(located.files, copies, strict=True):
+        set_times(copy, original.stat())
+
+
+def set_times(path: Path, original: os.stat_result) -> None:
+    """The files' modification times are evidence of whether the log or the dump has the latest writes."""
+    with suppress(PermissionError):
+        os.utime(path, ns=(original.st_atime_ns, original.st_mtime_ns))
 
 
 def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], object]) -> None:
@@ -92,29 +98,23 @@ def _refuse_writers(located: Located) -> list[str]:
             path=str(busy),
             hint="Stop that server first, or use -o.",
         )
-    return ["There is no telling here whether a server is writing to the log."] * (None in verdicts.values())
+    if None in verdicts.values():
+        return ["There is no telling here whether a server is writing to the log."]
+    return []
 
 
 def _replace_file(path: Path, file: RepairedFile) -> Path:
     """A tail is cut off, which needs no room for a second copy. Otherwise the whole original is kept."""
-    start = file.output.size if file.is_only_cut else 0
-    side = _keep(file.source, start, path, f"cut-{start}" if file.is_only_cut else "damaged")
-    if file.is_only_cut and os.access(path, os.W_OK):  # another user's file can only be replaced
-        with path.open("r+b") as log:
-            log.truncate(start)
-            sync_file(log.fileno())
+    start, size = file.output.size if file.is_only_cut else 0, file.source.size
+    label = f"cut-{start}" if file.is_only_cut else "damaged"
+    # The name comes from the content, so that a second run after a kill writes the same file.
+    side = path.with_name(f"{path.name}.{label}-{size - start}-{crc_of(file.source, start, size) >> 32:08x}")
+    if file.is_only_cut and os.access(path, os.W_OK):  # Another user's file can only be replaced.
+        cut_tail(path, start, file.source, side)
     else:
+        keep_copy(file.source, start, side)
         with durable_files([path], replace=True) as (output,):
             copy_range(file.output, 0, file.output.size, output.write)
-    return side
-
-
-def _keep(source: Input, start: int, path: Path, label: str) -> Path:
-    """Named by its content, so that a second run after a kill writes the same file."""
-    size = source.size or 0
-    side = path.with_name(f"{path.name}.{label}-{size - start}-{crc_of(source, start, size) >> 32:08x}")
-    with durable_files([side], replace=True) as (output,):
-        copy_range(source, start, size, output.write)
     return side
 
 

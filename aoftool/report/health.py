@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
 from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import Log, Place
@@ -33,19 +32,20 @@ class Health:
 
 def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
     """`accepts_unknown` also passes unknown commands, and any base that the log's own server loads."""
-    health, is_archive = Health(), isinstance(log, Archive)
-    if is_archive:
+    health = Health()
+    if not log.is_loadable:
         health.server_would = "No server loads an archive; `aoftool replay` makes a dump of it."
     for problem, place in _problems(log, health, is_for_keeping=accepts_unknown):
         if not (accepts_unknown and isinstance(problem, UnknownCommand)):
             health.problem, health.sound_until = problem, place
-            health.server_would = health.server_would if is_archive else _outcome_of(problem)
+            if log.is_loadable:
+                health.server_would = _outcome_of(problem)
             return health
     highest_db = max((part.survey.totals.highest_db for part in log.parts), default=0)
     if highest_db >= DEFAULT_DATABASES:
         needed = f"The server needs `databases {highest_db + 1}` or more"
         health.notes.append(f"{needed}; with fewer, Redis puts those keys in another database.")
-    if isinstance(log, Archive) and (gaps := log.times[1]):
+    if gaps := log.gaps:
         health.notes.append(f"The archive has {counted(len(gaps), 'gap')}, which `aoftool inspect` shows.")
     surveys = (part.survey for part in log.parts)
     health.unsealed_bytes = sum(each.end - each.start - each.totals.vouched for each in surveys)

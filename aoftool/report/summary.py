@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Literal, TypedDict
 
 from aoftool.report._census import Census
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log, LogFile, Place
 from rdbkit.text import printable, to_text
 from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND
@@ -104,7 +103,6 @@ def summarise(log: Log, top: int) -> Summary:
         unknown |= {printable(name) for name, verb in scanner.verbs.items() if verb.signature is None}
     writes, keys = census.finish()
     prefixes = sorted(patterns_of(census.prefixes), key=lambda prefix: (-prefix.keys, prefix.pattern))
-    spans, gaps = log.times if isinstance(log, Archive) else ([span] if span else [], [])
     return Summary(
         source=log.name,
         files=files,
@@ -112,10 +110,10 @@ def summarise(log: Log, top: int) -> Summary:
         producer=log.base_facts.producer if log.base_facts else None,
         base_created_at_ms=log.parts[0].created_at_ms if log.parts else None,
         recoverable=Times(first_ms=span.first_ms, last_ms=span.last_ms) if span else None,
-        spans=[Times(first_ms=first, last_ms=last) for first, last in spans],
-        gaps=[Gap(first_ms=first, last_ms=last, kind=kind, cause=cause) for first, last, kind, cause in gaps],
-        lag_ms=log.lag_ms if isinstance(log, Archive) else None,
-        is_followed=log.is_followed if isinstance(log, Archive) else None,
+        spans=[Times(first_ms=first, last_ms=last) for first, last in log.spans],
+        gaps=[Gap(first_ms=first, last_ms=last, kind=kind, cause=why) for first, last, kind, why in log.gaps],
+        lag_ms=log.lag_ms,
+        is_followed=log.is_followed,
         commands=counts.total(),
         writes=census.writes,
         commands_by_name=dict(counts.most_common()),
@@ -140,7 +138,7 @@ def _steps(span: Span | None) -> tuple[int, int, int]:
 def _file(log: Log, part: LogFile, commands: int) -> File:
     base = log.manifest.base if log.manifest else None
     is_base = part.replaces_all or (base is not None and base.name == part.name)
-    is_single = log.manifest is None and not isinstance(log, Archive)
+    is_single = log.manifest is None and log.is_loadable
     return File(
         name=printable(part.name),
         role="single" if is_single else "base" if is_base else "incremental",

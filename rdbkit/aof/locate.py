@@ -4,14 +4,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from rdbkit.aof.archive.index import INDEX_NAME
-from rdbkit.aof.manifest import read_manifest
+from rdbkit.aof.manifest import Manifest, Part, read_manifest
 from rdbkit.aof.seals import LINE
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
 from rdbkit.io.metadata_files import described_directory
 from rdbkit.rdb.read.diagnosis import not_an_rdb
 
 USUAL_DIRECTORY = "appendonlydir"
+INDEX_NAME = "archive.json"
 PART_NAME = re.compile(r".+\.\d+\.(base\.(rdb|aof)|incr\.aof)")
 RECORD_START = re.compile(rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + LINE.pattern)
 
@@ -114,3 +114,48 @@ def files_of(path: Path) -> list[Path]:
         if is_manifest(path):
             return [path, *(path.with_name(part.name) for part in read_manifest(path).parts)]
     return [path]
+
+
+def part_paths(manifest_path: Path, manifest: Manifest) -> list[Path]:
+    """Return the files that a server loads, in order.
+
+    An upgrade from a single file writes the manifest before it moves that file into the log's directory.
+    After a crash between the two steps, the file is still in the directory above.
+    """
+    paths = [manifest_path.with_name(part.name) for part in manifest.parts]
+    if manifest.base and not manifest.incrementals and manifest_path.name == f"{manifest.base.name}.manifest":
+        unmoved = manifest_path.absolute().parent.with_name(manifest.base.name)
+        if not paths[0].exists() and unmoved.is_file():
+            return [unmoved]
+    return paths
+
+
+def parts_on_disk(manifest_path: Path) -> tuple[list[Part], list[Part]]:
+    """Return the bases and the incremental files that are named after the manifest, oldest first.
+
+    The manifest itself is not read, so it may be lost. An upgraded single file counts as the first base.
+    """
+    bases, incrementals = list[Part](), list[Part]()
+    for path in manifest_path.parent.iterdir() if manifest_path.parent.is_dir() else ():
+        if is_usable_part(path) and (found := match_part_name(manifest_path, path.name)):
+            (incrementals if found[2] else bases).append(Part(path.name, int(found[1] or 1)))
+    return sorted(bases, key=lambda part: part.sequence), sorted(incrementals, key=lambda part: part.sequence)
+
+
+def match_part_name(manifest_path: Path, name: str) -> re.Match[str] | None:
+    """The groups of the match are the sequence number, and `incr` for an incremental file."""
+    numbered = r"(?:\.([1-9]\d*)\.(?:base\.rdb|base\.aof|(incr)\.aof))?"
+    return re.fullmatch(re.escape(manifest_path.stem) + numbered, name)
+
+
+def is_usable_part(path: Path) -> bool:
+    return path.is_file() and not is_emptied_base(path.name, path.stat().st_size)
+
+
+def missing_part(manifest_path: Path, part: Path, hint: str) -> Damaged:
+    return Damaged(f"it names {part.name}, which is missing", path=str(manifest_path), hint=hint)
+
+
+def one_part_only(path: Path, manifest: Path) -> BadArgument:
+    hint = f"Name its manifest, {manifest}. To read this part alone, pipe it in."
+    return BadArgument("this is one part of a multi-part log", path=str(path), hint=hint)

@@ -4,23 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rdbkit.aof._scan import Scanner, Verb
+from rdbkit.aof._seek import seek_offset
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import (
     PART_NAME,
-    archive_at,
     has_preamble,
-    is_manifest,
-    manifest_naming,
     refuse_other_files,
 )
-from rdbkit.aof.manifest import Manifest, read_manifest
+from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.reader import Survey, sound_commands, survey
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.errors import BadArgument, Damaged, Refused
-from rdbkit.io.inputs import Input, OnProgress, copied, open_input
+from rdbkit.io.inputs import Input, OnProgress, copied
 from rdbkit.rdb.dialects import TooNew
 from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.read.facts import Facts
@@ -28,7 +25,6 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
 
-_ATTEMPTS = 1000
 _NEXT_SECOND_MS = 2000
 _FEW_COMMANDS = 1000
 
@@ -38,10 +34,28 @@ class Place(NamedTuple):
     offset: int
 
 
-class LogFile:
-    """It is as long as it was when it was opened."""
+class Gap(NamedTuple):
+    """No moment between its two ends can be recovered. The commands are `lost`, or there but `untimed`."""
 
-    replaces_all = False  # whether its snapshot takes the place of all that came before
+    first_ms: int
+    last_ms: int
+    kind: Literal["untimed", "lost"]
+    cause: str
+
+
+class Lag(NamedTuple):
+    """The commands from `place` on ran by `time_ms`, and after `after_ms` if that is recorded."""
+
+    place: Place
+    after_ms: int | None
+    time_ms: int
+
+
+class LogFile:
+    """One file of a log. Whatever a server appends after it was opened is not read."""
+
+    replaces_all = False  # Its snapshot takes the place of all data that came before.
+    gap_cause: str | None = None  # This says why commands can be missing just before it.
 
     def __init__(self, source: Input, name: str, vocabulary: Vocabulary) -> None:
         self._source, self.name, self.vocabulary = source, name, vocabulary
@@ -86,7 +100,12 @@ class LogFile:
 
 
 class Log:
-    """`manifest_path` is None for a single file."""
+    """A server's own AOF. `manifest_path` is None for a single file.
+
+    `Archive` is the other kind of log, and overrides the members that are about gaps, lag and windows.
+    """
+
+    is_loadable = True  # A server can start from these files as they are.
 
     def __init__(
         self,
@@ -110,6 +129,51 @@ class Log:
     def goes_on(self) -> bool:
         """Whether it is a window that ends before the whole does."""
         return False
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """The first and last moments of each stretch of time that can be recovered."""
+        created_ms = self.base_facts.created_at_ms if self.base_facts else None
+        timed = [part.survey.totals for part in self.parts if part.survey.totals.first_ms >= 0]
+        scanners = map(self.commands, range(len(self.parts)))
+        first = next((each for each in scanners if seek_offset(each, 0) is not None), None)
+        if not timed:
+            return [(created_ms, created_ms)] if created_ms and first is None else []
+        first_ms = created_ms if created_ms and (first is None or first.time_ms >= 0) else timed[0].first_ms
+        return [(first_ms, max(first_ms, *(totals.last_ms for totals in timed)))]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return []
+
+    @property
+    def lag_ms(self) -> int | None:
+        """The most by which a recorded time can be late. It is None if the log does not say."""
+        return None
+
+    @property
+    def is_followed(self) -> bool | None:
+        """Whether `aoftool follow` is writing to it. It is None for a server's own log."""
+        return None
+
+    def may_lack_writes_by(self, moment_ms: int) -> bool:
+        """Whether the moment is past the log's end. A server's own log has every write up to now."""
+        return False
+
+    def lag_at(self, place: Place, moment_ms: int) -> Lag | None:
+        """Tell how well the log knows that the commands from `place` on ran after the moment.
+
+        The result is None if there is no doubt, as when the server itself has dated the commands.
+        """
+        return None
+
+    def part_at(self, moment_ms: int | None) -> int:
+        """Return the last part that a replay to the moment can need. None stands for the log's end."""
+        return len(self.parts) - 1
+
+    def parts_between(self, since_ms: int | None, until_ms: int | None) -> range:
+        """Return the parts that can hold commands of that time."""
+        return range(len(self.parts))
 
     def window(self, first: int, last: int) -> "Log":
         """A log with those two parts and all between, and with no more before them than a replay needs."""
@@ -191,32 +255,6 @@ class Log:
 
 
 @contextmanager
-def open_log(
-    path: Path, vocabulary: Vocabulary | None = None, on_progress: OnProgress | None = None
-) -> Iterator[Log]:
-    vocabulary = vocabulary or Vocabulary()
-    if directory := archive_at(path):
-        from rdbkit.aof.archive.reading import open_archive
-
-        with open_archive(directory, vocabulary, on_progress) as archive:
-            yield archive
-        return
-    if is_manifest(path):
-        with _parts_named_by(path, vocabulary, on_progress) as log:
-            yield log
-        return
-    if (manifest := manifest_naming(path)) is not None:
-        raise one_part_only(path, manifest)
-    with open_input(path, on_progress=on_progress) as source, single_file(source, vocabulary) as log:
-        yield log
-
-
-def one_part_only(path: Path, manifest: Path) -> BadArgument:
-    hint = f"Name its manifest, {manifest}. To read this part alone, pipe it in."
-    return BadArgument("this is one part of a multi-part log", path=str(path), hint=hint)
-
-
-@contextmanager
 def single_file(source: Input, vocabulary: Vocabulary) -> Iterator[Log]:
     """A pipe or a compressed file is first copied to a temporary file."""
     refuse_other_files(source.head, source.name, source.tail())
@@ -243,30 +281,3 @@ def open_parts(
         for index, (path, file) in enumerate(zip(paths, files, strict=True)):
             parts.append(LogFile(Input(file, str(path), progress_of(index)), path.name, vocabulary))
         yield parts
-
-
-@contextmanager
-def _parts_named_by(path: Path, vocabulary: Vocabulary, on_progress: OnProgress | None) -> Iterator[Log]:
-    """A server names a new part only once the last is complete, and deletes only what it has unnamed."""
-    for _ in range(_ATTEMPTS):
-        manifest = read_manifest(path)
-        with ExitStack() as stack:
-            try:
-                paths = [part_path(path, part.name, manifest) for part in manifest.parts]
-                parts = stack.enter_context(open_parts(paths, vocabulary, on_progress))
-            except FileNotFoundError as error:
-                if read_manifest(path).parts != manifest.parts:
-                    continue
-                hint = "Redis refuses to start. Put the file back, or look for a copy of it."
-                cause = f"it names {Path(error.filename).name}, which is missing"
-                raise Damaged(cause, path=str(path), hint=hint) from None
-            yield Log(parts, str(path), manifest, path)
-            return
-    raise Refused("the log is being rewritten faster than its files can be opened", path=str(path))
-
-
-def part_path(manifest_path: Path, name: str, manifest: Manifest) -> Path:
-    """An upgrade from a single file that was interrupted has not moved it into the directory yet."""
-    path, unmoved = manifest_path.with_name(name), manifest_path.absolute().parent.with_name(name)
-    is_upgrade = not manifest.incrementals and manifest_path.name == f"{name}.manifest"
-    return unmoved if is_upgrade and not path.exists() and unmoved.is_file() else path

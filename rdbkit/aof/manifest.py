@@ -19,6 +19,11 @@ class Part(NamedTuple):
     name: str
     sequence: int
 
+    @classmethod
+    def of_log(cls, log_name: str, sequence: int, ending: str) -> "Part":
+        """`ending` is `base.rdb`, `base.aof` or `incr.aof`."""
+        return cls(f"{log_name}.{sequence}.{ending}", sequence)
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -42,11 +47,8 @@ class Manifest:
 
 
 def fresh_manifest(name: str, sequence: int, ending: str) -> Manifest:
-    """Of a base, `rdb` or `aof`, and one incremental file."""
-    base, incremental = (
-        Part(f"{name}.{sequence}.{kind}", sequence) for kind in (f"base.{ending}", "incr.aof")
-    )
-    return Manifest(base, (incremental,))
+    """Name a base, whose ending is `rdb` or `aof`, and one incremental file."""
+    return Manifest(Part.of_log(name, sequence, f"base.{ending}"), (Part.of_log(name, sequence, "incr.aof"),))
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -1,13 +1,16 @@
-"""Writes a log into a directory of its own: the parts first, then the manifest, and deletions last."""
+"""Changes the files of a log in an order that survives a crash: data, then the manifest, then deletions."""
 
 import errno
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rdbkit.aof.manifest import Manifest, read_manifest
+from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import Damaged, Refused
-from rdbkit.io.durable import durable_files, keep_clear, sync_directory
+from rdbkit.io.durable import durable_files, keep_clear, sync_directory, sync_file
+from rdbkit.io.inputs import Input
 from rdbkit.io.locks import is_empty
 from rdbkit.io.open_writers import is_being_written
 
@@ -57,10 +60,42 @@ def present_manifest(path: Path) -> Manifest:
     return Manifest()
 
 
-def publish_manifest(path: Path, manifest: Manifest) -> None:
-    """Its parts are in place. Those that only the manifest before it named are deleted."""
-    old = present_manifest(path)
+@contextmanager
+def publish_log(
+    paths: Sequence[Path], manifest_path: Path | None, manifest: Manifest | None
+) -> Iterator[list[io.BufferedIOBase]]:
+    """Yield the files to write, and then make them the log. A single file has no manifest.
+
+    The new manifest has no history, and the parts that only the old manifest named are deleted.
+    """
+    with durable_files(paths, replace=True) as files:
+        yield files
+    if manifest_path is not None and manifest is not None:
+        old = present_manifest(manifest_path)
+        write_manifest(manifest_path, Manifest(manifest.base, manifest.incrementals).encode())
+        for name in {part.name for part in (*old.parts, *old.history)} - {
+            part.name for part in manifest.parts
+        }:
+            manifest_path.with_name(name).unlink(missing_ok=True)
+
+
+def write_manifest(path: Path, content: bytes) -> None:
     with durable_files([path], replace=True) as (file,):
-        file.write(manifest.encode())
-    for name in {part.name for part in (*old.parts, *old.history)} - {part.name for part in manifest.parts}:
-        path.with_name(name).unlink(missing_ok=True)
+        file.write(content)
+
+
+def keep_copy(source: Input, start: int, side_file: Path) -> None:
+    """Save the bytes from `start` on, before they are removed from the log."""
+    with durable_files([side_file], replace=True) as (file,):
+        copy_range(source, start, source.size or 0, file.write)
+
+
+def cut_tail(
+    path: Path, offset: int, source: Input, side_file: Path | None, *, keeps_all: bool = False
+) -> None:
+    """Cut the file at `offset`, once the tail is safe in the side file. `source` reads the same file."""
+    with path.open("r+b") as file:
+        if side_file is not None:
+            keep_copy(source, 0 if keeps_all else offset, side_file)
+        file.truncate(offset)
+        sync_file(file.fileno())

@@ -7,7 +7,8 @@ that keeps a log saves dumps too. So with both there, either can be the one that
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.aof.log import Log, open_log
+from rdbkit.aof.log import Log
+from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Refused, Unsupported
 from rdbkit.io.inputs import open_input

@@ -19,7 +19,7 @@ from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted
 from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import now_ms
-from rdbtool.logs.times import part_at, place_after
+from rdbtool.logs.times import place_after
 
 if TYPE_CHECKING:  # the server's core takes longer to import than most logs take to scan
     from server.persistence.replay import Replay
@@ -35,7 +35,7 @@ class ReplayedLog(Reader):
 
 @contextmanager
 def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
-    log = log.window(last := part_at(log, until_ms), last)
+    log = log.window(last := log.part_at(until_ms), last)
     replay, stop = begin_replay(log), log.end if until_ms is None else place_after(log, until_ms)
     try:
         replay.run_to(stop)

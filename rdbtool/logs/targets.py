@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log, Place
 from rdbkit.aof.releases import Need, needs_of
 from rdbkit.rdb.read.compatibility import obstacles
@@ -26,7 +25,7 @@ def _oldest_by_traces(log: Log) -> Target:
 
 
 def _needs_redis_7(log: Log) -> bool:
-    if isinstance(log, Archive):  # no server loads that as it is
+    if not log.is_loadable:
         return False
     totals = (part.survey.totals for part in log.parts)
     return log.manifest is not None or any(each.seals or each.stamps for each in totals)

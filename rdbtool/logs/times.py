@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from rdbkit.aof._seek import seek_offset, seek_time
-from rdbkit.aof.archive.batches import batches_before, batches_from
-from rdbkit.aof.archive.reading import Archive
-from rdbkit.aof.log import Log, Place
+from rdbkit.aof._seek import seek_time
+from rdbkit.aof.log import Lag, Log, Place
 from rdbkit.errors import OutOfRange
 from rdbtool.common.notices import notify
 from rdbtool.common.units import iso_text, moment_text
@@ -26,17 +24,7 @@ class Span(NamedTuple):
 
 def time_span(log: Log) -> Span | None:
     """From the first moment that can be recovered to the last. None if its commands have no times."""
-    if isinstance(log, Archive):
-        spans, _ = log.times
-        return Span(spans[0][0], spans[-1][1])
-    created_ms = log.base_facts.created_at_ms if log.base_facts else None
-    timed = [part.survey.totals for part in log.parts if part.survey.totals.first_ms >= 0]
-    scanners = map(log.commands, range(len(log.parts)))
-    first = next((each for each in scanners if seek_offset(each, 0) is not None), None)
-    if not timed:
-        return Span(created_ms, created_ms) if created_ms and first is None else None
-    first_ms = created_ms if created_ms and (first is None or first.time_ms >= 0) else timed[0].first_ms
-    return Span(first_ms, max(first_ms, *(totals.last_ms for totals in timed)))
+    return Span(spans[0][0], spans[-1][1]) if (spans := log.spans) else None
 
 
 def required_span(log: Log) -> Span:
@@ -55,21 +43,13 @@ def history_text(log: Log, lead: str) -> str:
     return f"{lead}it begins with a snapshot" if is_rewritten else ""
 
 
-def part_at(log: Log, moment_ms: int | None) -> int:
-    """The last that a replay to that moment, or to the end, can need."""
-    if moment_ms is not None and isinstance(log, Archive):
-        return log.part_at(moment_ms)
-    return len(log.parts) - 1
-
-
 def place_after(log: Log, moment_ms: int) -> Place:
     """Where the commands later than that moment begin."""
     span = required_span(log)
     if moment_ms < span.first_ms:
         cause = f"{moment_text(moment_ms)} is too early: the log can answer from {span}"
         raise OutOfRange(cause, path=log.name, hint=OLDER_COPY)
-    if isinstance(log, Archive):
-        _refuse_gaps(log, span, moment_ms)
+    _refuse_gaps(log, span, moment_ms)
     place, follows_untimed = log.end, False
     for index in range(len(log.parts)):
         if index and log.parts[index].replaces_all and (log.parts[index].created_at_ms or 0) > moment_ms:
@@ -84,41 +64,34 @@ def place_after(log: Log, moment_ms: int) -> Place:
         where = "at its end" if place == log.end else f"before {log.position(place)}"
         cause = f"the commands {where} have no times, so it cannot answer for {moment_text(moment_ms)}"
         raise OutOfRange(f"{cause}; its times are from {span}", path=log.name, hint=_BY_POSITION)
-    if isinstance(log, Archive):
-        _refuse_lag(log, place, moment_ms)
+    if lag := log.lag_at(place, moment_ms):
+        _refuse_lag(log, lag, moment_ms)
     return place
 
 
-def _refuse_gaps(archive: Archive, span: Span, moment_ms: int) -> None:
+def _refuse_gaps(log: Log, span: Span, moment_ms: int) -> None:
     moment = moment_text(moment_ms)
-    for first_ms, last_ms, kind, cause in archive.times[1]:
+    for first_ms, last_ms, kind, cause in log.gaps:
         if first_ms < moment_ms < last_ms:
             hint = f"The nearest moments are {iso_text(first_ms)} and {iso_text(last_ms)}."
-            hint += f" For one between them: {_BY_POSITION}" * (kind == "untimed")
-            raise OutOfRange(f"{moment} is in a gap: {cause}", path=archive.name, hint=hint)
-    if moment_ms > span.last_ms:
+            if kind == "untimed":
+                hint += f" For one between them: {_BY_POSITION}"
+            raise OutOfRange(f"{moment} is in a gap: {cause}", path=log.name, hint=hint)
+    if log.may_lack_writes_by(moment_ms):
         hint = f"Its last moment is {iso_text(span.last_ms)}. Leave the time out for all that it has."
-        raise OutOfRange(f"{moment} is after the archive's end", path=archive.name, hint=hint)
+        raise OutOfRange(f"{moment} is after the archive's end", path=log.name, hint=hint)
 
 
-def _refuse_lag(archive: Archive, place: Place, moment_ms: int) -> None:
-    """The commands from `place` on are dated after the moment. The server must have shown that they are."""
-    index = archive.part_at(moment_ms)
-    segment, end = (part := archive.parts[index]).segment, part.survey.end
-    start = place.offset if place.part == index else end
-    later = (each for each in batches_from(part.source, start, end) if each.time_ms > moment_ms)
-    batch = next(later, None) or next(batches_before(part.source, end), None)
-    if batch is None or batch.time_ms < moment_ms:
-        return  # no write came between that and the next moment that the server confirmed
-    if batch.after_ms is None:
+def _refuse_lag(log: Log, lag: Lag, moment_ms: int) -> None:
+    if lag.after_ms is None:
         notify("This part of the archive has only the times of arrival, so a slow link has made them late.")
-    elif moment_ms - batch.after_ms > _LONGEST_LAG_MS and (batch.has_commands or not segment.is_late):
+    elif moment_ms - lag.after_ms > _LONGEST_LAG_MS:
         cause = (
             f"the archive was behind its server at {moment_text(moment_ms)}, and cannot tell what that held"
         )
-        known = f"after {iso_text(batch.after_ms)} and " if batch.after_ms else ""
+        known = f"after {iso_text(lag.after_ms)} and " if lag.after_ms else ""
         hint = (
-            f"The next commands ran {known}by {iso_text(batch.time_ms)}. "
-            f"`aoftool replay --before {archive.position(Place(index, start))}` has all before them."
+            f"The next commands ran {known}by {iso_text(lag.time_ms)}. "
+            f"`aoftool replay --before {log.position(lag.place)}` has all before them."
         )
-        raise OutOfRange(cause, path=archive.name, hint=hint)
+        raise OutOfRange(cause, path=log.name, hint=hint)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rdbkit.aof.locate import PART_NAME
 from rdbkit.aof.manifest import fresh_manifest
+from rdbkit.aof.writer import publish_log
 from rdbkit.errors import Refused
 from rdbkit.io.durable import Draft, durable_files, keep_clear, make_directory, sync_directory
 from rdbkit.io.locks import Claims, log_claim
@@ -97,10 +98,10 @@ def install(layout: Layout, dataset: Path, *, is_single_file: bool) -> tuple[lis
 
 
 def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> None:
-    places = [stage / layout.dump] * layout.writes_dump + [stage / layout.log] * (
-        layout.writes_log and is_single
-    )
-    if layout.writes_log and not is_single:
+    places = [stage / layout.dump] if layout.writes_dump else []
+    if layout.writes_log and is_single:
+        places.append(stage / layout.log)
+    elif layout.writes_log:
         taken = (
             PART_NAME.fullmatch(each.name) for each in (layout.directory / layout.log_directory).glob("*")
         )
@@ -109,8 +110,9 @@ def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> 
         base, incremental = (folder / part.name for part in manifest.parts)
         folder.mkdir(0o700)
         places.append(base)
-        with durable_files([folder / f"{layout.log}.manifest", incremental]) as (listing, _):
-            listing.write(manifest.encode())
+        # No server reads the stage, so the manifest may come before the base here.
+        with publish_log([incremental], folder / f"{layout.log}.manifest", manifest):
+            pass
     for place in places[1:]:
         with dataset.open("rb") as source, durable_files([place]) as (copy,):
             shutil.copyfileobj(source, copy)

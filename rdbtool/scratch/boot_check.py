@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import Unreachable
@@ -112,7 +111,7 @@ def boot_from(reader: Reader, binary: str, config: ServerConfig | None) -> Boote
 
 def _is_loaded_whole(reader: ReplayedLog) -> bool:
     """No server loads an archive, or a log only up to a moment."""
-    return not isinstance(reader.log, Archive) and reader.stop == reader.log.end
+    return reader.log.is_loadable and reader.stop == reader.log.end
 
 
 def _copy_dump(reader: Reader, directory: Path) -> list[list[str]]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rdbkit.aof.archive.index import FILE_NAME
-from rdbkit.aof.archive.reading import Archive
-from rdbkit.aof.locate import PART_NAME, manifest_naming
-from rdbkit.aof.log import Log, one_part_only, open_log, single_file
+from rdbkit.aof.locate import PART_NAME, manifest_naming, one_part_only
+from rdbkit.aof.log import Log, single_file
+from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import option
@@ -69,10 +69,9 @@ class ArchiveSource(LogSource):
             time.sleep(_POLL_SECONDS)
 
     def _awaits_moment(self, log: Log) -> bool:
-        assert isinstance(log, Archive)
         if self.as_of_ms is None or self.as_of_ms > now_ms():
             return False
-        return log.is_followed and log.times[0][-1][1] < self.as_of_ms
+        return bool(log.is_followed) and log.may_lack_writes_by(self.as_of_ms)
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,15 @@
 Data is written first, then the manifest that names it, and deletions come last.
 """
 
-import glob
 import logging
-import os
-import shutil
-import time
 from dataclasses import replace
 from pathlib import Path
 
+from rdbkit.aof.locate import missing_part, part_paths, parts_on_disk
 from rdbkit.aof.manifest import Manifest, Part, read_manifest
-from rdbkit.errors import Damaged, Refused
-from rdbkit.io.durable import Draft, durable_files, remove_drafts, sync_directory, sync_file
-from server.persistence.recovery import Tail
+from rdbkit.aof.writer import write_manifest
+from rdbkit.errors import Refused
+from rdbkit.io.durable import Draft, durable_files, remove_drafts, sync_directory
 
 log = logging.getLogger("rdbserver")
 
@@ -30,56 +27,47 @@ class LogDirectory:
         self.manifest = Manifest()
 
     def read(self) -> list[Path]:
-        """The files to load, of which there are none if there is no log. It changes nothing."""
+        """Return the files to load, of which there are none if there is no log. Nothing is changed."""
         exists = self._manifest_path.exists()
         self.manifest = read_manifest(self._manifest_path) if exists else Manifest()
-        if self._needs_upgrade():
-            return [self.single_file]
-        if not self.manifest.parts and not (exists and self._manifest_path.read_bytes() == _BEING_CREATED):
+        is_being_created = exists and self._manifest_path.read_bytes() == _BEING_CREATED
+        if not self.manifest.parts and (self._files or not is_being_created):
             self._refuse_orphans()
-        for path in (paths := [self.path / part.name for part in self.manifest.parts]):
-            if not path.is_file():
-                hint = "Put the file back. Without its line in the manifest, the log loads without its data."
-                raise Damaged(
-                    f"it names {path.name}, which is missing", path=str(self._manifest_path), hint=hint
-                )
-        return paths
+        if lost := [path for path in self._files if not path.is_file()]:
+            hint = "Put the file back. Without its line in the manifest, the log loads without its data."
+            raise missing_part(self._manifest_path, lost[0], hint)
+        return self._files
 
-    def _needs_upgrade(self) -> bool:
-        """An upgrade that was interrupted has the manifest, but has not moved the file yet."""
-        if not self.single_file.is_file() or (self.path / self.name).exists():
-            return False
-        if not self.manifest.parts:
-            self._refuse_orphans()
-        return self.manifest.parts in ([], [Part(self.name, 1)])
+    @property
+    def _files(self) -> list[Path]:
+        if not self.manifest.parts and self.single_file.is_file() and not (self.path / self.name).exists():
+            return [self.single_file]
+        return part_paths(self._manifest_path, self.manifest)
 
     def _refuse_orphans(self) -> None:
-        prefix = glob.escape(self.name)
-        patterns = (prefix, f"{prefix}.*.base.rdb", f"{prefix}.*.base.aof", f"{prefix}.*.incr.aof")
-        if parts := sorted(
-            path.name for each in patterns for path in self.path.glob(each) if path.stat().st_size
-        ):
+        names = (part.name for parts in parts_on_disk(self._manifest_path) for part in parts)
+        if orphans := sorted(name for name in names if (self.path / name).stat().st_size):
             raise Refused(
-                f"the manifest is lost, but parts of the log are there: {', '.join(parts)}",
+                f"the manifest is lost, but parts of the log are there: {', '.join(orphans)}",
                 path=str(self._manifest_path),
                 hint="`aoftool repair --in-place` writes it anew. Or move the parts away, to start empty.",
             )
 
     def prepare(self) -> None:
-        """After `read`, and once what that gave has been loaded."""
+        """Make the directory ready for writing. Call it once the files from `read` have been loaded."""
         if not self.path.is_dir():
             self.path.mkdir()
             sync_directory(self.path.parent)
         for directory in (self.path, self.path.parent):
             remove_drafts(directory, self.name)
-        if self._needs_upgrade():
+        if self._files == [self.single_file] and not (self.path / self.name).exists():
             self._store(Manifest(Part(self.name, 1)))
             self.single_file.rename(self.path / self.name)
             sync_directory(self.path)
             sync_directory(self.path.parent)
             log.info("The single-file log %s is now the base in %s.", self.name, self.path)
         elif not self.manifest.parts:
-            self._write_manifest(_BEING_CREATED)
+            write_manifest(self._manifest_path, _BEING_CREATED)
         self._remove_history()
 
     @property
@@ -87,9 +75,9 @@ class LogDirectory:
         return sum((self.path / part.name).stat().st_size for part in self.manifest.parts)
 
     def new_incremental(self) -> Part:
-        """An empty file that the manifest does not name yet."""
+        """Create an empty file that the manifest does not name yet."""
         sequence = self.manifest.incrementals[-1].sequence + 1 if self.manifest.incrementals else 1
-        part = Part(f"{self.name}.{sequence}.incr.aof", sequence)
+        part = Part.of_log(self.name, sequence, "incr.aof")
         with durable_files([self.path / part.name], replace=True):
             return part
 
@@ -98,7 +86,7 @@ class LogDirectory:
 
     def new_base(self, ending: str) -> tuple[Part, Draft]:
         sequence = self.manifest.base.sequence + 1 if self.manifest.base else 1
-        part = Part(f"{self.name}.{sequence}.base.{ending}", sequence)
+        part = Part.of_log(self.name, sequence, f"base.{ending}")
         return part, Draft(self.path / part.name)
 
     def commit(self, base: Part, draft: Draft, incremental: Part) -> None:
@@ -119,27 +107,5 @@ class LogDirectory:
             log.warning("Superseded parts of the log could not be removed: %s", error)
 
     def _store(self, manifest: Manifest) -> None:
-        self._write_manifest(manifest.encode())
+        write_manifest(self._manifest_path, manifest.encode())
         self.manifest = manifest
-
-    def _write_manifest(self, content: bytes) -> None:
-        with durable_files([self._manifest_path], replace=True) as (file,):
-            file.write(content)
-
-
-def cut(tail: Tail) -> None:
-    """The bytes are safe in a side file before they leave the log."""
-    side = tail.path.with_name(f"{tail.path.name}.cut-{tail.offset}-{time.time_ns() // 1_000_000}")
-    with tail.path.open("r+b") as file:
-        file.seek(tail.offset)
-        with durable_files([side]) as (kept,):
-            shutil.copyfileobj(file, kept)
-        os.ftruncate(file.fileno(), tail.offset)
-        sync_file(file.fileno())
-    log.warning(
-        "%s ended in %s, and was cut at offset %d. The rest is in %s.",
-        tail.path,
-        tail.kind,
-        tail.offset,
-        side,
-    )

@@ -20,9 +20,9 @@ from server.persistence.appender import Appender
 from server.persistence.bookmarker import Bookmarker
 from server.persistence.bookmarks import Bookmark, bookmark_of_log
 from server.persistence.child import Child
-from server.persistence.directory import LogDirectory, cut
+from server.persistence.directory import LogDirectory
 from server.persistence.jobs import Job
-from server.persistence.recovery import load_dump, load_log
+from server.persistence.recovery import cut, load_dump, load_log
 
 log = logging.getLogger("rdbserver")
 

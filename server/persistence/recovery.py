@@ -1,6 +1,7 @@
 """Loads the server's own files, and tells its log what was amiss."""
 
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log, open_parts
 from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
+from rdbkit.aof.writer import cut_tail
 from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import open_input
 from rdbkit.rdb.losses import Ledger
@@ -77,3 +79,16 @@ def _refuse_required_metadata(facts: Facts, path: Path) -> None:
 def _report_losses(ledger: Ledger) -> None:
     for loss in ledger.losses:
         log.warning("Not kept: %s", loss)
+
+
+def cut(tail: Tail) -> None:
+    side = tail.path.with_name(f"{tail.path.name}.cut-{tail.offset}-{time.time_ns() // 1_000_000}")
+    with open_input(tail.path) as source:
+        cut_tail(tail.path, tail.offset, source, side)
+    log.warning(
+        "%s ended in %s, and was cut at offset %d. The rest is in %s.",
+        tail.path,
+        tail.kind,
+        tail.offset,
+        side,
+    )

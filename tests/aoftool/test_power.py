@@ -12,7 +12,7 @@ import pytest
 
 from aoftool.drill.disk import lay_out
 from rdbkit.aof.locate import archive_at
-from rdbkit.aof.log import open_log
+from rdbkit.aof.opening import open_log
 from rdbkit.io.inputs import open_input
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.backups.take import locked

@@ -51,6 +51,17 @@ def test_a_changed_byte_in_the_dump_beside_the_log_is_mended(dump, data, tmp_pat
     assert len(values_in(data)) == len(values_in(tmp_path / "copy")) == 201
 
 
+def test_a_repaired_copy_keeps_the_times_that_say_which_file_is_current(dump, data, tmp_path):
+    overwrite(dump, dump.read_bytes().replace(b"key:77", b"key:7g"))
+    files = [dump, *data.glob("*/*.rdb"), *data.glob("*/*.aof")]
+    times = {path.relative_to(data): (2**30 + number) * 10**9 for number, path in enumerate(files)}
+    for name, time_ns in times.items():
+        os.utime(data / name, ns=(time_ns, time_ns))
+    aoftool("repair", data, "-o", tmp_path / "copy")
+    assert len(times) == 3
+    assert {name: (tmp_path / "copy" / name).stat().st_mtime_ns for name in times} == times
+
+
 @pytest.mark.parametrize("spoil", [lambda data: data[: len(data) // 2], lambda data: bytes(len(data))])
 def test_the_loss_in_a_dump_counts_unless_the_log_is_later(dump, data, spoil):
     overwrite(dump, damaged := spoil(dump.read_bytes()))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rdbkit.aof.log import open_log
+from rdbkit.aof.opening import open_log
 from rdbkit.aof.releases import needs_of
 from rdbkit.protocol.signatures import SIGNATURES
 from rdbkit.rdb.targets import TARGETS

@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rdbkit.aof.log import open_log
+from rdbkit.aof.opening import open_log
 from rdbkit.errors import OutOfRange
 from rdbtool.logs.datasets import replayed
 from tests.support.forking import started

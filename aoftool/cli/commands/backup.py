@@ -2,7 +2,6 @@
 
 from aoftool.cli.framework import options
 from aoftool.recovery.backup import check_before_copying, copy_log
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.writer import output_directory
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
@@ -36,7 +35,7 @@ def backup(
         output_directory(directory, replace=force, inputs=source_paths(log)),
         options.opened(log, Options(given), label="Copying", hidden=quiet, as_dataset=True) as opened,
     ):
-        if isinstance(opened, Archive):
+        if not opened.is_loadable:
             hint = "Copy its files, with archive.json first; or see `aoftool rewrite`."
             raise BadArgument("this is an archive, and not a server's log", path=log, hint=hint)
         health = check_before_copying(opened)

@@ -9,8 +9,7 @@ import typer
 from aoftool.choices import Format
 from aoftool.cli.framework import options
 from aoftool.dump._lines import Printer
-from aoftool.dump.tail import follow, refuse_to_follow, tell_of_gap
-from rdbkit.aof.archive.reading import Archive
+from aoftool.dump.tail import follow, gap_warning, refuse_to_follow
 from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._buffer import Sink
@@ -22,7 +21,7 @@ from rdbtool.common.destinations import format_by_ending, open_outputs
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_moment_ms, reading_notes
-from rdbtool.logs.times import part_at, required_span
+from rdbtool.logs.times import required_span
 
 
 @takes(given=log_options)
@@ -87,11 +86,7 @@ def dump(
         if since or until:
             required_span(opened)
         printer = Printer(Sink(file.write), form, selection, names, dbs or (), since_ms, until_ms)
-        parts = range(len(opened.parts))
-        if isinstance(opened, Archive):  # a segment can end in the millisecond that the next begins in
-            parts = parts[
-                0 if since_ms is None else part_at(opened, since_ms - 1) : part_at(opened, until_ms) + 1
-            ]
+        parts = opened.parts_between(since_ms, until_ms)
         follows = follows and parts[-1:] == range(len(opened.parts))[-1:]
         if form is Format.RESP:  # a server cannot take back the commands that it was given before an error
             for index in parts:
@@ -110,8 +105,8 @@ def _print(log: Log, parts: range, printer: Printer, flush: Callable[[], None], 
         warn(f"warning: {message}")
 
     for index in parts:
-        if index > parts[0] and isinstance(log, Archive) and log.parts[index].replaces_all:
-            tell_of_gap(log.parts[index].segment, on_gap)
+        if index > parts[0] and (cause := log.parts[index].gap_cause):
+            on_gap(gap_warning(log.parts[index + 1].name, cause))
         printer.print_all(scanner := log.commands(index), log.parts[index].name)
         _refuse_damage(log, index, follows=follows)
     flush()
@@ -134,5 +129,5 @@ def _notes(log: Log, printer: Printer, form: Format) -> Iterator[str]:
         yield f"These name no key, but can have changed any: {', '.join(printer.sweeps)}."
     if printer.untimed:
         yield f"Left out {counted(printer.untimed, 'command')} with no time."
-    if form is Format.RESP and (isinstance(log, Archive) or (log.base_facts and log.base_facts.encodings)):
+    if form is Format.RESP and (not log.is_loadable or (log.base_facts and log.base_facts.encodings)):
         yield "The base's keys are not among these. `rdbtool dump --format resp` gives the whole dataset."

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from aoftool.cli.framework import options
-from aoftool.repair.dumps import keeping_time, repaired_dump_beside
+from aoftool.repair.dumps import publish_dump, repaired_dump_beside
 from aoftool.repair.logs import Located, RepairedLog, Report, locate, repaired_log
 from aoftool.repair.publish import replace_in_place, sole_writer, write_into, write_suspects
 from rdbkit.aof.locate import NoData
@@ -121,7 +121,7 @@ def repair(
         suspect_files.close()  # They are on the disk before the log changes.
         kept = [] if dry_run else publish(repaired) or []
         if dump is not None and not dry_run:
-            kept += _publish_dump(dump, output)
+            kept += publish_dump(dump, None if output is None else Path(output))
     verb = "would have" if dry_run else "has"
     lines = [*_lines(report), *(f"kept: {printable(str(path))}" for path in kept)]
     lines.append(f"{report.outcome}: {printable(output or log)} {verb} {counted(report.commands, 'command')}")
@@ -154,16 +154,6 @@ def _publisher(
         inside = located.path.parent.relative_to(source.path) if source.path.is_dir() else Path()
         with output_directory(directory, replace=force, inputs=inputs, is_data_directory=True):
             yield lambda repaired: write_into(repaired, directory / inside)
-
-
-def _publish_dump(dump: RepairedLog, output: str | None) -> list[Path]:
-    """Returns the files that keep what was removed."""
-    path = dump.located.path
-    with keeping_time(path, path if output is None else Path(output, path.name)):
-        if output is None:
-            return replace_in_place(dump)
-        write_into(dump, Path(output))
-    return []
 
 
 def _located(source: Source) -> tuple[LocalSource, Located]:

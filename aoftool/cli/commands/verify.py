@@ -6,7 +6,6 @@ import typer
 
 from aoftool.cli.framework import options
 from aoftool.report.health import check_log
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
@@ -17,7 +16,7 @@ from rdbtool.cli.framework.output import print_json, show, warn
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import now_ms, parse_duration_ms
 from rdbtool.logs.targets import LogObstacles
-from rdbtool.logs.times import part_at, time_span
+from rdbtool.logs.times import time_span
 from rdbtool.verify.checks import Verdict, check_age, check_target
 
 
@@ -55,11 +54,11 @@ def verify(
         log, Options(given | {"--since": since_ms}), label="Verifying", hidden=quiet
     ) as opened:
         if since_ms is not None:
-            opened = opened.window(part_at(opened, since_ms), part_at(opened, None))
+            opened = opened.window(opened.part_at(since_ms), opened.part_at(None))
         health = check_log(opened)
         if isinstance(problem := health.problem, LogDamage):
             options.advise(problem, opened)
-        elif problem is not None and not isinstance(opened, Archive):
+        elif problem is not None and opened.is_loadable:
             problem.hint = f"{health.server_would} {problem.hint}"
         if problem is None and server is not None:
             gates.append(check_target(server, LogObstacles(opened)(server, modules)))

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
 from rdbtool.cli.framework.groups import Given, log_options, takes
@@ -61,6 +60,6 @@ def opened(name: str, given: Options, *, label: str, hidden: bool, as_dataset: b
 
 
 def advise(damage: LogDamage, log: Log) -> None:
-    if not isinstance(log, Archive) and (found := log.first_damage()):
+    if log.is_loadable and (found := log.first_damage()):
         before = f"`aoftool replay --before {log.position(found[0])}` has all before the damage"
         damage.hint = f"{damage.hint} `aoftool repair` makes a sound log of all that is left; {before}."

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from aoftool.recovery.undo.writes import DELETIONS, Write
-from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
 from server.core.keyspace.database import Database
 from server.core.types.hash import Hash
@@ -62,7 +61,7 @@ class Producer(NamedTuple):
     @classmethod
     def of(cls, log: Log, part: int) -> "Producer":
         base, target = log.base_facts, log.producer_of(part)
-        is_sealed = bool(log.parts[part].survey.totals.seals) and not isinstance(log, Archive)
+        is_sealed = bool(log.parts[part].survey.totals.seals) and log.is_loadable
         if is_sealed or (base is not None and b"rdbkit-ver" in base.aux):
             return cls(True, False, False)
         named = base.own_target if base else None

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
+from rdbkit.aof.locate import INDEX_NAME
+from rdbkit.aof.log import Gap
 from rdbkit.errors import Damaged
 from rdbkit.io.metadata_files import read_document, record_of
 
 FORMAT, VERSION = "rdbkit-archive", 2
-INDEX_NAME = "archive.json"
 READERS_NAME = "readers.lock"  # nothing is pruned while someone has a shared lock on it
 FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
 BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one log."
@@ -64,15 +65,6 @@ class Segment:
     @property
     def starts_anew(self) -> bool:
         return self.base is not None and self.base.source is not None
-
-
-class Gap(NamedTuple):
-    """The moments between its two ends cannot be recovered. `untimed` commands are there; `lost` ones not."""
-
-    first_ms: int
-    last_ms: int
-    kind: Literal["untimed", "lost"]
-    cause: str
 
 
 def base_name(number: int) -> str:

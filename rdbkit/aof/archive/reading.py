@@ -10,9 +10,10 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 
-from rdbkit.aof.archive.index import READERS_NAME, Base, Gap, Segment, read_index, spans_and_gaps
+from rdbkit.aof.archive.batches import batches_before, batches_from
+from rdbkit.aof.archive.index import READERS_NAME, Base, Segment, read_index, spans_and_gaps
 from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, survey_segment, writes_in
-from rdbkit.aof.log import Log, LogFile
+from rdbkit.aof.log import Gap, Lag, Log, LogFile, Place
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.damage.ranges import InMemory
@@ -66,6 +67,7 @@ class BaseFile(ArchiveFile):
 
     def __init__(self, directory: Path, segment: Segment, base: Base, held: ExitStack) -> None:
         self.segment, self.name, self.size = segment, segment.base_name, base.rdb_bytes
+        self.gap_cause = base.cause
         self.keys, self._path, self._held = base.keys, directory / self.name, held
         self.has_preamble, self.vocabulary, self._facts = True, Vocabulary(), None
         self._source = InMemory(b"", str(self._path), origin=self.size)
@@ -105,25 +107,32 @@ class Archive(Log):
 
     parts: Sequence[ArchiveFile]
     assumed_opening_ms = -1
+    is_loadable = False
 
     def __init__(self, parts: Sequence[ArchiveFile], directory: Path, whole: "Archive | None" = None) -> None:
         super().__init__(parts, str(directory))
         self.directory, self.whole = directory, whole or self
         self.allow_pruning: Callable[[], None] = whole.allow_pruning if whole else lambda: None
 
+    @property
+    def _segment_files(self) -> list[SegmentFile]:
+        return [each for each in self.whole.parts if isinstance(each, SegmentFile)]
+
     @cached_property
-    def times(self) -> tuple[list[tuple[int, int]], list[Gap]]:
-        return spans_and_gaps(
-            [each.as_closed() for each in self.whole.parts if isinstance(each, SegmentFile)]
-        )
+    def _times(self) -> tuple[list[tuple[int, int]], list[Gap]]:
+        return spans_and_gaps([each.as_closed() for each in self._segment_files])
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return self._times[0]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return self._times[1]
 
     @property
     def lag_ms(self) -> int | None:
-        """The most by which a time outside its gaps can be late. None if some segment does not say."""
-        timed = (
-            each for each in self.whole.parts if isinstance(each, SegmentFile) and not each.segment.is_late
-        )
-        lags = [each.lag_ms for each in timed]
+        lags = [each.lag_ms for each in self._segment_files if not each.segment.is_late]
         return None if None in lags else max(filter(None, lags), default=0)
 
     @property
@@ -141,8 +150,29 @@ class Archive(Log):
     def goes_on(self) -> bool:
         return self.parts[-1] is not self.whole.parts[-1]
 
-    def part_at(self, moment_ms: int) -> int:
+    def may_lack_writes_by(self, moment_ms: int) -> bool:
+        return moment_ms > self.spans[-1][1]
+
+    def lag_at(self, place: Place, moment_ms: int) -> Lag | None:
+        part = self.parts[index := self.part_at(moment_ms)]
+        end = part.survey.end
+        start = place.offset if place.part == index else end
+        later = (each for each in batches_from(part.source, start, end) if each.time_ms > moment_ms)
+        batch = next(later, None) or next(batches_before(part.source, end), None)
+        if batch is None or batch.time_ms < moment_ms:
+            return None  # No write came between the moment and the next one that the server confirmed.
+        if batch.after_ms is not None and part.segment.is_late and not batch.has_commands:
+            return None
+        return Lag(Place(index, start), batch.after_ms, batch.time_ms)
+
+    def part_at(self, moment_ms: int | None) -> int:
+        if moment_ms is None:
+            return len(self.parts) - 1
         return max(bisect_right(self.parts, moment_ms, key=lambda part: part.segment.first_ms) - 1, 1)
+
+    def parts_between(self, since_ms: int | None, until_ms: int | None) -> range:
+        # A segment can end in the same millisecond in which the next one begins.
+        return range(0 if since_ms is None else self.part_at(since_ms - 1), self.part_at(until_ms) + 1)
 
     def window(self, first: int, last: int) -> "Archive":
         start = max(index for index in range(first + 1) if self.parts[index].replaces_all)
@@ -178,7 +208,8 @@ def open_archive(
 
         parts: list[ArchiveFile] = []
         for segment in segments:
-            parts += [BaseFile(directory, segment, segment.base, held)] if segment.base else []
+            if segment.base:
+                parts.append(BaseFile(directory, segment, segment.base, held))
             parts.append(SegmentFile(segment, load, vocabulary))
         archive = Archive(parts, directory)
         archive.allow_pruning = lock.close

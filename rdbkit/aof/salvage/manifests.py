@@ -1,12 +1,10 @@
 """Says which files make up a multi-part log, when its manifest may be lost or wrong."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.aof.locate import has_preamble, is_emptied_base
-from rdbkit.aof.log import part_path
+from rdbkit.aof.locate import has_preamble, is_usable_part, match_part_name, part_paths, parts_on_disk
 from rdbkit.aof.manifest import Manifest, Part, fatal_to_redis, read_manifest
 from rdbkit.errors import Damaged, Error
 from rdbkit.io.inputs import open_input
@@ -23,14 +21,15 @@ class Parts(NamedTuple):
 
 def find_parts(path: Path) -> Parts:
     """`path` is where the manifest is, or should be."""
-    bases, incrementals = _on_disk(path)
+    bases, incrementals = parts_on_disk(path)
     try:
         written = read_manifest(path)
     except FileNotFoundError:
         return _rebuilt(path, bases, incrementals, "it is lost")
     except Damaged as error:
         return _rebuilt(path, bases, incrementals, error.cause)
-    absent = [part for part in written.parts if not _is_there(part_path(path, part.name, written))]
+    located = zip(written.parts, part_paths(path, written), strict=True)
+    absent = [part for part, file in located if not is_usable_part(file)]
     base_sequence = written.base.sequence if written.base else 0
     # Only a later base makes a file history.
     named = {
@@ -56,28 +55,11 @@ def find_parts(path: Path) -> Parts:
             and rebuilt.manifest.base is not None
             and rebuilt.manifest.base.sequence < absent[0].sequence
         )
-        if not (is_outdated and re.fullmatch(_part_name(path), absent[0].name)):
+        if not (is_outdated and match_part_name(path, absent[0].name)):
             return rebuilt
     base = None if written.base in absent else written.base
     present = Manifest(base, tuple(each for each in written.incrementals if each not in absent))
     return Parts(present, problem, tuple(each.name for each in absent)) if absent else rebuilt
-
-
-def _is_there(path: Path) -> bool:
-    return path.is_file() and not is_emptied_base(path.name, path.stat().st_size)
-
-
-def _part_name(manifest: Path) -> str:
-    return rf"{re.escape(manifest.stem)}(?:\.([1-9]\d*)\.(?:base\.rdb|base\.aof|(incr)\.aof))?"
-
-
-def _on_disk(manifest: Path) -> tuple[list[Part], list[Part]]:
-    """The bases and the incremental files, oldest first. An upgraded single file is the first base."""
-    bases, incrementals = list[Part](), list[Part]()
-    for path in manifest.parent.iterdir():
-        if _is_there(path) and (found := re.fullmatch(_part_name(manifest), path.name)):
-            (incrementals if found[2] else bases).append(Part(path.name, int(found[1] or 1)))
-    return sorted(bases, key=lambda part: part.sequence), sorted(incrementals, key=lambda part: part.sequence)
 
 
 def _rebuilt(path: Path, bases: list[Part], incrementals: list[Part], problem: str) -> Parts:
@@ -93,8 +75,10 @@ def _rebuilt(path: Path, bases: list[Part], incrementals: list[Part], problem: s
     numbers = {each.sequence for each in live}
     skipped = [number + 1 for number in sorted(numbers)[:-1] if number + 1 not in numbers]
     missing = [f"{path.stem}.{number}.incr.aof" for number in skipped]
-    missing += ["the base"] * (base is None and bool(live))
-    missing += ["the incremental file"] * (base is not None and base.sequence > 1 and not live)
+    if base is None and live:
+        missing.append("the base")
+    if base is not None and base.sequence > 1 and not live:
+        missing.append("the incremental file")
     left_out = [each.name for each in (*bases, *incrementals) if each != base and each not in live]
     return Parts(Manifest(base, tuple(live)), problem, tuple(missing), tuple(left_out), is_guess)
 

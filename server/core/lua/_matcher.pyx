@@ -220,4 +220,6 @@ cdef const char* past_repetition(
         return NULL
     cdef size_t size = earlier.end - earlier.start
     spend(search.state, size)
-    return NULL if memcmp(earlier.start, at, size) else at + size
+    if memcmp(earlier.start, at, size):
+        return NULL
+    return at + size
