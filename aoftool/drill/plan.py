@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from aoftool.choices import Fault, Fsync
+from rdbkit.config.directives import DIRECTIVES
 from rdbkit.errors import BadArgument
 from rdbtool.common.units import duration_text
 from rdbtool.scratch.config import Config
-from server.config.directives import DIRECTIVES
 
 _EVERYSEC_MS = 2000
 _SAVE_GRACE_SECONDS = 2  # servers count whole seconds, and a save takes time

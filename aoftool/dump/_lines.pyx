@@ -14,14 +14,18 @@ from rdbkit.text._escapes cimport escape_piece, room_for_piece
 
 import json
 
+from rdbkit.protocol.reach import REACHES, SWEEPS, TRANSFERS, named_databases
 from rdbkit.text import printable
 from rdbtool.common.units import iso_text
 
 cdef enum:
     LISTED_SWEEPS = 10
 
-cdef frozenset SWEEPS = frozenset({b"FLUSHALL", b"FLUSHDB", b"SWAPDB"})
-cdef dict CROSSINGS = {b"FLUSHALL": 1, b"SWAPDB": 1, b"MOVE": 2, b"COPY": 3}
+cdef frozenset CROSSINGS = SWEEPS | TRANSFERS
+
+
+cdef inline object usual_name(Verb verb):
+    return None if verb.signature is None else verb.signature.name
 
 
 cdef int put_quoted(Sink out, const uint8_t* data, size_t size) except -1:
@@ -89,7 +93,7 @@ cdef class Printer:
             return False
         count = scanner.find_keys(False) if self.has_keys else 0
         if not count and self.keys.narrows:
-            if verb.writes and len(self.sweeps) < LISTED_SWEEPS and verb.names() & SWEEPS:
+            if verb.writes and len(self.sweeps) < LISTED_SWEEPS and usual_name(verb) in SWEEPS:
                 self.sweeps.append(f"{printable(verb.name)} at {self.file.decode()}:{scanner.start}")
             return False
         if self.dbs and scanner.db not in self.dbs and not self.reaches_across(scanner):
@@ -101,12 +105,12 @@ cdef class Printer:
         return not count
 
     cdef bint reaches_across(self, Scanner scanner) except -1:
-        """Into a chosen database. Not in RESP, which would then change other databases too."""
-        first_operand = CROSSINGS.get(scanner.verb.name)
-        if first_operand is None or self.is_resp:
+        """Whether it changes a chosen database. RESP leaves it out, since it would change others too."""
+        name = usual_name(scanner.verb)
+        if name not in CROSSINGS or self.is_resp:
             return False
-        numbers = [int(word) for word in scanner.argv()[first_operand:] if word.isdigit() and len(word) < 12]
-        return scanner.verb.name == b"FLUSHALL" or not self.dbs.isdisjoint(numbers)
+        databases = named_databases(name, scanner.argv())
+        return REACHES[name].in_every_database or not self.dbs.isdisjoint(databases)
 
     cdef inline bint is_in_time(self, Scanner scanner) noexcept:
         if scanner.time_ms == UNTIMED:

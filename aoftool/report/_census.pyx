@@ -10,6 +10,8 @@ from rdbtool.report._prefixes cimport PrefixTree
 
 from collections import deque
 
+from rdbkit.protocol import reach
+
 cdef enum:
     SLOTS = 1 << 18
     NEIGHBOURS = 8
@@ -158,6 +160,6 @@ cdef class Census:
 
 cdef object kind_of(Verb verb):
     name = "" if verb.signature is None else verb.signature.name
-    if name in ("flushall", "flushdb", "swapdb", "function|flush", "trimslots", "cluster|flushslot"):
+    if name in reach.SWEEPS or name == "function|flush":
         return SWEEPS
-    return DELETES if name in ("del", "unlink") else OTHER
+    return DELETES if name in reach.DELETIONS else OTHER

@@ -13,10 +13,10 @@ from rdbkit.protocol._headers cimport CRLF, take_header
 from rdbkit.rdb.grammar._cursor cimport offset_of, read
 
 from rdbkit.aof.seals import unreadable_seal
-from rdbkit.aof.vocabulary import READS_SOME_KEYS, key_positions
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
 from rdbkit.io.limits import LengthPastTheEnd, StringTooLong, past_the_limit
 from rdbkit.kernels.crc64 import crc64
+from rdbkit.protocol.reach import READS_SOME_KEYS, key_positions
 from rdbkit.rdb.grammar import _cursor
 
 cdef enum:

@@ -9,6 +9,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple, TypeAlias
 
 from rdbkit.aof.log import Log, Place
+from rdbkit.protocol.reach import PAYLOAD_AT
 from rdbkit.protocol.signatures import SIGNATURES
 from rdbkit.rdb.payload import payload_version
 from rdbkit.rdb.targets import TARGETS, Target
@@ -68,7 +69,6 @@ _OPTIONS = {
     **{name: {b"count": _since((8, 8), None)} for name in ("zunionstore", "zinterstore")},
     **dict.fromkeys(("expire", "pexpire", "expireat", "pexpireat"), _CONDITIONS),
 }
-_PAYLOAD_AT = {"restore": 3, "restore-asking": 3, "function|restore": 2}
 
 
 def _stream_options(argv: Sequence[bytes]) -> Sequence[bytes]:
@@ -111,7 +111,7 @@ def needs_of(log: Log, stop: Place | None = None) -> dict[Need, Place]:
             name = verb.signature.name if verb.signature else ""
             if name in _COMMANDS and Place(index, verb.first_at) < stop:
                 found.setdefault(Need(_spelled(name), _COMMANDS[name]), Place(index, verb.first_at))
-            if name in _OPTIONS or name in _PAYLOAD_AT:
+            if name in _OPTIONS or name in PAYLOAD_AT:
                 watched[logged] = name
         if watched:
             for need, offset in _needs_of_arguments(log, index, watched):
@@ -125,8 +125,8 @@ def _needs_of_arguments(log: Log, index: int, watched: dict[bytes, str]) -> Iter
     for argv in scanner:
         if (name := watched.get(scanner.verb.name)) is None or (name == "set" and len(argv) == 3):
             continue
-        if name in _PAYLOAD_AT and len(argv) > _PAYLOAD_AT[name]:
-            dialect, version = payload_version(argv[_PAYLOAD_AT[name]])
+        if name in PAYLOAD_AT and len(argv) > PAYLOAD_AT[name]:
+            dialect, version = payload_version(argv[PAYLOAD_AT[name]])
             readers = frozenset(each for each in TARGETS.values() if each.reads_version(dialect, version))
             yield Need(f"{_spelled(name)} with a payload of RDB version {version}", readers), scanner.start
         elif name in _OPTIONS:

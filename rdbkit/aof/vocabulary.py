@@ -1,20 +1,12 @@
-"""What the names in a log stand for, and which keys a command is about."""
+"""Maps the command names in a log, which a server can have renamed, to the usual commands."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rdbkit.errors import Unsupported
 from rdbkit.kernels._filter import glob_filter
-from rdbkit.protocol.signatures import SIGNATURES, Signature
+from rdbkit.protocol.signatures import CONTAINERS, SIGNATURES, Signature
 from rdbkit.text import quoted
-
-# Commands that only read some of their keys, with the part of them that they write.
-READS_SOME_KEYS = {
-    **dict.fromkeys((name for name in SIGNATURES if name.endswith("store") and name != "restore"), slice(1)),
-    **dict.fromkeys(("bitop", "pfmerge"), slice(1)),
-    **dict.fromkeys(("copy", "sort", "georadius", "georadiusbymember"), slice(1, None)),
-}
-_CONTAINERS = {name.partition("|")[0] for name in SIGNATURES if "|" in name}
 
 
 class UnknownCommand(Unsupported):
@@ -36,7 +28,7 @@ class Vocabulary:
         return None if b"|" in name else SIGNATURES.get(self._usual(name))
 
     def is_container(self, name: bytes) -> bool:
-        return self._usual(name) in _CONTAINERS
+        return self._usual(name) in CONTAINERS
 
     def skips(self, name: bytes) -> bool:
         return any(glob_filter(pattern, {name, name.partition(b" ")[0]}) for pattern in self.skipped)
@@ -44,14 +36,3 @@ class Vocabulary:
     def _usual(self, name: bytes) -> str:
         first, space, rest = name.partition(b" ")
         return (self.aliases.get(first, first) + b"|" * len(space) + rest).lower().decode("latin-1")
-
-
-def key_positions(signature: Signature | None, argv: Sequence[bytes], written: bool) -> list[int]:
-    """The first argument of an unknown command is taken for its key, as it is for nearly all of modules'."""
-    if signature is None:
-        return [1] if len(argv) > 1 else []
-    try:
-        positions = signature.key_positions(argv)
-    except ValueError:
-        return []
-    return positions[READS_SOME_KEYS.get(signature.name, slice(None))] if written else positions

@@ -68,10 +68,13 @@ def _parse(line: str, group: str) -> Signature:
     name, arity, keys, *words = line.split()
     fixed, _, rule = keys.strip("-").partition("+")
     first, last, step = map(int, (fixed or "0,0,0").split(","))
-    flags = [word for word in words if word[0] != "@"] + ["movablekeys"] * bool(rule)
+    flags = [word for word in words if word[0] != "@"]
+    if rule:
+        flags.append("movablekeys")
     categories = [word for word in words if word[0] == "@"]
     categories += [category for flag in flags for category in _IMPLIED_CATEGORIES.get(flag, ())]
-    categories += ["@read"] * ("readonly" in flags and "@scripting" not in categories)
+    if "readonly" in flags and "@scripting" not in categories:
+        categories.append("@read")
     categories.append("@fast" if "fast" in flags else "@slow")
     key_rule = (rule.partition("@")[0], int(rule.partition("@")[2])) if rule else None
     return Signature(name, group, int(arity), tuple(flags), tuple(categories), (first, last, step), key_rule)
@@ -87,3 +90,11 @@ def _read() -> Iterator[Signature]:
 
 
 SIGNATURES = {signature.name: signature for signature in _read()}
+CONTAINERS = {name.partition("|")[0] for name in SIGNATURES if "|" in name}  # They have subcommands.
+
+
+def find_signature(argv: Sequence[bytes]) -> Signature | None:
+    name = argv[0].lower().decode("latin-1")
+    if name in CONTAINERS and len(argv) > 1:
+        return SIGNATURES.get(f"{name}|{argv[1].lower().decode('latin-1')}")
+    return None if "|" in name else SIGNATURES.get(name)

@@ -91,7 +91,7 @@ def read_config(path: str) -> ServerConfig:
 
     That is most likely our own working directory or the file's directory, so both are tried.
     """
-    from server.config.settings import directives_in
+    from rdbkit.config.lines import directives_in
 
     readings, missing = [], None
     for start in dict.fromkeys(map(os.path.realpath, (".", os.path.dirname(path)))):

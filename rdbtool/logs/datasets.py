@@ -22,7 +22,7 @@ from rdbtool.common.units import now_ms
 from rdbtool.logs.times import place_after
 
 if TYPE_CHECKING:  # the server's core takes longer to import than most logs take to scan
-    from server.persistence.replay import Replay
+    from server.dataset import Replay
 
 # One moment for all of a run's replays, so that what depends on the clock comes out the same in each.
 _started_ms = cache(now_ms)
@@ -48,21 +48,17 @@ def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
     for message in replay_warnings(replay):
         notify(message)
     with dataset_of(replay, stop=stop) as reader:
-        for db in replay.engine.databases:
-            db.detach()
+        replay.release()
         yield reader
 
 
 def begin_replay(log: Log) -> "Replay":
-    from server.core.engine import Engine
-    from server.persistence.replay import Replay
+    from server.dataset import Replay
 
     if log.base_facts is not None and log.base_facts.is_newer:
         inform(newer_version_note(log.base_facts))
     gc.set_threshold(5000, 1 << 30, 1 << 30)  # a full collection would walk every key, and find nothing
-    engine = Engine()
-    engine.shared.now_ms = _started_ms()
-    return Replay(engine, log, adds_databases=True)
+    return Replay(log, now_ms=_started_ms())
 
 
 def replay_warnings(replay: "Replay") -> Iterator[str]:
@@ -98,9 +94,6 @@ def dataset_of(
 
 def write_dataset(replay: "Replay", file: BinaryIO, *, lossless: bool = False) -> Target:
     from rdbtool.logs.targets import likely_producers
-    from server.persistence.snapshot import write_for_first
 
     targets = [LOSSLESS] if lossless else [*likely_producers(replay.log), LOSSLESS]
-    return write_for_first(
-        replay.engine, file, targets, created_at_ms=replay.time_ms, has_idle_times=replay.has_idle_times
-    )
+    return replay.write_rdb(file, targets, replay.time_ms)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from rdbkit.config.directives import DIRECTIVES
 from rdbtool.data_directory.config import ServerConfig
-from server.config.directives import DIRECTIVES
 
 _REACHES_OUT = re.compile(
     r"dir|dbfilename|append(file|dir)name|pidfile|logfile|aclfile|user|requirepass|rename-command|loadmodule"

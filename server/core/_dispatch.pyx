@@ -3,6 +3,8 @@
 cimport cython
 from cpython.ref cimport PyObject
 
+from rdbkit.protocol.reach import SCRIPTS
+
 
 cdef extern from "Python.h":
     object PyObject_Vectorcall(object callable, PyObject** arguments, size_t count, PyObject* names)
@@ -10,7 +12,7 @@ cdef extern from "Python.h":
 cdef enum:
     FEW_ARGUMENTS = 16
 
-cdef tuple RUNNING_OTHERS = ("exec", "eval", "evalsha", "fcall")
+cdef tuple RUNNING_OTHERS = ("exec", *SCRIPTS)
 
 
 @cython.final

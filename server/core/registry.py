@@ -12,8 +12,6 @@ Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
 _SHOWN_BYTES = 128
 
-# In a log or a stream. SETSLOT and SYNCSLOTS mark a migration, whose writes and deletions are there too.
-WITHOUT_EFFECT = ("ping", "publish", "spublish", "replconf", "cluster|setslot", "cluster|syncslots")
 _BESIDES_DATA = ("select", "function|", "script|", "eval", "fcall")
 
 COMMANDS: dict[str, Command] = {}

@@ -52,13 +52,6 @@ class NullArray:
     """RESP2 has a second null, for where an array would be."""
 
 
-NO_SUCH_DATABASE = b"ERR DB index is out of range"
-# After one of these errors, the data is not what the server that logged the command had.
-NOT_UNDERSTOOD = (
-    *(b"ERR syntax error", b"ERR unknown", b"ERR wrong number", b"ERR internal error", b"ERR rdbserver does"),
-    *(b"ERR Bad data format", b"ERR DUMP payload", b"ERR Invalid stream ID", b"ERR Unsupported"),
-    *(b"NOSCRIPT", b"ERR not enough memory", b"ERR Error registering", NO_SUCH_DATABASE),
-)
 _LONGEST_CODE = 32
 
 OK = Status(b"OK")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from rdbkit.errors import Damaged
+from rdbkit.protocol.reach import SCRIPTS
 from server.core._dispatch import Command
 from server.core.registry import find_command
 from server.core.replies import Block, Push, Reply, ReplyError
@@ -26,7 +27,7 @@ MAX_OUTPUT_BYTES = 2 << 30  # where the setting says that there is no limit
 _UNTRUSTED_BUFFER_BYTES = 1 << 20
 _STALLING_OUTPUT_BYTES = 8 << 20
 _LARGE_READ_BYTES = 64 << 10  # more is waiting, and the event loop would read it at once
-_MAY_WRITE = ("publish", "spublish", "pfcount", "eval", "evalsha", "fcall")
+_MAY_WRITE = ("publish", "spublish", "pfcount", *SCRIPTS)
 _PROTECTED_MODE = (
     "rdbserver is running in protected mode: it has no password, so it accepts only connections from this "
     "machine. Set requirepass; or, if the network is trusted, set protected-mode to no."

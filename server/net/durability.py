@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rdbkit.protocol._requests import RequestParser
+from rdbkit.protocol.reach import SWEEPS, key_positions
+from rdbkit.protocol.signatures import find_signature
 from server.core._dispatch import Command
-from server.core.registry import find_command
 from server.core.replies import ReplyError
 from server.net._replies import encode_reply
 
@@ -116,7 +117,7 @@ class Durability:
     def _would_see_unlogged(self, command: Command, argv: Sequence[bytes]) -> bool:
         if not self._unlogged:
             return self._unlogged is None
-        keys = _keys_of(command, argv)
+        keys = [argv[at] for at in key_positions(command.signature, argv, False)]
         return not keys or command.name == "sort_ro" or not self._unlogged.isdisjoint(keys)
 
     def await_sync(self, client: "Client", reply: list[int], *, then_release: bool) -> None:
@@ -144,21 +145,13 @@ class Durability:
         self._server.settle()
 
 
-def _keys_of(command: Command, argv: Sequence[bytes]) -> list[bytes]:
-    try:
-        return [argv[position] for position in command.signature.key_positions(argv)]
-    except ValueError:
-        return []
-
-
 def _keys_in(logged: bytes) -> set[bytes] | None:
-    """None if a command there, such as FLUSHALL, is about all keys."""
-    parser, keys = RequestParser(_UNLIMITED, _UNLIMITED), set()
+    """Return None if a command there, such as FLUSHALL, changes keys that it does not name."""
+    parser, keys = RequestParser(_UNLIMITED, _UNLIMITED), set[bytes]()
     parser.feed(logged)
     for argv in iter(parser.next, None):
         if not argv[0].startswith(b"#"):
-            command = find_command(argv)
-            if command.name in ("flushall", "flushdb", "swapdb"):
+            if (signature := find_signature(argv)) is None or signature.name in SWEEPS:
                 return None
-            keys.update(_keys_of(command, argv))
+            keys.update(argv[at] for at in key_positions(signature, argv, False))
     return keys

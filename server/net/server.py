@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import server.net.commands  # noqa: F401
+from rdbkit.config.directives import EVENT_CLASSES, output_limits
 from rdbkit.version import VERSION
 from server import process
-from server.config.directives import output_limits
 from server.config.settings import Settings
 from server.core.engine import Engine
 from server.core.keyspace import housekeeping
@@ -66,7 +66,7 @@ class Server:
         engine.max_string_bytes = settings.number("proto-max-bulk-len")
         engine.evictor.samples = settings.number("maxmemory-samples")
         engine.scripts.memory_limit = settings.number("lua-memory-limit")
-        letters = settings["notify-keyspace-events"]
+        letters = settings["notify-keyspace-events"].replace("A", EVENT_CLASSES)
         is_notifying = {*letters} & {*"KE"} and {*letters} - {*"KE"}
         engine.events = Events(partial(self.pubsub.publish, b""), letters) if is_notifying else None
         engine.evictor.policy = settings["maxmemory-policy"]

@@ -15,7 +15,7 @@ from rdbkit.io.locks import Claims, log_claim
 from rdbkit.text import counted
 from server.config.settings import Settings
 from server.core.engine import Engine
-from server.persistence import snapshot
+from server.dataset import snapshot
 from server.persistence.appender import Appender
 from server.persistence.bookmarker import Bookmarker
 from server.persistence.bookmarks import Bookmark, bookmark_of_log

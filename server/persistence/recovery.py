@@ -18,9 +18,8 @@ from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
 from server.core.engine import Engine
+from server.dataset import Dataset, Replay
 from server.persistence.bookmarks import Bookmark, bookmark_of_dump
-from server.persistence.loading import load_rdb
-from server.persistence.replay import Replay
 
 log = logging.getLogger("rdbserver")
 
@@ -36,16 +35,16 @@ class Tail(NamedTuple):
 def load_dump(engine: Engine, path: Path) -> tuple[int, Bookmark | None]:
     """Returns how many keys had expired, and where the dump ends in a replication stream."""
     with open_input(path) as source:
-        expired = load_rdb(engine, reader := Reader(source), ledger := Ledger()).expired
+        expired = (dataset := Dataset(engine)).load(reader := Reader(source))
     _refuse_required_metadata(reader.facts, path)
-    _report_losses(ledger)
+    _report_losses(dataset.ledger)
     return expired, bookmark_of_dump(reader.facts.aux)
 
 
 def load_log(engine: Engine, paths: Sequence[Path], manifest: Manifest) -> Tail | None:
     tail = None
     with open_parts(paths, Vocabulary()) as parts:
-        replay = Replay(engine, Log(parts, str(paths[0]), manifest))
+        replay = Replay(Log(parts, str(paths[0]), manifest), engine)
         try:
             replay.run_to(replay.log.end)
         except LogDamage as damage:

@@ -5,15 +5,17 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
+from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.client.connection import packed_command
 from rdbkit.errors import Damaged
 from rdbkit.protocol._requests import RequestParser
+from rdbkit.protocol.signatures import find_signature
 from rdbkit.rdb.targets import Target
-from rdbkit.text import printable, quoted
+from rdbkit.text import quoted
 from server.core._dispatch import Command
-from server.core.registry import WITHOUT_EFFECT, find_command, may_be_in_log
-from server.core.replies import NOT_UNDERSTOOD, ReplyError
+from server.core.replies import ReplyError
 from server.core.session import Session
+from server.dataset.logged_commands import command_to_run, harmless_failure
 from server.process import log
 from server.replication._plain import run_plain
 
@@ -93,7 +95,7 @@ class Applier(asyncio.Protocol):
         self.unapplied_bytes, server.replication.is_between_transactions = len(self._unapplied), False
         try:
             self._apply()
-        except (Drift, Damaged) as error:
+        except (Drift, Damaged, UnknownCommand) as error:
             self.end(None if isinstance(error, ScriptMissing) else str(error))
         finally:
             engine.shared.expires, engine.log_producer = True, None
@@ -142,24 +144,17 @@ class Applier(asyncio.Protocol):
     def failed(self, argv: Sequence[bytes], error: ReplyError) -> None:
         if error.line.startswith(b"NOSCRIPT"):
             raise ScriptMissing
-        if error.line.startswith(NOT_UNDERSTOOD):
-            raise Drift(f"{quoted(argv[0])} cannot be run here: {printable(error.line[:200])}")
+        message = harmless_failure(argv[0], error)
         self._server.engine.counters["unexpected_error_replies"] += 1
-        log.warning("%s from the primary failed: %s", quoted(argv[0]), printable(error.line[:200]))
+        log.warning("%s from the primary failed: %s", quoted(argv[0]), message)
 
     def _step_for(self, argv: Sequence[bytes]) -> _Step:
         own: dict[bytes, _Step] = {b"multi": self._multi, b"exec": self._exec, b"replconf": self._replconf}
         own |= {b"publish": self._publish, b"spublish": self._publish}
         if (name := argv[0].lower()) in own:
             return self._steps.setdefault(argv[0], own[name])
-        if {name.decode("latin-1"), b"|".join(argv[:2]).lower().decode("latin-1")} & {*WITHOUT_EFFECT}:
+        if (command := command_to_run(argv[0], find_signature(argv))) is None:
             return lambda _: None
-        try:
-            command = find_command(argv)
-        except ReplyError:
-            raise Drift(f"the command {quoted(argv[0])} is unknown here") from None
-        if not may_be_in_log(command.signature):
-            raise Drift(f"the command {quoted(argv[0])} has no place in a stream")
         return self._steps.setdefault(argv[0], command) if command.words == 1 else command
 
     def _multi(self, _: Sequence[bytes]) -> None:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from rdbkit.aof.vocabulary import key_positions
 from rdbkit.kernels._buffer import chunks_of
-from rdbkit.protocol.signatures import SIGNATURES
+from rdbkit.protocol.reach import PAYLOAD_AT, SWEEPS, TRANSFERS, key_positions
+from rdbkit.protocol.signatures import SIGNATURES, find_signature
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import payload_version, restore_payload
 from rdbkit.rdb.read._records import Record
@@ -28,15 +28,14 @@ _OF_FIELD_TTLS = ("hpexpireat", "hpersist")
 _WORDS_BEFORE_COUNTERS = {"xgroup": 5, "xsetid": 3}
 _WITH_SCORES = ("zadd", "zincrby", "zremrangebyscore", "zrangestore", "zunionstore", "zinterstore")
 _HEXADECIMAL = re.compile(rb"(?i)[( +-]*0x")
-_PAYLOAD_AT = {"restore": 3, "restore-asking": 3, "function": 2}
-_BEYOND_KEYS = ("flushall", "flushdb", "swapdb", "move", "copy", "trimslots")
+_BEYOND_KEYS = {name.partition("|")[0] for name in SWEEPS | TRANSFERS}
 _PREFERRED = ("redis-7.2", "redis-7.0", "redis-6.2", "redis-7.4", "redis-8.8", "valkey-9.0")
 
 # Spellings that need no closer look.
 PLAIN = frozenset(
     spelling.encode()
     for name in SIGNATURES.keys()
-    - {*_OF_REDIS_8, *_OPTIONS_OF_REDIS_8, *_OF_FIELD_TTLS, *_PAYLOAD_AT, *_WITH_SCORES}
+    - {*_OF_REDIS_8, *_OPTIONS_OF_REDIS_8, *_OF_FIELD_TTLS, *PAYLOAD_AT, "function", *_WITH_SCORES}
     - _WORDS_BEFORE_COUNTERS.keys()
     for spelling in (name, name.upper())
 )
@@ -68,8 +67,8 @@ def understands(target: Target, argv: Sequence[bytes]) -> bool:
     name = argv[0].lower().decode("latin-1")
     if target is TARGETS["redis-6.2"] and len(without_counters(argv)) < len(argv):
         return False
-    if name in _PAYLOAD_AT and (name != "function" or argv[1].lower() == b"restore"):
-        return target.reads_version(*payload_version(argv[_PAYLOAD_AT[name]]))
+    if (signature := find_signature(argv)) and signature.name in PAYLOAD_AT:
+        return target.reads_version(*payload_version(argv[PAYLOAD_AT[signature.name]]))
     if name in ("function", *_OF_FIELD_TTLS):
         return target.has_functions if name == "function" else target.has_field_ttls
     if target.family == "valkey" and name in _WITH_SCORES and _is_odd_to_valkey(name, argv):

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, BinaryIO
 
 from rdbkit.rdb.targets import TARGETS, Target, find_target, nearest_target
-from server.persistence import snapshot
+from server.dataset import snapshot
 from server.persistence.bookmarks import Bookmark
 from server.persistence.child import Child
 from server.process import log

@@ -14,11 +14,10 @@ from rdbkit.client.connection import Connection
 from rdbkit.client.sync import Position, Transfer, announce_stream, request_stream, stream_db
 from rdbkit.errors import Error
 from rdbkit.io.inputs import Input
-from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
 from server.core.engine import Engine
-from server.persistence.loading import load_rdb
+from server.dataset import Dataset
 from server.process import log
 from server.replication.applier import Applier
 
@@ -143,18 +142,15 @@ class Upstream:
         producer = None if "rdbserver_version" in about else target_of_server(about)
         if not has_transfer:
             return _Attached(connection, position, producer)
-        self._state, fresh, ledger = "sync", Engine(len(self._server.engine.databases)), Ledger()
+        self._state, fresh = "sync", Engine(len(self._server.engine.databases))
         fresh.shared.now_ms, fresh.shared.expires = time.time_ns() // 1_000_000, False
         try:
-            load_rdb(
-                fresh,
-                reader := Reader(Input(cast(io.BufferedIOBase, Transfer(connection)), address.name)),
-                ledger,
-            )
+            reader = Reader(Input(cast(io.BufferedIOBase, Transfer(connection)), address.name))
+            (dataset := Dataset(fresh)).load(reader)
         except BaseException:
             fresh.dismantle()
             raise
-        for loss in ledger.losses:
+        for loss in dataset.ledger.losses:
             log.warning("Not kept: %s", loss)
         aux = reader.facts.aux
         db = stream_db(aux)

@@ -23,7 +23,7 @@ from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.logs.datasets import dataset_of, replay_warnings
 
 if TYPE_CHECKING:
-    from server.persistence.replay import Replay
+    from server.dataset import Replay
 
 _SHOWN_KEYS = 20
 
@@ -157,11 +157,9 @@ class Result:
         yield from self.converted.notes
         if self._target is None and self.replay.log.base_facts is None:
             yield "The log does not name its server. If that is not the target above, add --target."
-        now, tables = now_ms(), [db.keys for db in self.replay.engine.databases]
-        late = (table for table in tables if (soonest := table.soonest()) and soonest[1] < now)
         if self._plan.edits.ttl is not Ttl.KEEP:
             return
-        if expired := sum(table.timed_at(rank)[1] < now for table in late for rank in range(table.timed)):
+        if expired := self.replay.count_expired(now_ms()):
             yield (
                 f"A server will drop {counted(expired, 'key')} whose deadline has passed. "
                 "`--ttl shift`, of `replay` or `rdbtool convert`, gives keys the time that they had left."

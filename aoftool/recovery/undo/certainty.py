@@ -9,13 +9,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from aoftool.recovery.undo.writes import DELETIONS, Write
+from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Log
-from server.core.keyspace.database import Database
-from server.core.types.hash import Hash
-from server.core.types.kinds import type_name
-from server.core.types.stream import Stream
-from server.core.types.stream_ids import joined
+from rdbkit.protocol.reach import DELETIONS
+from server.dataset import Keys
 
 # A server logs these as the client sent them, or in place of a command that does the same on any value.
 _FAITHFUL = frozenset(
@@ -76,8 +73,8 @@ class Case(NamedTuple):
     """A write, with its database just before it: as it really was, and as it would have been."""
 
     write: Write
-    real: Database
-    merged: Database
+    real: Keys
+    merged: Keys
     producer: Producer
 
 
@@ -113,27 +110,22 @@ def is_plain_set(case: Case) -> bool:
     write = case.write
     if write.name != "set" or len(write.argv) != 3 or not case.producer.is_before_7_4:
         return False
-    old = case.merged.probe(write.argv[1])
-    return old is None or type_name(old) == b"string"  # GETSET fails on any other type.
+    return case.merged.type_of(write.argv[1]) in (None, b"string")  # GETSET fails on any other type.
 
 
 def _hset(case: Case) -> str | None:
     key, *pairs = case.write.argv[1:]
-    real, merged = case.real.peek(key), case.merged.peek(key)
-    differing = [field for field in pairs[::2] if _field(real, field) != _field(merged, field)]
-    if case.producer.can_be_rdbserver and (differing or (real is None) != (merged is None)):
+    real, merged = case.real, case.merged
+    differing = [field for field in pairs[::2] if real.field(key, field) != merged.field(key, field)]
+    if case.producer.can_be_rdbserver and (differing or (key in real) != (key in merged)):
         return "can stand for HINCRBYFLOAT, or for an HSETEX whose condition the log leaves out"
     if not differing or len(pairs) > 2 or case.producer.is_since_8_6:
         return None
     if _FLOAT_RESULT.fullmatch(pairs[1]):
         return "can stand for HINCRBYFLOAT, whose result is logged in place of its amount"
-    if _field(real, pairs[0])[1] is not None:
+    if real.field(key, pairs[0])[1] is not None:
         return "can stand for HSETNX on a field that had expired"
     return None
-
-
-def _field(value: object, name: bytes) -> tuple[bytes | None, int | None]:
-    return (value.fields.get(name), value.deadline(name)) if isinstance(value, Hash) else (None, None)
 
 
 def _hdel(case: Case) -> str | None:
@@ -144,8 +136,8 @@ def _hdel(case: Case) -> str | None:
 
 def _deadline_change(case: Case) -> str | None:
     key = case.write.argv[1]
-    real, merged = case.real.probe(key), case.merged.probe(key)
-    if real is not None and merged is not None and type_name(real) == b"string" != type_name(merged):
+    real, merged = case.real.type_of(key), case.merged.type_of(key)
+    if real == b"string" and merged not in (None, b"string"):
         return "can stand for GETEX, which would have failed on this type"
     has_other_deadline = case.real.deadline(key) != case.merged.deadline(key)
     if case.write.name == "pexpireat" and case.producer.can_be_rdbserver and has_other_deadline:
@@ -163,14 +155,10 @@ def _xadd(case: Case) -> str | None:
         del words[: 2 if option in _TRIMS else 1]
     if (id := _ENTRY_ID.fullmatch(words[0])) is None:
         return "has options whose effect depends on the stream that it met"
-    real, merged = (_last_id(db.peek(key)) for db in (case.real, case.merged))
-    if real != merged and joined(int(id[1]), int(id[2] or 0)) == real + 1:
+    real, merged = case.real.next_stream_id(key), case.merged.next_stream_id(key)
+    if real != merged and (int(id[1]), int(id[2] or 0)) == real:
         return "has an id that can have been counted on from the stream's last one"
     return None
-
-
-def _last_id(value: object) -> int:
-    return value.last_id if isinstance(value, Stream) else 0
 
 
 def _xtrim(case: Case) -> str | None:

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from aoftool.recovery.positions import command_at, parse_position
 from aoftool.recovery.undo.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
-from aoftool.recovery.undo.replaying import fresh_replay
 from aoftool.recovery.undo.writes import WriteReader
 from rdbkit.aof._seek import offsets_of
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
+from rdbtool.logs.datasets import begin_replay
 from rdbtool.logs.times import OLDER_COPY, history_text
-from server.persistence.replay import Replay
+from server.dataset import Replay
 
 _SHOWN_EARLIER = 3
 _LOGGED_AS = {
@@ -40,7 +40,7 @@ class _Candidate(NamedTuple):
 def choose_at(log: Log, position: str) -> Choice:
     window = log.window(parse_position(log, position).part, len(log.parts) - 1)
     command_at(window, place := parse_position(window, position))
-    return Choice(fresh_replay(window), place)
+    return Choice(begin_replay(window), place)
 
 
 def choose_last(log: Log, name: bytes) -> Choice:
@@ -51,14 +51,14 @@ def choose_last(log: Log, name: bytes) -> Choice:
     found = [
         _Candidate(Place(indexes[log.parts[place.part].name], place.offset), start) for place, start in found
     ]
-    replay, later_expiries = fresh_replay(window), 0
+    replay, later_expiries = begin_replay(window), 0
     signature = window.parts[-1].vocabulary.signature_of(name)
     if len(found) > 1 and signature is not None and signature.name in LOGGED_FOR_EXPIRY:
         wanted = _without_expiries(replay, found, signature.name)
         found, later_expiries = wanted, sum(each > wanted[-1] for each in found)
         if later_expiries:
-            replay.engine.dismantle()
-            replay = fresh_replay(window)
+            replay.release()
+            replay = begin_replay(window)
     *earlier, chosen = (each.place for each in found)
     shown = [window.position(place) for place in earlier[-_SHOWN_EARLIER:]]
     return Choice(replay, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
@@ -114,7 +114,7 @@ def _origins(
     replay: Replay, found: list[_Candidate], name: str
 ) -> Iterator[Literal["client", "expiry", "unknown"]]:
     for part, candidates in groupby(found, lambda each: each.place.part):
-        reader = WriteReader(replay.log, part, replay.engine.shared.now_ms)
+        reader = WriteReader(replay.log, part, replay.now_ms)
         for _, start in candidates:
             replay.run_to(Place(part, start))
             deletions = [write for write in reader.writes_of_unit(start) if write.name == name]

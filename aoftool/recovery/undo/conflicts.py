@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from aoftool.recovery.undo.destroyed import Destroyed
-from aoftool.recovery.undo.writes import Name, Write
-from server.persistence.replay import Replay
+from aoftool.recovery.undo.writes import Write
+from rdbkit.protocol.reach import KeyName
+from server.dataset import Replay
 
 MAYBE_EXPIRED = "the old value can have expired before the transaction wrote the key anew"
 HIDDEN_BY_GAP = "a gap can hide writes to it"
@@ -22,7 +23,7 @@ class Conflict:
     problem: str | None = None
 
 
-class Conflicts(dict[Name, Conflict]):
+class Conflicts(dict[KeyName, Conflict]):
     def __init__(self, replay: Replay, destroyed: Destroyed) -> None:
         self._replay, self._destroyed = replay, destroyed
         self.update((name, Conflict(*name, problem=MAYBE_EXPIRED)) for name in destroyed.maybe_expired)
@@ -41,6 +42,6 @@ class Conflicts(dict[Name, Conflict]):
         """The writes in a gap are not known. A destroyed key that existed at either end may have had some."""
         for number, kept in self._destroyed.databases.items():
             live = self._replay.database(number)
-            for key in kept.keys:
-                if key in live.keys or (number, key) in self._destroyed.overwritten:
+            for key in kept:
+                if key in live or (number, key) in self._destroyed.overwritten:
                     self.setdefault((number, key), Conflict(number, key, problem=HIDDEN_BY_GAP))

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from aoftool.recovery.undo.expiries import can_be_expiry
-from aoftool.recovery.undo.replaying import copy_key, share_key
-from aoftool.recovery.undo.writes import DELETIONS, FLUSHES, SCRIPTS, Name, Sweep, Write
+from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
-from server.core.keyspace.database import Database
-from server.core.types.kinds import to_value
-from server.persistence.replay import Replay
+from rdbkit.protocol.reach import DELETIONS, FLUSHES, SCRIPTS, KeyName, Sweep
+from server.dataset import Keys, Replay
 
 
 class Destroyed:
@@ -21,32 +19,32 @@ class Destroyed:
 
     def __init__(self, replay: Replay, writes: Iterable[Write], end: Place) -> None:
         self._replay = replay
-        self._named: set[Name] = set()
+        self._named: set[KeyName] = set()
         self._whole: set[int] = set()  # the databases that have been set aside with all of their keys
-        self._expiries: dict[Name, Write] = {}
-        self.databases: dict[int, Database] = {}
-        self.libraries_before = dict(replay.engine.libraries)
+        self._expiries: dict[KeyName, Write] = {}
+        self.databases: dict[int, Keys] = {}
+        self.libraries_before = dict(replay.libraries)
         self.write_count = 0
         for write in writes:
             self._set_aside(write)
             self.write_count += 1
         replay.run_to(end)
-        self.libraries_after = dict(replay.engine.libraries)
+        self.libraries_after = dict(replay.libraries)
         for (number, key), expiry in self._expiries.items():
-            if expiry.earliest_ms is not None and key in replay.database(number).keys:
+            if expiry.earliest_ms is not None and key in replay.database(number):
                 self.databases[number].remove(key)
         self.created = list(self._new_keys())
         self.overwritten = set(self._drop_unchanged())
         self.maybe_expired = [name for name in self._expiries if name in self.overwritten]
 
-    def __contains__(self, name: Name) -> bool:
+    def __contains__(self, name: KeyName) -> bool:
         kept = self.databases.get(name[0])
-        return kept is not None and name[1] in kept.keys
+        return kept is not None and name[1] in kept
 
-    def swept_by(self, sweep: Sweep) -> Iterator[Name]:
+    def swept_by(self, sweep: Sweep) -> Iterator[KeyName]:
         for number, kept in self.databases.items():
             if sweep.covers(number):
-                yield from ((number, key) for key in sweep.chosen_from(kept.keys))
+                yield from ((number, key) for key in sweep.chosen_from(kept))
 
     def _set_aside(self, write: Write) -> None:
         sweep = Sweep() if write.name in SCRIPTS else write.sweep
@@ -58,58 +56,55 @@ class Destroyed:
             return
         if write.name in FLUSHES:  # The keys are moved and not copied, so the earlier writes must run first.
             self._replay.run_to(write.place)
-        for number in sweep.databases or range(len(self._replay.engine.databases)):
+        for number in sweep.databases or range(self._replay.database_count):
             if write.name in FLUSHES:
                 self._take_all(number)
                 continue
-            for key in sweep.chosen_from(self._replay.database(number).keys):
+            for key in sweep.chosen_from(self._replay.database(number)):
                 self._keep((number, key))
             if sweep.slots is None:
                 self._whole.add(number)
 
-    def _keep(self, name: Name) -> bool:
+    def _keep(self, name: KeyName) -> bool:
         """Returns whether the key was set aside just now."""
         number, key = name
         if name in self._named or number in self._whole:
             return False
         self._named.add(name)
-        if key not in (live := self._replay.database(number)).keys:
+        if key not in (live := self._replay.database(number)):
             return False
         if number not in self.databases:
-            self.databases[number] = Database(self._replay.engine, number)
-        copy_key(key, live, self.databases[number])
+            self.databases[number] = self._replay.spare_database(number)
+        live.copy(key, self.databases[number])
         return True
 
     def _take_all(self, number: int) -> None:
         if number in self._whole:
             return
         self._whole.add(number)
-        taken, earlier = Database(self._replay.engine, number), self.databases.get(number)
+        taken, earlier = self._replay.spare_database(number), self.databases.get(number)
         taken.exchange(self._replay.database(number))
         for key in (key for db, key in self._named if db == number):
-            if earlier is not None and key in earlier.keys:
-                share_key(key, earlier, taken)
+            if earlier is not None and key in earlier:
+                earlier.share(key, taken)
             else:
                 taken.remove(key)
         self.databases[number] = taken
 
-    def _new_keys(self) -> Iterator[Name]:
+    def _new_keys(self) -> Iterator[KeyName]:
         live = self._replay.database
-        names = [name for name in self._named if name[0] not in self._whole and name[1] in live(name[0]).keys]
-        names += ((number, key) for number in self._whole for key in live(number).keys)
+        names = [name for name in self._named if name[0] not in self._whole and name[1] in live(name[0])]
+        names += ((number, key) for number in self._whole for key in live(number))
         return (name for name in names if name not in self)
 
-    def _drop_unchanged(self) -> Iterator[Name]:
+    def _drop_unchanged(self) -> Iterator[KeyName]:
         """Yields the keys that are still there and did change."""
         for number, kept in self.databases.items():
             live = self._replay.database(number)
-            for key in list(kept.keys if len(kept.keys) < len(live.keys) else live.keys):
-                if key not in kept.keys or key not in live.keys:
+            for key in list(kept if len(kept) < len(live) else live):
+                if key not in kept or key not in live:
                     continue
-                old, new = kept.keys[key], live.keys[key]
-                if kept.deadline(key) == live.deadline(key) and (
-                    old is new or to_value(old) == to_value(new)
-                ):
+                if kept.has_same(key, live):
                     kept.remove(key)
                 else:
                     yield number, key

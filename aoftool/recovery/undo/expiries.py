@@ -1,13 +1,13 @@
 """Tells a server's own deletions, of keys and fields that had expired, from those that a client asked for."""
 
-from aoftool.recovery.undo.writes import DELETIONS, Write
-from server.core.keyspace.database import Database
-from server.core.types.hash import Hash
+from aoftool.recovery.undo.writes import Write
+from rdbkit.protocol.reach import DELETIONS
+from server.dataset import Keys
 
 LOGGED_FOR_EXPIRY = (*DELETIONS, "hdel")
 
 
-def can_be_expiry(write: Write, db: Database) -> bool:
+def can_be_expiry(write: Write, db: Keys) -> bool:
     """`db` is as the write, or its transaction, found it."""
     if write.name not in LOGGED_FOR_EXPIRY or write.is_as_sent or len(write.written) != 1:
         return False
@@ -18,8 +18,8 @@ def can_be_expiry(write: Write, db: Database) -> bool:
     key = write.argv[1]
     if write.name in DELETIONS and has_passed(db.deadline(key)):
         return True
-    if not isinstance(value := db.peek(key), Hash):
+    if (names := db.field_names(key)) is None:
         return False
     # When the last fields of a hash expire, Valkey logs the deletion of the key as well.
-    fields = write.argv[2:] if write.name == "hdel" else value.fields
-    return all(has_passed(value.deadline(field)) for field in fields)
+    fields = write.argv[2:] if write.name == "hdel" else names
+    return all(has_passed(db.field(key, field)[1]) for field in fields)

@@ -3,11 +3,11 @@
 from aoftool.choices import OnConflict
 from aoftool.recovery.undo.conflicts import Conflict
 from aoftool.recovery.undo.destroyed import Destroyed
-from server.core.lua.libraries import Libraries
+from server.dataset import Library
 
 
 def restore_libraries(
-    libraries: Libraries, destroyed: Destroyed, policy: OnConflict, *, flushed_since: bool
+    libraries: dict[bytes, Library], destroyed: Destroyed, policy: OnConflict, *, flushed_since: bool
 ) -> tuple[int, list[Conflict]]:
     """Returns how many came back without a conflict, and the conflicts.
 

@@ -8,18 +8,15 @@ from typing import NamedTuple
 from aoftool.recovery.undo.certainty import Case, Producer, doubt_about_form, doubt_about_inputs, is_plain_set
 from aoftool.recovery.undo.conflicts import MAYBE_EXPIRED, Conflicts
 from aoftool.recovery.undo.destroyed import Destroyed
-from aoftool.recovery.undo.replaying import copy_key, fresh_replay, share_key
 from aoftool.recovery.undo.waiting import Waiting
-from aoftool.recovery.undo.writes import DELETIONS, SCRIPTS, Name, Sweep, Write
+from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
+from rdbkit.protocol.reach import DELETIONS, SCRIPTS, TRANSFERS, KeyName, Sweep
 from rdbkit.text import printable, quoted
-from server.core.registry import COMMANDS
-from server.core.replies import ReplyError
-from server.core.types.hash import Hash
-from server.persistence.replay import Replay
+from server.dataset import Dataset, Replay
 
 # If one of these does nothing, the data that clients saw it move would be lost.
-_TRANSFERS = ("renamenx", "copy", "move", "lmove", "rpoplpush", "smove")
+_MOVING_DATA = (*TRANSFERS, "renamenx", "lmove", "rpoplpush", "smove")
 
 
 class _Doubt(NamedTuple):
@@ -38,13 +35,13 @@ class Merge:
     """
 
     def __init__(self, replay: Replay, destroyed: Destroyed) -> None:
-        self._real, self._merged, self._destroyed = replay, fresh_replay(replay.log), destroyed
+        self._real, self._merged, self._destroyed = replay, Dataset(now_ms=replay.now_ms), destroyed
         self._producer = cache(partial(Producer.of, replay.log))
         self._waiting = Waiting(replay)
-        self._adopted: set[Name] = set()
+        self._adopted: set[KeyName] = set()
         self._followed: defaultdict[int, set[bytes]] = defaultdict(set)
         self._doubts: defaultdict[int, dict[bytes, _Doubt]] = defaultdict(dict)
-        self._partners: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that data moved between
+        self._partners: defaultdict[KeyName, set[KeyName]] = defaultdict(set)  # keys that data moved between
         self._doubt_about_all: _Doubt | None = None
         self._doubt(destroyed.created, _Doubt("its data comes from a key that the undone command created"))
         self._doubt(destroyed.maybe_expired, _Doubt(MAYBE_EXPIRED))
@@ -65,13 +62,13 @@ class Merge:
             for each in _one_key_at_a_time(write):
                 self._take_write(each)
 
-    def settle(self, conflicts: Conflicts) -> list[Name]:
+    def settle(self, conflicts: Conflicts) -> list[KeyName]:
         """Puts what is certain into the real dataset. Returns the other keys that changed with the conflicts.
 
         Keys that data moved between are merged together or not at all, so that no element is lost or doubled.
         """
-        settled: set[Name] = set()
-        others: list[Name] = []
+        settled: set[KeyName] = set()
+        others: list[KeyName] = []
         for name in conflicts:
             if name in settled:
                 continue
@@ -98,7 +95,7 @@ class Merge:
             self._doubt(write.written, doubt)
         self._waiting.note(write, is_followed=bool(followed))
 
-    def _doubt_so_far(self, write: Write, names: list[Name]) -> _Doubt | None:
+    def _doubt_so_far(self, write: Write, names: list[KeyName]) -> _Doubt | None:
         earlier = [doubt for db, key in names if (doubt := self._doubts[db].get(key))]
         if reason := doubt_about_inputs(write, self._producer(write.place.part)):
             earlier.append(_doubt_from(write, reason))
@@ -117,7 +114,7 @@ class Merge:
             else doubt._replace(ends_with_deletion=False)
         )
 
-    def _judge(self, write: Write, followed: list[Name]) -> _Doubt | None:
+    def _judge(self, write: Write, followed: list[KeyName]) -> _Doubt | None:
         producer = self._producer(write.place.part)
         case = Case(write, self._real.database(write.db), self._merged.database(write.db), producer)
         if reason := doubt_about_form(case) or self._waiting.doubt_about(write):
@@ -128,7 +125,7 @@ class Merge:
             return _doubt_from(write, "has no time, and a deadline of the old value has passed")
         return _doubt_from(write, "can have come after a deadline of the old value")
 
-    def _may_have_expired(self, name: Name, write: Write) -> bool:
+    def _may_have_expired(self, name: KeyName, write: Write) -> bool:
         number, key = name
         merged = self._merged.database(number)
         deadline = merged.deadline(key)
@@ -136,31 +133,25 @@ class Merge:
         is_its_own = deadline != self._real.database(number).deadline(key)
         if deadline is not None and is_its_own and deadline <= write.latest_ms:
             return True
-        value = merged.peek(key)
-        soonest = value.soonest_deadline if isinstance(value, Hash) else None
+        soonest = merged.soonest_field_deadline(key)
         return soonest is not None and soonest <= write.latest_ms
 
     def _run(self, write: Write) -> _Doubt | None:
-        real, merged, engine = self._real.database, self._merged.database, self._merged.engine
-        borrowed = [
-            (db, key) for db, key in write.read if key not in self._followed[db] and key in real(db).keys
-        ]
+        real, merged = self._real.database, self._merged.database
+        borrowed = [(db, key) for db, key in write.read if key not in self._followed[db] and key in real(db)]
         for db, key in borrowed:
-            share_key(key, real(db), merged(db))
+            real(db).share(key, merged(db))
         for db, key in write.written:
             target = merged(db)
-            if key not in self._followed[db] and key in real(db).keys:
-                copy_key(key, real(db), target)
+            if key not in self._followed[db] and key in real(db):
+                real(db).copy(key, target)
             self._followed[db].add(key)
-        self._merged.session.db, changes = merged(write.db), engine.shared.changes
-        engine.log_producer = self._real.engine.log_producer
-        reply = engine.call(self._merged.session, COMMANDS[write.name], write.argv)
-        did_nothing = engine.shared.changes == changes
+        has_changed, error = self._merged.apply(write.db, write.name, write.argv, self._real.producer)
         for db, key in borrowed:
             merged(db).remove(key)
-        if isinstance(reply, ReplyError):
-            return _doubt_from(write, f"would have failed: {printable(reply.line[:200])}")
-        if did_nothing and write.name in _TRANSFERS:
+        if error is not None:
+            return _doubt_from(write, f"would have failed: {printable(error[:200])}")
+        if not has_changed and write.name in _MOVING_DATA:
             return _doubt_from(write, "would have moved nothing")
         for other in write.written[1:]:
             self._link(write.written[0], other)
@@ -185,24 +176,24 @@ class Merge:
             for key in self._followed[first] | self._followed[second]:
                 self._link((first, key), (second, key))
 
-    def _follows(self, name: Name) -> bool:
+    def _follows(self, name: KeyName) -> bool:
         """A destroyed key enters the second dataset when a write first reaches it."""
         number, key = name
         if name not in self._adopted and name in self._destroyed:
             self._adopted.add(name)
             self._followed[number].add(key)
-            share_key(key, self._destroyed.databases[number], self._merged.database(number))
+            self._destroyed.databases[number].share(key, self._merged.database(number))
         return key in self._followed[number]
 
-    def _doubt(self, names: Iterable[Name], doubt: _Doubt) -> None:
+    def _doubt(self, names: Iterable[KeyName], doubt: _Doubt) -> None:
         for number, key in names:
             self._doubts[number][key] = doubt
 
-    def _link(self, first: Name, second: Name) -> None:
+    def _link(self, first: KeyName, second: KeyName) -> None:
         self._partners[first].add(second)
         self._partners[second].add(first)
 
-    def _group_of(self, name: Name) -> list[Name]:
+    def _group_of(self, name: KeyName) -> list[KeyName]:
         group, seen = [name], {name}
         for member in group:
             added = sorted(self._partners.get(member, set()) - seen)
@@ -210,7 +201,7 @@ class Merge:
             seen.update(added)
         return group
 
-    def _problems(self, group: list[Name]) -> Iterator[tuple[Name, str]]:
+    def _problems(self, group: list[KeyName]) -> Iterator[tuple[KeyName, str]]:
         """Yields one for every member, or none at all."""
         doubts = {(db, key): self._doubts[db].get(key, self._doubt_about_all) for db, key in group}
         texts = {name: self._text(doubt) for name, doubt in doubts.items() if doubt is not None}
@@ -224,15 +215,15 @@ class Merge:
             return doubt.reason
         return f"the {doubt.command} at {self._real.log.position(doubt.place)} {doubt.reason}"
 
-    def _publish(self, name: Name) -> bool:
+    def _publish(self, name: KeyName) -> bool:
         """Returns whether the key is in either dataset, so that the output can have changed."""
         number, key = name
         if key not in self._followed[number]:
             return False
         real, merged = self._real.database(number), self._merged.database(number)
-        if key not in merged.keys:
-            return real.remove(key) is not None
-        share_key(key, merged, real)
+        if key not in merged:
+            return real.remove(key)
+        merged.share(key, real)
         return True
 
 

@@ -10,12 +10,12 @@ from aoftool.recovery.undo.conflicts import HIDDEN_BY_GAP, Conflict, Conflicts
 from aoftool.recovery.undo.destroyed import Destroyed
 from aoftool.recovery.undo.libraries import restore_libraries
 from aoftool.recovery.undo.merge import Merge
-from aoftool.recovery.undo.replaying import run_script, share_key
-from aoftool.recovery.undo.writes import SCRIPTS, Name, Write, WriteReader
+from aoftool.recovery.undo.writes import Write, WriteReader
 from rdbkit.aof.log import Place
 from rdbkit.errors import BadArgument
+from rdbkit.protocol.reach import SCRIPTS, KeyName, Sweep
 from rdbkit.text import printable
-from server.persistence.replay import Replay
+from server.dataset import Replay
 
 
 class Undone(NamedTuple):
@@ -29,7 +29,7 @@ class Undone(NamedTuple):
     created: int  # keys that it made, and that are still there
     has_gap: bool  # after it
     conflicts: list[Conflict]
-    merged_into: list[Name]  # other keys, which later writes moved merged data into or out of
+    merged_into: list[KeyName]  # other keys, which later writes moved merged data into or out of
 
 
 def undo(choice: Choice, policy: OnConflict) -> Undone:
@@ -39,7 +39,7 @@ def undo(choice: Choice, policy: OnConflict) -> Undone:
     if not (unit.is_transaction or command.verb.writes):
         raise BadArgument(f"the command at {position} is {name}, which changes no data")
     replay.run_to(unit.start)
-    reader, end = WriteReader(log, place.part, replay.engine.shared.now_ms), Place(place.part, unit.end)
+    reader, end = WriteReader(log, place.part, replay.now_ms), Place(place.part, unit.end)
     destroyed = Destroyed(replay, reader.writes_of_unit(unit.start.offset), end)
 
     conflicts, flushed_libraries = Conflicts(replay, destroyed), False
@@ -51,7 +51,7 @@ def undo(choice: Choice, policy: OnConflict) -> Undone:
         if merge:
             merge.take(write)
         if not write.is_skipped:
-            conflicts.note(run_script(replay, write) if write.name in SCRIPTS else write)
+            conflicts.note(_run_script(replay, write) if write.name in SCRIPTS else write)
             flushed_libraries |= write.name == "function|flush"
     replay.run_to(log.end)
     if has_gap:
@@ -60,7 +60,7 @@ def undo(choice: Choice, policy: OnConflict) -> Undone:
     merged_into = merge.settle(conflicts) if merge else []
     restored = _restore_keys(replay, destroyed, conflicts, policy)
     libraries, library_conflicts = restore_libraries(
-        replay.engine.libraries, destroyed, policy, flushed_since=flushed_libraries
+        replay.libraries, destroyed, policy, flushed_since=flushed_libraries
     )
     return Undone(
         replay=replay,
@@ -70,17 +70,24 @@ def undo(choice: Choice, policy: OnConflict) -> Undone:
         transaction=log.position(unit.start) if unit.is_transaction else None,
         writes=destroyed.write_count,
         restored=restored + libraries,
-        created=sum(key in replay.database(db).keys for db, key in destroyed.created),
+        created=sum(key in replay.database(db) for db, key in destroyed.created),
         has_gap=has_gap,
         conflicts=[*conflicts.values(), *library_conflicts],
         merged_into=merged_into,
     )
 
 
+def _run_script(replay: Replay, script: Write) -> Write:
+    """Return the script with the keys that it changed, which need not be the keys that it names."""
+    replay.run_to(script.place)
+    written, swept = replay.run_and_watch(Place(script.place.part, script.end))
+    return script._replace(written=written, sweep=Sweep(swept) if swept else None)
+
+
 def _later_writes(replay: Replay, reader: WriteReader, start: Place) -> Iterator[Write]:
     yield from reader.writes_from(start.offset)
     for part in range(start.part + 1, len(replay.log.parts)):
-        yield from WriteReader(replay.log, part, replay.engine.shared.now_ms).writes_from(0)
+        yield from WriteReader(replay.log, part, replay.now_ms).writes_from(0)
 
 
 def _restore_keys(replay: Replay, destroyed: Destroyed, conflicts: Conflicts, policy: OnConflict) -> int:
@@ -88,12 +95,12 @@ def _restore_keys(replay: Replay, destroyed: Destroyed, conflicts: Conflicts, po
     restored = 0
     for number, kept in destroyed.databases.items():
         live = replay.database(number)
-        for key in kept.keys:
+        for key in kept:
             if (conflict := conflicts.get((number, key))) is None:
                 restored += 1
             elif policy is OnConflict.KEEP_OLD:
                 conflict.outcome = "kept-old"
             else:
                 continue
-            share_key(key, kept, live)
+            kept.share(key, live)
     return restored

@@ -4,8 +4,9 @@ A server logs such a move right after the write that filled the list. With the d
 client would not have waited, so the move would have run at some unknown moment before that write.
 """
 
-from aoftool.recovery.undo.writes import Name, Write
-from server.persistence.replay import Replay
+from aoftool.recovery.undo.writes import Write
+from rdbkit.protocol.reach import KeyName
+from server.dataset import Replay
 
 _MOVES = ("lmove", "rpoplpush")
 _SERVED = (*_MOVES, "lpop", "rpop", "zpopmin", "zpopmax", "xclaim", "xgroup|setid", "xgroup|createconsumer")
@@ -15,8 +16,8 @@ _PUSH_AT_OTHER_END = {b"left": "rpush", b"right": "lpush"}
 class Waiting:
     def __init__(self, real: Replay) -> None:
         self._real = real
-        self._just_filled: dict[Name, str] = {}  # each with the name of the command that filled it
-        self._written: set[Name] = set()
+        self._just_filled: dict[KeyName, str] = {}  # each with the name of the command that filled it
+        self._written: set[KeyName] = set()
 
     def doubt_about(self, write: Write) -> str | None:
         if write.name not in _MOVES or write.is_as_sent:
@@ -36,6 +37,6 @@ class Waiting:
         if write.name not in _SERVED:
             self._just_filled.clear()
         if is_followed:
-            absent = (name for name in write.written if name[1] not in self._real.database(name[0]).keys)
+            absent = (name for name in write.written if name[1] not in self._real.database(name[0]))
             self._just_filled.update(dict.fromkeys(absent, write.name))
         self._written.update(write.written)

@@ -1,35 +1,21 @@
 """The write commands of a log, each with the keys that it reaches and the time at which it ran."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.log import Log, Place
-from rdbkit.aof.vocabulary import READS_SOME_KEYS, key_positions
-from rdbkit.protocol._slots import SLOTS, slot_of
-from server.core.algorithms._numbers import parse_integer
+from rdbkit.protocol.reach import (
+    READS_SOME_KEYS,
+    SWEEPS,
+    TRANSFERS,
+    KeyName,
+    Sweep,
+    sweep_of,
+    written_and_read,
+)
 
-Name: TypeAlias = tuple[int, bytes]  # a database and a key
-
-DELETIONS = ("del", "unlink")
-FLUSHES = ("flushall", "flushdb")
-SCRIPTS = ("eval", "evalsha", "fcall")  # Only old servers log a script in place of its writes.
-
-_SWEEPS = frozenset({*FLUSHES, "swapdb", "trimslots", "cluster|flushslot"})
 _REST_OF_SECOND_MS = 999
-
-
-class Sweep(NamedTuple):
-    """The keys that a command changes without naming them. None stands for all."""
-
-    databases: frozenset[int] | None = None
-    slots: frozenset[int] | None = None
-
-    def covers(self, db: int) -> bool:
-        return self.databases is None or db in self.databases
-
-    def chosen_from(self, keys: Iterable[bytes]) -> list[bytes]:
-        return list(keys) if self.slots is None else [key for key in keys if slot_of(key) in self.slots]
 
 
 class Write(NamedTuple):
@@ -38,8 +24,8 @@ class Write(NamedTuple):
     name: str  # as in commands.txt, or empty for an unknown command
     argv: list[bytes]
     db: int
-    written: list[Name]
-    read: list[Name]  # only those that it does not also write
+    written: list[KeyName]
+    read: list[KeyName]  # only those that it does not also write
     sweep: Sweep | None
     earliest_ms: int | None  # None if the log does not say when it ran
     latest_ms: int
@@ -87,14 +73,10 @@ class WriteReader:
         scanner = self._scanner
         db, signature = scanner.db, scanner.verb.signature
         name = "" if signature is None else signature.name
+        read: list[KeyName]
         written, read = [(db, key) for key in scanner.written_keys()], []
-        if written and name in READS_SOME_KEYS:
-            read = [(db, argv[at]) for at in key_positions(signature, argv, False)]
-        if written and name == "move":
-            written += [(other, argv[1]) for other in _numbers(argv[2:])]
-        elif written and name == "copy":
-            written = [([db, *_numbers(argv[3:])][-1], argv[2])]
-            read = read[:1]
+        if written and signature and (name in READS_SOME_KEYS or name in TRANSFERS):
+            written, read = written_and_read(signature, argv, db)
         return Write(
             Place(self._part, scanner.start),
             scanner.offset,
@@ -102,8 +84,8 @@ class WriteReader:
             argv,
             db,
             written,
-            read and [each for each in read if each not in written],
-            _sweep_of(name, argv, db) if name in _SWEEPS else None,
+            read,
+            sweep_of(name, argv, db) if name in SWEEPS else None,
             None if scanner.time_ms < 0 else scanner.time_ms,
             self._latest_ms(scanner),
             scanner.in_transaction,
@@ -118,23 +100,3 @@ class WriteReader:
         # The commands between a rewrite and the first stamp are only assumed to be from the base's second.
         is_assumed = scanner.time_ms == self._assumed_ms
         return (self._first_stamp_ms if is_assumed else scanner.time_ms) + _REST_OF_SECOND_MS
-
-
-def _numbers(words: list[bytes]) -> list[int]:
-    return [number for number in map(parse_integer, words) if number is not None and number >= 0]
-
-
-def _sweep_of(name: str, argv: list[bytes], db: int) -> Sweep:
-    match name:
-        case "flushdb":
-            return Sweep(frozenset({db}))
-        case "swapdb":
-            return Sweep(frozenset(_numbers(argv[1:])))
-        case "cluster|flushslot":
-            return Sweep(slots=frozenset(_numbers(argv[2:])))
-        case "trimslots":
-            ends = _numbers(argv[3:])
-            ranges = zip(ends[::2], ends[1::2], strict=False)
-            slots = (slot for first, last in ranges for slot in range(first, min(last + 1, SLOTS)))
-            return Sweep(slots=frozenset(slots))
-    return Sweep()

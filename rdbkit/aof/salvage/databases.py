@@ -11,6 +11,7 @@ from rdbkit.aof.salvage.command_runs import UNKNOWN_DB, Blind, Run, Sifted
 from rdbkit.damage.ranges import read_range
 from rdbkit.io.inputs import Input
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.protocol.reach import FLUSHES, REACHES
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
 
@@ -87,7 +88,9 @@ def _doubt_about(run: Run, part: Sifted) -> _Doubt | None:
         keys.update(scanner.written_keys())
         has_writes |= scanner.verb.writes
     next_db = scanner.db if scanner.db != UNKNOWN_DB or seek_select(scanner) else None
-    return _Doubt(run.span.start, keys, next_db, b"FLUSHDB" in scanner.verbs) if has_writes else None
+    names = {verb.signature.name for verb in scanner.verbs.values() if verb.signature}
+    flushes = any(not REACHES[name].in_every_database for name in names & FLUSHES)
+    return _Doubt(run.span.start, keys, next_db, flushes) if has_writes else None
 
 
 def _find_homes(homes: dict[bytes, set[int]], parts: Sequence[Sifted], base: Input | None) -> None:

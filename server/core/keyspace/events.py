@@ -13,7 +13,6 @@ Event: TypeAlias = tuple[str, str]  # its class's letter, and its name
 Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
 Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
 
-CLASSES = "g$lshzxetd"  # which `A` stands for
 
 _DEL, _EXPIRE = ("g", "del"), ("g", "expire")
 # For each class: an event, and the commands that raise it if they are not just its namesake.
@@ -65,7 +64,7 @@ _TAKES_DEADLINE = frozenset({"set", "setex", "psetex", "msetex", "increx"})
 
 class Events:
     def __init__(self, publish: Callable[[bytes, bytes], object], letters: str) -> None:
-        self._publish, self._letters = publish, letters.replace("A", CLASSES)
+        self._publish, self._letters = publish, letters
 
     def emit(self, db: "Database", key: bytes, letter: str, name: str) -> None:
         if letter in self._letters:

@@ -2,7 +2,7 @@
 
 import os
 
-from server.config.directives import DIRECTIVES, Directive
+from rdbkit.config.directives import DIRECTIVES, Directive
 from server.config.rewrite import rewrite_config
 from server.core.arguments import matching, pairs
 from server.core.registry import command

@@ -1,7 +1,7 @@
 import pytest
 
+from rdbkit.config.directives import DIRECTIVES
 from rdbkit.errors import BadArgument, Unsupported
-from server.config.directives import DIRECTIVES
 from server.config.settings import read_settings
 from tests.support.oracle import as_map
 from tests.support.servers import running

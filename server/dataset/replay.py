@@ -11,29 +11,25 @@ from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import LogDamage, wrong_arity
 from rdbkit.aof.log import Log, Place
 from rdbkit.aof.vocabulary import UnknownCommand
-from rdbkit.errors import Error, Unsupported
-from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.targets import TARGETS
-from rdbkit.text import printable
+from rdbkit.errors import Error
+from rdbkit.protocol.reach import FLUSHES, KeyName, named_databases
+from rdbkit.rdb.targets import TARGETS, Target
 from server.core._dispatch import Command
-from server.core.algorithms._numbers import parse_integer
 from server.core.engine import Engine
-from server.core.keyspace.database import Database
-from server.core.registry import COMMANDS, WITHOUT_EFFECT, may_be_in_log
-from server.core.replies import NO_SUCH_DATABASE, NOT_UNDERSTOOD, ReplyError
-from server.core.session import Session
-from server.persistence._replay import run_commands
-from server.persistence.loading import load_rdb
+from server.core.keyspace.events import Trace
+from server.core.registry import COMMANDS
+from server.core.replies import ReplyError
+from server.dataset._replay import run_commands
+from server.dataset.contents import Dataset
+from server.dataset.logged_commands import NO_SUCH_DATABASE, RUNAWAY_SCRIPT, command_to_run, harmless_failure
 
 if TYPE_CHECKING:
     from server.core.lua.running import Running
 
-MAX_DATABASES = 1 << 17
 
-_FRAMING = ("multi", "exec", "discard")  # every transaction that is replayed is known to be whole
-_FLUSHES = ("flushall", "flushdb")
+_FRAMING = ("multi", "exec", "discard")  # Only whole transactions are replayed.
+_CHANGES = ("changed", "removed", "timed")
 _LISTED_FAILURES = 1000
-_RUNAWAY = "it was still running after"
 
 
 class Failure(NamedTuple):
@@ -45,35 +41,38 @@ class Failure(NamedTuple):
     message: str
 
 
-class Replay:
-    """Goes forward through the log in as many steps as the caller likes. Nothing expires meanwhile.
+class Replay(Dataset):
+    """A dataset that goes forward through a log, in as many steps as the caller likes.
 
-    The caller has set the engine's time. With `adds_databases`, there are as many as the log needs.
+    Nothing expires while a step runs.
     """
 
-    def __init__(self, engine: Engine, log: Log, *, adds_databases: bool = False) -> None:
-        self.engine, self.log, self._adds_databases = engine, log, adds_databases
-        self.ledger = Ledger()
+    def __init__(self, log: Log, engine: Engine | None = None, *, now_ms: int = 0) -> None:
+        super().__init__(engine, now_ms=now_ms)
+        self.log = log
         self.commands = self.failure_count = 0
         self.failures: list[Failure] = []
         self.skipped: Counter[bytes] = Counter()
         self.skipped_keys: dict[tuple[int, bytes], None] = {}
         self.last_flush: tuple[str, Place] | None = None
-        self.has_idle_times = False
         self.script_seconds = 30.0
-        self.time_ms: int | None = None  # of the last command that ran, or of the base
+        self.time_ms: int | None = None  # The last command ran then, or the base was made then.
         self.time_is_exact = False
-        self.session = Session(engine)
         self._part = -1
         self._scanner: Scanner | None = None
 
     @property
+    def producer(self) -> Target | None:
+        """The real server that wrote the part that is being replayed, if the log shows it."""
+        return self._engine.log_producer
+
+    @property
     def has_relative_deadlines(self) -> bool:
         """Redis 6.2 makes deadlines absolute for its log, but not for its replicas."""
-        return self.engine.log_producer is TARGETS["redis-6.2"]
+        return self.producer is TARGETS["redis-6.2"]
 
     def run_to(self, place: Place) -> None:
-        """Raises LogDamage on the way. If it is one that a crash leaves, all before it has been run."""
+        """Raise LogDamage if there is any. For a torn tail, every command before it has run by then."""
         with self._replaying():
             while self._part <= place.part:
                 if (scanner := self._scanner) is not None:
@@ -82,26 +81,28 @@ class Replay:
                     return
                 self._begin(self._part + 1)
 
+    def run_and_watch(self, place: Place) -> tuple[list[KeyName], frozenset[int]]:
+        """Run up to `place`. Return the keys that changed, and the databases that were flushed or swapped."""
+        engine, trace = self._engine, Trace()
+        tables = [db.keys for db in engine.databases]
+        engine.shared.trace = trace
+        self.run_to(place)
+        engine.shared.trace = None
+        written = {(db.number, key): None for touch, db, key in trace if touch in _CHANGES}
+        # A flush or a swap gives a database another table.
+        swept = (number for number, table in enumerate(tables) if engine.databases[number].keys is not table)
+        return list(written), frozenset(swept)
+
     def pass_over(self, end: int) -> None:
-        """Leaves out what comes before that offset in the present part, except its choice of database."""
+        """Leave out the present part's commands up to that offset, except for SELECT."""
         assert self._scanner is not None
         self._scanner.end = end
         self._scanner.skip_all()
-        self.session.db = self.database(self._scanner.db)
-
-    def database(self, number: int) -> Database:
-        databases = self.engine.databases
-        if number < len(databases):
-            return databases[number]
-        if number >= (MAX_DATABASES if self._adds_databases else len(databases)):
-            hint = None if self._adds_databases else f"Set `databases {number + 1}` or more."
-            raise Unsupported(f"there is no database {number}", hint=hint)
-        databases += (Database(self.engine, each) for each in range(len(databases), number + 1))
-        return databases[number]
+        self._session.db = self._database(self._scanner.db)
 
     @contextmanager
     def _replaying(self) -> Iterator[None]:
-        engine, shared = self.engine, self.engine.shared
+        engine, shared = self._engine, self._engine.shared
         usual = shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog
         shared.expires, engine.journal, engine.events, engine.watchdog = False, None, None, self._watch_script
         try:
@@ -112,21 +113,19 @@ class Replay:
     def _watch_script(self, running: "Running") -> None:
         running.started_at = running.started_at or time.monotonic()
         if time.monotonic() - running.started_at > self.script_seconds:
-            running.stop_reason = ReplyError(f"{_RUNAWAY} {self.script_seconds:g} s")
+            running.stop_reason = ReplyError(f"{RUNAWAY_SCRIPT} {self.script_seconds:g} s")
 
     def _begin(self, index: int) -> None:
         part = self.log.parts[index]
         if part.replaces_all:
-            self.engine.adopt(Engine(len(self.engine.databases)))
-            self.engine.discarded.clear()
+            self._engine.adopt(Engine(len(self._engine.databases)))
+            self._engine.discarded.clear()
         if part.has_preamble:
-            loader = load_rdb(self.engine, part.preamble(), self.ledger, self.database)
-            self.has_idle_times |= loader.has_idle_times
-            self.engine.shared.counts_uses |= self._adds_databases and loader.has_frequencies
+            self.load(part.preamble())
             self.time_ms = part.created_at_ms
             self.time_is_exact = bool(self.time_ms and self.time_ms % 1000)
-        self.engine.log_producer = self.log.producer_of(index)
-        self._part, self._scanner, self.session.db = index, self.log.commands(index), self.database(0)
+        self._engine.log_producer = self.log.producer_of(index)
+        self._part, self._scanner, self._session.db = index, self.log.commands(index), self._database(0)
 
     def _run(self, scanner: Scanner, goal: Place) -> None:
         part, before = self.log.parts[self._part], scanner.commands
@@ -136,7 +135,7 @@ class Replay:
             raise damage
         scanner.end = min(goal, sound).offset
         try:
-            run_commands(scanner, self.engine, self.session, self)
+            run_commands(scanner, self._engine, self._session, self)
         except Error as error:
             if not isinstance(error, LogDamage):
                 error.path, error.offset = part.source.name, scanner.start
@@ -152,20 +151,15 @@ class Replay:
         verb = scanner.verb
         if verb.is_skipped:
             return self._skip
-        if (signature := verb.signature) is None:
-            raise UnknownCommand(verb.name, "is unknown")
-        if not signature.accepts(len(scanner.argv())):
+        if (signature := verb.signature) and not signature.accepts(len(scanner.argv())):
             raise wrong_arity(verb.name, self.log.parts[self._part].source.name, scanner.start)
-        name = signature.name
-        if name in _FRAMING or name in WITHOUT_EFFECT:
-            return lambda _: None
-        if name == "cluster|flushslot":
+        if signature and signature.name == "cluster|flushslot":
             return COMMANDS["cluster"]
-        if name not in COMMANDS:
-            raise UnknownCommand(verb.name, "is not one that rdbkit can run")
-        if not may_be_in_log(signature):
-            raise UnknownCommand(verb.name, "has no place in a log")
-        return partial(self._flush, COMMANDS[name]) if name in _FLUSHES else COMMANDS[name]
+        if (signature and signature.name in _FRAMING) or not (
+            command := command_to_run(verb.name, signature)
+        ):
+            return lambda _: None
+        return partial(self._flush, command) if command.name in FLUSHES else command
 
     def _skip(self, scanner: Scanner) -> None:
         self.skipped[scanner.verb.name] += 1
@@ -173,28 +167,26 @@ class Replay:
 
     def _flush(self, command: Command, scanner: Scanner) -> None:
         self._call(scanner, command)
-        self.engine.discarded.clear()
+        self._engine.discarded.clear()
         self.last_flush = command.name.upper(), Place(self._part, scanner.start)
 
     def _call(self, scanner: Scanner, command: Command) -> None:
-        if type(reply := self.engine.call(self.session, command, scanner.argv())) is ReplyError:
+        if type(reply := self._engine.call(self._session, command, scanner.argv())) is ReplyError:
             self.failed(scanner, command, reply)
 
     def failed(self, scanner: Scanner, command: Command, error: ReplyError) -> None:
         if error.line == NO_SUCH_DATABASE:
-            operands = scanner.argv()[1 if command.name in ("select", "swapdb") else 2 :]
-            numbers = [parse_integer(word) or 0 for word in operands[command.name == "copy" :]]
-            if max(numbers) >= len(self.engine.databases):
-                self.database(max(numbers))
-                return self._call(scanner, command)
-        message = printable(error.line[:200])
-        if error.line.startswith((*NOT_UNDERSTOOD, f"ERR {_RUNAWAY}".encode())):
-            refusal = UnknownCommand(scanner.verb.name, f"cannot be replayed: {message}")
-            position = self.log.position(Place(self._part, scanner.start))
-            refusal.hint = f"To leave out just this one: `aoftool replay --skip {position}`."
-            raise refusal
+            highest = max(named_databases(command.name, scanner.argv()), default=0)
+            if highest >= self.database_count:
+                self._database(highest)
+                self._call(scanner, command)
+                return
+        place = Place(self._part, scanner.start)
+        try:
+            message = harmless_failure(scanner.verb.name, error)
+        except UnknownCommand as refusal:
+            refusal.hint = f"To leave out just this one: `aoftool replay --skip {self.log.position(place)}`."
+            raise
         self.failure_count += 1
         if len(self.failures) < _LISTED_FAILURES:
-            place = Place(self._part, scanner.start)
             self.failures.append(Failure(place, scanner.db, scanner.written_keys(), message))
-        return None

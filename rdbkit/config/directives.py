@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from rdbkit.protocol.quoted_words import memory_size
 from rdbkit.rdb.targets import find_target
-from server.core.keyspace.events import CLASSES
+
+EVENT_CLASSES = "g$lshzxetd"  # In notify-keyspace-events, `A` stands for these.
 
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")
@@ -110,10 +111,10 @@ def _primary(text: str) -> str:
 
 def _event_letters(text: str) -> str:
     """In Redis's order, with `A` for all the classes that it stands for."""
-    letters = {*text.replace("A", CLASSES)}
-    if not letters <= {*f"{CLASSES}KEmn"}:
+    letters = {*text.replace("A", EVENT_CLASSES)}
+    if not letters <= {*f"{EVENT_CLASSES}KEmn"}:
         raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")
-    order = "AnKEm" if letters >= {*CLASSES} else f"{CLASSES}nKEm"
+    order = "AnKEm" if letters >= {*EVENT_CLASSES} else f"{EVENT_CLASSES}nKEm"
     return "".join(letter for letter in order if letter in letters or letter == "A")
 
 
@@ -137,7 +138,7 @@ def output_limits(text: str) -> dict[str, OutputLimit]:
 
 def _read() -> Iterator[Directive]:
     section = ""
-    for line in files("server.config").joinpath("directives.txt").read_text().splitlines():
+    for line in files("rdbkit.config").joinpath("directives.txt").read_text().splitlines():
         if line.startswith("["):
             section = line.strip("[]")
         elif line and not line.startswith("#"):

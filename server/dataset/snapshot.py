@@ -16,7 +16,7 @@ from rdbkit.rdb.write.rebuild_commands import key_commands
 from rdbkit.rdb.write.writer import Writer
 from rdbkit.values import Function
 from server.core.engine import Engine
-from server.persistence._packer import record_batches
+from server.dataset._packer import record_batches
 
 # Version 11 is the newest that both families load; each of the others holds something that it cannot.
 _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
@@ -109,7 +109,8 @@ def _write_commands(engine: Engine, file: BinaryIO, *, seals: bool, timestamp: b
         length, crc = length + file.write(data), crc64(data, crc)
 
     adapter, out, db = Adapter(TARGETS["redis-7.4"], Ledger()), Sink(write), None
-    out.write(b"#TS:%d\r\n" % (engine.shared.now_ms // 1000) * timestamp)
+    if timestamp:
+        out.write(b"#TS:%d\r\n" % (engine.shared.now_ms // 1000))
     write_commands(out, [(b"FUNCTION", b"LOAD", each.source) for each in engine.libraries.values()])
     for batch in _batches(engine, adapter):
         for record in batch:

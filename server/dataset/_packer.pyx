@@ -19,7 +19,7 @@ from rdbkit.rdb.read._records cimport Record
 from server.core.algorithms._table cimport TimedSlot, timed_at
 from server.core.keyspace._store cimport Store
 from server.core.types._order cimport Ranked, is_before
-from server.persistence._borrowed cimport (
+from server.dataset._borrowed cimport (
     Pair,
     clone,
     copy_of,

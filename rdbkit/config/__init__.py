@@ -1,0 +1,1 @@
+"""Reads a redis.conf: its lines, and what each directive accepts."""

@@ -1,0 +1,113 @@
+"""The keys and function libraries of a server, held in memory."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+from rdbkit.errors import Unsupported
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.targets import Target
+from rdbkit.values import Function
+from server.core.engine import Engine
+from server.core.keyspace.database import Database
+from server.core.lua.libraries import Library
+from server.core.registry import COMMANDS
+from server.core.replies import ReplyError
+from server.core.session import Session
+from server.dataset._loader import Loader
+from server.dataset.keys import Keys
+from server.dataset.snapshot import write_for_first
+
+_MOST_DATABASES = 1 << 17
+
+
+class Outcome(NamedTuple):
+    has_changed: bool
+    error: bytes | None
+
+
+class Dataset:
+    """The server passes its own engine, and a tool passes only the time.
+
+    In a tool's dataset nothing expires, and there are as many databases as the data needs.
+    """
+
+    def __init__(self, engine: Engine | None = None, *, now_ms: int = 0) -> None:
+        self._engine, self._is_for_tool = engine or Engine(), engine is None
+        if self._is_for_tool:
+            self._engine.shared.now_ms, self._engine.shared.expires = now_ms, False
+        self._session = Session(self._engine)
+        self._views: dict[int, Keys] = {}
+        self._has_idle_times = False
+        self.ledger = Ledger()  # It lists what was in the files and has no place in memory.
+
+    @property
+    def now_ms(self) -> int:
+        return self._engine.shared.now_ms
+
+    @property
+    def libraries(self) -> dict[bytes, Library]:
+        return self._engine.libraries
+
+    @property
+    def database_count(self) -> int:
+        return len(self._engine.databases)
+
+    def database(self, number: int) -> Keys:
+        if number not in self._views:
+            self._views[number] = Keys(self._database(number))
+        return self._views[number]
+
+    def spare_database(self, number: int) -> Keys:
+        """Make an empty database that no command can reach, to set keys aside in."""
+        return Keys(Database(self._engine, number))
+
+    def load(self, reader: Reader) -> int:
+        """Add the contents of an RDB. Return how many of its keys had expired, and were left out."""
+        engine = self._engine
+        loader = Loader(
+            engine.databases, partial(self._database, problem="the key is in database"), self.ledger
+        )
+        self.ledger.add(reader.visit(loader).uncarried.losses)
+        for record in loader.extras:
+            if isinstance(record, Function):
+                engine.libraries[record.library] = Library.of(record)
+            else:
+                engine.module_data.append(record)
+        self._has_idle_times |= loader.has_idle_times
+        engine.shared.counts_uses |= self._is_for_tool and loader.has_frequencies
+        return loader.expired
+
+    def apply(self, db: int, name: str, argv: Sequence[bytes], producer: Target | None) -> Outcome:
+        """Run one logged command as `producer` meant it. `name` is as in commands.txt."""
+        engine, changes = self._engine, self._engine.shared.changes
+        self._session.db, engine.log_producer = self._database(db), producer
+        reply = engine.call(self._session, COMMANDS[name], argv)
+        return Outcome(
+            engine.shared.changes != changes, reply.line if isinstance(reply, ReplyError) else None
+        )
+
+    def count_expired(self, now_ms: int) -> int:
+        tables = (db.keys for db in self._engine.databases)
+        late = (table for table in tables if (soonest := table.soonest()) and soonest[1] < now_ms)
+        return sum(table.timed_at(rank)[1] < now_ms for table in late for rank in range(table.timed))
+
+    def write_rdb(self, file: BinaryIO, targets: Sequence[Target], created_at_ms: int | None) -> Target:
+        """Write every record for the first target that can hold them all, and return that target."""
+        return write_for_first(
+            self._engine, file, targets, created_at_ms=created_at_ms, has_idle_times=self._has_idle_times
+        )
+
+    def release(self) -> None:
+        """Free the keys now. The garbage collector is too slow for so many objects, and is kept away."""
+        self._engine.dismantle()
+
+    def _database(self, number: int, problem: str = "there is no database") -> Database:
+        databases = self._engine.databases
+        if number >= len(databases):
+            if not self._is_for_tool or number >= _MOST_DATABASES:
+                hint = None if self._is_for_tool else f"Set `databases {number + 1}` or more."
+                raise Unsupported(f"{problem} {number}", hint=hint)
+            databases += (Database(self._engine, each) for each in range(len(databases), number + 1))
+        return databases[number]

@@ -1,0 +1,71 @@
+"""One database of a dataset, without the server's own classes for its values."""
+
+from collections.abc import Iterable, Iterator
+
+from server.core.keyspace.database import Database
+from server.core.types.base import Collection
+from server.core.types.hash import Hash
+from server.core.types.kinds import to_value, type_name
+from server.core.types.stream import Stream
+from server.core.types.stream_ids import split
+
+
+class Keys:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._db.keys
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._db.keys)
+
+    def __len__(self) -> int:
+        return len(self._db.keys)
+
+    def deadline(self, key: bytes) -> int | None:
+        return self._db.deadline(key)
+
+    def type_of(self, key: bytes) -> bytes | None:
+        return None if (value := self._db.probe(key)) is None else type_name(value)
+
+    def field_names(self, key: bytes) -> Iterable[bytes] | None:
+        """Return None unless the key is a hash."""
+        return value.fields if isinstance(value := self._db.peek(key), Hash) else None
+
+    def field(self, key: bytes, name: bytes) -> tuple[bytes | None, int | None]:
+        """Return a hash field's value and its deadline."""
+        value = self._db.peek(key)
+        return (value.fields.get(name), value.deadline(name)) if isinstance(value, Hash) else (None, None)
+
+    def soonest_field_deadline(self, key: bytes) -> int | None:
+        return value.soonest_deadline if isinstance(value := self._db.peek(key), Hash) else None
+
+    def next_stream_id(self, key: bytes) -> tuple[int, int]:
+        """Return the lowest id that XADD would accept."""
+        return split(1 + (value.last_id if isinstance(value := self._db.peek(key), Stream) else 0))
+
+    def has_same(self, key: bytes, other: "Keys") -> bool:
+        """Compare the value and the deadline of a key that both have."""
+        own, others = self._db.keys[key], other._db.keys[key]
+        return self.deadline(key) == other.deadline(key) and (
+            own is others or to_value(own) == to_value(others)
+        )
+
+    def share(self, key: bytes, target: "Keys") -> None:
+        """Give `target` the same object. Neither may change it while the other still needs it."""
+        target._db.put(key, self._db.keys[key], self._db.deadline(key))
+        target._db.set_usage(key, *self._db.usage(key))
+
+    def copy(self, key: bytes, target: "Keys") -> None:
+        value = self._db.keys[key]
+        target._db.put(
+            key, value.copy() if isinstance(value, Collection | bytearray) else value, self.deadline(key)
+        )
+        target._db.set_usage(key, *self._db.usage(key))
+
+    def remove(self, key: bytes) -> bool:
+        return self._db.remove(key) is not None
+
+    def exchange(self, other: "Keys") -> None:
+        self._db.exchange(other._db)
