@@ -6,10 +6,15 @@ from rdbkit.text import quoted
 
 
 class Error(Exception):
-    """The base class: a cause, with as much of its place as is known."""
+    """The base class. It has a cause, and as much of the place as is known.
+
+    `hint` says what to do next. `remedy` names a choice of the caller that would help, such as "overwrite".
+    A program turns that name into a sentence about its own flags.
+    """
 
     kind = "error"
     hint: str | None = None
+    remedy: str | None = None
 
     def __init__(
         self,
@@ -20,6 +25,7 @@ class Error(Exception):
         line: int | None = None,
         key: bytes | None = None,
         hint: str | None = None,
+        remedy: str | None = None,
     ) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -29,6 +35,8 @@ class Error(Exception):
         self.key = key
         if hint is not None:
             self.hint = hint
+        if remedy is not None:
+            self.remedy = remedy
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Subclasses have constructors of their own, so a copy is made without calling one."""
@@ -109,3 +117,9 @@ class Unreachable(Error):
 
 class Denied(Unreachable):
     kind = "denied"
+
+
+class Finding(Error):
+    """The job ran to its end, and found something that the caller must act on."""
+
+    kind = "gate"

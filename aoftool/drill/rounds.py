@@ -118,9 +118,8 @@ class Trial:
         try:
             target.server.wait_until_loaded(_PATIENCE_SECONDS, self._drill.pause)
         except DidNotStart as error:
-            hint = "Check --server and --config."
             raise BadArgument(
-                f"the server does not start, even with no data: {error.cause}", hint=hint
+                f"the server does not start, even with no data: {error.cause}", remedy="drill_server"
             ) from None
         with closing(target.server.connect(_PATIENCE_SECONDS)) as connection:
             self._result.server = server_name(connection.info("server"))

@@ -35,7 +35,6 @@ _NOTIFY, _ALLOW = 0x7FC00000, 0x7FFF0000
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _REQUEST, _ANSWER = struct.Struct("QIIiIQQ40x"), struct.Struct("QqiI")
 _CALLS_AT_ONCE = 16
-_INSTEAD = "--fault kill needs nothing of the kind."
 
 
 def _filter() -> bytes:
@@ -67,7 +66,7 @@ class SyncTap:
             cause = (
                 f"a power cut needs seccomp notifications (Linux 5.0), which fail here: {message.decode()}"
             )
-            raise Unsupported(cause, hint=_INSTEAD)
+            raise Unsupported(cause, remedy="kill_fault")
         stopping, stop = os.pipe()
         for descriptor in (*descriptors, stopping):
             self._stack.callback(os.close, descriptor)
@@ -112,7 +111,9 @@ class SyncTap:
 def tapped_syncs(on_sync: OnSync) -> Iterator[SyncTap]:
     """The process must be dead before this ends, or its syncs fail."""
     if sys.platform != "linux" or platform.machine() not in _SECCOMP:
-        raise Unsupported("a power cut is simulated only on Linux, on x86-64 or 64-bit Arm", hint=_INSTEAD)
+        raise Unsupported(
+            "a power cut is simulated only on Linux, on x86-64 or 64-bit Arm", remedy="kill_fault"
+        )
     with ExitStack() as stack:
         yield (tap := SyncTap(on_sync, stack))
     if tap.failure is not None:

@@ -117,7 +117,7 @@ def refuse_to_follow(log: Log) -> None:
         or not Path(log.parts[-1].source.name).is_file()
     ):
         raise BadArgument(
-            "--follow needs the files that a server writes, not a pipe, a tar or a compressed copy"
+            "following an AOF needs the files that a server writes, not a pipe, a tar or a compressed copy"
         )
 
 

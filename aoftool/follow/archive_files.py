@@ -26,9 +26,9 @@ from rdbkit.client.sync import Position
 from rdbkit.errors import Damaged, Refused
 from rdbkit.io.durable import Draft, durable_files, make_directory, sync_directory
 from rdbkit.io.locks import Claims, is_lock_file
+from rdbkit.rdb.read.compressed_copy import Stored, pack
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
-from rdbtool.verify.compressed_copy import Stored, pack
 
 
 class Resumption(NamedTuple):

@@ -11,8 +11,8 @@ from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
 from rdbkit.io.inputs import Input, open_input
 from rdbkit.rdb.losses import WouldLose
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_for_keeping
 from rdbtool.logs.datasets import begin_replay, write_dataset
-from rdbtool.verify.checks import check_for_keeping
 
 _NICENESS = 10  # the stream comes first
 
@@ -26,7 +26,7 @@ def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
         try:
             replay.run_to(replay.log.end)
         except UnknownCommand as error:
-            error.cause += "; see --map-command, or restart with --resync for a base from the server"
+            error.remedy = "resync"
             raise
         if replay.ledger.losses:
             raise WouldLose("A replay", replay.ledger.losses)
@@ -34,7 +34,7 @@ def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
         write_dataset(replay, file)
         file.seek(0)
         stored = write_base(Reader(Input(file, "the new base")), directory / base_name(number))
-    return Base(stored.facts.size, stored.keys or 0)
+    return Base(stored.facts.size, stored.keys or 0, source=None, cause=None)
 
 
 def check_base(path: Path) -> None:

@@ -86,7 +86,7 @@ class Follower:
     def recover(self, *, resyncs: bool) -> None:
         self.reached = self._store.recover()
         self._cause = (
-            "the last segment is damaged" if self.reached is None else "--resync asked for a new base"
+            "the last segment is damaged" if self.reached is None else "the operator asked for a new base"
         )
         self.reached = None if resyncs else self.reached
 
@@ -201,7 +201,7 @@ class Follower:
 
     def _last_copy(self) -> LastCopy:
         bases = [each.base for each in self._store.segments if each.base]
-        sent = next((each for each in reversed(bases) if each.source), Base(0, 0))
+        sent = next((each for each in reversed(bases) if each.source), Base(0, 0, None, None))
         return LastCopy(sent.sync, sent.created_at_ms, bases[-1].keys if bases else None)
 
     def _receive_base(self, connection: Connection, position: Position) -> tuple[Base, Facts]:

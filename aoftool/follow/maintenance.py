@@ -86,7 +86,10 @@ class _Upkeep:
                 chore()
             except (Error, OSError, MemoryError) as error:
                 self._retry_at[what] = time.monotonic() + _RETRY_SECONDS
-                notify(f"{what} failed, and is tried again in ten minutes: {error}")
+                notify(
+                    f"{what} failed, and is tried again in ten minutes: {error}",
+                    getattr(error, "remedy", None),
+                )
 
     def _compress(self) -> None:
         for segment in self._store.segments:

@@ -38,7 +38,9 @@ class Recorder:
         self.end()
         # The moment at which a segment ends must not count as one of a late segment.
         first_ms = self.last_ms = max(moment_ms, self.last_ms + is_late)
-        segment = Segment(self.next_number, first_ms, *position, db, is_late, base, lag_ms=0)
+        segment = Segment(
+            self.next_number, first_ms, *position, db, is_late, base, None, size=0, writes=0, lag_ms=0
+        )
         descriptor = os.open(
             self._store.directory / segment.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
         )

@@ -40,7 +40,7 @@ def recover(
     )
     if units and any(part.replaces_all for part in log.parts[units[0].start.part + 1 : stop.part + 1]):
         cause = f"{log.position(units[0].start)} is before a gap, and the base after that has its effect"
-        raise BadArgument(cause, hint="Stop before the gap with --until, or use `undo`.")
+        raise BadArgument(cause, remedy="stop_before_gap")
     replay = begin_replay(log)
     replay.script_seconds = replay.script_seconds if script_ms is None else script_ms / 1000
     for unit in units:

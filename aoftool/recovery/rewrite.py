@@ -47,6 +47,6 @@ def _as_commands(
         try:
             check_for_resp(reader, KeyFilter(), allow_loss=False)
         except WouldLose:
-            raise Unsupported("no command carries a module's own data", hint="Use --base rdb.") from None
+            raise Unsupported("no command carries a module's own data", remedy="rdb_base") from None
         dump_resp(reader.again(), KeyFilter(), out, replaces=False)
         out.drain()

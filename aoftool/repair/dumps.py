@@ -10,8 +10,8 @@ from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error, Unsupported
 from rdbkit.io.inputs import OnProgress, open_input
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_for_keeping
 from rdbtool.sources.directories import DataDirectory
-from rdbtool.verify.checks import check_for_keeping
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.errors import Damaged, Error
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES, cautions
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_for_keeping, check_structure
 from rdbkit.text import counted, printable
-from rdbtool.verify.checks import check_for_keeping, check_structure
 
 
 @dataclass

@@ -11,7 +11,7 @@ from rdbkit.text import quoted
 
 class UnknownCommand(Unsupported):
     kind = "unknown_command"
-    hint = "If it is a renamed one, add --map-command LOGGED=USUAL. If it is a module's, --skip-command NAME."
+    remedy = "unknown_command"
 
     def __init__(self, name: bytes, cause: str) -> None:
         super().__init__(f"the command {quoted(name)} {cause}")

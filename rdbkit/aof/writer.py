@@ -33,9 +33,7 @@ def output_directory(
         hint = f"A server would not see a second one beside it. Name {inner.parent}."
         raise Refused("this is a data directory, with its log one level down", path=str(path), hint=hint)
     elif not replace and not is_empty(path):
-        raise Refused(
-            "the directory is not empty", path=str(path), hint="Add --force to replace the log in it."
-        )
+        raise Refused("the directory is not empty", path=str(path), remedy="overwrite_log")
     elif busy := next(
         (
             file

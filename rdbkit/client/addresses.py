@@ -89,9 +89,7 @@ def parse_address(url: str, *, is_sentinel: bool = False) -> Address:
     if not all(each and int(each[3] or 0) < 1 << 16 for each in found) or not re.fullmatch(r"[0-9]{1,9}", db):
         raise BadArgument(_UNREADABLE, hint="Write redis://host:port.")
     if len(found) > 1 and not is_sentinel:
-        raise BadArgument(
-            "only Sentinels can be listed with commas", path=name, hint="Add --sentinel MASTER."
-        )
+        raise BadArgument("only Sentinels can be listed with commas", path=name, remedy="sentinel")
     port = _SENTINEL_PORT if is_sentinel else _PORT
     places = tuple((each[1] or each[2] or "localhost", int(each[3] or port)) for each in found if each)
     user, has_password, password = login.partition(":")

@@ -63,7 +63,7 @@ def _log_in_to_sentinel(connection: Connection, sentinels: Address, sentinel: Se
             _log_in(connection, sentinels.user, sentinels.password)
             connection.optional("PING")
     except Denied as error:
-        error.hint = "That was Sentinel. --sentinel-password-file and --sentinel-user give its own login."
+        error.hint, error.remedy = "It was Sentinel that refused the login.", "sentinel_login"
         raise
 
 

@@ -132,8 +132,7 @@ class Connection:
 
     def refuse(self, command: str, reply: str, *, otherwise: str = "") -> NoReturn:
         if reply.startswith("NOAUTH"):
-            hint = "Give it in the address, with --password-file, or in REDISCLI_AUTH."
-            raise Denied("the server needs a password", path=self.name, hint=hint)
+            raise Denied("the server needs a password", path=self.name, remedy="password")
         if reply.startswith("NOPERM"):
             cause = f"this user lacks the permission +{command.lower()}, or one for a key: {reply}"
             raise Denied(cause, path=self.name, hint=f"Grant it with ACL SETUSER. {otherwise}".strip())
@@ -162,16 +161,13 @@ def is_withheld(reply: str) -> bool:
 
 def unreachable(error: Exception, name: str) -> Unreachable:
     if isinstance(error, TimeoutError):
-        return Unreachable("the server did not answer in time", path=name, hint="--timeout waits longer.")
+        return Unreachable("the server did not answer in time", path=name, remedy="timeout")
     if isinstance(error, ssl.SSLError):
-        hint = (
-            "--tls-ca names its authority, --sni the name in its certificate, "
-            "and --tls-cert and --tls-key ours. A plain port needs redis://."
-        )
-        return Unreachable(
-            f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}", path=name, hint=hint
-        )
+        cause = f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}"
+        return Unreachable(cause, path=name, hint="A port without TLS needs redis://.", remedy="tls")
     if isinstance(error, ConnectionResetError | BrokenPipeError):
-        hint = "Its log may say why. A TLS port needs rediss://, and perhaps --tls-cert."
-        return Unreachable("the server closed the connection", path=name, hint=hint)
+        hint = "The server's log may say why. A TLS port needs rediss://."
+        return Unreachable(
+            "the server closed the connection", path=name, hint=hint, remedy="client_certificate"
+        )
     return Unreachable(f"cannot connect: {getattr(error, 'strerror', None) or error}", path=name)

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from rdbkit.client.connection import Connection, Word, is_error, packed_command
 from rdbkit.errors import Unreachable
 
-SCAN_INSTEAD = "--scan reads the keys one by one instead, which is no single point in time."
-
 _STREAM_NEEDS = "Replication needs +psync and +replconf."
 _LONGEST_LINE = 1024
 _SPACE_BYTES = 1 << 20
@@ -28,12 +26,12 @@ class Position(NamedTuple):
 def announce_snapshot(connection: Connection) -> bool:
     """This comes before `request_snapshot`. Returns whether the server may send one without a file."""
     requests: list[Sequence[Word]] = [("listening-port", _NO_PORT), ("rdb-only", 1), _VERSION]
-    return _announce(connection, requests, f"A sync needs +sync too. {SCAN_INSTEAD}")
+    return _announce(connection, requests, "A sync needs +sync too.")
 
 
 def request_snapshot(connection: Connection) -> "Transfer":
     connection.send(packed_command(("SYNC",)))
-    return Transfer(connection, "SYNC", SCAN_INSTEAD)
+    return Transfer(connection, "SYNC", "")
 
 
 def announce_stream(

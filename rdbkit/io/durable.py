@@ -44,7 +44,7 @@ def keep_clear(path: Path, inputs: Iterable[Path]) -> None:
             raise Refused(
                 f"the output is, holds or lies inside the input {source}",
                 path=str(path),
-                hint="Write to another path. An input is never overwritten, even with --force.",
+                hint="Write to another path. An input is never overwritten.",
             )
 
 
@@ -54,7 +54,8 @@ def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
         raise Refused(
             "the output exists and is not a regular file",
             path=str(path),
-            hint="Name a file, or use `-o -` for standard output.",
+            hint="Name a regular file.",
+            remedy="standard_output",
         )
     if os.path.lexists(path) and not replace:
         raise _exists(path)
@@ -68,7 +69,7 @@ def _overlaps(output: Path, source: Path) -> bool:
 
 
 def _exists(path: Path) -> Refused:
-    return Refused("the output already exists", path=str(path), hint="Add --force to replace it.")
+    return Refused("the output already exists", path=str(path), remedy="overwrite")
 
 
 def remove_drafts(directory: Path, name: str) -> None:

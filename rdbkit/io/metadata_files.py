@@ -1,48 +1,50 @@
-"""The small JSON files that describe our own formats."""
+"""Reads the small JSON files that describe our own formats."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar
 
 from rdbkit.errors import Damaged, Unsupported
+from rdbkit.io.stores import Store
 
 Fields = TypeVar("Fields")
 
-_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+class MetadataFormat(NamedTuple):
+    name: str
+    newest_version: int
+    subject: str  # This is what a file of the format describes, such as "a backup".
+    longest_bytes: int
+    hint: str | None = None
+
+    @contextmanager
+    def read(self, store: Store, name: str) -> Iterator[dict[str, Any]]:
+        """If the caller finds a field missing or wrong, the file is reported as damaged."""
+        path = store.locate(name)
+        try:
+            with store.read(name) as file:
+                # msgspec's own parser refuses the lone surrogates that stand for bytes in a file's name.
+                document = json.loads(file.read(min(store.size(name) or 0, self.longest_bytes)))
+            if document["format"] != self.name:
+                raise ValueError(self.name)
+            if document["version"] > self.newest_version:
+                cause = f"the file describes {self.subject} of a newer rdbkit"
+                raise Unsupported(cause, path=path, hint="Upgrade rdbkit.")
+            yield document
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+            raise Damaged(f"the file does not describe {self.subject}", path=path, hint=self.hint) from None
 
 
-@contextmanager
-def read_document(
-    path: Path, form: str, newest: int, what: str, *, limit: int, hint: str | None = None
-) -> Iterator[dict[str, Any]]:
-    """A field that the caller finds missing or of the wrong type makes the file a damaged one."""
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(min(path.stat().st_size, limit)))
-        if document["format"] != form:
-            raise ValueError(form)
-        if document["version"] > newest:
-            raise Unsupported(
-                f"it describes {what} of a newer rdbkit", path=str(path), hint="Upgrade rdbkit."
-            )
-        yield document
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise Damaged(f"it does not describe {what}", path=str(path), hint=hint) from None
+def typed(given: object, kind: type[Fields]) -> Fields:
+    """Builds a dataclass from parsed JSON. A field without a default is required."""
+    import msgspec  # Most runs read no such file, and need not wait for this import.
+
+    return msgspec.convert(given, kind)
 
 
 def described_directory(path: Path, document: str) -> Path | None:
     """The directory that holds a file of that name, if the path is the one or the other."""
     directory = path.parent if path.name == document else path
     return directory if (directory / document).is_file() else None
-
-
-def record_of(kind: type[Fields], given: Mapping[str, Any]) -> Fields:
-    """A dataclass with all of its fields, each of the type that it declares."""
-    hints = _hints(kind)
-    for name, hint in hints.items():
-        if not isinstance(given[name], list if get_origin(hint) is list else hint):
-            raise TypeError(name)
-    return kind(**{name: given[name] for name in hints})

@@ -54,7 +54,7 @@ def _figures(backups: Sequence[Backup], *, is_success: bool, seconds: float) -> 
     """None stands for a figure that is not known."""
     now = now_ms()
     present = [each for each in backups if not each.is_future(now)]
-    good = next((each for each in reversed(present) if not each.shrunk), Backup("", 0))
+    good = next((each for each in reversed(present) if not each.shrunk), Backup.planned("", 0))
     saved_ms = good.created_at_ms
     return {
         "success": int(is_success),

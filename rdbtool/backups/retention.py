@@ -1,14 +1,15 @@
 """Which backups to keep, by restic's rules: the newest of each of the last N periods that have one."""
 
-import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from itertools import takewhile
-from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.io.durable import sync_directory
-from rdbtool.sources.backup_catalog import Backup, draft_label
+from rdbkit.io.stores import Store
+from rdbtool.backups.locking import locked, pending_name
+from rdbtool.common.units import now_ms
+from rdbtool.sources.backup_catalog import Backup, list_backups, read_catalog, require_name
 
 # What the backups of one period have in common, in local time.
 PERIODS = {"last": "", "hourly": "%F %H %z", "daily": "%F", "weekly": "%G %V", "monthly": "%Y %m"}
@@ -41,30 +42,39 @@ def judge(
 
 
 def judge_in(
-    directory: Path,
+    store: Store,
     backups: Sequence[Backup],
     keep: Mapping[str, int],
     now_ms: int,
     fresh: Backup | None = None,
 ) -> list[Verdict]:
     """Some backup that is kept is known to be intact: `fresh`, which is just being made, or the newest."""
-    unusable = [each for each in backups if each != fresh and not each.is_whole_in(directory)]
+    unusable = [each for each in backups if each != fresh and not each.is_whole_in(store)]
     newest_first = (each for each in reversed(backups) if not each.shrunk and each.taken_at_ms <= now_ms)
-    unusable += takewhile(lambda each: each != fresh and not each.is_intact_in(directory), newest_first)
+    unusable += takewhile(lambda each: each != fresh and not each.is_intact_in(store), newest_first)
     return judge(backups, keep, now_ms, unusable)
 
 
-def prune(directory: Path, verdicts: Sequence[Verdict]) -> None:
+def delete_unkept(store: Store, verdicts: Sequence[Verdict]) -> None:
     """One rename takes a backup off the list. After a kill, the next run puts it back or finishes with it."""
     for backup in (each.backup for each in verdicts if not each.reasons):
-        data, hidden = directory / backup.file, f".{draft_label(backup.name)}.{backup.taken_at_ms}"
-        description = (directory / backup.json_file).replace(directory / f"{hidden}.tmp")
-        sync_directory(directory)
-        if data.is_dir():
-            shutil.rmtree(data.rename(directory / f"{hidden}-set.tmp"))
-        data.unlink(missing_ok=True)
-        description.unlink()
-    sync_directory(directory)
+        store.rename(backup.json_file, pending_name(backup))
+        if backup.shards:  # Deleting a folder takes several steps, and a part of it must not stay behind.
+            with suppress(FileNotFoundError):
+                store.rename(backup.file, pending_name(backup, "set"))
+        store.delete(pending_name(backup, "set") if backup.shards else backup.file, pending_name(backup))
+
+
+def prune(store: Store, name: str | None, keep: Mapping[str, int], *, dry_run: bool) -> list[Verdict]:
+    """Applies the rules to each source by itself, or only to the source called `name`."""
+    require_name(store, name)
+    verdicts = []
+    for source in dict.fromkeys(each.name for each in list_backups(store, name)):
+        with nullcontext() if dry_run else locked(store, source):
+            verdicts += (own := judge_in(store, read_catalog(store, source).backups, keep, now_ms()))
+            if not dry_run:
+                delete_unkept(store, own)
+    return verdicts
 
 
 def _period(backup: Backup, rule: str) -> str:

@@ -3,11 +3,21 @@
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.program import program_with
 
-_NAMES = ("inspect", "verify", "dump", "diff", "convert", "repair", "replay", "restore", "backup", "backups")
-
-app = program_with(
-    {name: f"rdbtool.cli.commands.{name}" for name in _NAMES} | {"prune": "rdbtool.cli.commands.backups"}
+_NAMES = (
+    "inspect",
+    "verify",
+    "dump",
+    "diff",
+    "convert",
+    "repair",
+    "replay",
+    "restore",
+    "backup",
+    "backups",
+    "prune",
 )
+
+app = program_with({name: f"rdbtool.cli.commands.{name}" for name in _NAMES})
 
 
 @app.callback(no_args_is_help=True)

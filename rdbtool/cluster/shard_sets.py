@@ -1,28 +1,27 @@
 """A set: each shard's snapshot as its server sent it, and a description that makes one RDB of them."""
 
 import base64
-import hashlib
 import io
 import json
-import operator
+import os
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from rdbkit.errors import Damaged, Truncated
 from rdbkit.io.inputs import Chunks, Input, OnProgress, open_input
-from rdbkit.io.metadata_files import described_directory, read_document, record_of
+from rdbkit.io.metadata_files import MetadataFormat, described_directory, typed
+from rdbkit.io.stores import Store, sha256_of
 from rdbkit.kernels.crc64 import with_checksum
 from rdbkit.rdb.dialects import TooNew
 from rdbkit.rdb.grammar._pack import pack_length
 
-FORMAT, VERSION = "rdbkit-cluster", 2  # version 1 is still written for a set that needs no later field
+FORMAT = MetadataFormat("rdbkit-cluster", 2, "a cluster's backup", longest_bytes=256 << 20)
 DESCRIPTION = "cluster.json"
 
-_LONGEST_DESCRIPTION = 256 << 20
 _CHUNK_BYTES = 1 << 20
 _SINCE_VERSION_2: dict[str, object] = {"is_readable": True, "faults": []}
 
@@ -39,10 +38,7 @@ class Shard:
     bytes: int
     sha256: str
     db: int  # of its first key
-    ranges: list[list[int]]  # of its plain RDB, with the keys that count
-
-    def is_intact_in(self, directory: Path) -> bool:
-        return (directory / self.file).is_file() and sha256_of(directory / self.file) == self.sha256
+    ranges: list[tuple[int, int]]  # of its plain RDB, with the keys that count
 
 
 @dataclass(frozen=True)
@@ -54,8 +50,8 @@ class ShardSet:
     shards: list[Shard]
     opening: str
     closing: str
-    is_readable: bool  # not if some shard has records that are too new; then no shard has ranges
-    faults: list[str]  # only such as the shards' own servers load
+    is_readable: bool = True  # not if some shard has records that are too new; then no shard has ranges
+    faults: list[str] = field(default_factory=list)  # only such as the shards' own servers load
     sync: str | None = None  # "disk" if any shard came by that kind
 
     @property
@@ -68,56 +64,66 @@ class ShardSet:
         return sum(end - start for shard in self.shards for start, end in shard.ranges)
 
     def as_json(self) -> bytes:
-        own, version = asdict(self), VERSION
+        """Version 1 is still written for a set that needs no later field."""
+        own, version = asdict(self), FORMAT.newest_version
         if _SINCE_VERSION_2.items() <= own.items():
             own, version = {name: own[name] for name in own if name not in _SINCE_VERSION_2}, 1
-        return json.dumps({"format": FORMAT, "version": version, **own}, indent=1).encode() + b"\n"
+        return json.dumps({"format": FORMAT.name, "version": version, **own}, indent=1).encode() + b"\n"
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+class SetFolder(NamedTuple):
+    """The place of a set. The name is empty if the set is all that the store holds."""
+
+    store: Store
+    name: str = ""
+
+    def name_of(self, file: str) -> str:
+        return os.path.join(self.name, file)
+
+    def sizes(self) -> dict[str, int]:
+        """Returns the size of each file, or nothing if the folder is missing."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return {name: self.store.size(name) or 0 for name in self.store.list(self.name)}
+        return {}
+
+    def read_description(self) -> ShardSet:
+        with FORMAT.read(self.store, self.name_of(DESCRIPTION)) as document:
+            found = typed(document, ShardSet)
+            for text in (found.opening, found.closing):
+                base64.b64decode(text, validate=True)
+            for shard in found.shards:
+                edges = [edge for pair in shard.ranges for edge in pair]
+                if "/" in shard.file or edges != sorted(edges):
+                    raise ValueError(shard.file)
+        return found
+
+    def read_verified(self) -> ShardSet:
+        """Reads the description, and checks the hash of every shard."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        found = self.read_description()
+        with ThreadPoolExecutor() as pool:
+            verdicts = list(pool.map(self._is_intact, found.shards))
+        if not all(verdicts):
+            shard = found.shards[verdicts.index(False)]
+            cause = f"the shard with slots {shard.slots} is missing, or is not the file that was written"
+            hint = "The file of each other shard is a whole dump, and `rdbtool repair` salvages this one."
+            raise Damaged(cause, path=self.store.locate(self.name_of(shard.file)), hint=hint)
+        return found
+
+    def _is_intact(self, shard: Shard) -> bool:
+        name = self.name_of(shard.file)
+        return self.store.size(name) is not None and sha256_of(self.store, name) == shard.sha256
 
 
 def set_at(path: Path) -> Path | None:
     return described_directory(path, DESCRIPTION)
 
 
-def read_description(directory: Path) -> ShardSet:
-    path = directory / DESCRIPTION
-    with read_document(path, FORMAT, VERSION, "a cluster's backup", limit=_LONGEST_DESCRIPTION) as document:
-        shards = [record_of(Shard, each) for each in document["shards"]]
-        found = record_of(ShardSet, {**_SINCE_VERSION_2, "sync": None, **document, "shards": shards})
-        _check_fields(found)
-    return found
-
-
-def read_set(directory: Path) -> ShardSet:
-    """It has checked every shard's hash."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    found = read_description(directory)
-    with ThreadPoolExecutor() as pool:
-        verdicts = list(pool.map(lambda shard: shard.is_intact_in(directory), found.shards))
-    if not all(verdicts):
-        shard = found.shards[verdicts.index(False)]
-        cause = f"the shard with slots {shard.slots} is missing, or is not the file that was written"
-        hint = "Each other shard's file is a dump by itself, and `rdbtool repair` salvages this one."
-        raise Damaged(cause, path=str(directory / shard.file), hint=hint)
-    return found
-
-
-def _check_fields(found: ShardSet) -> None:
-    for text in (found.opening, found.closing):
-        base64.b64decode(text, validate=True)
-    for shard in found.shards:
-        edges = [operator.index(edge) for start, end in shard.ranges for edge in (start, end)]
-        if "/" in shard.file or edges != sorted(edges):
-            raise ValueError(shard.file)
-
-
 @contextmanager
-def open_set(directory: Path, found: ShardSet, name: str, on_progress: OnProgress | None) -> Iterator[Input]:
+def open_set(
+    folder: SetFolder, found: ShardSet, name: str, on_progress: OnProgress | None
+) -> Iterator[Input]:
     """As one RDB. The next megabyte is decompressed while the last is being walked."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -127,7 +133,7 @@ def open_set(directory: Path, found: ShardSet, name: str, on_progress: OnProgres
 
     def keys() -> Generator[bytes, None, None]:
         for shard in found.shards:
-            yield from _keys_of(directory, shard)
+            yield from _keys_of(folder, shard)
 
     def ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
         coming = pool.submit(next, chunks, None)
@@ -145,12 +151,14 @@ def open_set(directory: Path, found: ShardSet, name: str, on_progress: OnProgres
         yield Input(cast(io.BufferedIOBase, chunks), name, progress)
 
 
-def _keys_of(directory: Path, shard: Shard) -> Iterator[bytes]:
-    with open_input(directory / shard.file) as source:
+def _keys_of(folder: SetFolder, shard: Shard) -> Iterator[bytes]:
+    name = folder.name_of(shard.file)
+    with folder.store.read(name) as file, open_input(file, name=folder.store.locate(name)) as source:
         yield b"\xfe" + pack_length(shard.db)
         for start, end in shard.ranges:
             for goal, counts in ((start, False), (end, True)):
                 while source.position < goal:
                     if not (chunk := source.read(min(goal - source.position, _CHUNK_BYTES))):
                         raise Truncated(f"it ends before {DESCRIPTION} says", path=source.name)
-                    yield from [chunk] * counts
+                    if counts:
+                        yield chunk

@@ -1,37 +1,33 @@
 """Takes a set: all shards at once, between two looks at the cluster that must agree."""
 
 import base64
-import io
-import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.client.sync import Transfer
 from rdbkit.errors import Unreachable, Unsupported
-from rdbkit.io.durable import durable_files, sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.read.compatibility import SCANNED, SHARDS
+from rdbkit.rdb.read.compressed_copy import pack
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import LISTED_FAULTS
 from rdbkit.rdb.write.writer import aux_record, extra_record
 from rdbkit.text import counted, quoted
 from rdbkit.values import Extra, Function
 from rdbtool.cluster._placement import Placement
-from rdbtool.cluster.shard_sets import DESCRIPTION, Shard, ShardSet
+from rdbtool.cluster.shard_sets import DESCRIPTION, SetFolder, Shard, ShardSet
 from rdbtool.cluster.topology import Incomplete, Moving, Node, masters_of, slots_text
 from rdbtool.common.notices import notify
 from rdbtool.common.units import duration_text, now_ms
 from rdbtool.common.workers import in_processes
 from rdbtool.live.disk_syncs import DISK
 from rdbtool.live.fetch import LiveServer, Received, snapshot_time_ms
-from rdbtool.verify.checks import LISTED_FAULTS
-from rdbtool.verify.compressed_copy import pack
 
 _ATTEMPTS = 3
 _RETRY_SECONDS = 1
@@ -55,33 +51,32 @@ class _Fetched(NamedTuple):
     sync: str | None
 
 
-def take_set(server: LiveServer, directory: Path, on_progress: OnProgress | None) -> ShardSet:
+def take_set(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None) -> ShardSet:
     """Into an empty directory, whose files are synced."""
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _take(server, directory, on_progress)
+            return _take(server, folder, on_progress)
         except Moving as error:
             notify(f"{error}. Trying again.")
-            for path in directory.iterdir():
-                path.unlink()
+            folder.store.delete(*folder.sizes())
             time.sleep(_RETRY_SECONDS)
-    return _take(server, directory, on_progress)
+    return _take(server, folder, on_progress)
 
 
-def _take(server: LiveServer, directory: Path, on_progress: OnProgress | None) -> ShardSet:
+def _take(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None) -> ShardSet:
     def report() -> None:
         if on_progress is not None:
-            on_progress(sum(path.stat().st_size for path in directory.iterdir()), None)
+            on_progress(sum(folder.sizes().values()), None)
 
     before, name = masters_of(server), server.name
     shared = {slot for node in before for slot in (*node.migrating, *node.importing)}
     if shared and any(node.keys_imported is None for node in before):
         raise Moving(f"slots {slots_text(shared)} are in migration, which takes +info to watch", path=name)
     if shared and server.scans:
-        raise Moving(f"slots {slots_text(shared)} are in migration, where --scan cannot read", path=name)
+        raise Moving(f"slots {slots_text(shared)} are in migration, where a scan cannot read", path=name)
     masters = [node for node in before if node.slots or node.importing]
     jobs = [
-        partial(_fetch, node, _source(server, node), shared, directory / f"shard-{number:03}.rdb.lz4")
+        partial(_fetch, node, _source(server, node), shared, folder, f"shard-{number:03}.rdb.lz4")
         for number, node in enumerate(masters)
     ]
     fetched = in_processes(jobs, report)
@@ -94,7 +89,7 @@ def _take(server: LiveServer, directory: Path, on_progress: OnProgress | None) -
             f"Slots {slots_text(shared)} are in migration, but no key moved meanwhile; each is taken once."
         )
     found = _as_set(shards, fetched, is_scanned=server.scans)
-    with durable_files([directory / DESCRIPTION]) as (file,):
+    with folder.store.publish(folder.name_of(DESCRIPTION)) as file:
         file.write(found.as_json())
     return found
 
@@ -120,34 +115,32 @@ def _at(server: LiveServer, node: Node) -> LiveServer:
     return replace(server, name=node.server.name, node=node.server.node)
 
 
-def _fetch(master: Node, server: LiveServer, shared: set[int], path: Path) -> _Fetched:
+def _fetch(master: Node, server: LiveServer, shared: set[int], folder: SetFolder, file_name: str) -> _Fetched:
     warnings.simplefilter("ignore")
     placement = Placement(master.slots, shared)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with io.BufferedWriter(io.FileIO(descriptor, "w")) as file, server.connection() as connection:
+        with folder.store.publish(folder.name_of(file_name)) as file, server.connection() as connection:
             ahead_ms = connection.clock_ahead_ms()
             asked_ms, stream = now_ms(), server.snapshot(connection)
             # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
             taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
             reader = Reader(received := Received(stream, connection.name))
             keys, faults, facts, sha256 = pack(reader, file, placement)
-            file.flush()
-            sync_file(descriptor)
+            size = file.tell()
     except Unreachable as error:
         if error.kind == "denied":
             raise
         cause = f"the shard with slots {slots_text(master.slots)} failed: {error.cause}"
         raise Incomplete(cause, path=error.path) from None
     shard = Shard(
-        file=path.name,
+        file=file_name,
         slots=slots_text(master.slots, SLOTS),
         source=connection.name,
         from_replica=server.node != master.server.node,
         taken_at_ms=snapshot_time_ms(facts, taken_at_ms, ahead_ms),
         keys=0 if keys is None else keys - placement.foreign_keys,
         left_out=placement.foreign_keys,
-        bytes=path.stat().st_size,
+        bytes=size,
         sha256=sha256,
         db=placement.db,
         ranges=[],
@@ -184,7 +177,7 @@ def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[S
             *(edge for hole in sorted(each.foreign + doubles) for edge in hole),
             each.extent[1],
         ]
-        ranges = [[start, end] for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
+        ranges = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
         shard = each.shard
         shard = replace(
             shard, keys=shard.keys - len(doubles), left_out=shard.left_out + len(doubles), ranges=ranges
@@ -207,7 +200,7 @@ def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: boo
         f"{newest.family}-ver": newest.server_version,
         "ctime": str(min(times) // 1000),
         SHARDS: f"{counted(len(shards), 'shard')}, taken within {duration_text(max(times) - min(times))}",
-        SCANNED: "1" * is_scanned,
+        SCANNED: "1" if is_scanned else None,
     }
     opening, closing = (
         [newest.header, *(aux_record(name, text) for name, text in aux.items() if text)],

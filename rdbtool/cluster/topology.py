@@ -53,7 +53,7 @@ def masters_of(server: Server) -> list[Node]:
     """In the order of their slots. Together they have each slot once."""
     with server.connection() as connection:
         if not is_cluster_node(connection):
-            raise BadArgument("this is no cluster node", path=connection.name, hint="Leave out --cluster.")
+            raise BadArgument("this is no cluster node", path=connection.name, remedy="no_cluster")
         listed, name = _nodes(connection, server), connection.name
     masters = []
     for node in (each for each in listed if "master" in each.flags and "handshake" not in each.flags):

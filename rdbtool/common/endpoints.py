@@ -77,10 +77,4 @@ class Options:
         for flag in self._unused:
             places = ", nor on ".join(self._endpoints)
             cause = f"{flag} has no effect on {places}" if places else f"{flag} has no effect here"
-            raise BadArgument(cause, hint="Leave it out. `--help` says what it goes with.")
-
-
-def require_with(flag: str, value: object, other_flag: str, other_value: object) -> None:
-    """Refuses an option that has no effect without another one."""
-    if value is not None and value is not False and not other_value:
-        raise BadArgument(f"{flag} has no effect without {other_flag}")
+            raise BadArgument(cause, remedy="unused_option")

@@ -1,18 +1,22 @@
-"""What the user must be told about a source, whichever command reads it."""
+"""Tells the user something about a source, whichever command reads it."""
 
 import warnings
 
 
 class Notice(UserWarning):
-    """A warning, which is shown even under --quiet."""
+    """A warning that is shown even in a quiet run. `remedy` is as for an error."""
+
+    def __init__(self, message: str, remedy: str | None = None) -> None:
+        super().__init__(message)
+        self.remedy = remedy
 
 
 class Note(UserWarning):
-    """It says how the command understood what it was given. --quiet hides it."""
+    """A note says how the command understood its input. A quiet run hides it."""
 
 
-def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+def notify(message: str, remedy: str | None = None) -> None:
+    warnings.warn(Notice(message, remedy), stacklevel=2)
 
 
 def inform(message: str) -> None:

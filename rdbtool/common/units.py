@@ -13,6 +13,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 YEAR = 365 * DAY
+CLOCK_SKEW_MS = 5 * MINUTE  # Two machines' clocks may differ by this much before one counts as wrong.
 
 _UNITS = {
     spelling: size

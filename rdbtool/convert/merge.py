@@ -13,8 +13,6 @@ from rdbkit.text import quoted
 from rdbkit.values import Extra, Function
 from rdbtool.convert.choices import OnConflict
 
-_CHOOSE = "Say which source wins: --on-conflict first, or --on-conflict last."
-
 
 class Feed(NamedTuple):
     name: str
@@ -76,7 +74,7 @@ class Merger:
 
     def _conflict(self, cause: str, source: str, key: bytes | None = None) -> bool:
         if self._on_conflict is OnConflict.FAIL:
-            raise Refused(cause, path=source, key=key, hint=_CHOOSE)
+            raise Refused(cause, path=source, key=key, remedy="choose_winner")
         self.conflicts += 1
         return False
 
@@ -98,5 +96,5 @@ def _refuse_collisions(batch: Batch, seen: FingerprintSet, source: str) -> None:
                 f"moving and renaming gives two keys this name in database {record.db}",
                 path=source,
                 key=record.key,
-                hint="Leave one of them out with --exclude or --db, or choose another name.",
+                remedy="name_collision",
             )

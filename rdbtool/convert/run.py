@@ -114,7 +114,7 @@ def _common_target(openings: Sequence[Facts]) -> Target:
         if all(target.reads_version(other.dialect, other.version) for other in own):
             return target
     names = " and ".join(dict.fromkeys(target.name for target in own))
-    raise BadArgument(f"the sources are from {names}, and neither loads the other's", hint="Add --target.")
+    raise BadArgument(f"the sources are from {names}, and neither loads the other's", remedy="target")
 
 
 def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: Ledger) -> int:
@@ -123,9 +123,9 @@ def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: L
     taken_at_ms = facts.created_at_ms if edits.snapshot_at_ms is None else edits.snapshot_at_ms
     if taken_at_ms is None:
         raise BadArgument(
-            "--ttl shift needs to know when the snapshot was taken, and this one does not say",
+            "TTLs cannot be shifted, because the snapshot does not say when it was taken",
             path=reader.source.name,
-            hint="Add --snapshot-time TIME.",
+            remedy="snapshot_time",
         )
     shift_ms = now_ms - taken_at_ms
     direction = "later" if shift_ms >= 0 else "earlier"
@@ -181,7 +181,7 @@ class _Router:
         if self._unowned:
             yield f"{counted(self._unowned, 'key')} in slots that were not named stayed out."
         if self._owners is not None and highest_db:
-            yield "Some keys are outside database 0, which a Redis cluster node refuses: see --move-db."
+            yield "Some keys are outside database 0, and a Redis cluster node refuses those."
         if highest_db >= DEFAULT_DATABASES:
             yield f"The server needs `databases {highest_db + 1}` or more."
 

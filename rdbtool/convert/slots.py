@@ -1,11 +1,14 @@
 """The ranges of cluster hash slots that go to each output."""
 
+import os
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import TypeAlias
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.compression import codec_of_name
 from rdbkit.protocol._slots import SLOTS
 
 MAX_SHARDS = 500  # each is an open file
@@ -54,3 +57,10 @@ def label(shard: Shard) -> str:
 def _check_count(count: int) -> None:
     if not 1 <= count <= MAX_SHARDS:
         raise BadArgument(f"a split makes from 1 to {MAX_SHARDS} files, not {count:,}")
+
+
+def shard_file_name(output: str, shard: Shard) -> str:
+    """`node.rdb.gz` gives `node.0-5460.rdb.gz`, and a directory gives `dump.0-5460.rdb` inside it."""
+    path = Path(output, "dump.rdb") if output.endswith(os.sep) or Path(output).is_dir() else Path(output)
+    ending = "".join(path.suffixes[-2 if codec_of_name(path.name) else -1 :])
+    return str(path.with_name(f"{path.name.removesuffix(ending)}.{label(shard)}{ending}"))

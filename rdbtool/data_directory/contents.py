@@ -164,5 +164,7 @@ def _only(directory: Path, logs: list[Path]) -> Path | None:
 
 def _several(what: str, directory: Path, found: Iterable[Path]) -> BadArgument:
     names = sorted(map(str, found))
-    hint = f"Give the server's --config, or name one of them: {', '.join(names[:_LISTED_NAMES])}"
-    return BadArgument(f"there are {len(names)} {what} in it", path=str(directory), hint=hint)
+    hint = f"Name one of them: {', '.join(names[:_LISTED_NAMES])}."
+    return BadArgument(
+        f"there are {len(names)} {what} in it", path=str(directory), hint=hint, remedy="config"
+    )

@@ -34,8 +34,8 @@ class Ambiguous(Refused):
         assert contents.log is not None
         log = contents.log.parent if contents.log.suffix == ".manifest" else contents.log
         cause = f"it holds both the log {log} and the dump {contents.dump}, and {reason}"
-        hint = "Name the one that you mean, or give the server's --config."
-        super().__init__(cause, path=str(contents.path), hint=hint)
+        hint = "Name the one that you mean."
+        super().__init__(cause, path=str(contents.path), hint=hint, remedy="config")
 
 
 class LogLacksKeys(Ambiguous):

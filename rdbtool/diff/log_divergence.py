@@ -13,7 +13,7 @@ from rdbtool.diff.facets import Rules
 from rdbtool.logs.datasets import ReplayedLog
 
 
-class Parting(NamedTuple):
+class LogDivergence(NamedTuple):
     """A position is None where that log has ended. A SELECT counts only through its effect."""
 
     common_start: bool
@@ -33,20 +33,20 @@ class Parting(NamedTuple):
         return f"The logs have the same {shared}."
 
 
-def find_parting(first: ReplayedLog, second: ReplayedLog) -> Parting:
+def find_divergence(first: ReplayedLog, second: ReplayedLog) -> LogDivergence:
     a, b = first.log, second.log
     if not _have_same_base(a, b):
-        return Parting(False)
+        return LogDivergence(False)
     common = 0
     for ours, theirs in zip_longest(_commands(a, first.stop), _commands(b, second.stop)):
         if ours is None or theirs is None or ours[0] != theirs[0]:
             if not common and ours and theirs and not (a.base_facts and b.base_facts):
-                return Parting(False)
-            return Parting(
+                return LogDivergence(False)
+            return LogDivergence(
                 True, common, ours and a.position(Place(*ours[1:])), theirs and b.position(Place(*theirs[1:]))
             )
         common += 1
-    return Parting(True, common)
+    return LogDivergence(True, common)
 
 
 def _have_same_base(a: Log, b: Log) -> bool:

@@ -76,7 +76,7 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool
 def _refusal(form: str, losses: list[Loss]) -> WouldLose:
     refusal = WouldLose(form, losses)
     refusal.cause = refusal.cause.partition(", so nothing")[0]  # lines may have been written
-    refusal.hint = "Add --allow-loss to dump the rest."
+    refusal.remedy = "dump_the_rest"
     return refusal
 
 

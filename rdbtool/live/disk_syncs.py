@@ -12,7 +12,7 @@ from rdbtool.common.units import DAY, SECOND
 DISK, DISKLESS = "disk", "diskless"
 USUAL_MAX_SHRINK = 0.5
 GRANT = "Grant the user +info and +config|get."
-WAYS_OUT = "Set repl-diskless-sync yes, or copy the server's dump and add --allow-disk-sync."
+USE_DISKLESS = "Set repl-diskless-sync yes."
 
 _SOON_MS = DAY
 _SAME_SAVE_MS = 3 * SECOND
@@ -35,9 +35,10 @@ def sync_kind(connection: Connection, *, takes_eof: bool) -> str | None:
     return None if setting is None else DISKLESS if setting == b"yes" else DISK
 
 
-def protect_dump(connection: Connection, last: LastCopy, *, takes_eof: bool, hint: str = WAYS_OUT) -> bool:
+def protect_dump(connection: Connection, last: LastCopy, *, takes_eof: bool) -> bool:
     """For a snapshot that will be kept. Returns whether it could check; if not, only a first goes ahead."""
     kind, facts = sync_kind(connection, takes_eof=takes_eof) or last.sync, connection.info("persistence")
+    hint = USE_DISKLESS
     if kind == DISKLESS:
         reason = None
     elif facts:
@@ -47,7 +48,7 @@ def protect_dump(connection: Connection, last: LastCopy, *, takes_eof: bool, hin
         hint = f"{GRANT} Or: {hint}"
     if reason:
         cause = f"a sync {'would' if kind else 'could'} make the server overwrite its own dump, and {reason}"
-        raise Refused(cause, path=connection.name, hint=hint)
+        raise Refused(cause, path=connection.name, hint=hint, remedy="disk_sync")
     return bool(facts)
 
 

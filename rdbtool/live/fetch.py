@@ -7,14 +7,14 @@ from typing import cast
 
 from rdbkit.client.connection import Connection
 from rdbkit.client.scan import Scan
-from rdbkit.client.sync import SCAN_INSTEAD, Transfer, announce_snapshot, request_snapshot
-from rdbkit.errors import Refused
+from rdbkit.client.sync import Transfer, announce_snapshot, request_snapshot
+from rdbkit.errors import Denied, Refused
 from rdbkit.io.inputs import Input, OnProgress
 from rdbkit.rdb.read.facts import Facts
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
 from rdbtool.common.units import SECOND
-from rdbtool.live.disk_syncs import DISK, DISKLESS, GRANT, WAYS_OUT, LastCopy, protect_dump, sync_kind
+from rdbtool.live.disk_syncs import DISK, DISKLESS, GRANT, USE_DISKLESS, LastCopy, protect_dump, sync_kind
 from rdbtool.live.servers import Server
 
 
@@ -34,6 +34,14 @@ class LiveServer(Server):
             if scan.touches_keys:
                 notify(f"{connection.name} gives us no CLIENT NO-TOUCH, so each key counts as used just now.")
             return scan.stream()
+        try:
+            return self._sync(connection)
+        except (Denied, Refused) as error:
+            if error.remedy != "password":
+                error.remedy = "scan" if isinstance(error, Denied) else "disk_sync_or_scan"
+            raise
+
+    def _sync(self, connection: Connection) -> Transfer:
         takes_eof = announce_snapshot(connection)
         is_safe = self.allows_disk_sync or self._protect_dump(connection, takes_eof=takes_eof)
         transfer = request_snapshot(connection)
@@ -44,14 +52,13 @@ class LiveServer(Server):
         return transfer
 
     def _protect_dump(self, connection: Connection, *, takes_eof: bool) -> bool:
-        hint = f"{WAYS_OUT} {SCAN_INSTEAD}"
         if self.last_copies is not None:
             last = self.last_copies.get(self.name, LastCopy())
-            return protect_dump(connection, last, takes_eof=takes_eof, hint=hint)
+            return protect_dump(connection, last, takes_eof=takes_eof)
         if (kind := sync_kind(connection, takes_eof=takes_eof)) != DISKLESS:
             state = "cannot be confirmed to be" if kind is None else "is not"
             cause = f"a sync {state} diskless, so the server could overwrite its own last dump"
-            raise Refused(cause, path=connection.name, hint=hint)
+            raise Refused(cause, path=connection.name, hint=USE_DISKLESS)
         return True
 
 

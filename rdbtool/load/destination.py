@@ -22,8 +22,8 @@ class Destination:
         facts = connection.about()
         mode = facts.get("server_mode", facts.get("redis_mode", "standalone"))
         if mode != "standalone" and not in_cluster:
-            hint = "Add --sentinel MASTER." if mode == "sentinel" else "Add --cluster."
-            raise Unsupported(f"the server runs in {mode} mode", path=connection.name, hint=hint)
+            remedy = "sentinel" if mode == "sentinel" else "cluster"
+            raise Unsupported(f"the server runs in {mode} mode", path=connection.name, remedy=remedy)
         self.target = target or self._target_of(facts)
         bulk, buffer = (
             connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
@@ -54,8 +54,12 @@ class Destination:
         if db != self.db and is_error(reply := self.connection.call("SELECT", db)):
             if str(reply).startswith("NOPERM"):
                 self.connection.refuse("SELECT", str(reply))
-            hint = "Raise `databases`, or use --move-db or --db."
-            raise Unsupported(f"it cannot take database {db}: {reply}", path=self.connection.name, hint=hint)
+            raise Unsupported(
+                f"it cannot take database {db}: {reply}",
+                path=self.connection.name,
+                hint="Raise `databases`.",
+                remedy="other_databases",
+            )
         self.db = db
 
     def staging_name(self, key: bytes) -> bytes:
@@ -90,9 +94,7 @@ class Destination:
             raise Unsupported(
                 f"redis {version} is older than {next(iter(TARGETS))}", path=self.connection.name
             )
-        raise BadArgument(
-            "the server does not tell its version", path=self.connection.name, hint="Add --target."
-        )
+        raise BadArgument("the server does not tell its version", path=self.connection.name, remedy="target")
 
 
 @cache

@@ -67,8 +67,10 @@ def require_room(delivery: Delivery, *, replaces: bool) -> None:
         is_evicting = destination.connection.info("memory").get("maxmemory_policy") != "noeviction"
         harm = "evict keys" if is_evicting else "refuse every client's writes"
         sizes = f"these keys need about {size_text(needed)}, and the server has {size_text(room)} free"
-        hint = "Nothing was written. Raise maxmemory, load fewer keys, or add --allow-loss."
-        raise Refused(f"{sizes}, so it would {harm}", path=destination.connection.name, hint=hint)
+        hint = "Nothing was written. Raise maxmemory, or load fewer keys."
+        raise Refused(
+            f"{sizes}, so it would {harm}", path=destination.connection.name, hint=hint, remedy="allow_loss"
+        )
 
 
 def _require_nothing_to_evict(destination: Destination) -> None:
@@ -83,8 +85,8 @@ def _require_nothing_to_evict(destination: Destination) -> None:
     except (Denied, Unsupported):
         pass
     cause = "this user cannot see whether the server would evict the keys that it holds to make room"
-    hint = "Nothing was written. Grant the user +info, or add --allow-loss."
-    raise Refused(cause, path=connection.name, hint=hint)
+    hint = "Nothing was written. Grant the user +info."
+    raise Refused(cause, path=connection.name, hint=hint, remedy="allow_loss")
 
 
 def _sizes_in(destination: Destination) -> dict[int, _Size]:

@@ -9,10 +9,11 @@ from functools import partial
 from itertools import zip_longest
 
 from rdbkit.client.reconnecting import Line
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, Error, Unreachable
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbkit.text import counted
 from rdbtool.cluster.topology import is_cluster_node
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.run import Converted, Plan, convert
@@ -20,6 +21,7 @@ from rdbtool.live.servers import ServerDestination
 from rdbtool.load.cluster import Cluster
 from rdbtool.load.delivery import Delivery, Outcome
 from rdbtool.load.destination import Destination
+from rdbtool.load.findings import InTheWay, problem_after
 from rdbtool.load.memory_check import require_room
 
 
@@ -40,8 +42,10 @@ class Receiver:
 @contextmanager
 def receiver_at(server: ServerDestination, target: Target | None) -> Iterator[Receiver]:
     if db := server.address.db:
-        hint = f"Keys go to their own databases. Leave it out, and use --move-db 0={db}."
-        raise BadArgument(f"the address names database {db}", path=server.name, hint=hint)
+        hint = "Keys go to their own databases, so leave the number out of the address."
+        raise BadArgument(
+            f"the address names database {db}", path=server.name, hint=hint, remedy=f"move_database {db}"
+        )
     with ExitStack() as stack:
         connection = stack.enter_context(server.connection())
         if server.is_cluster and is_cluster_node(connection):
@@ -52,8 +56,38 @@ def receiver_at(server: ServerDestination, target: Target | None) -> Iterator[Re
             yield Receiver(connection.name, [Destination(line, target)])
 
 
+def load_into(
+    receiver: Receiver,
+    reader: Reader,
+    plan: Plan,
+    policy: OnExisting,
+    on_progress: OnProgress | None,
+    *,
+    dry_run: bool,
+) -> tuple["Load", Error | None]:
+    """Returns a problem instead of raising it if there is also a result to report."""
+    with _prepared(reader, receiver, plan, policy, on_progress) as load:
+        load.survey()
+        outcome = load.outcome
+        if outcome.conflicts and policy is OnExisting.FAIL:
+            outcome.keys, outcome.libraries = 0, set()
+            cause = f"the server already has {len(outcome.conflicts):,} of these names"
+            return load, InTheWay(cause, path=receiver.name)
+        if not plan.allow_loss:
+            load.require_room()
+        planned_keys = outcome.keys
+        try:
+            if not dry_run:
+                load.write(may_evict=plan.allow_loss)
+        except Unreachable as error:
+            error.cause += f", after at least {counted(outcome.keys, 'key')} had been written, each whole"
+            error.hint, error.remedy = None, "finish_load"
+            return load, error
+    return load, problem_after(outcome, planned_keys, policy, receiver.name)
+
+
 @contextmanager
-def prepared(
+def _prepared(
     reader: Reader, receiver: Receiver, plan: Plan, policy: OnExisting, on_progress: OnProgress | None
 ) -> Iterator["Load"]:
     """Each server's share waits in a temporary file."""

@@ -40,10 +40,7 @@ def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
     try:
         replay.run_to(stop)
     except UnknownCommand as error:
-        error.hint = (
-            "If it is a renamed one, add --map-command LOGGED=USUAL or the server's --config. "
-            "`aoftool replay` can skip it, and makes a dump of the rest."
-        )
+        error.remedy = "renamed_command"
         raise
     for message in replay_warnings(replay):
         notify(message)

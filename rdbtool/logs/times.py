@@ -10,7 +10,6 @@ from rdbtool.common.units import iso_text, moment_text
 
 OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the log."
 
-_BY_POSITION = "Find the place with `aoftool inspect` or `aoftool dump`, and use --before POSITION."
 _LONGEST_LAG_MS = 100
 
 
@@ -30,8 +29,8 @@ def time_span(log: Log) -> Span | None:
 def required_span(log: Log) -> Span:
     if (span := time_span(log)) is None:
         cause = f"the log has no timestamps, so it can answer for no time{history_text(log, '; ')}"
-        hint = f"{_BY_POSITION} For the future, set `aof-timestamp-enabled yes`."
-        raise OutOfRange(cause, path=log.name, hint=hint)
+        hint = "For the future, set `aof-timestamp-enabled yes`."
+        raise OutOfRange(cause, path=log.name, hint=hint, remedy="by_position")
     return span
 
 
@@ -63,7 +62,7 @@ def place_after(log: Log, moment_ms: int) -> Place:
     if follows_untimed:
         where = "at its end" if place == log.end else f"before {log.position(place)}"
         cause = f"the commands {where} have no times, so it cannot answer for {moment_text(moment_ms)}"
-        raise OutOfRange(f"{cause}; its times are from {span}", path=log.name, hint=_BY_POSITION)
+        raise OutOfRange(f"{cause}; its times are from {span}", path=log.name, remedy="by_position")
     if lag := log.lag_at(place, moment_ms):
         _refuse_lag(log, lag, moment_ms)
     return place
@@ -74,9 +73,8 @@ def _refuse_gaps(log: Log, span: Span, moment_ms: int) -> None:
     for first_ms, last_ms, kind, cause in log.gaps:
         if first_ms < moment_ms < last_ms:
             hint = f"The nearest moments are {iso_text(first_ms)} and {iso_text(last_ms)}."
-            if kind == "untimed":
-                hint += f" For one between them: {_BY_POSITION}"
-            raise OutOfRange(f"{moment} is in a gap: {cause}", path=log.name, hint=hint)
+            remedy = "by_position" if kind == "untimed" else None
+            raise OutOfRange(f"{moment} is in a gap: {cause}", path=log.name, hint=hint, remedy=remedy)
     if log.may_lack_writes_by(moment_ms):
         hint = f"Its last moment is {iso_text(span.last_ms)}. Leave the time out for all that it has."
         raise OutOfRange(f"{moment} is after the archive's end", path=log.name, hint=hint)
@@ -90,8 +88,5 @@ def _refuse_lag(log: Log, lag: Lag, moment_ms: int) -> None:
             f"the archive was behind its server at {moment_text(moment_ms)}, and cannot tell what that held"
         )
         known = f"after {iso_text(lag.after_ms)} and " if lag.after_ms else ""
-        hint = (
-            f"The next commands ran {known}by {iso_text(lag.time_ms)}. "
-            f"`aoftool replay --before {log.position(lag.place)}` has all before them."
-        )
-        raise OutOfRange(cause, path=log.name, hint=hint)
+        hint = f"The next commands ran {known}by {iso_text(lag.time_ms)}."
+        raise OutOfRange(cause, path=log.name, hint=hint, remedy=f"before_position {log.position(lag.place)}")

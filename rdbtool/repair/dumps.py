@@ -17,6 +17,7 @@ from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, TooNew
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.compatibility import newer_version_note
 from rdbkit.rdb.read.reader import MARKER, MARKER_BYTES, Reader
+from rdbkit.rdb.read.verification import check_structure
 from rdbkit.rdb.salvage.assembly import Salvage
 from rdbkit.rdb.salvage.record_runs import ENDING_BYTES
 from rdbkit.rdb.salvage.report import Hole, Report
@@ -31,8 +32,10 @@ from rdbkit.rdb.salvage.version_check import (
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
 from rdbtool.common.paths import STANDARD_STREAM
+from rdbtool.sources.base import Source
+from rdbtool.sources.directories import DataDirectory
+from rdbtool.sources.files import FileSource
 from rdbtool.sources.identify import piped_input
-from rdbtool.verify.checks import check_structure
 
 _MAY_REMAIN = "Changed bytes wholly inside a value cannot be found, and may remain."
 _UNREAD = "Its RDB version is newer than this rdbkit, so it was checked by its checksum alone."
@@ -192,3 +195,12 @@ def _salvaged(source: Spliced, recovery: Recovery, *, is_vouched: bool) -> Repai
         )
     report.warnings += [_MAY_REMAIN] * (not is_vouched)
     return Repaired(salvage.output, report, salvage)
+
+
+def dump_path_of(source: Source) -> str:
+    if isinstance(source, FileSource):
+        return str(source.path)
+    if isinstance(source, DataDirectory) and (path := source.contents.log_or_dump) != source.contents.log:
+        return str(path)
+    hint = "Name a dump's own file. `aoftool repair` repairs an AOF."
+    raise BadArgument(f"this is {source.kind}, and not one dump", path=source.name, hint=hint)

@@ -27,7 +27,7 @@ class Thresholds(NamedTuple):
     cold_seconds: int = 7 * DAY // SECOND
 
 
-class Finding(TypedDict):
+class DatasetFinding(TypedDict):
     kind: Literal["big_keys", "hot_keys", "cold_data", "no_ttl", "expiry_avalanche", "slot_skew"]
     summary: str
     advice: str
@@ -36,7 +36,7 @@ class Finding(TypedDict):
     examples: list[str]  # keys, or patterns for --match
 
 
-def findings_of(census: Census, prefixes: list[Prefix], keys: int, memory: int) -> list[Finding]:
+def findings_of(census: Census, prefixes: list[Prefix], keys: int, memory: int) -> list[DatasetFinding]:
     """`memory` is that of the keys."""
     return [
         *_big_keys(census, memory),
@@ -52,7 +52,7 @@ def _examples(names: Iterable[bytes]) -> list[str]:
     return [*map(to_text, names)][:_LISTED]
 
 
-def _big_keys(census: Census, memory: int) -> Iterator[Finding]:
+def _big_keys(census: Census, memory: int) -> Iterator[DatasetFinding]:
     limits = Thresholds()
     if census.big_keys:
         big = (
@@ -62,7 +62,7 @@ def _big_keys(census: Census, memory: int) -> Iterator[Finding]:
         )
         limit = f"{size_text(limits.big_memory)} or {limits.big_elements:,} elements"
         what = f"{counted(census.big_keys, 'key')} of over {limit}"
-        yield Finding(
+        yield DatasetFinding(
             kind="big_keys",
             summary=f"{what}: {census.big_memory / memory:.0%} of the memory.",
             advice="Reading, deleting or migrating one stalls the server. Split or trim it, read it with the "
@@ -73,9 +73,9 @@ def _big_keys(census: Census, memory: int) -> Iterator[Finding]:
         )
 
 
-def _hot_keys(census: Census) -> Iterator[Finding]:
+def _hot_keys(census: Census) -> Iterator[DatasetFinding]:
     if ranked := census.hottest.ranked():
-        yield Finding(
+        yield DatasetFinding(
             kind="hot_keys",
             summary=f"{counted(census.hot_keys, 'key')} in heavy use: LFU counters up to {ranked[0][0]}.",
             advice="One thread serves each, however many shards there are. Cache it in the clients, read it "
@@ -86,22 +86,22 @@ def _hot_keys(census: Census) -> Iterator[Finding]:
         )
 
 
-def _cold_data(census: Census, memory: int) -> Iterator[Finding]:
+def _cold_data(census: Census, memory: int) -> Iterator[DatasetFinding]:
     prefixes = sorted(patterns_of(census.cold), key=lambda each: -each.weights[0])
     keys, cold = sum(each.keys for each in prefixes), sum(each.weights[0] for each in prefixes)
     if cold and cold >= _LEAST_SHARE * memory:
         idle = duration_text(Thresholds().cold_seconds * SECOND)
-        yield Finding(
+        yield DatasetFinding(
             kind="cold_data",
             summary=f"{counted(keys, 'key')} unused for {idle} or more: {cold / memory:.0%} of the memory.",
-            advice="Give them a TTL, or move them elsewhere; `rdbtool dump --match` saves them first.",
+            advice="Give them a TTL, or save them with `rdbtool dump` and move them elsewhere.",
             keys=keys,
             memory_bytes=cold,
             examples=_examples(each.pattern for each in prefixes),
         )
 
 
-def _without_ttl(prefixes: list[Prefix], memory: int) -> Iterator[Finding]:
+def _without_ttl(prefixes: list[Prefix], memory: int) -> Iterator[DatasetFinding]:
     """Where most keys of a prefix do expire, the others are likely to be a leak."""
     lasting = []
     for pattern, keys, (_, expires, size) in prefixes:
@@ -111,7 +111,7 @@ def _without_ttl(prefixes: list[Prefix], memory: int) -> Iterator[Finding]:
     if lasting:
         size, keys = sum(row[0] for row in lasting), sum(row[1] for row in lasting)
         where = counted(len(lasting), "prefix", "prefixes")
-        yield Finding(
+        yield DatasetFinding(
             kind="no_ttl",
             summary=f"{counted(keys, 'key')} in {where} never expire: {size / memory:.0%} of the memory.",
             advice="If they are caches or logins, give them a TTL; no volatile eviction policy frees them. "
@@ -122,7 +122,7 @@ def _without_ttl(prefixes: list[Prefix], memory: int) -> Iterator[Finding]:
         )
 
 
-def _avalanches(census: Census, keys: int) -> Iterator[Finding]:
+def _avalanches(census: Census, keys: int) -> Iterator[DatasetFinding]:
     least = max(_LEAST_KEYS, _LEAST_SHARE * keys)
     seconds = {row[0]: row for row in census.crowds.by_second()}
     counts = {second: row[1] for second, row in seconds.items()}
@@ -147,24 +147,24 @@ def _avalanches(census: Census, keys: int) -> Iterator[Finding]:
             rows = [
                 seconds[second] for second in range(start, start + _AVALANCHE_SECONDS) if second in seconds
             ]
-            yield Finding(
+            yield DatasetFinding(
                 kind="expiry_avalanche",
                 summary=f"{counted(count, 'key')}, {count / keys:.0%} of all, fall due within "
                 f"{_AVALANCHE_SECONDS} seconds from {moment_text(start * SECOND)}.",
                 advice="Their misses will reach what is behind the cache all at once. Add a random part to "
-                "their TTLs; for a restore, --ttl-jitter does.",
+                "their TTLs. A restore can add that jitter too.",
                 keys=count,
                 memory_bytes=sum(row[2] for row in rows),
                 examples=_examples(name for row in rows for name in row[3]),
             )
 
 
-def _skewed_slots(census: Census, keys: int, memory: int) -> Iterator[Finding]:
+def _skewed_slots(census: Census, keys: int, memory: int) -> Iterator[DatasetFinding]:
     """A slot that is heavy with a key or two is left to the big keys."""
     rows = census.crowds.by_slot(round(max(_LEAST_KEYS, _SLOT_SHARE * keys)), round(_LEAST_SHARE * memory))
     for slot, count, size, names in sorted(rows, key=lambda row: -row[2]):
         if names and count >= _STEEPNESS * keys / SLOTS and keys >= _LEAST_KEYS:
-            yield Finding(
+            yield DatasetFinding(
                 kind="slot_skew",
                 summary=f"Hash slot {slot} has {count / keys:.0%} of the keys "
                 f"and {size / memory:.0%} of the memory.",

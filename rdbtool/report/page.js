@@ -1,8 +1,6 @@
 "use strict";
 
 const report = JSON.parse(document.getElementById("report").textContent);
-const CHART = {displayModeBar: false, responsive: true};
-const FONT = {family: "system-ui, sans-serif", size: 13, color: "#1f2933"};
 const COLOURS = ["#4c78a8", "#59a14f", "#d9822b", "#8a6bb1", "#3f9c9c", "#c8594f", "#8c7b6b", "#b4638d"];
 const TITLES = {
   big_keys: "Big keys", hot_keys: "Hot keys", cold_data: "Cold data", no_ttl: "No TTL",
@@ -31,8 +29,12 @@ function element(tag, ...children) {
   return made;
 }
 
-// Plotly takes some tags in a label for markup.
-const plain = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children);
+  return made;
+}
 
 function showHeader() {
   document.title = byId("source").textContent = report.source;
@@ -68,29 +70,58 @@ function prefixTree() {
   };
   for (const prefix of report.heaviest_prefixes) {
     const segments = prefix.pattern.match(/[^:/|]*[:/|]|[^:/|]+/g) ?? ['""'];
-    add(segments.map((_, depth) => segments.slice(0, depth + 1).join("") + "*".repeat(depth + 1 < segments.length)), prefix);
+    add(segments.map((_, depth) => segments.slice(0, depth + 1).join("") + (depth + 1 < segments.length ? "*" : "")), prefix);
   }
   const memory = report.memory_bytes - report.memory_overhead_bytes - root.memory;
   if (report.keys > root.keys) add(["(smaller prefixes)"], {keys: report.keys - root.keys, memory_bytes: memory, expires: report.expires - root.expires});
   return root;
 }
 
-function showTreemap() {
-  const trace = {ids: [], parents: [], labels: [], values: [], text: []};
-  const visit = (node, parent) => {
-    while (parent && node.children.size === 1 && [...node.children.values()][0].keys === node.keys) {
-      node = [...node.children.values()][0]; // a level with nothing to choose from
-    }
-    const id = String(trace.ids.length);
-    const row = [id, parent, plain(node.label), node.memory, `${size(node.memory)}<br>${count(node.keys)} ${node.keys === 1 ? "key" : "keys"}, ${count(node.expires)} with a TTL`];
-    Object.values(trace).forEach((column, index) => column.push(row[index]));
-    node.children.forEach((child) => visit(child, id));
+// A level that has nothing to choose from is skipped.
+function childrenOf(node) {
+  const collapsed = (child) => {
+    const [only, other] = child.children.values();
+    return only && !other && only.keys === child.keys ? collapsed(only) : child;
   };
-  visit(prefixTree(), "");
-  Plotly.newPlot("treemap", [{
-    ...trace, type: "treemap", branchvalues: "total", maxdepth: 3, textinfo: "label+text", hoverinfo: "label+text+percent root",
-    root: {color: "#eef1f5"},
-  }], {margin: {t: 26, l: 0, r: 0, b: 0}, font: FONT, treemapcolorway: COLOURS}, CHART);
+  return [...node.children.values()].map(collapsed).filter((child) => child.memory > 0).sort((a, b) => b.memory - a.memory);
+}
+
+// Splits the nodes into two halves of about equal memory, and cuts the box across its longer side.
+function tiled(nodes, [left, top, width, height]) {
+  if (nodes.length < 2) return nodes.map((node) => [node, [left, top, width, height]]);
+  const total = nodes.reduce((sum, node) => sum + node.memory, 0);
+  let cut = 1, first = nodes[0].memory;
+  while (cut < nodes.length - 1 && first + nodes[cut].memory / 2 < total / 2) first += nodes[cut++].memory;
+  const across = width * first / total, down = height * first / total;
+  const boxes = width > height
+    ? [[left, top, across, height], [left + across, top, width - across, height]]
+    : [[left, top, width, down], [left, top + down, width, height - down]];
+  return [...tiled(nodes.slice(0, cut), boxes[0]), ...tiled(nodes.slice(cut), boxes[1])];
+}
+
+function tile(tag, node, box, [width, height]) {
+  const facts = `${size(node.memory)}, ${count(node.keys)} ${node.keys === 1 ? "key" : "keys"}, ${count(node.expires)} with a TTL`;
+  const made = element(tag, box[2] > 40 && box[3] > 20 ? element("span", `${node.label}\n${facts}`) : "");
+  const [left, top, across, down] = box.map((length, index) => `${100 * length / (index % 2 ? height : width)}%`);
+  Object.assign(made, {className: "tile", title: `${node.label}\n${facts}`});
+  Object.assign(made.style, {left, top, width: across, height: down});
+  return made;
+}
+
+// `trail` leads from the root to the prefix that fills the map.
+function showTreemap(trail = [prefixTree()]) {
+  const map = byId("treemap"), extent = [map.clientWidth, map.clientHeight];
+  const linked = (made, to) => Object.assign(made, {onclick: () => showTreemap(to)});
+  byId("trail").replaceChildren(...trail.map((node, depth) => linked(element("button", node.label), trail.slice(0, depth + 1))));
+  map.replaceChildren(...tiled(childrenOf(trail.at(-1)), [0, 0, ...extent]).map(([node, box], index) => {
+    const made = linked(tile("button", node, box, extent), [...trail, node]), room = [box[2] - 8, box[3] - 52];
+    const inside = element("div", ...(Math.min(...room) > 20 ? tiled(childrenOf(node), [0, 0, ...room]) : []).map((each) => tile("div", ...each, room)));
+    inside.className = "inside";
+    made.append(inside);
+    made.style.background = COLOURS[index % COLOURS.length];
+    made.disabled = !node.children.size;
+    return made;
+  }));
 }
 
 function showTimeline() {
@@ -100,26 +131,30 @@ function showTimeline() {
     + (steps.length ? ` Times are after ${origin}, in steps that widen.` : "");
   byId("timeline").hidden = !steps.length;
   if (!steps.length) return;
-  let due = 0;
-  const edges = (step) => [step.from_ms, step.to_ms].map((ms) => Math.log2(1 + ms / 1000));
-  const x = steps.map((step) => (edges(step)[0] + edges(step)[1]) / 2);
+  const [left, right, top, bottom] = [70, 1090, 35, 290];
+  const logarithm = (ms) => Math.log2(1 + ms / 1000), peak = Math.max(...steps.map((step) => step.keys), 1);
+  const x = (ms) => left + (right - left) * logarithm(ms) / logarithm(steps.at(-1).to_ms);
+  const y = (share) => bottom - (bottom - top) * share;
+  const label = (text, at, height, anchor, more) => shape("text", {x: at, y: height, "text-anchor": anchor, ...more}, text);
   const ticks = [0, 1e4, 6e4, 6e5, 36e5, 216e5, 864e5, 6048e5, 2592e6, 31536e6, 31536e7, 31536e8];
-  const span = (step) => `${duration(step.from_ms)} to ${duration(step.to_ms)}`;
-  Plotly.newPlot("timeline", [
-    {
-      type: "bar", name: "keys that fall due", x, y: steps.map((step) => step.keys), marker: {color: COLOURS[0]},
-      width: steps.map((step) => 0.9 * (edges(step)[1] - edges(step)[0])), hoverinfo: "text",
-      hovertext: steps.map((step) => `${span(step)}: ${count(step.keys)} keys, ${size(step.memory_bytes)}`),
-    },
-    {
-      name: "memory freed by then", x: [0, ...steps.map((step) => edges(step)[1])], yaxis: "y2", mode: "lines", hoverinfo: "y",
-      y: [0, ...steps.map((step) => (due += step.memory_bytes) / report.memory_bytes)], line: {color: COLOURS[2], shape: "hv"},
-    },
-  ], {
-    margin: {t: 30, l: 55, r: 55, b: 30}, font: FONT, legend: {orientation: "h", x: 0, y: 1.12}, dragmode: false,
-    xaxis: {tickvals: ticks.map((ms) => Math.log2(1 + ms / 1000)), ticktext: ticks.map(duration)},
-    yaxis: {rangemode: "tozero"}, yaxis2: {overlaying: "y", side: "right", tickformat: ".0%", range: [0, 1], showgrid: false, tickmode: "auto"},
-  }, CHART);
+  let freed = 0;
+  const stairs = steps.map((step) => `H${x(step.to_ms)}V${y((freed += step.memory_bytes) / report.memory_bytes)}`);
+  byId("timeline").append(shape(
+    "svg", {viewBox: "0 0 1150 315", role: "img", "aria-label": "Keys that expire, and the memory that they free"},
+    label("keys that expire", left, 15, "start", {fill: COLOURS[0]}),
+    label("memory freed by then", right, 15, "end", {fill: COLOURS[2]}),
+    ...[0, 0.5, 1].flatMap((share) => [
+      shape("path", {d: `M${left} ${y(share)}H${right}`, stroke: "#d9dee5"}),
+      label(count(share * peak), left - 6, y(share) + 4, "end"), label(`${100 * share}%`, right + 6, y(share) + 4, "start"),
+    ]),
+    ...ticks.filter((ms) => x(ms) <= right).map((ms) => label(duration(ms), x(ms), bottom + 18, "middle")),
+    ...steps.map((step) => shape(
+      "rect",
+      {x: x(step.from_ms), y: y(step.keys / peak), width: 0.9 * (x(step.to_ms) - x(step.from_ms)), height: bottom - y(step.keys / peak), fill: COLOURS[0]},
+      shape("title", {}, `${duration(step.from_ms)} to ${duration(step.to_ms)}: ${count(step.keys)} keys, ${size(step.memory_bytes)}`),
+    )),
+    shape("path", {d: `M${left} ${bottom}${stairs.join("")}`, fill: "none", stroke: COLOURS[2], "stroke-width": 2}),
+  ));
 }
 
 function showKeys() {

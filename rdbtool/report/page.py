@@ -11,8 +11,6 @@ _SHOWN_NAME_BYTES = 500
 
 
 def page_of(summary: Summary) -> bytes:
-    from plotly.offline import get_plotlyjs
-
     def shown(name: str) -> str:
         return printable(from_text(name)[:_SHOWN_NAME_BYTES])
 
@@ -31,4 +29,4 @@ def page_of(summary: Summary) -> bytes:
     here = files(__package__)
     parts = {name: here.joinpath(f"page.{name}").read_text("utf-8") for name in ("html", "css", "js")}
     data = json.dumps(report).replace("<", "\\u003c")
-    return Template(parts["html"]).substitute(parts, plotly=get_plotlyjs(), report=data).encode()
+    return Template(parts["html"]).substitute(parts, report=data).encode()

@@ -13,7 +13,7 @@ from rdbkit.values import TYPE_NAMES
 from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND, YEAR
 from rdbtool.report._census import Census
 from rdbtool.report._outliers import Leaders
-from rdbtool.report.findings import Finding, Thresholds, findings_of
+from rdbtool.report.findings import DatasetFinding, Thresholds, findings_of
 from rdbtool.report.memory import holder_of
 from rdbtool.report.prefixes import Prefix, patterns_of
 
@@ -103,7 +103,7 @@ class Summary(TypedDict):
     heaviest_prefixes: list[PrefixTotals]
     ttl_histogram: dict[str, Share]
     expiry_timeline: list[ExpiryStep]
-    findings: list[Finding]
+    findings: list[DatasetFinding]
     functions: list[Library]
     modules: list[Module]
     warnings: list[str]

@@ -39,7 +39,7 @@ def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[
             refuse_servers(layout)
         if layout.holds_data and not force:
             cause = f"it holds data already: {', '.join(each.name for each in layout.existing)}"
-            raise Refused(cause, path=str(directory), hint="--force moves that aside, and deletes nothing.")
+            raise Refused(cause, path=str(directory), remedy="move_aside")
         yield
 
 
@@ -64,7 +64,8 @@ def refuse_servers(layout: Layout) -> None:
         raise Refused(
             user,
             path=str(layout.directory),
-            hint="Stop the server first, or load it with `rdbtool replay --to`.",
+            hint="Stop the server first.",
+            remedy="load_running_server",
         )
 
 

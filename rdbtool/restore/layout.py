@@ -49,7 +49,7 @@ def plan_layout(
     has_log_flags = bool(flags.keys() - {"dbfilename"})
     if config and not has_log_flags and any(expected[name] != value for name, value in found.items()):
         cause = f"it holds the log {found['appendfilename']}, where the configuration does not look"
-        raise BadArgument(cause, path=str(directory), hint="Give --appenddirname and --appendfilename.")
+        raise BadArgument(cause, path=str(directory), remedy="log_names")
     dump, log, log_directory = chosen = [*(USUAL_NAMES | ({} if config else found) | given).values()]
     if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
         raise BadArgument(f"these must be three different bare names: {', '.join(chosen)}")
@@ -69,7 +69,7 @@ def refuse_other_dumps(layout: Layout, inputs: Sequence[Path]) -> None:
     sources = {os.path.realpath(each) for each in inputs}
     if others := [each.name for each in layout.contents.other_dumps if os.path.realpath(each) not in sources]:
         cause = f"it has no {layout.dump}, so the server's dump may be {' or '.join(others)}"
-        raise Refused(cause, path=str(layout.directory), hint="Give --dbfilename, or the server's --config.")
+        raise Refused(cause, path=str(layout.directory), remedy="dump_name")
 
 
 def _names_of_log(contents: Contents) -> dict[str, str]:

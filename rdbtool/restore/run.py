@@ -15,6 +15,7 @@ from rdbkit.io.inputs import Input
 from rdbkit.rdb.losses import Loss
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_for_keeping
 from rdbkit.rdb.targets import Target
 from rdbtool.common.units import now_ms
 from rdbtool.convert.run import Plan, convert
@@ -25,7 +26,6 @@ from rdbtool.restore.layout import Layout
 from rdbtool.sources.base import Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import open_dataset
-from rdbtool.verify.checks import check_for_keeping
 
 
 class Dataset(NamedTuple):
@@ -68,6 +68,7 @@ def overlooked_data(layout: Layout) -> Path | None:
         verdict = judge(contents, None, vocabulary_of(config, None))
     except LogLacksKeys as doubt:
         doubt.hint = "Compare them with `rdbtool diff`, and move away the one that is out of date."
+        doubt.remedy = None
         raise
     except Ambiguous:  # the server is said to keep a log, and nothing shows that it has not
         return None
@@ -137,7 +138,9 @@ def _checked(file: BinaryIO, name: str, layout: Layout) -> Dataset:
     keys, faults = check_for_keeping(reader, checker)
     file.truncate(reader.facts.size)  # in a log's base, padding or a replication marker would be damage
     if layout.config is not None and (cause := layout.config.too_few_databases(reader.facts.highest_db)):
-        raise Unsupported(cause, path=layout.config.path, hint="Change that, or use --move-db or --db.")
+        raise Unsupported(
+            cause, path=layout.config.path, hint="Change that setting.", remedy="other_databases"
+        )
     notes = [f"It is copied as it is, with a fault that its own server loads: {each}." for each in faults]
     if keys is None:
         return Dataset(

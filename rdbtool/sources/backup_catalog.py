@@ -5,22 +5,20 @@ import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rdbkit.errors import BadArgument, Damaged, OutOfRange
-from rdbkit.io.metadata_files import read_document, record_of
-from rdbtool.cluster.shard_sets import DESCRIPTION, read_set, sha256_of
+from rdbkit.io.metadata_files import MetadataFormat, typed
+from rdbkit.io.stores import Store, sha256_of
+from rdbtool.cluster.shard_sets import DESCRIPTION, SetFolder
 from rdbtool.common.notices import notify
-from rdbtool.common.units import moment_text, now_ms
-from rdbtool.verify.checks import CLOCK_SKEW_MS
+from rdbtool.common.units import CLOCK_SKEW_MS, moment_text, now_ms
 
-FORMAT, VERSION = "rdbkit-backup", 3  # each backup gets the lowest version that has the fields it needs
+FORMAT = MetadataFormat("rdbkit-backup", 3, "a backup", longest_bytes=1 << 16)
 NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,99}", re.ASCII)
 DATA_ENDING, SET_ENDING = ".rdb.lz4", ".cluster"
 
 _JSON_NAME = re.compile(rf"({NAME.pattern})-(\d{{8}}T\d{{6}}\.\d{{3}}Z)\.json", re.ASCII)
-_LONGEST_JSON = 1 << 16
 _SINCE_VERSION_2: dict[str, object] = {"shards": 0, "spread_ms": 0}
 _SINCE_VERSION_3: dict[str, object] = {"checked": "records", "faults": []}
 
@@ -31,20 +29,25 @@ class Backup:
 
     name: str
     taken_at_ms: int
-    source: str = ""
-    created_at_ms: int | None = None
-    producer: str | None = None
-    point_in_time: bool = True
-    keys: int | None = 0  # None if only its checksum was checked
-    rdb_bytes: int = 0
-    bytes: int = 0
-    sha256: str = ""
-    shrunk: bool = False
-    shards: int = 0  # of a cluster, whose `file` is a directory, and whose hash is that of its description
-    spread_ms: int = 0  # from the first shard's snapshot to the last
-    checked: str = "records"  # or "checksum", if its RDB version has records that are too new to be read
-    faults: list[str] = field(default_factory=list, hash=False)  # only such as its own server loads
-    sync: str | None = None  # "disk" or "diskless"; any version can have it, since no reader needs it
+    source: str
+    created_at_ms: int | None
+    producer: str | None
+    point_in_time: bool
+    keys: int | None  # This is None if only the checksum was checked.
+    rdb_bytes: int
+    bytes: int
+    sha256: str
+    shrunk: bool
+    shards: int = 0  # A cluster's `file` is a folder, and its hash is that of the set's description.
+    spread_ms: int = 0  # This is the time from the first shard's snapshot to the last.
+    checked: str = "records"  # This is "checksum" if the records are too new to be read.
+    faults: list[str] = field(default_factory=list, hash=False)  # Its own server loads all of these.
+    sync: str | None = None  # This is "disk" or "diskless". No reader needs it, so any version can have it.
+
+    @classmethod
+    def planned(cls, name: str, taken_at_ms: int, source: str = "") -> Self:
+        """Returns a backup that has no data yet."""
+        return cls(name, taken_at_ms, source, None, None, True, 0, 0, 0, "", False)
 
     def is_future(self, now_ms: int) -> bool:
         """Whether a wrong clock has dated it."""
@@ -64,51 +67,47 @@ class Backup:
         return f"{self.stem}.json"
 
     def as_json(self) -> str:
-        own, version = asdict(self), VERSION
+        """Writes the lowest version that has the fields which this backup needs."""
+        own, version = asdict(self), FORMAT.newest_version
         for later_fields in (_SINCE_VERSION_3, _SINCE_VERSION_2):
             if not later_fields.items() <= own.items():
                 break
             own, version = {name: own[name] for name in own if name not in later_fields}, version - 1
-        return json.dumps({"format": FORMAT, "version": version, "file": self.file} | own, indent=2) + "\n"
-
-    def is_whole_in(self, directory: Path) -> bool:
-        path = directory / self.file
-        if self.shards:
-            sizes = [each.stat().st_size for each in path.glob(f"*{DATA_ENDING}")]
-            return (path / DESCRIPTION).is_file() and sum(sizes) == self.bytes
-        return path.is_file() and path.stat().st_size == self.bytes
-
-    def matches_hash_in(self, directory: Path) -> bool:
-        path = directory / self.file
         return (
-            self.is_whole_in(directory)
-            and sha256_of(path / DESCRIPTION if self.shards else path) == self.sha256
+            json.dumps({"format": FORMAT.name, "version": version, "file": self.file} | own, indent=2) + "\n"
         )
 
-    def is_intact_in(self, directory: Path) -> bool:
-        """This reads all of it."""
+    def is_whole_in(self, store: Store) -> bool:
+        """Checks the sizes only."""
+        if not self.shards:
+            return store.size(self.file) == self.bytes
+        sizes = (folder := SetFolder(store, self.file)).sizes()
+        data_bytes = sum(size for name, size in sizes.items() if name.endswith(DATA_ENDING))
+        return folder.name_of(DESCRIPTION) in sizes and data_bytes == self.bytes
+
+    def matches_hash_in(self, store: Store) -> bool:
+        hashed = SetFolder(store, self.file).name_of(DESCRIPTION) if self.shards else self.file
+        return self.is_whole_in(store) and sha256_of(store, hashed) == self.sha256
+
+    def is_intact_in(self, store: Store) -> bool:
+        """Reads all of the backup."""
         with suppress(Damaged):
-            return self.matches_hash_in(directory) and (
-                not self.shards or bool(read_set(directory / self.file))
+            return self.matches_hash_in(store) and (
+                not self.shards or bool(SetFolder(store, self.file).read_verified())
             )
         return False
 
 
-def read_backup(path: Path) -> Backup:
-    with read_document(path, FORMAT, VERSION, "a backup", limit=_LONGEST_JSON) as document:
-        backup = record_of(Backup, _SINCE_VERSION_2 | _SINCE_VERSION_3 | {"sync": None} | document)
+def read_backup(store: Store, name: str) -> Backup:
+    with FORMAT.read(store, name) as document:
+        backup = typed(document, Backup)
         if not NAME.fullmatch(backup.name) or document["file"] != backup.file:
             raise ValueError(backup.name)
     return backup
 
 
-def draft_label(name: str) -> str:
-    """No name holds a `~`, so no source's drafts can pass for another's."""
-    return f"{name}~"
-
-
-def has_backups(directory: Path) -> bool:
-    return directory.is_dir() and any(_JSON_NAME.fullmatch(path.name) for path in directory.iterdir())
+def has_backups(store: Store) -> bool:
+    return any(map(_JSON_NAME.fullmatch, store.list()))
 
 
 class Unreadable(NamedTuple):
@@ -124,14 +123,14 @@ class Catalog(NamedTuple):
     unreadable: list[Unreadable]
 
 
-def read_catalog(directory: Path, name: str | None = None) -> Catalog:
+def read_catalog(store: Store, name: str | None = None) -> Catalog:
     """Of one source, or of all."""
     catalog = Catalog([], [])
-    for path in sorted(directory.iterdir()):
-        if not (found := _JSON_NAME.fullmatch(path.name)) or name not in (None, found[1]):
+    for file in store.list():
+        if not (found := _JSON_NAME.fullmatch(file)) or name not in (None, found[1]):
             continue
         try:
-            if (backup := read_backup(path)).json_file == path.name:
+            if (backup := read_backup(store, file)).json_file == file:
                 catalog.backups.append(backup)
         except Damaged as error:
             with suppress(ValueError):
@@ -143,26 +142,35 @@ def read_catalog(directory: Path, name: str | None = None) -> Catalog:
     return catalog
 
 
-def list_backups(directory: Path, name: str | None = None) -> list[Backup]:
+def list_backups(store: Store, name: str | None = None) -> list[Backup]:
     """Oldest first."""
-    catalog = read_catalog(directory, name)
+    catalog = read_catalog(store, name)
     for each in catalog.unreadable:
         notify(f"{each.error}, so it and its dump are left alone.")
     return catalog.backups
 
 
-def require_name(directory: Path, name: str | None, *, may_be_several: bool = True) -> None:
+def require_name(store: Store, name: str | None, *, may_be_several: bool = True) -> None:
     """Refuses a name that no backup there has, and the lack of one where it is needed."""
-    names = sorted({found[1] for path in directory.iterdir() if (found := _JSON_NAME.fullmatch(path.name))})
+    names = sorted({found[1] for file in store.list() if (found := _JSON_NAME.fullmatch(file))})
     if name not in names and (name is not None or (len(names) > 1 and not may_be_several)):
         held = f"backups of {', '.join(names)}" if names else "no backups"
-        raise BadArgument(f"it holds {held}", path=str(directory), hint="Choose one with --name.")
+        raise BadArgument(f"it holds {held}", path=store.locate(), remedy="backup_name")
 
 
-def choose_backup(directory: Path, name: str | None, as_of_ms: int | None) -> Backup:
+def problems_in(store: Store, catalog: Catalog) -> list[str]:
+    """Names each backup that cannot be read or is missing. One that was pruned just now does not count."""
+    missing = (each for each in catalog.backups if not each.is_whole_in(store))
+    return [
+        *(str(each.error) for each in catalog.unreadable),
+        *(f"{each.file} is missing or of the wrong size" for each in missing if store.size(each.json_file)),
+    ]
+
+
+def choose_backup(store: Store, name: str | None, as_of_ms: int | None) -> Backup:
     """The newest by then that is neither flagged as shrunk nor dated in the future."""
-    require_name(directory, name, may_be_several=False)
-    (backups, unreadable), path, now = read_catalog(directory, name), str(directory), now_ms()
+    require_name(store, name, may_be_several=False)
+    (backups, unreadable), path, now = read_catalog(store, name), store.locate(), now_ms()
     if not backups:
         raise Damaged(
             "none of its JSON files can be read", path=path, hint=f"Name a {DATA_ENDING} file itself."
@@ -182,9 +190,9 @@ def choose_backup(directory: Path, name: str | None, as_of_ms: int | None) -> Ba
         notify(f"{shrunk.file} is flagged as shrunk, so the older {chosen.file} is used.")
     for future in [each for each in passed_over if not each.shrunk][-1:]:
         notify(f"{future.file} is dated in the future, so {chosen.file} is used. Check the clocks.")
-    if not chosen.matches_hash_in(directory):
+    if not chosen.matches_hash_in(store):
         older = "".join(f" The one before it is {each.file}." for each in earlier[-1:])
         cause = "it is missing, or is not the file that its JSON file describes"
         hint = f"Name the file by its path to read it as it is.{older}"
-        raise Damaged(cause, path=str(directory / chosen.file), hint=hint)
+        raise Damaged(cause, path=store.locate(chosen.file), hint=hint)
     return chosen

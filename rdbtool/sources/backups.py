@@ -4,37 +4,51 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from rdbkit.io.inputs import OnProgress, open_input
+from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
-from rdbtool.cluster.shard_sets import open_set, read_set
+from rdbtool.cluster.shard_sets import SetFolder, open_set
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import inform
 from rdbtool.common.units import moment_text
 from rdbtool.sources.backup_catalog import choose_backup
 from rdbtool.sources.base import LocalSource
-from rdbtool.sources.files import DumpFile
 
 
 @dataclass(frozen=True)
 class ClusterBackup(LocalSource):
     kind = "a cluster's backup"
 
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        with open_set(self.path, read_set(self.path), self.name, self.on_progress) as opened:
-            yield Reader(opened)
+    def open(self) -> AbstractContextManager[Reader]:
+        return _open_cluster(SetFolder(LocalStore(self.path)), self.name, self.on_progress)
 
 
 @dataclass(frozen=True)
 class BackupDirectory(LocalSource):
     kind = "a directory of backups"
+
     backup_name: str | None = option("--name")
     as_of_ms: int | None = option("--as-of")
 
-    def open(self) -> AbstractContextManager[Reader]:
-        backup = choose_backup(self.path, self.backup_name, self.as_of_ms)
-        name = self.name_of(path := self.path / backup.file)
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        backup = choose_backup(store := LocalStore(self.path), self.backup_name, self.as_of_ms)
+        name = self.name_of(self.path / backup.file)
         keys = "" if backup.keys is None else f", with {counted(backup.keys, 'key')}"
         inform(f"Using the backup {name}, taken on {moment_text(backup.taken_at_ms)}{keys}.")
-        chosen = (ClusterBackup if backup.shards else DumpFile)(name, path, on_progress=self.on_progress)
-        return chosen.open()
+        if backup.shards:
+            with _open_cluster(SetFolder(store, backup.file), name, self.on_progress) as reader:
+                yield reader
+            return
+        with (
+            store.read(backup.file) as file,
+            open_input(file, name=name, on_progress=self.on_progress) as opened,
+        ):
+            yield Reader(opened)
+
+
+@contextmanager
+def _open_cluster(folder: SetFolder, name: str, on_progress: OnProgress | None) -> Iterator[Reader]:
+    with open_set(folder, folder.read_verified(), name, on_progress) as opened:
+        yield Reader(opened)

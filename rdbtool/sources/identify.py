@@ -13,6 +13,7 @@ from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, man
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.io.inputs import Input, OnProgress, joint_progress, open_input
+from rdbkit.io.stores import LocalStore
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.read.compatibility import newer_version_note
 from rdbkit.rdb.read.reader import Reader
@@ -154,7 +155,7 @@ def _described(name: str, path: Path) -> Source | None:
     from rdbtool.sources.directories import DataDirectory
     from rdbtool.sources.logs import ArchiveSource, MultiPartLog
 
-    if has_backups(path):
+    if path.is_dir() and has_backups(LocalStore(path)):
         return BackupDirectory(name, path)
     if directory := set_at(path):
         return ClusterBackup(name, directory)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rdbkit.errors import BadArgument, Denied, Refused
 from rdbkit.io.inputs import Input
+from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.reader import Reader
-from rdbtool.cluster.shard_sets import open_set
+from rdbtool.cluster.shard_sets import SetFolder, open_set
 from rdbtool.cluster.topology import is_cluster_node
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
@@ -27,7 +28,12 @@ class ServerSource(LiveServer, Source):
     def open(self) -> Iterator[Reader]:
         if (db := self.address.db) and not self.are_all_databases_meant:
             cause = f"the address names database {db}, but a snapshot holds all of them"
-            raise BadArgument(cause, path=self.name, hint=f"Leave it out. --db {db} chooses that one.")
+            raise BadArgument(
+                cause,
+                path=self.name,
+                hint="Leave the number out of the address.",
+                remedy=f"choose_database {db}",
+            )
         with self._open_input() as opened:
             yield Reader(opened)
 
@@ -43,14 +49,12 @@ class ServerSource(LiveServer, Source):
     def _open_server(self) -> Iterator[Input]:
         with self.connection() as connection:
             if not self.is_one_node_meant and connection.info("cluster").get("cluster_enabled") == "1":
-                notify(f"{self.name} is one node of a cluster, and only its keys are read. See --cluster.")
+                notify(f"{self.name} is one node of a cluster, and only its keys are read.", "whole_cluster")
             try:
                 stream = self.snapshot(connection)
             except (Denied, Refused):
                 if "sentinel" in map(connection.info("server").get, ("redis_mode", "server_mode")):
-                    raise BadArgument(
-                        "this is a Sentinel", path=self.name, hint="Add --sentinel MASTER."
-                    ) from None
+                    raise BadArgument("this is a Sentinel", path=self.name, remedy="sentinel") from None
                 raise
             yield Received(stream, self.name, self.on_progress)
 
@@ -60,8 +64,9 @@ class ServerSource(LiveServer, Source):
         from rdbtool.cluster.snapshots import take_set
 
         with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
-            found = take_set(self.without_progress(), Path(name), self.on_progress)
-            with open_set(Path(name), found, self.name, self.on_progress) as opened:
+            folder = SetFolder(LocalStore(Path(name)))
+            found = take_set(self.without_progress(), folder, self.on_progress)
+            with open_set(folder, found, self.name, self.on_progress) as opened:
                 yield opened
 
     def without_progress(self) -> "ServerSource":

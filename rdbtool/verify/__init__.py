@@ -1,1 +1,1 @@
-"""Verifies a dump, also while it is being copied."""
+"""Checks that a dataset is sound, that it passes the caller's gates, and that a server starts from it."""

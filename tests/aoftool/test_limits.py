@@ -135,7 +135,7 @@ def test_a_segment_of_an_archive(monkeypatch):
     writes = [sealed_batch(each, 1, 1000, 1000) for each in (FIRST, request("SET", "big", b"x" * (MIB + 1)))]
     source = InMemory(b"".join(writes), "segment", origin=500)
     with pytest.raises(Unsupported, match=f"segment, offset {500 + len(writes[0])}: .* past the limit"):
-        survey_segment(source, Segment(1, 0, "id", 0, 0, False, None), Vocabulary())
+        survey_segment(source, Segment(1, 0, "id", 0, 0, False, None, None, 0, 0), Vocabulary())
 
 
 @pytest.mark.parametrize("is_piped", [False, True])

@@ -14,8 +14,9 @@ from aoftool.drill.disk import lay_out
 from rdbkit.aof.locate import archive_at
 from rdbkit.aof.opening import open_log
 from rdbkit.io.inputs import open_input
+from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.reader import Reader
-from rdbtool.backups.take import locked
+from rdbtool.backups.locking import locked
 from rdbtool.data_directory.contents import contents_of
 from rdbtool.logs.datasets import replayed
 from rdbtool.sources.backup_catalog import list_backups
@@ -140,8 +141,8 @@ def after_each(crashes, directory):
 
 
 def listed(directory):
-    found = list_backups(directory) if directory.exists() else []
-    assert all(each.is_intact_in(directory) for each in found)
+    found = list_backups(LocalStore(directory)) if directory.exists() else []
+    assert all(each.is_intact_in(LocalStore(directory)) for each in found)
     return [keys_of(directory / each.file)[0] for each in found]
 
 
@@ -160,7 +161,7 @@ def test_backup_and_prune_leave_whole_backups(data, saved, tmp_path):
     crashes, last = crashes_of(data, "rdbtool", "prune", folder, "--keep-last", 1)
     for _ in after_each(crashes, data):
         assert listed(folder) in ([b"2", b"3"], [b"3"])
-        with locked(folder, "db"):
+        with locked(LocalStore(folder), "db"):
             pass
         assert len(list(folder.iterdir())) == 2 * len(listed(folder))
     lay_out(last, data)

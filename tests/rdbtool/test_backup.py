@@ -11,7 +11,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rdbtool.backups.take import name_of_server
+from rdbkit.io.stores import LocalStore
+from rdbtool.backups.names import name_of_server
 from rdbtool.common.endpoints import Options
 from rdbtool.live.servers import Server
 from rdbtool.sources.backup_catalog import Backup, read_backup
@@ -49,7 +50,7 @@ def names_in(folder):
 def dated(folder, moment, name="db", **changes):
     """A copy of the frozen backup, as if taken then."""
     folder.mkdir(exist_ok=True)
-    model = read_backup(next(FROZEN.glob("*.json")))
+    model = read_backup(LocalStore(FROZEN), next(FROZEN.glob("*.json")).name)
     made = replace(model, name=name, taken_at_ms=int(moment.timestamp() * 1000), **changes)
     shutil.copy(FROZEN / model.file, folder / made.file)
     (folder / made.json_file).write_text(made.as_json())
@@ -178,7 +179,7 @@ def test_retention(folder):
     )
     missing = dated(folder, last + timedelta(hours=1))
     (folder / missing.file).unlink()
-    foreign = ["notes.txt", Backup("db", 5000).file, Backup("db", 9000).json_file]
+    foreign = ["notes.txt", Backup.planned("db", 5000).file, Backup.planned("db", 9000).json_file]
     for name in foreign:
         (folder / name).write_text("{}")
     rules = ["--keep-last", 2, "--keep-hourly", 1, "--keep-daily", 3, "--keep-weekly", 2, "--keep-monthly", 3]

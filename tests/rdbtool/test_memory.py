@@ -85,13 +85,15 @@ def test_the_page_works_offline_and_keeps_names_text(troubled, tmp_path):
         first_key = page.locator("#keys tbody td").first
         expect(first_key).to_have_text(MARKUP)
         expect(page.locator("#findings article")).to_have_count(5)
-        expect(page.locator("#timeline .bars .point")).not_to_have_count(0)
+        expect(page.locator("#timeline rect")).not_to_have_count(0)
         expect(page.locator("#treemap")).to_contain_text("<img src=x")
         assert page.locator("img, b").count() == 0
         page.screenshot(path=tmp_path / "page.png", full_page=True)
 
-        page.locator("#treemap text", has_text="cache:*").click(force=True)
+        page.locator("#treemap button", has_text="cache:*").click()
         expect(page.locator("#treemap")).not_to_contain_text("{shop}")
+        page.get_by_role("button", name="all keys").click()
+        expect(page.locator("#treemap")).to_contain_text("{shop}")
         page.get_by_role("button", name="Elements").click()
         page.get_by_role("button", name="Elements").click()
         expect(first_key).not_to_have_text(MARKUP)

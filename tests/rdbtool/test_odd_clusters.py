@@ -4,7 +4,8 @@ import io
 
 import pytest
 
-from rdbtool.backups.run import back_up
+from rdbkit.io.stores import LocalStore
+from rdbtool.backups.run import BackupPlan, back_up
 from rdbtool.common.endpoints import Options
 from rdbtool.sources.servers import ServerSource
 from tests.rdbtool.test_newer_versions import UNKNOWN
@@ -26,7 +27,12 @@ def back_up_odd_clusters(folder):
         cluster("SET", "a", "kept")
         cluster("RESTORE", "s", 0, sealed(record[:1] + record[3:] + b"\x09\x00"))
         rdbtool("backup", cluster.url, folder, "--cluster", "--name", "faulty")
-        back_up(UpgradedServer.at(cluster.url, Options({"--cluster": True})), folder, "newer", {}, None)
+        back_up(
+            UpgradedServer.at(cluster.url, Options({"--cluster": True})),
+            LocalStore(folder),
+            "newer",
+            BackupPlan({}, None),
+        )
     return folder
 
 

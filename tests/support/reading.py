@@ -6,11 +6,11 @@ from rdbkit.io.inputs import open_input
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_structure
 from rdbkit.rdb.targets import TARGETS
 from rdbtool.convert.run import Plan, convert
 from rdbtool.dump.formats import dump_jsonl
 from rdbtool.report.summary import summarise
-from rdbtool.verify.checks import check_structure
 
 
 def with_reader(data, use):

@@ -6,8 +6,9 @@ from rdbkit.aof.writer import output_directory
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, config_option, takes
-from rdbtool.cli.framework.output import print_json, show
+from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.printing import print_json, show
+from rdbtool.cli.framework.source_options import Given, config_option
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import notify
 from rdbtool.common.paths import local_path, source_paths

@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aoftool.choices import Fault, Fsync
-from rdbkit.errors import Unsupported
+from rdbkit.errors import Finding, Unsupported
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.exits import Finding, fail
-from rdbtool.cli.framework.groups import option
-from rdbtool.cli.framework.output import abridged, print_json, show, warn
+from rdbtool.cli.framework.declaring import option, require_with
+from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.outputs import open_outputs
+from rdbtool.cli.framework.printing import abridged, print_json, show, warn
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.tables import table
-from rdbtool.common.destinations import open_outputs
-from rdbtool.common.endpoints import require_with
 from rdbtool.common.units import parse_duration_ms
 
 if TYPE_CHECKING:

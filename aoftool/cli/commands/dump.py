@@ -15,9 +15,11 @@ from rdbkit.errors import BadArgument
 from rdbkit.kernels._buffer import Sink
 from rdbkit.text import counted
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, log_options, takes
-from rdbtool.cli.framework.output import print_json, warn
-from rdbtool.common.destinations import format_by_ending, open_outputs
+from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.outputs import format_by_ending, open_outputs
+from rdbtool.cli.framework.parsing import command_name
+from rdbtool.cli.framework.printing import print_json, warn
+from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_moment_ms, reading_notes
@@ -72,7 +74,7 @@ def dump(
         raise BadArgument("--since is later than --until")
     selection, names = (
         shared.key_filter(None, keys, match, exclude),
-        map(shared.command_name, commands or ()),
+        map(command_name, commands or ()),
     )
     hidden = quiet or follows or (output == STANDARD_STREAM and sys.stdout.isatty())
     with (

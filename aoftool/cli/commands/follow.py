@@ -9,8 +9,9 @@ from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, connection_options, log_options, option, takes
-from rdbtool.cli.framework.output import print_json, warn
+from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.printing import print_json, warn
+from rdbtool.cli.framework.source_options import Given, connection_options, log_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path
 from rdbtool.common.units import HOUR, iso_text, now_ms, parse_duration_ms, parse_size

@@ -10,9 +10,10 @@ from aoftool.cli.framework import options
 from aoftool.report.summary import Destructive, File, Summary, Timeline, summarise
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
+from rdbtool.cli.framework.declaring import takes
 from rdbtool.cli.framework.exits import fail
-from rdbtool.cli.framework.groups import Given, log_options, takes
-from rdbtool.cli.framework.output import print_json, show
+from rdbtool.cli.framework.printing import print_json, show
+from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.cli.framework.tables import bar, labelled, shown_name, table
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import duration_text, iso_text, moment_text, size_text

@@ -17,15 +17,18 @@ from rdbkit.aof.writer import output_directory
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable, quoted
-from rdbtool.cli.commands import repair as reports
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, log_options, takes
-from rdbtool.cli.framework.output import abridged
+from rdbtool.cli.framework.declaring import require_with, takes
+from rdbtool.cli.framework.outputs import open_outputs
+from rdbtool.cli.framework.parsing import command_name
+from rdbtool.cli.framework.printing import abridged
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.common.destinations import open_outputs
-from rdbtool.common.endpoints import Options, require_with
+from rdbtool.cli.framework.source_options import Given, log_options
+from rdbtool.cli.printers import repairs as reports
+from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
 from rdbtool.common.units import parse_size
+from rdbtool.repair.findings import finding_of, refusal_of
 from rdbtool.sources.base import LocalSource, Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.files import FileSource
@@ -48,7 +51,7 @@ def repair(
     in_place: Annotated[
         bool, typer.Option("--in-place", help="Change LOG, and keep what is removed beside it.")
     ] = False,
-    max_loss: reports.MaxLoss = None,
+    max_loss: shared.MaxLoss = None,
     suspects: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Write what was left out as doubtful, as a log."),
@@ -78,7 +81,7 @@ def repair(
     if suspects is not None and suspects in (output, STANDARD_STREAM):
         raise BadArgument("--suspects needs a file of its own")
     require_with("--force", force, "-o", output or suspects)
-    kept_commands = [*map(shared.command_name, skip_commands or ())] or None
+    kept_commands = [*map(command_name, skip_commands or ())] or None
     with ExitStack() as stack:
         on_progress = stack.enter_context(progress_bar("Repairing", hidden=quiet))
         try:
@@ -114,7 +117,7 @@ def repair(
         if isinstance(source, DataDirectory):
             dump = stack.enter_context(repaired_dump_beside(source, report, on_progress))
         document = {"exists": True, "path": output or log, "dry_run": dry_run, **reports.report_json(report)}
-        if refusal := reports.beyond(limit, report.lost_bytes, log):
+        if refusal := refusal_of(limit, report.lost_bytes, log):
             reports.conclude(_lines(report), report.warnings, document, refusal, as_json=as_json)
         for file in opened:
             write_suspects(repaired, file.write)
@@ -127,7 +130,7 @@ def repair(
     lines.append(f"{report.outcome}: {printable(output or log)} {verb} {counted(report.commands, 'command')}")
     if suspects is None and (report.suspects or (report.base and report.base.suspects)):
         report.warnings.append("--suspects FILE writes the suspects, to be checked with `aoftool dump`.")
-    finding = reports.finding_of(report.outcome, log, is_written=not dry_run) if limit is None else None
+    finding = finding_of(report.outcome, log, is_written=not dry_run) if limit is None else None
     is_silent = quiet and report.outcome == "healthy"
     reports.conclude(
         [] if is_silent else lines,

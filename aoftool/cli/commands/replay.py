@@ -12,15 +12,19 @@ from aoftool.recovery.replay import Recovered, recover
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted
-from rdbtool.cli.commands import replay as loading
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, cluster_options, dataset_edits, option, takes
-from rdbtool.cli.framework.losses import refusing_losses
-from rdbtool.cli.framework.output import print_json, show
-from rdbtool.common.endpoints import Options, require_with
+from rdbtool.cli.framework.declaring import option, require_with, takes
+from rdbtool.cli.framework.edit_options import dataset_edits
+from rdbtool.cli.framework.printing import print_json, show
+from rdbtool.cli.framework.source_options import Given, cluster_options
+from rdbtool.cli.printers.loads import conclude_load
+from rdbtool.cli.printers.losses import refusing_losses
+from rdbtool.common.endpoints import Options
 from rdbtool.common.units import parse_duration_ms, parse_moment_ms, reading_notes
+from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
+from rdbtool.load.run import load_into, receiver_at
 
 
 @takes(
@@ -46,7 +50,7 @@ def replay(
     allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     force: shared.Force = False,
-    on_conflict: loading.Policy = None,
+    on_conflict: shared.OnExistingKey = None,
     dry_run: shared.DryRun = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
@@ -83,13 +87,15 @@ def replay(
             options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
         )
         if output is None:
-            receiver = stack.enter_context(loading.receiver_at(server, target))
+            receiver = stack.enter_context(receiver_at(server, shared.target_of(target)))
         recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
         if output is not None:
             result.write(recovered.replay, file, output)
         else:
             with result.dataset(recovered.replay, None, receiver.target) as (reader, plan):
-                load, problem = loading.send(reader, receiver, plan, on_conflict, None, dry_run=dry_run)
+                load, problem = load_into(
+                    receiver, reader, plan, on_conflict or OnExisting.FAIL, None, dry_run=dry_run
+                )
     result.warnings += recovered.warnings
     lines = [*reading_notes(until), *_lines(recovered), result.reached(is_by_position=before is not None)]
     places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
@@ -97,7 +103,7 @@ def replay(
         load.outcome.warnings += result.replay_warnings()
         show(() if quiet or as_json else lines)
         more = {**result.replay_document(), **places}
-        loading.conclude(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
+        conclude_load(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
         return
     result.tell(output, lines, is_silent=quiet or as_json)
     if as_json:

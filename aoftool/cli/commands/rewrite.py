@@ -15,9 +15,10 @@ from rdbkit.io.compression import codec_of_name
 from rdbkit.io.ownership import hand_over
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.groups import Given, takes
-from rdbtool.cli.framework.losses import refusing_losses
-from rdbtool.cli.framework.output import print_json
+from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.printing import print_json
+from rdbtool.cli.framework.source_options import Given
+from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path, source_paths
 from rdbtool.logs.datasets import begin_replay

@@ -8,12 +8,14 @@ import typer
 from aoftool.choices import OnConflict
 from aoftool.cli.framework import options
 from aoftool.cli.framework.results import Result, dump_file
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, Finding
 from rdbkit.text import counted, quoted, to_text
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.exits import Finding, fail
-from rdbtool.cli.framework.groups import Given, takes
-from rdbtool.cli.framework.output import print_json
+from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.parsing import command_name
+from rdbtool.cli.framework.printing import print_json
+from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text
 
@@ -65,7 +67,7 @@ def undo(
         dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
     ):
-        choice = choose_last(opened, shared.command_name(last or "")) if at is None else choose_at(opened, at)
+        choice = choose_last(opened, command_name(last or "")) if at is None else choose_at(opened, at)
         undone = run.undo(choice, on_conflict)
         result.write(undone.replay, file, output)
     result.warnings += _warnings(undone, choice)

@@ -7,17 +7,20 @@ import typer
 from aoftool.cli.framework import options
 from aoftool.report.health import check_log
 from rdbkit.aof.flaws import LogDamage
+from rdbkit.errors import Finding
 from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.exits import Finding, fail
-from rdbtool.cli.framework.groups import Given, option, takes
-from rdbtool.cli.framework.output import print_json, show, warn
+from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.parsing import parse_moment
+from rdbtool.cli.framework.printing import print_json, show, warn
+from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import now_ms, parse_duration_ms
 from rdbtool.logs.targets import LogObstacles
 from rdbtool.logs.times import time_span
-from rdbtool.verify.checks import Verdict, check_age, check_target
+from rdbtool.verify.gates import Verdict, check_age, check_target
 
 
 @takes(given=options.skipping_options)
@@ -48,7 +51,7 @@ def verify(
     """
     max_age_ms, started_ms = None if max_age is None else parse_duration_ms(max_age), now_ms()
     gates: list[Verdict] = []
-    since_ms, server = shared.parse_moment(since), None if target is None else find_target(target)
+    since_ms, server = parse_moment(since), None if target is None else find_target(target)
     modules = shared.modules_of(with_modules, has_target=server is not None)
     with options.opened(
         log, Options(given | {"--since": since_ms}), label="Verifying", hidden=quiet

@@ -8,9 +8,11 @@ import typer
 
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
-from rdbtool.cli.framework.groups import Given, log_options, takes
-from rdbtool.cli.framework.options import command_name, target_option
+from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.options import target_option
+from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.progress import progress_bar
+from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import Purpose, identified

@@ -11,10 +11,10 @@ from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, find_target
 from rdbkit.text import counted, printable, quoted, to_text
-from rdbtool.cli.framework.losses import loss_json, refusing_losses
 from rdbtool.cli.framework.options import modules_of
-from rdbtool.cli.framework.output import show, warn
-from rdbtool.common.destinations import open_outputs, require_rdb_name
+from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
+from rdbtool.cli.framework.printing import show, warn
+from rdbtool.cli.printers.losses import loss_json, refusing_losses
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import moment_text, now_ms
 from rdbtool.convert.choices import Ttl

@@ -105,7 +105,8 @@ def _without_expiries(replay: Replay, found: list[_Candidate], name: str) -> lis
             f"the last {name.upper()}, at {last}, can be the server's own deletion of expired data, "
             "and the log has no timestamp that would tell",
             path=replay.log.name,
-            hint=f"Choose one with --at. The last one that was not an expiry for certain is at {sure}.",
+            hint=f"The last one that was certainly not an expiry is at {sure}.",
+            remedy="choose_position",
         )
     return of_clients or doubtful or found
 

@@ -5,21 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Gap
 from rdbkit.errors import Damaged
-from rdbkit.io.metadata_files import read_document, record_of
+from rdbkit.io.metadata_files import MetadataFormat, typed
+from rdbkit.io.stores import LocalStore
 
-FORMAT, VERSION = "rdbkit-archive", 2
 READERS_NAME = "readers.lock"  # nothing is pruned while someone has a shared lock on it
 FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
 BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one log."
 
-_LONGEST_INDEX = 256 << 20
-_SEGMENT_OF_VERSION_1 = {"lag_ms": None, "diverged_ms": None}
-_BASE_OF_VERSION_1 = {"sync": None, "created_at_ms": None}
+FORMAT = MetadataFormat("rdbkit-archive", 2, "an archive", longest_bytes=256 << 20, hint=BY_HAND)
 _LATE = "the commands of that time arrived late, and do not say when they ran"
 _REPLACED = "another server had taken over from the one that was followed"
 
@@ -30,8 +27,8 @@ class Base:
 
     rdb_bytes: int
     keys: int
-    source: str | None = None  # the server that sent it; None if it was made from earlier segments
-    cause: str | None = None  # why the server could not go on from the segment before
+    source: str | None  # the server that sent it; None if it was made from earlier segments
+    cause: str | None  # why the server could not go on from the segment before
     sync: str | None = None  # the kind that brought it: "disk" or "diskless"
     created_at_ms: int | None = None  # by the clock of the server that sent it
 
@@ -46,10 +43,10 @@ class Segment:
     offset: int
     db: int
     is_late: bool  # the server has not shown when its commands ran, so their times are only upper bounds
-    base: Base | None = None
-    last_ms: int | None = None  # this and the rest once it is closed
-    size: int = 0
-    writes: int = 0  # its commands but SELECT
+    base: Base | None
+    last_ms: int | None  # this and the rest once it is closed
+    size: int
+    writes: int  # its commands but SELECT
     lag_ms: int | None = None  # the most by which a time in it can be late; None if that is not known
     diverged_ms: int | None = None  # from then on, this and earlier segments can be of a replaced master
 
@@ -77,13 +74,14 @@ def is_archive(directory: Path) -> bool:
 
 def encode_index(segments: Sequence[Segment]) -> bytes:
     lines = ",\n".join(json.dumps(asdict(each)) for each in segments)
-    return f'{{"format": "{FORMAT}", "version": {VERSION}, "segments": [\n{lines}\n]}}\n'.encode()
+    heading = f'"format": "{FORMAT.name}", "version": {FORMAT.newest_version}'
+    return f'{{{heading}, "segments": [\n{lines}\n]}}\n'.encode()
 
 
 def read_index(directory: Path) -> list[Segment]:
     path = directory / INDEX_NAME
-    with read_document(path, FORMAT, VERSION, "an archive", limit=_LONGEST_INDEX, hint=BY_HAND) as document:
-        segments = [_segment(_SEGMENT_OF_VERSION_1 | each) for each in document["segments"]]
+    with FORMAT.read(LocalStore(directory), INDEX_NAME) as document:
+        segments = typed(document["segments"], list[Segment])
     first = segments[0].number if segments else 0
     if (
         any(each.number != number for number, each in enumerate(segments, first))
@@ -94,11 +92,6 @@ def read_index(directory: Path) -> list[Segment]:
             "its segments do not follow from a base, one after another", path=str(path), hint=BY_HAND
         )
     return segments
-
-
-def _segment(given: dict[str, Any]) -> Segment:
-    base = given["base"] and record_of(Base, _BASE_OF_VERSION_1 | given["base"])
-    return record_of(Segment, given | {"base": base})
 
 
 def spans_and_gaps(segments: Sequence[Segment]) -> tuple[list[tuple[int, int]], list[Gap]]:

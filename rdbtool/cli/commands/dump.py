@@ -8,17 +8,16 @@ from io import BufferedIOBase
 from itertools import chain
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument, Error
 from rdbkit.kernels._buffer import Sink
-from rdbkit.rdb.targets import find_target
+from rdbkit.kernels._filter import KeyFilter
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.groups import source_options, takes
-from rdbtool.cli.framework.losses import loss_json, refusing_losses
-from rdbtool.cli.framework.output import print_json, warn
+from rdbtool.cli.framework.declaring import option, switch, takes
+from rdbtool.cli.framework.outputs import format_by_ending, open_outputs
+from rdbtool.cli.framework.printing import print_json
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.common.destinations import format_by_ending, open_outputs
+from rdbtool.cli.framework.source_options import source_options
+from rdbtool.cli.printers.losses import loss_json, refusing_losses, tell_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.dump.formats import (
@@ -41,39 +40,34 @@ class Format(StrEnum):
     RESP = "resp"
 
 
-@takes(given=source_options)
+@takes(selection=options.key_filter, given=source_options)
 def dump(
     source: options.Source,
     form: Annotated[
         Format | None,
-        typer.Option(
+        option(
+            None,
+            "jsonl has all of the data, csv has a row for each key, and resp has commands. "
+            "Default: by the output's name, or jsonl.",
             "--format",
-            case_sensitive=False,
-            help="All the data as JSON Lines, a row a key, or commands. Default: by -o's ending, or jsonl.",
         ),
     ] = None,
     framed: Annotated[
-        bool, typer.Option("--framed", help="Add a first and a last line, so that a cut shows.")
+        bool, switch("--framed", "Add a first and a last line, so that a reader notices a truncated dump.")
     ] = False,
     target: options.MemoryTarget = None,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="PATH", help="Write here; .lz4, .gz or .zst compresses.")
-    ] = STANDARD_STREAM,
+    output: options.OutputOrStandard = STANDARD_STREAM,
     allow_loss: Annotated[
-        bool, typer.Option("--allow-loss", help="Succeed even if the format cannot hold everything.")
+        bool, switch("--allow-loss", "Succeed even if the format cannot hold all of the data.")
     ] = False,
     force: options.Force = False,
-    dbs: options.Dbs = None,
-    keys: options.Keys = None,
-    match: options.Match = None,
-    exclude: options.Exclude = None,
-    types: options.Types = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
+    selection: KeyFilter,
     given: Options,
 ) -> None:
-    """Write out the data as JSON Lines, CSV or RESP.
+    """Print the data as JSON Lines, CSV or RESP.
 
     \b
     Examples:
@@ -90,8 +84,7 @@ def dump(
         raise BadArgument(
             "--target goes only with --format csv", hint="`rdbtool convert` changes the version."
         )
-    holder = None if target is None else find_target(target)
-    selection = options.key_filter(dbs, keys, match, exclude, types)
+    holder = options.target_of(target)
     is_streamed = output == STANDARD_STREAM
     with (
         refusing_losses(as_json=as_json),
@@ -111,8 +104,7 @@ def dump(
             losses = check_for_resp(reader, selection, allow_loss=allow_loss)
             dumped = Dumped(dump_resp(reader.again(), selection, out), losses)
         out.drain()
-    for loss in dumped.losses:
-        warn(f"lost: {loss}")
+    tell_losses(dumped.losses)
     if as_json:
         listed = {"warnings": [*map(str, dumped.losses)], "losses": [*map(loss_json, dumped.losses)]}
         print_json({"ok": True, "path": output, "source": reader.source.name, "keys": dumped.keys, **listed})

@@ -1,61 +1,40 @@
 """rdbtool inspect"""
 
-from collections.abc import Iterator, Mapping
-from itertools import groupby
 from typing import Annotated
 
-import typer
-
-from rdbkit.rdb.read.facts import FORMAT_NAMES
-from rdbkit.rdb.targets import find_target
-from rdbkit.text import counted, printable
+from rdbkit.kernels._filter import KeyFilter
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.groups import option, source_options, takes
-from rdbtool.cli.framework.output import print_json, show
+from rdbtool.cli.framework.declaring import option, require_with, takes
+from rdbtool.cli.framework.outputs import open_outputs
+from rdbtool.cli.framework.printing import print_json, show
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.cli.framework.tables import bar, labelled, shown_name, table
-from rdbtool.common.destinations import open_outputs
-from rdbtool.common.endpoints import Options, require_with
+from rdbtool.cli.framework.source_options import source_options
+from rdbtool.cli.printers.dataset_summary import summary_lines
+from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
-from rdbtool.common.units import duration_text, moment_text, now_ms, size_text
-from rdbtool.report.summary import Module, Share, Summary, Totals, summarise
+from rdbtool.common.units import now_ms
+from rdbtool.report.summary import summarise
 from rdbtool.sources.identify import open_source
 
-_NAME_WIDTH = 22
-_SHOWN_DATABASES = 16
-_SHOWN_EXAMPLES = 3
 _LISTED_IN_A_PAGE = 1000
-_FINDING_LABELS = {
-    "big_keys": "Big keys",
-    "hot_keys": "Hot keys",
-    "cold_data": "Cold data",
-    "no_ttl": "No TTL",
-    "expiry_avalanche": "Avalanche",
-    "slot_skew": "Slot skew",
-}
-_HORIZON_LABELS = {"expired": "already past", "later": "after 1y", "never": "never"}
 
 
-@takes(given=source_options)
+@takes(selection=options.key_filter, given=source_options)
 def inspect(
     source: options.Source,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=0, max=100_000, help="How many big keys and prefixes to list.")
-    ] = 5,
+    top: Annotated[int, option("N", "List this many big keys and prefixes.", min=0, max=100_000)] = 5,
     target: options.MemoryTarget = None,
-    html: Annotated[str | None, option("FILE", "Also write a page with charts, which works offline.")] = None,
+    html: Annotated[
+        str | None, option("FILE", "Also write an HTML page with charts, which works offline.")
+    ] = None,
     force: options.Force = False,
-    dbs: options.Dbs = None,
-    keys: options.Keys = None,
-    match: options.Match = None,
-    exclude: options.Exclude = None,
-    types: options.Types = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
+    selection: KeyFilter,
     given: Options,
 ) -> None:
-    """Show what is in a dump, where its memory goes, and who can load it.
+    """Show what is in a dump, where its memory goes, and which servers can load it.
 
     \b
     Examples:
@@ -64,8 +43,7 @@ def inspect(
       rdbtool inspect dump.rdb --target valkey-9.1 --html report.html
     """
     require_with("--force", force, "--html", html)
-    selection = options.key_filter(dbs, keys, match, exclude, types)
-    now, holder = now_ms(), None if target is None else find_target(target)
+    now, holder = now_ms(), options.target_of(target)
     with (
         open_outputs(
             [] if html is None else [html], sources=[source], force=force, as_json=as_json, binary=False
@@ -85,137 +63,4 @@ def inspect(
     if as_json:
         print_json({"ok": True, **summary})
     elif not quiet and html != STANDARD_STREAM:
-        show(_screen(summary, now, filtered=bool(selection)))
-
-
-def _screen(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
-    yield from _overview(summary, now, filtered=filtered)
-    databases: dict[str, Totals] = {f"db {db}": totals for db, totals in summary["databases"].items()}
-    if len(databases) > _SHOWN_DATABASES:
-        databases = dict(_by_memory(databases)[:_SHOWN_DATABASES])
-    horizons = {
-        _HORIZON_LABELS.get(label, f"within {label}"): share
-        for label, share in summary["ttl_histogram"].items()
-        if share["keys"]
-    }
-    yield from _shares("TYPE", dict(_by_memory(summary["types"])), summary)
-    yield from _shares("DATABASE", databases if len(databases) > 1 else {}, summary)
-    yield from _shares(
-        "PREFIX", {shown_name(prefix["pattern"]): prefix for prefix in summary["heaviest_prefixes"]}, summary
-    )
-    yield from _shares("EXPIRES", horizons if summary["expires"] else {}, summary)
-    yield from _biggest_keys(summary, now)
-    for finding in summary["findings"]:
-        examples = ", ".join(map(shown_name, finding["examples"][:_SHOWN_EXAMPLES]))
-        yield ""
-        yield from labelled(
-            _FINDING_LABELS[finding["kind"]], f"{finding['summary']} Such as: {examples}", colour="yellow"
-        )
-        yield from labelled("", finding["advice"])
-
-
-def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
-    size = size_text(summary["file_bytes"])
-    if summary["compression"]:
-        size += f" inside {summary['compression']}"
-    form = f"RDB version {summary['rdb_version']}, checksum {summary['checksum']}"
-    if summary["format"] != "rdb":
-        size, form = FORMAT_NAMES[summary["format"]], f"{size_text(summary['file_bytes'])} as an RDB"
-    yield from labelled("File", f"{printable(summary['source'])}: {size}, {form}")
-    written = f"by {summary['producer'] or 'an unknown server'}"
-    if (created := summary["created_at_ms"]) is not None:
-        age = f"{duration_text(abs(now - created) // 1000 * 1000)} {'ago' if now >= created else 'from now'}"
-        written += f" on {moment_text(created)} ({age})"
-    yield from labelled("Written", written)
-    yield from labelled("Loads on", _servers(summary["loads_on"]) or "no stock server", colour="green")
-    blocked: dict[str, list[str]] = {}
-    for name, reasons in summary["blocked_on"].items():
-        blocked.setdefault(", ".join(reasons), []).append(name)
-    for index, (reason, names) in enumerate(blocked.items()):
-        yield from labelled("" if index else "Not on", f"{_servers(names)}: {reason}", colour="red")
-    yield from labelled("Keys", _key_counts(summary, filtered=filtered))
-    yield from labelled("Memory", _memory(summary))
-    if summary["expired"]:
-        dropped = counted(summary["expired"], "key")
-        yield from labelled("Expired", f"a server that loaded it now would drop {dropped}", colour="yellow")
-    yield from labelled("Functions", ", ".join(shown_name(each["library"]) for each in summary["functions"]))
-    yield from labelled("Modules", ", ".join(map(_module, summary["modules"])))
-    for warning in summary["warnings"]:
-        yield from labelled("Note", warning, colour="yellow")
-
-
-def _key_counts(summary: Summary, *, filtered: bool) -> str:
-    text = f"{summary['keys']:,}" + (" chosen by the filters" if filtered else "")
-    if summary["keys"]:
-        databases = list(summary["databases"])
-        text += f" in db {databases[0]}" if len(databases) == 1 else f" in {len(databases):,} databases"
-        text += f", {summary['expires']:,} with a TTL"
-    if summary["expiring_fields"]:
-        text += f"; {counted(summary['expiring_fields'], 'hash field')} with a TTL"
-    return text
-
-
-def _memory(summary: Summary) -> str:
-    total, spare = summary["memory_bytes"], summary["memory_spare_bytes"]
-    text = f"about {size_text(total)} in {_servers([summary['memory_target']])}"
-    return text + f"; {size_text(total - spare)} after a restart" * (spare > total / 100)
-
-
-def _servers(names: list[str]) -> str:
-    """`Redis 7.4, 8.0; Valkey 9.0`"""
-    families = groupby((name.split("-") for name in names), lambda parts: parts[0])
-    return "; ".join(f"{family.title()} {', '.join(v for _, v in members)}" for family, members in families)
-
-
-def _module(module: Module) -> str:
-    uses = []
-    if module["keys"]:
-        uses.append(f"{counted(module['keys'], 'key')}, {size_text(module['bytes'])}")
-    if module["aux_bytes"]:
-        uses.append(f"{size_text(module['aux_bytes'])} of its own data")
-    if module["keys_with_metadata"]:
-        uses.append(f"metadata on {counted(module['keys_with_metadata'], 'key')}")
-    return f"{module['module']} ({'; '.join(uses)})"
-
-
-def _by_memory(shares: Mapping[str, Totals]) -> list[tuple[str, Totals]]:
-    return sorted(shares.items(), key=lambda row: -row[1]["memory_bytes"])
-
-
-def _shares(title: str, shares: Mapping[str, Share], summary: Summary) -> Iterator[str]:
-    if shares:
-        whole = summary["memory_bytes"] - summary["memory_overhead_bytes"]
-        rows = [
-            (
-                name,
-                f"{share['keys']:,}".rjust(len(f"{summary['keys']:,}")),
-                size_text(share["bytes"]).rjust(9),
-                size_text(share["memory_bytes"]).rjust(9),
-                f"{share['memory_bytes'] / whole:.0%}".rjust(4),
-                bar(share["memory_bytes"], whole),
-            )
-            for name, share in shares.items()
-        ]
-        yield ""
-        yield from table((title, "KEYS", "IN FILE", "MEMORY", "SHARE", ""), rows, name_width=_NAME_WIDTH)
-
-
-def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
-    def ttl(deadline: int | None) -> str:
-        return "-" if deadline is None else "expired" if deadline < now else duration_text(deadline - now)
-
-    rows = [
-        (
-            shown_name(key["key"]),
-            key["type"],
-            str(key["db"]),
-            f"{key['elements']:,}",
-            size_text(key["memory_bytes"]),
-            ttl(key["expires_at_ms"]),
-        )
-        for key in summary["heaviest_keys"]
-    ]
-    if rows:
-        yield ""
-        header = ("BIGGEST KEY", "TYPE", "DB", "ELEMENTS", "MEMORY", "TTL")
-        yield from table(header, rows, name_width=_NAME_WIDTH, text_columns=2)
+        show(summary_lines(summary, now, filtered=bool(selection)))

@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
-from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.groups import dataset_edits, option, source_options, takes
-from rdbtool.cli.framework.losses import loss_json, refusing_losses
-from rdbtool.cli.framework.output import print_json, show, warn
+from rdbtool.cli.framework.declaring import option, switch, takes
+from rdbtool.cli.framework.edit_options import dataset_edits
+from rdbtool.cli.framework.printing import print_json, show, warn_all
 from rdbtool.cli.framework.progress import progress_bar
+from rdbtool.cli.framework.source_options import source_options
+from rdbtool.cli.printers.losses import loss_json, refusing_losses, tell_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path, source_paths
 from rdbtool.convert.edits import Edits
-from rdbtool.convert.run import Plan
 from rdbtool.data_directory.config import ServerConfig
 from rdbtool.restore import run
 from rdbtool.restore.layout import Layout, plan_layout, refuse_other_dumps
@@ -31,22 +29,26 @@ _ADOPTED = "The server would have overlooked that data and written over it, so S
 @takes(edits=dataset_edits, selection=options.key_filter, given=source_options)
 def restore(
     source: options.Source,
-    directory: Annotated[str | None, option("DATA", "The stopped server's data directory.", "--dir")] = None,
+    directory: Annotated[
+        str | None, option("DATA", "The data directory of the stopped server.", "--dir")
+    ] = None,
     appendonly: Annotated[
-        bool, typer.Option("--appendonly", help="The server has `appendonly yes`.")
+        bool, switch("--appendonly", "The server has `appendonly yes`, so write an AOF.")
     ] = False,
-    dbfilename: Annotated[str | None, option("NAME", "Default: dump.rdb.")] = None,
-    appendfilename: Annotated[str | None, option("NAME", "Default: appendonly.aof.")] = None,
-    appenddirname: Annotated[str | None, option("NAME", "Default: appendonlydir.")] = None,
+    dbfilename: Annotated[str | None, option("NAME", "The server's dbfilename. Default: dump.rdb.")] = None,
+    appendfilename: Annotated[
+        str | None, option("NAME", "The server's appendfilename. Default: appendonly.aof.")
+    ] = None,
+    appenddirname: Annotated[
+        str | None, option("NAME", "The server's appenddirname. Default: appendonlydir.")
+    ] = None,
     target: options.Target = None,
     allow_loss: options.AllowLoss = False,
     with_modules: options.WithModules = None,
-    force: Annotated[bool, typer.Option("--force", help="Move the data that is there aside.")] = False,
+    force: Annotated[bool, switch("--force", "Move the data that is already there aside.")] = False,
     if_empty: Annotated[
         bool,
-        typer.Option(
-            "--if-empty", help="If there is data, keep it, see that the server loads it, and exit 0."
-        ),
+        switch("--if-empty", "If there is data already, keep it, make sure the server loads it, and exit 0."),
     ] = False,
     dry_run: options.DryRun = False,
     as_json: options.AsJson = False,
@@ -56,7 +58,7 @@ def restore(
     selection: KeyFilter,
     given: Options,
 ) -> None:
-    """Lay out a stopped server's data directory, so that it starts with this data.
+    """Fill a stopped server's data directory, so that it starts with this data.
 
     \b
     Examples:
@@ -66,19 +68,12 @@ def restore(
     if force and if_empty:
         raise BadArgument("--force has no effect with --if-empty, which never replaces data")
     config: ServerConfig | None = given.take("--config")
-    if config is not None:  # it is the destination's, and says nothing of a source's own files
+    if config is not None:  # It describes the destination, and says nothing about a source's files.
         given.offer("--config", config.only_renames())
     names = {"dbfilename": dbfilename, "appendfilename": appendfilename, "appenddirname": appenddirname}
     flags = {name: value for name, value in names.items() if value is not None}
     layout = plan_layout(_data_directory(directory, config), config, flags, appendonly=appendonly)
-    modules = options.modules_of(with_modules, has_target=target is not None)
-    plan = Plan(
-        None if target is None else find_target(target),
-        selection,
-        edits,
-        modules=modules,
-        allow_loss=allow_loss,
-    )
+    plan = options.plan_of(target, with_modules, allow_loss, selection, edits)
     refuse_other_dumps(layout, inputs := source_paths(source))
     existing, overlooked = [each.name for each in layout.existing], None
     with refusing_losses(as_json=as_json), progress_bar("Restoring", hidden=quiet) as on_progress:
@@ -95,8 +90,7 @@ def restore(
             return
     dataset = restored.dataset
     notes = [*dataset.notes, *([_ADOPTED] if overlooked else _notes(layout, target))]
-    for loss in dataset.losses:
-        warn(f"lost: {loss}")
+    tell_losses(dataset.losses)
     if as_json:
         print_json(
             {
@@ -122,8 +116,7 @@ def restore(
             if not (overlooked and overlooked.is_relative_to(layout.directory / name))
         ]
         show(map(printable, _lines(restored, layout.directory, replaced, dry_run=dry_run)))
-        for note in notes:
-            warn(f"note: {printable(note)}")
+        warn_all(f"note: {printable(note)}" for note in notes)
 
 
 def _data_directory(directory: str | None, config: ServerConfig | None) -> Path:
@@ -145,7 +138,7 @@ def _lines(restored: run.Restored, directory: Path, replaced: list[str], *, dry_
     )
     if dataset.expired:
         expired = counted(dataset.expired, "more key")
-        yield f"The server will drop {expired} whose deadline has passed; --ttl shift keeps them."
+        yield f"The server will drop {expired} whose TTL has run out; --ttl shift keeps them."
     if replaced:
         fate = f"moved to {restored.aside}" if restored.aside else "would be moved aside"
         yield f"{', '.join(replaced)}: {fate}"
@@ -155,6 +148,6 @@ def _notes(layout: Layout, target: str | None) -> Iterator[str]:
     if not layout.writes_log:
         yield "A server with `appendonly yes` would ignore this dump and overwrite it; see --appendonly."
     elif layout.writes_dump:
-        yield "The server may keep a log, so one is written too; `appendonly yes` would ignore a dump alone."
+        yield "The server may use an AOF, so one is written too; `appendonly yes` would ignore a dump alone."
     if target is None:
         yield "If the server is older than that, or of the other family, add --target."

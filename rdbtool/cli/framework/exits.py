@@ -7,16 +7,17 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NoReturn, ParamSpec
 
 import typer
 
 from rdbkit.client.addresses import has_login
-from rdbkit.errors import BadArgument, Damaged, Error, Refused, Unreachable, Unsupported
+from rdbkit.errors import BadArgument, Damaged, Error, Finding, Refused, Unreachable, Unsupported
 from rdbkit.text import printable, to_text
-from rdbtool.cli.framework.output import abandon, print_json, warn
+from rdbtool.cli.framework.printing import abandon, print_json, warn
+from rdbtool.cli.framework.remedies import advice_for
 from rdbtool.common.notices import Note, Notice
 from rdbtool.common.paths import is_address
 
@@ -31,16 +32,6 @@ class Exit(IntEnum):
     IO = 5
     REFUSED = 6
     BUG = 70
-
-
-class Finding(Error):
-    """The command ran to its end, and the answer is no."""
-
-    kind = "gate"
-
-
-class Different(Finding):
-    kind = "different"
 
 
 class _IOFailure(Error):
@@ -68,9 +59,7 @@ def run(app: typer.Typer, name: str) -> NoReturn:
     _stand_in_for_closed_streams()
     warnings.simplefilter("always", Notice)
     warnings.simplefilter("once", Note)
-    warnings.showwarning = lambda message, kind, *_, **__: warn(
-        f"{'note' if kind is Note else 'warning'}: {printable(str(message))}"
-    )
+    warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -88,6 +77,13 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         fail(error, as_json="--json" in sys.argv)
     except OSError as error:  # the help could not be written
         fail(_as_error(error), as_json=False)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    text = str(message)
+    if isinstance(message, Notice) and message.remedy:
+        text = f"{text.removesuffix('.')}. {advice_for(message.remedy)}"
+    warn(f"{'note' if category is Note else 'warning'}: {printable(text)}")
 
 
 def _usage_cause(error: typer.TyperException) -> str:
@@ -133,11 +129,19 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
     return wrapper
 
 
-def fail(error: Error, *, as_json: bool, fields: dict[str, Any] | None = None) -> NoReturn:
+def finish(document: Mapping[str, Any], problem: Error | None = None, *, as_json: bool) -> None:
+    """Ends a command that has a result. `document` is printed only with --json."""
+    if problem is not None:
+        fail(problem, as_json=as_json, fields=document)
+    if as_json:
+        print_json({"ok": True, **document})
+
+
+def fail(error: Error, *, as_json: bool, fields: Mapping[str, Any] | None = None) -> NoReturn:
     """`fields` are results that the JSON document carries beside the error."""
     warn(f"{'finding' if isinstance(error, Finding) else 'error'}: {printable(str(error))}")
-    if error.hint:
-        warn(printable(error.hint))
+    if hint := _hint_of(error):
+        warn(printable(hint))
     try:
         if as_json:
             print_json({"ok": False, **(fields or {}), "error": error_json(error)})
@@ -154,9 +158,13 @@ def error_json(error: Error) -> dict[str, Any]:
         "offset": error.offset,
         "line": error.line,
         "key": None if error.key is None else to_text(error.key),
-        "hint": error.hint,
+        "hint": _hint_of(error),
         "path": error.path,
     }
+
+
+def _hint_of(error: Error) -> str | None:
+    return " ".join(filter(None, (error.hint, error.remedy and advice_for(error.remedy)))) or None
 
 
 def _as_error(error: Exception) -> Error:

@@ -1,50 +1,80 @@
-"""The arguments and flags that commands share."""
+"""The arguments and flags that many commands share."""
 
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
-from rdbkit.rdb.targets import TARGETS
-from rdbkit.text import from_text
+from rdbkit.rdb import targets
+from rdbkit.rdb.targets import TARGETS, find_target
 from rdbkit.values import TYPE_NAMES
-from rdbtool.common.endpoints import require_with
-from rdbtool.common.notices import inform
-from rdbtool.common.units import parse_moment_ms, reading_notes
+from rdbtool.cli.framework.declaring import Section, option, require_with, switch
+from rdbtool.cli.framework.parsing import parse_bytes
+from rdbtool.convert.choices import OnExisting
+
+if TYPE_CHECKING:
+    from rdbtool.convert.edits import Edits
+    from rdbtool.convert.run import Plan
 
 
 def target_option(text: str) -> Any:
-    return typer.Option("--target", metavar="SERVER", help=text, autocompletion=lambda: list(TARGETS))
+    return option("SERVER", text, "--target", autocompletion=lambda: list(TARGETS))
 
+
+def _filter(metavar: str, text: str, name: str, **more: Any) -> Any:
+    return option(metavar, text, name, section=Section.FILTERS, **more)
+
+
+COMPRESSION_HELP = "A name that ends in .lz4, .gz or .zst is compressed."
 
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A dump, a log, a backup directory, a server's URL, or `-`.")
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="An RDB file, an AOF, a data or backup directory, a server's URL, or `-` for standard input.",
+    ),
 ]
-Version = Annotated[bool, typer.Option("--version", help="Show the version.")]  # start.py answers it
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing on success.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
-AllowLoss = Annotated[
-    bool, typer.Option("--allow-loss", help="Write even if the target cannot hold everything.")
+Version = Annotated[bool, switch("--version", "Show the version.")]  # start.py answers it.
+AsJson = Annotated[bool, switch("--json", "Print the result as one JSON document.", Section.OUTPUT)]
+Quiet = Annotated[bool, option(None, "Print nothing on success.", "--quiet", "-q", section=Section.OUTPUT)]
+Force = Annotated[bool, switch("--force", "Replace the output if it exists.", Section.OUTPUT)]
+OutputOrStandard = Annotated[
+    str,
+    option(
+        "PATH",
+        f"Write here instead of to standard output. {COMPRESSION_HELP}",
+        "--output",
+        "-o",
+        show_default=False,
+    ),
+]
+DryRun = Annotated[bool, switch("--dry-run", "Say what would be done, and change nothing.")]
+AllowLoss = Annotated[bool, switch("--allow-loss", "Write even if the target cannot hold all of the data.")]
+MaxLoss = Annotated[
+    str | None, option("SIZE", "Write nothing and exit 6 if more than this is lost, such as 64k.")
 ]
 WithModules = Annotated[
     list[str] | None,
-    typer.Option(
-        "--with-module", metavar="NAME[:VERSION]", help="The target has this module, as `inspect` names it."
-    ),
+    option("NAME[:VERSION]", "The target has this module. `inspect` shows the names.", "--with-module"),
 ]
-MemoryTarget = Annotated[str | None, target_option("Estimate memory for this one, such as valkey-9.1.")]
-Target = Annotated[str | None, target_option("Such as redis-7.2. Default: the source's own.")]
+MemoryTarget = Annotated[str | None, target_option("Estimate memory for this server, such as valkey-9.1.")]
+Target = Annotated[
+    str | None,
+    target_option("Write for this server, such as redis-7.2. Default: the one that wrote the data."),
+]
+OnExistingKey = Annotated[
+    OnExisting | None,
+    option(None, "What to do with a key that the server already has. Default: fail.", "--on-conflict"),
+]
 
-Dbs = Annotated[list[int] | None, typer.Option("--db", metavar="N", min=0, help="Only this database.")]
-Keys = Annotated[list[str] | None, typer.Option("--key", metavar="KEY", help="Only this key.")]
-Match = Annotated[list[str] | None, typer.Option("--match", metavar="GLOB", help="Only keys that match.")]
-Exclude = Annotated[list[str] | None, typer.Option("--exclude", metavar="GLOB", help="No keys that match.")]
+Dbs = Annotated[list[int] | None, _filter("N", "Take only this database.", "--db", min=0)]
+Keys = Annotated[list[str] | None, _filter("KEY", "Take only this key.", "--key")]
+Match = Annotated[list[str] | None, _filter("GLOB", "Take only keys that match.", "--match")]
+Exclude = Annotated[list[str] | None, _filter("GLOB", "Leave out keys that match.", "--exclude")]
 Types = Annotated[
-    list[str] | None, typer.Option("--type", metavar="TYPE", help=f"Only this type: {', '.join(TYPE_NAMES)}.")
+    list[str] | None, _filter("TYPE", f"Take only this type: {', '.join(TYPE_NAMES)}.", "--type")
 ]
 
 
@@ -72,31 +102,22 @@ def modules_of(given: list[str] | None, *, has_target: bool) -> list[str]:
     return given or []
 
 
-def parse_moment(text: str | None) -> int | None:
-    """It also says how a time without a zone or a date was read."""
-    for note in reading_notes(text):
-        inform(note)
-    return None if text is None else parse_moment_ms(text)
+def target_of(name: str | None) -> "targets.Target | None":
+    return None if name is None else find_target(name)
 
 
-def command_name(text: str) -> bytes:
-    """`xgroup|create` is `XGROUP CREATE`."""
-    return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
+def plan_of(
+    target: str | None,
+    with_modules: list[str] | None,
+    allow_loss: bool,
+    selection: KeyFilter,
+    edits: "Edits | None" = None,
+    *,
+    is_for_server: bool = False,
+) -> "Plan":
+    """A running server needs no named target, since it tells its own version."""
+    from rdbtool.convert.edits import Edits
+    from rdbtool.convert.run import Plan
 
-
-def parse_bytes(text: str) -> bytes:
-    try:
-        return from_text(text)
-    except ValueError as error:
-        raise BadArgument(f"an argument begins with base64: but the rest is not Base64 ({error})") from None
-
-
-def split_pair(flag: str, text: str) -> tuple[str, str]:
-    """At the `=` that is not Base64 padding."""
-    found = re.fullmatch(
-        r"(base64:(?:[^=]{4})*(?:[^=]{2}==|[^=]{3}=)?|[^=]*)=(base64:.*|[^=]*)", text, re.DOTALL
-    )
-    if found is None:
-        hint = "Write a side that has an = of its own as base64:..."
-        raise BadArgument(f"{flag} takes the old and the new with one = between them", hint=hint)
-    return found[1], found[2]
+    modules = modules_of(with_modules, has_target=is_for_server or target is not None)
+    return Plan(target_of(target), selection, edits or Edits(), modules=modules, allow_loss=allow_loss)

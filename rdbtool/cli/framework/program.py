@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from rdbkit.client.addresses import has_login
 from rdbkit.errors import BadArgument
+from rdbtool.cli.framework.declaring import Section
 from rdbtool.cli.framework.exits import guarded
 from rdbtool.common.paths import address_kind, is_address
 
@@ -50,6 +51,19 @@ class _StrictCommand(TyperCommand):
         if any(map(is_address, extra)) and not ctx.resilient_parsing:
             raise BadArgument("there is one argument too many, and it is an address")
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            title: [] for title in ("Arguments", "Options", *Section)
+        }
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if row := parameter.get_help_record(ctx):
+                sections[getattr(parameter, "rich_help_panel", None) or usual].append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
 def program_with(modules: Mapping[str, str]) -> typer.Typer:

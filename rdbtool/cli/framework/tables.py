@@ -2,7 +2,6 @@
 
 import shutil
 import textwrap
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import typer
@@ -27,18 +26,18 @@ def table(
 
     Cells must be printable already. Under an empty heading they are bars.
     """
-    widths = [max(map(_cells, column)) for column in zip(header, *rows, strict=True)]
+    widths = [max(map(_cells if column[0] else len, column)) for column in zip(header, *rows, strict=True)]
     spare = screen_width() - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
     widths[0] = max(min(max(widths[0], name_width), spare), min(widths[0], _NARROWEST_NAME))
 
     def laid_out(row: Sequence[str]) -> str:
         cells = []
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            cell = _elided(cell, width)
-            padding = " " * (width - _cells(cell))
             if not header[index]:
                 cells.append(cell and typer.style(cell, fg="cyan"))
             else:
+                cell = _elided(cell, width)
+                padding = " " * (width - _cells(cell))
                 cells.append(cell + padding if index < text_columns else padding + cell)
         return _GAP.join(cells).rstrip()
 
@@ -68,9 +67,11 @@ def shown_name(text: str) -> str:
 
 
 def _cells(text: str) -> int:
-    if text.isascii():
+    if text.replace("…", ".").isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    from wcwidth import wcswidth  # Importing it takes a quarter of a short run.
+
+    return max(wcswidth(text), 0)
 
 
 def _elided(text: str, width: int) -> str:

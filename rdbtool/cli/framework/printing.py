@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
+from rdbtool.common.paths import STANDARD_STREAM
+
 _SHOWN_LINES = 30
 
 
@@ -38,3 +40,16 @@ def abandon(stream: TextIO) -> None:
 
 def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=2))
+
+
+def warn_all(lines: Iterable[str]) -> None:
+    for line in lines:
+        warn(line)
+
+
+def show_beside(output: str, lines: Iterable[str]) -> None:
+    """Prints on standard error if the data itself goes to standard output."""
+    if output == STANDARD_STREAM:
+        warn_all(lines)
+    else:
+        show(lines)

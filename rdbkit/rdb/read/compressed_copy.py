@@ -9,7 +9,7 @@ from rdbkit.io.lz4_writer import FrameWriter
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
-from rdbtool.verify.checks import check_for_keeping
+from rdbkit.rdb.read.verification import check_for_keeping
 
 
 class Stored(NamedTuple):

@@ -1,12 +1,12 @@
 """Tells what a target cannot hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rdbkit.rdb.losses import Loss, WouldLose
 from rdbkit.text import to_text
 from rdbtool.cli.framework.exits import fail
-from rdbtool.cli.framework.output import warn
+from rdbtool.cli.framework.printing import warn, warn_all
 
 
 @contextmanager
@@ -16,7 +16,8 @@ def refusing_losses(*, as_json: bool) -> Iterator[None]:
     except WouldLose as refusal:
         for loss in refusal.losses:
             warn(f"would lose: {loss}")
-        refusal.hint = refusal.hint or _ways_out(refusal.losses)
+        if not (refusal.hint or refusal.remedy):
+            refusal.hint = _ways_out(refusal.losses)
         fail(refusal, as_json=as_json, fields={"keys": 0, "losses": [*map(loss_json, refusal.losses)]})
 
 
@@ -43,3 +44,7 @@ def loss_json(loss: Loss) -> dict[str, object]:
         "samples": samples,
         "message": str(loss),
     }
+
+
+def tell_losses(losses: Iterable[Loss]) -> None:
+    warn_all(f"lost: {loss}" for loss in losses)

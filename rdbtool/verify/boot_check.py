@@ -15,6 +15,7 @@ from rdbkit.io.inputs import Input, open_input
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_structure
 from rdbkit.text import counted, printable, quoted
 from rdbtool.common.units import duration_text, now_ms, size_text
 from rdbtool.convert.run import Plan, convert
@@ -25,7 +26,6 @@ from rdbtool.diff.facets import Rules
 from rdbtool.logs.datasets import ReplayedLog
 from rdbtool.scratch.config import harmless_config
 from rdbtool.scratch.server import DidNotStart, scratch_server, server_command, server_name
-from rdbtool.verify.checks import check_structure
 
 _DUMP = USUAL_NAMES["dbfilename"]
 _OUR_OWN_COMMANDS = ("dbsize", "info", "save")

@@ -1,0 +1,53 @@
+"""Reads a whole RDB and checks its structure, either strictly or as its own server would."""
+
+from typing import NamedTuple
+
+from rdbkit.errors import BadChecksum, Damaged
+from rdbkit.rdb.dialects import TooNew
+from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read.facts import faults_in
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.text import quoted
+
+LISTED_FAULTS = 20
+
+
+def check_structure(reader: Reader, checker: Checker | None = None) -> int:
+    """Returns the number of keys, or raises Damaged."""
+    checker = checker or Checker()
+    facts = reader.visit(checker)
+    for trait, cause in faults_in(None if facts.rendering else facts.dialect).items():
+        if trait in facts.traits:
+            key, offset = facts.traits[trait]
+            raise Damaged(cause, path=reader.source.name, offset=offset, key=key)
+    return checker.key_count
+
+
+class Kept(NamedTuple):
+    keys: int | None  # None if its records are too new to be read, and only its checksum was checked
+    faults: list[str]
+
+
+def check_for_keeping(reader: Reader, checker: Checker | None = None) -> Kept:
+    """Passes whatever the server that wrote the file would load. `checker` must allow flaws."""
+    checker, facts = checker or Checker(allows_flaws=True), reader.facts
+    try:
+        reader.visit(checker)
+    except TooNew as error:
+        if reader.rest_has_right_checksum():
+            return Kept(None, [])
+        if reader.source.tail().endswith((bytes(8), b"\r\n")):  # it has no checksum, or commands follow
+            raise
+        cause = "it is cut short, or its checksum is wrong"
+        raise BadChecksum(f"{cause}; and {error.cause}", path=reader.source.name) from None
+    faults = [(key, offset, "the value is malformed") for key, offset in checker.flawed[:LISTED_FAULTS]]
+    for trait, cause in faults_in(None if facts.rendering else facts.dialect).items():
+        if trait in facts.traits:
+            key, offset = facts.traits[trait]
+            if trait is not Trait.WRONG_STREAM_LENGTH or facts.own_target.checks_stream_lengths:
+                raise Damaged(cause, path=reader.source.name, offset=offset, key=key)
+            faults.append((key, offset, cause))
+    return Kept(
+        checker.key_count, [f"key {quoted(key)} at offset {at}: {cause}" for key, at, cause in faults]
+    )

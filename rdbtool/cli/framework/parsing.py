@@ -1,0 +1,52 @@
+"""Turns the text of arguments into values."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rdbkit.errors import BadArgument
+from rdbkit.text import from_text
+from rdbtool.common.notices import inform
+from rdbtool.common.units import parse_moment_ms, reading_notes
+
+
+def parse_moment(text: str | None) -> int | None:
+    """It also says how a time without a zone or a date was read."""
+    for note in reading_notes(text):
+        inform(note)
+    return None if text is None else parse_moment_ms(text)
+
+
+def command_name(text: str) -> bytes:
+    """`xgroup|create` is `XGROUP CREATE`."""
+    return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
+
+
+def parse_bytes(text: str) -> bytes:
+    try:
+        return from_text(text)
+    except ValueError as error:
+        raise BadArgument(f"an argument begins with base64: but the rest is not Base64 ({error})") from None
+
+
+Side = TypeVar("Side")
+
+
+def parse_pairs(flag: str, given: Sequence[str] | None, parse: Callable[[str], Side]) -> dict[Side, Side]:
+    pairs: dict[Side, Side] = {}
+    for text in given or ():
+        old, new = _split_pair(flag, text)
+        if pairs.setdefault(parse(old), parse(new)) != parse(new):
+            raise BadArgument(f"{flag} gives one name two different replacements")
+    return pairs
+
+
+def _split_pair(flag: str, text: str) -> tuple[str, str]:
+    """At the `=` that is not Base64 padding."""
+    found = re.fullmatch(
+        r"(base64:(?:[^=]{4})*(?:[^=]{2}==|[^=]{3}=)?|[^=]*)=(base64:.*|[^=]*)", text, re.DOTALL
+    )
+    if found is None:
+        hint = "Write a side that has an = of its own as base64:..."
+        raise BadArgument(f"{flag} takes the old and the new with one = between them", hint=hint)
+    return found[1], found[2]

@@ -1,0 +1,76 @@
+"""The libraries name a remedy without knowing our flags. This table says which flags apply it."""
+
+REMEDIES = {
+    "accept_loss": ("To accept the loss, leave out --max-loss."),
+    "accept_shrink": ("If the loss is meant, run once with --accept-shrink."),
+    "allow_loss": ("To go ahead anyway, add --allow-loss."),
+    "backup_name": ("Choose one with --name."),
+    "before_position": ("`aoftool replay --before {}` writes the data as it was before them."),
+    "by_position": (
+        "Find the place with `aoftool inspect` or `aoftool dump`, and use `aoftool replay --before POSITION`."
+    ),
+    "choose_database": ("To read only that database, add --db {}."),
+    "choose_position": ("Choose one with --at."),
+    "choose_winner": ("Say which source wins: --on-conflict first, or --on-conflict last."),
+    "client_certificate": ("If the server asks for a client certificate, add --tls-cert."),
+    "cluster": ("Add --cluster."),
+    "config": ("Or give the server's --config."),
+    "disk_sync": ("Or copy the server's dump, and then add --allow-disk-sync."),
+    "disk_sync_or_scan": (
+        "Or copy the server's dump, and then add --allow-disk-sync. With --scan, the keys are read one by "
+        "one instead, so the result is not from a single point in time."
+    ),
+    "drill_server": ("Check --server and --config."),
+    "dump_name": ("Give --dbfilename, or the server's --config."),
+    "dump_the_rest": ("Add --allow-loss to dump the rest."),
+    "existing_keys": (
+        "Add --on-conflict skip to keep the server's keys, or --on-conflict replace to overwrite them."
+    ),
+    "finish_load": ("To finish, run the command again with --on-conflict skip or replace."),
+    "kill_fault": ("Add --fault kill, which works everywhere."),
+    "load_running_server": ("Or load the data into it with `rdbtool replay --to`."),
+    "log_names": ("Give --appenddirname and --appendfilename."),
+    "move_aside": ("Add --force to move that data aside. Nothing is deleted."),
+    "move_database": ("To load database 0 into that one, add --move-db 0={}."),
+    "name_collision": ("Leave one of them out with --exclude or --db, or choose another name."),
+    "no_cluster": ("Leave out --cluster."),
+    "other_databases": ("Or move the keys with --move-db, or choose databases with --db."),
+    "overwrite": ("Add --force to replace it."),
+    "overwrite_log": ("Add --force to replace the AOF in it."),
+    "password": ("Give the password in the address, with --password-file, or in REDISCLI_AUTH."),
+    "rdb_base": ("Use --base rdb."),
+    "renamed_command": (
+        "If the command was renamed, add --map-command LOGGED=USUAL or the server's --config. `aoftool "
+        "replay` can skip the command and write a dump of the rest."
+    ),
+    "resync": (
+        "If the command was renamed, add --map-command. Or restart with --resync, to get a new base from "
+        "the server."
+    ),
+    "scan": (
+        "With --scan, the keys are read one by one instead, so the result is not from a single point in time."
+    ),
+    "sentinel": ("Add --sentinel MASTER."),
+    "sentinel_login": ("Give its own login with --sentinel-password-file and --sentinel-user."),
+    "snapshot_time": ("Add --snapshot-time TIME."),
+    "standard_output": ("Use `-o -` to write to standard output."),
+    "stop_before_gap": ("Stop before the gap with --until, or use `aoftool undo`."),
+    "target": ("Add --target."),
+    "timeout": ("Raise --timeout to wait longer."),
+    "tls": (
+        "Name the server's certificate authority with --tls-ca, the name in its certificate with --sni, and"
+        " a client certificate with --tls-cert and --tls-key."
+    ),
+    "unknown_command": (
+        "If the command was renamed, add --map-command LOGGED=USUAL. If it belongs to a module, add "
+        "--skip-command NAME."
+    ),
+    "unused_option": ("Leave the option out. `--help` says what it goes with."),
+    "whole_cluster": ("Add --cluster to read all of its shards."),
+}
+
+
+def advice_for(remedy: str) -> str:
+    """A remedy is a name in the table, which may be followed by a space and a value for its sentence."""
+    name, _, value = remedy.partition(" ")
+    return REMEDIES[name].format(value)

@@ -1,0 +1,1 @@
+"""Prints the results that more than one command has."""
