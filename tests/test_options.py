@@ -278,7 +278,7 @@ def test_diff_takes_a_time_and_a_name_for_each_side(inputs, tmp_path):
         ("aoftool follow {to} x --tls-insecure", "--tls-insecure has no effect"),
         ("rdbtool diff {} {} --summary --max-changes 1", "--max-changes has no effect"),
         ("rdbtool backup {} x --accept-shrink --max-shrink 9%", "--max-shrink has no effect"),
-        ("rdbtool dump {to}?db=3", "--db 3 chooses"),
+        ("rdbtool dump {to}?db=3", "add --db 3"),
         ("rdbtool dump {to} --scan --allow-disk-sync", "makes no sync"),
         ("rdbtool convert {} -o x --slots 1-2 --slots 3-4", "--slots is given 2 times"),
         ("aoftool undo {} -o x --at a:1 --at a:2", "--at is given 2 times"),

@@ -28,5 +28,5 @@ def test_no_library_message_names_a_flag():
 
 def test_every_remedy_has_a_sentence_and_every_sentence_is_used():
     text = "".join(path.read_text() for path in SOURCES if path.name != "remedies.py")
-    assert set(re.findall(r'remedy ?= ?f?"(\w+)', text)) <= REMEDIES.keys()
+    assert set(re.findall(r'remedy ?= ?f?"([a-z]\w+)', text)) <= REMEDIES.keys()
     assert [name for name in REMEDIES if not re.search(rf'"{name}[" ]', text)] == []

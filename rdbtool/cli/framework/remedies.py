@@ -26,7 +26,7 @@ REMEDIES = {
     "existing_keys": (
         "Add --on-conflict skip to keep the server's keys, or --on-conflict replace to overwrite them."
     ),
-    "finish_load": ("To finish, run the command again with --on-conflict skip or replace."),
+    "finish_load": ("To finish, run it again with --on-conflict skip or replace."),
     "kill_fault": ("Add --fault kill, which works everywhere."),
     "load_running_server": ("Or load the data into it with `rdbtool replay --to`."),
     "log_names": ("Give --appenddirname and --appendfilename."),
