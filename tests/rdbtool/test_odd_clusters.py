@@ -7,6 +7,7 @@ import pytest
 from rdbkit.io.stores import LocalStore
 from rdbtool.backups.run import BackupPlan, back_up
 from rdbtool.common.endpoints import Options
+from rdbtool.common.notices import Notice
 from rdbtool.sources.servers import ServerSource
 from tests.rdbtool.test_newer_versions import UNKNOWN
 from tests.support.clusters import cluster_of
@@ -27,12 +28,13 @@ def back_up_odd_clusters(folder):
         cluster("SET", "a", "kept")
         cluster("RESTORE", "s", 0, sealed(record[:1] + record[3:] + b"\x09\x00"))
         rdbtool("backup", cluster.url, folder, "--cluster", "--name", "faulty")
-        back_up(
-            UpgradedServer.at(cluster.url, Options({"--cluster": True})),
-            LocalStore(folder),
-            "newer",
-            BackupPlan({}, None),
-        )
+        with pytest.warns(Notice, match="checksum alone"):
+            back_up(
+                UpgradedServer.at(cluster.url, Options({"--cluster": True})),
+                LocalStore(folder),
+                "newer",
+                BackupPlan({}, None),
+            )
     return folder
 
 
