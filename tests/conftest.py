@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -35,3 +36,9 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, and searching them for garbage again and again is slow."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -98,12 +98,16 @@ def test_a_string_past_the_limit_is_refused(monkeypatch, record, repair):
         assert (caught.value.offset, caught.value.key) == (at, b"long")
 
 
-@pytest.mark.parametrize("claimed", [5 << 30, *range(MIB + 1, MIB + 40)])
-def test_a_damaged_length_past_the_limit_is_salvaged(monkeypatch, claimed):
-    monkeypatch.setattr(_cursor, "MAX_STRING_BYTES", MIB)
+@pytest.fixture(scope="module")
+def long_dump():
     later = [text_key(b"key:%d" % n, b"value") for n in range(1000, 71_000)]
-    original = rdb(*KEYS, text_key(b"bad", b"x" * 20), *later)
-    damaged = original.replace(string(b"x" * 20), length(claimed).ljust(21, b"x"))
+    return rdb(*KEYS, text_key(b"bad", b"x" * 20), *later)
+
+
+@pytest.mark.parametrize("claimed", [5 << 30, *range(MIB + 1, MIB + 40)])
+def test_a_damaged_length_past_the_limit_is_salvaged(monkeypatch, long_dump, claimed):
+    monkeypatch.setattr(_cursor, "MAX_STRING_BYTES", MIB)
+    damaged = long_dump.replace(string(b"x" * 20), length(claimed).ljust(21, b"x"))
     assert repaired_dump(damaged)[1].keys >= 70_994
 
 

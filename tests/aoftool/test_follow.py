@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.support.following import following, now_ms, pass_ms, reached_offset, segments_of
-from tests.support.forking import started
+from tests.support.forking import freeze, started
 from tests.support.live import fill, serving
 from tests.support.logs import values_in
 from tests.support.oracle import assert_same, described_by, held_by
@@ -224,7 +224,7 @@ def test_past_the_backlog_it_takes_a_new_base_and_records_the_gap(archive, out):
 def test_writes_that_wait_while_it_is_frozen_are_a_gap(server, archive):
     with following(server.url, archive) as follower:
         follower.catch_up(server)
-        follower.freeze()
+        freeze(follower.process)
         server("SET", "a", 1)
         written = now_ms()
         pass_ms(1200)  # A write that waits for more than a second is late.

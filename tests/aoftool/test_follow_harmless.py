@@ -60,6 +60,7 @@ def test_it_never_counts_toward_min_replicas(release, archive):
         assert "min-replicas-to-write" in aoftool("follow", master.url, archive, expect=6).stderr
         with on_loopback(release, master) as replica, following(master.url, archive) as follower:
             follower.catch_up(master)
+            wait_for(lambda: info(master, "min_slaves_good_slaves") == "1")
             master("SET", "a", 1)
             moment = follower.catch_up(master)
             assert (info(master, "connected_slaves"), info(replica, "connected_slaves")) == ("1", "1")

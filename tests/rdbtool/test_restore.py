@@ -1,6 +1,8 @@
 """restore, judged by the servers that then start."""
 
 import os
+import sys
+from functools import partial
 
 import pytest
 
@@ -106,7 +108,11 @@ def test_a_configuration_with_too_few_databases(data, saved):
 
 @pytest.mark.parametrize("appendonly", ["yes", "no"])
 def test_a_running_server_is_refused(data, source, appendonly):
-    for start in (lambda **settings: running(REDIS_7_4, **settings), our_process):
+    # A server is recognised by its command line, so ours must not be a fork.
+    for start in (
+        partial(running, REDIS_7_4),
+        partial(our_process, program=[sys.executable, "-P", "-m", "server"]),
+    ):
         with start(dir=data, appendonly=appendonly):
             before = files_in(data)
             assert "Stop" in rdbtool("restore", source, "--dir", data, "--force", expect=6).stderr

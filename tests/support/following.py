@@ -3,12 +3,10 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from rdbkit.aof.opening import open_log
 from rdbkit.errors import OutOfRange
@@ -72,12 +70,6 @@ class Follower:
         moment = self.catch_up(server)
         wait_for(lambda: (_progress(self.archive)[1] or 0) >= moment)
         return moment
-
-    def freeze(self):
-        """Returns when every thread has stopped, which is some time after the signal is sent."""
-        self.process.send_signal(signal.SIGSTOP)
-        threads = Path(f"/proc/{self.process.pid}/task")
-        wait_for(lambda: all("State:\tT" in each.read_text() for each in threads.glob("*/status")))
 
     def kill(self):
         self.process.kill()

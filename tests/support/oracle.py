@@ -8,6 +8,12 @@ import base64
 import json
 
 LAST_ARRAY_INDEX = 2**64 - 2
+PLAIN_TYPES = {
+    "string": ["GET"],
+    "list": ["LRANGE", 0, -1],
+    "set": ["SMEMBERS"],
+    "zset": ["ZRANGE", 0, -1, "WITHSCORES"],
+}
 UNUSED_IDEMPOTENCY = ("idempotency", [100, 100, 0])
 
 
@@ -20,7 +26,12 @@ def held_by(server):
     for line in server("INFO", "keyspace").splitlines()[1:]:
         db = int(line[2 : line.index(b":")])
         server("SELECT", db)
-        for key in server("KEYS", "*"):
+        keys = server("KEYS", "*")
+        lasting = _lasting_values(server, keys)
+        for key in keys:
+            if key in lasting:
+                found[db, key] = {"expires_at_ms": None, **lasting[key]}
+                continue
             kind = server("TYPE", key).decode()
             # Valkey goes on listing a hash for a moment after its last field has expired.
             if kind != "none" and (kind != "hash" or server("HKEYS", key)):
@@ -30,6 +41,30 @@ def held_by(server):
         for library in map(as_map, server("FUNCTION", "LIST", "WITHCODE")):
             found[None, library[b"library_name"]] = {"type": "function", "value": library[b"library_code"]}
     return found
+
+
+def _lasting_values(server, keys):
+    """Reads the plain values without a TTL in pipelines. The others can expire between two questions."""
+    kinds = server.pipeline([("TYPE", key) for key in keys])
+    ttls = server.pipeline([("PTTL", key) for key in keys])
+    chosen = {
+        key: kind.decode()
+        for key, kind, ttl in zip(keys, kinds, ttls, strict=True)
+        if ttl == -1 and kind.decode() in PLAIN_TYPES
+    }
+    replies = server.pipeline([_question(key, kind) for key, kind in chosen.items()])
+    return {key: _plain(kind, reply) for (key, kind), reply in zip(chosen.items(), replies, strict=True)}
+
+
+def _question(key, kind):
+    name, *operands = PLAIN_TYPES[kind]
+    return name, key, *operands
+
+
+def _plain(kind, reply):
+    if kind == "zset":
+        reply = {member: float(score) for member, score in as_map(reply).items()}
+    return {"type": kind, "value": sorted(reply) if kind == "set" else reply}
 
 
 def _deadline(server, key):
@@ -48,15 +83,8 @@ def _now(server):
 
 def _value(server, key, kind):
     found = {"type": kind}
-    if kind == "string":
-        found["value"] = server("GET", key)
-    elif kind == "list":
-        found["value"] = server("LRANGE", key, 0, -1)
-    elif kind == "set":
-        found["value"] = sorted(server("SMEMBERS", key))
-    elif kind == "zset":
-        scores = as_map(server("ZRANGE", key, 0, -1, "WITHSCORES"))
-        found["value"] = {member: float(score) for member, score in scores.items()}
+    if kind in PLAIN_TYPES:
+        found = _plain(kind, server(*_question(key, kind)))
     elif kind == "hash":
         fields = found["value"] = as_map(server("HGETALL", key))
         found["field_deadlines"] = {}

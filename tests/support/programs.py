@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.forking import started
+from tests.support.forking import called
 
 RDBTOOL = [sys.executable, "-m", "rdbtool"]
 AOFTOOL = [sys.executable, "-m", "aoftool"]
@@ -46,7 +46,7 @@ def run(command, stdin=b"", **options):
             for ours, other in ((feed, given), (out, out_end), (err, err_end)):
                 stack.enter_context(ours)
                 theirs.enter_context(other)
-            process = started(command, stdin=given, stdout=out_end, stderr=err_end, **options)
+            process = called(command, stdin=given, stdout=out_end, stderr=err_end, **options)
         stack.enter_context(process)
         stack.callback(process.kill)
         stdout, stderr = _exchange(feed, memoryview(stdin), out, err)

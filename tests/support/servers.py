@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 import redis
 
+from tests.support.wire import request
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -99,6 +101,15 @@ class Server:
     def __call__(self, *command):
         self.connection.send_command(*command)
         return self.connection.read_response()
+
+    def pipeline(self, commands):
+        """Returns their replies. A few hundred go at a time, so that neither side's buffers can fill."""
+        replies = []
+        for start in range(0, len(commands), 200):
+            batch = commands[start : start + 200]
+            self.connection.send_packed_command([b"".join(request(*each) for each in batch)])
+            replies += (self.connection.read_response() for _ in batch)
+        return replies
 
     def save(self):
         self("SAVE")

@@ -1,11 +1,11 @@
-"""Runs Python command lines in forks of an interpreter that has already imported the packages.
+"""Runs Python command lines without starting an interpreter, which costs far more than most commands do.
 
-Starting an interpreter costs ten times as much as most commands do. A fork is still a process of its own,
-with its own signals, descriptors, directory, environment and exit code.
+A warm interpreter has imported the packages, and forks for each request. A fork is a process of its own,
+with its own signals, descriptors, directory, environment and exit code. A fork can also become a runner,
+which saves the forking too: it calls one command of the tools after another in its own process.
 
-The test sends a request with four descriptors: the three standard streams and a pipe. The warm interpreter
-writes two lines to that pipe, first the id of the fork and later its exit code. This module imports no test
-library, because every fork would inherit it.
+A request comes with four descriptors: the three standard streams and a pipe. The pipe gets two lines, first
+the id of the process and later the exit code. This module imports no test library, to keep the forks small.
 """
 
 import atexit
@@ -14,6 +14,7 @@ import importlib
 import json
 import os
 import pkgutil
+import resource
 import runpy
 import select
 import signal
@@ -22,15 +23,19 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from contextlib import suppress
 
 HEADER_BYTES = 8
 # An `app` module reads sys.argv as it is imported, so each fork must import it for itself.
 _NOT_PRELOADED = {"__main__", "app"}
-_LIBRARIES_IMPORTED_LATE = {
-    "rdbtool": ["typer._click.decorators"],
-    "server": ["uvloop", "lupa.lua51"],
-}
+_LIBRARIES_IMPORTED_LATE = ["uvloop", "lupa.lua51"]
+_STREAMS = [
+    ("stdin", "r", -1, sys.__stdin__.encoding, sys.__stdin__.errors),
+    ("stdout", "w", -1, sys.__stdout__.encoding, sys.__stdout__.errors),
+    ("stderr", "w", 1, sys.__stderr__.encoding, sys.__stderr__.errors),
+]
+_RUNNER_KIB = 400 << 10  # The tools freeze their data instead of freeing it, so a runner grows.
 
 
 def _preload(packages):
@@ -38,8 +43,8 @@ def _preload(packages):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if module.name.rpartition(".")[2] not in _NOT_PRELOADED:
                 importlib.import_module(module.name)
-        for library in _LIBRARIES_IMPORTED_LATE.get(package.__name__, []):
-            importlib.import_module(library)
+    for library in _LIBRARIES_IMPORTED_LATE:
+        importlib.import_module(library)
     gc.freeze()  # Otherwise a collection in a fork would copy every page.
 
 
@@ -56,20 +61,16 @@ def _serve(channel):
                 _report(reports[child[0]], os.waitstatus_to_exitcode(child[1]))
                 os.close(reports.pop(child[0]))
             continue
-        header, descriptors, *_ = socket.recv_fds(channel, HEADER_BYTES, 4)
-        if not header:
+        if not (received := _receive(channel)):
             break
-        request = json.loads(channel.recv(int(header), socket.MSG_WAITALL))
-        *streams, report = descriptors
+        request, streams, report = received
         if not (pid := os.fork()):
             try:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                for number, stream in enumerate(streams):
-                    os.dup2(stream, number)
-                for descriptor in (channel.detach(), ended, wake, *descriptors, *reports.values()):
+                for descriptor in (channel.detach(), ended, wake, report, *reports.values()):
                     os.close(descriptor)
-                _take_on(request["directory"], request["environment"])
+                _take_on(streams, request["directory"], request["environment"])
                 os._exit(_finish(_run(*request["arguments"])))
             finally:
                 os._exit(99)
@@ -81,23 +82,75 @@ def _serve(channel):
         os.kill(pid, signal.SIGKILL)
 
 
+def be_a_runner():
+    """Takes requests on standard input. It ends with any command that leaves something behind in the process.
+
+    Then it reports nothing, and its own exit code is that of the command.
+    """
+    channel, null = socket.socket(fileno=os.dup(0)), os.open(os.devnull, os.O_RDWR)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    thresholds = gc.get_threshold()
+    while received := _receive(channel):
+        request, streams, report = received
+        _report(report, os.getpid())
+        _take_on(streams, request["directory"], request["environment"])
+        before = _holdings()
+        with warnings.catch_warnings():
+            code = _flush(_run(*request["arguments"]))
+        if _holdings() != before or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _RUNNER_KIB:
+            os._exit(_finish(code))
+        for number in range(3):
+            os.dup2(null, number)
+        _report(report, code)
+        os.close(report)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        gc.enable()
+        gc.set_threshold(*thresholds)
+        warnings.onceregistry.clear()
+        for name in [name for name in sys.modules if name.endswith(".app")]:
+            del sys.modules[name]
+
+
+def _holdings():
+    """Returns the open descriptors, the number of threads, and whether there is a child."""
+    try:
+        has_child = os.waitpid(-1, os.WNOHANG) is not None
+    except ChildProcessError:
+        has_child = False
+    return os.listdir("/dev/fd"), threading.active_count(), has_child
+
+
+def _receive(channel):
+    """Returns the request, its streams and its pipe, or None once the test's process has ended."""
+    header, descriptors, *_ = socket.recv_fds(channel, HEADER_BYTES, 4)
+    if not header:
+        return None
+    *streams, report = descriptors
+    os.set_inheritable(report, False)
+    return json.loads(channel.recv(int(header), socket.MSG_WAITALL)), streams, report
+
+
 def _report(pipe, number):
     with suppress(BrokenPipeError):
         os.write(pipe, b"%d\n" % number)
 
 
-def _take_on(directory, environment):
-    """Sets what an interpreter reads from its surroundings when it starts."""
+def _take_on(streams, directory, environment):
+    """Sets what an interpreter gets from its surroundings when it starts."""
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     os.chdir(directory)
-    for name in os.environ.keys() - environment.keys():
+    for name, _ in os.environ.items() - environment.items():
         del os.environ[name]
-    os.environ.update(environment.items() - os.environ.items())
+    for name in environment.keys() - os.environ.keys():
+        os.environ[name] = environment[name]
     time.tzset()
     tempfile.tempdir = None
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        old, buffering = getattr(sys, name), 1 if name == "stderr" else -1
-        new = os.fdopen(number, old.mode, buffering, old.encoding, old.errors, "\n", closefd=False)
-        new.buffer.raw.name = old.name
+    for number, (name, mode, buffering, encoding, errors) in enumerate(_STREAMS):
+        new = os.fdopen(number, mode, buffering, encoding, errors, "\n", closefd=False)
+        new.buffer.raw.name = f"<{name}>"
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
 
@@ -125,6 +178,10 @@ def _finish(code):
     """Ends as an interpreter does, except that it does not take the modules apart."""
     threading._shutdown()
     atexit._run_exitfuncs()
+    return _flush(code)
+
+
+def _flush(code):
     try:
         sys.stdout.flush()
         sys.stderr.flush()

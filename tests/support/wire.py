@@ -24,9 +24,8 @@ def as_bytes(argument):
 
 
 def request(*argv):
-    return b"*%d\r\n" % len(argv) + b"".join(
-        b"$%d\r\n%b\r\n" % (len(word), word) for word in map(as_bytes, argv)
-    )
+    words = [b"$%d\r\n%b\r\n" % (len(word), word) for word in map(as_bytes, argv)]
+    return b"*%d\r\n" % len(argv) + b"".join(words)
 
 
 def read_reply(file):

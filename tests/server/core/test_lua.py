@@ -1,12 +1,12 @@
 """Scripts and functions, against Redis 7.4; and the walls of the sandbox."""
 
-import os
 import random
 import re
 import signal
 
 import pytest
 
+from tests.support.forking import freeze
 from tests.support.logs import commands, logging_server, values_in
 from tests.support.programs import aoftool
 from tests.support.rdbserver import our_process, our_thread, wait_for
@@ -288,8 +288,7 @@ def test_a_reply_made_just_before_an_endless_script_is_still_sent():
         Wire(server.socket) as other,
     ):
         runner("PING"), other("PING"), other("PING")
-        server.process.send_signal(signal.SIGSTOP)  # so that it reads both requests in one pass
-        os.waitpid(server.process.pid, os.WUNTRACED)
+        freeze(server.process)  # so that it reads both requests in one pass
         other.send("ECHO", "first"), runner.send("EVAL", ENDLESS[0], 0)
         server.process.send_signal(signal.SIGCONT)
         assert (other.receive(), other("SCRIPT", "KILL")) == (b"first", OK)
