@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 PACKAGES := rdbkit server rdbtool aoftool
 KERNELS := $(shell find $(PACKAGES) -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint servers fixtures sanitize bench check-wheel setup clean
+.PHONY: demo test lint servers fixtures sanitize bench wheels check-wheel setup clean
 
 demo: setup
 	$(BIN)/rdbtool inspect fixtures/redis-8.8.0.rdb
@@ -31,8 +31,14 @@ sanitize: setup
 bench: setup servers
 	$(BIN)/python -m benchmarks.run $(ONLY)
 
+wheels: setup
+	scripts/build-wheels dist
+
+# The wheel is not optimised, since this checks only what it holds and what it needs.
 check-wheel: setup
-	scripts/check-wheel
+	rm -rf build/wheels
+	RDBKIT_CFLAGS="-O0 -g0" scripts/build-wheels build/wheels
+	scripts/check-install build/wheels/*.whl
 
 setup: .venv/compiled
 

@@ -1,4 +1,4 @@
-"""Every failure that rdbkit raises on purpose. The class says what the operator should do next."""
+"""Defines every failure that rdbkit raises on purpose. The class says what the operator should do next."""
 
 from typing import Any
 
@@ -104,7 +104,7 @@ class BadArgument(Error, ValueError):
 
 
 class OutOfRange(BadArgument):
-    """A log or a directory of backups does not reach what was asked for."""
+    """An AOF or a directory of backups does not reach the time or position that was asked for."""
 
     kind = "out_of_range"
 

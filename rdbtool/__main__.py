@@ -1,4 +1,4 @@
-"""The entry point of rdbtool."""
+"""Starts rdbtool."""
 
 from rdbtool.cli.framework.start import start
 

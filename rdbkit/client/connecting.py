@@ -12,7 +12,7 @@ from rdbkit.client.addresses import Address, Place, Sentinel, Tls
 from rdbkit.client.connection import Connection, is_error, unreachable
 from rdbkit.errors import BadArgument, Denied, Unreachable
 
-_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a wrong host name and a wrong address
+_NAME_MISMATCHES = (62, 64)  # These are OpenSSL's codes for a wrong host name and a wrong address.
 _WRONG_LOGIN = ("WRONGPASS", "ERR invalid password")
 _FAILOVER_SECONDS = 5
 _POLL_SECONDS = 0.1
@@ -32,7 +32,7 @@ def connect(
 def connect_to_sentinel(
     sentinels: Address, tls: Tls, timeout_seconds: float, sentinel: Sentinel
 ) -> Connection:
-    """To the first that answers, and knows the master."""
+    """Connects to the first Sentinel that answers and knows the master."""
     failure: Unreachable | None = None
     for place in sentinels.places:
         try:
@@ -55,7 +55,7 @@ def master_named_by(connection: Connection, sentinel: Sentinel) -> tuple[str, in
 
 
 def _log_in_to_sentinel(connection: Connection, sentinels: Address, sentinel: Sentinel) -> None:
-    """Without a login of its own, one that asks is given the master's."""
+    """If Sentinel asks for a login and none was given for it, the master's login is tried."""
     try:
         if sentinel.user or sentinel.password:
             _log_in(connection, sentinel.user, sentinel.password)
@@ -70,7 +70,10 @@ def _log_in_to_sentinel(connection: Connection, sentinels: Address, sentinel: Se
 def _connect_to_master(
     sentinels: Address, tls: Tls, timeout_seconds: float, sentinel: Sentinel
 ) -> Connection:
-    """During a failover, a Sentinel can name a server that has become a replica. Then the next is asked."""
+    """During a failover, a Sentinel can name a server that has become a replica.
+
+    Then the next one is asked.
+    """
     deadline = time.monotonic() + min(timeout_seconds, _FAILOVER_SECONDS)
     while True:
         with closing(connect_to_sentinel(sentinels, tls, timeout_seconds, sentinel)) as asked:
@@ -148,7 +151,8 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca)
         if tls.certificate is not None:
-            context.load_cert_chain(tls.certificate, tls.key, password="")  # so that it never prompts
+            # An empty password keeps OpenSSL from prompting for one.
+            context.load_cert_chain(tls.certificate, tls.key, password="")
     except OSError as error:
         files = ", ".join(filter(None, (tls.ca, tls.certificate, tls.key)))
         raise BadArgument(f"the TLS files cannot be loaded ({files}): {error.strerror or error}") from None
@@ -160,7 +164,10 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
 
 
 def _log_in(connection: Connection, user: bytes | None, password: bytes | None) -> None:
-    """One word before the `@` is a password to redis-cli, and a user to others."""
+    """redis-cli reads a single word before the `@` as a password, and other clients as a user.
+
+    Both are tried.
+    """
     attempts = [(*filter(None, [user]), password)] if password else [(user,), (user, b"")] if user else []
     for words in attempts:
         reply = connection.call("AUTH", *words)

@@ -1,4 +1,4 @@
-"""A connection to a server. It sends nothing unasked, and gives the raw bytes that a transfer needs."""
+"""Talks to one server. A connection sends nothing unasked, and can give the raw bytes of a sync."""
 
 import re
 import socket
@@ -16,7 +16,7 @@ from rdbkit.errors import Denied, Unreachable
 _RECEIVED_BYTES = 256 << 10
 
 Word = bytes | str | int
-packed_command: Callable[..., bytes] = hiredis.pack_command  # its own annotation allows only one word
+packed_command: Callable[..., bytes] = hiredis.pack_command  # The annotation in hiredis allows only one word.
 
 
 class Connection:
@@ -31,7 +31,7 @@ class Connection:
         self._link.close()
 
     def interrupt(self) -> None:
-        """From another thread."""
+        """Ends a read that another thread is waiting in."""
         with suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
 
@@ -48,14 +48,17 @@ class Connection:
             raise unreachable(error, self.name) from None
 
     def read_into(self, space: memoryview) -> int:
-        """0 once the server has closed."""
+        """Returns 0 once the server has closed the connection."""
         try:
             return self._link.recv_into(space)
         except OSError as error:
             raise unreachable(error, self.name) from None
 
     def read_within(self, seconds: float, space: memoryview) -> int:
-        """All that has arrived and fits, or 0 if nothing came in that time. TLS gives one record a call."""
+        """Reads all that has arrived and fits, and returns 0 if nothing came in time.
+
+        TLS gives one record a call.
+        """
         usual, filled = self._link.gettimeout(), 0
         self._link.settimeout(seconds)
         try:
@@ -67,7 +70,7 @@ class Connection:
         except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
             pass
         except OSError as error:
-            if not filled:  # or the next call meets it again
+            if not filled:  # Otherwise the next call meets the error again.
                 raise unreachable(error, self.name) from None
         finally:
             self._link.settimeout(usual)
@@ -99,7 +102,7 @@ class Connection:
         return reply
 
     def optional(self, *command: Word) -> Any:
-        """None if this user may not, or this server cannot."""
+        """Returns None if this user may not run the command, or this server lacks it."""
         if is_error(reply := self.call(*command)) and not is_withheld(str(reply)):
             self.refuse(str(command[0]), str(reply))
         return None if is_error(reply) else reply
@@ -112,12 +115,15 @@ class Connection:
         return info_fields(self.optional("INFO", section) or b"")
 
     def greeting(self) -> dict[str, Any]:
-        """The answer to HELLO, which no ACL can deny."""
+        """Returns the answer to HELLO, which no ACL can deny."""
         said = self.optional("HELLO") or []
         return {name.decode(): value for name, value in zip(said[::2], said[1::2], strict=True)}
 
     def about(self) -> dict[str, str]:
-        """The server section of INFO. Failing that, its version and mode, as HELLO tells them."""
+        """Returns the server section of INFO.
+
+        If INFO is denied, it returns the version and mode from HELLO.
+        """
         if (facts := self.info("server")) or "version" not in (said := self.greeting()):
             return facts
         return {
@@ -126,7 +132,7 @@ class Connection:
         }
 
     def clock_ahead_ms(self) -> int | None:
-        """How far the server's is ahead of ours, if it tells."""
+        """Returns how far the server's clock is ahead of ours, or None if TIME is denied."""
         clock = self.optional("TIME")
         return 1000 * int(clock[0]) + int(clock[1]) // 1000 - time.time_ns() // 1_000_000 if clock else None
 

@@ -1,4 +1,4 @@
-"""The one way that a file gets its final name: whole, synced, and never at the cost of an input."""
+"""Gives a file its final name only when it is whole and synced, and never at the cost of an input."""
 
 import errno
 import fcntl
@@ -20,7 +20,7 @@ _NO_FULL_SYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
 def durable_files(
     paths: Sequence[Path], *, replace: bool = False, inputs: Iterable[Path] = ()
 ) -> Iterator[list[io.BufferedIOBase]]:
-    """Files to write, compressed if their names say so. An exception leaves none of them behind.
+    """Gives files to write, which are compressed if their names say so. An exception leaves none behind.
 
     All are synced before the first is renamed. A crash can leave a `.NAME.*.tmp`, but no partial NAME.
     """
@@ -73,19 +73,22 @@ def _exists(path: Path) -> Refused:
 
 
 def remove_drafts(directory: Path, name: str) -> None:
-    """Those that a crash left, of files whose names begin with `name`. No one may be writing them."""
+    """Deletes the temporary files of `name` that a crash left. No process may still be writing them."""
     for path in directory.glob(f".{glob.escape(name[:60])}.*.tmp"):
         path.unlink()
 
 
 class Draft:
-    """A temporary sibling of `path`: write it, sync it, publish it, and then sync the directory."""
+    """A draft is a temporary sibling of `path`.
+
+    Write it, sync it, publish it, and then sync the directory.
+    """
 
     def __init__(self, path: Path, codec: Codec | None = None, *, label: str | None = None) -> None:
-        """`label` takes the place of the path's name in the temporary one."""
+        """`label` replaces the path's name in the temporary name."""
         import tempfile
 
-        self.path = Path(os.path.realpath(path))  # a symbolic link stays, and its file is replaced
+        self.path = Path(os.path.realpath(path))  # A symbolic link stays, and its target is replaced.
         try:
             descriptor, name = tempfile.mkstemp(".tmp", f".{label or self.path.name[:60]}.", self.path.parent)
         except OSError as error:
@@ -96,10 +99,10 @@ class Draft:
         self.stream: io.BufferedIOBase = codec.writer(self.file) if codec else self.file
 
     def close(self) -> None:
-        """Removes it, unless it was published."""
+        """Deletes the draft, unless it was published."""
         self._temporary.unlink(missing_ok=True)
         for stream in (self.stream, self.file):
-            # After a full disk, closing tries to flush and fails again; the first error is the one to report.
+            # On a full disk, closing tries to flush and fails again. The first error is the one to report.
             with suppress(OSError):
                 stream.close()
 
@@ -112,13 +115,13 @@ class Draft:
         sync_file(self.file.fileno())
 
     def publish(self, *, replace: bool) -> None:
-        if not replace and os.path.lexists(self.path):  # it appeared while this one was being written
+        if not replace and os.path.lexists(self.path):  # The file appeared while the draft was being written.
             raise _exists(self.path)
         self._temporary.replace(self.path)
 
 
 def make_directory(path: Path) -> None:
-    """A private one, with its parents, unless it is there."""
+    """Creates a private directory and its parents, unless it exists."""
     missing = [each for each in (path.absolute(), *path.absolute().parents) if not each.exists()]
     path.mkdir(0o700, parents=True, exist_ok=True)
     for each in missing:
@@ -129,10 +132,11 @@ def sync_file(descriptor: int, *, data_only: bool = False) -> None:
     """Makes what was written survive a power cut. `data_only` may leave out the file's times."""
     if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
         try:
-            fcntl.fcntl(descriptor, full_sync)  # on macOS, fsync leaves the data in the drive's cache
+            fcntl.fcntl(descriptor, full_sync)  # On macOS, fsync leaves the data in the drive's cache.
             return
         except OSError as error:
-            if error.errno not in _NO_FULL_SYNC:  # after a real failure, fsync could succeed without the data
+            # After a real failure, fsync could succeed without the data.
+            if error.errno not in _NO_FULL_SYNC:
                 raise
     if data_only and hasattr(os, "fdatasync"):
         os.fdatasync(descriptor)
@@ -145,7 +149,7 @@ def sync_directory(directory: Path) -> None:
     try:
         sync_file(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems cannot sync a directory
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a directory.
             raise
     finally:
         os.close(descriptor)

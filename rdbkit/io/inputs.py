@@ -11,14 +11,15 @@ from rdbkit.errors import Damaged, Truncated
 from rdbkit.io.compression import Codec, codec_of_content
 
 PathOrFile: TypeAlias = str | os.PathLike[str] | BinaryIO
-OnProgress: TypeAlias = Callable[[int, int | None], None]  # bytes read so far, and the total if known
+# The arguments are the bytes read so far, and the total if it is known.
+OnProgress: TypeAlias = Callable[[int, int | None], None]
 
 _HEAD_BYTES = 1 << 20
 _TAIL_BYTES = 64
 
 
 class Input(io.RawIOBase):
-    """A stream whose first bytes can be looked at before it is read, and whose last ones are remembered."""
+    """Wraps a stream, so that its first bytes can be seen before it is read and its last bytes afterwards."""
 
     def __init__(self, file: io.BufferedIOBase, name: str, on_progress: OnProgress | None = None) -> None:
         self.name = name
@@ -48,18 +49,18 @@ class Input(io.RawIOBase):
         return count
 
     def tail(self) -> bytes:
-        """The last bytes; empty for a pipe that has not been read to its end."""
+        """Returns the last bytes, or nothing for a pipe that has not been read to its end."""
         if self.size is None:
             return self._last if self._ended else b""
         return self.section(max(self.size - _TAIL_BYTES, 0)).read(_TAIL_BYTES)
 
     def section(self, offset: int, *, with_progress: bool = False) -> "Section":
-        """Reads again from `offset`. Only an input with a `size` can, and so for the next three."""
+        """Reads again from `offset`. This method and the next three need an input that has a `size`."""
         on_read = self._report if with_progress and self.on_progress else None
         return file_section(self._file.fileno(), self._origin + offset, on_read)
 
     def reopened(self) -> "Input":
-        """For another pass. This one is then good only for sections."""
+        """Returns an input for another pass. Afterwards this one can only give sections."""
         self._file.seek(self._origin)
         return Input(self._file, self.name, self.on_progress)
 
@@ -117,14 +118,14 @@ def _decompressing(codec: Codec, name: str, offset: int) -> Iterator[None]:
     except EOFError:
         cause = f"the file is cut short: its {codec.name} data ends too soon"
         raise Truncated(cause, path=name, offset=offset) from None
-    except Exception as error:  # each library has its own, and gzip's and bzip2's are OSErrors
+    except Exception as error:  # Each library has its own error, and those of gzip and bzip2 are OSErrors.
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         raise Damaged(f"the {codec.name} data is damaged: {error}", path=name, offset=offset) from None
 
 
 class Chunks(io.RawIOBase):
-    """The bytes that an iterator gives."""
+    """Reads the bytes that an iterator gives."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._chunk = filter(None, chunks), memoryview(b"")
@@ -140,7 +141,7 @@ class Chunks(io.RawIOBase):
 
 
 class Section(io.RawIOBase):
-    """Bytes from an offset on, which `read_at(buffer, offset)` gives."""
+    """Reads from an offset on, through the function `read_at(buffer, offset)`."""
 
     def __init__(self, read_at: Callable[[memoryview, int], int], offset: int) -> None:
         self._read_at = read_at
@@ -173,7 +174,7 @@ def joint_progress(on_progress: OnProgress | None) -> Callable[[int, int, int | 
 
 
 def file_section(descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> Section:
-    """It does not move the file's own position."""
+    """Reads a file from an offset on, without moving the descriptor's position."""
 
     def read_at(buffer: memoryview, at: int) -> int:
         count = os.preadv(descriptor, [buffer], at)
@@ -203,7 +204,7 @@ def open_input(
 
 @contextmanager
 def copied(source: Input) -> Iterator[Input]:
-    """The same bytes in a nameless temporary file, where they can be read again."""
+    """Copies the input to a nameless temporary file, where it can be read again."""
     import shutil
     import tempfile
 

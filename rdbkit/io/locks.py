@@ -1,7 +1,7 @@
-"""Keeps two processes off the same files, also when they run on different hosts and share them through NFS.
+"""Keeps two processes off the same files, even if they run on different hosts and share them through NFS.
 
-The lock for NAME is on the empty file `.NAME.lock`, which its holder deletes. One that a crash has left
-holds no lock, and is in nobody's way.
+The lock for NAME is on the empty file `.NAME.lock`, which its holder deletes. A lock file that a crash has
+left holds no lock, and blocks nobody.
 """
 
 import errno
@@ -24,15 +24,18 @@ _NO_LOCKS = (errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Claims:
-    """A full or read-only directory takes no lock file, so on Linux the directory is marked as well."""
+    """Holds locks on paths.
+
+    A full or read-only directory takes no lock file, so Linux marks the directory too.
+    """
 
     def __init__(self, cause: str, hint: str) -> None:
-        """They are those of a refusal."""
+        """`cause` and `hint` are for the error that is raised if another process holds a lock."""
         self._cause, self._hint = cause, hint
         self._held: dict[Path, ExitStack] = {}
 
     def claim(self, path: Path) -> None:
-        """Until it is released, or the end of the process."""
+        """Locks the path until it is released or the process ends."""
         if (place := _place_of(path)) in self._held:
             return
         with ExitStack() as locks:
@@ -63,7 +66,7 @@ def _place_of(path: Path) -> Path:
 
 
 def log_claim(log_directory: Path, log_name: str) -> Path:
-    """What is claimed for a log. It lies beside the log's directory, which may not exist yet."""
+    """Returns the path to lock for an AOF. It is beside the AOF directory, which may not exist yet."""
     return log_directory.parent / f"{log_directory.name}.{log_name}"
 
 
@@ -87,14 +90,14 @@ def file_lock(path: Path, *, waits: bool) -> Iterator[None]:
         yield
     finally:
         if descriptor is not None:
-            with suppress(OSError):  # it can be another user's
+            with suppress(OSError):  # The lock file can belong to another user.
                 if _is_named(descriptor, lock):
                     lock.unlink()
             os.close(descriptor)
 
 
 def _acquire(lock: Path, operation: int) -> int | None:
-    """The last holder can delete the file between our open and our lock. Then we begin again."""
+    """Starts again if the last holder deleted the file between our open and our lock."""
     while (descriptor := _open(lock)) is not None:
         with ExitStack() as unless_locked:
             unless_locked.callback(os.close, descriptor)
@@ -113,7 +116,7 @@ def _acquire(lock: Path, operation: int) -> int | None:
 
 
 def _open(lock: Path) -> int | None:
-    """For writing if we may, since NFS gives an exclusive lock to no other descriptor."""
+    """Opens the file for writing if possible, since NFS gives an exclusive lock only to a writer."""
     while True:
         with suppress(FileNotFoundError):
             try:
@@ -153,14 +156,14 @@ def _is_named(descriptor: int, lock: Path) -> bool:
 
 @contextmanager
 def _marked_in_directory(path: Path) -> Iterator[None]:
-    """A name is one byte of a lock on its directory, which only this host sees."""
+    """Locks one byte of the directory, which is chosen by the file's name. Only this host sees that lock."""
     if sys.platform != "linux":
         yield
         return
     place = int.from_bytes(hashlib.sha256(os.fsencode(path.name)).digest()[:7])
     descriptor = os.open(path.parent, os.O_RDONLY)
     try:
-        # A directory can only be locked for reading, so take that and ask whether anyone else has it too.
+        # A directory can only be locked for reading, so we take that lock and ask whether anyone else has it.
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_RDLCK, os.SEEK_SET, place, 1, 0))
         other = fcntl.fcntl(
             descriptor, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, place, 1, 0)

@@ -1,4 +1,4 @@
-"""Whether some process has a file open for writing. Redis takes no lock that would tell."""
+"""Finds out whether some process has a file open for writing. Redis takes no lock that would show it."""
 
 import fcntl
 import os
@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 def is_being_written(path: Path) -> bool | None:
-    """None if there is no telling: off Linux, on a file system without leases, or for another user's file."""
+    """Returns None if that cannot be known.
+
+    It takes Linux, a file system with leases, and a file of our own.
+    """
     if sys.platform != "linux":
         return None
     try:
@@ -18,7 +21,7 @@ def is_being_written(path: Path) -> bool | None:
         return None
     try:
         with suppress(OSError):
-            # Someone who opened it just now would otherwise send us a signal that kills.
+            # If another process opened the file just now, the default signal of a lease would kill us.
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
             try:
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)

@@ -1,1 +1,1 @@
-"""A directory of backups: plain files, each with a small JSON file beside it."""
+"""Takes and prunes backups. A backup is a compressed dump with a small JSON file beside it."""

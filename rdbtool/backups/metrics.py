@@ -1,4 +1,4 @@
-"""A run's figures, for the textfile collector of Prometheus's node exporter."""
+"""Writes the figures of a run for the textfile collector of Prometheus's node exporter."""
 
 import os
 import re
@@ -46,7 +46,7 @@ def write_metrics(
             )
             draft.file.write("".join(f"{line}\n" for line in lines).encode())
         draft.sync()
-        os.fchmod(draft.file.fileno(), 0o644)  # the exporter runs as another user
+        os.fchmod(draft.file.fileno(), 0o644)  # The exporter runs as another user.
         draft.publish(replace=True)
 
 

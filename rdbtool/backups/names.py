@@ -20,9 +20,9 @@ def checked_name(name: str) -> str:
 
 
 def name_of_server(server: Server, *, is_cluster: bool) -> str:
-    """Different servers get different names."""
+    """Returns a name that no other server gets."""
     places = server.address.places
-    if server.sentinel_master is not None:  # most are called mymaster
+    if server.sentinel_master is not None:  # Most masters are called mymaster.
         return _slug(server.sentinel_master, repr(sorted(map(repr, places))))
     place = places[0]
     slug = _slug(f"{place[0].lower()}-{place[1]}") if isinstance(place, tuple) else name_of_path(place)

@@ -1,4 +1,4 @@
-"""Which backups to keep, by restic's rules: the newest of each of the last N periods that have one."""
+"""Decides which backups to keep. As in restic, a rule keeps the newest of each of its last N periods."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -11,19 +11,22 @@ from rdbtool.backups.locking import locked, pending_name
 from rdbtool.common.units import now_ms
 from rdbtool.sources.backup_catalog import Backup, list_backups, read_catalog, require_name
 
-# What the backups of one period have in common, in local time.
+# The backups of one period have the same local time in this format.
 PERIODS = {"last": "", "hourly": "%F %H %z", "daily": "%F", "weekly": "%G %V", "monthly": "%Y %m"}
 
 
 class Verdict(NamedTuple):
     backup: Backup
-    reasons: list[str]  # to keep it; none if it is to be pruned
+    reasons: list[str]  # These are the reasons to keep the backup. Without any, it is pruned.
 
 
 def judge(
     backups: Sequence[Backup], keep: Mapping[str, int], now_ms: int, unusable: Sequence[Backup]
 ) -> list[Verdict]:
-    """Of one source's, oldest first. None that is shrunk, unusable or future displaces a good one."""
+    """Judges the backups of one source, which come oldest first.
+
+    A backup that is shrunk, unusable or dated in the future never displaces a good one.
+    """
     reasons: dict[Backup, list[str]] = {each: [] for each in backups}
     good = [each for each in backups if not (each.shrunk or each in unusable or each.taken_at_ms > now_ms)]
     for rule, count in keep.items():
@@ -48,7 +51,7 @@ def judge_in(
     now_ms: int,
     fresh: Backup | None = None,
 ) -> list[Verdict]:
-    """Some backup that is kept is known to be intact: `fresh`, which is just being made, or the newest."""
+    """Makes sure that one kept backup is intact: either `fresh`, which was just made, or the newest."""
     unusable = [each for each in backups if each != fresh and not each.is_whole_in(store)]
     newest_first = (each for each in reversed(backups) if not each.shrunk and each.taken_at_ms <= now_ms)
     unusable += takewhile(lambda each: each != fresh and not each.is_intact_in(store), newest_first)

@@ -13,7 +13,7 @@ from rdbtool.live.fetch import Received
 from rdbtool.sources.backup_catalog import Backup
 from rdbtool.sources.servers import ServerSource
 
-_TELLING_BYTES = 1 << 20  # below that, only the number of keys counts
+_TELLING_BYTES = 1 << 20  # Below this size, only the number of keys shows shrinkage.
 
 
 class ShrinkCheck(NamedTuple):
@@ -84,7 +84,7 @@ def _write_pending(store: Store, backup: Backup) -> None:
 
 
 def shrinkage(baseline: Backup, backup: Backup) -> float:
-    """The larger share that is gone, of the keys or of the bytes."""
+    """Returns the share of the keys or of the bytes that is gone, whichever is larger."""
     if baseline.keys is None or backup.keys is None:
         return (baseline.bytes - backup.bytes) / max(baseline.bytes, 1)
     by_keys = (baseline.keys - backup.keys) / max(baseline.keys, 1)

@@ -1,1 +1,1 @@
-"""The command line: a module a command, and what they share."""
+"""The command line of rdbtool. aoftool shares its framework and its printers."""

@@ -1,4 +1,4 @@
-"""The commands of rdbtool."""
+"""Lists the commands of rdbtool."""
 
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.program import program_with

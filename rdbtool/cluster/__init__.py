@@ -1,1 +1,1 @@
-"""A whole cluster: who has which slots, and a set of snapshots that is one dataset."""
+"""Treats a whole cluster as one dataset, which is made of a snapshot of each shard."""

@@ -1,4 +1,4 @@
-"""Checks a shard's snapshot, and notes where its keys are that may not be the shard's to give."""
+"""Checks a shard's snapshot, and notes the keys in it that may belong to another shard."""
 
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
@@ -17,10 +17,10 @@ cdef enum Standing:
 
 @cython.final
 cdef class Placement(Checker):
-    """The keys lie from `start`, in database `db`, to `end`.
+    """The keys lie between the offsets `start` and `end`, and the first one is in database `db`.
 
-    `foreign` has the ranges of those in other shards' slots. `shared` has the database, name and range of
-    each in a slot that is being migrated.
+    `foreign` has the byte ranges of keys in other shards' slots. `shared` has the database, name and range of
+    each key in a slot that is being migrated.
     """
 
     cdef uint8_t standings[SLOT_COUNT]

@@ -1,4 +1,4 @@
-"""A set: each shard's snapshot as its server sent it, and a description that makes one RDB of them."""
+"""A set has each shard's snapshot as its server sent it, and a description that joins them as one RDB."""
 
 import base64
 import io
@@ -33,26 +33,27 @@ class Shard:
     source: str
     from_replica: bool
     taken_at_ms: int
-    keys: int  # that count
-    left_out: int  # keys that are another shard's
+    keys: int  # This does not count the keys that are left out.
+    left_out: int  # These keys belong to another shard.
     bytes: int
     sha256: str
-    db: int  # of its first key
-    ranges: list[tuple[int, int]]  # of its plain RDB, with the keys that count
+    db: int  # This is the database of the first key.
+    ranges: list[tuple[int, int]]  # The keys lie in these byte ranges of the decompressed RDB.
 
 
 @dataclass(frozen=True)
 class ShardSet:
-    """In Base64, `opening` is the RDB before the keys, and `closing` the modules' data after them."""
+    """`opening` is the RDB before the keys, and `closing` is the module data after them. Both are Base64."""
 
     producer: str | None
     point_in_time: bool
     shards: list[Shard]
     opening: str
     closing: str
-    is_readable: bool = True  # not if some shard has records that are too new; then no shard has ranges
-    faults: list[str] = field(default_factory=list)  # only such as the shards' own servers load
-    sync: str | None = None  # "disk" if any shard came by that kind
+    # If a shard has records that are too new, this is False and no shard has ranges.
+    is_readable: bool = True
+    faults: list[str] = field(default_factory=list)  # The shards' own servers load all of these.
+    sync: str | None = None  # This is "disk" if any shard needed a disk sync.
 
     @property
     def spread_ms(self) -> int:
@@ -124,7 +125,7 @@ def set_at(path: Path) -> Path | None:
 def open_set(
     folder: SetFolder, found: ShardSet, name: str, on_progress: OnProgress | None
 ) -> Iterator[Input]:
-    """As one RDB. The next megabyte is decompressed while the last is being walked."""
+    """Reads the set as one RDB. The next megabyte is decompressed while the previous one is parsed."""
     from concurrent.futures import ThreadPoolExecutor
 
     if not found.is_readable:

@@ -1,4 +1,4 @@
-"""Takes a set: all shards at once, between two looks at the cluster that must agree."""
+"""Fetches all shards at once, and checks that the cluster's slots are the same before and after."""
 
 import base64
 import time
@@ -52,7 +52,7 @@ class _Fetched(NamedTuple):
 
 
 def take_set(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None) -> ShardSet:
-    """Into an empty directory, whose files are synced."""
+    """Fetches the snapshots into an empty folder, and tries again if slots move meanwhile."""
     for _ in range(_ATTEMPTS - 1):
         try:
             return _take(server, folder, on_progress)
@@ -95,7 +95,7 @@ def _take(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None)
 
 
 def _source(server: LiveServer, master: Node) -> LiveServer:
-    """A replica must have all that its master had at the first look, or it could predate a migration."""
+    """Chooses the node to read. A replica must have caught up, or its data could predate a migration."""
     if not server.reads_replicas:
         return _at(server, master)
     for replica in master.replicas:
@@ -162,7 +162,7 @@ def _fetch(master: Node, server: LiveServer, shared: set[int], folder: SetFolder
 
 
 def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[Shard]:
-    """Where two shards have a key, clients get the one of the slot's owner."""
+    """Keeps each key once. If two shards have it, the slot's owner wins, since clients get that copy."""
     pairs = list(zip(masters, fetched, strict=True))
     taken = {(db, key) for node, each in pairs for db, key, *_ in each.shared if slot_of(key) in node.slots}
     for node, each in pairs:
@@ -191,7 +191,7 @@ def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[S
 
 
 def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: bool) -> ShardSet:
-    """In the middle of an upgrade, the newest format holds the older ones' records."""
+    """During an upgrade the shards have different RDB versions. The newest can hold the others' records."""
     newest, headers = max(fetched, key=lambda each: each.header), {each.header for each in fetched}
     if newest.header.startswith(b"VALKEY") and any(b"REDIS0011" < each < b"VALKEY" for each in headers):
         raise Unsupported("its shards are of Valkey 9 and of Redis 7.4 or later, and no one RDB holds both")

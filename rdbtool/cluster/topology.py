@@ -1,4 +1,4 @@
-"""Who has which slots. Each master is asked about itself, since what the others say can be old."""
+"""Finds which master has which slots. Each is asked about itself, since gossip about it can be old."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ class Moving(Refused):
 
 @dataclass(frozen=True)
 class Node:
-    """Two are equal if no slot and no key can have moved between the two looks at it."""
+    """Two views of a node are equal if no slot and no key can have moved between them."""
 
     id: str
     server: Server = field(compare=False)
@@ -35,9 +35,10 @@ class Node:
     master_id: str
     epoch: int
     slots: frozenset[int]
-    migrating: dict[int, str]  # to that node
+    migrating: dict[int, str]  # This gives the id of the node that each slot is moving to.
     importing: frozenset[int]
-    keys_imported: str | None = None  # a count that changes with each; None if the server does not tell
+    # This count changes with each imported key. It is None if the server does not report it.
+    keys_imported: str | None = None
     offset: int = field(default=0, compare=False)
     replicas: Sequence["Node"] = field(default=(), compare=False)
 
@@ -50,10 +51,10 @@ def is_cluster_node(connection: Connection) -> bool:
 
 
 def masters_of(server: Server) -> list[Node]:
-    """In the order of their slots. Together they have each slot once."""
+    """Returns the masters in the order of their slots, and checks that each slot has exactly one."""
     with server.connection() as connection:
         if not is_cluster_node(connection):
-            raise BadArgument("this is no cluster node", path=connection.name, remedy="no_cluster")
+            raise BadArgument("the server is not a cluster node", path=connection.name, remedy="no_cluster")
         listed, name = _nodes(connection, server), connection.name
     masters = []
     for node in (each for each in listed if "master" in each.flags and "handshake" not in each.flags):
@@ -86,18 +87,18 @@ def slot_ranges(slots: Iterable[int]) -> tuple[range, ...]:
 
 def slots_text(slots: Iterable[int], limit: int = _SHOWN_RANGES) -> str:
     ranges = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in slot_ranges(slots)]
-    return ",".join(ranges[:limit]) + ",..." * (len(ranges) > limit)
+    return ",".join(ranges[:limit]) + (",..." if len(ranges) > limit else "")
 
 
 def _own_account(node: Node, replicas: Sequence[Node]) -> list[Node]:
-    """Empty if it is no master any more."""
+    """Asks a node about itself. The result is empty if the node is no longer a master."""
     with node.server.connection() as connection:
         calls = connection.info("commandstats")
         offset = int(connection.info("replication").get("master_repl_offset", 0))
         own = next(each for each in _nodes(connection, node.server) if "myself" in each.flags)
     imported = calls.get("cmdstat_restore-asking", "").partition(",")[0] if offset or calls else None
     own = replace(own, server=node.server, keys_imported=imported, offset=offset, replicas=replicas)
-    return [own] * ("master" in own.flags and own.id == node.id)
+    return [own] if "master" in own.flags and own.id == node.id else []
 
 
 def _nodes(connection: Connection, server: Server) -> list[Node]:
@@ -108,26 +109,27 @@ def _nodes(connection: Connection, server: Server) -> list[Node]:
 
 
 def _endpoint(words: list[str]) -> tuple[str, int, str]:
-    """A node's address, its port, and its host name, which can be empty."""
+    """Returns a node's address, its port, and its host name, which can be empty."""
     endpoint, _, extras = words[1].partition(",")
     address, _, port = endpoint.partition("@")[0].rpartition(":")
     return address, int(port), extras.partition(",")[0]
 
 
 def _preference(connection: Connection, server: Server, hostnames: set[str]) -> str:
-    """Its `cluster-preferred-endpoint-type`, as the endpoints that it gives to clients show it."""
+    """Infers `cluster-preferred-endpoint-type` from the endpoints that the cluster gives to clients."""
     slots = connection.optional("CLUSTER", "SLOTS") or ()
     given = {node[0] and node[0].decode(errors="replace") for _, _, *nodes in slots for node in nodes}
     if None in given:
         return "unknown-endpoint"
-    if given & hostnames or server.address.uses_tls:  # a certificate is more likely to have a name
+    # A certificate is more likely to have a host name than an address.
+    if given & hostnames or server.address.uses_tls:
         return "hostname"
     is_named_so = not slots and (server.address.given_host or server.address.places[0][0]) in hostnames
     return "hostname" if is_named_so else "ip"
 
 
 def _node(words: list[str], server: Server, preference: str) -> Node:
-    """`id ip:port@bus[,hostname] flags master ping pong epoch link slots...`"""
+    """Parses `id ip:port@bus[,hostname] flags master ping pong epoch link slots...`."""
     address, port, hostname = _endpoint(words)
     host = {"ip": address, "hostname": hostname or address, "unknown-endpoint": ""}[preference]
     owned = (re.fullmatch(r"(\d+)(?:-(\d+))?", word) for word in words[8:])

@@ -1,1 +1,1 @@
-"""Every job of the tools uses these units, paths, notices and outputs."""
+"""Every job of the tools uses these units, paths, notices and options."""

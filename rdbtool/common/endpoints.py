@@ -11,19 +11,19 @@ from rdbkit.errors import BadArgument
 
 
 def option(*flags: str, default: object = None) -> Any:
-    """A field that any of these flags sets."""
+    """Declares a field that any of these flags sets."""
     return field(default=default, kw_only=True, repr=False, metadata={"flags": flags})
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A source or a destination. Its `name` is for messages, and never holds a password."""
+    """An endpoint is a source or a destination. Its `name` is for messages, and never holds a password."""
 
     kind: ClassVar[str]
     name: str
 
     def flags(self) -> dict[str, str]:
-        """The options that it uses, each with the name of its field."""
+        """Returns the options that this endpoint uses, each with the name of its field."""
         return {flag: each.name for each in fields(self) for flag in each.metadata.get("flags", ())}
 
     def __str__(self) -> str:
@@ -34,24 +34,24 @@ SomeEndpoint = TypeVar("SomeEndpoint", bound=Endpoint)
 
 
 class PerSide(NamedTuple):
-    """An option that was given once for each of two sources."""
+    """Holds an option that was given once for each of two sources."""
 
     first: object
     second: object
 
 
 class Options:
-    """By flag. A value of None or False means that the option was not given."""
+    """Holds the values of options by their flags. None or False means that an option was not given."""
 
     def __init__(self, values: Mapping[str, object]) -> None:
         self._values = {
             flag: value for flag, value in values.items() if value is not None and value is not False
         }
         self._unused = dict.fromkeys(self._values)
-        self._endpoints: dict[str, None] = {}  # as a message names them
+        self._endpoints: dict[str, None] = {}  # The keys are the endpoints as a message names them.
 
     def take(self, flag: str) -> Any:
-        """The value of an option that the command itself uses."""
+        """Returns the value of an option that the command itself uses."""
         self._unused.pop(flag, None)
         return self._values.get(flag)
 
@@ -61,7 +61,7 @@ class Options:
         self._unused.pop(flag, None)
 
     def apply(self, endpoint: SomeEndpoint, side: int = 0) -> SomeEndpoint:
-        """The endpoint with the options that it declares. `side` is its place among the sources."""
+        """Returns the endpoint with the options that it declares. `side` is its index among the sources."""
         self._endpoints[str(endpoint)] = None
         flags, chosen = endpoint.flags(), {}
         for flag, value in self._values.items():

@@ -1,4 +1,4 @@
-"""The names of files and directories, as a command line gives them."""
+"""Checks the names of files and directories that a command line gives."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _PASSWORD_AT_PORT = re.compile(r"[^/]+@[\w.:\[\]-]+:\d{2,5}(/\d*)?")
 
 
 def is_address(text: str) -> bool:
-    """Whether it is a URL, or a server's address without a scheme. Either can hold a password."""
+    """Says whether the text is a URL, or a server's address without a scheme. Both can hold a password."""
     if is_url(text):
         return True
     if not (has_login(text) or _PASSWORD_AT_PORT.fullmatch(text)):
@@ -34,12 +34,12 @@ def local_path(text: str, what: str) -> Path:
 
 
 def address_kind(text: str) -> str:
-    """It names the scheme at most, since the rest can hold a password."""
+    """Describes an address by its scheme only, since the rest can hold a password."""
     found = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", text)
     return f"an address of the form {found[1]}://..." if found else "a server's address"
 
 
 def source_paths(*names: str) -> list[Path]:
-    """The files that no output may touch, one that was redirected to standard input included."""
+    """Returns the files that no output may touch, including one that is redirected to standard input."""
     local = ("/dev/stdin" if name == STANDARD_STREAM else name for name in names if name and not is_url(name))
     return [file for name in local for file in files_of(Path(name))]

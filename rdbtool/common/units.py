@@ -1,4 +1,4 @@
-"""Durations, moments and sizes, as people type and read them."""
+"""Parses and prints durations, times and sizes."""
 
 import re
 import time
@@ -32,7 +32,7 @@ _RECENT = re.compile(
     r"(?P<day>TODAY|YESTERDAY)?(\s*(AT\s+)?(?P<clock>\d\d?:\d\d(:\d\d(\.\d+)?)?)"
     r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
 )
-_FIRST_MILLISECOND_COUNT = 10**11  # as seconds, this would be the year 5138
+_FIRST_MILLISECOND_COUNT = 10**11  # As seconds, this number would be in the year 5138.
 
 
 def now_ms() -> int:
@@ -50,7 +50,10 @@ def parse_duration_ms(text: str) -> int:
 
 
 def parse_moment_ms(text: str) -> int:
-    """ISO 8601, Unix seconds or milliseconds, `10m ago`, `14:17` or `yesterday`. No zone means local time."""
+    """Takes ISO 8601, Unix seconds or milliseconds, `10m ago`, `14:17` or `yesterday`.
+
+    A time without a zone is local time.
+    """
     cleaned = text.strip().upper()
     if (recent := _recent_moment(cleaned)) is not None:
         return round(recent.timestamp() * SECOND)
@@ -70,7 +73,7 @@ def parse_moment_ms(text: str) -> int:
 
 
 def _recent_moment(text: str) -> datetime | None:
-    """A time of day alone is its latest one that has passed, and `yesterday` alone is this time yesterday."""
+    """A time of day alone means its latest occurrence, and `yesterday` alone means this time yesterday."""
     if text == "NOW":
         return datetime.now()
     if not (found := _RECENT.fullmatch(text)) or not (found["day"] == "YESTERDAY" or found["clock"]):
@@ -94,7 +97,7 @@ def _as_iso_clock(found: re.Match[str]) -> str:
 
 
 def parse_size(text: str) -> int:
-    """`64Ki` and `64 KiB` are taken for `64kb`."""
+    """Reads a size as redis.conf does, and takes `64Ki` and `64 KiB` for `64kb`."""
     try:
         return memory_size(re.sub(r"(?i)(?<=[kmg])ib?$", "b", "".join(text.split())))
     except ValueError:
@@ -102,7 +105,7 @@ def parse_size(text: str) -> int:
 
 
 def duration_text(duration_ms: int) -> str:
-    """In its largest unit and the next one down."""
+    """Uses the largest unit that fits and the next smaller one."""
     for size, unit, smaller, smaller_unit in (
         (YEAR, "y", DAY, "d"),
         (DAY, "d", HOUR, "h"),
@@ -125,7 +128,7 @@ def moment_text(moment_ms: int) -> str:
 
 
 def iso_text(moment_ms: int) -> str:
-    """One word, which `parse_moment_ms` takes back."""
+    """Returns the time as one word that `parse_moment_ms` can read."""
     text = moment_text(moment_ms)
     return text.replace(" UTC", "Z").replace(" ", "T") if text.endswith("UTC") else str(moment_ms)
 
@@ -138,7 +141,7 @@ def size_text(size: int) -> str:
 
 
 def reading_notes(*texts: str | None) -> list[str]:
-    """How each time was read that names no zone or no date."""
+    """Says how each time without a zone or a date was understood."""
     notes = []
     for text in filter(None, texts):
         moment = moment_text(parse_moment_ms(text))

@@ -17,7 +17,7 @@ _MOST_AT_ONCE = 64
 
 
 def in_processes(jobs: Sequence[Callable[[], Result]], meanwhile: Callable[[], None]) -> list[Result]:
-    """The first failure, of a job or of `meanwhile`, ends them all and is raised."""
+    """The first failure of a job or of `meanwhile` ends all jobs, and is raised."""
     context, results = multiprocessing.get_context("spawn"), dict[int, Result]()
     with ExitStack() as stack:
         waiting: dict[Connection, int] = {}

@@ -1,4 +1,4 @@
-"""The choices that flags offer, apart from the code behind them so that other commands start sooner."""
+"""Lists the choices of flags. They are apart from the code that uses them, so that start-up is quick."""
 
 from enum import StrEnum
 

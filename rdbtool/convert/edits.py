@@ -1,4 +1,4 @@
-"""The changes that a user asks for: to names, databases, deadlines and modules."""
+"""Applies the changes that a user asks for to key names, databases, TTLs and modules."""
 
 import random
 from collections import Counter
@@ -20,7 +20,7 @@ class Edits:
     databases: Mapping[int, int] = field(default_factory=dict)
     prefixes: Mapping[bytes, bytes] = field(default_factory=dict)
     ttl: Ttl = Ttl.KEEP
-    snapshot_at_ms: int | None = None  # in place of each source's own
+    snapshot_at_ms: int | None = None  # This overrides the time in each source.
     jitter_ms: int = 0
     seed: int | None = None
     dropped_modules: Collection[str] = ()
@@ -38,7 +38,7 @@ class Editor:
         self._modules = {name.casefold(): name for name in edits.dropped_modules}
         self._chance = random.Random(edits.seed)
         self._retimes = edits.ttl is not Ttl.KEEP or edits.jitter_ms > 0
-        self.dropped: Counter[str] = Counter()  # keys and other records, by module
+        self.dropped: Counter[str] = Counter()  # This counts keys and other records for each module.
 
     def edited(self, batch: Batch, shift_ms: int) -> Batch:
         if self._modules or self._edits.drops_functions:
@@ -79,13 +79,13 @@ class Editor:
         has_field_ttls = packed.traits & Trait.FIELD_TTL
         if record.expires_at_ms is None and not has_field_ttls:
             return
-        # One draw a key, so that its fields keep their order of expiry.
+        # A key gets one random number, so that its fields keep their order of expiry.
         jitter_ms = int(self._chance.random() * (self._edits.jitter_ms + 1))
 
         def moved(deadline: int) -> int:
             deadline += shift_ms
-            # What is already past stays so.
-            return min(max(deadline + jitter_ms * (deadline > self._now_ms), 1), LAST_DEADLINE)
+            # Jitter does not revive a key that has already expired.
+            return min(max(deadline + (jitter_ms if deadline > self._now_ms else 0), 1), LAST_DEADLINE)
 
         drops = self._edits.ttl is Ttl.DROP
         if record.expires_at_ms is not None:

@@ -1,4 +1,4 @@
-"""Makes one dataset of several, with each key, library and module's data in it once."""
+"""Merges several datasets, so that each key, function library and module record occurs once."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
@@ -26,7 +26,7 @@ class Merger:
         self._on_conflict, self._renamed = on_conflict, renamed
         self._keys = FingerprintSet()
         self._extras: dict[Hashable, Extra] = {}
-        self._libraries: dict[bytes, bytes] = {}  # by the names of their functions
+        self._libraries: dict[bytes, bytes] = {}  # This gives the library of each function name.
         self.conflicts = 0
 
     def merged(self, feeds: Sequence[Feed]) -> Iterator[tuple[str, Batch]]:

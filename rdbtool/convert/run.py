@@ -1,4 +1,4 @@
-"""Sources, through filters, edits and the merge, to one writer an output."""
+"""Passes sources through the filters, the edits and the merge, into a writer for each output."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -32,10 +32,10 @@ class Plan:
     selection: KeyFilter = field(default_factory=KeyFilter)
     edits: Edits = field(default_factory=Edits)
     on_conflict: OnConflict = OnConflict.FAIL
-    shards: Sequence[Shard] | None = None  # one for each output
+    shards: Sequence[Shard] | None = None  # There is one for each output.
     modules: Collection[str] = ()
     allow_loss: bool = False
-    is_for_commands: bool = False  # whether the output goes on to a server as commands
+    is_for_commands: bool = False  # This is true if the output will be sent to a server as commands.
 
     @property
     def changes_nothing(self) -> bool:
@@ -59,7 +59,7 @@ class Converted(NamedTuple):
 def convert(
     readers: Sequence[Reader], outputs: Sequence[Callable[[memoryview], object]], plan: Plan, now_ms: int
 ) -> Converted:
-    """Raises WouldLose after reading everything, and before any output has its ending."""
+    """If data would be lost, WouldLose is raised after all is read and before any output is complete."""
     openings = [reader.opening_facts() for reader in readers]
     target = plan.target or _common_target(openings)
     # The server that wrote a file has the modules that the file uses.
@@ -72,7 +72,7 @@ def convert(
         _feed(reader, plan, editor, _shift_ms(reader, facts, plan.edits, now_ms, ledger), used, ledger)
         for reader, facts, used in zip(readers, openings, slots, strict=True)
     ]
-    # An old snapshot does not become a fresh one by being converted, unless its deadlines moved too.
+    # Converting an old snapshot does not make it a fresh one, unless its TTLs are shifted too.
     times = [facts.created_at_ms for facts in openings if facts.created_at_ms is not None]
     created_at_ms = now_ms if plan.edits.ttl is Ttl.SHIFT else min(times, default=None)
     keeps_sizes = len(readers) == 1 and not (plan.selection or plan.edits.databases or plan.shards)
@@ -108,7 +108,7 @@ def convert(
 
 
 def _common_target(openings: Sequence[Facts]) -> Target:
-    """The own target of one source, which could have loaded all the others."""
+    """Returns the server of one source that could also have loaded all the other sources."""
     own = [facts.own_target for facts in openings]
     for target in sorted(own, key=lambda each: (each.version, each.release), reverse=True):
         if all(target.reads_version(other.dialect, other.version) for other in own):
@@ -137,7 +137,7 @@ def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: L
 def _feed(
     reader: Reader, plan: Plan, editor: Editor, shift_ms: int, used_slots: set[int] | None, ledger: Ledger
 ) -> Feed:
-    """It adds the slot of each key, as the source names it, to `used_slots`."""
+    """Adds the slot of each key to `used_slots`, before the key is renamed."""
 
     def batches() -> Iterator[Batch]:
         for batch in reader.batches(plan.selection, checked=True):

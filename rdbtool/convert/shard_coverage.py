@@ -17,7 +17,7 @@ _TOLERATED_ODDS = 1e-4
 
 
 def has_slot_info(facts: Facts) -> bool:
-    """Cluster nodes write it from Redis 7.4 and Valkey 8 on."""
+    """Cluster nodes write slot info from Redis 7.4 and Valkey 8 on."""
     return bool(facts.opcodes & {Opcode.SLOT_INFO, Opcode.SLOT_IMPORT}) or b"slot-info" in facts.aux
 
 

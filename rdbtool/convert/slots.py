@@ -1,4 +1,4 @@
-"""The ranges of cluster hash slots that go to each output."""
+"""Parses the ranges of cluster hash slots that go to each output."""
 
 import os
 import re
@@ -11,17 +11,17 @@ from rdbkit.errors import BadArgument
 from rdbkit.io.compression import codec_of_name
 from rdbkit.protocol._slots import SLOTS
 
-MAX_SHARDS = 500  # each is an open file
+MAX_SHARDS = 500  # Each shard is an open file.
 
 Shard: TypeAlias = tuple[range, ...]
 
 
 def parse_split(text: str) -> list[Shard]:
-    """A count, or the ranges of each shard: `0-99+200-299,100-199`."""
+    """Takes a number of shards, or the ranges of each shard, as in `0-99+200-299,100-199`."""
     if re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
         count = int(text)
         _check_count(count)
-        # The same boundaries as `redis-cli --cluster create`.
+        # These are the boundaries that `redis-cli --cluster create` chooses.
         bounds = [(2 * SLOTS * number + count) // (2 * count) for number in range(count + 1)]
         return [(range(start, stop),) for start, stop in pairwise(bounds)]
     shards = [parse_ranges(shard) for shard in text.split(",")]
@@ -40,7 +40,7 @@ def parse_ranges(text: str) -> Shard:
 
 
 def owners(shards: Sequence[Shard]) -> list[int | None]:
-    """For each slot, the number of the shard that has it."""
+    """Returns the number of the shard that has each slot."""
     table: list[int | None] = [None] * SLOTS
     for number, shard in enumerate(shards):
         for slot in (slot for slots in shard for slot in slots):

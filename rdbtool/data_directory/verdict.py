@@ -1,7 +1,7 @@
-"""Decides whether a data directory's data is in its dump or in its log.
+"""Decides whether the current data of a data directory is in its dump or in its AOF.
 
-A server that is told `CONFIG SET appendonly no` leaves its log behind, and goes on saving dumps. A server
-that keeps a log saves dumps too. So with both there, either can be the one that is out of date.
+After `CONFIG SET appendonly no`, a server leaves its AOF behind and goes on saving dumps. A server that uses
+an AOF saves dumps too. So if both are there, either can be out of date.
 """
 
 from pathlib import Path
@@ -22,7 +22,7 @@ from rdbtool.common.units import SECOND, now_ms
 from rdbtool.data_directory.contents import Contents
 from rdbtool.logs.datasets import begin_replay, dataset_of
 
-_LARGEST_COMPARED_LOG = 64 << 20  # comparing exactly takes a replay, which holds the dataset in memory
+_LARGEST_COMPARED_LOG = 64 << 20  # An exact comparison needs a replay, which holds the dataset in memory.
 _SAVE_SLACK_MS = 2 * SECOND
 _SLOWEST_SAVE_BYTES_A_MS = 1000
 
@@ -39,16 +39,16 @@ class Ambiguous(Refused):
 
 
 class LogLacksKeys(Ambiguous):
-    """A server that started from the log would lose keys that only the dump has."""
+    """A server that started from the AOF would lose keys that only the dump has."""
 
 
 class Verdict(NamedTuple):
     current: Path
     reason: str
-    is_log_stale: bool = False  # whether the log is known to lack writes that the dump has
+    is_log_stale: bool = False  # This is true if the AOF is known to lack writes that the dump has.
 
     def log_or_refusal(self, contents: Contents) -> Path:
-        """The log, or the dump if only that has data."""
+        """Returns the AOF, or the dump if only the dump has data."""
         if self.is_log_stale:
             raise Ambiguous(contents, self.reason)
         return contents.log_or_dump
@@ -64,9 +64,10 @@ def judge(contents: Contents, appendonly: bool | None, vocabulary: Vocabulary) -
         return Verdict(log if appendonly else dump, reason, is_log_stale=not appendonly)
     try:
         verdict = _Evidence(contents, log, dump, vocabulary).verdict()
-    except (Damaged, FileNotFoundError):  # whoever reads the log will meet this again, and report it
+    except (Damaged, FileNotFoundError):  # Whoever reads the AOF will meet this error again, and report it.
         return Verdict(log, "the log is damaged")
-    if verdict.current == dump and contents.named_dump is None:  # it can be someone's copy of other data
+    # The dump can be someone's copy of other data.
+    if verdict.current == dump and contents.named_dump is None:
         raise Ambiguous(contents, verdict.reason)
     return verdict
 
@@ -97,7 +98,7 @@ class _Evidence:
             snapshot_ms = Reader(opened).opening_facts().created_at_ms
         if snapshot_ms is not None and self._records_later_time(log, snapshot_ms):
             return Verdict(self._log_path, "the log records a later time than the dump")
-        # Copying a file only ever makes its modification time later, so this holds for a copy too.
+        # Copying a file can only make its modification time later, so this holds for a copy too.
         ends_before_snapshot = snapshot_ms is not None and self._written_ms < snapshot_ms
         if (key := self._key_unknown_to(log)) is not None:
             reason = f"the dump has keys that the log never wrote, such as {quoted(key)}"
@@ -125,7 +126,7 @@ class _Evidence:
             >= next_second_ms
         ):
             return True
-        # Within one second, and for a base of commands, only the files' own times show a later rewrite.
+        # Within one second, or for a base made of commands, only modification times show a later rewrite.
         if base.facts is not None:
             may_be_later = bool(base.facts.encodings) and (base.created_at_ms or 0) >= next_second_ms - SECOND
         else:
@@ -133,7 +134,7 @@ class _Evidence:
         return may_be_later and base.source.status().st_mtime_ns / 1e6 > self._saved_ms
 
     def _has_true_times(self, log: Log, snapshot_ms: int) -> bool:
-        """A snapshot's file is finished soon after the time inside it. If not, these files are copies."""
+        """A snapshot's file is finished soon after the time inside it. Otherwise these files are copies."""
         snapshots = [(self._dump, snapshot_ms)]
         base = log.parts[0]
         if base.created_at_ms is not None and base.name.endswith(".base.rdb"):
@@ -145,7 +146,9 @@ class _Evidence:
         )
 
     def _key_unknown_to(self, log: Log) -> bytes | None:
-        """None also if the log has commands whose keys cannot be told, such as a module's or a script."""
+        """Also returns None if the AOF has commands whose keys are unknown, such as scripts or module
+        commands.
+        """
         verbs = [verb for part in log.parts for verb in part.survey.totals.verbs.values() if verb.count]
         if any(verb.signature is None or verb.signature.name.startswith(("eval", "fcall")) for verb in verbs):
             return None
@@ -169,7 +172,7 @@ class _Evidence:
         return None
 
     def _holds_same_as(self, log: Log) -> bool | None:
-        """None if the log is too large to compare, or cannot be replayed whole."""
+        """Returns None if the AOF is too large to compare, or cannot be replayed whole."""
         from rdbtool.diff.compare import Comparison
         from rdbtool.diff.facets import Rules
 

@@ -1,4 +1,4 @@
-"""Where two logs with a common start part."""
+"""Finds where two AOFs with a common start diverge."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -14,7 +14,10 @@ from rdbtool.logs.datasets import ReplayedLog
 
 
 class LogDivergence(NamedTuple):
-    """A position is None where that log has ended. A SELECT counts only through its effect."""
+    """A position is None if that AOF has ended.
+
+    A SELECT counts only through the database of later commands.
+    """
 
     common_start: bool
     common_commands: int = 0
@@ -70,4 +73,4 @@ def _commands(log: Log, stop: Place) -> Iterator[tuple[tuple[int, list[bytes]], 
                 return
             argv[0] = argv[0].upper()
             if argv[0] != b"SELECT":
-                yield (scanner.db * (argv[0] not in (b"MULTI", b"EXEC")), argv), index, scanner.start
+                yield (0 if argv[0] in (b"MULTI", b"EXEC") else scanner.db, argv), index, scanner.start

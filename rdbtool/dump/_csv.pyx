@@ -35,7 +35,7 @@ cdef int put_cell(Sink out, const uint8_t* data, size_t size) except -1:
             inert = False
             break
         elif data[i] == b";" and starts_formula(data + i + 1, size - i - 1):
-            inert = False  # where the list separator is a semicolon, a new cell starts here
+            inert = False  # Where the list separator is a semicolon, a new cell starts here.
             break
     if not inert:
         put_literal(out, "base64:")
@@ -77,7 +77,7 @@ cdef class RowFormatter(Weigher):
         put_unsigned(out, head.elements)
         put_byte(out, b",")
         if head.deadline != NO_DEADLINE:
-            put_signed(out, max(head.deadline, 0))  # a minus sign would start a formula
+            put_signed(out, max(head.deadline, 0))  # A minus sign would start a formula.
         put_byte(out, b",")
         put_unsigned(out, <uint64_t>self.weigh(head).reported)
         put_byte(out, b"\n")

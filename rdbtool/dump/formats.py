@@ -46,7 +46,7 @@ def dump_csv(reader: Reader, selection: KeyFilter, out: Sink, target: Target | N
 
 
 def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) -> list[Loss]:
-    """A pass of its own, since a server cannot take back the commands that it was given before an error."""
+    """Checks the whole source first, since a server cannot take back commands after a later error."""
     ledger = Ledger()
     for batch in reader.batches(selection, checked=True):
         if not selection.narrows:
@@ -58,7 +58,7 @@ def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) ->
 
 
 def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool = True) -> int:
-    """Returns the number of keys. `replaces` deletes any key of the same name first."""
+    """Returns the number of keys. With `replaces`, each key is deleted before it is written."""
     keys, db = 0, None
     for batch in reader.batches(selection):
         for record in batch:
@@ -75,7 +75,7 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool
 
 def _refusal(form: str, losses: list[Loss]) -> WouldLose:
     refusal = WouldLose(form, losses)
-    refusal.cause = refusal.cause.partition(", so nothing")[0]  # lines may have been written
+    refusal.cause = refusal.cause.partition(", so nothing")[0]  # Some lines may have been written already.
     refusal.remedy = "dump_the_rest"
     return refusal
 
@@ -107,7 +107,10 @@ class WholeLines:
 
 
 def failure_lines(message: str, databases: Iterable[int], *, as_csv: bool) -> bytes:
-    """What a failed dump ends in. There is a line for each database, so that one passes a filter on `db`."""
+    """Returns the last lines of a failed dump.
+
+    Each database gets one, so that one passes a filter on `db`.
+    """
     if not as_csv:
         return b"".join(failure_line(db, message) for db in sorted({0, *databases}))
     csv.writer(row := io.StringIO(), lineterminator="\n").writerow([f"error: {message}"])

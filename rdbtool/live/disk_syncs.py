@@ -19,16 +19,16 @@ _SAME_SAVE_MS = 3 * SECOND
 
 
 class LastCopy(NamedTuple):
-    """What is known of the server from the last snapshot that was kept of it. None stands for not known."""
+    """Holds what the last kept snapshot says about its server. None stands for an unknown value."""
 
     sync: str | None = None
     created_at_ms: int | None = None
-    keys: int | None = None  # that a later snapshot is measured against
+    keys: int | None = None  # A later snapshot is compared with this count.
     max_shrink: float = USUAL_MAX_SHRINK
 
 
 def sync_kind(connection: Connection, *, takes_eof: bool) -> str | None:
-    """`takes_eof` is the answer to our announcement. None if the server does not tell."""
+    """`takes_eof` says whether the server accepted `capa eof`. Returns None if the server does not say."""
     if not takes_eof:
         return DISK
     setting = connection.setting("repl-diskless-sync")
@@ -36,7 +36,10 @@ def sync_kind(connection: Connection, *, takes_eof: bool) -> str | None:
 
 
 def protect_dump(connection: Connection, last: LastCopy, *, takes_eof: bool) -> bool:
-    """For a snapshot that will be kept. Returns whether it could check; if not, only a first goes ahead."""
+    """Refuses a backup's sync if it could overwrite a dump that is worth keeping.
+
+    Returns whether the server could be checked. If it cannot, only its first sync goes ahead.
+    """
     kind, facts = sync_kind(connection, takes_eof=takes_eof) or last.sync, connection.info("persistence")
     hint = USE_DISKLESS
     if kind == DISKLESS:
@@ -66,7 +69,7 @@ def _collapse(connection: Connection, facts: Mapping[str, str], last: LastCopy) 
 
 
 def _keeps_its_dump(connection: Connection, facts: Mapping[str, str], last: LastCopy) -> str | None:
-    """None if the server would soon overwrite its dump anyway, or if nothing in it would be lost."""
+    """Says why the dump is worth keeping, unless the server would soon overwrite it or nothing would be lost."""
     saved_ms = SECOND * int(facts.get("rdb_last_save_time", 0))
     begun_ms = saved_ms - SECOND * max(int(facts.get("rdb_last_bgsave_time_sec", 0)), 0)
     is_ours = last.sync == DISK and abs(begun_ms - (last.created_at_ms or 0)) <= _SAME_SAVE_MS
@@ -81,12 +84,12 @@ def _keeps_its_dump(connection: Connection, facts: Mapping[str, str], last: Last
 
 
 def _is_dump_current(facts: Mapping[str, str]) -> bool:
-    """A server with a log has not loaded its dump, so that can hold other data."""
+    """A server with an AOF has not loaded its dump, so the dump can hold other data."""
     return facts.get("rdb_changes_since_last_save") == "0" and facts.get("aof_enabled") == "0"
 
 
 def _has_saved_lately(connection: Connection, saved_ms: int) -> bool:
-    """Until its first save, a server gives the time of its start as that of its last."""
+    """Until its first save, a server reports its start time as the time of its last save."""
     about = connection.info("server")
     now_ms = int(about.get("server_time_usec", 0)) // 1000
     started_ms = now_ms - SECOND * int(about.get("uptime_in_seconds", 0))

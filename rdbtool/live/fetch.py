@@ -24,7 +24,7 @@ class LiveServer(Server):
     allows_disk_sync: bool = option("--allow-disk-sync", default=False)
     reads_replicas: bool = option("--from-replicas", default=False)
 
-    # By the name of each server, if the snapshot is for keeping.
+    # A backup sets this to what it knows about each server, by the server's name.
     last_copies: Mapping[str, LastCopy] | None = field(default=None, kw_only=True, repr=False)
 
     def snapshot(self, connection: Connection) -> io.RawIOBase:
@@ -63,7 +63,7 @@ class LiveServer(Server):
 
 
 class Received(Input):
-    """A server's snapshot, as it arrives. Its `sync` is the kind that brought it, or None after a scan."""
+    """Reads a server's snapshot as it arrives. `sync` is the kind of sync, or None for a scan."""
 
     def __init__(self, stream: io.RawIOBase, name: str, on_progress: OnProgress | None = None) -> None:
         super().__init__(cast(io.BufferedIOBase, stream), name, on_progress)
@@ -71,7 +71,10 @@ class Received(Input):
 
 
 def snapshot_time_ms(facts: Facts, seeming_ms: int, ahead_ms: int | None) -> int:
-    """By our clock. A sync can join a save that had begun earlier, and then only its second is known."""
+    """Returns the time by our clock.
+
+    A sync can join a save that began earlier; then only its second is known.
+    """
     if ahead_ms is None or facts.created_at_ms is None:
         return seeming_ms
     return min(seeming_ms, facts.created_at_ms + SECOND - ahead_ms)

@@ -1,4 +1,4 @@
-"""A running server, and how to be let in."""
+"""Describes a running server, and the login and TLS options that are needed to connect to it."""
 
 import os
 from contextlib import closing
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 class Server(Endpoint):
     kind = "a server"
     url: str = field(repr=False)
-    node: Place | None = field(default=None, kw_only=True)  # one that the URL's server has led us to
+    # This is set for another node that the URL's server has named.
+    node: Place | None = field(default=None, kw_only=True)
 
     password: bytes | None = option("--password-file")
     sentinel_master: str | None = option("--sentinel")
@@ -46,7 +47,7 @@ class Server(Endpoint):
         return address if self.node is None else replace(address.leading_to(self.node), name=self.name)
 
     def to_node(self, host: str, port: int) -> Self:
-        """Another node of its cluster, or a replica. One that gives no host is on the host that was asked."""
+        """Returns another node of the cluster, or a replica. An empty host means the host that was asked."""
         asked = self.address.places[0]
         host = host or (asked[0] if isinstance(asked, tuple) else "localhost")
         scheme = "rediss" if self.address.uses_tls else "redis"

@@ -1,4 +1,4 @@
-"""The masters of a cluster as destinations, and the others that they send a key on to."""
+"""Connects to the masters of a cluster, and to any other node that a MOVED or ASK reply names."""
 
 import re
 from contextlib import ExitStack, closing
@@ -23,7 +23,10 @@ class Cluster:
         self.shards = [slot_ranges(node.slots) for node in masters]
 
     def detour(self, reply: str) -> tuple[Destination, bool] | None:
-        """Where an error points, and whether that takes ASKING. Its connection has no replies under way."""
+        """Returns the node that a redirection names, and whether it needs ASKING.
+
+        No replies from it are pending.
+        """
         if (found := _REDIRECTION.fullmatch(reply)) is None:
             return None
         if (place := (found[2], int(found[3]))) not in self._detours:

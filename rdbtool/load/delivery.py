@@ -1,4 +1,4 @@
-"""One server's share of a load: the look for conflicts, and the writes, each followed to where it belongs."""
+"""Loads one server's share of a dataset: it looks for conflicts, writes keys, and follows redirections."""
 
 import time
 from array import array
@@ -28,7 +28,7 @@ _ASKING = packed_command(("ASKING",))
 
 
 class Name(NamedTuple):
-    db: int | None  # None for a function library
+    db: int | None  # This is None for a function library.
     key: bytes
 
 
@@ -43,17 +43,17 @@ class Outcome:
     keys: int = 0
     libraries: set[bytes] = field(default_factory=set)
     expired: int = 0
-    evicted: int = 0  # by the server meanwhile, of any keys
+    evicted: int = 0  # This counts all keys that the server evicted meanwhile, ours or not.
     redirected: int = 0
-    is_out_of_memory: bool = False  # a server has refused a key for that reason
-    is_stopped: bool = False  # for lack of memory, before all keys were sent
+    is_out_of_memory: bool = False  # A server has refused a key with an OOM error.
+    is_stopped: bool = False  # The load was stopped for lack of memory before all keys were sent.
     conflicts: list[Name] = field(default_factory=list)
     errors: list[Rejection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class Delivery:
-    """The `siblings` are all the deliveries of a load, and they add to one outcome."""
+    """`siblings` are all the deliveries of a load, which add to one outcome."""
 
     _gauge: Gauge
 
@@ -69,10 +69,11 @@ class Delivery:
     ) -> None:
         self.dataset, self.destination, self._cluster = dataset, destination, cluster
         self._outcome, self._siblings, self._replaces = outcome, siblings, replaces
-        self.has_keys, self.conflicts = False, list[Name]()  # as the survey finds them
+        self.has_keys, self.conflicts = False, list[Name]()  # The survey sets these.
         self._functions: list[Function] = []
-        self._under_way = deque[tuple[list[Record], int]]()  # with the size of their commands
-        self._unwatched: dict[int, array[int]] = {}  # the deadlines of what was written, without INFO
+        self._under_way = deque[tuple[list[Record], int]]()  # Each batch comes with the size of its commands.
+        # Without INFO, these are the expiry times of the keys that were written.
+        self._unwatched: dict[int, array[int]] = {}
         self._bounced: list[tuple[Record, str]] = []
 
     def survey(self, *, with_extras: bool) -> None:
@@ -90,8 +91,7 @@ class Delivery:
             self.has_keys = True
         outcome.conflicts += self.conflicts
         self._keep_all_awake()
-        extras *= with_extras
-        functions = [each for each in extras if isinstance(each, Function)]
+        functions = [each for each in extras if with_extras and isinstance(each, Function)]
         held = destination.libraries() if functions else {}
         self._functions = [each for each in functions if held.get(each.library) != each.source]
         outcome.conflicts += (Name(None, each.library) for each in self._functions if each.library in held)
@@ -99,16 +99,16 @@ class Delivery:
 
     def begin_writing(self) -> None:
         self.destination.wake()
-        self.destination.line.is_bound = True  # a server that has restarted may have lost what we wrote
+        self.destination.line.is_bound = True  # A server that has restarted may have lost what we wrote.
         self._gauge = Gauge(self.destination.connection)
 
     def write(self, skipped: set[Name], *, may_evict: bool) -> Iterator[None]:
-        """It yields after each batch, which the server is then still working on."""
+        """Yields after sending each batch, while the server is still working on it."""
         destination, outcome = self.destination, self._outcome
         self._keep_all_awake()
         for function in (each for each in self._functions if (None, each.library) not in skipped):
             reply = destination.connection.call(
-                "FUNCTION", "LOAD", *["REPLACE"] * self._replaces, function.source
+                "FUNCTION", "LOAD", *(["REPLACE"] if self._replaces else []), function.source
             )
             if is_error(reply):
                 outcome.errors.append(Rejection(None, function.library, str(reply)))
@@ -138,7 +138,10 @@ class Delivery:
         self._follow_bounced()
 
     def count_evictions(self) -> None:
-        """Once all have been written. Where INFO does not tell, the keys that are missing do."""
+        """Counts evictions after the last write.
+
+        Without INFO, the keys that are missing are counted instead.
+        """
         destination = self.destination
         destination.wake()
         self._read_gauge()
@@ -152,7 +155,7 @@ class Delivery:
         return (each for live, _ in self._batches([]) for each in _by_database(live))
 
     def _may_send(self, size: int, *, may_evict: bool) -> bool:
-        """The less room is left, the fewer batches are under way, so that a stop comes in time."""
+        """Keeps fewer batches in flight as memory runs out, so that the load can be stopped in time."""
         gauge, outcome = self._gauge, self._outcome
         while self._under_way and not gauge.surely_takes(size + sum(each for _, each in self._under_way)):
             if may_evict and outcome.evicted:
@@ -170,14 +173,17 @@ class Delivery:
         self._outcome.evicted += self._gauge.take_answers(self.destination.connection, batch_bytes)
 
     def _keep_all_awake(self) -> None:
-        """Each server can go without a command for long: during another's turn, or while keys are skipped."""
+        """Keeps connections open that would be idle during another server's turn, or while keys are skipped."""
         for each in self._siblings:
             if each.destination.line.is_idle:
                 each._collect(0)
                 each.destination.wake()
 
     def _held(self, db: int, keys: list[bytes]) -> Iterator[bytes]:
-        """What moves on once more is left to the write, which does not overwrite unasked."""
+        """Yields the keys that exist.
+
+        A key that moves again is left to the write, which never overwrites unasked.
+        """
         connection, cluster = self.destination.connection, self._cluster
         if cluster is None and not connection.require("EXISTS", *keys):
             return
@@ -187,7 +193,8 @@ class Delivery:
                 reply = detour[0].connection.call_all([("ASKING",), ("EXISTS", key)])[1]
             if is_error(reply) and not str(reply).startswith(_ELSEWHERE_OR_LATER):
                 connection.refuse("EXISTS", str(reply))
-            yield from [key] * (reply == 1)
+            if reply == 1:
+                yield key
 
     def _counted_batches(self, extras: list[Extra]) -> Iterator[tuple[int, list[Record]]]:
         for live, expired in self._batches(extras):
@@ -195,7 +202,9 @@ class Delivery:
             yield from _by_database(live)
 
     def _batches(self, extras: list[Extra]) -> Iterator[tuple[list[Record], int]]:
-        """RESTORE would answer OK to a key whose deadline has passed, and delete the one that is there."""
+        """Leaves out expired keys, because RESTORE would answer OK to one and delete the server's key of that
+        name.
+        """
         for batch in (reader := Reader(self.dataset.reopened())).batches():
             records, now_ms = [each for each in batch if type(each) is Record], self.destination.now_ms()
             if len(records) < len(batch):
@@ -219,7 +228,7 @@ class Delivery:
 
     def _remember(self, written: Iterable[Record]) -> None:
         for record in written:
-            if not record._packed.traits & Trait.FIELD_TTL:  # such a key can lapse without its own deadline
+            if not record._packed.traits & Trait.FIELD_TTL:  # Such a key can vanish when its fields expire.
                 self._unwatched.setdefault(record.db, array("q")).append(record.expires_at_ms or 0)
 
     def _collect(self, most_under_way: int) -> None:
@@ -231,7 +240,7 @@ class Delivery:
                 self._remember(written)
 
     def _take_replies(self, records: Sequence[Record], receive: Callable[[], object]) -> list[Record]:
-        """Returns those that were written."""
+        """Returns the records that were written."""
         written = []
         for record in records:
             if (reply := receive()) == b"OK":
@@ -249,7 +258,7 @@ class Delivery:
         self._outcome.redirected += len(self._bounced)
         deadline, rounds = time.monotonic() + self._cluster.patience_seconds, 0
         while self._bounced and time.monotonic() < deadline:
-            time.sleep(_RETRY_SECONDS * (rounds > 1))
+            time.sleep(_RETRY_SECONDS if rounds > 1 else 0)
             self._keep_all_awake()
             groups: dict[tuple[Destination, bool, int], list[Record]] = {}
             for record, reply in self._bounced:

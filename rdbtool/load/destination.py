@@ -1,4 +1,4 @@
-"""What a running server is, accepts and holds already. Finding that out changes nothing on it."""
+"""Finds out what a running server is, accepts and already holds, without changing it."""
 
 import secrets
 from functools import cache
@@ -11,8 +11,8 @@ from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.targets import TARGETS, Target, target_of_server
 from rdbtool.common.units import now_ms
 
-_LEAST_LIMIT = 1 << 20  # no server can be set lower
-_LARGEST_RESTORE = 64 << 20  # a larger one would hold the server up for seconds
+_LEAST_LIMIT = 1 << 20  # No server can be configured with a lower limit.
+_LARGEST_RESTORE = 64 << 20  # A larger RESTORE would block the server for seconds.
 _COMMAND_ROOM = 64 << 10
 
 
@@ -29,11 +29,12 @@ class Destination:
             connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
         )
         self.knows_limits = bulk is not None
-        self.accepts_restores: bool | None = None  # until it is tried
+        self.accepts_restores: bool | None = None  # This is None until a RESTORE has been tried.
         self.longest_string = int(bulk or _LEAST_LIMIT)
         self.longest_argument = min(self.longest_string, int(buffer or _LEAST_LIMIT) - _COMMAND_ROOM)
         self.largest_restore = min(self.longest_argument, _LARGEST_RESTORE)
-        self._suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()  # so that ACL patterns still match
+        # A suffix is used so that ACL key patterns still match.
+        self._suffix = f":rdbkit-tmp:{secrets.token_hex(6)}".encode()
         self._ahead_ms = connection.clock_ahead_ms() or 0
         self.db = 0
 
@@ -42,7 +43,7 @@ class Destination:
         return self.line.connection
 
     def wake(self) -> None:
-        """After we may have been busy for a while. No replies may be under way."""
+        """Reconnects if the server has closed an idle connection. No replies may be outstanding."""
         if self.line.wake():
             db, self.db = self.db, 0
             self.select(db)
@@ -55,7 +56,7 @@ class Destination:
             if str(reply).startswith("NOPERM"):
                 self.connection.refuse("SELECT", str(reply))
             raise Unsupported(
-                f"it cannot take database {db}: {reply}",
+                f"the server cannot take database {db}: {reply}",
                 path=self.connection.name,
                 hint="Raise `databases`.",
                 remedy="other_databases",
@@ -63,7 +64,7 @@ class Destination:
         self.db = db
 
     def staging_name(self, key: bytes) -> bytes:
-        """In a cluster, it is in the key's slot."""
+        """Returns a temporary name for the key. In a cluster, the name is in the same slot."""
         name = key + self._suffix
         if not self._in_cluster or slot_of(name) == (slot := slot_of(key)):
             return name
@@ -71,7 +72,7 @@ class Destination:
         return name + tag if slot_of(name + tag) == slot else tag + name
 
     def try_restore(self, key: bytes) -> None:
-        """By one that it must refuse for its payload."""
+        """Finds out whether RESTORE is allowed, by sending one whose payload the server must refuse."""
         reply = str(self.connection.call("RESTORE", self.staging_name(key), 0, b""))
         if reply.startswith("READONLY"):
             raise Refused(
@@ -80,7 +81,7 @@ class Destination:
         self.accepts_restores = not is_withheld(reply)
 
     def libraries(self) -> dict[bytes, bytes]:
-        """With their sources."""
+        """Returns the source of each function library on the server, by name."""
         listed = (
             dict(zip(each[::2], each[1::2], strict=True))
             for each in self.connection.require("FUNCTION", "LIST", "WITHCODE")
@@ -99,7 +100,7 @@ class Destination:
 
 @cache
 def _tags() -> dict[int, bytes]:
-    """A hash tag for each slot."""
+    """Returns a hash tag for each slot."""
     tags: dict[int, bytes] = {}
     candidates = (b"{%d}" % number for number in count())
     while len(tags) < SLOTS:

@@ -23,7 +23,7 @@ from rdbtool.report._census import Census
 from rdbtool.report.findings import Thresholds
 from rdbtool.report.memory import Holder
 
-_MARGIN = 1.05  # for the error of the estimate
+_MARGIN = 1.05  # The estimate can be this far off.
 _BUFFER_BYTES = 1 << 20
 
 
@@ -35,14 +35,14 @@ class _Size(NamedTuple):
 class _Weight(NamedTuple):
     key_bytes: int
     index_bytes: int
-    buffer_bytes: int  # for requests, while they arrive
+    buffer_bytes: int  # The server needs this for requests while they arrive.
 
     def needed(self, freed: int = 0) -> int:
         return max(round(_MARGIN * (self.key_bytes + self.index_bytes)) - freed, 0) + self.buffer_bytes
 
 
 def require_room(delivery: Delivery, *, replaces: bool) -> None:
-    """After the survey."""
+    """This needs the results of the delivery's survey."""
     destination = delivery.destination
     destination.wake()
     if (gauge := Gauge(destination.connection)).is_blind and delivery.has_keys:
@@ -52,7 +52,7 @@ def require_room(delivery: Delivery, *, replaces: bool) -> None:
     held, target = _sizes_in(destination), destination.target
     if _weigh(delivery.dataset.reopened(), target, held).needed() <= gauge.room:
         return
-    # Keys that are skipped, or whose deadline has passed, take nothing. Those that are replaced free some.
+    # Keys that are skipped or have expired take no memory. Keys that are replaced free some.
     conflicts = set(delivery.conflicts)
     written = (
         [each for each in records if replaces or (db, each.key) not in conflicts]
@@ -131,7 +131,7 @@ def _census_of(dataset: Input, target: Target, ranked_keys: int) -> Census:
 
 
 def _memory_reused(delivery: Delivery, conflicts: set[Name]) -> int:
-    """What a key frees counts only toward its own new value, since the others may be written before it."""
+    """The memory of an old key counts only toward its own new value, since other keys may be written first."""
     destination, total = delivery.destination, 0
     for db, records in delivery.live_batches():
         if not (replacing := [each for each in records if (db, each.key) in conflicts]):

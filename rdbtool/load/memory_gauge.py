@@ -6,8 +6,8 @@ from rdbkit.client.connection import Connection, info_fields, is_error, packed_c
 from rdbkit.client.scan_pacing import free_memory
 
 _QUESTIONS = packed_command(("INFO", "memory")) + packed_command(("INFO", "stats"))
-_UNSEEN_GROWTH = 32  # the bytes of memory that a byte under way may turn into, for all that we know
-_SMALL_KEYS_BYTES = 256 << 10  # a batch that is larger is so because of one value
+_UNSEEN_GROWTH = 32  # We assume that a byte in flight can turn into this many bytes of memory.
+_SMALL_KEYS_BYTES = 256 << 10  # A batch is larger than this only because of a single value.
 
 
 class Gauge:
@@ -15,7 +15,7 @@ class Gauge:
 
     def __init__(self, connection: Connection) -> None:
         self.room: int | None = None
-        self._evictions: int | None = None  # the server's own count
+        self._evictions: int | None = None  # This is the server's own count.
         self.questions, self._growths = _QUESTIONS, deque([0.0], maxlen=2)
         connection.send(self.questions)
         self.take_answers(connection, 0)
@@ -24,7 +24,10 @@ class Gauge:
             self.questions = b""
 
     def take_answers(self, connection: Connection, batch_bytes: int) -> int:
-        """To the `questions` that were sent after a batch of that size. Returns the new evictions."""
+        """Reads the answers to the `questions` that followed a batch of that size.
+
+        Returns the new evictions.
+        """
         replies = [connection.receive(), connection.receive()] if self.questions else []
         facts = info_fields(b"".join(each for each in replies if not is_error(each)))
         if "used_memory" in facts:
@@ -40,10 +43,10 @@ class Gauge:
             self._growths.append(max(earlier - self.room, 0) / batch_bytes)
 
     def surely_takes(self, size: int) -> bool:
-        """Whether that many bytes may be under way at once."""
+        """Says whether that many bytes may be in flight at once."""
         return self.room is None or size * _UNSEEN_GROWTH <= self.room
 
     def takes(self, size: int) -> bool:
-        """Whether a batch fits, with its buffers, if it grows as the last ones did."""
-        growth = min(self._growths)  # a single jump is a hash table that has doubled
+        """Says whether a batch and its buffers fit, if memory grows as it did for the last batches."""
+        growth = min(self._growths)  # A single jump comes from a hash table that has doubled.
         return self.room is None or 2 * size + 1.5 * growth * min(size, _SMALL_KEYS_BYTES) <= self.room

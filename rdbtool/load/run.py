@@ -27,7 +27,7 @@ from rdbtool.load.memory_check import require_room
 
 @dataclass(frozen=True)
 class Receiver:
-    """One server, or the masters of a cluster."""
+    """A receiver is one server, or the masters of a cluster."""
 
     name: str
     destinations: Sequence[Destination]
@@ -35,7 +35,7 @@ class Receiver:
 
     @property
     def target(self) -> Target:
-        """In the middle of an upgrade, the oldest."""
+        """During an upgrade the masters differ, and the oldest version counts."""
         return min((each.target for each in self.destinations), key=lambda target: target.version)
 
 
@@ -119,7 +119,7 @@ class Load:
     with_extras: bool
 
     def survey(self) -> None:
-        """Afterwards the outcome is what a write would give. It changes nothing."""
+        """Fills in the outcome that a write would have, without changing any server."""
         outcome = self.outcome
         for delivery in self.deliveries:
             delivery.survey(with_extras=self.with_extras)

@@ -1,4 +1,4 @@
-"""Writes the keys that no single RESTORE can carry: each under another name, until it is whole."""
+"""Writes the keys that one RESTORE cannot carry. Each has a temporary name until it is whole."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from rdbtool.load.destination import Destination
 
 BUSY, EXPIRED = "BUSYKEY", "ERR no such key"
 
-_STAGED_MS = 3_600_000  # after which the server removes what a killed run has left
+_STAGED_MS = 3_600_000  # After this time, the server removes the temporary keys that a killed run has left.
 _UNANSWERED_COMMANDS = 2000
 # A script's arguments are not bound by the bulk limit, so it can join what arrived in pieces.
 _JOIN = b"""local whole = table.concat(redis.call('LRANGE', KEYS[1], 0, -1))
@@ -25,7 +25,7 @@ return redis.call('PEXPIRE', KEYS[1], ARGV[2])"""
 
 
 def write_staged(destination: Destination, records: Sequence[Record], *, replaces: bool) -> list[str | None]:
-    """For each, the first error reply, or None. A step begins only once the one before it has succeeded."""
+    """Returns the first error of each record, or None. A step begins only if the one before has succeeded."""
     names = [destination.staging_name(record.key) for record in records]
     errors: list[str | None] = [None] * len(records)
     for step in (partial(_building, destination), _timing, partial(_renaming, replaces)):
@@ -41,7 +41,7 @@ def _problem(verb: Argument, reply: Any) -> str | None:
     if is_error(reply):
         return str(reply)
     if verb in (b"PERSIST", b"PEXPIREAT") and not reply:
-        return "it was removed while it was being built"
+        return "the key was removed while it was being built"
     return BUSY if verb == b"RENAMENX" and not reply else None
 
 
@@ -65,7 +65,8 @@ def _fits(destination: Destination, record: Record) -> bool:
     size = 0
     for command in key_commands(record, record._packed, destination.target.version):
         longest = max(len(each) for each in command if not isinstance(each, int))
-        size += longest * (record.type == "string")
+        if record.type == "string":
+            size += longest
         if longest > destination.longest_argument or size > destination.longest_string:
             return False
     return True
@@ -86,7 +87,7 @@ def _joined(destination: Destination, record: Record) -> Iterator[Command]:
 
 
 def _timing(record: Record, name: bytes) -> Iterator[Command]:
-    """One that had lapsed, and was begun again by a later command, has no deadline to take away."""
+    """A temporary key that expired and was begun again by a later command has no TTL, so PERSIST answers 0."""
     yield b"PERSIST", name
     if record.expires_at_ms is not None:
         yield b"PEXPIREAT", name, record.expires_at_ms
@@ -99,7 +100,7 @@ def _renaming(replaces: bool, record: Record, name: bytes) -> Iterator[Command]:
 def _exchange(
     destination: Destination, commands: Iterator[tuple[int, Command]]
 ) -> Iterator[tuple[int, Command, Any]]:
-    """With only the name of each command, since the rest can be large."""
+    """Yields each reply with only the name of its command, since the arguments can be large."""
     out = Sink(destination.connection.send)
     while True:
         sent = []

@@ -1,4 +1,4 @@
-"""Mends a dump exactly if its checksum allows, and otherwise salvages it. The result is verified."""
+"""Repairs a dump exactly if its checksum allows, and otherwise salvages it. The result is verified."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,7 +49,7 @@ class Repaired(NamedTuple):
 
 @contextmanager
 def open_damaged(name: str, on_progress: OnProgress | None) -> Iterator[tuple[Spliced, Recovery]]:
-    """Gives its plain content, and what is known of that if the file was compressed."""
+    """Gives the decompressed content, and a record of which parts of it are in doubt."""
     with ExitStack() as stack:
         is_piped = name == STANDARD_STREAM
         file = piped_input() if is_piped else stack.enter_context(open(name, "rb"))
@@ -64,7 +64,7 @@ def open_damaged(name: str, on_progress: OnProgress | None) -> Iterator[tuple[Sp
 
 
 def repair_dump(source: Spliced, recovery: Recovery) -> Repaired:
-    """Also reports the damage in the compressed file, if there was one."""
+    """The report also lists the damage in the compressed file, if the dump was compressed."""
     report = (repaired := repair_content(source, recovery)).report
     report.compressed_damage, report.warnings = recovery.stored_damage, recovery.warnings + report.warnings
     if recovery.was_damaged and report.outcome in ("healthy", "exact"):
@@ -97,7 +97,7 @@ def repair_content(source: Spliced, recovery: Recovery, *, is_known_to_be_one: b
         return _without_trailing_bytes(source, size, recovery)
     is_newer = claims_newer_version(source)
     has_checksum = end > ENDING_BYTES and any(read_range(source, end - 8, end))
-    # Zeros after a right checksum keep the CRC of the whole at zero.
+    # Zeros after a correct checksum leave the CRC of the whole file at zero.
     syndrome = crc_of(source, 0, end) if has_checksum or is_newer else None
     if is_newer and syndrome == 0:
         return _sound(source, Report("healthy", None))
@@ -130,7 +130,7 @@ def _has_checksum(dump: Spliced) -> bool:
 
 
 def _end_of(dump: Spliced) -> int:
-    return dump.size - MARKER_BYTES * bool(MARKER.search(dump.tail()))
+    return dump.size - MARKER_BYTES if MARKER.search(dump.tail()) else dump.size
 
 
 def _sound(output: Spliced, report: Report) -> Repaired:
@@ -151,7 +151,8 @@ def _without_trailing_bytes(source: Spliced, size: int, recovery: Recovery) -> R
     report, has_second_dump = repaired.report, header_of(between(source, size)) is not None
     report.damage.append(Hole(size, source.size - size, look_of(source, size, source.size)))
     report.lost_bytes = None if report.lost_bytes is None else report.lost_bytes + source.size - size
-    report.warnings += [f"A second dump follows; `tail -c +{size + 1}` gives it."] * has_second_dump
+    if has_second_dump:
+        report.warnings.append(f"A second dump follows; `tail -c +{size + 1}` gives it.")
     report.outcome = "exact" if report.outcome == "healthy" and not has_second_dump else "salvaged"
     return repaired
 
@@ -193,7 +194,8 @@ def _salvaged(source: Spliced, recovery: Recovery, *, is_vouched: bool) -> Repai
         report.warnings.append(
             "Function libraries come before the keys, so the first damage may have taken some."
         )
-    report.warnings += [_MAY_REMAIN] * (not is_vouched)
+    if not is_vouched:
+        report.warnings.append(_MAY_REMAIN)
     return Repaired(salvage.output, report, salvage)
 
 

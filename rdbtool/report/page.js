@@ -145,7 +145,7 @@ function showTimeline() {
     label("memory freed by then", right, 15, "end", {fill: COLOURS[2]}),
     ...[0, 0.5, 1].flatMap((share) => [
       shape("path", {d: `M${left} ${y(share)}H${right}`, stroke: "#d9dee5"}),
-      label(count(share * peak), left - 6, y(share) + 4, "end"), label(`${100 * share}%`, right + 6, y(share) + 4, "start"),
+      label(count(Math.round(share * peak)), left - 6, y(share) + 4, "end"), label(`${100 * share}%`, right + 6, y(share) + 4, "start"),
     ]),
     ...ticks.filter((ms) => x(ms) <= right).map((ms) => label(duration(ms), x(ms), bottom + 18, "middle")),
     ...steps.map((step) => shape(

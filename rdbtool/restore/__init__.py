@@ -1,1 +1,1 @@
-"""Lays out a stopped server's data directory. What is there is moved aside, and never deleted."""
+"""Fills a stopped server's data directory. The files that are there are moved aside, and never deleted."""

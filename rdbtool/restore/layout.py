@@ -1,4 +1,4 @@
-"""Which files a restore writes, and under which names."""
+"""Decides which files a restore writes, and under which names."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ class Layout:
     writes_dump: bool
     writes_log: bool
     config: ServerConfig | None
-    kept: Path | None = None  # what stays in its place, since the new files are made from it
+    kept: Path | None = None  # This file stays in its place, since the new files are made from it.
 
     @property
     def directory(self) -> Path:
@@ -32,7 +32,7 @@ class Layout:
 
     @property
     def existing(self) -> list[Path]:
-        """Whatever is there under the server's names, data or not."""
+        """Returns whatever is there under the server's file names, even if it holds no data."""
         named = (self.directory / name for name in (self.dump, self.log, self.log_directory))
         return [
             path for path in named if _is_taken(path) and not (self.kept and self.kept.is_relative_to(path))
@@ -42,7 +42,7 @@ class Layout:
 def plan_layout(
     directory: Path, config: ServerConfig | None, flags: Mapping[str, str], *, appendonly: bool
 ) -> Layout:
-    """Each name is from a flag, or the configuration, or a log that is there, or the default."""
+    """Takes each name from a flag, the configuration, an AOF that is there, or the default, in that order."""
     given = (config.names if config else {}) | dict(flags)
     contents = contents_of(directory, given)
     found, expected = _names_of_log(contents), USUAL_NAMES | given
@@ -54,14 +54,14 @@ def plan_layout(
     if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
         raise BadArgument(f"these must be three different bare names: {', '.join(chosen)}")
     is_log_wanted = appendonly or bool(config and config.appendonly)
-    # Where the server may load either, it gets both.
+    # If the server may load either a dump or an AOF, it gets both.
     is_unknown = config is not None and config.appendonly is None and not config.is_complete
     may_use_log = is_unknown or _is_taken(directory / log) or _is_taken(directory / log_directory)
     return Layout(contents, dump, log, log_directory, not is_log_wanted, is_log_wanted or may_use_log, config)
 
 
 def refuse_other_dumps(layout: Layout, inputs: Sequence[Path]) -> None:
-    """If one of them is the server's, it would load that in place of ours, or save over it."""
+    """If one of the other dumps is the server's, the server would load it instead of ours, or save over it."""
     if layout.config is not None and layout.config.is_complete:
         return
     if not layout.writes_dump and layout.contents.has_log_data:

@@ -1,4 +1,4 @@
-"""One run of `restore`."""
+"""One run of `restore` converts a source, checks the result, and installs it."""
 
 import os
 import shutil
@@ -31,7 +31,8 @@ from rdbtool.sources.identify import open_dataset
 class Dataset(NamedTuple):
     source: str
     target: Target
-    keys: int | None  # those that a server would keep; None if the records are too new to be counted
+    # These are the keys that a server would keep. None means that the records are too new to be counted.
+    keys: int | None
     expired: int
     losses: list[Loss]
     notes: list[str]
@@ -40,7 +41,7 @@ class Dataset(NamedTuple):
 class Restored(NamedTuple):
     dataset: Dataset
     files: list[str]
-    aside: Path | None  # where the files that were there went
+    aside: Path | None  # The files that were there before have been moved here.
 
 
 def restore(
@@ -51,7 +52,7 @@ def restore(
 
 
 def overlooked_data(layout: Layout) -> Path | None:
-    """The dump or log that holds the directory's latest data, if the server would not load that one."""
+    """Returns the dump or AOF that holds the directory's latest data, if the server would not load it."""
     contents, config = layout.contents, layout.config
     if layout.writes_dump:
         is_log_ignored = config is not None and config.appendonly is False
@@ -70,13 +71,13 @@ def overlooked_data(layout: Layout) -> Path | None:
         doubt.hint = "Compare them with `rdbtool diff`, and move away the one that is out of date."
         doubt.remedy = None
         raise
-    except Ambiguous:  # the server is said to keep a log, and nothing shows that it has not
+    except Ambiguous:  # The server is said to use an AOF, and nothing shows otherwise.
         return None
     return contents.named_dump if verdict.is_log_stale else None
 
 
 def adopt(layout: Layout, overlooked: Path, target: Target | None, *, dry_run: bool) -> Restored:
-    """Makes the file that the server loads from the one that it would overlook, which stays as it is."""
+    """Builds the file that the server loads from the file that it would overlook. That one is not changed."""
     is_dump = overlooked == layout.contents.named_dump
     layout = replace(layout, writes_dump=not is_dump, writes_log=is_dump, kept=overlooked)
     own = DataDirectory(str(layout.directory), layout.directory, config=layout.config)
@@ -94,7 +95,8 @@ def _restore(source: Source, plan: Plan, layout: Layout, *, as_it_is: bool, dry_
                 return Restored(dataset, [], None)
             file.flush()
             sync_file(file.fileno())
-        # Every later server takes over a single file, so that is safe where the server may be Redis 6.2.
+        # Every later server can take over a single-file AOF, so that form is safe if the server may be Redis
+        # 6.2.
         may_be_old = plan.target is None and layout.contents.log == layout.directory / layout.log
         return Restored(
             dataset, *install(layout, path, is_single_file=may_be_old or not dataset.target.has_functions)
@@ -108,7 +110,9 @@ def _scratch() -> Iterator[Path]:
 
 
 def _write(source: Source, plan: Plan, layout: Layout, file: BinaryIO, *, as_it_is: bool) -> Dataset:
-    """A dump that cannot be converted is copied as it is, if nothing is to change and its server loads it."""
+    """If no change was asked for and the dump's own server loads it, a dump that cannot be converted is
+    copied.
+    """
     with open_dataset(source) as reader:
         can_be_copied = plan.changes_nothing and reader.facts.rendering is None
         if as_it_is or (can_be_copied and reader.facts.is_newer):
@@ -136,7 +140,8 @@ def _checked(file: BinaryIO, name: str, layout: Layout) -> Dataset:
     file.seek(0)
     reader, checker = Reader(Input(file, name)), Checker(allows_flaws=True, now_ms=now_ms())  # type: ignore[arg-type]
     keys, faults = check_for_keeping(reader, checker)
-    file.truncate(reader.facts.size)  # in a log's base, padding or a replication marker would be damage
+    # In the base of an AOF, padding or a replication marker would count as damage.
+    file.truncate(reader.facts.size)
     if layout.config is not None and (cause := layout.config.too_few_databases(reader.facts.highest_db)):
         raise Unsupported(
             cause, path=layout.config.path, hint="Change that setting.", remedy="other_databases"

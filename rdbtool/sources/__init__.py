@@ -1,1 +1,4 @@
-"""One class for each kind of source. `identify` finds the kind of a name, and `base` has what they share."""
+"""Each kind of source has a class here.
+
+`identify` finds the kind of a name, and `base` has what they share.
+"""

@@ -25,7 +25,7 @@ _SINCE_VERSION_3: dict[str, object] = {"checked": "records", "faults": []}
 
 @dataclass(frozen=True)
 class Backup:
-    """The fields of its JSON file, after `format` and `version`."""
+    """Holds the fields of a backup's JSON file, apart from `format`, `version` and `file`."""
 
     name: str
     taken_at_ms: int
@@ -50,7 +50,7 @@ class Backup:
         return cls(name, taken_at_ms, source, None, None, True, 0, 0, 0, "", False)
 
     def is_future(self, now_ms: int) -> bool:
-        """Whether a wrong clock has dated it."""
+        """Says whether the backup was dated by a clock that ran ahead."""
         return self.taken_at_ms > now_ms + CLOCK_SKEW_MS
 
     @property
@@ -111,7 +111,7 @@ def has_backups(store: Store) -> bool:
 
 
 class Unreadable(NamedTuple):
-    """A backup's JSON file that is damaged. Its name still tells the source and the time."""
+    """Stands for a damaged JSON file. The file's name still gives the source and the time."""
 
     name: str
     taken_at_ms: int
@@ -119,12 +119,12 @@ class Unreadable(NamedTuple):
 
 
 class Catalog(NamedTuple):
-    backups: list[Backup]  # oldest first
+    backups: list[Backup]  # The oldest comes first.
     unreadable: list[Unreadable]
 
 
 def read_catalog(store: Store, name: str | None = None) -> Catalog:
-    """Of one source, or of all."""
+    """Lists the backups called `name`, or all of them."""
     catalog = Catalog([], [])
     for file in store.list():
         if not (found := _JSON_NAME.fullmatch(file)) or name not in (None, found[1]):
@@ -136,14 +136,14 @@ def read_catalog(store: Store, name: str | None = None) -> Catalog:
             with suppress(ValueError):
                 taken_at_ms = round(datetime.fromisoformat(found[2]).timestamp() * 1000)
                 catalog.unreadable.append(Unreadable(found[1], taken_at_ms, error))
-        except FileNotFoundError:  # it was pruned just now
+        except FileNotFoundError:  # The backup was pruned just now.
             continue
     catalog.backups.sort(key=lambda each: (each.taken_at_ms, each.name))
     return catalog
 
 
 def list_backups(store: Store, name: str | None = None) -> list[Backup]:
-    """Oldest first."""
+    """Returns the backups, oldest first, and warns about each damaged JSON file."""
     catalog = read_catalog(store, name)
     for each in catalog.unreadable:
         notify(f"{each.error}, so it and its dump are left alone.")
@@ -151,7 +151,10 @@ def list_backups(store: Store, name: str | None = None) -> list[Backup]:
 
 
 def require_name(store: Store, name: str | None, *, may_be_several: bool = True) -> None:
-    """Refuses a name that no backup there has, and the lack of one where it is needed."""
+    """Refuses a name that no backup has.
+
+    Unless `may_be_several`, it also refuses an ambiguous lack of one.
+    """
     names = sorted({found[1] for file in store.list() if (found := _JSON_NAME.fullmatch(file))})
     if name not in names and (name is not None or (len(names) > 1 and not may_be_several)):
         held = f"backups of {', '.join(names)}" if names else "no backups"
@@ -168,7 +171,7 @@ def problems_in(store: Store, catalog: Catalog) -> list[str]:
 
 
 def choose_backup(store: Store, name: str | None, as_of_ms: int | None) -> Backup:
-    """The newest by then that is neither flagged as shrunk nor dated in the future."""
+    """Returns the newest backup by `as_of_ms` that is neither flagged as shrunk nor dated in the future."""
     require_name(store, name, may_be_several=False)
     (backups, unreadable), path, now = read_catalog(store, name), store.locate(), now_ms()
     if not backups:

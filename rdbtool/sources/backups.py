@@ -1,4 +1,4 @@
-"""Our own backups as sources."""
+"""Reads our own backups as sources."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

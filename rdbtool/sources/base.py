@@ -1,4 +1,4 @@
-"""What every kind of source offers."""
+"""Defines what every kind of source offers."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -21,25 +21,25 @@ class Source(Endpoint, ABC):
 
     @abstractmethod
     def open(self) -> AbstractContextManager[Reader]:
-        """Its dataset, for one pass."""
+        """Opens the dataset for one pass."""
 
     def open_log(self) -> AbstractContextManager["Log"]:
         hint = "`rdbtool` reads it. A server's log is read from its data directory."
         raise BadArgument(f"this is {self.kind}, and not a log", path=self.name, hint=hint)
 
     def problem_at_start(self) -> str | None:
-        """Why a server with the given configuration would not load the data that `open` gives."""
+        """Says why a server with the given configuration would not load the data that `open` gives."""
         return None
 
     @property
     def can_be_reopened(self) -> bool:
-        """Whether a second `open` gives the same data at no cost to a server."""
+        """Says whether a second `open` gives the same data without loading a server."""
         return False
 
 
 @dataclass(frozen=True)
 class LocalSource(Source):
-    """Its `name` is not its `path` if it was unpacked from a tar."""
+    """If the source was unpacked from a tar, its `name` differs from its `path`."""
 
     path: Path
 
@@ -52,5 +52,5 @@ class LocalSource(Source):
         return True
 
     def name_of(self, path: Path) -> str:
-        """For a file inside it."""
+        """Returns the name for messages of a file inside this source."""
         return self.name if path == self.path else str(Path(self.name, path.relative_to(self.path)))

@@ -1,4 +1,7 @@
-"""A server's data directory as a source: its dump or its log, whichever holds the data."""
+"""Reads a server's data directory as a source.
+
+The data comes from the dump or the AOF, whichever is current.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,13 +44,13 @@ class DataDirectory(LogSource):
 
     @contextmanager
     def open_log(self) -> Iterator[Log]:
-        """For looking at the log itself, whether or not the server has stopped writing to it."""
+        """Opens the AOF for inspection, even if the server has stopped writing to it."""
         with self.source_at(self.contents.log_or_dump).open_log() as log:
             yield log
 
     @property
     def file_to_repair(self) -> Path:
-        """Damage leaves no sound evidence, so this is the log unless the server is known to have none."""
+        """Damaged files are no evidence of which is current, so this is the AOF unless the server has none."""
         dump = self.contents.dump
         return dump if dump is not None and self._appendonly is False else self.contents.log_or_dump
 
@@ -59,7 +62,7 @@ class DataDirectory(LogSource):
         return f"a server with `appendonly {setting}` would ignore {current.name}, and start empty"
 
     def current_log(self) -> DumpFile | LogSource:
-        """For making a dataset of the log. One that is known to lack the latest writes is refused."""
+        """Returns the AOF for a replay, and refuses one that is known to lack the latest writes."""
         return self._chosen(self.verdict.log_or_refusal(self.contents))
 
     def source_at(self, path: Path) -> DumpFile | LogSource:

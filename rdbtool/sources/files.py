@@ -1,4 +1,4 @@
-"""Sources that are one file or one pipe."""
+"""Reads one file or one pipe as a source."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FileSource(LocalSource):
-    pipe: Input | None = field(default=None, kw_only=True)  # already open, since it can be read only once
+    # A pipe stays open, since it can be read only once.
+    pipe: Input | None = field(default=None, kw_only=True)
 
     @property
     def can_be_reopened(self) -> bool:
@@ -38,7 +39,7 @@ class DumpFile(FileSource):
 
     @contextmanager
     def open_log(self) -> Iterator["Log"]:
-        """A dump counts as a log that has no commands."""
+        """A dump counts as an AOF that has no commands."""
         from rdbkit.aof.log import single_file
         from rdbkit.aof.vocabulary import Vocabulary
 

@@ -26,8 +26,8 @@ from rdbtool.sources.files import DumpFile, FileSource, JsonLinesFile
 
 class Purpose(Enum):
     DATASET = auto()
-    LOG = auto()  # a file that is too damaged to show its kind counts as a log
-    REPAIR = auto()  # so does one that does not decompress; and a pipe is left unread
+    LOG = auto()  # A file that is too damaged to show its kind counts as an AOF.
+    REPAIR = auto()  # A file that does not decompress counts as an AOF too, and a pipe is left unread.
 
 
 @contextmanager
@@ -58,10 +58,10 @@ def open_dataset(source: Source, *, rereadable: bool = False) -> Iterator[Reader
 def identified(
     names: Sequence[str], options: Options, on_progress: OnProgress | None, purpose: Purpose = Purpose.DATASET
 ) -> Iterator[list[Source]]:
-    """Each source has its options, and an option that is left over is refused. No server is asked anything.
+    """Gives each source its options, and refuses any option that is left over. No server is contacted.
 
-    The command's destinations must have had their options before. The sources' progress is reported as that
-    of one input.
+    The command's destinations must already have taken their options. The progress of all sources is reported
+    as that of one input.
     """
     if list(names).count(STANDARD_STREAM) > 1:
         raise BadArgument("only one source can be `-`", hint="Give the other as a file, or as <(command).")
@@ -82,7 +82,7 @@ def identified(
 
 
 class _Finder:
-    """A pipe stays open in `stack`, and what was unpacked from a tar stays there too."""
+    """Keeps each pipe open in `stack`, and also each directory that a tar was unpacked into."""
 
     def __init__(self, stack: ExitStack, on_progress: OnProgress | None, purpose: Purpose) -> None:
         self._stack, self._on_progress, self._purpose = stack, on_progress, purpose
@@ -135,7 +135,7 @@ class _Finder:
 
 
 def _single_log() -> type[FileSource]:
-    """Reading a dump need not wait for the modules that read logs."""
+    """The import is late, because reading a dump need not wait for the AOF modules."""
     from rdbtool.sources.logs import SingleLog
 
     return SingleLog
@@ -148,7 +148,7 @@ def _decompresses(path: Path) -> bool:
 
 
 def _described(name: str, path: Path) -> Source | None:
-    """A directory, or the file that describes one."""
+    """Identifies a directory, or the file that describes one."""
     from rdbtool.cluster.shard_sets import set_at
     from rdbtool.sources.backup_catalog import has_backups
     from rdbtool.sources.backups import BackupDirectory, ClusterBackup

@@ -1,4 +1,4 @@
-"""Sources that are logs. As a dataset, a log is replayed to its end or to a moment."""
+"""Reads an AOF as a source, by replaying it to its end or to a given time."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +59,7 @@ class ArchiveSource(LogSource):
 
     @contextmanager
     def open_log(self) -> Iterator[Log]:
-        """A follower confirms a quiet moment a second later, so one as recent as `now` is waited for."""
+        """A follower confirms a quiet moment a second later, so this waits for a time as recent as `now`."""
         deadline = time.monotonic() + _CONFIRMATION_SECONDS
         while True:
             with super().open_log() as log:
@@ -80,12 +80,12 @@ class SingleLog(FileSource, LogSource):
 
     @property
     def manifest(self) -> Path | None:
-        """The one that names this file as a part."""
+        """Returns the manifest that names this file as a part."""
         return manifest_naming(self.path) if self.pipe is None else None
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
-        """A base with no commands after it is a dump, even where a manifest names it."""
+        """A base with no commands after it is read as a dump, even if a manifest names it."""
         with self.open_file() as opened, single_file(opened, self.vocabulary) as log:
             (part,) = log.parts
             if self.as_of_ms is None and part.facts is not None and part.facts.size == part.size:

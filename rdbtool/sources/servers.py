@@ -1,4 +1,4 @@
-"""A running server, or its whole cluster, as a source."""
+"""Reads a running server, or its whole cluster, as a source."""
 
 import tempfile
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class ServerSource(LiveServer, Source):
             yield Reader(opened)
 
     def _open_input(self) -> AbstractContextManager[Input]:
-        """A server that is in no cluster is its own, so that one command can name both kinds."""
+        """A standalone server counts as its own cluster, so that one command can name both kinds."""
         if self.is_cluster:
             with self.connection() as connection:
                 if is_cluster_node(connection):
@@ -60,7 +60,7 @@ class ServerSource(LiveServer, Source):
 
     @contextmanager
     def _open_cluster(self) -> Iterator[Input]:
-        """Its shards are fetched side by side, into a temporary set."""
+        """Fetches the shards in parallel into a temporary set."""
         from rdbtool.cluster.snapshots import take_set
 
         with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
@@ -70,5 +70,5 @@ class ServerSource(LiveServer, Source):
                 yield opened
 
     def without_progress(self) -> "ServerSource":
-        """It can be sent to another process."""
+        """Returns a copy that can be sent to another process."""
         return replace(self, on_progress=None)

@@ -19,7 +19,10 @@ _SALVAGE_BY_HAND = "`tar -x` unpacks what is left, and `aoftool repair` or `rdbt
 
 @contextmanager
 def unpacked(tar: Input) -> Iterator[tuple[str, Path]]:
-    """The name and the path of what it holds. Errors then name files by their place in the tar."""
+    """Gives the name and the path of the data in the tar.
+
+    Errors then name files by their place in the tar.
+    """
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as temporary:
         root = Path(temporary, Path(tar.name).name)
         root.mkdir()
@@ -36,7 +39,7 @@ def unpacked(tar: Input) -> Iterator[tuple[str, Path]]:
 
 
 class _EndWatcher(io.RawIOBase):
-    """tarfile takes a cut between two files, or a damaged header, for the end. A true end is all zeros."""
+    """Finds the zeros that really end a tar. tarfile also stops at a cut between files or a damaged header."""
 
     def __init__(self, source: Input) -> None:
         self._source, self.start_of_zeros = source, 0
@@ -59,7 +62,7 @@ def _unpack(source: Input, root: Path) -> None:
         kind = Truncated if "unexpected end" in str(error) else Damaged
         cause = f"the tar cannot be read to its end: {error}"
         raise kind(cause, path=source.name, offset=source.position, hint=_SALVAGE_BY_HAND) from None
-    while watcher.read(_BUFFER_BYTES):  # a compressed file's own checksum is at its end
+    while watcher.read(_BUFFER_BYTES):  # A compressed file has its checksum at its end.
         pass
     if source.position < end + tarfile.BLOCKSIZE:
         raise Truncated("the tar is cut short", path=source.name, offset=end, hint=_SALVAGE_BY_HAND)
@@ -68,9 +71,12 @@ def _unpack(source: Input, root: Path) -> None:
 
 
 def _unpack_member(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:
-    """Only plain files are made, and only under `root`. They keep their times, which are evidence."""
+    """Makes only plain files, and only under `root`.
+
+    They keep their times, which show whether an AOF is stale.
+    """
     path = _place_of(member.name, root)
-    if path.name.startswith("._") or not (member.isfile() or member.islnk()):  # macOS adds `._` files
+    if path.name.startswith("._") or not (member.isfile() or member.islnk()):  # macOS adds `._` files.
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     if member.islnk():
@@ -87,7 +93,7 @@ def _place_of(name: str, root: Path) -> Path:
 
 
 def _data_in(root: Path) -> Path:
-    """A tar's only file, or the directory that is left once those that merely lead to it are passed."""
+    """Returns the tar's only file, or else the topmost directory that holds a server's files."""
     from rdbtool.data_directory.contents import holds_server_files
 
     files = [path for path in root.rglob("*") if path.is_file() and not is_lock_file(path)]

@@ -1,4 +1,4 @@
-"""The restore drill: a real start from a copy of the source's files, and a diff of what is loaded."""
+"""Starts a real server from a copy of the source's files, and compares what it has loaded."""
 
 import os
 import tempfile
@@ -35,7 +35,7 @@ _SHOWN_DIFFERENCES = 3
 
 
 class Booted(NamedTuple):
-    """The fields of `boot` in JSON. `examples` are the first differences."""
+    """Holds the fields of `boot` in the JSON result. `examples` are the first differences."""
 
     server: str
     problem: str | None = None
@@ -66,7 +66,7 @@ class Booted(NamedTuple):
 
 
 def boot_from(reader: Reader, binary: str, config: ServerConfig | None) -> Booted:
-    """`reader` has made one pass, and can make more."""
+    """`reader` must have made one pass, and must be able to make more."""
     command, lines = server_command(binary), harmless_config(config, also=["loadmodule"]).lines
     log = reader.log if isinstance(reader, ReplayedLog) and _is_loaded_whole(reader) else None
     if config is None:
@@ -81,7 +81,7 @@ def boot_from(reader: Reader, binary: str, config: ServerConfig | None) -> Boote
         with scratch_server(command, Path(name), lines) as server:
             try:
                 seconds = server.wait_until_loaded(_PATIENCE_SECONDS)
-                # Then only the server can have written what is compared.
+                # Once the copy is gone, only the server can have written the dump that is compared.
                 Path(name, _DUMP).unlink(missing_ok=True)
                 with closing(server.connect(_PATIENCE_SECONDS)) as connection:
                     memory, about = connection.info("memory"), connection.info("server")
@@ -110,12 +110,12 @@ def boot_from(reader: Reader, binary: str, config: ServerConfig | None) -> Boote
 
 
 def _is_loaded_whole(reader: ReplayedLog) -> bool:
-    """No server loads an archive, or a log only up to a moment."""
+    """No server loads an archive, or only the start of an AOF."""
     return reader.log.is_loadable and reader.stop == reader.log.end
 
 
 def _copy_dump(reader: Reader, directory: Path) -> list[list[str]]:
-    """Returns the directives that load it. What is no file of a server is converted, as a restore would."""
+    """Returns the directives that load the copy. A source that is no server's file is converted first."""
     if reader.facts.rendering is None:
         _copy(reader.source, reader.source.size or 0, directory / _DUMP)
     else:
@@ -125,7 +125,7 @@ def _copy_dump(reader: Reader, directory: Path) -> list[list[str]]:
 
 
 def _copy_log(log: Log, directory: Path, config: ServerConfig | None) -> list[list[str]]:
-    """Returns the directives that load it."""
+    """Returns the directives that load the copy."""
     name = USUAL_NAMES["appendfilename"]
     if log.manifest is None or log.manifest_path is None:
         _copy(log.parts[0].source, log.parts[0].survey.end, directory / name)
@@ -134,7 +134,8 @@ def _copy_log(log: Log, directory: Path, config: ServerConfig | None) -> list[li
         for part in log.parts:
             _copy(part.source, part.survey.end, folder / part.name)
         manifest = log.manifest_path.read_bytes()
-        # A manifest that a rewrite has replaced meanwhile names other files than those that we hold.
+        # A rewrite may have replaced the manifest meanwhile, and it then names other files than those we
+        # hold.
         is_current = all(os.fsencode(part.name) in manifest for part in log.parts)
         (folder / f"{name}.manifest").write_bytes(
             manifest if is_current else replace(log.manifest, history=()).encode()

@@ -45,7 +45,7 @@ def check_target(target: Target, reasons: Collection[str]) -> Verdict:
 
 
 def check_age(created_at_ms: int | None, max_age_ms: int, now_ms: int) -> tuple[bool, str]:
-    """By the time inside the file, since copying a stale dump refreshes its modification time."""
+    """Uses the time inside the file, since copying a stale dump refreshes its modification time."""
     if created_at_ms is None:
         return False, "it does not record when it was written"
     age_ms = now_ms - created_at_ms

@@ -6,7 +6,8 @@ from aoftool.recovery.undo.expiries import can_be_expiry
 from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, FLUSHES, SCRIPTS, KeyName, Sweep
-from server.dataset import Keys, Replay
+from rdbtool.cli.framework.options import Keys
+from server.dataset.replay import Replay
 
 
 class Destroyed:

@@ -13,10 +13,10 @@ from rdbkit.rdb.read.verification import check_for_keeping
 
 
 class Stored(NamedTuple):
-    keys: int | None  # None if only its checksum could be checked
+    keys: int | None  # This is None if only the checksum could be checked.
     faults: list[str]
     facts: Facts
-    sha256: str  # of the compressed bytes
+    sha256: str  # This is the hash of the compressed bytes.
 
 
 def pack(reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None) -> Stored:
@@ -30,7 +30,7 @@ def pack(reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None
 
 
 class _Packer(io.RawIOBase):
-    """Passes a source on, and writes what has passed."""
+    """Passes a source through to a reader, and compresses each byte that passes."""
 
     def __init__(self, source: Input, file: io.BufferedIOBase) -> None:
         self._source, self._file, self.digest = source, file, hashlib.sha256()

@@ -25,7 +25,8 @@ def check_structure(reader: Reader, checker: Checker | None = None) -> int:
 
 
 class Kept(NamedTuple):
-    keys: int | None  # None if its records are too new to be read, and only its checksum was checked
+    # This is None if the records are too new to be read, so that only the checksum was checked.
+    keys: int | None
     faults: list[str]
 
 
@@ -37,7 +38,8 @@ def check_for_keeping(reader: Reader, checker: Checker | None = None) -> Kept:
     except TooNew as error:
         if reader.rest_has_right_checksum():
             return Kept(None, [])
-        if reader.source.tail().endswith((bytes(8), b"\r\n")):  # it has no checksum, or commands follow
+        # The file has no checksum, or commands follow it.
+        if reader.source.tail().endswith((bytes(8), b"\r\n")):
             raise
         cause = "it is cut short, or its checksum is wrong"
         raise BadChecksum(f"{cause}; and {error.cause}", path=reader.source.name) from None

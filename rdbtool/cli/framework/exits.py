@@ -1,4 +1,4 @@
-"""The one place where outcomes become messages and exit codes."""
+"""Turns every outcome into a message and an exit code."""
 
 import functools
 import io
@@ -63,7 +63,7 @@ def run(app: typer.Typer, name: str) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # unwinding removes unfinished outputs
+        if signal.getsignal(number) is not signal.SIG_IGN:  # Unwinding the stack removes unfinished outputs.
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         sys.exit(app(prog_name=name, standalone_mode=False))
@@ -75,7 +75,7 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         fail(BadArgument(_usage_cause(error), hint=f"See `{command} --help`."), as_json="--json" in sys.argv)
     except BadArgument as error:
         fail(error, as_json="--json" in sys.argv)
-    except OSError as error:  # the help could not be written
+    except OSError as error:  # The help text could not be written.
         fail(_as_error(error), as_json=False)
 
 
@@ -96,7 +96,7 @@ def _usage_cause(error: typer.TyperException) -> str:
 
 
 def _stand_in_for_closed_streams() -> None:
-    """Each is opened the wrong way round, so that using it is a file failure like any other."""
+    """Opens each closed stream in the wrong direction, so that using it fails like any other file."""
     for name, flags, mode in (
         ("stdin", os.O_WRONLY, "r"),
         ("stdout", os.O_RDONLY, "w"),

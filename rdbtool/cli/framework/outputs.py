@@ -1,4 +1,4 @@
-"""Where a result can go on this machine: a file that appears only when it is whole, or standard output."""
+"""Opens a command's outputs. Each is standard output, or a file that appears only when it is whole."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from rdbkit.io.durable import durable_files
 from rdbtool.common.endpoints import Endpoint, Options, option
 from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
 
-# What a user who writes that ending expects to find in the file.
+# A user who gives a name this ending expects this format in the file.
 _FORMATS_BY_ENDING = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **{
@@ -37,7 +37,7 @@ class StandardOutput(Endpoint):
 
 
 def format_by_ending(output: str, formats: Collection[str], hint: str) -> str | None:
-    """The one of `formats` that the output's name asks for. A name that asks for another is refused."""
+    """Returns the format that the output's name asks for, and refuses one that is not in `formats`."""
     path = Path(output)
     ending = Path(path.stem).suffix if codec_of_name(path.name) else path.suffix
     wanted = _FORMATS_BY_ENDING.get(ending.lower())
@@ -49,7 +49,7 @@ def format_by_ending(output: str, formats: Collection[str], hint: str) -> str | 
 
 
 def require_rdb_name(output: str) -> None:
-    """A dump is also a log that has no commands yet, so it may be named like one."""
+    """A dump is also an AOF that has no commands yet, so it may be named like one."""
     format_by_ending(
         output, ("rdb", "aof"), "It writes an RDB. `rdbtool dump` writes JSON Lines, CSV and RESP."
     )
@@ -74,7 +74,7 @@ def open_outputs(
 
 def _file_named(name: str) -> Path:
     path = local_path(name, "the output") if name else None
-    if path is None or not os.path.basename(name):  # Path would read `name/` as a file without the slash
+    if path is None or not os.path.basename(name):  # Path would drop the slash of `name/`.
         raise BadArgument(f"the output {name!r} has no file name")
     return path
 

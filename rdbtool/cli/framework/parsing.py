@@ -11,14 +11,14 @@ from rdbtool.common.units import parse_moment_ms, reading_notes
 
 
 def parse_moment(text: str | None) -> int | None:
-    """It also says how a time without a zone or a date was read."""
+    """Tells the user how a time without a zone or a date was read."""
     for note in reading_notes(text):
         inform(note)
     return None if text is None else parse_moment_ms(text)
 
 
 def command_name(text: str) -> bytes:
-    """`xgroup|create` is `XGROUP CREATE`."""
+    """Returns the name as a command table has it: `xgroup|create` becomes `XGROUP CREATE`."""
     return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
 
 
@@ -42,7 +42,7 @@ def parse_pairs(flag: str, given: Sequence[str] | None, parse: Callable[[str], S
 
 
 def _split_pair(flag: str, text: str) -> tuple[str, str]:
-    """At the `=` that is not Base64 padding."""
+    """Splits at the `=` that is not Base64 padding."""
     found = re.fullmatch(
         r"(base64:(?:[^=]{4})*(?:[^=]{2}==|[^=]{3}=)?|[^=]*)=(base64:.*|[^=]*)", text, re.DOTALL
     )

@@ -26,7 +26,7 @@ def abridged(lines: Sequence[str]) -> Iterator[str]:
 
 
 def warn(message: str) -> None:
-    """A log on a full disk must not change the exit code."""
+    """A failure to write is ignored, because a log file on a full disk must not change the exit code."""
     try:
         print(message, file=sys.stderr, flush=True)
     except OSError:
@@ -34,7 +34,7 @@ def warn(message: str) -> None:
 
 
 def abandon(stream: TextIO) -> None:
-    """Python flushes once more on the way out, and would complain."""
+    """Sends the stream to /dev/null, because Python flushes it again at exit and would print an error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

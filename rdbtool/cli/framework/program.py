@@ -15,7 +15,7 @@ from rdbtool.cli.framework.declaring import Section
 from rdbtool.cli.framework.exits import guarded
 from rdbtool.common.paths import address_kind, is_address
 
-# What is given for these is an address, or is data that can look like one. Their own parsers never print it.
+# These arguments are addresses, or data that can look like one. Their own parsers never print them.
 _MAY_HOLD_LOGINS = {
     "source",
     "sources",
@@ -34,7 +34,7 @@ _POSITIONS = {"at", "before", "skip"}
 
 
 class _StrictCommand(TyperCommand):
-    """It refuses what the parser would silently drop, and what a message might print with its password."""
+    """Refuses arguments that the parser would silently drop, or that a message might print with a password."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, extra, order = self.make_parser(ctx).parse_args(args=list(args))
@@ -71,6 +71,6 @@ def program_with(modules: Mapping[str, str]) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
     for name in [each for each in sys.argv[1:2] if each in modules] or modules:
         command = getattr(importlib.import_module(modules[name]), name)
-        summary = (command.__doc__ or "").partition("\n")[0]  # or the list of commands would cut it short
+        summary = (command.__doc__ or "").partition("\n")[0]  # The parser's own summary would be cut short.
         app.command(cls=_StrictCommand, short_help=summary)(guarded(command))
     return app

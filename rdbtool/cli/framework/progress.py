@@ -1,4 +1,4 @@
-"""A progress bar on stderr, for a terminal and for work that is long enough to need one."""
+"""Shows a progress bar on standard error, if that is a terminal and the work takes long enough."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from rdbkit.io.inputs import OnProgress
 
-_PATIENCE_SECONDS = 0.5  # shorter runs never pay for importing rich
+_PATIENCE_SECONDS = 0.5  # Shorter runs never wait for the import of rich.
 
 
 @contextmanager

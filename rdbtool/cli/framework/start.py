@@ -6,9 +6,9 @@ import sys
 
 
 def start(program: str) -> None:
-    # Nothing that is imported becomes garbage, and searching it for some is a sixth of start-up.
+    # Imports make no garbage, and looking for some would take a sixth of the start-up time.
     gc.disable()
-    if sys.argv[1:2] == ["--version"]:  # scripts probe for it, and need not wait for typer
+    if sys.argv[1:2] == ["--version"]:  # Scripts probe with this flag, and need not wait for typer.
         from rdbkit.version import VERSION
 
         print(f"{program} {VERSION}")

@@ -1,4 +1,4 @@
-"""Tables that fit the terminal. Importing rich for them would take as long as scanning 100 MB."""
+"""Lays out tables that fit the terminal. Importing rich for this would take as long as scanning 100 MB."""
 
 import shutil
 import textwrap
@@ -22,9 +22,9 @@ def screen_width() -> int:
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], *, name_width: int = 0, text_columns: int = 1
 ) -> Iterator[str]:
-    """The first column is a name, cut to fit; after `text_columns`, cells are aligned right.
+    """The first column is a name, which is cut to fit. Columns after `text_columns` are aligned right.
 
-    Cells must be printable already. Under an empty heading they are bars.
+    Cells must already be printable. A column with an empty heading holds bars.
     """
     widths = [max(map(_cells if column[0] else len, column)) for column in zip(header, *rows, strict=True)]
     spare = screen_width() - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
@@ -51,7 +51,7 @@ def bar(part: int, whole: int) -> str:
 
 
 def labelled(label: str, text: str, *, colour: str | None = None) -> Iterator[str]:
-    """A paragraph with a label in the margin."""
+    """Wraps a paragraph, and puts the label in its margin."""
     margin = 11
     for index, line in enumerate(
         textwrap.wrap(text, max(screen_width() - margin, 20), break_on_hyphens=False)
@@ -75,7 +75,7 @@ def _cells(text: str) -> int:
 
 
 def _elided(text: str, width: int) -> str:
-    """Cut in the middle, since both ends of a key tell what it is."""
+    """Cuts the text in the middle, since both ends of a key say what it is."""
     kept = min(len(text), width)
     shown = text
     while _cells(shown) > width:

@@ -99,7 +99,7 @@ def _memory(summary: Summary) -> str:
 
 
 def _servers(names: list[str]) -> str:
-    """`Redis 7.4, 8.0; Valkey 9.0`"""
+    """Returns a text such as `Redis 7.4, 8.0; Valkey 9.0`."""
     families = groupby((name.split("-") for name in names), lambda parts: parts[0])
     return "; ".join(f"{family.title()} {', '.join(v for _, v in members)}" for family, members in families)
 

@@ -56,7 +56,7 @@ def _problems(load: Load, *, with_conflicts: bool) -> Iterator[str]:
 
 
 def _refusals(errors: Sequence[Rejection]) -> Iterator[str]:
-    """A few of each kind, which is the first word of a server's error."""
+    """Lists a few refusals of each kind. The kind is the first word of the server's error."""
     counts = Counter[str]()
     for db, key, text in errors:
         counts[kind := text.partition(" ")[0]] += 1

@@ -1,4 +1,4 @@
-"""Tells what a target cannot hold."""
+"""Prints the data that a target cannot hold."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
