@@ -11,7 +11,7 @@ from rdbtool.logs.datasets import begin_replay
 from rdbtool.logs.times import place_after
 
 if TYPE_CHECKING:
-    from server.dataset.replay import Replay
+    from server.dataset import Replay
 
 
 class Recovered(NamedTuple):

@@ -18,8 +18,7 @@ from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
 from server.core.engine import Engine
-from server.dataset.contents import Dataset
-from server.dataset.replay import Replay
+from server.dataset import Dataset, Replay
 from server.persistence.bookmarks import Bookmark, bookmark_of_dump
 
 log = logging.getLogger("rdbserver")

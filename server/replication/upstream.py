@@ -17,7 +17,7 @@ from rdbkit.io.inputs import Input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
 from server.core.engine import Engine
-from server.dataset.contents import Dataset
+from server.dataset import Dataset
 from server.process import log
 from server.replication.applier import Applier
 

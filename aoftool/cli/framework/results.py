@@ -23,7 +23,7 @@ from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.logs.datasets import dataset_of, replay_warnings
 
 if TYPE_CHECKING:
-    from server.dataset.replay import Replay
+    from server.dataset import Replay
 
 _SHOWN_KEYS = 20
 

@@ -13,7 +13,7 @@ from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
 from rdbtool.logs.datasets import begin_replay
 from rdbtool.logs.times import OLDER_COPY, history_text
-from server.dataset.replay import Replay
+from server.dataset import Replay
 
 _SHOWN_EARLIER = 3
 _LOGGED_AS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aoftool.recovery.undo.destroyed import Destroyed
 from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import KeyName
-from server.dataset.replay import Replay
+from server.dataset import Replay
 
 MAYBE_EXPIRED = "the old value can have expired before the transaction wrote the key anew"
 HIDDEN_BY_GAP = "a gap can hide writes to it"

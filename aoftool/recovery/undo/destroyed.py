@@ -6,8 +6,7 @@ from aoftool.recovery.undo.expiries import can_be_expiry
 from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, FLUSHES, SCRIPTS, KeyName, Sweep
-from rdbtool.cli.framework.options import Keys
-from server.dataset.replay import Replay
+from server.dataset import Keys, Replay
 
 
 class Destroyed:

@@ -2,7 +2,7 @@
 
 from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import DELETIONS
-from rdbtool.cli.framework.options import Keys
+from server.dataset import Keys
 
 LOGGED_FOR_EXPIRY = (*DELETIONS, "hdel")
 

@@ -3,7 +3,7 @@
 from aoftool.choices import OnConflict
 from aoftool.recovery.undo.conflicts import Conflict
 from aoftool.recovery.undo.destroyed import Destroyed
-from rdbtool.report.summary import Library
+from server.dataset import Library
 
 
 def restore_libraries(

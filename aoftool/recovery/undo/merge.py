@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-from aoftool.drill.workload import Dataset
 from aoftool.recovery.undo.certainty import Case, Producer, doubt_about_form, doubt_about_inputs, is_plain_set
 from aoftool.recovery.undo.conflicts import MAYBE_EXPIRED, Conflicts
 from aoftool.recovery.undo.destroyed import Destroyed
@@ -14,7 +13,7 @@ from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, SCRIPTS, TRANSFERS, KeyName, Sweep
 from rdbkit.text import printable, quoted
-from server.dataset.replay import Replay
+from server.dataset import Dataset, Replay
 
 # If one of these does nothing, the data that clients saw it move would be lost.
 _MOVING_DATA = (*TRANSFERS, "renamenx", "lmove", "rpoplpush", "smove")

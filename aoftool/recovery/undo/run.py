@@ -15,7 +15,7 @@ from rdbkit.aof.log import Place
 from rdbkit.errors import BadArgument
 from rdbkit.protocol.reach import SCRIPTS, KeyName, Sweep
 from rdbkit.text import printable
-from server.dataset.replay import Replay
+from server.dataset import Replay
 
 
 class Undone(NamedTuple):

@@ -6,7 +6,7 @@ client would not have waited, so the move would have run at some unknown moment 
 
 from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import KeyName
-from server.dataset.replay import Replay
+from server.dataset import Replay
 
 _MOVES = ("lmove", "rpoplpush")
 _SERVED = (*_MOVES, "lpop", "rpop", "zpopmin", "zpopmax", "xclaim", "xgroup|setid", "xgroup|createconsumer")

@@ -2,14 +2,13 @@ import io
 
 import pytest
 
-from aoftool.drill.workload import Dataset
 from rdbkit.aof.opening import open_log
 from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import Input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS
 from server.core.engine import Engine
-from server.dataset.replay import Replay
+from server.dataset import Dataset, Replay
 from tests.support.logs import commands
 
 NOW_MS = 5000
