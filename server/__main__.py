@@ -72,7 +72,9 @@ def _serve(arguments: Sequence[str]) -> None:
 
 
 def _fail(code: int, message: str, hint: str | None = None) -> None:
-    print(f"error: {printable(message)}", *[hint] * bool(hint), sep="\n", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
+    if hint:
+        print(hint, file=sys.stderr)
     sys.exit(code)
 
 

@@ -1,9 +1,8 @@
 from collections.abc import Callable, Sequence
 
 from rdbkit.protocol.signatures import Signature
-from server.core.engine import Effect, Journal
 from server.core.keyspace._store import Shared
-from server.core.keyspace.database import Database
+from server.core.keyspace.database import Database, Effect, Journal
 from server.core.keyspace.events import Events
 from server.core.replies import Reply
 

@@ -1,5 +1,7 @@
 """Binds handlers to the signatures that rdbkit declares."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -27,6 +29,11 @@ def command(*names: str) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+def import_handlers(package: str, path: Sequence[str]) -> None:
+    for module in pkgutil.iter_modules(path):
+        importlib.import_module(f"{package}.{module.name}")
 
 
 def _register(name: str, handler: Callable[..., Reply]) -> None:

@@ -1,17 +1,14 @@
 """One client, as commands see it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from server.core._dispatch import Caller, Command
-
-if TYPE_CHECKING:
-    from server.core.engine import Engine
-    from server.core.keyspace.database import Database
+from server.core.keyspace.database import Database
+from server.core.state import EngineState
 
 
 class Session(Caller):
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: EngineState) -> None:
         self.engine = engine
         self.shared = engine.shared
         self.db = engine.databases[0]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import LogDamage, wrong_arity
@@ -16,16 +16,13 @@ from rdbkit.protocol.reach import FLUSHES, KeyName, named_databases
 from rdbkit.rdb.targets import TARGETS, Target
 from server.core._dispatch import Command
 from server.core.engine import Engine
-from server.core.keyspace.events import Trace
+from server.core.keyspace.database import Trace
 from server.core.registry import COMMANDS
 from server.core.replies import ReplyError
+from server.core.state import ScriptStatus
 from server.dataset._replay import run_commands
 from server.dataset.contents import Dataset
 from server.dataset.logged_commands import NO_SUCH_DATABASE, RUNAWAY_SCRIPT, command_to_run, harmless_failure
-
-if TYPE_CHECKING:
-    from server.core.lua.running import Running
-
 
 _FRAMING = ("multi", "exec", "discard")  # Only whole transactions are replayed.
 _CHANGES = ("changed", "removed", "timed")
@@ -110,7 +107,7 @@ class Replay(Dataset):
         finally:
             shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog = usual
 
-    def _watch_script(self, running: "Running") -> None:
+    def _watch_script(self, running: ScriptStatus) -> None:
         running.started_at = running.started_at or time.monotonic()
         if time.monotonic() - running.started_at > self.script_seconds:
             running.stop_reason = ReplyError(f"{RUNAWAY_SCRIPT} {self.script_seconds:g} s")

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from server.core.engine import Engine
 from server.core.keyspace.database import Database
 from server.core.replies import Block, Reply, ReplyError
-from server.net.client import Client
+from server.net.peer import Peer
+from server.net.statistics import Statistics
 
 _LONGEST_TIMER_SECONDS = 10**9
 
@@ -22,18 +23,18 @@ class _Wait:
 
 
 class Waiting:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._waits: dict[Client, _Wait] = {}
-        self._wake_when_gone: dict[tuple[Database, bytes], set[Client]] = {}
+    def __init__(self, engine: Engine, statistics: Statistics, settle: Callable[[], None]) -> None:
+        self._engine, self._statistics, self._settle = engine, statistics, settle
+        self._waits: dict[Peer, _Wait] = {}
+        self._wake_when_gone: dict[tuple[Database, bytes], set[Peer]] = {}
 
-    def __contains__(self, client: Client) -> bool:
+    def __contains__(self, client: Peer) -> bool:
         return client in self._waits
 
     def __len__(self) -> int:
         return len(self._waits)
 
-    def add(self, client: Client, argv: Sequence[bytes], block: Block) -> None:
+    def add(self, client: Peer, argv: Sequence[bytes], block: Block) -> None:
         timer = None
         if block.timeout_ms:
             # The loop's clock is in whole milliseconds, and a timeout must never come early.
@@ -45,7 +46,7 @@ class Waiting:
             if block.wakes_when_gone:
                 self._wake_when_gone.setdefault((client.db, key), set()).add(client)
 
-    def discard(self, client: Client) -> None:
+    def discard(self, client: Peer) -> None:
         if (wait := self._waits.pop(client, None)) is None:
             return
         if wait.timer is not None:
@@ -59,10 +60,10 @@ class Waiting:
                 if not self._wake_when_gone[client.db, key]:
                     del self._wake_when_gone[client.db, key]
 
-    def release(self, client: Client, reply: Reply) -> None:
+    def release(self, client: Peer, reply: Reply) -> None:
         self.discard(client)
         if isinstance(reply, ReplyError):
-            client.server.statistics.note_error(reply)
+            self._statistics.note_error(reply)
         if client.silent_replies:  # CLIENT REPLY holds for a reply that comes late, too
             client.silent_replies -= client.silent_replies > 0
             client.refresh()
@@ -70,17 +71,17 @@ class Waiting:
             client.connection.send(reply)
         client.connection.update_flow()
 
-    def give_up(self, client: Client) -> None:
+    def give_up(self, client: Peer) -> None:
         self.release(client, self._waits[client].block.on_timeout)
 
     def release_all(self, reply: Reply) -> None:
         for client in list(self._waits):
             self.release(client, reply)
 
-    def block_of(self, client: Client) -> Block | None:
+    def block_of(self, client: Peer) -> Block | None:
         return self._waits[client].block if client in self._waits else None
 
-    def reply_on_timeout(self, client: Client) -> Reply:
+    def reply_on_timeout(self, client: Peer) -> Reply:
         return self._waits[client].block.on_timeout if client in self._waits else None
 
     def serve(self) -> None:
@@ -99,7 +100,7 @@ class Waiting:
                 return
             passed_over += sum(not self._offer(client, db, key) for client in clients)
 
-    def _offer(self, client: Client, db: Database, key: bytes) -> bool:
+    def _offer(self, client: Peer, db: Database, key: bytes) -> bool:
         wait = self._waits.get(client)
         if wait is None or not (wait.block.wakes_when_gone or type(db.peek(key)) is wait.block.kind):
             return False
@@ -112,6 +113,6 @@ class Waiting:
         self.release(client, reply)
         return True
 
-    def _time_out(self, client: Client) -> None:
+    def _time_out(self, client: Peer) -> None:
         self.give_up(client)
-        client.server.settle()
+        self._settle()

@@ -8,20 +8,18 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from rdbkit.errors import Damaged
 from server.core.commands.scripts import busy_error
 from server.core.registry import find_command
 from server.core.replies import Reply, ReplyError, Several, wrong_arity
+from server.core.state import ScriptStatus
 from server.net._replies import encode_reply
-from server.net.client import Client
 from server.net.connection import Connection
+from server.net.peer import Peer
+from server.net.state import ServerState
 from server.process import log
-
-if TYPE_CHECKING:
-    from server.core.lua.running import Running
-    from server.net.server import Server
 
 _LOOK_SECONDS = 0.002
 _READ_BYTES = 64 << 10
@@ -62,12 +60,12 @@ class _StandIn(asyncio.Transport):
 
 
 class Watchdog:
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: ServerState) -> None:
         self._server, self._next_look = server, 0.0
         self.listeners: Sequence[socket.socket] = ()
         self._adoptions: set[asyncio.Task[object]] = set()
 
-    def __call__(self, running: "Running") -> None:
+    def __call__(self, running: ScriptStatus) -> None:
         now, server = time.monotonic(), self._server
         if running.started_at is None:
             threshold_ms = server.settings.number("busy-reply-threshold")
@@ -107,7 +105,7 @@ class Watchdog:
             self._adoptions.add(adoption)
             adoption.add_done_callback(self._adoptions.discard)
 
-    def _serve(self, client: Client, running: "Running") -> None:
+    def _serve(self, client: Peer, running: ScriptStatus) -> None:
         connection, replies = client.connection, []
         try:
             connection.pump.feed(os.read(connection.descriptor, _READ_BYTES))
@@ -121,7 +119,7 @@ class Watchdog:
         else:
             connection.take_turn_soon()
 
-    def _reply(self, client: Client, argv: Sequence[bytes], running: "Running") -> Reply:
+    def _reply(self, client: Peer, argv: Sequence[bytes], running: ScriptStatus) -> Reply:
         command = None
         try:
             if not (command := find_command(argv)).signature.accepts(len(argv)):
@@ -138,7 +136,7 @@ class Watchdog:
         except ReplyError as error:
             return error.with_traceback(None)
 
-    def _shut_down(self, running: "Running") -> Reply:
+    def _shut_down(self, running: ScriptStatus) -> Reply:
         """None of what the script has written reaches the log or a replica."""
         engine = self._server.engine
         engine.effects, engine.journal = [], None

@@ -1,16 +1,13 @@
-"""A session that has a connection."""
+"""Decides what a connected client may do."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from server.core._dispatch import Command
 from server.core.replies import ReplyError
-from server.core.session import Session
-from server.replication.replica import Introduction, Replica
-
-if TYPE_CHECKING:
-    from server.net.connection import Connection
-    from server.net.server import Server
+from server.net.link import Link
+from server.net.peer import Peer
+from server.net.state import ServerState
+from server.replication.replica import Replica
 
 _WHILE_SUBSCRIBED = frozenset(
     [f"{kind}{verb}" for kind in ("", "p", "s") for verb in ("subscribe", "unsubscribe")]
@@ -18,15 +15,10 @@ _WHILE_SUBSCRIBED = frozenset(
 )
 
 
-class Client(Session):
-    def __init__(self, server: "Server", connection: "Connection") -> None:
-        super().__init__(server.engine)
-        self.server, self.connection = server, connection
-        self.id = next(server.client_ids)
-        self.library = {"lib-name": b"", "lib-ver": b""}
-        self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}  # by kind
-        self.introduction = Introduction()
-        self.replica: Replica | None = None
+class Client(Peer):
+    def __init__(self, server: ServerState, connection: Link) -> None:
+        super().__init__(server.engine, connection, next(server.client_ids))
+        self.server = server
         self.reset()
 
     def reset(self) -> None:
@@ -35,21 +27,12 @@ class Client(Session):
         self.db, self.resp3, self.name = self.engine.databases[0], False, b""
         self.is_authenticated = not self.server.password
         self.touches_keys = self.can_be_evicted = True
-        self.silent_replies = 0  # how many to leave out; negative for all
+        self.silent_replies = 0
         self.refresh()
-
-    @property
-    def is_subscribed(self) -> bool:
-        return any(self.subscriptions.values())
 
     @property
     def needs_password(self) -> bool:
         return bool(self.server.password) and not self.is_authenticated
-
-    @property
-    def kind(self) -> str:
-        """As `client-output-buffer-limit` names it."""
-        return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
 
     @property
     def is_denied_stale_data(self) -> bool:
@@ -58,16 +41,20 @@ class Client(Session):
     def become_replica(self, replica: Replica) -> None:
         """It gets no more replies, which would pass for the stream."""
         self.connection.release()
-        self.replica, self.silent_replies = replica, -1
+        self.connection.replica, self.silent_replies = replica, -1
         self.refresh()
 
     def refresh(self) -> None:
-        """After a change to anything that decides what it may do."""
         only_listens = self.is_subscribed and not self.resp3
         self.is_restricted = self.needs_password or only_listens or bool(self.server.durability.refusal)
         self.is_restricted |= self.is_denied_stale_data or self.replica is not None
-        is_special = bool(self.silent_replies or self.server.paused_until or not self.touches_keys)
-        self.connection.configure(self, is_special=is_special)
+        server, pump = self.server, self.connection.pump
+        pump.is_special = bool(self.silent_replies or server.paused_until or not self.touches_keys)
+        pump.requests.is_trusted = not self.needs_password
+        pump.requests.max_argument_bytes = server.engine.max_string_bytes
+        self.connection.set_limits(
+            server.output_limits[self.kind], server.query_limit, server.replication.feed.backlog_bytes
+        )
 
     def admit(self, command: Command, argv: Sequence[bytes]) -> None:
         if self.needs_password and "no_auth" not in command.signature.flags:

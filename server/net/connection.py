@@ -1,30 +1,23 @@
-"""One socket: its turn at running commands, its buffers, and their limits."""
+"""Accepts a client, gives it turns at running its commands, and removes it when it goes."""
 
 import asyncio
 import ipaddress
 import socket
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from rdbkit.errors import Damaged
 from rdbkit.protocol.reach import SCRIPTS
 from server.core._dispatch import Command
 from server.core.registry import find_command
-from server.core.replies import Block, Push, Reply, ReplyError
-from server.net._pump import Pump
+from server.core.replies import Block, ReplyError
 from server.net._replies import TooMuchOutput
 from server.net.client import Client
+from server.net.link import Link
+from server.net.state import ServerState
 from server.process import VERBOSE, log
 
-if TYPE_CHECKING:
-    from server.net.server import Server
-
-MAX_ARGUMENTS = 1 << 24
-MAX_OUTPUT_BYTES = 2 << 30  # where the setting says that there is no limit
-
-_UNTRUSTED_BUFFER_BYTES = 1 << 20
 _STALLING_OUTPUT_BYTES = 8 << 20
 _LARGE_READ_BYTES = 64 << 10  # more is waiting, and the event loop would read it at once
 _MAY_WRITE = ("publish", "spublish", "pfcount", *SCRIPTS)
@@ -34,21 +27,16 @@ _PROTECTED_MODE = (
 )
 
 
-class Connection(asyncio.Protocol):
-    """While it is blocked or paused, or its replies pile up, its commands wait but are still read.
+class Connection(Link):
+    _client: Client
 
-    That way a client that sends a whole pipeline before it reads does not deadlock.
-    """
+    def __init__(self, server: ServerState) -> None:
+        super().__init__(server.engine, server.statistics, server.unflushed)
+        self._server, self._has_sent_all = server, False
 
-    def __init__(self, server: "Server") -> None:
-        self._server = server
-        self.pump = Pump(server.engine, server.statistics, MAX_ARGUMENTS)
-        self._held: Sequence[bytes] | None = None  # by CLIENT PAUSE
-        self._has_sent_all = False
-        self._is_stalled = self.is_withheld = self._is_resting = self.is_closing = False
-        self._over_soft_limit_since: float | None = None
-        self.query_limit = 0
-        self.opened_at = time.time()
+    @property
+    def is_blocked(self) -> bool:
+        return self._client in self._server.waiting
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server = self._server
@@ -93,15 +81,6 @@ class Connection(asyncio.Protocol):
         self.send(error)
         self.close()
 
-    def configure(self, client: Client, *, is_special: bool) -> None:
-        server, pump = self._server, self.pump
-        self._limit = server.output_limits[client.kind]
-        pump.is_special = is_special
-        pump.requests.is_trusted = is_trusted = not client.needs_password
-        pump.requests.max_argument_bytes = server.engine.max_string_bytes
-        pump.output.limit = (self._limit.hard or MAX_OUTPUT_BYTES) if is_trusted else _UNTRUSTED_BUFFER_BYTES
-        self.query_limit = server.query_limit if is_trusted else _UNTRUSTED_BUFFER_BYTES
-
     def data_received(self, data: bytes) -> None:
         self.pump.feed(data)
         self._take_turn(len(data) >= _LARGE_READ_BYTES)
@@ -124,7 +103,7 @@ class Connection(asyncio.Protocol):
             log.exception("Closing the connection from %s after an unexpected error", self.address)
             self.abort()
         server = self._server
-        if must_rest or self._client.replica is not None:
+        if must_rest or self.replica is not None:
             self.flush()
         else:
             server.flush_soon(self)
@@ -146,7 +125,7 @@ class Connection(asyncio.Protocol):
     def run_specially(self, argv: Sequence[bytes]) -> None:
         """In place of the pump's own way, while replies are off, keys go untouched or clients are paused."""
         client, shared = self._client, self._server.engine.shared
-        is_paused = self._server.paused_until and client.replica is None
+        is_paused = self._server.paused_until and self.replica is None
         if is_paused and (self._server.pauses_reads or self._would_write(argv)):
             self._held = argv
             self.update_flow()
@@ -171,144 +150,13 @@ class Connection(asyncio.Protocol):
             commands = [queued for queued, _ in self._client.queue or ()]
         return any(each.writes or each.name in _MAY_WRITE for each in commands)
 
-    def retry_held(self) -> None:
-        if self._held is not None:
-            asyncio.get_running_loop().call_soon(self._run_held)
-
-    def _run_held(self) -> None:
-        if self._held is not None and not self.is_closing:
-            self.pump.put_back(self._held)
-            self._held = None
-            self.update_flow()
-
     def block(self, argv: Sequence[bytes], block: Block) -> None:
         self._server.waiting.add(self._client, argv, block)
         self.update_flow()
 
-    def update_flow(self) -> None:
-        """After anything that stops or frees its commands."""
-        was_stopped, is_stalled = self.pump.is_stopped, self._is_stalled and self._client.replica is None
-        is_held = self._held is not None or self._client in self._server.waiting
-        self.pump.is_stopped = is_held or is_stalled or self.is_withheld or self.is_closing
-        if was_stopped and not self.pump.is_stopped:
-            asyncio.get_running_loop().call_soon(self._take_turn)
-
-    def pause_writing(self) -> None:
-        self._is_stalled = True
-        self.update_flow()
-
-    def resume_writing(self) -> None:
-        self._is_stalled = False
-        self.update_flow()
-        if (replica := self._client.replica) is not None:
-            asyncio.get_running_loop().call_soon(replica.send_more)
-
-    def take_turn_soon(self) -> None:
-        asyncio.get_running_loop().call_soon(self._take_turn)
-
-    @property
-    def has_room(self) -> bool:
-        return not (self._is_stalled or self.is_closing)
-
-    @property
-    def is_idle(self) -> bool:
-        """It waits for no reply."""
-        is_answered = not (self.pump.output_size or self.output_bytes or self.pump.requests.unread_bytes)
-        return is_answered and not (self.pump.is_stopped or self._is_resting)
-
-    def write_raw(self, data: bytes) -> None:
-        """To a replica."""
-        if not (self.is_closing or self._transport.is_closing()):
-            self._server.statistics.counters["total_net_repl_output_bytes"] += len(data)
-            self._transport.write(data)
-            self.check_output()
-
-    def check_output(self) -> None:
-        """A partial sync can send the whole backlog at once."""
-        replica = self._client.replica
-        if replica is not None and self.output_bytes > max(
-            self.pump.output.limit, replica.feed.backlog_bytes
-        ):
-            self._drop("output")
-
-    def withhold(self) -> None:
-        """Until `release`, while the disk catches up."""
-        self.is_withheld = True
-        self.update_flow()
-
-    def release(self) -> None:
-        self.write_out()
-        if self.is_withheld:
-            self.is_withheld = False
-            self.update_flow()
-
-    def send(self, reply: Reply) -> None:
-        """Apart from the replies that its own turn makes. It may tell of a write, so it waits for the log."""
-        if self.is_closing:
-            return
-        try:
-            self.pump.output.add(
-                reply, self._client.resp3, self._server.statistics.promises > isinstance(reply, Push)
-            )
-        except TooMuchOutput:
-            self._drop("output")
-        self._server.unflushed.add(self)
-
-    @property
-    def output_bytes(self) -> int:
-        buffered, replica = self._transport.get_write_buffer_size(), self._client.replica
-        return buffered if replica is None else replica.stream_in(buffered)
-
     def flush(self) -> None:
         if not self._server.durability.holds(self):
             self.write_out()
-
-    def write_out(self) -> None:
-        """Whatever it promises."""
-        if not self.pump.write_to(self._transport):
-            self._drop("output")
-        if self.is_closing:
-            self._transport.close()
-
-    def check_up(self, idle_limit_seconds: int) -> None:
-        """Once a second."""
-        now, client = time.time(), self._client
-        if not 0 < self._limit.soft < self.output_bytes:
-            self._over_soft_limit_since = None
-        elif self._over_soft_limit_since is None:
-            self._over_soft_limit_since = now
-        elif now - self._over_soft_limit_since >= self._limit.soft_seconds:
-            self._drop("output")
-        is_waiting = client.kind != "normal" or client in self._server.waiting or self._held is not None
-        if 0 < idle_limit_seconds < self.idle_seconds and not is_waiting:
-            self.abort()
-
-    @property
-    def idle_seconds(self) -> float:
-        return time.time() - max(self.pump.last_active_ms / 1000, self.opened_at)
-
-    def close(self) -> None:
-        """Once the replies so far have gone out, the running command's too."""
-        self.is_closing = self.pump.is_stopped = True
-        asyncio.get_running_loop().call_soon(self.flush)
-
-    def finish(self) -> asyncio.Future[None]:
-        """Done when the peer has read it all and hung up. Closing first could reset what is on its way."""
-        self.is_closing = self.pump.is_stopped = True
-        self._leave()
-        self._transport.set_protocol(parting := _Parting())
-        self._transport.write_eof()
-        return parting.ended
-
-    def abort(self) -> None:
-        self.is_closing = self.pump.is_stopped = True
-        self._transport.abort()
-        self._leave()
-
-    def _drop(self, buffer: str) -> None:
-        log.warning("Closing the connection from %s, which is over its %s buffer limit", self.address, buffer)
-        self._server.statistics.counters[f"client_{buffer}_buffer_limit_disconnections"] += 1
-        self.abort()
 
     def eof_received(self) -> bool:
         """The transport stays open for replies that still wait for the log, or for room."""
@@ -325,20 +173,14 @@ class Connection(asyncio.Protocol):
         server.waiting.discard(client)
         server.pubsub.forget(client)
         server.durability.forget(client)
-        server.replication.forget(client)
+        server.replica_waits.forget(client)
+        if self.replica is not None:
+            server.replication.forget(self.replica)
         client.end_transaction()
 
     def connection_lost(self, _: Exception | None) -> None:
         self.is_closing = self.pump.is_stopped = True
         self._leave()
         self._server.unflushed.discard(self)
-        self._client.replica = None
+        self.replica = None
         del self._client.connection  # the two would keep each other alive
-
-
-class _Parting(asyncio.Protocol):
-    def __init__(self) -> None:
-        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    def connection_lost(self, _: Exception | None) -> None:
-        self.ended.set_result(None)

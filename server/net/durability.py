@@ -1,20 +1,21 @@
 """Holds replies back until the log allows them, and refuses what a failing disk makes unsafe."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
 
 from rdbkit.protocol._requests import RequestParser
 from rdbkit.protocol.reach import SWEEPS, key_positions
 from rdbkit.protocol.signatures import find_signature
+from server.config.settings import Settings
 from server.core._dispatch import Command
 from server.core.replies import ReplyError
 from server.net._replies import encode_reply
-
-if TYPE_CHECKING:
-    from server.net.client import Client
-    from server.net.connection import Connection
-    from server.net.server import Server
+from server.net.blocking import Waiting
+from server.net.link import Link
+from server.net.peer import Peer
+from server.net.statistics import Statistics
+from server.persistence.manager import Persistence
+from server.replication.roles import Replication
 
 _SNAPSHOT_FAILED = (
     "Writes are refused because the last snapshot could not be saved (stop-writes-on-bgsave-error). "
@@ -24,21 +25,32 @@ _UNLIMITED = 1 << 62
 
 
 class Durability:
-    def __init__(self, server: "Server") -> None:
-        self._server = server
-        self._held: set[Connection] = set()
+    def __init__(
+        self,
+        settings: Settings,
+        persistence: Persistence,
+        replication: Replication,
+        statistics: Statistics,
+        clients: Mapping[int, Peer],
+        waiting: Waiting,
+        settle: Callable[[], None],
+    ) -> None:
+        self._settings, self._aof, self._dump = settings, persistence.aof, persistence.dump
+        self._replication, self._statistics = replication, statistics
+        self._clients, self._waiting, self._settle = clients, waiting, settle
+        self._held: set[Link] = set()
         self._commit_is_scheduled = False
-        self._syncs_awaited: dict[Client, tuple[int, list[int], bool]] = {}
+        self._syncs_awaited: dict[Peer, tuple[int, list[int], bool]] = {}
         self.refusal: str | None = None  # why writes are refused
         self._unlogged: set[bytes] | None = set()  # keys that no one may read; None for all
 
     @property
     def is_up_to_date(self) -> bool:
         """Every write so far may be acknowledged."""
-        appender = self._server.persistence.appender
+        appender = self._aof.appender
         return appender is None or not (len(appender.pending) or appender.error or appender.is_too_far_behind)
 
-    def holds(self, connection: "Connection") -> bool:
+    def holds(self, connection: Link) -> bool:
         """Whether its output must wait for the next commit."""
         if self.is_up_to_date:
             return False
@@ -55,9 +67,9 @@ class Durability:
 
     def commit(self) -> None:
         self._commit_is_scheduled = False
-        if (appender := self._server.persistence.appender) is not None:
+        if (appender := self._aof.appender) is not None:
             appender.flush()
-            if appender.error and self._server.statistics.promises:
+            if appender.error and self._statistics.promises:
                 self.reconsider()
             elif self._held and not appender.error and appender.is_too_far_behind:
                 appender.delays += not all(each.is_withheld for each in self._held)
@@ -71,32 +83,29 @@ class Durability:
 
     def reconsider(self) -> None:
         """After a sync, save or rewrite has ended, a failure has begun or ended, or a setting changed."""
-        server = self._server
-        persistence, appender = server.persistence, server.persistence.appender
+        appender = self._aof.appender
         refusal, self._unlogged = None, set()
         if appender is not None and appender.error:
             refusal = f"Errors writing to the AOF file: {appender.error}"
             if appender.policy == "always":
                 self._unlogged = _keys_in(appender.unsynced_bytes + appender.pending.peek())
             self._held |= {
-                each.connection
-                for each in server.clients.values()
-                if each.connection.pump.output.has_promises
+                each.connection for each in self._clients.values() if each.connection.pump.output.has_promises
             }
             self._release(ReplyError(f"{refusal}. The command may or may not take effect.", "MISCONF"))
-        elif persistence.saving.failures and persistence.save_rules:
-            refusal = _SNAPSHOT_FAILED if server.settings.flag("stop-writes-on-bgsave-error") else None
+        elif self._dump.job.failures and self._dump.save_rules:
+            refusal = _SNAPSHOT_FAILED if self._settings.flag("stop-writes-on-bgsave-error") else None
         is_logging = appender is not None and not appender.error
-        server.statistics.promises = is_logging + (
+        self._statistics.promises = is_logging + (
             appender is not None and is_logging and appender.policy == "always"
         )
         if refusal != self.refusal:
             self.refusal = refusal
-            for client in server.clients.values():
+            for client in self._clients.values():
                 client.refresh()
         if self._held or self._syncs_awaited:
             self.schedule_commit()
-        if (upstream := server.replication.upstream) is not None and upstream.applier is not None:
+        if (upstream := self._replication.upstream) is not None and upstream.applier is not None:
             asyncio.get_running_loop().call_soon(upstream.applier.acknowledge_if_owed)
 
     def _release(self, error: ReplyError | None) -> None:
@@ -106,7 +115,7 @@ class Durability:
                 connection.pump.output.break_promises(encode_reply(error, False))
             connection.release()
 
-    def admit(self, client: "Client", command: Command, argv: Sequence[bytes]) -> None:
+    def admit(self, client: Peer, command: Command, argv: Sequence[bytes]) -> None:
         """While writes are refused."""
         for each, arguments in client.queue or () if command.name == "exec" else [(command, argv)]:
             if each.writes or (
@@ -120,29 +129,28 @@ class Durability:
         keys = [argv[at] for at in key_positions(command.signature, argv, False)]
         return not keys or command.name == "sort_ro" or not self._unlogged.isdisjoint(keys)
 
-    def await_sync(self, client: "Client", reply: list[int], *, then_release: bool) -> None:
+    def await_sync(self, client: Peer, reply: list[int], *, then_release: bool) -> None:
         """Sets `reply[0]` to 1 once all that has been logged so far is synced."""
-        appender = self._server.persistence.appender
+        appender = self._aof.appender
         assert appender is not None
         appender.flush()
         self._syncs_awaited[client] = (appender.written, reply, then_release)
         self.schedule_commit()
 
-    def forget(self, client: "Client") -> None:
+    def forget(self, client: Peer) -> None:
         self._syncs_awaited.pop(client, None)
 
     def _answer_awaited_syncs(self) -> None:
-        persistence = self._server.persistence
-        assert persistence.appender is not None
-        persistence.appender.start_sync()
+        assert self._aof.appender is not None
+        self._aof.appender.start_sync()
         for client, (needed, reply, then_release) in list(self._syncs_awaited.items()):
-            if self._server.waiting.reply_on_timeout(client) is not reply:
+            if self._waiting.reply_on_timeout(client) is not reply:
                 self.forget(client)
-            elif persistence.is_synced(needed):
+            elif self._aof.is_synced(needed):
                 reply[0] = 1
                 if then_release:
-                    self._server.waiting.give_up(client)
-        self._server.settle()
+                    self._waiting.give_up(client)
+        self._settle()
 
 
 def _keys_in(logged: bytes) -> set[bytes] | None:

@@ -1,31 +1,27 @@
 """Who listens to what. A kind is the prefix of its commands: none, `p` for patterns, or `s` for shards."""
 
-from typing import TYPE_CHECKING
-
 from rdbkit.errors import Unsupported
 from rdbkit.kernels._filter import glob_filter
 from server.core.replies import Push
+from server.net.peer import Peer
 from server.process import log
-
-if TYPE_CHECKING:
-    from server.net.client import Client
 
 
 class PubSub:
     def __init__(self) -> None:
-        self.listeners: dict[bytes, dict[bytes, dict[Client, None]]] = {b"": {}, b"p": {}, b"s": {}}
+        self.listeners: dict[bytes, dict[bytes, dict[Peer, None]]] = {b"": {}, b"p": {}, b"s": {}}
 
-    def subscribe(self, client: "Client", kind: bytes, name: bytes) -> None:
+    def subscribe(self, client: Peer, kind: bytes, name: bytes) -> None:
         client.subscriptions[kind][name] = None
         self.listeners[kind].setdefault(name, {})[client] = None
 
-    def unsubscribe(self, client: "Client", kind: bytes, name: bytes) -> None:
+    def unsubscribe(self, client: Peer, kind: bytes, name: bytes) -> None:
         if name in client.subscriptions[kind]:
             del client.subscriptions[kind][name], self.listeners[kind][name][client]
             if not self.listeners[kind][name]:
                 del self.listeners[kind][name]
 
-    def forget(self, client: "Client") -> None:
+    def forget(self, client: Peer) -> None:
         for kind, names in client.subscriptions.items():
             for name in list(names):
                 self.unsubscribe(client, kind, name)

@@ -3,7 +3,6 @@
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from server import process
 from server.core._dispatch import Command
@@ -11,9 +10,7 @@ from server.core.engine import Engine
 from server.core.registry import COMMANDS
 from server.core.replies import Reply, ReplyError
 from server.net._pump import Traffic
-
-if TYPE_CHECKING:
-    from server.net.client import Client
+from server.net.peer import Peer
 
 _LOGGED_ARGUMENTS = 32
 _LOGGED_BYTES = 128
@@ -51,7 +48,7 @@ class Statistics(Traffic):
         if error.code in self.errors or (len(self.errors) < _COUNTED_CODES and error.code.isalnum()):
             self.errors[error.code] += 1
 
-    def note_slow(self, client: "Client", command: Command, argv: Sequence[bytes], microseconds: int) -> None:
+    def note_slow(self, client: Peer, command: Command, argv: Sequence[bytes], microseconds: int) -> None:
         kept = list(argv if len(argv) <= _LOGGED_ARGUMENTS else argv[: _LOGGED_ARGUMENTS - 1])
         for at, word in enumerate(kept):
             if len(word) > _LOGGED_BYTES:

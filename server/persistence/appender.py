@@ -1,7 +1,6 @@
 """Appends to the log's last file, syncs it as the policy says, and knows what may be acknowledged."""
 
 import asyncio
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -14,8 +13,7 @@ from rdbkit.aof.seals import seal
 from rdbkit.io.durable import sync_file
 from rdbkit.kernels.crc64 import crc64
 from server.persistence.bookmarker import Bookmarker
-
-log = logging.getLogger("rdbserver")
+from server.process import log
 
 _SYNC_AFTER_SECONDS = 0.9  # with a tick's delay, once a second
 _MOST_UNSYNCED_SECONDS = 1.9

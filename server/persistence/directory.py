@@ -3,7 +3,6 @@
 Data is written first, then the manifest that names it, and deletions come last.
 """
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +11,7 @@ from rdbkit.aof.manifest import Manifest, Part, read_manifest
 from rdbkit.aof.writer import write_manifest
 from rdbkit.errors import Refused
 from rdbkit.io.durable import Draft, durable_files, remove_drafts, sync_directory
-
-log = logging.getLogger("rdbserver")
+from server.process import log
 
 # It tells the parts of a first start that crashed from parts whose manifest was lost.
 _BEING_CREATED = b"# rdbserver is creating this log\n"

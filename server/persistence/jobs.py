@@ -1,9 +1,16 @@
 """Background saves and rewrites: their state, and when one that has failed may be tried again."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import BinaryIO
 
+from rdbkit.errors import Error
+from rdbkit.io.durable import Draft
 from server.persistence.child import Child
+from server.process import log
+
+FAILURES = (OSError, Error)
 
 _RETRY_SECONDS = 5
 _FREE_RETRIES = 3
@@ -14,6 +21,8 @@ _LONGEST_BACK_OFF_SECONDS = 3600
 class Job:
     """The state of saving, or of rewriting."""
 
+    name: str
+    on_end: Callable[[], None]
     child: Child | None = None
     is_scheduled: bool = False
     runs: int = 0
@@ -26,7 +35,36 @@ class Job:
     def is_pending(self) -> bool:
         return self.is_scheduled or self.child is not None
 
-    def end(self, problem: object) -> None:
+    def start(
+        self, begin: Callable[[], tuple[Draft, Callable[[], None]]], write: Callable[[BinaryIO], None]
+    ) -> Child:
+        """`begin` returns the file that the child will write, and a function that publishes it."""
+
+        def finish(problem: object) -> None:
+            try:
+                if not problem:
+                    publish()
+            except FAILURES as error:
+                problem = error
+            self._end(problem)
+
+        self.is_scheduled, self.runs, draft = False, self.runs + 1, None
+        try:
+            draft, publish = begin()
+            self.child = Child(draft, write, finish)
+        except FAILURES as error:
+            if draft is not None:
+                draft.close()
+            self._end(error)
+            raise
+        log.info("%s started by pid %d", self.name, self.child.pid)
+        return self.child
+
+    def _end(self, problem: object) -> None:
+        if problem:
+            log.warning("%s failed: %s", self.name, problem)
+        else:
+            log.info("%s finished", self.name)
         self.ended_at, self.failures = time.time(), self.failures + 1 if problem else 0
         if self.child is not None:
             self.seconds, self.copied_bytes = (
@@ -34,6 +72,7 @@ class Job:
                 self.child.copied_bytes,
             )
         self.child = None
+        self.on_end()
 
     def cancel(self) -> None:
         if self.child is not None:

@@ -1,6 +1,5 @@
 """Loads the server's own files, and tells its log what was amiss."""
 
-import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +19,7 @@ from rdbkit.text import counted
 from server.core.engine import Engine
 from server.dataset import Dataset, Replay
 from server.persistence.bookmarks import Bookmark, bookmark_of_dump
-
-log = logging.getLogger("rdbserver")
+from server.process import log
 
 
 class Tail(NamedTuple):

@@ -3,8 +3,7 @@ from collections.abc import Mapping
 from rdbkit.protocol._requests import RequestParser
 from server.core.engine import Engine
 from server.core.session import Session
-from server.replication.applier import Applier
 
 def run_plain(
-    requests: RequestParser, steps: Mapping[bytes, object], engine: Engine, session: Session, applier: Applier
+    requests: RequestParser, steps: Mapping[bytes, object], engine: Engine, session: Session, applier: object
 ) -> list[bytes] | None: ...

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.client.connection import packed_command
@@ -14,13 +14,10 @@ from rdbkit.rdb.targets import Target
 from rdbkit.text import quoted
 from server.core._dispatch import Command
 from server.core.replies import ReplyError
-from server.core.session import Session
 from server.dataset.logged_commands import command_to_run, harmless_failure
 from server.process import log
 from server.replication._plain import run_plain
-
-if TYPE_CHECKING:
-    from server.net.server import Server
+from server.replication.interfaces import Follower, Host
 
 _UNLIMITED = 1 << 62
 _LARGE_READ_BYTES = 64 << 10
@@ -39,8 +36,9 @@ class ScriptMissing(Drift):
 class Applier(asyncio.Protocol):
     """`producer` is None for another rdbserver. `ended` gets why it must not try again, or None."""
 
-    def __init__(self, server: "Server", session: Session, producer: Target | None) -> None:
-        self._server, self._session, self._producer = server, session, producer
+    def __init__(self, server: Host, follower: Follower, producer: Target | None) -> None:
+        self._server, self._follower, self._producer = server, follower, producer
+        self._session = follower.session
         self._requests, self._unapplied = RequestParser(_UNLIMITED, _UNLIMITED), bytearray()
         self._steps: dict[bytes, _Step] = {}
         self._transaction: list[tuple[_Step, Sequence[bytes]]] | None = None
@@ -66,13 +64,13 @@ class Applier(asyncio.Protocol):
         """ACK is how far a restart would find the stream in our files, and FACK how far they are on disk."""
         if self.ended.done():
             return
-        offset, persistence = self._server.replication.feed.offset, self._server.persistence
-        if (appender := persistence.appender) is not None and not len(appender.pending):
+        offset, persistence = self._follower.feed.offset, self._server.persistence
+        if (appender := persistence.aof.appender) is not None and not len(appender.pending):
             self._unsynced = self._unsynced or (offset, appender.written)
             for reached, written in (self._unsynced, (offset, appender.written)):
-                if persistence.is_synced(written):
+                if persistence.aof.is_synced(written):
                     self._synced_offset, self._unsynced = reached, None
-        has_all_data = persistence.is_log_complete if appender else not persistence.is_storing_new_data
+        has_all_data = persistence.aof.is_complete if appender else not persistence.is_storing_new_data
         self._owes_acknowledgement = not (has_all_data and self._server.durability.is_up_to_date)
         if not self._owes_acknowledgement:
             self._stored_offset = offset
@@ -92,7 +90,7 @@ class Applier(asyncio.Protocol):
         self._unapplied += data
         self.heard_at, engine.shared.now_ms = time.monotonic(), time.time_ns() // 1_000_000
         engine.shared.expires, engine.log_producer = False, self._producer
-        self.unapplied_bytes, server.replication.is_between_transactions = len(self._unapplied), False
+        self.unapplied_bytes, self._follower.is_between_transactions = len(self._unapplied), False
         try:
             self._apply()
         except (Drift, Damaged, UnknownCommand) as error:
@@ -100,10 +98,10 @@ class Applier(asyncio.Protocol):
         finally:
             engine.shared.expires, engine.log_producer = True, None
         if applied := len(self._unapplied) - self.unapplied_bytes:
-            server.replication.relay(bytes(self._unapplied[:applied]))
+            self._follower.relay(bytes(self._unapplied[:applied]))
             del self._unapplied[:applied]
         # A drift or a forced shutdown ends the link in the middle of a command.
-        server.replication.is_between_transactions = not self.ended.done()
+        self._follower.is_between_transactions = not self.ended.done()
         server.settle()
         server.durability.commit()
         self.acknowledge_if_owed()
@@ -171,4 +169,4 @@ class Applier(asyncio.Protocol):
     def _publish(self, argv: Sequence[bytes]) -> None:
         if len(argv) == 3:
             self._server.pubsub.publish(argv[0].lower().removesuffix(b"publish"), argv[1], argv[2])
-            self._server.replication.pass_on_message(self._session.db.number, argv)
+            self._follower.pass_on_message(self._session.db.number, argv)

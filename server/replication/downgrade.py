@@ -12,7 +12,8 @@ from rdbkit.rdb.payload import payload_version, restore_payload
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.rdb.write.adapt import Adapter
-from server.core.engine import Effect, Engine
+from server.core.engine import Engine
+from server.core.keyspace.database import Effect
 from server.core.types.kinds import to_value
 
 _OF_REDIS_8 = frozenset(

@@ -7,7 +7,8 @@ from rdbkit.aof._effects import EffectEncoder
 from rdbkit.client.sync import Position
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import printable
-from server.core.engine import Effect, Engine
+from server.core.engine import Engine
+from server.core.keyspace.database import Effect
 from server.process import log
 from server.replication.downgrade import PLAIN, as_state, is_plain, understands, without_counters
 from server.replication.replica import Replica

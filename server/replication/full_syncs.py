@@ -4,17 +4,17 @@ import asyncio
 import io
 import tempfile
 import time
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO
 
 from rdbkit.rdb.targets import TARGETS, Target, find_target, nearest_target
 from server.dataset import snapshot
 from server.persistence.bookmarks import Bookmark
 from server.persistence.child import Child
 from server.process import log
+from server.replication.feed import Feed
+from server.replication.interfaces import Host
 from server.replication.replica import Introduction, Replica, State
-
-if TYPE_CHECKING:
-    from server.net.server import Server
 
 # Redis does not say its version, and proves one by loading a snapshot of it. One that hangs up on that is
 # taken for the next older; one that cannot hold our data, for the next newer.
@@ -37,9 +37,9 @@ class _Scratch:
 
 
 class FullSyncs:
-    def __init__(self, server: "Server") -> None:
-        self._server = server
-        self._waiting: list[Replica] = []
+    def __init__(self, server: Host, stream_db: Callable[[], int]) -> None:
+        self._server, self._stream_db = server, stream_db
+        self._waiting: dict[Replica, Feed] = {}
         self._served: list[Replica] = []  # by the child
         self._child: Child | None = None
         self._guesses: dict[tuple[str, int], Target] = {}
@@ -60,8 +60,8 @@ class FullSyncs:
         at, cause = self._refusals.get(target.name if target else "", (-_REFUSAL_SECONDS, ""))
         return cause if time.monotonic() - at < _REFUSAL_SECONDS else None
 
-    def add(self, replica: Replica) -> None:
-        self._waiting.append(replica)
+    def add(self, replica: Replica, feed: Feed) -> None:
+        self._waiting[replica] = feed
         asyncio.get_running_loop().call_soon(self._start)
 
     def forget(self, replica: Replica) -> None:
@@ -69,8 +69,9 @@ class FullSyncs:
             self._guess_again(replica, +1)
         elif replica.state is not State.WAITING and not (replica.has_acknowledged or replica.was_sent_away):
             self._guess_again(replica, -1)
-        for replicas in (self._waiting, self._served):
-            replicas[:] = (each for each in replicas if each is not replica)
+        self._waiting.pop(replica, None)
+        if replica in self._served:
+            self._served.remove(replica)
         if self._child is not None and not self._served:
             self._child.kill()
             self._child = None
@@ -97,14 +98,15 @@ class FullSyncs:
     def _start(self) -> None:
         if self._child is not None or not self._waiting or self._server.is_stopping:
             return
-        feed, target = self._waiting[0].feed, self._waiting[0].target
+        first, feed = next(iter(self._waiting.items()))
+        target = first.target
         served = self._served = [
-            each for each in self._waiting if each.feed is feed and each.target is target
+            each for each, its_feed in self._waiting.items() if its_feed is feed and each.target is target
         ]
-        self._waiting = [each for each in self._waiting if each not in served]
+        self._waiting = {each: its_feed for each, its_feed in self._waiting.items() if each not in served}
         position, engine = feed.cut(), self._server.engine
         engine.shared.now_ms = time.time_ns() // 1_000_000
-        aux = Bookmark(position, self._server.replication.stream_db).aux
+        aux = Bookmark(position, self._stream_db()).aux
 
         def write(file: BinaryIO) -> None:
             snapshot.write_for_reader(engine, file, target, aux)

@@ -1,18 +1,34 @@
 """A client that has asked for our stream: what it said of itself, and how far it has come."""
 
+import asyncio
 import os
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from rdbkit.rdb.targets import Target
 
-if TYPE_CHECKING:
-    from server.net.connection import Connection
-    from server.replication.feed import Feed
-
 _PIECE_BYTES = 1 << 20
+
+
+class Outlet(Protocol):
+    """The connection that a replica reads from, which net/link.py implements."""
+
+    address: str
+
+    @property
+    def has_room(self) -> bool: ...
+
+    def write_raw(self, data: bytes) -> None: ...
+
+    def check_output(self) -> None: ...
+
+    def finish(self) -> asyncio.Future[None]: ...
+
+    def close(self) -> None: ...
+
+    def abort(self) -> None: ...
 
 
 class State(StrEnum):
@@ -37,16 +53,9 @@ class Introduction:
 class Replica:
     """`target` is the server that it is taken for; None if it reads whatever we do."""
 
-    def __init__(
-        self,
-        connection: "Connection",
-        said: Introduction,
-        feed: "Feed",
-        target: Target | None,
-        *,
-        acknowledges: bool,
-    ) -> None:
-        self.connection, self.said, self.feed, self.target = connection, said, feed, target
+    def __init__(self, connection: Outlet, said: Introduction, *, acknowledges: bool) -> None:
+        self.connection, self.said = connection, said
+        self.target: Target | None = None
         self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
         self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
         self.has_fallen_short = False  # of what our data needs, as the server that it is taken for

@@ -8,8 +8,7 @@ bridge: a feed of our own effects.
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 from rdbkit.client.connection import packed_command
 from rdbkit.client.sync import Position
@@ -19,29 +18,25 @@ from server.core.engine import Engine
 from server.core.replies import ReplyError
 from server.core.session import Session
 from server.persistence.bookmarks import Bookmark
-from server.persistence.manager import FAILURES
+from server.persistence.jobs import FAILURES
 from server.process import log
 from server.replication.feed import Feed
 from server.replication.full_syncs import FullSyncs
+from server.replication.interfaces import Host
 from server.replication.replica import Replica, State
 from server.replication.upstream import Upstream
-from server.replication.waits import Waits
-
-if TYPE_CHECKING:
-    from server.net.client import Client
-    from server.net.server import Server
 
 _PING = packed_command(("PING",))
 _LEAST_BACKLOG_BYTES = 16 << 10
 
 
 class Replication:
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Host) -> None:
         self._server, self._engine = server, server.engine
         self.feed, self._bridge = (Feed(server.engine, _LEAST_BACKLOG_BYTES) for _ in range(2))
         self.upstream: Upstream | None = None
         self.session = Session(server.engine)  # the primary's, which outlives a link
-        self.waits, self._syncs = Waits(self.feed, server.waiting), FullSyncs(server)
+        self._syncs = FullSyncs(server, lambda: self.stream_db)
         self._producer: Target | None = None  # the primary's release, unless it is an rdbserver
         # Only between two transactions of the primary's stream is the feed's offset that of the data.
         self.is_between_transactions = True
@@ -93,13 +88,7 @@ class Replication:
             self.feed.rename(secrets.token_hex(20))
         elif not was_replica:
             self.session.db = self._engine.databases[0]
-            self._server.waiting.release_all(
-                ReplyError(
-                    "force unblock from blocking operation, instance state changed (master -> replica?)",
-                    "UNBLOCKED",
-                )
-            )
-        self.upstream, self._needed_at = place and Upstream(self._server, *place), time.monotonic()
+        self.upstream, self._needed_at = place and Upstream(self._server, self, *place), time.monotonic()
         self._server.settings["replicaof"] = f"{place[0]} {place[1]}" if place else ""
         log.info("This is now a replica of %s:%d.", *place) if place else log.info("This is now a primary.")
         self.configure()
@@ -147,26 +136,25 @@ class Replication:
         if self._own_feed.is_active:
             self._own_feed.add_message((db, argv))
 
-    def serve(self, client: "Client", reached: Position | None, *, is_psync: bool) -> None:
-        """From now on its connection carries only the stream."""
+    def serve(self, replica: Replica, reached: Position | None, on_accept: Callable[[Replica], None]) -> None:
+        """Unless it raises ReplyError, the replica's connection carries only the stream from now on."""
         if self.is_stale:
             raise ReplyError("Can't SYNC while not connected with my master", "NOMASTERLINK")
-        said, connection, counters = client.introduction, client.connection, self._engine.counters
-        replica = Replica(connection, said, self.feed, None, acknowledges=is_psync)
-        target = self._syncs.target_of(said, replica.host, is_tool=said.wants_only_snapshot or not is_psync)
-        feed = replica.feed = (
-            self._bridge if self.upstream and target not in (None, self._producer) else self.feed
+        said, connection, counters = replica.said, replica.connection, self._engine.counters
+        target = self._syncs.target_of(
+            said, replica.host, is_tool=said.wants_only_snapshot or not replica.acknowledges
         )
+        feed = self._bridge if self.upstream and target not in (None, self._producer) else self.feed
         missed, replica.target = reached and feed.since(reached, target), target
         if missed is None and (refusal := self._syncs.refusal_of(target)):
             raise ReplyError(refusal.encode(errors="replace"))
         feed.replicas.append(replica)
-        client.become_replica(replica)
+        on_accept(replica)
         counters["sync_partial_err"] += reached is not None and missed is None
         counters["sync_full" if missed is None else "sync_partial_ok"] += 1
         if missed is None:
             feed.is_active |= not said.wants_only_snapshot
-            self._syncs.add(replica)
+            self._syncs.add(replica, feed)
         else:
             replica.state, replica.has_acknowledged = State.ONLINE, True
             name = b" " + feed.id.encode() if b"psync2" in said.abilities else b""
@@ -186,12 +174,10 @@ class Replication:
         )
         replica.heard_at, replica.has_acknowledged = time.monotonic(), True
         self._judge_writes()
-        self.waits.reconsider()
 
-    def forget(self, client: "Client") -> None:
-        self.waits.forget(client)
-        if (replica := client.replica) is not None and replica in replica.feed.replicas:
-            replica.feed.replicas.remove(replica)
+    def forget(self, replica: Replica) -> None:
+        for feed in (feed for feed in (self.feed, self._bridge) if replica in feed.replicas):
+            feed.replicas.remove(replica)
             self._syncs.forget(replica)
             replica.release()
             self._judge_writes()
@@ -215,7 +201,6 @@ class Replication:
         if self.upstream is not None and (applier := self.upstream.applier) is not None:
             applier.acknowledge() if now - applier.heard_at <= timeout else applier.end(None)
         self._judge_writes()
-        self.waits.reconsider()
 
     def close(self, *, waits: bool) -> None:
         if self.upstream is not None:

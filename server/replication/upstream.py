@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from rdbkit.client.addresses import Address, Tls
 from rdbkit.client.connecting import connect
@@ -20,9 +20,7 @@ from server.core.engine import Engine
 from server.dataset import Dataset
 from server.process import log
 from server.replication.applier import Applier
-
-if TYPE_CHECKING:
-    from server.net.server import Server
+from server.replication.interfaces import Follower, Host
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
 _EAGER_ACKNOWLEDGEMENTS = (0.01, 0.03, 0.1, 0.3)  # after a diskless transfer, the stream starts only on one
@@ -37,8 +35,8 @@ class _Attached(NamedTuple):
 
 
 class Upstream:
-    def __init__(self, server: "Server", host: str, port: int) -> None:
-        self._server, self.host, self.port = server, host, port
+    def __init__(self, server: Host, follower: Follower, host: str, port: int) -> None:
+        self._server, self._follower, self.host, self.port = server, follower, host, port
         self._state, self.down_since = "connect", time.monotonic()
         self.has_been_up = self._is_cancelled = False
         self.drift: str | None = None
@@ -74,19 +72,19 @@ class Upstream:
                     log.warning("Cannot replicate, and the data stays as it is: %s", told := str(error))
                 failures += 1
             self._state = "connect"
-            await asyncio.sleep(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)] * (self.drift is None))
+            await asyncio.sleep(0 if self.drift else _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
         log.warning(
             "REPLICATION HAS STOPPED, since %s. REPLICAOF starts it again, with a full sync.", self.drift
         )
-        self._server.replication.forget_position()
+        self._follower.forget_position()
 
     async def _follow(self, attached: _Attached) -> str | None:
-        replication, loop = self._server.replication, asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         link, self._connection = attached.connection.detach(), None
         try:
-            replication.attached(attached.position, attached.producer, attached.loaded, attached.db)
+            self._follower.attached(attached.position, attached.producer, attached.loaded, attached.db)
             _, applier = await loop.create_connection(
-                lambda: Applier(self._server, replication.session, attached.producer), sock=link
+                lambda: Applier(self._server, self._follower, attached.producer), sock=link
             )
         except BaseException:
             link.close()
@@ -103,7 +101,7 @@ class Upstream:
             self._server.refresh_clients()
 
     async def _attach_in_thread(self) -> _Attached:
-        loop, bookmark = asyncio.get_running_loop(), self._server.replication.bookmark
+        loop, bookmark = asyncio.get_running_loop(), self._follower.bookmark
         future: asyncio.Future[_Attached] = loop.create_future()
         reached = bookmark.position if bookmark else None
 

@@ -7,11 +7,11 @@ This is the improved estimator of Ertl, "New cardinality estimation algorithms f
 import math
 
 from server.core.algorithms._registers import histogram
-from server.core.arguments import INT64_MAX
 
 REGISTERS = 1 << 14
 
 _HIGHEST_RANK = 51
+_LARGEST_COUNT = (1 << 63) - 1
 _ALPHA = 0.7213475204444817  # 1 / (2 ln 2)
 
 
@@ -22,9 +22,9 @@ def estimate(ranks: bytearray) -> int:
         total = (total + count) / 2
     total += REGISTERS * _sigma(counts[0] / REGISTERS)
     if not total:
-        return INT64_MAX
+        return _LARGEST_COUNT
     fraction, whole = math.modf(_ALPHA * REGISTERS * REGISTERS / total)
-    return min(int(whole) + (fraction >= 0.5), INT64_MAX)
+    return min(int(whole) + (fraction >= 0.5), _LARGEST_COUNT)
 
 
 def _sigma(x: float) -> float:

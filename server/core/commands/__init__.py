@@ -1,7 +1,5 @@
 """A module for each family of commands. Importing one registers its handlers."""
 
-import importlib
-import pkgutil
+from server.core.registry import import_handlers
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+import_handlers(__name__, __path__)

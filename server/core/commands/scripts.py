@@ -24,7 +24,7 @@ def _register(suffix: str) -> None:
     only_reads = bool(suffix)
 
     def run(c: Session, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Reply:
-        from server.core.lua.running import Running
+        from server.core.script_runner import Running
 
         running = Running(c, c.engine.scripts.sandbox, script.name, script.flags, only_reads=only_reads)
         return running.run(script.body, keys, arguments, lines=script.lines)
@@ -43,7 +43,7 @@ def _register(suffix: str) -> None:
 
     @command(f"fcall{suffix}")
     def fcall(c: Session, name: bytes, count: bytes, *words: bytes) -> Reply:
-        from server.core.lua.running import Running
+        from server.core.script_runner import Running
 
         if (found := c.engine.scripts.function(c.engine.libraries, name.lower())) is None:
             raise ReplyError("Function not found")

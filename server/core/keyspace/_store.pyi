@@ -2,8 +2,6 @@ from typing import Any, TypeVar, overload
 
 from rdbkit.rdb.read._packed import Packed
 from server.core.algorithms._table import TimedTable
-from server.core.keyspace.events import Trace
-from server.core.session import Session
 from server.core.types.base import Stored
 
 _Kind = TypeVar("_Kind")
@@ -18,14 +16,14 @@ class Shared:
     changes: int
     hits: int
     misses: int
-    trace: Trace | None  # while a command runs, if keyspace notifications are on
+    trace: list[tuple[Any, Any, bytes]] | None  # while a command runs, if keyspace notifications are on
     weight: int
 
 class Store:
     shared: Shared
     keys: TimedTable
     expiring_hashes: TimedTable
-    watchers: dict[bytes, set[Session]]
+    watchers: dict[bytes, set[Any]]
     waiters: dict[bytes, Any]
     weight: int
     def __init__(self, shared: Shared) -> None: ...

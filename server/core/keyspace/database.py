@@ -1,22 +1,44 @@
 """One numbered database: the policy around what _store.pyx does for each key."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Literal, Protocol, TypeAlias
 
 from rdbkit.rdb.read._packed import Packed
-from server.core.keyspace._store import Store
-from server.core.keyspace.events import Event
+from server.core.keyspace._store import Shared, Store
 from server.core.replies import wrong_type
 from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
 from server.core.types.kinds import from_value
 
-if TYPE_CHECKING:
-    from server.core.engine import Engine
+Effect: TypeAlias = tuple[int, Sequence[bytes]]  # a database's number, and a command
+Journal: TypeAlias = Callable[[list[Effect]], None]  # The effects of one call are one transaction.
+Event: TypeAlias = tuple[str, str]  # the letter of a keyspace notification's class, and its name
+Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
+Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
+
+
+class Owner(Protocol):
+    """What the databases and the evictor need of the engine."""
+
+    shared: Shared
+    databases: list["Database"]
+    ready: dict[tuple["Database", bytes], None]
+    counters: Counter[str]
+    chance: Random
+    memory_limit: int
+    is_replica: bool
+
+    def record(self, db: "Database", argv: Sequence[bytes]) -> int: ...
+
+    def commit(self) -> int: ...
+
+    def announce(self, db: "Database", key: bytes, event: Event) -> None: ...
 
 
 class Database(Store):
-    def __init__(self, engine: "Engine", number: int) -> None:
+    def __init__(self, engine: Owner, number: int) -> None:
         super().__init__(engine.shared)
         self.engine, self.number = engine, number
 
@@ -76,16 +98,15 @@ class Database(Store):
     def note_expired_fields(self, key: bytes, value: Hash, expired: list[bytes]) -> None:
         if expired:
             self.engine.counters["expired_subkeys"] += len(expired)
-            events = [("h", "hexpired"), *[("g", "del")] * value.is_gone()]
+            events = [("h", "hexpired"), ("g", "del")] if value.is_gone() else [("h", "hexpired")]
             self._unasked(lambda: self.changed(key, value), [b"HDEL", key, *expired], *events)
 
     def _unasked(self, change: Callable[[], object], effect: list[bytes], *events: Event) -> None:
-        """On the server's own account, which is no change by the command that is running."""
+        """Make a change of the server's own, which must not count as one by the running command."""
         shared = self.shared
         changes, trace, shared.trace = shared.changes, shared.trace, None
         change()
         shared.changes, shared.trace = changes, trace
         self.engine.record(self, effect)
-        if self.engine.events is not None:
-            for event in events:
-                self.engine.events.emit(self, effect[1], *event)
+        for event in events:
+            self.engine.announce(self, effect[1], event)

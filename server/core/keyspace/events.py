@@ -2,17 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from server.core._dispatch import Command
-
-if TYPE_CHECKING:
-    from server.core.keyspace.database import Database
-
-Event: TypeAlias = tuple[str, str]  # its class's letter, and its name
-Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
-Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
-
+from server.core.keyspace.database import Database, Event, Touch, Trace
 
 _DEL, _EXPIRE = ("g", "del"), ("g", "expire")
 # For each class: an event, and the commands that raise it if they are not just its namesake.
@@ -38,25 +29,10 @@ _EVENTS = {
     for command in word.rpartition(":")[2].split(",")
 }
 _EVENTS |= {f"xgroup|{word}": ("t", f"xgroup-{word}") for word in _ON_GROUPS}
-_EMPTYING = frozenset(
-    [
-        "lpop",
-        "rpop",
-        "lrem",
-        "ltrim",
-        "srem",
-        "spop",
-        "hdel",
-        "zrem",
-        "zremrangebyscore",
-        "zremrangebyrank",
-        "zremrangebylex",
-        "zpopmin",
-        "zpopmax",
-        "ardel",
-        "ardelrange",
-    ]
-)
+_EMPTYING = {
+    *("lpop", "rpop", "lrem", "ltrim", "srem", "spop", "hdel", "ardel", "ardelrange"),
+    *("zrem", "zremrangebyscore", "zremrangebyrank", "zremrangebylex", "zpopmin", "zpopmax"),
+}
 _NAMING_KEYS_AGAIN = frozenset({"mset", "msetnx", "lmove", "blmove", "rpoplpush", "brpoplpush"})
 _MAKING_ANEW = frozenset({"rename", "renamenx", "move", "copy", "restore", "restore-asking"})
 _TAKES_DEADLINE = frozenset({"set", "setex", "psetex", "msetex", "increx"})
@@ -66,18 +42,18 @@ class Events:
     def __init__(self, publish: Callable[[bytes, bytes], object], letters: str) -> None:
         self._publish, self._letters = publish, letters
 
-    def emit(self, db: "Database", key: bytes, letter: str, name: str) -> None:
+    def emit(self, db: Database, key: bytes, letter: str, name: str) -> None:
         if letter in self._letters:
             if "K" in self._letters:
                 self._publish(b"__keyspace@%d__:%b" % (db.number, key), name.encode())
             if "E" in self._letters:
                 self._publish(b"__keyevent@%d__:%b" % (db.number, name.encode()), key)
 
-    def after(self, command: Command, argv: Sequence[bytes], trace: Trace) -> None:
+    def after(self, name: str, argv: Sequence[bytes], trace: Trace) -> None:
         """Once for each key, however many steps changed it; except where the command names it again."""
         told: set[tuple[Database, bytes]] = set()
         step = 0
-        if command.name in _MAKING_ANEW:  # even over a key that was there, and before all else
+        if name in _MAKING_ANEW:  # even over a key that was there, and before all else
             made = [(db, key) for touch, db, key in trace if touch == "changed"]
             trace = [*(("added", *each) for each in made), *(each for each in trace if each[0] != "added")]
         for touch, db, key in trace:
@@ -85,9 +61,9 @@ class Events:
                 self.emit(db, key, *touch)
             elif touch in ("added", "missed"):
                 self.emit(db, key, *(("n", "new") if touch == "added" else ("m", "keymiss")))
-            elif (db, key) not in told or command.name in _NAMING_KEYS_AGAIN:
+            elif (db, key) not in told or name in _NAMING_KEYS_AGAIN:
                 told.add((db, key))
-                for event in _events_of(_plain_name(command.name, argv, step), argv, touch, db, key):
+                for event in _events_of(_plain_name(name, argv, step), argv, touch, db, key):
                     self.emit(db, key, *event)
                 step += 1
 
@@ -105,15 +81,17 @@ def _plain_name(name: str, argv: Sequence[bytes], step: int) -> str:
     return "zincrby" if is_increment else name
 
 
-def _events_of(name: str, argv: Sequence[bytes], touch: Touch, db: "Database", key: bytes) -> Iterator[Event]:
+def _events_of(name: str, argv: Sequence[bytes], touch: Touch, db: Database, key: bytes) -> Iterator[Event]:
     is_gone, event = touch == "removed", _EVENTS.get(name)
     if name in ("rename", "renamenx", "move"):
         yield "g", f"{name.removesuffix('nx')}_{'from' if is_gone else 'to'}"
     elif touch == "timed" and event is None:
         yield ("g", "persist") if db.deadline(key) is None else _EXPIRE
     elif event is None or is_gone:
-        yield from [event] * (event[1] in _EMPTYING) if event else ()
-        yield from [_DEL] * is_gone
+        if event is not None and event[1] in _EMPTYING:
+            yield event
+        if is_gone:
+            yield _DEL
     else:
         yield event
         if (

@@ -1,12 +1,8 @@
 """Keeps the estimated size of the data under `maxmemory`."""
 
 from bisect import insort
-from typing import TYPE_CHECKING
 
-from server.core.keyspace.database import Database
-
-if TYPE_CHECKING:
-    from server.core.engine import Engine
+from server.core.keyspace.database import Database, Owner
 
 POLICIES = (
     *("volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"),
@@ -17,13 +13,11 @@ _KEYS_AT_ONCE = 200  # after a lowered limit, the rest go with later commands an
 
 
 class Evictor:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Owner) -> None:
         self._engine = engine
         self.samples = 5
         self._policy = "noeviction"
-        self._pool: list[
-            tuple[tuple[int, int], int, bytes]
-        ] = []  # the best candidates seen so far, best last
+        self._pool: list[tuple[tuple[int, int], int, bytes]] = []  # The best candidate so far is last.
 
     @property
     def policy(self) -> str:

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from rdbkit.rdb.functions import Registration, registrations
 from rdbkit.values import Function
-from server.core.lua.scripts import DEFAULT_MEMORY_BYTES
 from server.core.replies import ReplyError, shown
+
+DEFAULT_MEMORY_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ import hashlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rdbkit.rdb.functions import FLAGS
+from server.core.lua.libraries import DEFAULT_MEMORY_BYTES, Libraries
 from server.core.replies import ReplyError, shown
 
 if TYPE_CHECKING:
-    from server.core.lua.libraries import Libraries
     from server.core.lua.registering import Registered
     from server.core.lua.sandbox import Sandbox
 
-DEFAULT_MEMORY_BYTES = 256 << 20
 
 _MOST_EVALUATED = 500  # those that came by SCRIPT LOAD all stay
 
@@ -59,7 +58,7 @@ class Scripts(dict[bytes, Script]):
         super().clear()
         self._evaluated.clear()
 
-    def function(self, libraries: "Libraries", name: bytes) -> "Registered | None":
+    def function(self, libraries: Libraries, name: bytes) -> "Registered | None":
         """A library is run here on its first call, and keeps its own variables from then on."""
         from server.core.lua.registering import registered_by
 

@@ -1,27 +1,5 @@
 """The commands that need a connection or the process. Importing a module registers its handlers."""
 
-from server.net.commands import (
-    administration,
-    clients,
-    configuration,
-    connection,
-    info,
-    introspection,
-    migrate,
-    persistence,
-    pubsub,
-    replication,
-)
+from server.core.registry import import_handlers
 
-__all__ = [
-    "administration",
-    "clients",
-    "configuration",
-    "connection",
-    "info",
-    "introspection",
-    "migrate",
-    "persistence",
-    "pubsub",
-    "replication",
-]
+import_handlers(__name__, __path__)

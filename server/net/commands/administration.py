@@ -88,8 +88,8 @@ def _reload(c: Client, action: bytes, options: set[bytes]) -> Reply:
         raise syntax_error()
     persistence = c.server.persistence
     if action == b"reload" and not options:
-        persistence.saving.cancel()
-        attempt(persistence.save)
+        persistence.dump.job.cancel()
+        attempt(persistence.dump.save)
     attempt(lambda: persistence.reload(from_log=action == b"loadaof"))
     return OK
 

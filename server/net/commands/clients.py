@@ -8,6 +8,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Several, Verbatim, shown, syntax_error
 from server.net.client import Client
 from server.net.commands.connection import plain_word
+from server.net.peer import Peer
 
 _TYPES = (b"normal", b"pubsub", b"master", b"replica", b"slave")
 
@@ -68,17 +69,17 @@ def reply(c: Client, word: bytes) -> Reply:
     return OK if mode == b"on" else Several()
 
 
-def _age(client: Client) -> int:
+def _age(client: Peer) -> int:
     return int(time.time() - client.connection.opened_at)
 
 
-def _description(client: Client) -> str:
+def _description(client: Peer) -> str:
     connection = client.connection
     flags = {
         "S": client.replica is not None,
         "P": client.is_subscribed,
         "x": client.queue is not None,
-        "b": client in client.server.waiting,
+        "b": connection.is_blocked,
         "d": client.watch_failed,
         "c": connection.is_closing,
         "U": connection.is_unix,
@@ -115,11 +116,11 @@ def _description(client: Client) -> str:
     return " ".join(f"{name}={value}" for name, value in fields.items()) + "\n"
 
 
-def _listing(clients: Iterable[Client]) -> Reply:
+def _listing(clients: Iterable[Peer]) -> Reply:
     return Verbatim("".join(map(_description, clients)).encode(errors="surrogateescape"))
 
 
-def _has_type(word: bytes) -> Callable[[Client], bool]:
+def _has_type(word: bytes) -> Callable[[Peer], bool]:
     if word.lower() not in _TYPES:
         raise ReplyError(f"Unknown client type '{shown(word)}'")
     return lambda client: word.lower().replace(b"replica", b"slave") == client.kind.encode()
@@ -143,7 +144,7 @@ def list_(c: Client, *arguments: bytes) -> Reply:
     return _listing(clients[id] for id in ids if id in clients)
 
 
-def _kill_test(word: bytes, value: bytes) -> Callable[[Client], bool]:
+def _kill_test(word: bytes, value: bytes) -> Callable[[Peer], bool]:
     match word:
         case b"id":
             id = bounded(value, 1, complaint="client-id should be greater than 0")

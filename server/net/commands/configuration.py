@@ -8,7 +8,7 @@ from server.core.arguments import matching, pairs
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, shown, syntax_error
 from server.net.client import Client
-from server.persistence.manager import FAILURES
+from server.persistence.jobs import FAILURES
 
 _VISIBLE = {
     name.encode(): directive for name, directive in DIRECTIVES.items() if "hidden" not in directive.traits
@@ -59,7 +59,7 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
         if c.queue is not None:
             raise _failure(b"appendonly", "it cannot be changed in the middle of a transaction")
         try:
-            persistence.turn_log_on() if changes["appendonly"] == "yes" else persistence.turn_log_off()
+            persistence.aof.turn_on() if changes["appendonly"] == "yes" else persistence.aof.turn_off()
         except FAILURES as error:
             raise _failure(b"appendonly", str(error)) from None
     settings.update(changes)

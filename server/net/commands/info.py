@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from rdbkit.version import VERSION
 from server import process
@@ -14,10 +14,8 @@ from server.core.replies import Reply, Verbatim, shown
 from server.net.client import Client
 from server.net.commands.connection import REDIS_VERSION
 from server.net.commands.replication import replication_fields
+from server.net.state import ServerState
 from server.persistence.jobs import Job
-
-if TYPE_CHECKING:
-    from server.net.server import Server
 
 Fields: TypeAlias = Mapping[str, object]
 
@@ -36,7 +34,7 @@ _COUNTERS = (
 _TTL_SAMPLES = 100
 
 
-def _server(server: "Server") -> Fields:
+def _server(server: ServerState) -> Fields:
     settings, system = server.settings, os.uname()
     uptime = int(time.time() - server.statistics.started_at)
     return {
@@ -60,7 +58,7 @@ def _server(server: "Server") -> Fields:
     }
 
 
-def _clients(server: "Server") -> Fields:
+def _clients(server: ServerState) -> Fields:
     clients, databases = server.clients.values(), server.engine.databases
     return {
         "connected_clients": len(clients),
@@ -78,7 +76,7 @@ def _human(size: int) -> str:
     return f"{size / 1024**power:.2f}{' KMGT'[power]}" if power else f"{size}B"
 
 
-def _memory(server: "Server") -> Fields:
+def _memory(server: ServerState) -> Fields:
     engine = server.engine
     used, resident = engine.shared.weight, process.resident_bytes()
     sizes = {
@@ -106,20 +104,20 @@ def _running_seconds(job: Job) -> int:
     return int(time.time() - job.child.started_at) if job.child else -1
 
 
-def _persistence(server: "Server") -> Fields:
+def _persistence(server: ServerState) -> Fields:
     state = server.persistence
-    saving, rewriting, appender = state.saving, state.rewriting, state.appender
+    saving, rewriting, appender = state.dump.job, state.aof.job, state.aof.appender
     fields = {
         **dict.fromkeys(("loading", "async_loading"), 0),
-        "rdb_changes_since_last_save": state.unsaved_changes,
+        "rdb_changes_since_last_save": state.dump.unsaved_changes,
         "rdb_bgsave_in_progress": int(saving.child is not None),
-        "rdb_last_save_time": int(state.saved_at),
+        "rdb_last_save_time": int(state.dump.saved_at),
         "rdb_last_bgsave_status": "err" if saving.failures else "ok",
         "rdb_last_bgsave_time_sec": saving.seconds,
         "rdb_current_bgsave_time_sec": _running_seconds(saving),
         "rdb_saves": saving.runs,
         "rdb_last_cow_size": saving.copied_bytes,
-        "rdb_last_load_keys_expired": state.expired_at_load,
+        "rdb_last_load_keys_expired": state.dump.expired_at_load,
         "rdb_last_load_keys_loaded": state.loaded_keys,
         "aof_enabled": int(appender is not None),
         "aof_rewrite_in_progress": int(rewriting.child is not None),
@@ -135,8 +133,8 @@ def _persistence(server: "Server") -> Fields:
     if appender is None:
         return fields
     return fields | {
-        "aof_current_size": state.log_size,
-        "aof_base_size": state.base_size,
+        "aof_current_size": state.aof.size,
+        "aof_base_size": state.aof.base_size,
         "aof_pending_rewrite": int(rewriting.is_scheduled),
         "aof_buffer_length": len(appender.pending),
         "aof_pending_bio_fsync": int(appender.is_syncing),
@@ -144,7 +142,7 @@ def _persistence(server: "Server") -> Fields:
     }
 
 
-def _stats(server: "Server") -> Fields:
+def _stats(server: ServerState) -> Fields:
     statistics, listeners = server.statistics, server.pubsub.listeners
     return {
         **{name: statistics.counters[name] for name in _COUNTERS},
@@ -163,13 +161,13 @@ def _stats(server: "Server") -> Fields:
     }
 
 
-def _cpu(_: "Server") -> Fields:
+def _cpu(_: ServerState) -> Fields:
     times = os.times()
     names = ("used_cpu_user", "used_cpu_sys", "used_cpu_user_children", "used_cpu_sys_children")
     return {name: f"{seconds:.6f}" for name, seconds in zip(names, times[:4], strict=True)}
 
 
-def _commandstats(_: "Server") -> Fields:
+def _commandstats(_: ServerState) -> Fields:
     return {
         f"cmdstat_{name}": f"calls={each.calls},usec={each.nanoseconds // 1000},"
         f"usec_per_call={each.nanoseconds / 1000 / max(each.calls, 1):.2f},"
@@ -184,7 +182,7 @@ def _average_ttl(db: Database) -> int:
     return sum(max(db.keys.timed_at(rank)[1] - db.shared.now_ms, 0) for rank in ranks) // max(len(ranks), 1)
 
 
-def _keyspace(server: "Server") -> Fields:
+def _keyspace(server: ServerState) -> Fields:
     return {
         f"db{db.number}": f"keys={len(db.keys)},expires={db.keys.timed},avg_ttl={_average_ttl(db)},"
         f"subexpiry={len(db.expiring_hashes)}"
@@ -193,7 +191,7 @@ def _keyspace(server: "Server") -> Fields:
     }
 
 
-_SECTIONS: dict[str, Callable[["Server"], Fields]] = {
+_SECTIONS: dict[str, Callable[[ServerState], Fields]] = {
     "Server": _server,
     "Clients": _clients,
     "Memory": _memory,

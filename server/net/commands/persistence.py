@@ -6,8 +6,8 @@ from server.core.arguments import bounded, not_negative, timeout_from_millisecon
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, syntax_error
 from server.net.client import Client
-from server.persistence.manager import FAILURES
-from server.replication.waits import count_reached
+from server.net.replica_waits import count_reached
+from server.persistence.jobs import FAILURES
 
 
 def attempt(action: Callable[[], None]) -> None:
@@ -18,14 +18,14 @@ def attempt(action: Callable[[], None]) -> None:
 
 
 def _refuse_second_save(c: Client) -> None:
-    if c.server.persistence.saving.child:
+    if c.server.persistence.dump.job.child:
         raise ReplyError("Background save already in progress")
 
 
 @command("save")
 def save(c: Client) -> Reply:
     _refuse_second_save(c)
-    attempt(c.server.persistence.save)
+    attempt(c.server.persistence.dump.save)
     return OK
 
 
@@ -37,7 +37,7 @@ def bgsave(c: Client, *arguments: bytes) -> Reply:
     persistence = c.server.persistence
     # A snapshot in the middle of a transaction would hold half of it.
     if c.queue is not None or (persistence.is_busy and arguments):
-        persistence.saving.is_scheduled = True
+        persistence.dump.job.is_scheduled = True
         return Status(b"Background saving scheduled")
     if persistence.is_busy:
         raise ReplyError(
@@ -51,10 +51,10 @@ def bgsave(c: Client, *arguments: bytes) -> Reply:
 @command("bgrewriteaof")
 def bgrewriteaof(c: Client) -> Reply:
     persistence = c.server.persistence
-    if persistence.rewriting.child:
+    if persistence.aof.job.child:
         raise ReplyError("Background append only file rewriting already in progress")
     if c.queue is not None or persistence.is_busy:
-        persistence.rewriting.is_scheduled = True
+        persistence.aof.job.is_scheduled = True
         return Status(b"Background append only file rewriting scheduled")
     attempt(persistence.start_rewrite)
     return Status(b"Background append only file rewriting started")
@@ -62,7 +62,7 @@ def bgrewriteaof(c: Client) -> Reply:
 
 @command("lastsave")
 def lastsave(c: Client) -> Reply:
-    return int(c.server.persistence.saved_at)
+    return int(c.server.persistence.dump.saved_at)
 
 
 @command("waitaof")
@@ -71,11 +71,11 @@ def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
         raise ReplyError("WAITAOF cannot be used with replica instances.")
     needs_log, needs_replicas = bounded(local, 0, 1), not_negative(replicas)
     timeout_ms, persistence = timeout_from_milliseconds(timeout, c.now_ms), c.server.persistence
-    if (appender := persistence.appender) is None and needs_log:
+    if (appender := persistence.aof.appender) is None and needs_log:
         raise ReplyError("WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
     is_logged = appender is not None and not len(appender.pending) and not c.engine.effects
     offset = replication.feed.written_until
-    is_synced = appender is not None and is_logged and persistence.is_synced(appender.written)
+    is_synced = appender is not None and is_logged and persistence.aof.is_synced(appender.written)
     reply = [int(is_synced), count_reached(replication.feed, offset, on_disk=True)]
     if (reply[0] >= needs_log and reply[1] >= needs_replicas) or c.queue is not None:
         return reply
@@ -83,7 +83,7 @@ def waitaof(c: Client, local: bytes, replicas: bytes, timeout: bytes) -> Reply:
     if appender is not None:
         c.server.durability.await_sync(c, reply, then_release=reply[1] >= needs_replicas)
     if reply[1] < needs_replicas:
-        replication.waits.add(c, offset, needs_replicas, block, needs_log)
+        c.server.replica_waits.add(c, offset, needs_replicas, block, needs_log)
     return block
 
 

@@ -2,7 +2,6 @@
 
 import re
 import time
-from typing import TYPE_CHECKING
 
 from rdbkit.client.sync import Position
 from server.core.algorithms._numbers import parse_integer
@@ -10,12 +9,10 @@ from server.core.arguments import bounded, integer, pairs, timeout_from_millisec
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, shown, syntax_error
 from server.net.client import Client
-from server.persistence.manager import FAILURES
-from server.replication.replica import State
-from server.replication.waits import count_reached
-
-if TYPE_CHECKING:
-    from server.net.server import Server
+from server.net.replica_waits import count_reached
+from server.net.state import ServerState
+from server.persistence.jobs import FAILURES
+from server.replication.replica import Replica, State
 
 _HOST = re.compile(rb"[\w.:%-]{1,255}")  # it goes into INFO and redis.conf as it is
 
@@ -34,10 +31,13 @@ def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
         return Status(b"OK Already connected to specified master")
     if place is None and upstream is not None:
         try:
-            c.server.persistence.complete_log()
+            c.server.persistence.aof.complete()
         except FAILURES as error:
             problem = f"The log lacks the primary's data, and cannot be rewritten: {error}"
             raise ReplyError(f"{problem}. To go on without a log, CONFIG SET appendonly no.") from None
+    if place and upstream is None:
+        cause = "force unblock from blocking operation, instance state changed (master -> replica?)"
+        c.server.waiting.release_all(ReplyError(cause, "UNBLOCKED"))
     if place or upstream:
         replication.follow(place)
     return OK
@@ -45,9 +45,7 @@ def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
 
 @command("sync")
 def sync(c: Client) -> Reply:
-    if c.replica is None:
-        c.server.replication.serve(c, None, is_psync=False)
-    return Several()
+    return _serve(c, None, is_psync=False)
 
 
 @command("psync")
@@ -55,8 +53,13 @@ def psync(c: Client, replication_id: bytes, offset: bytes, *more: bytes) -> Repl
     if more:
         raise ReplyError("rdbserver does not support FAILOVER")
     reached = None if replication_id == b"?" else Position(shown(replication_id), integer(offset) - 1)
+    return _serve(c, reached, is_psync=True)
+
+
+def _serve(c: Client, reached: Position | None, *, is_psync: bool) -> Reply:
     if c.replica is None:
-        c.server.replication.serve(c, reached, is_psync=True)
+        replica = Replica(c.connection, c.introduction, acknowledges=is_psync)
+        c.server.replication.serve(replica, reached, c.become_replica)
     return Several()
 
 
@@ -69,6 +72,7 @@ def replconf(c: Client, *arguments: bytes) -> Reply:
         offset, synced_offset, *_ = (parse_integer(word) or 0 for word in (*arguments[1::2], b"0"))
         if c.replica is not None:
             c.server.replication.acknowledged(c.replica, offset, synced_offset)
+            c.server.replica_waits.reconsider()
         return Several()
     for option, value in pairs(arguments):
         match option.lower():
@@ -110,11 +114,11 @@ def wait(c: Client, replicas: bytes, timeout: bytes) -> Reply:
     offset = replication.feed.written_until
     if (count := count_reached(replication.feed, offset, on_disk=False)) >= wanted or c.queue is not None:
         return count
-    replication.waits.add(c, offset, wanted, block := Block((), object, timeout_ms, on_timeout=count))
+    c.server.replica_waits.add(c, offset, wanted, block := Block((), object, timeout_ms, on_timeout=count))
     return block
 
 
-def replication_fields(server: "Server") -> dict[str, object]:
+def replication_fields(server: ServerState) -> dict[str, object]:
     replication, settings, now = server.replication, server.settings, time.monotonic()
     feed, upstream = replication.feed, replication.upstream
     fields: dict[str, object] = {"role": "slave" if upstream else "master"}
@@ -154,6 +158,6 @@ def replication_fields(server: "Server") -> dict[str, object]:
         "second_repl_offset": feed.previous_end + (feed.previous_end >= 0),
         "repl_backlog_active": int(feed.is_active),
         "repl_backlog_size": feed.backlog_bytes,
-        "repl_backlog_first_byte_offset": (feed.offset - len(feed.backlog) + 1) * feed.is_active,
+        "repl_backlog_first_byte_offset": feed.offset - len(feed.backlog) + 1 if feed.is_active else 0,
         "repl_backlog_histlen": len(feed.backlog),
     }

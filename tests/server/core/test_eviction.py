@@ -1,6 +1,6 @@
 import pytest
 
-from server.core.keyspace import housekeeping
+from server.core import housekeeping
 from server.core.keyspace.eviction import POLICIES
 from tests.support.core import Core
 from tests.support.wire import OK, is_error

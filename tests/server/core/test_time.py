@@ -2,7 +2,7 @@
 
 import pytest
 
-from server.core.keyspace import housekeeping
+from server.core import housekeeping
 from tests.support.core import START_MS, Core
 from tests.support.differential import unordered_pairs
 from tests.support.servers import REDIS_8_8, running

@@ -197,7 +197,7 @@ def test_a_half_closed_client_gets_all_its_replies(server):
 )
 def test_protected_mode(settings, is_denied):
     addresses = {"peername": ("192.0.2.1", 5000), "sockname": ("192.0.2.2", 6379)}
-    with our_thread(**settings) as server, mock.patch("server.net.connection.asyncio"):
+    with our_thread(**settings) as server, mock.patch("server.net.link.asyncio"):
         connection = Connection(server.inside)
         transport = mock.Mock(get_extra_info=addresses.get, is_closing=lambda: False)
         transport.get_write_buffer_size.return_value = 0

@@ -1,15 +1,13 @@
 """WAIT and WAITAOF: clients that wait until enough replicas have acknowledged all that was written."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rdbkit.client.connection import packed_command
 from server.core.replies import Block
+from server.net.blocking import Waiting
+from server.net.peer import Peer
 from server.replication.feed import Feed
 from server.replication.replica import State
-
-if TYPE_CHECKING:
-    from server.net.blocking import Waiting
-    from server.net.client import Client
 
 _GETACK = packed_command(("REPLCONF", "GETACK", "*"))
 
@@ -27,17 +25,17 @@ def count_reached(feed: Feed, offset: int, *, on_disk: bool) -> int:
     return sum((each.synced_offset if on_disk else each.offset) >= max(offset, 1) for each in replicas)
 
 
-class Waits:
-    def __init__(self, feed: Feed, waiting: "Waiting") -> None:
+class ReplicaWaits:
+    def __init__(self, feed: Feed, waiting: Waiting) -> None:
         self._feed, self._waiting = feed, waiting
-        self._waits: dict[Client, _Wait] = {}
+        self._waits: dict[Peer, _Wait] = {}
 
-    def add(self, client: "Client", offset: int, wanted: int, block: Block, local: int = 0) -> None:
+    def add(self, client: Peer, offset: int, wanted: int, block: Block, local: int = 0) -> None:
         self._waits[client] = _Wait(offset, wanted, block, local)
         if self._feed.replicas:
             self._feed.append(_GETACK)
 
-    def forget(self, client: "Client") -> None:
+    def forget(self, client: Peer) -> None:
         self._waits.pop(client, None)
 
     def reconsider(self) -> None:

@@ -1,7 +1,6 @@
 """A script or a function while it runs: what it may call, and what becomes of its result."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 from server.core._dispatch import Command
 from server.core.lua.conversions import as_argument, as_lua, as_reply
@@ -9,35 +8,27 @@ from server.core.lua.sandbox import Sandbox
 from server.core.lua.values import ScriptError, Value
 from server.core.registry import BY_SPELLING, find_command, may_be_in_log
 from server.core.replies import Block, Reply, ReplyError, out_of_memory
-
-if TYPE_CHECKING:
-    from server.core.session import Session
+from server.core.session import Session
+from server.core.state import ScriptStatus
 
 _EVERYWHERE = 3
 # A server that logged scripts as they were sorted these for them, so that its replicas saw the same.
 _UNORDERED = frozenset({"smembers", "sinter", "sunion", "sdiff", "hkeys", "hvals", "keys"})
 
 
-class Running:
+class Running(ScriptStatus):
     """`flags` are None for a script without a first line that declares them."""
 
+    session: Session
+
     def __init__(
-        self,
-        c: "Session",
-        sandbox: Sandbox,
-        name: bytes,
-        flags: Collection[bytes] | None,
-        *,
-        only_reads: bool,
+        self, c: Session, sandbox: Sandbox, name: bytes, flags: Collection[bytes] | None, *, only_reads: bool
     ) -> None:
-        self.session, self._sandbox, self.name = c, sandbox, name
+        super().__init__(c, name)
+        self._sandbox = sandbox
         self._only_reads = only_reads or b"no-writes" in (flags or ())
         self._is_out_of_memory = c.engine.evictor.is_over and b"allow-oom" not in (flags or ())
-        self.has_written = self.is_function = self._resp3 = False
-        self.argv: Sequence[bytes] = ()
-        self.started_at: float | None = None  # this and the next are the watchdog's
-        self.elapsed_ms = 0
-        self.stop_reason: ReplyError | None = None
+        self._resp3 = False
         if flags is not None and b"no-writes" not in flags and not c.is_replaying:
             if only_reads:
                 raise ReplyError("Can not execute a script with write flag using *_ro command.")
@@ -63,9 +54,8 @@ class Running:
             problem = b"ERR " + error.args[0].encode()
         problem = self.stop_reason.line if self.stop_reason else problem or b""
         kind, line = b"user_function" if self.is_function else b"user_script", line or (lines == 1)
-        raise ReplyError.of_line(
-            b"%b script: %b%b." % (problem, self.name, b", on @%b:%d" % (kind, line) * bool(line))
-        )
+        where = b", on @%b:%d" % (kind, line) if line else b""
+        raise ReplyError.of_line(b"%b script: %b%b." % (problem, self.name, where))
 
     def must_stop(self) -> bool:
         if self.stop_reason is None and (watchdog := self.session.engine.watchdog) is not None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from server.core.engine import Engine
 from server.core.keyspace.database import Database
+from server.core.state import EngineState
 
 _KEYS_A_STEP = 20
 _FREED_A_STEP = 200
 
 
-def steps(engine: Engine, *, expiring: bool = True) -> Iterator[None]:
+def steps(engine: EngineState, *, expiring: bool = True) -> Iterator[None]:
     """Ends when there is nothing left to do. Databases take turns, so that a busy one starves no other."""
     engine.slot_index = None
     _ring_alarms(engine)
@@ -21,7 +21,7 @@ def steps(engine: Engine, *, expiring: bool = True) -> Iterator[None]:
         yield
 
 
-def _ring_alarms(engine: Engine) -> None:
+def _ring_alarms(engine: EngineState) -> None:
     for (db, key), at_ms in list(engine.alarms.items()):
         if key not in db.waiters:
             del engine.alarms[db, key]
@@ -43,7 +43,7 @@ def _expire_some(db: Database) -> bool:
     return found
 
 
-def _free_some(engine: Engine) -> bool:
+def _free_some(engine: EngineState) -> bool:
     if not engine.discarded:
         return False
     engine.discarded[-1].discard_some(_FREED_A_STEP)

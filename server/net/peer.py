@@ -1,0 +1,36 @@
+"""A connected client, as the rest of the server sees it. client.py adds what needs the whole server."""
+
+from abc import abstractmethod
+
+from server.core.session import Session
+from server.core.state import EngineState
+from server.net.link import Link
+from server.replication.replica import Introduction, Replica
+
+
+class Peer(Session):
+    def __init__(self, engine: EngineState, connection: Link, id: int) -> None:
+        super().__init__(engine)
+        self.connection, self.id, self.name = connection, id, b""
+        self.library = {"lib-name": b"", "lib-ver": b""}
+        self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}  # by kind
+        self.introduction = Introduction()
+        self.is_authenticated = self.touches_keys = self.can_be_evicted = True
+        self.silent_replies = 0  # So many replies are left out, or all if it is negative.
+
+    @property
+    def replica(self) -> Replica | None:
+        return self.connection.replica
+
+    @property
+    def is_subscribed(self) -> bool:
+        return any(self.subscriptions.values())
+
+    @property
+    def kind(self) -> str:
+        """As `client-output-buffer-limit` names it."""
+        return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Call it after a change to anything that decides what the client may do."""

@@ -1,0 +1,161 @@
+"""The parts of the server that all connections share."""
+
+import asyncio
+import itertools
+import os
+import secrets
+import time
+from functools import partial
+
+from rdbkit.config.directives import EVENT_CLASSES, output_limits
+from server import process
+from server.config.settings import Settings
+from server.core._dispatch import Caller
+from server.core.engine import Engine
+from server.core.keyspace.events import Events
+from server.net.blocking import Waiting
+from server.net.durability import Durability
+from server.net.link import Link
+from server.net.peer import Peer
+from server.net.pubsub import PubSub
+from server.net.replica_waits import ReplicaWaits
+from server.net.statistics import Statistics
+from server.persistence.jobs import FAILURES
+from server.persistence.manager import Persistence
+from server.process import log
+from server.replication.roles import Replication
+
+
+class ServerState:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = Engine(settings.number("databases"))
+        self.clients: dict[int, Peer] = {}
+        self.client_ids = itertools.count(1)
+        self.unflushed: set[Link] = set()  # given output by someone else's command
+        self._answered: list[Link] = []
+        self.pubsub = PubSub()
+        self.statistics: Statistics = Statistics(self.engine)
+        self.waiting = Waiting(self.engine, self.statistics, self.settle)
+        self.run_id = secrets.token_hex(20)
+        self.expires_actively = True
+        self.paused_until = 0.0  # by the monotonic clock
+        self.pauses_reads = False
+        self.persistence: Persistence = Persistence(
+            self.engine, settings, lambda: self.durability.reconsider(), lambda: self.replication.bookmark
+        )
+        self.replication: Replication = Replication(self)
+        self.replica_waits = ReplicaWaits(self.replication.feed, self.waiting)
+        self.durability: Durability = Durability(
+            settings,
+            self.persistence,
+            self.replication,
+            self.statistics,
+            self.clients,
+            self.waiting,
+            self.settle,
+        )
+        self.engine.on_flush_all = self._save_after_flush
+        self._stopping = asyncio.Event()
+        self.apply_settings()
+
+    def apply_settings(self) -> None:
+        """Copies the settings that commands consult to where they cost least."""
+        settings, engine = self.settings, self.engine
+        engine.max_string_bytes = settings.number("proto-max-bulk-len")
+        engine.evictor.samples = settings.number("maxmemory-samples")
+        engine.scripts.memory_limit = settings.number("lua-memory-limit")
+        letters = settings["notify-keyspace-events"].replace("A", EVENT_CLASSES)
+        is_notifying = {*letters} & {*"KE"} and {*letters} - {*"KE"}
+        engine.events = Events(partial(self.pubsub.publish, b""), letters) if is_notifying else None
+        engine.evictor.policy = settings["maxmemory-policy"]
+        engine.shared.lfu_log_factor = settings.number("lfu-log-factor")
+        engine.shared.lfu_decay_minutes = settings.number("lfu-decay-time")
+        self.password = os.fsencode(settings["requirepass"])
+        self.query_limit = settings.number("client-query-buffer-limit")
+        self.output_limits = output_limits(settings["client-output-buffer-limit"])
+        self.statistics.set_slowlog(*map(settings.number, ("slowlog-log-slower-than", "slowlog-max-len")))
+        if (possible := process.most_clients(settings.number("maxclients"))) < settings.number("maxclients"):
+            log.warning(
+                "The limit on open files allows only %d clients, so maxclients is now that.", possible
+            )
+            settings["maxclients"] = str(possible)
+        process.set_log_level(settings)
+        self.persistence.configure()
+        self.replication.configure()
+        self.durability.reconsider()
+        self.refresh_clients()
+
+    def refresh_clients(self) -> None:
+        for client in self.clients.values():
+            client.refresh()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def stop(
+        self, reason: str, *, saves: bool | None = None, forces: bool = False, waits: bool = True
+    ) -> bool:
+        """Return False if stopping would lose data. By default it saves if there are save rules."""
+        log.warning("%s: shutting down.", reason)
+        self.engine.shared.now_ms = time.time_ns() // 1_000_000
+        try:
+            self.persistence.prepare_to_stop(
+                saves=bool(self.persistence.dump.save_rules) if saves is None else saves
+            )
+        except FAILURES as error:
+            log.warning("%s: %s", "Data is lost" if forces else "Staying up, so as not to lose data", error)
+            if not forces:
+                return False
+        # From here on no command runs, since nothing would save its effect.
+        self.replication.close(waits=waits)
+        for client in list(self.clients.values()):
+            client.connection.close()
+        self.durability.commit()
+        self._stopping.set()
+        return True
+
+    def _save_after_flush(self, session: Caller) -> None:
+        """Redis saves here too, since a restart would otherwise bring back what was flushed."""
+        persistence = self.persistence
+        persistence.dump.job.cancel()
+        if persistence.dump.save_rules and session.queue is not None:
+            persistence.dump.job.is_scheduled = True
+        elif persistence.dump.save_rules:
+            try:
+                persistence.dump.save()
+            except FAILURES as error:
+                log.warning("Saving after FLUSHALL failed: %s", error)
+
+    def settle(self) -> None:
+        """Call it after anything that may have changed keys, or written to other clients."""
+        self.waiting.serve()
+        while self.unflushed:
+            self.unflushed.pop().flush()
+
+    def flush_soon(self, connection: Link) -> None:
+        """Flush at the end of this pass of the loop, since a write between commands cools the CPU caches."""
+        if not self._answered:
+            asyncio.get_running_loop().call_soon(self._end_pass)
+        self._answered.append(connection)
+
+    def _end_pass(self) -> None:
+        """All who were answered share one write to the log, and one sync."""
+        self.durability.commit()
+        self.flush_answered()
+
+    def flush_answered(self) -> None:
+        answered, self._answered = self._answered, []
+        is_up_to_date = self.durability.is_up_to_date
+        for connection in answered:
+            if is_up_to_date or not connection.pump.output.has_promises:
+                connection.write_out()
+            else:
+                connection.flush()
+
+    def pause(self, until: float, *, reads_too: bool) -> None:
+        self.paused_until, self.pauses_reads = until, reads_too
+        for client in self.clients.values():
+            client.refresh()
+            client.connection.retry_held()
