@@ -42,7 +42,8 @@ def _kept_of(history: History, held: Dataset) -> tuple[int, str | None]:
             apply(command, data)
             for key in (command[1], command[1] + DEADLINE):
                 differing.add(key) if data.get(key) != held.get(key) else differing.discard(key)
-            halves += [number] * (not differing and position < len(write))
+            if not differing and position < len(write):
+                halves.append(number)
         if len(differing) <= nearest[0]:
             nearest = len(differing), number, sorted(differing)
     count, kept, keys = nearest

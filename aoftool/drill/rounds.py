@@ -99,10 +99,8 @@ class Trial:
             result.lost = result.acknowledged
         else:
             lost_at, problems = judge(held, self._old, clients.histories)
-            result.lost, result.loss_ms = (
-                len(lost_at),
-                round(1000 * (lost_at[-1] - lost_at[0])) if lost_at else 0,
-            )
+            result.lost = len(lost_at)
+            result.loss_ms = round(1000 * (lost_at[-1] - lost_at[0])) if lost_at else 0
             result.problems += filter(
                 None, [*problems, self._drill.promises[plan.policy].broken_by(lost_at, plan.fault)]
             )
@@ -152,14 +150,13 @@ class Trial:
             self._write_through_full_disk(target, clients)
         if not clients.acknowledged:
             clients.write_for(_RESUME_SECONDS, or_until=lambda: clients.acknowledged > 0)
-            self._result.problems += ["the server acknowledged no write"] * (not clients.acknowledged)
+            if not clients.acknowledged:
+                self._result.problems.append("the server acknowledged no write")
 
     def _write_through_full_disk(self, target: Victim, clients: Clients) -> None:
         """A server may end itself, as Redis does under `always`. If it stays, its log must work again."""
-        room, seconds = (
-            self._chance.choice([None, self._chance.randint(1, 100)]),
-            self._chance.uniform(*_FULL_SECONDS),
-        )
+        room = self._chance.choice([None, self._chance.randint(1, 100)])
+        seconds = self._chance.uniform(*_FULL_SECONDS)
         for each in (room, None):
             target.fill_disk(each)
             clients.write_for(seconds / 2)

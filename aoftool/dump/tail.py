@@ -39,10 +39,8 @@ class _Growing:
         if size != self._size:
             surveyed = survey(source, self.offset, vocabulary, size=size)
             damage = surveyed.damage
-            self._size, self._damage = (
-                size,
-                None if damage is None or damage.flaw.is_left_by_a_crash else damage,
-            )
+            self._size = size
+            self._damage = None if damage is None or damage.flaw.is_left_by_a_crash else damage
             scanner = sound_commands(source, surveyed, vocabulary, stamp_ms=self.stamp_ms, db=self._db)
             yield scanner, self.file.name
             self.offset, self.stamp_ms, self._db = surveyed.end, scanner.stamp_ms, scanner.db

@@ -17,14 +17,7 @@ from aoftool.follow.watch import Watch
 from rdbkit.aof.archive.index import Base, base_name
 from rdbkit.client.addresses import Place
 from rdbkit.client.connection import Connection
-from rdbkit.client.sync import (
-    Position,
-    Transfer,
-    acknowledgement,
-    announce_stream,
-    request_stream,
-    stream_db,
-)
+from rdbkit.client.sync import Position, Transfer, acknowledgement, announce_stream, request_stream, stream_db
 from rdbkit.errors import Damaged, Denied, Refused, Unreachable
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader

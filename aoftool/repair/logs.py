@@ -50,7 +50,7 @@ class Suspect(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """Of the database of the commands after a hole."""
+    """The database that the commands after a hole are assumed to be in."""
 
     position: str
     db: int
@@ -70,7 +70,7 @@ class Report:
     dropped_keys: list[bytes] = field(default_factory=list)
     guessed_databases: list[Guess] = field(default_factory=list)
     base: SnapshotReport | None = None
-    dump: SnapshotReport | None = None  # of a damaged one beside the log
+    dump: SnapshotReport | None = None  # This is the report on a damaged dump beside the log.
     manifest_problem: str | None = None
     missing_parts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -135,7 +135,7 @@ def repaired_log(
 
 
 def _why_no_log(source: Spliced) -> Error | None:
-    """Unless whole commands or keys are found in it after all."""
+    """Return the error to raise if the repair finds no whole command or key in the file."""
     try:
         refuse_other_files(source.head, source.name)
     except WrongFormat as error:

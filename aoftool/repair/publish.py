@@ -41,7 +41,7 @@ def set_times(path: Path, original: os.stat_result) -> None:
 
 
 def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], object]) -> None:
-    """They make one log, with the suspect keys of the base as its preamble."""
+    """The suspect commands make one log, with the suspect keys of the base as its preamble."""
     base = repaired.files[0].snapshot if repaired.files else None
     if base is not None and base.report.suspects:
         write_suspect_keys(base, write)
@@ -53,7 +53,7 @@ def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], 
 
 @contextmanager
 def sole_writer(located: Located) -> Iterator[list[str]]:
-    """Gives warnings. The claims keep out rdbserver, a restore and a second repair; Redis takes none."""
+    """Yield warnings. The locks keep out rdbserver, a restore and a second repair, but not Redis."""
     path = Path(os.path.abspath(located.path))
     if located.parts is None:
         servers = log_claim(path.with_name(USUAL_DIRECTORY), path.name)
@@ -128,6 +128,6 @@ def _replace_manifest(located: Located, content: bytes) -> list[Path]:
             output.write(old)
     with durable_files([path], replace=True) as (output,):
         output.write(content)
-        if not kept and located.files:  # or the server could not read it
+        if not kept and located.files:  # Otherwise the server could not read it.
             take_owner_and_mode(output.fileno(), located.files[0])
     return kept

@@ -56,18 +56,18 @@ def has_preamble(head: bytes) -> bool:
 
 
 def is_tar(head: bytes) -> bool:
-    """A dump or a log is never taken for one, whatever its values hold."""
+    """A dump or a log is never taken for a tar, whatever its values hold."""
     has_magic = head.startswith((b"ustar\x0000", b"ustar  \x00"), _TAR_MAGIC_AT)
     return has_magic and not head.startswith((b"REDIS0", b"VALKEY0", b"*", b"#"))
 
 
 def is_emptied_base(name: str, size: int) -> bool:
-    """Servers load it as no keys, but never write it so."""
+    """Servers load an empty base as having no keys, but they never write one."""
     return not size and name.endswith(".base.rdb")
 
 
 def may_be_log(head: bytes, tail: bytes) -> bool:
-    """Of a single file that could also be a dump."""
+    """Tell a single-file log from a dump, although both can begin with an RDB."""
     is_flagged = re.search(rb"\xfa(\x0caof-preamble|\x08aof-base)\xc0\x01", head[:1024])
     return begins_with_commands(head) or (has_preamble(head) and bool(is_flagged or tail.endswith(b"\r\n")))
 
@@ -98,7 +98,7 @@ def archive_at(path: Path) -> Path | None:
 
 
 def manifest_naming(path: Path) -> Path | None:
-    """The one beside the file that has it as a part."""
+    """Return the manifest beside the file that lists the file as a part."""
     for manifest in sorted(path.parent.glob("*.manifest")) if path.is_file() else ():
         with suppress(Damaged, OSError):
             if any(part.name == path.name for part in read_manifest(manifest).parts):
@@ -107,7 +107,7 @@ def manifest_naming(path: Path) -> Path | None:
 
 
 def files_of(path: Path) -> list[Path]:
-    """What an output must keep clear of, if `path` is an input."""
+    """Return every path that belongs to this input, so that no output overwrites one."""
     with suppress(Damaged, OSError):
         if directory := archive_at(path):
             return [directory]

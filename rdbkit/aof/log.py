@@ -9,11 +9,7 @@ from typing import Literal, NamedTuple
 from rdbkit.aof._scan import Scanner, Verb
 from rdbkit.aof._seek import seek_offset
 from rdbkit.aof.flaws import Flaw, LogDamage
-from rdbkit.aof.locate import (
-    PART_NAME,
-    has_preamble,
-    refuse_other_files,
-)
+from rdbkit.aof.locate import PART_NAME, has_preamble, refuse_other_files
 from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.reader import Survey, sound_commands, survey
 from rdbkit.aof.vocabulary import Vocabulary
@@ -77,7 +73,7 @@ class LogFile:
         return self.name.endswith(".base.aof")
 
     def preamble(self) -> Reader:
-        """What a whole pass of it learns is not read again."""
+        """The reader's facts are kept, so that a whole pass over the snapshot need not be repeated."""
         reader = Reader(self.source.reopened(), is_preamble=True)
         if self._facts is None or not self._facts.size:
             self._facts = reader.facts
@@ -122,7 +118,7 @@ class Log:
 
     @property
     def end(self) -> Place:
-        """Past every command, and past any damage."""
+        """The place after every command, and after any damage."""
         return Place(len(self.parts), 0)
 
     @property
@@ -176,7 +172,7 @@ class Log:
         return range(len(self.parts))
 
     def window(self, first: int, last: int) -> "Log":
-        """A log with those two parts and all between, and with no more before them than a replay needs."""
+        """Return a log with the parts from `first` to `last`, and the earlier ones that a replay needs."""
         return self
 
     def position(self, place: Place) -> str:
@@ -212,14 +208,14 @@ class Log:
         return None if damage.kind == "torn_tail" and part.source.size_now() > part.size else damage
 
     def first_damage(self) -> tuple[Place, LogDamage] | None:
-        """With the place up to which the log is sound."""
+        """Return the place up to which the log is sound, and the damage that begins there."""
         for index, part in enumerate(self.parts):
             if damage := self.damage_in(index):
                 return Place(index, part.survey.end), damage
         return None
 
     def commands(self, index: int) -> Scanner:
-        """The sound ones of that part, with their times."""
+        """Return a scanner for the sound commands of that part, which knows their times."""
         part = self.parts[index]
         return sound_commands(
             part.source, part.survey, part.vocabulary, stamp_ms=self._opening_stamp_ms(index)

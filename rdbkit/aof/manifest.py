@@ -30,11 +30,11 @@ class Manifest:
     base: Part | None = None
     incrementals: tuple[Part, ...] = ()
     history: tuple[Part, ...] = ()  # superseded, and yet to be deleted
-    has_offsets: bool = field(default=False, compare=False)  # of replication, which only Redis 8 notes
+    has_offsets: bool = field(default=False, compare=False)  # Only Redis 8 notes replication offsets.
 
     @property
     def parts(self) -> list[Part]:
-        """In the order in which they load."""
+        """The parts are in the order in which a server loads them."""
         return [*([self.base] if self.base else ()), *self.incrementals]
 
     def encode(self) -> bytes:
@@ -85,7 +85,7 @@ def _entry(line: bytes) -> tuple[bytes, Part]:
 
 
 def fatal_to_redis(content: bytes) -> str | None:
-    """What an editor can do to a manifest that we overlook, and real servers do not."""
+    """Name an edit to the manifest that we tolerate, but that stops a real server from starting."""
     if content.startswith(codecs.BOM_UTF8):
         return "it begins with a byte order mark"
     if not content.endswith(b"\n"):

@@ -35,4 +35,4 @@ class Vocabulary:
 
     def _usual(self, name: bytes) -> str:
         first, space, rest = name.partition(b" ")
-        return (self.aliases.get(first, first) + b"|" * len(space) + rest).lower().decode("latin-1")
+        return (self.aliases.get(first, first) + space.replace(b" ", b"|") + rest).lower().decode("latin-1")

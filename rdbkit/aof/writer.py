@@ -19,7 +19,7 @@ from rdbkit.io.open_writers import is_being_written
 def output_directory(
     path: Path, *, replace: bool, inputs: Iterable[Path], is_data_directory: bool = False
 ) -> Iterator[None]:
-    """An exception leaves no directory that was not there."""
+    """Make or check the directory for a new log. After an exception, a new one is removed again."""
     keep_clear(path, inputs)
     is_new = not path.exists()
     if is_new and not path.absolute().parent.is_dir():

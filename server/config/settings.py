@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from rdbkit.config.directives import DIRECTIVES, NotSupported
 from rdbkit.config.lines import Line, parse_lines, read_lines, with_includes
 from rdbkit.errors import BadArgument, Unsupported
+from rdbkit.rdb.targets import Target, find_target
 
 _ALL_RIGHTS = frozenset({"on", "~*", "&*", "+@all"})
 _IMPLIED_RULES = frozenset({"sanitize-payload", "alldbs"})
 
 
 class Settings(dict[str, str]):
-    """By each directive's present name."""
+    """The keys are the directives' present names, not their older spellings."""
 
     def __init__(self) -> None:
         super().__init__({directive.name: directive.default for directive in DIRECTIVES.values()})
@@ -24,6 +25,11 @@ class Settings(dict[str, str]):
 
     def flag(self, name: str) -> bool:
         return self[name] == "yes"
+
+    @property
+    def target(self) -> Target | None:
+        """The server that snapshots are written for. It is None for `rdb-target auto`."""
+        return None if self["rdb-target"] == "auto" else find_target(self["rdb-target"])
 
     def number(self, name: str) -> int:
         return int(self[name])

@@ -46,7 +46,7 @@ class Engine(EngineState):
     def failure(self, command: Command, error: Exception) -> ReplyError:
         command.failed += 1
         if isinstance(error, ReplyError):
-            return error.with_traceback(None)  # which would keep the arguments alive in a cycle
+            return error.with_traceback(None)  # It would keep the arguments alive in a cycle.
         log.error("%s failed unexpectedly", command.name.upper(), exc_info=error)
         return ReplyError(
             f"internal error in '{command.name}' ({type(error).__name__}); see the server's log"

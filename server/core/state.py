@@ -83,11 +83,9 @@ class EngineState(Dispatcher):
             db.notify_all(loaded)
             self.discarded += filter(len, db.detach())
             db.exchange(loaded)
-        self.shared.weight, self.libraries, self.module_data = (
-            other.shared.weight,
-            other.libraries,
-            other.module_data,
-        )
+        self.shared.weight = other.shared.weight
+        self.libraries = other.libraries
+        self.module_data = other.module_data
 
     def dismantle(self) -> None:
         """Free the keys. The databases refer back to the engine, and nothing collects such cycles."""

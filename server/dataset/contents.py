@@ -95,9 +95,7 @@ class Dataset:
 
     def write_rdb(self, file: BinaryIO, targets: Sequence[Target], created_at_ms: int | None) -> Target:
         """Write every record for the first target that can hold them all, and return that target."""
-        return write_for_first(
-            self._engine, file, targets, created_at_ms=created_at_ms, has_idle_times=self._has_idle_times
-        )
+        return write_for_first(self._engine, file, targets, created_at_ms, self._has_idle_times)
 
     def release(self) -> None:
         """Free the keys now. The garbage collector is too slow for so many objects, and is kept away."""

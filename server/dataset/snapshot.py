@@ -10,7 +10,7 @@ from rdbkit.protocol._resp import write_commands
 from rdbkit.rdb.losses import Ledger, WouldLose
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
-from rdbkit.rdb.targets import TARGETS, Target, find_target
+from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.rebuild_commands import key_commands
 from rdbkit.rdb.write.writer import Writer
@@ -22,41 +22,29 @@ from server.dataset._packer import record_batches
 _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
 
 
-def write_rdb(engine: Engine, file: BinaryIO, target_name: str, aux: Mapping[str, str] = {}) -> None:
-    targets = [TARGETS[name] for name in _AUTOMATIC] if target_name == "auto" else [find_target(target_name)]
-    has_idle_times = engine.evictor.policy.endswith("lru")
-    write_for_first(
-        engine, file, targets, created_at_ms=engine.shared.now_ms, has_idle_times=has_idle_times, aux=aux
-    )
-
-
-def write_for_reader(engine: Engine, file: BinaryIO, reader: Target | None, aux: Mapping[str, str]) -> None:
-    """For a replica that is that server; None reads every version."""
-    targets = [TARGETS[name] for name in _AUTOMATIC] if reader is None else [reader]
-    modules = () if reader is not None and reader.family == "valkey" else None  # it has no vector sets
-    has_idle_times = engine.evictor.policy.endswith("lru")
-    write_for_first(
-        engine,
-        file,
-        targets,
-        created_at_ms=engine.shared.now_ms,
-        has_idle_times=has_idle_times,
-        aux=aux,
-        modules=modules,
-    )
+def write_rdb(
+    engine: Engine,
+    file: BinaryIO,
+    target: Target | None,
+    aux: Mapping[str, str] = {},
+    modules: Collection[str] | None = None,
+) -> None:
+    """Write a snapshot of the running server. Without a target, it is in the most portable version."""
+    targets = [target] if target else [TARGETS[name] for name in _AUTOMATIC]
+    now_ms, is_lru = engine.shared.now_ms, engine.evictor.policy.endswith("lru")
+    write_for_first(engine, file, targets, now_ms, is_lru, aux, modules)
 
 
 def write_for_first(
     engine: Engine,
     file: BinaryIO,
     targets: Sequence[Target],
-    *,
     created_at_ms: int | None,
     has_idle_times: bool,
     aux: Mapping[str, str] = {},
     modules: Collection[str] | None = None,
 ) -> Target:
-    """The first of the targets that holds all of the data. Raises WouldLose rather than leave any out."""
+    """Write for the first target that holds all the data, and return it. Raise WouldLose if none does."""
     if any(len(db.expiring_hashes) for db in engine.databases):
         targets = [each for each in targets if each.has_field_ttls] or targets
     for target in targets:
@@ -77,14 +65,16 @@ def write_for_first(
     return target
 
 
-def write_text(engine: Engine, file: BinaryIO, target_name: str, *, seals: bool, timestamp: bool) -> None:
-    """If commands that rdbserver has cannot carry all of the data, it is an RDB after all."""
+def write_text(
+    engine: Engine, file: BinaryIO, target: Target | None, *, seals: bool, timestamp: bool
+) -> None:
+    """Write commands, or an RDB after all if no command of rdbserver can carry some of the data."""
     try:
         if not engine.module_data:
             return _write_commands(engine, file, seals=seals, timestamp=timestamp)
     except WouldLose:
         _rewind(file)
-    return write_rdb(engine, file, target_name)
+    return write_rdb(engine, file, target)
 
 
 def _rewind(file: BinaryIO) -> None:
@@ -93,7 +83,7 @@ def _rewind(file: BinaryIO) -> None:
 
 
 def _batches(engine: Engine, adapter: Adapter, has_idle_times: bool = False) -> Iterator[list[Record]]:
-    """Ends at the first loss."""
+    """Raise WouldLose after the first batch that loses anything."""
     for db in engine.databases:
         for batch in record_batches(db, db.number, has_idle_times):
             yield batch

@@ -27,7 +27,7 @@ _ALLOWED = frozenset({"auth", "hello", "multi", "discard", "script|kill", "funct
 
 
 class _StandIn(asyncio.Transport):
-    """For a new connection, until the event loop can take it over."""
+    """This transport serves a new connection until the event loop can take it over."""
 
     def __init__(self, link: socket.socket) -> None:
         self._link = link

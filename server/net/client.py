@@ -39,7 +39,7 @@ class Client(Peer):
         return self.server.replication.is_stale and not self.server.settings.flag("replica-serve-stale-data")
 
     def become_replica(self, replica: Replica) -> None:
-        """It gets no more replies, which would pass for the stream."""
+        """A replica gets no more replies, since it would take them for the replication stream."""
         self.connection.release()
         self.connection.replica, self.silent_replies = replica, -1
         self.refresh()
@@ -72,6 +72,6 @@ class Client(Peer):
             self.server.durability.admit(self, command, argv)
 
     def may_use(self, setting: str) -> bool:
-        """For the settings that are `no`, `yes` or `local`."""
+        """Check a setting whose value is `no`, `yes` or `local`."""
         value = self.server.settings[setting]
         return value == "yes" or (value == "local" and self.connection.is_local)

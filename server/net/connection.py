@@ -63,7 +63,7 @@ class Connection(Link):
             self.address = self.own_address = f"{own}:0"
             self.is_local = True
         else:
-            peer = peer or ("0.0.0.0", 0)  # gone already
+            peer = peer or ("0.0.0.0", 0)  # The client has gone already.
             self.address, self.own_address = (
                 f"[{h}]:{p}" if ":" in h else f"{h}:{p}" for h, p, *_ in (peer, own)
             )
@@ -123,7 +123,7 @@ class Connection(Link):
             self._take_turn()
 
     def run_specially(self, argv: Sequence[bytes]) -> None:
-        """In place of the pump's own way, while replies are off, keys go untouched or clients are paused."""
+        """The pump calls this while CLIENT REPLY, CLIENT NO-TOUCH or CLIENT PAUSE is in effect."""
         client, shared = self._client, self._server.engine.shared
         is_paused = self._server.paused_until and self.replica is None
         if is_paused and (self._server.pauses_reads or self._would_write(argv)):
@@ -164,7 +164,7 @@ class Connection(Link):
             self._has_sent_all = True
             return True
         self.close()
-        self._server.waiting.discard(self._client)  # or it would take an element that it can never get
+        self._server.waiting.discard(self._client)  # It would take an element that it can never get.
         return True
 
     def _leave(self) -> None:

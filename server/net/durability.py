@@ -82,7 +82,7 @@ class Durability:
         self._release(None)
 
     def reconsider(self) -> None:
-        """After a sync, save or rewrite has ended, a failure has begun or ended, or a setting changed."""
+        """Call it when a sync, save or rewrite ends, a failure begins or ends, or a setting changes."""
         appender = self._aof.appender
         refusal, self._unlogged = None, set()
         if appender is not None and appender.error:
@@ -116,7 +116,7 @@ class Durability:
             connection.release()
 
     def admit(self, client: Peer, command: Command, argv: Sequence[bytes]) -> None:
-        """While writes are refused."""
+        """While writes are refused, raise ReplyError for a write, or for a read of unlogged data."""
         for each, arguments in client.queue or () if command.name == "exec" else [(command, argv)]:
             if each.writes or (
                 "readonly" in each.signature.flags and self._would_see_unlogged(each, arguments)

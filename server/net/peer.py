@@ -28,7 +28,7 @@ class Peer(Session):
 
     @property
     def kind(self) -> str:
-        """As `client-output-buffer-limit` names it."""
+        """The client's class, as `client-output-buffer-limit` names it."""
         return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
 
     @abstractmethod

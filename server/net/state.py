@@ -32,7 +32,7 @@ class ServerState:
         self.engine = Engine(settings.number("databases"))
         self.clients: dict[int, Peer] = {}
         self.client_ids = itertools.count(1)
-        self.unflushed: set[Link] = set()  # given output by someone else's command
+        self.unflushed: set[Link] = set()  # Another client's command gave them output.
         self._answered: list[Link] = []
         self.pubsub = PubSub()
         self.statistics: Statistics = Statistics(self.engine)

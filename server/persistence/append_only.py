@@ -196,10 +196,10 @@ class AppendOnlyLog:
     def _write_base(self, file: BinaryIO) -> None:
         settings = self._settings
         if settings.flag("aof-use-rdb-preamble"):
-            snapshot.write_rdb(self._engine, file, settings["rdb-target"])
+            snapshot.write_rdb(self._engine, file, settings.target)
         else:
             seals, timestamp = settings.flag("aof-seals"), settings.flag("aof-timestamp-enabled")
-            snapshot.write_text(self._engine, file, settings["rdb-target"], seals=seals, timestamp=timestamp)
+            snapshot.write_text(self._engine, file, settings.target, seals=seals, timestamp=timestamp)
 
     def _commit_rewrite(self, base: Part, draft: Draft, incremental: Part) -> None:
         self.directory.commit(base, draft, incremental)

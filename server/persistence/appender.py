@@ -105,14 +105,12 @@ class Appender:
         self.write_error = None
         self.size, self.written = self.size + done, self.written + done
         now = time.monotonic()
-        self._unsynced_since, self._uncovered_since = (
-            self._unsynced_since or now,
-            self._uncovered_since or now,
-        )
+        self._unsynced_since = self._unsynced_since or now
+        self._uncovered_since = self._uncovered_since or now
         return True
 
     def sync(self) -> bool:
-        """Now, and waiting for it."""
+        """Sync now, and return whether that worked."""
         self._end_sync()
         if self.synced < self.written and not self.has_failed_file:
             try:
@@ -124,7 +122,7 @@ class Appender:
         return not self.has_failed_file
 
     def start_sync(self) -> None:
-        """Off the event loop."""
+        """Sync in a thread, so that the event loop goes on."""
         if self._sync is None and self.synced < self.written and not self.sync_error:
             future = self._syncer.submit(sync_file, self._descriptor, data_only=True)
             self._sync, self._uncovered_since = (future, self.written), None
@@ -160,7 +158,7 @@ class Appender:
         asyncio.get_running_loop().call_soon(self._on_change)
 
     def switch(self, path: Path) -> None:
-        """To an empty file, once nothing is pending and the present one is as synced as it will ever be."""
+        """Go on in an empty file. Nothing may be pending, and the old file must have had its last sync."""
         descriptor = self._open(path)
         os.close(self._descriptor)
         self._descriptor, self.size, self.has_failed_file = descriptor, 0, False

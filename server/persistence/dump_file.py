@@ -56,7 +56,7 @@ class DumpFile:
 
     def _write(self, file: BinaryIO) -> None:
         bookmark = self._locate()
-        snapshot.write_rdb(self._engine, file, self._settings["rdb-target"], bookmark.aux if bookmark else {})
+        snapshot.write_rdb(self._engine, file, self._settings.target, bookmark.aux if bookmark else {})
 
     def _publish(self, draft: Draft, changes: int) -> None:
         draft.publish(replace=True)

@@ -67,10 +67,8 @@ class Job:
             log.info("%s finished", self.name)
         self.ended_at, self.failures = time.time(), self.failures + 1 if problem else 0
         if self.child is not None:
-            self.seconds, self.copied_bytes = (
-                int(self.ended_at - self.child.started_at),
-                self.child.copied_bytes,
-            )
+            self.seconds = int(self.ended_at - self.child.started_at)
+            self.copied_bytes = self.child.copied_bytes
         self.child = None
         self.on_end()
 

@@ -105,7 +105,7 @@ class Applier(asyncio.Protocol):
         server.settle()
         server.durability.commit()
         self.acknowledge_if_owed()
-        if len(data) >= _LARGE_READ_BYTES and not self.ended.done():  # so that clients get their turns
+        if len(data) >= _LARGE_READ_BYTES and not self.ended.done():  # Clients get their turns.
             self._transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._resume)
 

@@ -43,13 +43,13 @@ PLAIN = frozenset(
 
 
 def is_plain(argv: Sequence[bytes]) -> bool:
-    """For one that is not in PLAIN. It is quicker than asking of each server."""
+    """Check quickly whether every server understands a command that is not in PLAIN."""
     name = argv[0].lower().decode("latin-1")
     return name in _WITH_SCORES[:3] and not _is_odd_to_valkey(name, argv)
 
 
 def _is_odd_to_valkey(name: str, argv: Sequence[bytes]) -> bool:
-    """It refuses a hexadecimal score, and takes a negative offset another way if the set is large."""
+    """Valkey refuses a hexadecimal score, and reads a negative offset differently in a large set."""
     if name in _WITH_SCORES[3:]:
         has_negative_offset = any(a.lower() == b"limit" and b[:1] == b"-" for a, b in pairwise(argv))
         return has_negative_offset or any(map(_HEXADECIMAL.match, argv[3:]))
@@ -81,7 +81,7 @@ def understands(target: Target, argv: Sequence[bytes]) -> bool:
 
 
 def as_state(engine: Engine, effects: list[Effect], targets: Collection[Target]) -> list[Effect] | None:
-    """For a whole transaction that has just run. None if some target cannot hold its result."""
+    """Turn a transaction that has just run into its results. Return None if a target cannot hold them."""
     names = [argv[0].lower().decode("latin-1") for _, argv in effects]
     if any(name in _BEYOND_KEYS for name in names):
         return None

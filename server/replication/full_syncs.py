@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO
 
-from rdbkit.rdb.targets import TARGETS, Target, find_target, nearest_target
+from rdbkit.rdb.targets import TARGETS, Target, nearest_target
 from server.dataset import snapshot
 from server.persistence.bookmarks import Bookmark
 from server.persistence.child import Child
@@ -40,7 +40,7 @@ class FullSyncs:
     def __init__(self, server: Host, stream_db: Callable[[], int]) -> None:
         self._server, self._stream_db = server, stream_db
         self._waiting: dict[Replica, Feed] = {}
-        self._served: list[Replica] = []  # by the child
+        self._served: list[Replica] = []  # The running child writes their snapshot.
         self._child: Child | None = None
         self._guesses: dict[tuple[str, int], Target] = {}
         self._refusals: dict[str, tuple[float, str]] = {}
@@ -48,15 +48,15 @@ class FullSyncs:
     def target_of(self, said: Introduction, host: str, *, is_tool: bool) -> Target | None:
         if is_tool or b"rdbkit" in said.abilities:
             return None
-        if (chosen := self._server.settings["rdb-target"]) != "auto":
-            return find_target(chosen)
+        if chosen := self._server.settings.target:
+            return chosen
         if said.valkey_version is not None:
             return nearest_target("valkey", said.valkey_version) or TARGETS["valkey-8"]
         likely = "redis-7.4" if b"rdb-channel-repl" in said.abilities else "redis-7.2"
         return self._guesses.get((host, said.port), TARGETS[likely])
 
     def refusal_of(self, target: Target | None) -> str | None:
-        """Why a snapshot for it failed just now. Its replica would have us fork once a second."""
+        """Say why a snapshot for this target just failed. Retries would cost a fork each second."""
         at, cause = self._refusals.get(target.name if target else "", (-_REFUSAL_SECONDS, ""))
         return cause if time.monotonic() - at < _REFUSAL_SECONDS else None
 
@@ -87,7 +87,7 @@ class FullSyncs:
         if replica.target in _LADDER:
             rung = min(max(_LADDER.index(replica.target) + step, 0), len(_LADDER) - 1)
             self._guesses[replica.host, replica.said.port] = _LADDER[rung]
-            if self._server.settings["rdb-target"] == "auto" and _LADDER[rung] is not replica.target:
+            if self._server.settings.target is None and _LADDER[rung] is not replica.target:
                 log.warning(
                     "The replica %s:%d is now taken for %s. If it is another, set rdb-target.",
                     replica.host,
@@ -109,7 +109,8 @@ class FullSyncs:
         aux = Bookmark(position, self._stream_db()).aux
 
         def write(file: BinaryIO) -> None:
-            snapshot.write_for_reader(engine, file, target, aux)
+            is_valkey = target is not None and target.family == "valkey"  # Valkey has no vector sets.
+            snapshot.write_rdb(engine, file, target, aux, modules=() if is_valkey else None)
 
         try:
             self._child = Child(

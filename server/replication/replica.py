@@ -32,7 +32,7 @@ class Outlet(Protocol):
 
 
 class State(StrEnum):
-    """As INFO names them."""
+    """The values are the names that INFO shows."""
 
     WAITING = "wait_bgsave"
     RECEIVING = "send_bulk"
@@ -58,7 +58,7 @@ class Replica:
         self.target: Target | None = None
         self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
         self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
-        self.has_fallen_short = False  # of what our data needs, as the server that it is taken for
+        self.has_fallen_short = False  # The server that it is taken for cannot hold our data.
         self.was_sent_away = False
         self.offset = self.synced_offset = 0
         self.heard_at = time.monotonic()
@@ -88,7 +88,7 @@ class Replica:
         self.send_more()
 
     def send_more(self) -> None:
-        """Whenever the connection has room."""
+        """The connection calls this whenever it has room."""
         while self._snapshot is not None and self.connection.has_room:
             self.heard_at = time.monotonic()
             if piece := os.pread(self._snapshot, _PIECE_BYTES, self._sent):

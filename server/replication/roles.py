@@ -77,7 +77,7 @@ class Replication:
         self._judge_writes()
 
     def follow(self, place: tuple[str, int] | None) -> None:
-        """None makes it a primary."""
+        """Become a replica of that host and port, or a primary if `place` is None."""
         self._engine.commit()
         was_replica = self.upstream is not None
         if self.upstream is not None:
@@ -168,10 +168,8 @@ class Replication:
         self.configure()
 
     def acknowledged(self, replica: Replica, offset: int, synced_offset: int) -> None:
-        replica.offset, replica.synced_offset = (
-            max(replica.offset, offset),
-            max(replica.synced_offset, synced_offset),
-        )
+        replica.offset = max(replica.offset, offset)
+        replica.synced_offset = max(replica.synced_offset, synced_offset)
         replica.heard_at, replica.has_acknowledged = time.monotonic(), True
         self._judge_writes()
 
@@ -183,7 +181,7 @@ class Replication:
             self._judge_writes()
 
     def check_up(self) -> None:
-        """Once a second."""
+        """The server calls this once a second."""
         settings, now, own = self._server.settings, time.monotonic(), self._own_feed
         timeout = settings.number("repl-timeout")
         for replica in self._overdue(timeout):
@@ -210,7 +208,7 @@ class Replication:
             self._leaving = [each.connection.finish() for each in self.replicas if each.state is State.ONLINE]
 
     async def see_off(self) -> None:
-        """Or a planned failover would lose what a slow replica has yet to read."""
+        """Wait for slow replicas, or else a planned failover would lose what they have yet to read."""
         if self._leaving:
             log.info("Waiting for %s to read the rest.", counted(len(self._leaving), "replica"))
             _, late = await asyncio.wait(

@@ -116,7 +116,7 @@ class Upstream:
             try:
                 outcome = self._attach(reached)
             except Exception as error:
-                outcome = error.with_traceback(None)  # which would keep what was loaded
+                outcome = error.with_traceback(None)  # It would keep the loaded data alive.
             if self._connection is not None and (isinstance(outcome, Exception) or self._is_cancelled):
                 self._connection.close()
             with suppress(RuntimeError):  # the loop has ended

@@ -65,7 +65,7 @@ def choose_last(log: Log, name: bytes) -> Choice:
 
 
 def _candidates(log: Log, name: bytes) -> list[_Candidate]:
-    """The last one of each transaction, back to the base before the very last.
+    """Return the last such command of each transaction, back to the base before the very last one.
 
     A text base is left out, since no client sent its commands.
     """

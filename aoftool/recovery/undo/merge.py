@@ -20,7 +20,7 @@ _MOVING_DATA = (*TRANSFERS, "renamenx", "lmove", "rpoplpush", "smove")
 
 
 class _Doubt(NamedTuple):
-    """It keeps its parts, since most doubts are about keys that no one asks about."""
+    """Its text is made only on demand, since most doubts are about keys that no one asks about."""
 
     reason: str
     command: str = ""

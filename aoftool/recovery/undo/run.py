@@ -27,7 +27,7 @@ class Undone(NamedTuple):
     writes: int
     restored: int  # without those in conflict
     created: int  # keys that it made, and that are still there
-    has_gap: bool  # after it
+    has_gap: bool  # The archive has a gap after the command.
     conflicts: list[Conflict]
     merged_into: list[KeyName]  # other keys, which later writes moved merged data into or out of
 

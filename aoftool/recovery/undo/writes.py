@@ -56,7 +56,7 @@ class WriteReader:
                 yield self._write(argv)
 
     def writes_of_unit(self, offset: int) -> Iterator[Write]:
-        """Of the command or the whole transaction that begins there."""
+        """Yield the writes of the command, or of the whole transaction, that begins there."""
         for argv in (scanner := self._scanner_at(offset)):
             if scanner.verb.writes:
                 yield self._write(argv)

@@ -73,7 +73,7 @@ class BaseFile(ArchiveFile):
         self._source = InMemory(b"", str(self._path), origin=self.size)
 
     def preamble(self) -> Reader:
-        """The reader before it is at its end."""
+        """It closes the previous base's reader, which must have reached its end."""
         self._held.close()
         reader = self._reader(self._held)
         self._facts = reader.facts
@@ -81,7 +81,7 @@ class BaseFile(ArchiveFile):
 
     @property
     def facts(self) -> Facts:
-        """Until a pass, only what its first bytes say."""
+        """Until the whole base has been read, these are only what its first bytes say."""
         if self._facts is None or not self._facts.size:
             with ExitStack() as stack:
                 return self._reader(stack).opening_facts()
@@ -103,7 +103,7 @@ class BaseFile(ArchiveFile):
 
 
 class Archive(Log):
-    """A window on one keeps the spans and gaps of the whole."""
+    """A window on an archive keeps the spans and gaps of the whole archive."""
 
     parts: Sequence[ArchiveFile]
     assumed_opening_ms = -1

@@ -13,7 +13,7 @@ from rdbkit.rdb.read.reader import Reader
 
 class Parts(NamedTuple):
     manifest: Manifest
-    problem: str | None = None  # with the manifest that is there
+    problem: str | None = None  # This says what is wrong with the manifest on disk.
     missing: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     is_guess: bool = False

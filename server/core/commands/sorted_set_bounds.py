@@ -63,7 +63,7 @@ class ByName(Stretch):
     def _end(text: bytes, mark_for_successor: bytes) -> bytes | None:
         mark = text[:1]
         if mark in (b"(", b"["):
-            return text[1:] + b"\0" * (mark == mark_for_successor)
+            return text[1:] + b"\0" if mark == mark_for_successor else text[1:]
         if mark in (b"+", b"-") and text[1:2] in (b"", b"\0"):
             return None if mark == b"+" else b""
         raise ReplyError("min or max not valid string range item")

@@ -5,14 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from rdbkit.kernels._doubles import score_text
 from server.core.algorithms._numbers import parse_float
-from server.core.arguments import (
-    INT64_MAX,
-    bounded,
-    multi_pop,
-    not_negative,
-    real,
-    timeout_from_seconds,
-)
+from server.core.arguments import INT64_MAX, bounded, multi_pop, not_negative, real, timeout_from_seconds
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Pairs, Reply, ReplyError, syntax_error, wrong_arity

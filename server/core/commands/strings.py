@@ -54,7 +54,7 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
         (word,) = COMPARISONS.intersection(chosen)
         if not holds(word, chosen[word], c.db.fetch(key, bytes)):
             return old
-        arguments = (b"KEEPTTL",) * (b"keepttl" in chosen)  # which every server can replay
+        arguments = (b"KEEPTTL",) if b"keepttl" in chosen else ()  # Every server can replay this.
     if deadline is not None:
         _put_expiring(c, key, value, deadline)
     else:
@@ -176,7 +176,7 @@ def msetex(c: Session, number: bytes, *arguments: bytes) -> Reply:
             _put_expiring(c, key, value, deadline)
         else:
             c.db.put(key, value, c.db.deadline(key) if keeps else None)
-            c.log_as(b"SET", key, value, *[b"KEEPTTL"] * keeps)
+            c.log_as(b"SET", key, value, *([b"KEEPTTL"] if keeps else []))
     return 1
 
 

@@ -77,7 +77,7 @@ class Database(Store):
             self.engine.ready[self, key] = None
 
     def notify_all(self, other: "Database | None" = None) -> None:
-        """Of a flush, or of a swap with `other`, that is about to happen."""
+        """Tell watching and waiting clients that a flush, or a swap with `other`, is about to happen."""
         for key in (*self.watchers, *self.waiters):
             if key in self.keys or (other is not None and key in other.keys):
                 self.notify(key)

@@ -50,7 +50,7 @@ class Events:
                 self._publish(b"__keyevent@%d__:%b" % (db.number, name.encode()), key)
 
     def after(self, name: str, argv: Sequence[bytes], trace: Trace) -> None:
-        """Once for each key, however many steps changed it; except where the command names it again."""
+        """Announce each key once, however many steps changed it, unless the command names it again."""
         told: set[tuple[Database, bytes]] = set()
         step = 0
         if name in _MAKING_ANEW:  # even over a key that was there, and before all else

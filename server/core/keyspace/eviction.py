@@ -33,7 +33,7 @@ class Evictor:
         return 0 < self._engine.memory_limit < self._engine.shared.weight
 
     def make_room(self) -> bool:
-        """False if the data is over the limit and the policy lets nothing more go."""
+        """Return False if the data is over the limit and the policy lets no more keys go."""
         for _ in range(_KEYS_AT_ONCE):
             if not self.is_over:
                 break

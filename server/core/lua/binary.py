@@ -106,7 +106,8 @@ def structs(bridge: Bridge) -> dict[str, Callable[..., Value]]:
                 raise ScriptError("unfinished string in data")
             if not 0 <= size <= len(data) - offset:
                 raise ScriptError("bad argument #2 to 'unpack' (data string too short)")
-            values += [_unpacked(field, data[offset : offset + size])] * (field.option != "x")
+            if field.option != "x":
+                values.append(_unpacked(field, data[offset : offset + size]))
             offset += size
         return *values, float(offset + 1)
 
@@ -139,7 +140,7 @@ def _packed(field: _Field, value: Value, position: int) -> bytes:
 
 
 def _unpacked(field: _Field, data: bytes) -> Value:
-    if field.option in "csx":
+    if field.option in "cs":
         return data[:-1] if field.option == "s" else data
     if field.option in "fd":
         return struct.unpack(_float_layout(field), data)[0]

@@ -64,7 +64,7 @@ def reply(c: Client, word: bytes) -> Reply:
     elif mode == b"off" or c.silent_replies < 0:
         c.silent_replies = -1
     else:
-        c.silent_replies = 1 + c.connection.pump.is_special  # there, this reply is counted too
+        c.silent_replies = 1 + c.connection.pump.is_special  # In that mode this reply counts too.
     c.refresh()
     return OK if mode == b"on" else Several()
 

@@ -131,7 +131,7 @@ def replication_fields(server: ServerState) -> dict[str, object]:
             "master_last_io_seconds_ago": int(now - applier.heard_at) if applier else -1,
             "master_sync_in_progress": int(upstream.state == "sync"),
             **dict.fromkeys(("slave_read_repl_offset", "slave_repl_offset"), feed.offset),
-            # So that Sentinel does not promote one that has stopped.
+            # Sentinel must not promote a replica that has stopped.
             "slave_priority": 0 if upstream.drift else settings["replica-priority"],
             "slave_read_only": 1,
             "replica_announced": int(settings.flag("replica-announced")),
