@@ -22,7 +22,7 @@ from rdbtool.common.units import now_ms
 from rdbtool.logs.times import place_after
 
 if TYPE_CHECKING:  # the server's core takes longer to import than most logs take to scan
-    from server.dataset.replay import Replay
+    from server.dataset import Replay
 
 # One moment for all of a run's replays, so that what depends on the clock comes out the same in each.
 _started_ms = cache(now_ms)
@@ -50,7 +50,7 @@ def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
 
 
 def begin_replay(log: Log) -> "Replay":
-    from server.dataset.replay import Replay
+    from server.dataset import Replay
 
     if log.base_facts is not None and log.base_facts.is_newer:
         inform(newer_version_note(log.base_facts))
