@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests often wait for servers, so each core gets two workers.
+WORKERS ?= $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores < 4 ? 2 * cores : 8)))
 PACKAGES := rdbkit server rdbtool aoftool
 KERNELS := $(shell find $(PACKAGES) -name '*.pyx' -o -name '*.pxd')
 
@@ -10,7 +12,8 @@ demo: setup
 	$(BIN)/rdbtool inspect fixtures/redis-8.8.0.rdb
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	@# Without cached bytecode, each new interpreter would compile all that it imports.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
