@@ -47,7 +47,7 @@ READERS = [
 
 def with_limit(tool, limit):
     """The program, with a lower limit for one string."""
-    lowering = f"from rdbkit.rdb import _cursor; _cursor.MAX_STRING_BYTES = {limit}"
+    lowering = f"import {_cursor.__name__} as cursor; cursor.MAX_STRING_BYTES = {limit}"
     return [sys.executable, "-c", f"{lowering}; from {tool}.__main__ import main; main()"]
 
 

@@ -34,7 +34,7 @@ def expected_character(character):
     if character.isprintable():
         return character
     raw = character.encode(errors="surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass")
-    return {"\n": "\\n", "\r": "\\r", "\t": "\\t"}.get(character) or "".join(f"\\x{b:02x}" for b in raw)
+    return {"\n": "\\n", "\r": "\\r", "\t": "\\t"}.get(character) or "\\x%02x" * len(raw) % tuple(raw)
 
 
 def expected_quoted(data, limit):

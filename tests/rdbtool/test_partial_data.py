@@ -21,7 +21,7 @@ from tests.support.handmade import (
     text_key,
 )
 from tests.support.logs import commands, directory_log
-from tests.support.programs import RDBTOOL, aoftool, rdbtool
+from tests.support.programs import aoftool, rdbtool
 from tests.support.rdbserver import our_process
 from tests.support.servers import REDIS_6_2, REDIS_7_4, VALKEY_9_1, RefusedToStart
 
@@ -60,11 +60,8 @@ def test_a_failed_dump_ends_in_a_line_that_convert_refuses(saved, tmp_path, dama
     if shutil.which("jq") is None:
         pytest.skip("no jq command")
     for program in (".", "select(.db == 0)", 'select(.key != "broken")'):
-        line = f'"$@" dump dump.rdb | jq -c \'{program}\' | "$@" convert - -o out.rdb'
-        assert (
-            subprocess.run(["sh", "-c", line, "sh", *RDBTOOL], cwd=tmp_path, capture_output=True).returncode
-            == 3
-        )
+        filtered = subprocess.run(["jq", "-c", program], input=done.stdout, capture_output=True).stdout
+        rdbtool("convert", "-", "-o", tmp_path / "out.rdb", stdin=filtered, expect=3)
     assert not (tmp_path / "out.rdb").exists()
 
 

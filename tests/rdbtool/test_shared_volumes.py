@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.handmade import rdb, text_key
 from tests.support.logs import commands
+from tests.support.programs import run
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -33,8 +34,8 @@ run(sys.modules[tool + ".cli.app"].app, tool)
 
 def run_as(user, *line):
     command = [sys.executable, "-c", AS_USER, str(user), str(GROUP), *map(str, line)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
+    done = run(command, cwd=ROOT)
+    assert done.code == 0, done.stderr
 
 
 def server_can_use(directory):

@@ -31,7 +31,6 @@ def test_every_family_together(protocol):
 def test_the_families_send_every_command_on_data():
     chance = Chance(0)
     families = [*EVERY_FAMILY, *REDIS_8_FAMILIES, *VALKEY_9_FAMILIES]
-    sent = {as_bytes(family(chance).argv[0]).decode().lower() for family in families for _ in range(8000)}
     groups = {
         "string",
         "bitmap",
@@ -47,7 +46,12 @@ def test_the_families_send_every_command_on_data():
     }
     declared = {name for name, each in SIGNATURES.items() if each.group in groups}
     assert declared <= COMMANDS.keys()
-    assert {name.partition("|")[0] for name in declared} - sent == {"migrate", "wait", "waitaof"}
+    unsent, exempt = {name.partition("|")[0] for name in declared}, {"migrate", "wait", "waitaof"}
+    for _ in range(8000):
+        unsent -= {as_bytes(family(chance).argv[0]).decode().lower() for family in families}
+        if unsent <= exempt:
+            break
+    assert unsent == exempt
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
