@@ -69,7 +69,8 @@ def test_deleting_the_file_never_lets_two_in(nfs, tmp_path, waits):
 
 def test_the_file_of_a_killed_holder_is_shared_and_taken_over(tmp_path):
     tmp_path.chmod(0o770)
-    script = "import os, pathlib, rdbkit.io.locks as l, sys; c = l.Claims('', ''); c.claim(pathlib.Path(sys.argv[1]))"
+    script = f"import os, pathlib, sys; from {Claims.__module__} import Claims"
+    script += "; claims = Claims('', ''); claims.claim(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", f"{script}; os._exit(0)", tmp_path / "a"], check=True, umask=0o077)
     assert stat.S_IMODE((tmp_path / ".a.lock").stat().st_mode) == 0o664
     with claims() as held:
