@@ -28,8 +28,8 @@ def _aoftool(version: options.Version = False) -> None:
 
     \b
     Exit codes:
-      0  done; healthy; equal      4  unsupported
+      0  success                   4  unsupported input
       1  done, with a finding      5  a file or a server failed
       2  wrong usage               6  refused, and nothing changed
-      3  damaged, or not a log
+      3  damaged, or not an AOF
     """

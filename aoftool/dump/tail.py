@@ -79,11 +79,11 @@ def _follow_archive(
     archive: Archive, last: Scanner, on_gap: Callable[[str], None]
 ) -> Iterator[tuple[Scanner, str]]:
     archive.allow_pruning()
-    directory, vocabulary = archive.directory, archive.parts[-1].vocabulary
+    store, vocabulary = archive.store, archive.parts[-1].vocabulary
     number, offset, db = archive.parts[-1].segment.number, last.end, last.db
     while True:
         time.sleep(_POLL_SECONDS)
-        for segment in (each for each in read_index(directory) if each.number >= number):
+        for segment in (each for each in read_index(store) if each.number >= number):
             if segment.number > number + 1:
                 on_gap(f"Commands before {segment.name} are missing: they were pruned before they were read.")
             if segment.number > number:
@@ -91,7 +91,7 @@ def _follow_archive(
                     on_gap(gap_warning(segment.name, segment.base.cause))
                 number, offset, db = segment.number, 0, 0
             if segment.last_ms is None or offset < segment.size:
-                source = load_segment(directory, segment, offset)
+                source = load_segment(store, segment, offset)
                 if (surveyed := survey_segment(source, segment, vocabulary)).damage:
                     raise surveyed.damage
                 yield (

@@ -3,7 +3,7 @@
 import fcntl
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from rdbkit.aof.archive.index import (
     READERS_NAME,
     Base,
     Segment,
+    base_name,
     encode_index,
-    is_archive,
     read_index,
 )
 from rdbkit.aof.archive.segments import lag_in, load_segment, reached, survey_segment, writes_in
@@ -24,8 +24,9 @@ from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.aof.writer import cut_tail
 from rdbkit.client.sync import Position
 from rdbkit.errors import Damaged, Refused
-from rdbkit.io.durable import Draft, durable_files, make_directory, sync_directory
-from rdbkit.io.locks import Claims, is_lock_file
+from rdbkit.io.durable import make_directory
+from rdbkit.io.locks import is_lock_file
+from rdbkit.io.stores import LocalStore, Store
 from rdbkit.rdb.read.compressed_copy import Stored, pack
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
@@ -36,17 +37,18 @@ class Resumption(NamedTuple):
     db: int
 
 
-class Store:
+class ArchiveFiles:
     """Several threads use it. `segments` is replaced, and never changed."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory, self.segments = directory, read_index(directory)
+    def __init__(self, store: LocalStore) -> None:
+        self.store, self.segments = store, read_index(store)
+        self.directory = store.directory  # The open segment and the readers' lock need local files.
         self.needs_new_base = False  # from the server, since damage keeps us from making one
         self._lock = threading.Lock()
 
     def _change(self, edit: Callable[[list[Segment]], list[Segment]]) -> None:
         with self._lock:
-            _write_index(self.directory, segments := edit(self.segments))
+            _write_index(self.store, segments := edit(self.segments))
             self.segments = segments
 
     def add_segment(self, segment: Segment) -> None:
@@ -79,9 +81,8 @@ class Store:
             except BlockingIOError:
                 return False
             self._change(lambda old: [each for each in old if each.number >= number])
-        for path in self.directory.iterdir():
-            if (found := FILE_NAME.fullmatch(path.name)) and int(found[1]) < number:
-                path.unlink()
+        numbered = filter(None, map(FILE_NAME.fullmatch, self.store.list()))
+        self.store.delete(*(found[0] for found in numbered if int(found[1]) < number))
         return True
 
     def recover(self) -> Resumption | None:
@@ -91,7 +92,7 @@ class Store:
             return None
         last = self.segments[-1]
         try:
-            source = load_segment(self.directory, last)
+            source = load_segment(self.store, last)
         except Damaged as error:
             notify(f"{error}, so a new base is needed.")
             self.close_segment(
@@ -117,42 +118,37 @@ class Store:
     def _remove_unlisted(self) -> None:
         listed = {name for each in self.segments for name in (each.name, f"{each.name}.lz4")}
         listed |= {each.base_name for each in self.segments if each.base}
-        for path in self.directory.iterdir():
-            if _is_draft(path) or (FILE_NAME.fullmatch(path.name) and path.name not in listed):
-                path.unlink()
+        unlisted = (name for name in self.store.list() if name not in listed)
+        self.store.delete(*(name for name in unlisted if _is_draft(name) or FILE_NAME.fullmatch(name)))
 
 
-def write_base(reader: Reader, path: Path) -> Stored:
-    with closing(Draft(path)) as draft:
-        stored = pack(reader, draft.file)
-        draft.sync()
-        draft.publish(replace=True)
-    sync_directory(path.parent)
-    return stored
+def write_base(reader: Reader, store: Store, number: int) -> Stored:
+    with store.publish(base_name(number), replace=True) as file:
+        return pack(reader, file)
 
 
 @contextmanager
-def open_store(directory: Path) -> Iterator[Store]:
+def open_archive_files(directory: Path) -> Iterator[ArchiveFiles]:
     make_directory(directory)
-    with Claims(
-        "another follower is writing to this archive", "Stop it, or name another directory."
-    ) as claims:
-        claims.claim(directory / INDEX_NAME)
-        if not is_archive(directory):
-            others = (path for path in directory.iterdir() if not (_is_draft(path) or is_lock_file(path)))
-            if any(path.name != "lost+found" for path in others):
+    store = LocalStore(directory)
+    with store.lock(
+        INDEX_NAME, "another follower is writing to this archive", "Stop it, or name another directory."
+    ):
+        if store.size(INDEX_NAME) is None:
+            others = (name for name in store.list() if not (_is_draft(name) or is_lock_file(Path(name))))
+            if any(name != "lost+found" for name in others):
                 cause = "the directory is neither empty nor an archive"
-                raise Refused(cause, path=str(directory), hint="Name a new one.")
-            _write_index(directory, [])
+                raise Refused(cause, path=store.locate(), hint="Name a new directory.")
+            _write_index(store, [])
         (directory / READERS_NAME).touch()
-        yield Store(directory)
+        yield ArchiveFiles(store)
 
 
-def _is_draft(path: Path) -> bool:
-    name = path.name[1:].rsplit(".", 2)[0]
-    return path.match(".*.*.tmp") and (name == INDEX_NAME or bool(FILE_NAME.fullmatch(name)))
+def _is_draft(name: str) -> bool:
+    label = name[1:].rsplit(".", 2)[0]
+    return Path(name).match(".*.*.tmp") and (label == INDEX_NAME or bool(FILE_NAME.fullmatch(label)))
 
 
-def _write_index(directory: Path, segments: list[Segment]) -> None:
-    with durable_files([directory / INDEX_NAME], replace=True) as (file,):
+def _write_index(store: Store, segments: list[Segment]) -> None:
+    with store.publish(INDEX_NAME, replace=True) as file:
         file.write(encode_index(segments))

@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from aoftool.follow.archive_files import write_base
-from rdbkit.aof.archive.index import Base, base_name
+from rdbkit.aof.archive.index import Base
 from rdbkit.aof.archive.reading import open_archive
 from rdbkit.aof.vocabulary import UnknownCommand, Vocabulary
 from rdbkit.io.inputs import Input, open_input
+from rdbkit.io.stores import Store
 from rdbkit.rdb.losses import WouldLose
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
@@ -33,11 +34,11 @@ def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
         replay.time_ms = archive.parts[last + 1].segment.first_ms
         write_dataset(replay, file)
         file.seek(0)
-        stored = write_base(Reader(Input(file, "the new base")), directory / base_name(number))
+        stored = write_base(Reader(Input(file, "the new base")), archive.store, number)
     return Base(stored.facts.size, stored.keys or 0, source=None, cause=None)
 
 
-def check_base(path: Path) -> None:
+def check_base(store: Store, name: str) -> None:
     os.nice(_NICENESS)
-    with open_input(path) as source:
+    with store.read(name) as file, open_input(file, name=store.locate(name)) as source:
         check_for_keeping(Reader(source))

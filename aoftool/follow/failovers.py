@@ -6,7 +6,7 @@ A master that has been replaced can go on answering, and knows nothing of its su
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aoftool.follow.archive_files import Store
+from aoftool.follow.archive_files import ArchiveFiles
 from rdbkit.aof.archive.batches import batches_before, has_writes
 from rdbkit.aof.archive.segments import load_segment
 from rdbkit.client.sync import Position
@@ -18,10 +18,10 @@ class Divergence(NamedTuple):
     has_lost_writes: bool  # whether the archive has commands that the successor never got
 
 
-def divergence_at(store: Store, fork: Position) -> Divergence:
+def divergence_at(archive: ArchiveFiles, fork: Position) -> Divergence:
     """`fork` is the last place in the old master's stream that the successor has. No segment may be open."""
-    has_lost_writes, common_offset, moment_ms = False, None, store.segments[-1].first_ms
-    for offset, time_ms, is_write in _steps_backwards(store, fork.replication_id):
+    has_lost_writes, common_offset, moment_ms = False, None, archive.segments[-1].first_ms
+    for offset, time_ms, is_write in _steps_backwards(archive, fork.replication_id):
         if offset > fork.offset:
             has_lost_writes |= is_write
         elif common_offset is not None and offset < common_offset:
@@ -32,13 +32,13 @@ def divergence_at(store: Store, fork: Position) -> Divergence:
     return Divergence(moment_ms, has_lost_writes or common_offset is None)
 
 
-def _steps_backwards(store: Store, replication_id: str) -> Iterator[tuple[int, int, bool]]:
+def _steps_backwards(archive: ArchiveFiles, replication_id: str) -> Iterator[tuple[int, int, bool]]:
     """Each offset that the stream reached, with its time, and whether data may have changed on the way."""
-    for segment in reversed(store.segments):
+    for segment in reversed(archive.segments):
         if segment.replication_id != replication_id:
             return
         try:
-            source, is_unread = load_segment(store.directory, segment), False
+            source, is_unread = load_segment(archive.store, segment), False
             for batch in batches_before(source, segment.size):
                 yield batch.offset, batch.time_ms, has_writes(source, batch)
         except Damaged:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from aoftool.follow.archive_files import Resumption, Store, write_base
+from aoftool.follow.archive_files import ArchiveFiles, Resumption, write_base
 from aoftool.follow.batching import Recording
 from aoftool.follow.failovers import divergence_at
 from aoftool.follow.maintenance import Schedule
@@ -14,7 +14,7 @@ from aoftool.follow.segment_writer import Recorder
 from aoftool.follow.stream_source import replica_to_follow
 from aoftool.follow.timeline import Timeline
 from aoftool.follow.watch import Watch
-from rdbkit.aof.archive.index import Base, base_name
+from rdbkit.aof.archive.index import Base
 from rdbkit.client.addresses import Place
 from rdbkit.client.connection import Connection
 from rdbkit.client.sync import Position, Transfer, acknowledgement, announce_stream, request_stream, stream_db
@@ -46,13 +46,13 @@ class Follower:
     def __init__(
         self,
         server: Server,
-        store: Store,
+        archive: ArchiveFiles,
         schedule: Schedule,
         tell: Callable[[str], None],
         *,
         allows_disk_sync: bool,
     ) -> None:
-        self._server, self._store, self._schedule, self._tell = server, store, schedule, tell
+        self._server, self._archive, self._schedule, self._tell = server, archive, schedule, tell
         self._allows_disk_sync = allows_disk_sync
         self._may_be_interrupted = self._has_attached = self._needs_version = False
         self._stopped_ms: int | None = None
@@ -77,7 +77,7 @@ class Follower:
         return timeline.confirmed_ms > self._stopped_ms or now_ms() > self._stopped_ms + _LAST_WAIT_MS
 
     def recover(self, *, resyncs: bool) -> None:
-        self.reached = self._store.recover()
+        self.reached = self._archive.recover()
         self._cause = (
             "the last segment is damaged" if self.reached is None else "the operator asked for a new base"
         )
@@ -85,7 +85,7 @@ class Follower:
 
     def run(self) -> None:
         """Until `stop`. An address or a login that has never worked is an error; later, it tries again."""
-        self._recorder, is_sound = Recorder(self._store), False
+        self._recorder, is_sound = Recorder(self._archive), False
         try:
             with suppress(Stopped):
                 self._keep_attached()
@@ -152,11 +152,11 @@ class Follower:
         if self.reached is None or self.reached.position.replication_id != fork.replication_id:
             return
         self._recorder.wait()
-        divergence = divergence_at(self._store, fork)
+        divergence = divergence_at(self._archive, fork)
         has_moved = watch is not None and watch.place != place
         if has_moved or successor.started_ms < self._recorder.last_ms - SECOND:
             seen_ms = watch.named.replicas_seen.get(place, 0) if watch else 0
-            self._store.mark_divergence(max(divergence.last_common_ms, seen_ms))
+            self._archive.mark_divergence(max(divergence.last_common_ms, seen_ms))
         if self.reached.position.offset > fork.offset and not divergence.has_lost_writes:
             self.reached = Resumption(fork, self.reached.db)  # a new master begins with a SELECT
 
@@ -164,7 +164,7 @@ class Follower:
         self, connection: Connection, standing: Standing, samples: "deque[Standing]", *, claims_version: bool
     ) -> tuple[Position, Timeline]:
         """Asks for the stream, stores a base if one comes first, and begins a segment."""
-        if self._store.needs_new_base:
+        if self._archive.needs_new_base:
             self.reached, self._cause = None, "an earlier segment or base is damaged"
         wanted = self.reached and self.reached.position
         takes_eof = announce_stream(connection, claims_version=claims_version)
@@ -193,7 +193,7 @@ class Follower:
         return position, timeline
 
     def _last_copy(self) -> LastCopy:
-        bases = [each.base for each in self._store.segments if each.base]
+        bases = [each.base for each in self._archive.segments if each.base]
         sent = next((each for each in reversed(bases) if each.source), Base(0, 0, None, None))
         return LastCopy(sent.sync, sent.created_at_ms, bases[-1].keys if bases else None)
 
@@ -206,15 +206,14 @@ class Follower:
                 else "the server was restarted or replaced, and could not go on from there"
             )
         received = Received(Transfer(connection), connection.name)
-        path = self._store.directory / base_name(self._recorder.next_number)
-        keys, _, facts, _ = write_base(Reader(received), path)
+        keys, _, facts, _ = write_base(Reader(received), self._archive.store, self._recorder.next_number)
         cause = self._cause if self._recorder.segment else None
         if cause is not None:
             notify(f"The archive has a gap: {cause}.")
         contents = "that is too new to be read" if keys is None else f"of {counted(keys, 'key')}"
         self._tell(f"Stored a base {contents} from {connection.name}.")
         self.bases += 1
-        self._store.needs_new_base = False
+        self._archive.needs_new_base = False
         return Base(facts.size, keys or 0, connection.name, cause, received.sync, facts.created_at_ms), facts
 
     def _record(
@@ -225,7 +224,7 @@ class Follower:
         space, first_offset = memoryview(bytearray(_SPACE_BYTES)), recording.offset
         started = heard = ticked = time.monotonic()
         try:
-            while not (self._may_leave(timeline) or self._store.needs_new_base):
+            while not (self._may_leave(timeline) or self._archive.needs_new_base):
                 if (now := time.monotonic()) - ticked >= _TICK_SECONDS or now - started < _EAGER_SECONDS:
                     connection.send(acknowledgement(0))  # so that it never counts for WAIT
                 if now - ticked >= _TICK_SECONDS:
@@ -254,4 +253,4 @@ class Follower:
         self._failures *= not has_progressed
         if (switched_ms := watch.switched_ms) is not None:
             self._recorder.wait()
-            self._store.mark_divergence(switched_ms)
+            self._archive.mark_divergence(switched_ms)

@@ -1,6 +1,5 @@
 """What the follower does beside the stream: it compresses closed segments, makes bases, and prunes."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,13 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from aoftool.follow.archive_files import Store
+from aoftool.follow.archive_files import ArchiveFiles
 from aoftool.follow.compaction import check_base, compact
 from aoftool.follow.segment_writer import Recorder
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error
-from rdbkit.io.durable import durable_files
+from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.io.stores import Store
 from rdbkit.text import counted
 from rdbtool.common.notices import notify
 from rdbtool.common.units import HOUR, moment_text, now_ms
@@ -60,13 +60,25 @@ class Schedule:
         return next(old, None)
 
 
+def _compress(store: Store, name: str) -> None:
+    if store.size(name) is not None:
+        with store.read(name) as source, store.publish(f"{name}.lz4", replace=True) as file:
+            frame = FrameWriter(file.write)
+            while block := source.read(_BLOCK_BYTES):
+                frame.add(block)
+            frame.finish()
+        store.delete(name)
+
+
 class _Stopping(Exception):
     pass
 
 
 class _Upkeep:
-    def __init__(self, store: Store, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]):
-        self._store, self._schedule, self._vocabulary, self._tell = store, schedule, vocabulary, tell
+    def __init__(
+        self, archive: ArchiveFiles, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
+    ):
+        self._archive, self._schedule, self._vocabulary, self._tell = archive, schedule, vocabulary, tell
         self.stopping = threading.Event()
         self._compressed_before = self._checked = 0
         self._retry_at: dict[str, float] = {}
@@ -92,45 +104,41 @@ class _Upkeep:
                 )
 
     def _compress(self) -> None:
-        for segment in self._store.segments:
+        for segment in self._archive.segments:
             if segment.last_ms is None or self.stopping.is_set():
                 return
             if segment.number >= self._compressed_before:
-                if (plain := self._store.directory / segment.name).exists():
-                    packed = plain.with_name(f"{plain.name}.lz4")
-                    with plain.open("rb") as source, durable_files([packed], replace=True) as (file,):
-                        shutil.copyfileobj(source, file, _BLOCK_BYTES)
-                    plain.unlink()
+                _compress(self._archive.store, segment.name)
                 self._compressed_before = segment.number + 1
 
     def _make_base(self) -> None:
-        if (segment := self._schedule.due_base(self._store.segments)) is not None:
-            job = partial(compact, self._store.directory, segment.number, self._vocabulary)
+        if (segment := self._schedule.due_base(self._archive.segments)) is not None:
+            job = partial(compact, self._archive.directory, segment.number, self._vocabulary)
             try:
                 (base,) = in_processes([job], partial(self._attempt, "Compressing", self._compress))
             except Damaged:
-                self._store.needs_new_base = True
+                self._archive.needs_new_base = True
                 raise
-            self._store.add_base(segment.number, base)
+            self._archive.add_base(segment.number, base)
             self._tell(f"Made a base of {counted(base.keys, 'key')}, for {moment_text(segment.first_ms)}.")
 
     def _prune(self) -> None:
-        segments = self._store.segments
+        segments = self._archive.segments
         if (first := self._schedule.first_needed(segments, now_ms())) is None or first == segments[0]:
             return
-        job = partial(check_base, self._store.directory / first.base_name)
+        job = partial(check_base, self._archive.store, first.base_name)
         if self._checked != first.number:  # once the earlier ones are gone, nothing else could stand in
             in_processes([job], partial(self._attempt, "Compressing", self._compress))
             self._checked = first.number
-        if self._store.prune_before(first.number):
+        if self._archive.prune_before(first.number):
             self._tell(f"Pruned all before {moment_text(first.first_ms)}.")
 
 
 @contextmanager
 def kept_up(
-    store: Store, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
+    archive: ArchiveFiles, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
 ) -> Iterator[None]:
-    upkeep = _Upkeep(store, schedule, vocabulary, tell)
+    upkeep = _Upkeep(archive, schedule, vocabulary, tell)
     (thread := threading.Thread(target=upkeep.run)).start()
     try:
         yield

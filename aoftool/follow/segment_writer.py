@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from aoftool.follow.archive_files import Store
+from aoftool.follow.archive_files import ArchiveFiles
 from rdbkit.aof.archive.batches import sealed_batch
 from rdbkit.aof.archive.index import Base, Segment
 from rdbkit.client.connection import packed_command
@@ -18,12 +18,12 @@ _MOST_WAITING = 8  # past that the disk is too slow, and the server has to hold 
 
 
 class Recorder:
-    def __init__(self, store: Store) -> None:
-        self._store, self._disk = store, ThreadPoolExecutor(1)
+    def __init__(self, archive: ArchiveFiles) -> None:
+        self._archive, self._disk = archive, ThreadPoolExecutor(1)
         self._waiting = deque[Future[None]]()
         self._has_failed = False
         self._file: io.BufferedWriter | None = None
-        self.segment = store.segments[-1] if store.segments else None
+        self.segment = archive.segments[-1] if archive.segments else None
         self.last_ms = (self.segment.last_ms or 0) if self.segment else 0
         self.size = self.writes = self._lag_ms = 0  # of the open segment
         self._needs_sync = False
@@ -42,13 +42,13 @@ class Recorder:
             self.next_number, first_ms, *position, db, is_late, base, None, size=0, writes=0, lag_ms=0
         )
         descriptor = os.open(
-            self._store.directory / segment.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
+            self._archive.directory / segment.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
         )
         self._file, self.segment = io.BufferedWriter(io.FileIO(descriptor, "w")), segment
         self.size = self.writes = self._lag_ms = 0
         self._needs_select = db != 0
-        self._later(sync_directory, self._store.directory)
-        self._later(self._store.add_segment, segment)
+        self._later(sync_directory, self._archive.directory)
+        self._later(self._archive.add_segment, segment)
 
     def append(self, commands: bytes, writes: int, offset: int, after_ms: int, time_ms: int) -> None:
         """They ran between those two moments. With no commands, it records how far the link has come."""
@@ -82,7 +82,7 @@ class Recorder:
         if self._file is not None:
             file, self._file = self._file, None
             self._later(_sync_and_close, file)
-            close = partial(self._store.close_segment, last_ms=self.last_ms, size=self.size)
+            close = partial(self._archive.close_segment, last_ms=self.last_ms, size=self.size)
             self._later(partial(close, writes=self.writes, lag_ms=self._lag_ms))
 
     def finish(self, *, is_sound: bool) -> None:

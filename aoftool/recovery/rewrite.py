@@ -1,52 +1,69 @@
-"""A dataset as a fresh log: a base, and nothing after it."""
+"""Rewrites an AOF as a base file with no commands after it."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING
 
 from aoftool.choices import Base
+from aoftool.recovery.output import dataset_for
+from rdbkit.aof.locate import USUAL_DIRECTORY
+from rdbkit.aof.log import Log
 from rdbkit.aof.manifest import fresh_manifest
 from rdbkit.aof.writer import present_manifest, publish_log
 from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import Input
+from rdbkit.io.ownership import hand_over
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import WouldLose
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbtool.common.units import now_ms
+from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.dump.formats import check_for_resp, dump_resp
+from rdbtool.logs.datasets import begin_replay
+
+if TYPE_CHECKING:
+    from server.dataset import Replay
 
 
-def write_log(
-    convert: Callable[[BinaryIO], object], target: Target, base: Base, directory: Path, name: str
-) -> list[str]:
-    """`convert` writes the dataset as an RDB for the target. Returns the names of the files."""
+def rewrite_log(
+    log: Log, plan: Plan, base: Base, directory: Path, name: str | None
+) -> tuple["Replay", Converted, list[str]]:
+    """Also returns the names of the files. `name` is the server's appendfilename."""
+    replay = begin_replay(log.window(last := len(log.parts) - 1, last))
+    replay.run_to(replay.log.end)
+    name = name or (log.manifest_path or Path("appendonly.aof.manifest")).stem
     manifest_path = directory / f"{name}.manifest"
-    # With --force, no file that the present manifest names is touched until the new one is in place.
+    # No file that the present manifest names is touched until the new manifest is in place.
     number = 1 + max((part.sequence for part in present_manifest(manifest_path).parts), default=0)
     manifest = fresh_manifest(name, number, "rdb" if base is Base.RDB else "aof")
-    is_multi_part = target.has_functions  # both came with Redis 7.0
-    names = [part.name for part in manifest.parts] if is_multi_part else [name]
-    paths = [directory / each for each in names]
-    with publish_log(paths, manifest_path, manifest if is_multi_part else None) as files:
-        file = cast(BinaryIO, files[0])
-        convert(file) if base is Base.RDB else _as_commands(convert, file, directory, is_multi_part)
-    return [*names, manifest_path.name] if is_multi_part else names
+    with dataset_for(replay, plan, plan.target, directory) as (reader, plan):
+        target = plan.target or reader.facts.own_target
+        names = [part.name for part in manifest.parts] if target.has_multi_part_aof else [name]
+        paths = [directory / each for each in names]
+        with publish_log(paths, manifest_path, manifest if target.has_multi_part_aof else None) as (file, *_):
+            if base is Base.RDB:
+                converted = convert([reader], [file.write], plan, now_ms())
+            else:
+                with tempfile.TemporaryFile(dir=directory) as scratch:
+                    converted = convert([reader], [scratch.write], plan, now_ms())
+                    scratch.seek(0)
+                    _write_commands(Reader(Input(scratch, "the dataset")), Sink(file.write), target)
+    if target.has_multi_part_aof:
+        names.append(manifest_path.name)
+    if directory.name == USUAL_DIRECTORY:  # A server will use the AOF where it lies.
+        for path in (directory, *(directory / each for each in names)):
+            hand_over(path, directory.absolute().parent)
+    return replay, converted, names
 
 
-def _as_commands(
-    convert: Callable[[BinaryIO], object], file: BinaryIO, directory: Path, has_annotations: bool
-) -> None:
-    with tempfile.TemporaryFile(dir=directory) as scratch:
-        convert(scratch)
-        scratch.seek(0)
-        reader, out = Reader(Input(scratch, "the dataset")), Sink(file.write)
-        if has_annotations and (created_at_ms := reader.opening_facts().created_at_ms):
-            out.write(b"#TS:%d\r\n" % (created_at_ms // 1000))
-        try:
-            check_for_resp(reader, KeyFilter(), allow_loss=False)
-        except WouldLose:
-            raise Unsupported("no command carries a module's own data", remedy="rdb_base") from None
-        dump_resp(reader.again(), KeyFilter(), out, replaces=False)
-        out.drain()
+def _write_commands(reader: Reader, out: Sink, target: Target) -> None:
+    if target.has_aof_annotations and (created_at_ms := reader.opening_facts().created_at_ms):
+        out.write(b"#TS:%d\r\n" % (created_at_ms // 1000))
+    try:
+        check_for_resp(reader, KeyFilter(), allow_loss=False)
+    except WouldLose:
+        raise Unsupported("no command can carry a module's own data", remedy="rdb_base") from None
+    dump_resp(reader.again(), KeyFilter(), out, replaces=False)
+    out.drain()

@@ -188,7 +188,7 @@ class Log:
             return named or TARGETS["redis-6.2"]
         if self.manifest and self.manifest.has_offsets:
             return TARGETS["redis-8.6"]
-        return named if named and named.has_functions else None
+        return named if named and named.has_multi_part_aof else None
 
     def stray_in(self, index: int) -> tuple[int, Verb] | None:
         """The first MULTI or EXEC out of turn. Redis 6.2 logs an EXEC alone for some empty transactions."""

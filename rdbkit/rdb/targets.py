@@ -45,6 +45,14 @@ class Target:
         return self.version >= 10
 
     @property
+    def has_multi_part_aof(self) -> bool:
+        return self.version >= 10
+
+    @property
+    def has_aof_annotations(self) -> bool:
+        return self.version >= 10
+
+    @property
     def has_valkey_lua(self) -> bool:
         return self.family == "valkey" or self is LOSSLESS
 

@@ -26,7 +26,7 @@ def _rdbtool(version: options.Version = False) -> None:
 
     \b
     Exit codes:
-      0  done; healthy; equal      4  unsupported
+      0  success                   4  unsupported input
       1  done, with a finding      5  a file or a server failed
       2  wrong usage               6  refused, and nothing changed
       3  damaged, or not a dump

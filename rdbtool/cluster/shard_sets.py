@@ -130,7 +130,7 @@ def open_set(
 
     if not found.is_readable:
         hint = "Each shard's file is its server's own dump, and `rdbtool restore` lays it out for one node."
-        raise TooNew("its shards have records that were too new to be read", path=name, hint=hint)
+        raise TooNew("the shards have records that were too new to be read", path=name, hint=hint)
 
     def keys() -> Generator[bytes, None, None]:
         for shard in found.shards:
@@ -160,6 +160,6 @@ def _keys_of(folder: SetFolder, shard: Shard) -> Iterator[bytes]:
             for goal, counts in ((start, False), (end, True)):
                 while source.position < goal:
                     if not (chunk := source.read(min(goal - source.position, _CHUNK_BYTES))):
-                        raise Truncated(f"it ends before {DESCRIPTION} says", path=source.name)
+                        raise Truncated(f"the file ends before {DESCRIPTION} says", path=source.name)
                     if counts:
                         yield chunk

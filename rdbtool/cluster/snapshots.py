@@ -194,7 +194,7 @@ def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: boo
     """During an upgrade the shards have different RDB versions. The newest can hold the others' records."""
     newest, headers = max(fetched, key=lambda each: each.header), {each.header for each in fetched}
     if newest.header.startswith(b"VALKEY") and any(b"REDIS0011" < each < b"VALKEY" for each in headers):
-        raise Unsupported("its shards are of Valkey 9 and of Redis 7.4 or later, and no one RDB holds both")
+        raise Unsupported("the cluster mixes Valkey 9 with Redis 7.4 or later, and no RDB file holds both")
     times = [each.taken_at_ms for each in shards]
     aux = {
         f"{newest.family}-ver": newest.server_version,

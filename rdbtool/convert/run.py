@@ -130,7 +130,7 @@ def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: L
     shift_ms = now_ms - taken_at_ms
     direction = "later" if shift_ms >= 0 else "earlier"
     since = f"as the snapshot is from {moment_text(taken_at_ms)}"
-    ledger.note(f"Deadlines are {duration_text(abs(shift_ms))} {direction}, {since}.")
+    ledger.note(f"Expiry times are {duration_text(abs(shift_ms))} {direction}, {since}.")
     return shift_ms
 
 
@@ -179,7 +179,7 @@ class _Router:
     def notes(self) -> Iterator[str]:
         highest_db = max(writer.highest_db for writer in self._writers)
         if self._unowned:
-            yield f"{counted(self._unowned, 'key')} in slots that were not named stayed out."
+            yield f"{counted(self._unowned, 'key')} in slots that were not named were left out."
         if self._owners is not None and highest_db:
             yield "Some keys are outside database 0, and a Redis cluster node refuses those."
         if highest_db >= DEFAULT_DATABASES:
@@ -204,6 +204,6 @@ def _notes_on_source(facts: Facts) -> Iterator[str]:
     if facts.cached_scripts:
         yield "Cached Lua scripts were dropped; clients load them again."
     if facts.empty_keys:
-        yield f"{counted(facts.empty_keys, 'empty collection')} stayed out, since no server holds one."
+        yield f"Left out {counted(facts.empty_keys, 'empty collection')}, since no server holds one."
     if facts.checksum is None and facts.rendering is None:
         yield "The source has no checksum, so damage inside a value would have been copied."

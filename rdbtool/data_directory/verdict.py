@@ -33,7 +33,7 @@ class Ambiguous(Refused):
     def __init__(self, contents: Contents, reason: str) -> None:
         assert contents.log is not None
         log = contents.log.parent if contents.log.suffix == ".manifest" else contents.log
-        cause = f"it holds both the log {log} and the dump {contents.dump}, and {reason}"
+        cause = f"the directory holds both the AOF {log} and the dump {contents.dump}, and {reason}"
         hint = "Name the one that you mean."
         super().__init__(cause, path=str(contents.path), hint=hint, remedy="config")
 
@@ -65,7 +65,7 @@ def judge(contents: Contents, appendonly: bool | None, vocabulary: Vocabulary) -
     try:
         verdict = _Evidence(contents, log, dump, vocabulary).verdict()
     except (Damaged, FileNotFoundError):  # Whoever reads the AOF will meet this error again, and report it.
-        return Verdict(log, "the log is damaged")
+        return Verdict(log, "the AOF is damaged")
     # The dump can be someone's copy of other data.
     if verdict.current == dump and contents.named_dump is None:
         raise Ambiguous(contents, verdict.reason)
@@ -80,7 +80,7 @@ class _Evidence:
     def verdict(self) -> Verdict:
         with open_log(self._log_path, self._vocabulary) as log:
             if log.parts and is_being_written(Path(log.parts[-1].source.name)):
-                return Verdict(self._log_path, "a server is writing to the log")
+                return Verdict(self._log_path, "a server is writing to the AOF")
             if damaged := log.first_damage():
                 raise damaged[1]
             self._written_ms = max(part.source.status().st_mtime_ns for part in log.parts) / 1e6
@@ -97,26 +97,26 @@ class _Evidence:
         with open_input(self._dump) as opened:
             snapshot_ms = Reader(opened).opening_facts().created_at_ms
         if snapshot_ms is not None and self._records_later_time(log, snapshot_ms):
-            return Verdict(self._log_path, "the log records a later time than the dump")
+            return Verdict(self._log_path, "the AOF records a later time than the dump")
         # Copying a file can only make its modification time later, so this holds for a copy too.
         ends_before_snapshot = snapshot_ms is not None and self._written_ms < snapshot_ms
         if (key := self._key_unknown_to(log)) is not None:
-            reason = f"the dump has keys that the log never wrote, such as {quoted(key)}"
+            reason = f"the dump has keys that the AOF never wrote, such as {quoted(key)}"
             if self._written_ms >= self._saved_ms:
-                raise LogLacksKeys(self._contents, f"{reason}, yet the log's files are no older")
+                raise LogLacksKeys(self._contents, f"{reason}, yet the AOF's files are no older")
             return Verdict(self._dump, reason, is_log_stale=True)
         has_true_times = snapshot_ms is not None and self._has_true_times(log, snapshot_ms)
         if has_true_times and self._written_ms >= min(self._saved_ms, (snapshot_ms or 0) + SECOND):
-            return Verdict(self._log_path, "the log was written to after the snapshot")
+            return Verdict(self._log_path, "the AOF was written to after the snapshot")
         if is_same := self._holds_same_as(log):
             return Verdict(self._log_path, "they hold the same data")
         if ends_before_snapshot:
-            reason = "the dump was saved after the log's last write"
+            reason = "the dump was saved after the AOF's last write"
             if is_same is None:
                 return Verdict(self._dump, reason)
             return Verdict(self._dump, f"{reason} and holds other data", is_log_stale=True)
         if is_same is None and has_true_times:
-            return Verdict(self._log_path, "the log was still being written to in the second of the snapshot")
+            return Verdict(self._log_path, "the AOF was still being written to in the second of the snapshot")
         raise Ambiguous(self._contents, "their times do not tell which has the latest writes")
 
     def _records_later_time(self, log: Log, snapshot_ms: int) -> bool:

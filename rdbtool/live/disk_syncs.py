@@ -47,7 +47,7 @@ def protect_dump(connection: Connection, last: LastCopy, *, takes_eof: bool) -> 
     elif facts:
         reason = _collapse(connection, facts, last) or (kind and _keeps_its_dump(connection, facts, last))
     else:
-        reason = kind and "this user cannot check that it is safe"
+        reason = kind and "this user cannot check that this is safe"
         hint = f"{GRANT} Or: {hint}"
     if reason:
         cause = f"a sync {'would' if kind else 'could'} make the server overwrite its own dump, and {reason}"
@@ -61,22 +61,28 @@ def _collapse(connection: Connection, facts: Mapping[str, str], last: LastCopy) 
         return None
     if last.keys is not None:
         is_collapsed = keys < last.keys * (1 - last.max_shrink)
-        return f"it has {counted(keys, 'key')}, against {last.keys:,} before" if is_collapsed else None
+        return (
+            f"the server has {counted(keys, 'key')}, against {last.keys:,} before" if is_collapsed else None
+        )
     if int(facts.get("rdb_changes_since_last_save", 0)) <= keys:
         return None
     was_flushed = any(name.startswith("cmdstat_flush") for name in connection.info("commandstats"))
-    return f"it has {counted(keys, 'key')} left after deletions" if was_flushed or not keys else None
+    return f"the server has {counted(keys, 'key')} left after deletions" if was_flushed or not keys else None
 
 
 def _keeps_its_dump(connection: Connection, facts: Mapping[str, str], last: LastCopy) -> str | None:
-    """Says why the dump is worth keeping, unless the server would soon overwrite it or nothing would be lost."""
+    """Says why the dump is worth keeping, unless it is current or the server would soon overwrite it."""
     saved_ms = SECOND * int(facts.get("rdb_last_save_time", 0))
     begun_ms = saved_ms - SECOND * max(int(facts.get("rdb_last_bgsave_time_sec", 0)), 0)
     is_ours = last.sync == DISK and abs(begun_ms - (last.created_at_ms or 0)) <= _SAME_SAVE_MS
     if is_ours or _is_dump_current(facts):
         return None
     if (setting := connection.setting("save")) is None:
-        return None if _has_saved_lately(connection, saved_ms) else "nothing shows that it saves by itself"
+        return (
+            None
+            if _has_saved_lately(connection, saved_ms)
+            else "nothing shows that the server saves by itself"
+        )
     numbers, changes = [*map(int, setting.split())], max(int(facts.get("rdb_changes_since_last_save", 0)), 1)
     rules = zip(numbers[::2], numbers[1::2], strict=True)
     is_due = any(seconds * SECOND <= _SOON_MS and needed <= changes for seconds, needed in rules)

@@ -173,7 +173,7 @@ class Delivery:
         self._outcome.evicted += self._gauge.take_answers(self.destination.connection, batch_bytes)
 
     def _keep_all_awake(self) -> None:
-        """Keeps connections open that would be idle during another server's turn, or while keys are skipped."""
+        """Keeps connections open that are idle during another server's turn, or while keys are skipped."""
         for each in self._siblings:
             if each.destination.line.is_idle:
                 each._collect(0)

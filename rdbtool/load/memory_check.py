@@ -131,7 +131,7 @@ def _census_of(dataset: Input, target: Target, ranked_keys: int) -> Census:
 
 
 def _memory_reused(delivery: Delivery, conflicts: set[Name]) -> int:
-    """The memory of an old key counts only toward its own new value, since other keys may be written first."""
+    """The memory of an old key counts only toward its own new value, since others may be written first."""
     destination, total = delivery.destination, 0
     for db, records in delivery.live_batches():
         if not (replacing := [each for each in records if (db, each.key) in conflicts]):

@@ -87,7 +87,7 @@ def _joined(destination: Destination, record: Record) -> Iterator[Command]:
 
 
 def _timing(record: Record, name: bytes) -> Iterator[Command]:
-    """A temporary key that expired and was begun again by a later command has no TTL, so PERSIST answers 0."""
+    """A temporary key that expired and was begun again has no TTL, so PERSIST answers 0."""
     yield b"PERSIST", name
     if record.expires_at_ms is not None:
         yield b"PEXPIREAT", name, record.expires_at_ms

@@ -14,7 +14,7 @@ def likely_producers(log: Log) -> list[Target]:
     oldest = log.base_facts.own_target if log.base_facts else _oldest_by_traces(log)
     later = [each for each in TARGETS.values() if each.version > oldest.version]
     found = [oldest, *sorted(later, key=lambda each: each.family != oldest.family)]
-    return [each for each in found if each.has_functions or not _needs_redis_7(log)]
+    return [each for each in found if each.has_multi_part_aof or not _needs_redis_7(log)]
 
 
 def _oldest_by_traces(log: Log) -> Target:
@@ -44,7 +44,7 @@ class LogObstacles:
     def __call__(self, target: Target, modules: Collection[str]) -> list[str]:
         log = self._log
         found = obstacles(log.base_facts, target, modules) if log.base_facts else []
-        if not target.has_functions and _needs_redis_7(log):
+        if not target.has_multi_part_aof and _needs_redis_7(log):
             found.append("a manifest or annotations")
         lacking = ((need, place) for need, place in self._needs.items() if target not in need.targets)
         return found + [f"{need.what} at {log.position(place)}" for need, place in lacking]

@@ -38,7 +38,7 @@ from rdbtool.sources.files import FileSource
 from rdbtool.sources.identify import piped_input
 
 _MAY_REMAIN = "Changed bytes wholly inside a value cannot be found, and may remain."
-_UNREAD = "Its RDB version is newer than this rdbkit, so it was checked by its checksum alone."
+_UNREAD = "The RDB version is newer than this rdbkit, so the file was checked by its checksum alone."
 
 
 class Repaired(NamedTuple):

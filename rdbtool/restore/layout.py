@@ -48,7 +48,9 @@ def plan_layout(
     found, expected = _names_of_log(contents), USUAL_NAMES | given
     has_log_flags = bool(flags.keys() - {"dbfilename"})
     if config and not has_log_flags and any(expected[name] != value for name, value in found.items()):
-        cause = f"it holds the log {found['appendfilename']}, where the configuration does not look"
+        cause = (
+            f"the directory holds the AOF {found['appendfilename']}, where the configuration does not look"
+        )
         raise BadArgument(cause, path=str(directory), remedy="log_names")
     dump, log, log_directory = chosen = [*(USUAL_NAMES | ({} if config else found) | given).values()]
     if len(set(chosen)) < len(chosen) or any(each in ("", ".", "..") or "/" in each for each in chosen):
@@ -61,14 +63,14 @@ def plan_layout(
 
 
 def refuse_other_dumps(layout: Layout, inputs: Sequence[Path]) -> None:
-    """If one of the other dumps is the server's, the server would load it instead of ours, or save over it."""
+    """If one of the other dumps is the server's, it would load that instead of ours, or save over it."""
     if layout.config is not None and layout.config.is_complete:
         return
     if not layout.writes_dump and layout.contents.has_log_data:
         return
     sources = {os.path.realpath(each) for each in inputs}
     if others := [each.name for each in layout.contents.other_dumps if os.path.realpath(each) not in sources]:
-        cause = f"it has no {layout.dump}, so the server's dump may be {' or '.join(others)}"
+        cause = f"the directory has no {layout.dump}, so the server's dump may be {' or '.join(others)}"
         raise Refused(cause, path=str(layout.directory), remedy="dump_name")
 
 

@@ -99,7 +99,8 @@ def _restore(source: Source, plan: Plan, layout: Layout, *, as_it_is: bool, dry_
         # 6.2.
         may_be_old = plan.target is None and layout.contents.log == layout.directory / layout.log
         return Restored(
-            dataset, *install(layout, path, is_single_file=may_be_old or not dataset.target.has_functions)
+            dataset,
+            *install(layout, path, is_single_file=may_be_old or not dataset.target.has_multi_part_aof),
         )
 
 
@@ -146,7 +147,9 @@ def _checked(file: BinaryIO, name: str, layout: Layout) -> Dataset:
         raise Unsupported(
             cause, path=layout.config.path, hint="Change that setting.", remedy="other_databases"
         )
-    notes = [f"It is copied as it is, with a fault that its own server loads: {each}." for each in faults]
+    notes = [
+        f"The dump is copied as it is, with a fault that its own server loads: {each}." for each in faults
+    ]
     if keys is None:
         return Dataset(
             name,
@@ -154,7 +157,7 @@ def _checked(file: BinaryIO, name: str, layout: Layout) -> Dataset:
             None,
             0,
             [],
-            ["It is copied as it is, checked by its checksum alone."],
+            ["The dump is copied as it is, checked by its checksum alone."],
         )
     return Dataset(
         name, reader.facts.own_target, keys - checker.expired_count, checker.expired_count, [], notes

@@ -146,7 +146,7 @@ def list_backups(store: Store, name: str | None = None) -> list[Backup]:
     """Returns the backups, oldest first, and warns about each damaged JSON file."""
     catalog = read_catalog(store, name)
     for each in catalog.unreadable:
-        notify(f"{each.error}, so it and its dump are left alone.")
+        notify(f"{each.error}, so that backup is left alone.")
     return catalog.backups
 
 
@@ -158,7 +158,7 @@ def require_name(store: Store, name: str | None, *, may_be_several: bool = True)
     names = sorted({found[1] for file in store.list() if (found := _JSON_NAME.fullmatch(file))})
     if name not in names and (name is not None or (len(names) > 1 and not may_be_several)):
         held = f"backups of {', '.join(names)}" if names else "no backups"
-        raise BadArgument(f"it holds {held}", path=store.locate(), remedy="backup_name")
+        raise BadArgument(f"the directory holds {held}", path=store.locate(), remedy="backup_name")
 
 
 def problems_in(store: Store, catalog: Catalog) -> list[str]:
@@ -176,11 +176,17 @@ def choose_backup(store: Store, name: str | None, as_of_ms: int | None) -> Backu
     (backups, unreadable), path, now = read_catalog(store, name), store.locate(), now_ms()
     if not backups:
         raise Damaged(
-            "none of its JSON files can be read", path=path, hint=f"Name a {DATA_ENDING} file itself."
+            "none of the JSON files in the directory can be read",
+            path=path,
+            hint=f"Name a {DATA_ENDING} file itself.",
         )
     in_time = [each for each in backups if as_of_ms is None or each.taken_at_ms <= as_of_ms]
     if not (good := [each for each in in_time if not each.shrunk]):
-        cause = "all its backups are flagged as shrunk" if in_time else "it has no backup that early"
+        cause = (
+            "all of the backups are flagged as shrunk"
+            if in_time
+            else "the directory has no backup that early"
+        )
         first = f"The first is {backups[0].file}, of {moment_text(backups[0].taken_at_ms)}."
         raise OutOfRange(cause, path=path, hint=f"{first} Any backup can be named by its path.")
     *earlier, chosen = [each for each in good if not each.is_future(now)] or good
@@ -195,7 +201,7 @@ def choose_backup(store: Store, name: str | None, as_of_ms: int | None) -> Backu
         notify(f"{future.file} is dated in the future, so {chosen.file} is used. Check the clocks.")
     if not chosen.matches_hash_in(store):
         older = "".join(f" The one before it is {each.file}." for each in earlier[-1:])
-        cause = "it is missing, or is not the file that its JSON file describes"
+        cause = "the backup is missing, or is not the file that its JSON file describes"
         hint = f"Name the file by its path to read it as it is.{older}"
         raise Damaged(cause, path=store.locate(chosen.file), hint=hint)
     return chosen

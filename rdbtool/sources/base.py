@@ -24,8 +24,8 @@ class Source(Endpoint, ABC):
         """Opens the dataset for one pass."""
 
     def open_log(self) -> AbstractContextManager["Log"]:
-        hint = "`rdbtool` reads it. A server's log is read from its data directory."
-        raise BadArgument(f"this is {self.kind}, and not a log", path=self.name, hint=hint)
+        hint = "`rdbtool` reads it. A server's AOF is read from its data directory."
+        raise BadArgument(f"this is {self.kind}, and not an AOF", path=self.name, hint=hint)
 
     def problem_at_start(self) -> str | None:
         """Says why a server with the given configuration would not load the data that `open` gives."""

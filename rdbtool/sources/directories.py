@@ -50,7 +50,7 @@ class DataDirectory(LogSource):
 
     @property
     def file_to_repair(self) -> Path:
-        """Damaged files are no evidence of which is current, so this is the AOF unless the server has none."""
+        """Damaged files do not show which is current, so this is the AOF unless the server has none."""
         dump = self.contents.dump
         return dump if dump is not None and self._appendonly is False else self.contents.log_or_dump
 
@@ -69,7 +69,7 @@ class DataDirectory(LogSource):
         name = self.name_of(path)
         if path != self.contents.log:
             if self.as_of_ms is not None:
-                cause = f"its data is in the dump {path.name}, which holds one moment only"
+                cause = f"the data is in the dump {path.name}, which holds one moment only"
                 raise BadArgument(cause, path=self.name, hint="Leave the time out.")
             return DumpFile(name, path, on_progress=self.on_progress)
         self.contents.require_manifest()
@@ -85,5 +85,5 @@ class DataDirectory(LogSource):
 
     def _chosen(self, path: Path) -> DumpFile | LogSource:
         if path != self.contents.log and self.contents.log is not None:
-            inform(f"Reading {self.name_of(path)}, and not the log: {self.verdict.reason}.")
+            inform(f"Reading {self.name_of(path)}, and not the AOF: {self.verdict.reason}.")
         return self.source_at(path)

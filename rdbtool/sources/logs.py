@@ -49,7 +49,7 @@ class LogSource(LocalSource):
 
 @dataclass(frozen=True)
 class MultiPartLog(LogSource):
-    kind = "a log"
+    kind = "a multi-part AOF"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class ArchiveSource(LogSource):
 
 @dataclass(frozen=True)
 class SingleLog(FileSource, LogSource):
-    kind = "a single-file log"
+    kind = "a single-file AOF"
 
     @property
     def manifest(self) -> Path | None:
@@ -91,7 +91,7 @@ class SingleLog(FileSource, LogSource):
             if self.as_of_ms is None and part.facts is not None and part.facts.size == part.size:
                 if manifest := self.manifest:
                     notify(
-                        f"{self.name} is only the base of a log. For the later writes too, name {manifest}."
+                        f"{self.name} is only the base of an AOF. For the later writes too, name {manifest}."
                     )
                 yield Reader(part.source.reopened())
                 return
@@ -113,5 +113,5 @@ class SingleLog(FileSource, LogSource):
             notify(f"{self.name} is only one segment of an archive. For all of the data, name its directory.")
         if PART_NAME.fullmatch(self.path.name):
             notify(
-                f"{self.name} is named like one part of a multi-part log, but no manifest beside it names it."
+                f"{self.name} is named like one part of a multi-part AOF, but no manifest beside it names it."
             )

@@ -39,7 +39,7 @@ def unpacked(tar: Input) -> Iterator[tuple[str, Path]]:
 
 
 class _EndWatcher(io.RawIOBase):
-    """Finds the zeros that really end a tar. tarfile also stops at a cut between files or a damaged header."""
+    """Finds the zeros that really end a tar. tarfile also stops at a cut or a damaged header."""
 
     def __init__(self, source: Input) -> None:
         self._source, self.start_of_zeros = source, 0
@@ -107,7 +107,7 @@ def _data_in(root: Path) -> Path:
         if len(found := [each for each in level if holds_server_files(each)]) > 1:
             names = ", ".join(str(each.relative_to(root)) for each in found[:10])
             raise BadArgument(
-                f"it holds several data directories: {names}", path=str(root), hint="Unpack it."
+                f"the tar holds several data directories: {names}", path=str(root), hint="Unpack it."
             )
         if found:
             return found[0]

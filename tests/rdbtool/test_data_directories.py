@@ -109,7 +109,7 @@ def test_a_server_without_a_log_gets_a_dump_of_a_lone_log(data, backups, saved):
 def test_a_log_that_was_turned_off_does_not_hide_the_dump(release, data, backups, tmp_path, saved):
     leave_an_old_log(release, data)
     done = rdbtool("backup", data, tmp_path / "new", "--json")
-    assert (done.json["keys"], "and not the log" in done.stderr) == (505, True)
+    assert (done.json["keys"], "and not the AOF" in done.stderr) == (505, True)
     assert rdbtool("convert", data, "-o", tmp_path / "out.rdb", "--json").json["keys"] == 505
     for setting, keys in (("yes", 5), ("no", 505)):
         config = saved(b"appendonly " + setting.encode(), "redis.conf")

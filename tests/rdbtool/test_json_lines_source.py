@@ -61,7 +61,7 @@ def test_lines_as_people_write_them():
         {"key": "emptied", "type": "hash", "value": {}, "field_expires_at_ms": {"deleted": 5}}"""  # noqa: E501
     outcome = rdbtool("convert", "-", "-o", "-", stdin=lines)
     assert "for redis-6.2" in outcome.stderr  # the oldest that holds it all
-    assert "1 empty collection stayed out" in outcome.stderr
+    assert "Left out 1 empty collection" in outcome.stderr
     with running(REDIS_8_8, outcome.stdout) as server:
         assert (server("GET", 7), server("PEXPIRETIME", 7), server("DBSIZE")) == (b"1.50", 4102444800000, 2)
         assert server("XRANGE", "s", "-", "+") == [[b"1-1", [b"g", b"2"]], [b"2-0", [b"f", b"1"]]]

@@ -1,16 +1,14 @@
 """aoftool backup"""
 
 from aoftool.cli.framework import options
-from aoftool.recovery.backup import check_before_copying, copy_log
+from aoftool.recovery.backup import back_up_log
 from rdbkit.aof.writer import output_directory
-from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import takes
 from rdbtool.cli.framework.printing import print_json, show
 from rdbtool.cli.framework.source_options import Given, config_option
 from rdbtool.common.endpoints import Options
-from rdbtool.common.notices import notify
 from rdbtool.common.paths import local_path, source_paths
 from rdbtool.common.units import size_text
 
@@ -25,7 +23,7 @@ def backup(
     *,
     given: Given,
 ) -> None:
-    """Make a consistent, verified copy of a log while its server runs.
+    """Make a consistent, verified copy of an AOF while its server runs.
 
     \b
     Example:
@@ -36,19 +34,7 @@ def backup(
         output_directory(directory, replace=force, inputs=source_paths(log)),
         options.opened(log, Options(given), label="Copying", hidden=quiet, as_dataset=True) as opened,
     ):
-        if not opened.is_loadable:
-            hint = "Copy its files, with archive.json first; or see `aoftool rewrite`."
-            raise BadArgument("this is an archive, and not a server's log", path=log, hint=hint)
-        health = check_before_copying(opened)
-        if health.problem is not None:
-            raise health.problem
-        sizes = copy_log(opened, directory)
-    if health.is_base_unread:
-        notify(
-            "The base has records that are too new for this rdbkit, so it was checked by its checksum alone."
-        )
-    for fault in health.base_faults:
-        notify(f"The base is kept with a fault that its own server loads: {fault}.")
+        health, sizes = back_up_log(opened, directory)
     if as_json:
         files = [{"name": printable(name), "bytes": size} for name, size in sizes.items()]
         base = {"checked": "checksum" if health.is_base_unread else "records", "faults": health.base_faults}

@@ -2,28 +2,20 @@
 
 import secrets
 import sys
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import Annotated
 
 from aoftool.choices import Fault, Fsync
 from rdbkit.errors import Finding, Unsupported
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import option, require_with
+from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.exits import fail
 from rdbtool.cli.framework.outputs import open_outputs
-from rdbtool.cli.framework.printing import abridged, print_json, show, warn
+from rdbtool.cli.framework.printing import abridged, print_json, show, warn_all
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.cli.framework.tables import table
 from rdbtool.common.units import parse_duration_ms
-
-if TYPE_CHECKING:
-    from aoftool.drill.plan import Promise
-    from aoftool.drill.rounds import Result
 
 
 class BrokenPromise(Finding):
@@ -31,31 +23,47 @@ class BrokenPromise(Finding):
 
 
 def drill(
-    server: Annotated[str | None, option("BINARY", "Such as redis-server. Default: rdbserver.")] = None,
-    config: Annotated[str | None, option("FILE", "A redis.conf, of which the harmless part is used.")] = None,
+    server: Annotated[
+        str | None, option("BINARY", "Test this server, such as redis-server. Default: rdbserver.")
+    ] = None,
+    config: Annotated[
+        str | None, option("FILE", "Use those settings of this redis.conf that reach no other file or host.")
+    ] = None,
     fsync: Annotated[
         list[Fsync] | None,
-        typer.Option(case_sensitive=False, help="Default: that of --config, or each. `save` is RDB only."),
+        option(
+            None,
+            "Test this appendfsync policy; `save` means snapshots only. Default: that of --config, or all.",
+        ),
     ] = None,
-    fault: Annotated[list[Fault] | None, typer.Option(case_sensitive=False, help="Default: each.")] = None,
+    fault: Annotated[
+        list[Fault] | None, option(None, "Cause this kind of crash. Default: all kinds.")
+    ] = None,
     rounds: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=10**6, help="Default: four for each policy and fault."),
+        option("N", "Crash N times. Default: four times for each policy and fault.", min=1, max=10**6),
     ] = None,
-    seed: Annotated[int | None, option("N", "Repeat a drill's workload and faults.")] = None,
-    max_window: Annotated[str | None, option("DURATION", "The loss allowed, except under `always`.")] = None,
-    duration: Annotated[str | None, option("DURATION", "The longest that a round writes.")] = None,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Rounds at a time.")] = 3,
+    seed: Annotated[
+        int | None, option("N", "Repeat the workload and the faults of an earlier drill.")
+    ] = None,
+    max_window: Annotated[
+        str | None,
+        option("DURATION", "Allow the writes of this much time to be lost, except under `always`."),
+    ] = None,
+    duration: Annotated[str | None, option("DURATION", "Write for at most this long in each round.")] = None,
+    jobs: Annotated[int, option("N", "Run N rounds at a time.", min=1, max=64)] = 3,
     scratch: Annotated[
-        Path | None, option("DIR", "Work under here, on the real disk. Default: TMPDIR.")
+        Path | None, option("DIR", "Keep the test data under DIR, to test its disk. Default: TMPDIR.")
     ] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Keep the files of a failed round.")] = False,
-    junit: Annotated[str | None, option("FILE", "Also write JUnit XML.")] = None,
+    keep: Annotated[bool, switch("--keep", "Keep the files of a failed round.")] = False,
+    junit: Annotated[
+        str | None, option("FILE", "Also write the results as JUnit XML.", section=Section.OUTPUT)
+    ] = None,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
 ) -> None:
-    """Crash a scratch server, restart it, and count the loss: exit 1 for a broken promise.
+    """Crash a test server and count the lost writes. Exit 1 if there are too many.
 
     It starts its own server, and touches no other.
 
@@ -64,6 +72,7 @@ def drill(
       aoftool drill
       aoftool drill --server redis-server --config /etc/redis/redis.conf --fault power --rounds 50
     """
+    from aoftool.cli.printers.drills import drill_table, failure_lines, grouped_by
     from aoftool.drill.plan import longest_round, plan_rounds, policies_of, promise_of
     from aoftool.drill.report import junit_of, totals_of
     from aoftool.drill.rounds import Drill
@@ -87,7 +96,7 @@ def drill(
     longest = {policy: longest_round(promise, duration_ms) for policy, promise in promises.items()}
     seed = secrets.randbelow(10**6) if seed is None else seed
     planned = plan_rounds(seed, rounds, longest, faults)
-    notes = [f"Left out of the configuration: {', '.join(settings.left_out)}."] * bool(settings.left_out)
+    notes = [f"Left out of the configuration: {', '.join(settings.left_out)}."] if settings.left_out else []
     notes += (
         f"No round is long enough to break `{promise}`; see --duration."
         for policy, promise in promises.items()
@@ -117,7 +126,7 @@ def drill(
         **totals,
         "policies": {
             policy: {"promise": str(promises[Fsync(policy)]), **totals_of(own)}
-            for policy, own in _by(results, "policy")
+            for policy, own in grouped_by(results, "policy")
         },
         "results": [*map(asdict, results)],
         "notes": notes,
@@ -127,50 +136,15 @@ def drill(
             [
                 f"{printable(name)}, seed {seed}",
                 "",
-                *_table(results, promises),
-                *abridged([*_failures(results)]),
+                *drill_table(results, promises),
+                *abridged([*failure_lines(results)]),
             ]
         )
-        for note in notes:
-            warn(f"note: {printable(note)}")
+        warn_all(f"note: {printable(note)}" for note in notes)
     if totals["broken"]:
         cause = f"a promise was broken in {totals['broken']:,} of {counted(len(results), 'round')}"
-        hint = f"--seed {seed} repeats the workload and the faults" + ", and --keep keeps the files." * (
-            not keep
-        )
+        hint = f"--seed {seed} repeats the workload and the faults."
+        hint = hint if keep else f"{hint} --keep keeps the files."
         fail(BrokenPromise(cause, hint=hint), as_json=as_json, fields=document)
     if as_json:
         print_json({"ok": True, **document})
-
-
-def _by(results: Sequence["Result"], field: str) -> Iterator[tuple[str, list["Result"]]]:
-    for value in (
-        each for each in (*Fsync, *Fault) if any(getattr(result, field) is each for result in results)
-    ):
-        yield value, [result for result in results if getattr(result, field) is value]
-
-
-def _table(results: Sequence["Result"], promises: Mapping[Fsync, "Promise"]) -> Iterator[str]:
-    from aoftool.drill.report import totals_of
-
-    def row(label: str, own: Sequence["Result"], promise: str) -> tuple[str, ...]:
-        totals = totals_of(own)
-        counts = (f"{totals[name]:,}" for name in ("rounds", "acknowledged", "lost"))
-        times = (f"{totals[name] / 1000:.2f}s" for name in ("max_loss_ms", "max_recovery_ms"))
-        verdict = "BROKEN" if totals["broken"] else "kept"
-        return (label, promise, *counts, *times, str(totals["repairs"]), verdict)
-
-    rows = []
-    for policy, own in _by(results, "policy"):
-        rows.append(row(policy, own, str(promises[Fsync(policy)]).removesuffix(" at most")))
-        rows += (row(f" {fault}", each, "") for fault, each in _by(own, "fault") if len(each) < len(own))
-    header = ("POLICY", "PROMISE", "ROUNDS", "ACKED", "LOST", "WINDOW", "RESTART", "REPAIRS", "VERDICT")
-    return table(header, rows, text_columns=2)
-
-
-def _failures(results: Sequence["Result"]) -> Iterator[str]:
-    for each in (result for result in results if result.problems):
-        kept = f"; kept in {each.kept_in}" * bool(each.kept_in)
-        yield printable(
-            f"round {each.round}, {each.policy}, {each.fault} during {each.aim}: {each.problems[0]}{kept}"
-        )

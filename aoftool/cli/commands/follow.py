@@ -9,7 +9,7 @@ from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.declaring import Section, option, switch, takes
 from rdbtool.cli.framework.printing import print_json, warn
 from rdbtool.cli.framework.source_options import Given, connection_options, log_options
 from rdbtool.common.endpoints import Options
@@ -25,21 +25,32 @@ _SEGMENT_SIZES = range(1 << 10, (1 << 30) + 1)
 
 @takes(of_log=log_options, of_server=connection_options)
 def follow(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The server; a replica will do.")],
-    directory: Annotated[str, typer.Argument(metavar="DIR", help="The archive, new or to go on with.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server to follow, which may be a replica.")],
+    directory: Annotated[
+        str, typer.Argument(metavar="DIR", help="The archive's directory, new or existing.")
+    ],
     retain: Annotated[
-        str | None, option("DURATION", "Prune all that is not needed to go back this far, such as 7d.")
+        str | None, option("DURATION", "Delete whatever is not needed to go back this far, such as 7d.")
     ] = None,
     base_every: Annotated[
-        str | None, option("DURATION", "Make a base this often; 0 for never. Default: 6h, or --retain / 4.")
+        str | None,
+        option(
+            "DURATION",
+            "Make a base snapshot this often, or never for 0. Default: 6h, or --retain / 4 if less.",
+        ),
     ] = None,
     segment_size: Annotated[str, option("SIZE", "Close and compress a segment at this size.")] = "32mb",
     resync: Annotated[
-        bool, typer.Option("--resync", help="Begin with a new base from the server, after a gap.")
+        bool,
+        switch("--resync", "Start with a new snapshot from the server. This leaves a gap in the archive."),
     ] = False,
     allow_disk_sync: Annotated[
         bool,
-        typer.Option("--allow-disk-sync", help="Take a base even if the server then overwrites its dump."),
+        switch(
+            "--allow-disk-sync",
+            "Take a snapshot even if the server then overwrites its dump.",
+            Section.CONNECTION,
+        ),
     ] = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
@@ -47,16 +58,17 @@ def follow(
     of_log: Given,
     of_server: Given,
 ) -> None:
-    """Archive a server as a replica would, until SIGTERM, to recover any moment later.
+    """Archive a server's writes as a replica, for point-in-time recovery.
 
-    The server needs no AOF. The archive is a LOG for the other commands, also meanwhile.
+    It runs until SIGTERM. The server needs no AOF. The other commands take the archive as their LOG, even
+    while this one runs.
 
     \b
     Example:
       aoftool follow redis://localhost /var/backups/archive --retain 7d
       aoftool replay /var/backups/archive --until '10m ago' -o before.rdb
     """
-    from aoftool.follow.archive_files import open_store
+    from aoftool.follow.archive_files import open_archive_files
     from aoftool.follow.link import Follower
     from aoftool.follow.maintenance import Schedule, kept_up
 
@@ -81,7 +93,7 @@ def follow(
         if not quiet:
             warn(f"{iso_text(now_ms())} {printable(event)}")
 
-    with open_store(path) as store:
+    with open_archive_files(path) as store:
         follower = Follower(server, store, schedule, tell, allows_disk_sync=allow_disk_sync)
         follower.recover(resyncs=resync)
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,43 +1,28 @@
 """aoftool inspect"""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice, zip_longest
 from typing import Annotated
 
-import typer
-
 from aoftool.cli.framework import options
-from aoftool.report.summary import Destructive, File, Summary, Timeline, summarise
-from rdbkit.text import counted, printable
+from aoftool.cli.printers.log_summary import log_summary_lines
+from aoftool.report.summary import summarise
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import takes
-from rdbtool.cli.framework.exits import fail
-from rdbtool.cli.framework.printing import print_json, show
+from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.exits import finish
+from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.source_options import Given, log_options
-from rdbtool.cli.framework.tables import bar, labelled, shown_name, table
 from rdbtool.common.endpoints import Options
-from rdbtool.common.units import duration_text, iso_text, moment_text, size_text
-
-_NAME_WIDTH = 26
-_SHOWN_COMMANDS = 10
-_SHOWN_FILES = 6
-_SHOWN_GAPS = 10
-_SHOWN_DESTRUCTIVE = 50
-_CHART_ROWS = 3
 
 
 @takes(given=log_options)
 def inspect(
     log: options.LogName,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=0, max=10_000, help="How many keys and prefixes to list.")
-    ] = 5,
+    top: Annotated[int, option("N", "List this many keys and prefixes.", min=0, max=10_000)] = 5,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
     given: Given,
 ) -> None:
-    """Show what a log holds, how far back it reaches, and what destroyed data.
+    """Show what an AOF holds, how far back it reaches, and what destroyed data.
 
     \b
     Examples:
@@ -49,100 +34,5 @@ def inspect(
         if damaged:
             options.advise(damaged[1], opened)
     if not (as_json or quiet):
-        show(_screen(summary, top))
-    if damaged:
-        fail(damaged[1], as_json=as_json, fields={**summary})
-    if as_json:
-        print_json({"ok": True, **summary})
-
-
-def _screen(summary: Summary, top: int) -> Iterator[str]:
-    yield from _overview(summary)
-    yield ""
-    rows = [(file["name"], _contents(file), size_text(file["bytes"])) for file in summary["files"]]
-    if (hidden := len(rows) - _SHOWN_FILES) > 1:
-        rows[1 : 1 + hidden] = [(f"... {hidden:,} more", "", "")]
-    yield from table(("FILE", "HOLDS", "SIZE"), rows, name_width=_NAME_WIDTH, text_columns=2)
-    commands = islice(summary["commands_by_name"].items(), max(top, _SHOWN_COMMANDS))
-    yield from _counts("COMMAND", "COUNT", commands, summary["commands"])
-    if summary["timeline"]:
-        yield from _chart(summary["timeline"])
-    keys = [
-        (shown_name(each["key"]) + f" (db {each['db']})" * bool(each["db"]), each["writes"])
-        for each in summary["top_keys"]
-    ]
-    yield from _counts("KEY", "WRITES" if summary["top_keys_exact"] else "AT LEAST", keys, summary["writes"])
-    prefixes = [(shown_name(each["pattern"]), each["writes"]) for each in summary["prefixes"]]
-    yield from _counts("PREFIX", "WRITES", prefixes, summary["writes"])
-    yield from _destructive(summary)
-
-
-def _overview(summary: Summary) -> Iterator[str]:
-    contents = f"{counted(summary['commands'], 'command')}, {size_text(summary['bytes'])}"
-    yield from labelled("Log", f"{printable(summary['source'])}: {contents}")
-    created = summary["base_created_at_ms"]
-    since = "" if created is None else f", since a snapshot of {moment_text(created)}"
-    yield from labelled("Written", f"by {summary['producer'] or 'an unknown server'}{since}")
-    if not summary["spans"]:
-        text = "to a position only: there are no timestamps (aof-timestamp-enabled)"
-        yield from labelled("Recovers", text, colour="yellow")
-    if earlier := summary["gaps"][:-_SHOWN_GAPS]:
-        yield from labelled("Earlier", f"{counted(len(earlier), 'more gap')}, which --json lists")
-    for span, gap in list(zip_longest(summary["spans"], summary["gaps"]))[len(earlier) :]:
-        first, last = span["first_ms"], span["last_ms"]
-        text = f"{iso_text(first)} to {iso_text(last)} ({duration_text(last - first)})"
-        yield from labelled("Recovers", text, colour="green")
-        if gap is not None:
-            text = f"{duration_text(gap['last_ms'] - last)}: {printable(gap['cause'])}"
-            yield from labelled("Gap", text, colour="red" if gap["kind"] == "lost" else "yellow")
-    if summary["lag_ms"]:
-        yield from labelled("Lag", f"a command's time is late by {duration_text(summary['lag_ms'])} at most")
-    if summary["is_followed"] is False:
-        yield from labelled("Stopped", "no follower is keeping up with the server now", colour="yellow")
-    yield from labelled("Unknown", ", ".join(summary["unknown_commands"][:_SHOWN_COMMANDS]), colour="yellow")
-
-
-def _contents(file: File) -> str:
-    held = [f"RDB version {file['rdb_version']}"] * bool(file["rdb_version"])
-    held += [counted(file["commands"], "command")] * bool(file["commands"] or not held)
-    return ", ".join(held + ["sealed"] * bool(file["seals"]))
-
-
-def _counts(title: str, heading: str, counts: Iterable[tuple[str, int]], whole: int) -> Iterator[str]:
-    if rows := [
-        (name, f"{count:,}".rjust(len(f"{whole:,}")), bar(min(count, whole), whole)) for name, count in counts
-    ]:
-        yield ""
-        yield from table((title, heading, ""), rows, name_width=_NAME_WIDTH)
-
-
-def _chart(timeline: Timeline) -> Iterator[str]:
-    writes, step_ms = timeline["writes"], timeline["step_ms"]
-    peak, width = max(writes), min(max(48 // len(writes), 1), 4)
-    eighths = [-(-8 * _CHART_ROWS * count // peak) for count in writes]
-    yield ""
-    yield typer.style("WRITES", bold=True) + f"  at most {peak:,} in {duration_text(step_ms)}"
-    for row in reversed(range(_CHART_ROWS)):
-        cells = (" ▁▂▃▄▅▆▇█"[min(max(height - 8 * row, 0), 8)] * width for height in eighths)
-        yield typer.style("".join(cells).rstrip(), fg="cyan")
-    first, last = (iso_text(timeline["first_ms"] + steps * step_ms) for steps in (0, len(writes)))
-    yield f"{first} to {last}"
-
-
-def _destructive(summary: Summary) -> Iterator[str]:
-    """Not a table, since a position that is cut to fit cannot be copied."""
-    shown = summary["destructive"][-_SHOWN_DESTRUCTIVE:]
-    yield ""
-    yield typer.style("DESTRUCTIVE COMMANDS", bold=True) + "  none" * (not shown)
-    if earlier := summary["destructive_count"] - len(shown):
-        yield f"{counted(earlier, 'earlier one')}, which --json or `aoftool dump --command` lists"
-    for each in shown:
-        time = "-" if each["time_ms"] is None else iso_text(each["time_ms"])
-        yield f"{each['position']}  {time}  db{each['db']}  {typer.style(_deed(each), fg='red')}"
-
-
-def _deed(event: Destructive) -> str:
-    if event["argv"] is not None:
-        return " ".join([event["command"], *map(shown_name, event["argv"][1:5])])
-    lasting = (event["last_time_ms"] or 0) - (event["time_ms"] or 0)
-    return f"a burst of {event['keys']:,} deletions" + f" in {duration_text(lasting)}" * (lasting > 0)
+        show(log_summary_lines(summary, top))
+    finish(summary, damaged[1] if damaged else None, as_json=as_json)

@@ -2,64 +2,53 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from aoftool.cli.framework import options
-from aoftool.repair.dumps import publish_dump, repaired_dump_beside
-from aoftool.repair.logs import Located, RepairedLog, Report, locate, repaired_log
-from aoftool.repair.publish import replace_in_place, sole_writer, write_into, write_suspects
+from aoftool.cli.printers.log_repairs import log_repair_lines
+from aoftool.repair.logs import Located, RepairedLog, Report
+from aoftool.repair.publish import write_into
+from aoftool.repair.run import Outputs, TooLossy, locate_source, run_repair
 from rdbkit.aof.locate import NoData
-from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.aof.writer import output_directory
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import BadArgument
-from rdbkit.text import counted, printable, quoted
+from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import require_with, takes
+from rdbtool.cli.framework.declaring import option, require_with, switch, takes
 from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.parsing import command_name
-from rdbtool.cli.framework.printing import abridged
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.cli.printers import repairs as reports
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
 from rdbtool.common.units import parse_size
-from rdbtool.repair.findings import finding_of, refusal_of
-from rdbtool.sources.base import LocalSource, Source
-from rdbtool.sources.directories import DataDirectory
-from rdbtool.sources.files import FileSource
+from rdbtool.repair.findings import finding_of
+from rdbtool.sources.base import LocalSource
 from rdbtool.sources.identify import Purpose, identified
-from rdbtool.sources.logs import LogSource, MultiPartLog
-
-_SHOWN_KEYS = 20
-_REASONS = {
-    "island": "may belong to a log inside a value",
-    "garbled": "came out of damaged compressed data",
-}
 
 
 @takes(given=log_options)
 def repair(
     log: options.LogName,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="OUT", help="A file or a directory, as LOG is.")
+        str | None,
+        option("OUT", "Write the result here: a file if LOG is one, or else a directory.", "--output", "-o"),
     ] = None,
     in_place: Annotated[
-        bool, typer.Option("--in-place", help="Change LOG, and keep what is removed beside it.")
+        bool, switch("--in-place", "Change LOG itself, and keep whatever is removed in a file beside it.")
     ] = False,
     max_loss: shared.MaxLoss = None,
     suspects: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Write what was left out as doubtful, as a log."),
+        str | None, option("FILE", "Write the doubtful commands that were left out to FILE, as an AOF.")
     ] = None,
     dry_run: shared.DryRun = False,
     skip_commands: Annotated[
         list[str] | None,
-        typer.Option("--keep-command", metavar="GLOB", help="These unknown names are no damage."),
+        option("GLOB", "Keep unknown commands with such names; they are not damage.", "--keep-command"),
     ] = None,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
@@ -67,7 +56,10 @@ def repair(
     *,
     given: Given,
 ) -> None:
-    """Trim a torn tail, mend what seals can locate, or salvage past holes (exit 1).
+    """Repair a damaged AOF. Exit 1 if some data is lost.
+
+    It removes an incomplete last command, corrects bytes that seals can locate, and salvages the commands
+    after a damaged range.
 
     \b
     Examples:
@@ -88,45 +80,39 @@ def repair(
             opening = identified(
                 [log], Options(given | {"--keep-command": kept_commands}), on_progress, Purpose.REPAIR
             )
-            source, located = _located(*stack.enter_context(opening))
+            source, located = locate_source(*stack.enter_context(opening))
         except (FileNotFoundError, NoData):
             if not in_place:
                 raise
-            lines = [] if quiet else [f"healthy: there is no log or dump at {printable(log)} yet"]
+            lines = [] if quiet else [f"healthy: there is no AOF or dump at {printable(log)} yet"]
             reports.conclude(
                 lines, (), {"exists": False, **reports.report_json(Report())}, None, as_json=as_json
             )
             return
         if in_place and source.is_unpacked:
             raise BadArgument("a tar cannot be repaired in place", path=log, hint="Use -o.")
-        warnings = stack.enter_context(sole_writer(located)) if in_place else []
         publish = stack.enter_context(
             _publisher(log, source, located, None if dry_run else output, force=force, as_json=as_json)
         )
-        suspect_files, opened = stack.enter_context(ExitStack()), []
-        if suspects is not None and not dry_run:
-            inputs = [log, *map(str, located.files)]
-            opened = suspect_files.enter_context(
-                open_outputs([suspects], sources=inputs, force=force, as_json=as_json, binary=True)
+        names, inputs = [] if suspects is None else [suspects], [log, *map(str, located.files)]
+        opening_suspects = partial(
+            open_outputs, names, sources=inputs, force=force and bool(names), as_json=as_json, binary=True
+        )
+        outputs = Outputs(publish, None if output is None else Path(output), opening_suspects, dry_run)
+        heading = {"exists": True, "path": output or log, "dry_run": dry_run}
+        try:
+            report, kept = run_repair(
+                source, located, outputs, in_place=in_place, max_loss=limit, on_progress=on_progress
             )
-        vocabulary = source.vocabulary if isinstance(source, LogSource) else Vocabulary()
-        repaired = stack.enter_context(repaired_log(located, vocabulary, on_progress))
-        report = repaired.report
-        report.warnings += warnings
-        dump = None
-        if isinstance(source, DataDirectory):
-            dump = stack.enter_context(repaired_dump_beside(source, report, on_progress))
-        document = {"exists": True, "path": output or log, "dry_run": dry_run, **reports.report_json(report)}
-        if refusal := refusal_of(limit, report.lost_bytes, log):
-            reports.conclude(_lines(report), report.warnings, document, refusal, as_json=as_json)
-        for file in opened:
-            write_suspects(repaired, file.write)
-        suspect_files.close()  # They are on the disk before the log changes.
-        kept = [] if dry_run else publish(repaired) or []
-        if dump is not None and not dry_run:
-            kept += publish_dump(dump, None if output is None else Path(output))
+        except TooLossy as lossy:
+            report = lossy.report
+            document = {**heading, **reports.report_json(report)}
+            reports.conclude(
+                log_repair_lines(report), report.warnings, document, lossy.refusal, as_json=as_json
+            )
+    document = {**heading, **reports.report_json(report)}
     verb = "would have" if dry_run else "has"
-    lines = [*_lines(report), *(f"kept: {printable(str(path))}" for path in kept)]
+    lines = [*log_repair_lines(report), *(f"kept: {printable(str(path))}" for path in kept)]
     lines.append(f"{report.outcome}: {printable(output or log)} {verb} {counted(report.commands, 'command')}")
     if suspects is None and (report.suspects or (report.base and report.base.suspects)):
         report.warnings.append("--suspects FILE writes the suspects, to be checked with `aoftool dump`.")
@@ -145,10 +131,10 @@ def repair(
 @contextmanager
 def _publisher(
     log: str, source: LocalSource, located: Located, output: str | None, *, force: bool, as_json: bool
-) -> Iterator[Callable[[RepairedLog], list[Path] | None]]:
-    """It refuses a wrong output before the work begins."""
+) -> Iterator[Callable[[RepairedLog], object] | None]:
+    """Refuses a wrong output before the work begins."""
     if output is None:
-        yield replace_in_place
+        yield None
     elif located.parts is None and not source.path.is_dir():
         with open_outputs([output], sources=[log], force=force, as_json=as_json, binary=True) as (file,):
             yield lambda repaired: copy_range(only := repaired.files[0].output, 0, only.size, file.write)
@@ -157,47 +143,3 @@ def _publisher(
         inside = located.path.parent.relative_to(source.path) if source.path.is_dir() else Path()
         with output_directory(directory, replace=force, inputs=inputs, is_data_directory=True):
             yield lambda repaired: write_into(repaired, directory / inside)
-
-
-def _located(source: Source) -> tuple[LocalSource, Located]:
-    if isinstance(source, DataDirectory):
-        path = source.file_to_repair
-    elif isinstance(source, FileSource | MultiPartLog):
-        path = source.path
-    else:
-        hint = "An archive needs no repair after a crash; `aoftool verify` says what is left after damage."
-        cause = f"this is {source.kind}, and not a server's log"
-        raise BadArgument(cause, path=source.name, hint=hint if isinstance(source, LogSource) else None)
-    located = locate(str(path))
-    if str(path) != STANDARD_STREAM and not (located.parts and located.parts.manifest.parts):
-        located.path.stat()
-    return source, located
-
-
-def _lines(report: Report) -> Iterator[str]:
-    if report.manifest_problem:
-        yield f"manifest: {printable(report.manifest_problem)}; it is written anew"
-    yield from (f"missing: {name}" for name in report.missing_parts)
-    yield from reports.compressed_lines(report.compressed_damage)
-    yield from abridged(
-        [
-            f"damage: {counted(length, 'byte')} at {file}:{offset} ({look})"
-            for file, offset, length, look in report.damage
-        ]
-    )
-    yield from abridged(
-        [
-            f"suspect: {counted(commands, 'command')} at {file}:{offset} {_REASONS[reason]}"
-            for file, offset, _, commands, reason in report.suspects
-        ]
-    )
-    for name, snapshot in (("base", report.base), ("dump", report.dump)):
-        if snapshot is not None:
-            lines = (line for line in reports.report_lines(snapshot) if not line.startswith("damage"))
-            yield from (f"{name}: {line}" for line in (*lines, reports.keys_text(snapshot)))
-    for position, db, by_keys in report.guessed_databases:
-        basis = "where the same keys are" if by_keys else "though no key points to it"
-        yield f"guess: the commands from {position} on are put in database {db}, {basis}"
-    if keys := report.dropped_keys:
-        more = f", and {len(keys) - _SHOWN_KEYS:,} more, which --json lists" * (len(keys) > _SHOWN_KEYS)
-        yield f"keys in dropped commands: {', '.join(map(quoted, keys[:_SHOWN_KEYS]))}{more}"

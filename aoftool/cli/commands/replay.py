@@ -1,13 +1,12 @@
 """aoftool replay"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from functools import partial
 from typing import Annotated
 
-import typer
-
 from aoftool.cli.framework import options
-from aoftool.cli.framework.results import Result, dump_file
+from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
+from aoftool.recovery.output import dataset_for, write_rdb_of
 from aoftool.recovery.replay import Recovered, recover
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
@@ -15,12 +14,13 @@ from rdbkit.text import counted
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, require_with, takes
 from rdbtool.cli.framework.edit_options import dataset_edits
-from rdbtool.cli.framework.printing import print_json, show
+from rdbtool.cli.framework.exits import finish
+from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.source_options import Given, cluster_options
 from rdbtool.cli.printers.loads import conclude_load
 from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
-from rdbtool.common.units import parse_duration_ms, parse_moment_ms, reading_notes
+from rdbtool.common.units import moment_text, parse_duration_ms, parse_moment_ms, reading_notes
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
@@ -35,18 +35,25 @@ from rdbtool.load.run import load_into, receiver_at
 )
 def replay(
     log: options.LogName,
-    output: Annotated[str | None, option("PATH", "Write an RDB here.", "--output", "-o")] = None,
-    to: Annotated[str | None, option("URL", "Or load it into this running server.", "--to")] = None,
+    output: Annotated[
+        str | None, option("PATH", "Write the dataset here, as an RDB file.", "--output", "-o")
+    ] = None,
+    to: Annotated[
+        str | None, option("URL", "Load the dataset into this running server instead.", "--to")
+    ] = None,
     until: Annotated[
         str | None,
-        typer.Option("--until", "--as-of", metavar="TIME", help="Stop after this moment, such as '10m ago'."),
+        option("TIME", "Stop after the commands of this time, such as '10m ago'.", "--until", "--as-of"),
     ] = None,
-    before: Annotated[str | None, typer.Option(metavar="POSITION", help="Stop before this command.")] = None,
+    before: Annotated[str | None, option("POSITION", "Stop before the command at this position.")] = None,
     skip: Annotated[
-        list[str] | None, typer.Option(metavar="POSITION", help="Leave out this command, or its transaction.")
+        list[str] | None,
+        option("POSITION", "Leave out the command at this position, or its whole transaction."),
     ] = None,
-    script_timeout: Annotated[str | None, option("DURATION", "For an EVAL in the log. Default: 30s.")] = None,
-    target: options.Target = None,
+    script_timeout: Annotated[
+        str | None, option("DURATION", "Give up on an EVAL in the AOF after this long. Default: 30s.")
+    ] = None,
+    target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     force: shared.Force = False,
@@ -60,7 +67,7 @@ def replay(
     of_log: Given,
     of_server: Given,
 ) -> None:
-    """Write the dataset, now or at an earlier moment, as an RDB or into a server.
+    """Replay an AOF to its end or to an earlier time, into a dump or a server.
 
     \b
     Examples:
@@ -75,46 +82,48 @@ def replay(
     require_with("--force", force, "-o", output)
     until_ms = None if until is None else parse_moment_ms(until)
     script_ms = None if script_timeout is None else parse_duration_ms(script_timeout)
-    result = Result(target, with_modules, allow_loss, selection, edits, is_for_server=to is not None)
+    plan = shared.plan_of(target, with_modules, allow_loss, selection, edits, is_for_server=to is not None)
     given = Options({"--until": until_ms, **of_log, **of_server})
-    with ExitStack() as stack:
-        if output is not None:
-            file = stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
-        else:
-            stack.enter_context(refusing_losses(as_json=as_json))
-            server = ServerDestination.at(to or "", given)
-        opened = stack.enter_context(
-            options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
-        )
-        if output is None:
-            receiver = stack.enter_context(receiver_at(server, shared.target_of(target)))
-        recovered = recover(opened, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
-        if output is not None:
-            result.write(recovered.replay, file, output)
-        else:
-            with result.dataset(recovered.replay, None, receiver.target) as (reader, plan):
-                load, problem = load_into(
-                    receiver, reader, plan, on_conflict or OnExisting.FAIL, None, dry_run=dry_run
-                )
-    result.warnings += recovered.warnings
-    lines = [*reading_notes(until), *_lines(recovered), result.reached(is_by_position=before is not None)]
-    places = {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
-    if output is None:
-        load.outcome.warnings += result.replay_warnings()
-        show(() if quiet or as_json else lines)
-        more = {**result.replay_document(), **places}
-        conclude_load(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
+    opening = options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
+    replay_of = partial(recover, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
+
+    def lines() -> list[str]:
+        return [*reading_notes(until), *_lines(recovered, is_by_position=before is not None)]
+
+    def places() -> dict[str, object]:
+        return {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
+
+    if output is not None:
+        with options.dump_file(output, log, force=force, as_json=as_json) as file, opening as opened:
+            converted = write_rdb_of((recovered := replay_of(opened)).replay, plan, file, output)
+        written = WrittenReplay(recovered.replay, plan, converted, output, recovered.warnings)
+        written.tell(lines(), is_silent=quiet or as_json)
+        finish({**written.as_json(), **places()} if as_json else {}, as_json=as_json)
         return
-    result.tell(output, lines, is_silent=quiet or as_json)
-    if as_json:
-        print_json({"ok": True, **result.document(output), **places})
+    server, policy = ServerDestination.at(to or "", given), on_conflict or OnExisting.FAIL
+    with (
+        refusing_losses(as_json=as_json),
+        opening as opened,
+        receiver_at(server, plan.target) as receiver,
+        dataset_for((recovered := replay_of(opened)).replay, plan, receiver.target) as (reader, plan),
+    ):
+        load, problem = load_into(receiver, reader, plan, policy, None, dry_run=dry_run)
+    load.outcome.warnings += [*recovered.warnings, *warnings_about(recovered.replay)]
+    show(() if quiet or as_json else lines())
+    more = {**replay_json(recovered.replay), **places()}
+    conclude_load(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
 
 
-def _lines(recovered: Recovered) -> Iterator[str]:
-    extent = "to the end of the log" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
-    yield f"Replayed {counted(recovered.replay.commands, 'command')}, {extent}."
+def _lines(recovered: Recovered, *, is_by_position: bool) -> Iterator[str]:
+    done = recovered.replay
+    extent = "to the end of the AOF" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
+    yield f"Replayed {counted(done.commands, 'command')}, {extent}."
     if recovered.skipped:
         yield f"Left out {', '.join(recovered.skipped)}."
-    if flush := recovered.replay.last_flush:
-        position = recovered.replay.log.position(flush[1])
-        yield f"That includes the {flush[0]} at {position}; see --before, and `undo`."
+    if flush := done.last_flush:
+        yield f"That includes the {flush[0]} at {done.log.position(flush[1])}; see --before, and `undo`."
+    if done.time_ms is None:
+        yield "The AOF does not say what moment that is."
+    else:
+        second = ", or within that second" if is_by_position else ", to the end of that second"
+        yield f"The moment reached is {moment_text(done.time_ms)}{'' if done.time_is_exact else second}."

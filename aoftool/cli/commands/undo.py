@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from aoftool.choices import OnConflict
 from aoftool.cli.framework import options
-from aoftool.cli.framework.results import Result, dump_file
+from aoftool.cli.printers.replays import WrittenReplay
+from aoftool.recovery.output import write_rdb_of
 from rdbkit.errors import BadArgument, Finding
 from rdbkit.text import counted, quoted, to_text
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import takes
+from rdbtool.cli.framework.declaring import option, takes
 from rdbtool.cli.framework.exits import fail
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.printing import print_json
@@ -33,12 +32,12 @@ class Conflicts(Finding):
 def undo(
     log: options.LogName,
     output: options.Dump,
-    last: Annotated[str | None, typer.Option(metavar="COMMAND", help="The latest of this name.")] = None,
-    at: Annotated[str | None, typer.Option(metavar="POSITION", help="The command at this position.")] = None,
+    last: Annotated[str | None, option("COMMAND", "Undo the latest command of this name.")] = None,
+    at: Annotated[str | None, option("POSITION", "Undo the command at this position.")] = None,
     on_conflict: Annotated[
-        OnConflict, typer.Option(case_sensitive=False, help="For a destroyed key that later writes touched.")
+        OnConflict, option(None, "What to do with a destroyed key that later commands wrote to.")
     ] = OnConflict.KEEP_NEW,
-    target: options.Target = None,
+    target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
     with_modules: shared.WithModules = None,
     force: shared.Force = False,
@@ -50,7 +49,7 @@ def undo(
     """Write the dataset as it is now, plus what one command destroyed.
 
     A command in a transaction or a script is undone with all of that transaction.
-    Conflicts are listed, and give exit 1; the output is written all the same.
+    If there are conflicts, they are listed and the exit code is 1. The output is still written.
 
     \b
     Examples:
@@ -62,17 +61,17 @@ def undo(
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
-    result = Result(target, with_modules, allow_loss, shared.key_filter())
+    plan = shared.plan_of(target, with_modules, allow_loss, shared.key_filter())
     with (
-        dump_file(output, log, force=force, as_json=as_json) as file,
+        options.dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
     ):
         choice = choose_last(opened, command_name(last or "")) if at is None else choose_at(opened, at)
         undone = run.undo(choice, on_conflict)
-        result.write(undone.replay, file, output)
-    result.warnings += _warnings(undone, choice)
-    result.tell(output, _lines(undone, choice), is_silent=as_json or (quiet and not undone.conflicts))
-    document = {**result.document(output), **_fields(undone, choice)}
+        converted = write_rdb_of(undone.replay, plan, file, output)
+    written = WrittenReplay(undone.replay, plan, converted, output, _warnings(undone, choice))
+    written.tell(_lines(undone, choice), is_silent=as_json or (quiet and not undone.conflicts))
+    document = {**written.as_json(), **_fields(undone, choice)}
     if undone.conflicts:
         cause = (
             f"{counted(len(undone.conflicts), 'conflict')}, settled by {on_conflict}; the output is written"

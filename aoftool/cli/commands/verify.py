@@ -5,43 +5,40 @@ from typing import Annotated
 import typer
 
 from aoftool.cli.framework import options
-from aoftool.report.health import check_log
+from aoftool.report.verification import verify_log
 from rdbkit.aof.flaws import LogDamage
-from rdbkit.errors import Finding
-from rdbkit.rdb.targets import find_target
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, takes
-from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.parsing import parse_moment
-from rdbtool.cli.framework.printing import print_json, show, warn
+from rdbtool.cli.framework.printing import show, warn_all
 from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import now_ms, parse_duration_ms
-from rdbtool.logs.targets import LogObstacles
-from rdbtool.logs.times import time_span
-from rdbtool.verify.gates import Verdict, check_age, check_target
+from rdbtool.verify.gates import Gates
 
 
 @takes(given=options.skipping_options)
 def verify(
     log: options.LogName,
     target: Annotated[
-        str | None, shared.target_option("Exit 1 unless this server, such as redis-7.4, loads it.")
+        str | None, shared.target_option("Exit 1 unless this server, such as redis-7.4, loads the AOF.")
     ] = None,
     with_modules: shared.WithModules = None,
     max_age: Annotated[
-        str | None, option("DURATION", "Exit 1 if its last recoverable moment is older, such as 1m.")
+        str | None,
+        option("DURATION", "Exit 1 if the latest time that can be recovered is older than this, such as 1m."),
     ] = None,
     since: Annotated[
-        str | None, option("TIME", "Of an archive, check only what recovers from then on.")
+        str | None, option("TIME", "In an archive, check only the files that are needed from this time on.")
     ] = None,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
     given: Given,
 ) -> None:
-    """Check that a log would load, and load whole: exit 3 if not.
+    """Check that a server would load all of an AOF. Exit 3 if not.
 
     \b
     Examples:
@@ -49,27 +46,18 @@ def verify(
       aoftool verify appendonly.aof.gz --skip-command 'JSON.*' -q
       aoftool verify /var/backups/archive --max-age 1m --since '5m ago' -q
     """
-    max_age_ms, started_ms = None if max_age is None else parse_duration_ms(max_age), now_ms()
-    gates: list[Verdict] = []
-    since_ms, server = parse_moment(since), None if target is None else find_target(target)
-    modules = shared.modules_of(with_modules, has_target=server is not None)
+    started_ms, since_ms = now_ms(), parse_moment(since)
+    gates = Gates(
+        target=shared.target_of(target),
+        modules=shared.modules_of(with_modules, has_target=target is not None),
+        max_age_ms=None if max_age is None else parse_duration_ms(max_age),
+    )
     with options.opened(
         log, Options(given | {"--since": since_ms}), label="Verifying", hidden=quiet
-    ) as opened:
-        if since_ms is not None:
-            opened = opened.window(opened.part_at(since_ms), opened.part_at(None))
-        health = check_log(opened)
-        if isinstance(problem := health.problem, LogDamage):
+    ) as whole:
+        opened, health, verdicts, problem = verify_log(whole, gates, since_ms, started_ms)
+        if isinstance(problem, LogDamage):
             options.advise(problem, opened)
-        elif problem is not None and opened.is_loadable:
-            problem.hint = f"{health.server_would} {problem.hint}"
-        if problem is None and server is not None:
-            gates.append(check_target(server, LogObstacles(opened)(server, modules)))
-        if problem is None and max_age_ms is not None:
-            span = time_span(opened)
-            gates.append(Verdict("max-age", *check_age(span and span.last_ms, max_age_ms, started_ms)))
-        if failures := [each.message for each in gates if not each.ok]:
-            problem = Finding(f"the log is sound, but {'; '.join(failures)}", path=opened.name)
     results = {
         "commands": health.commands,
         "base_keys": health.base_keys,
@@ -78,22 +66,16 @@ def verify(
         "server_would": health.server_would,
         "sound_until": health.sound_until and opened.position(health.sound_until),
         "unknown_commands": sorted({*map(printable, health.unknown)}),
-        "gates": [verdict._asdict() for verdict in gates],
+        "gates": [verdict._asdict() for verdict in verdicts],
         "warnings": health.notes,
     }
-    if problem is not None:
-        fail(problem, as_json=as_json, fields=results)
-    if as_json:
-        print_json({"ok": True, **results})
-    elif not quiet:
-        contents = [f"a snapshot of {counted(health.base_keys, 'key')}"] * bool(opened.base_facts)
-        contents += [
-            counted(health.commands, "command"),
-            *[counted(health.seals, "seal")] * bool(health.seals),
-        ]
-        files = counted(len(opened.parts), "file")
-        verdict = typer.style("OK", fg="green", bold=True)
+    finish(results, problem, as_json=as_json)
+    if not (as_json or quiet):
+        contents = [f"a snapshot of {counted(health.base_keys, 'key')}"] if opened.base_facts else []
+        contents.append(counted(health.commands, "command"))
+        if health.seals:
+            contents.append(counted(health.seals, "seal"))
+        files, verdict = counted(len(opened.parts), "file"), typer.style("OK", fg="green", bold=True)
         show([f"{verdict} {printable(opened.name)}: {', '.join(contents)}, in {files}"])
-        show(f"   {verdict.message}" for verdict in gates)
-        for note in health.notes:
-            warn(f"note: {note}")
+        show(f"   {each.message}" for each in verdicts)
+        warn_all(f"note: {note}" for note in health.notes)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, BinaryIO, cast
 
 import typer
 
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
-from rdbtool.cli.framework.declaring import takes
-from rdbtool.cli.framework.options import target_option
+from rdbtool.cli.framework.declaring import Section, option, takes
+from rdbtool.cli.framework.options import COMPRESSION_HELP
+from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, log_options
+from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import Purpose, identified
@@ -20,19 +22,18 @@ from rdbtool.sources.identify import Purpose, identified
 LogName = Annotated[
     str,
     typer.Argument(
-        metavar="LOG", help="A file, a manifest, an AOF or data directory, an archive, a tar, or `-`."
+        metavar="LOG",
+        help="An AOF's file, manifest or directory, a data directory, an archive, a tar, or `-` for a pipe.",
     ),
 ]
 SkipCommands = Annotated[
     list[str] | None,
-    typer.Option("--skip-command", metavar="GLOB", help="Pass over these commands, such as 'JSON.*'."),
+    option(
+        "GLOB", "Skip commands with such names, as in 'JSON.*'.", "--skip-command", section=Section.SOURCE
+    ),
 ]
-Dump = Annotated[
-    str,
-    typer.Option("--output", "-o", metavar="PATH", help="Write an RDB here; .lz4, .gz or .zst compresses."),
-]
-Directory = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="A new or empty directory.")]
-Target = Annotated[str | None, target_option("Such as redis-7.2. Default: the log's own.")]
+Dump = Annotated[str, option("PATH", f"Write the RDB file here. {COMPRESSION_HELP}", "--output", "-o")]
+Directory = Annotated[str, option("DIR", "Write into this new or empty directory.", "--output", "-o")]
 
 
 @takes(given=log_options)
@@ -42,10 +43,10 @@ def skipping_options(skip_commands: SkipCommands = None, *, given: Given) -> Giv
 
 @contextmanager
 def opened(name: str, given: Options, *, label: str, hidden: bool, as_dataset: bool = False) -> Iterator[Log]:
-    """With a progress bar, and with the next step added to any damage.
+    """Opens an AOF with a progress bar, and adds the next step to the hint of any damage.
 
     `as_dataset` is for a command whose output stands for the server's data. It refuses a data directory
-    whose log lacks the latest writes.
+    whose AOF lacks the latest writes.
     """
     with (
         progress_bar(label, hidden=hidden) as on_progress,
@@ -63,5 +64,17 @@ def opened(name: str, given: Options, *, label: str, hidden: bool, as_dataset: b
 
 def advise(damage: LogDamage, log: Log) -> None:
     if log.is_loadable and (found := log.first_damage()):
-        before = f"`aoftool replay --before {log.position(found[0])}` has all before the damage"
-        damage.hint = f"{damage.hint} `aoftool repair` makes a sound log of all that is left; {before}."
+        before = (
+            f"`aoftool replay --before {log.position(found[0])}` writes the data as it was before the damage"
+        )
+        damage.hint = f"{damage.hint} `aoftool repair` makes a sound AOF of all that is left; {before}."
+
+
+@contextmanager
+def dump_file(output: str, log_name: str, *, force: bool, as_json: bool) -> Iterator[BinaryIO]:
+    require_rdb_name(output)
+    with (
+        refusing_losses(as_json=as_json),
+        open_outputs([output], sources=[log_name], force=force, as_json=as_json, binary=True) as (file,),
+    ):
+        yield cast(BinaryIO, file)

@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Gap
 from rdbkit.errors import Damaged
 from rdbkit.io.metadata_files import MetadataFormat, typed
-from rdbkit.io.stores import LocalStore
+from rdbkit.io.stores import Store
 
 READERS_NAME = "readers.lock"  # nothing is pruned while someone has a shared lock on it
 FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
@@ -68,19 +67,14 @@ def base_name(number: int) -> str:
     return f"{number:010}.base.rdb.lz4"
 
 
-def is_archive(directory: Path) -> bool:
-    return (directory / INDEX_NAME).is_file()
-
-
 def encode_index(segments: Sequence[Segment]) -> bytes:
     lines = ",\n".join(json.dumps(asdict(each)) for each in segments)
     heading = f'"format": "{FORMAT.name}", "version": {FORMAT.newest_version}'
     return f'{{{heading}, "segments": [\n{lines}\n]}}\n'.encode()
 
 
-def read_index(directory: Path) -> list[Segment]:
-    path = directory / INDEX_NAME
-    with FORMAT.read(LocalStore(directory), INDEX_NAME) as document:
+def read_index(store: Store) -> list[Segment]:
+    with FORMAT.read(store, INDEX_NAME) as document:
         segments = typed(document["segments"], list[Segment])
     first = segments[0].number if segments else 0
     if (
@@ -89,7 +83,9 @@ def read_index(directory: Path) -> list[Segment]:
         or (segments and segments[0].base is None)
     ):
         raise Damaged(
-            "its segments do not follow from a base, one after another", path=str(path), hint=BY_HAND
+            "its segments do not follow from a base, one after another",
+            path=store.locate(INDEX_NAME),
+            hint=BY_HAND,
         )
     return segments
 

@@ -20,6 +20,7 @@ from rdbkit.damage.ranges import InMemory
 from rdbkit.errors import OutOfRange
 from rdbkit.io.inputs import OnProgress, open_input
 from rdbkit.io.open_writers import is_being_written
+from rdbkit.io.stores import LocalStore, Store
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
@@ -65,12 +66,12 @@ class SegmentFile(ArchiveFile):
 class BaseFile(ArchiveFile):
     replaces_all = True
 
-    def __init__(self, directory: Path, segment: Segment, base: Base, held: ExitStack) -> None:
+    def __init__(self, store: Store, segment: Segment, base: Base, held: ExitStack) -> None:
         self.segment, self.name, self.size = segment, segment.base_name, base.rdb_bytes
         self.gap_cause = base.cause
-        self.keys, self._path, self._held = base.keys, directory / self.name, held
+        self.keys, self._store, self._held = base.keys, store, held
         self.has_preamble, self.vocabulary, self._facts = True, Vocabulary(), None
-        self._source = InMemory(b"", str(self._path), origin=self.size)
+        self._source = InMemory(b"", store.locate(self.name), origin=self.size)
 
     def preamble(self) -> Reader:
         """It closes the previous base's reader, which must have reached its end."""
@@ -97,9 +98,10 @@ class BaseFile(ArchiveFile):
 
     def _reader(self, stack: ExitStack) -> Reader:
         try:
-            return Reader(stack.enter_context(open_input(self._path)))
+            file = stack.enter_context(self._store.read(self.name))
+            return Reader(stack.enter_context(open_input(file, name=self._source.name)))
         except FileNotFoundError:
-            raise missing(self._path) from None
+            raise missing(self._source.name) from None
 
 
 class Archive(Log):
@@ -109,9 +111,11 @@ class Archive(Log):
     assumed_opening_ms = -1
     is_loadable = False
 
-    def __init__(self, parts: Sequence[ArchiveFile], directory: Path, whole: "Archive | None" = None) -> None:
-        super().__init__(parts, str(directory))
-        self.directory, self.whole = directory, whole or self
+    def __init__(
+        self, parts: Sequence[ArchiveFile], store: LocalStore, whole: "Archive | None" = None
+    ) -> None:
+        super().__init__(parts, store.locate())
+        self.store, self.whole = store, whole or self
         self.allow_pruning: Callable[[], None] = whole.allow_pruning if whole else lambda: None
 
     @property
@@ -141,7 +145,7 @@ class Archive(Log):
         last = self.whole.parts[-1].segment
         if last.last_ms is not None:
             return False
-        path = self.directory / last.name
+        path = self.store.directory / last.name
         with suppress(FileNotFoundError):
             return time.time() - path.stat().st_mtime < _ALIVE_SECONDS and is_being_written(path) is not False
         return True  # it was closed and compressed just now
@@ -178,7 +182,7 @@ class Archive(Log):
         start = max(index for index in range(first + 1) if self.parts[index].replaces_all)
         later = self.parts[start + 1 : max(last, start + 1) + 1]
         needed = [each for each in later if not each.replaces_all or each.segment.starts_anew]
-        return Archive([self.parts[start], *needed], self.directory, self.whole)
+        return Archive([self.parts[start], *needed], self.store, self.whole)
 
     def producer_of(self, index: int) -> Target | None:
         facts = next(each for each in self.parts[index::-1] if each.replaces_all).facts
@@ -192,10 +196,11 @@ class Archive(Log):
 def open_archive(
     directory: Path, vocabulary: Vocabulary, on_progress: OnProgress | None = None
 ) -> Iterator[Archive]:
+    store = LocalStore(directory)
     with ExitStack() as lock, ExitStack() as held:
         with suppress(OSError):  # a copy can lack the file, and its file system locks
             fcntl.flock(lock.enter_context((directory / READERS_NAME).open("rb")), fcntl.LOCK_SH)
-        if not (segments := read_index(directory)):
+        if not (segments := read_index(store)):
             hint = "`aoftool follow` has yet to receive the server's snapshot."
             raise OutOfRange("the archive is empty", path=str(directory), hint=hint)
         starts = [0, *accumulate(each.size for each in segments)]
@@ -204,13 +209,13 @@ def open_archive(
         def load(segment: Segment) -> InMemory:
             if on_progress is not None:
                 on_progress(starts[segment.number - segments[0].number], starts[-1] or None)
-            return load_segment(directory, segment)
+            return load_segment(store, segment)
 
         parts: list[ArchiveFile] = []
         for segment in segments:
             if segment.base:
-                parts.append(BaseFile(directory, segment, segment.base, held))
+                parts.append(BaseFile(store, segment, segment.base, held))
             parts.append(SegmentFile(segment, load, vocabulary))
-        archive = Archive(parts, directory)
+        archive = Archive(parts, store)
         archive.allow_pruning = lock.close
         yield archive

@@ -1,7 +1,6 @@
 """Loads a segment, and checks it against its seals and the index."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.archive.batches import batches_before
@@ -12,6 +11,7 @@ from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.damage.ranges import InMemory
 from rdbkit.errors import Damaged
 from rdbkit.io.inputs import Input, open_input
+from rdbkit.io.stores import Store
 
 
 def reached(source: Input, end: int, segment: Segment) -> tuple[int, int]:
@@ -31,23 +31,22 @@ def writes_in(totals: Scanner) -> int:
     return totals.commands - sum(verb.count for name, verb in totals.verbs.items() if name == b"SELECT")
 
 
-def load_segment(directory: Path, segment: Segment, start: int = 0) -> InMemory:
-    """From `start` on. The plain file is deleted only once the compressed one is there."""
-    path = directory / segment.name
-    with suppress(FileNotFoundError), path.open("rb") as file:
+def load_segment(store: Store, segment: Segment, start: int = 0) -> InMemory:
+    """Reads a segment from `start` on. Its plain file is deleted only once the compressed one is there."""
+    with suppress(FileNotFoundError), store.read(segment.name) as file:
         file.seek(start)
-        return InMemory(file.read(), str(path), origin=start)
-    path = directory / f"{segment.name}.lz4"
+        return InMemory(file.read(), store.locate(segment.name), origin=start)
+    name = f"{segment.name}.lz4"
     try:
-        with open_input(path) as source:
-            return InMemory(source.readall()[start:], str(path), origin=start)
+        with store.read(name) as file, open_input(file, name=store.locate(name)) as source:
+            return InMemory(source.readall()[start:], source.name, origin=start)
     except FileNotFoundError:
-        raise missing(directory / segment.name) from None
+        raise missing(store.locate(segment.name)) from None
 
 
-def missing(path: Path) -> Damaged:
+def missing(path: str) -> Damaged:
     hint = "Put the file back. Moments before it, and from the next base on, can be recovered without it."
-    return Damaged("the archive's index names this file, but it is missing", path=str(path), hint=hint)
+    return Damaged("the archive's index names this file, but it is missing", path=path, hint=hint)
 
 
 def survey_segment(source: InMemory, segment: Segment, vocabulary: Vocabulary) -> Survey:

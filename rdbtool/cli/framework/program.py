@@ -34,7 +34,7 @@ _POSITIONS = {"at", "before", "skip"}
 
 
 class _StrictCommand(TyperCommand):
-    """Refuses arguments that the parser would silently drop, or that a message might print with a password."""
+    """Refuses arguments that the parser would drop, or that a message might print with a password."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, extra, order = self.make_parser(ctx).parse_args(args=list(args))

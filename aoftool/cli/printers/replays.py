@@ -1,0 +1,93 @@
+"""Prints the result of a replay, for `replay`, `undo` and `rewrite`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from rdbkit.text import counted, printable, quoted, to_text
+from rdbtool.cli.framework.printing import show_beside, warn_all
+from rdbtool.cli.printers.losses import loss_json, tell_losses
+from rdbtool.common.paths import STANDARD_STREAM
+from rdbtool.common.units import now_ms
+from rdbtool.convert.choices import Ttl
+from rdbtool.convert.run import Converted, Plan
+from rdbtool.logs.datasets import replay_warnings
+
+if TYPE_CHECKING:
+    from server.dataset import Replay
+
+_SHOWN_KEYS = 20
+
+
+def replay_json(replay: "Replay") -> dict[str, object]:
+    return {
+        "commands": replay.commands,
+        "reached_ms": replay.time_ms,
+        "reached_is_exact": replay.time_is_exact,
+        "failed_commands": replay.failure_count,
+        "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
+        "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+    }
+
+
+def warnings_about(replay: "Replay") -> Iterator[str]:
+    yield from replay_warnings(replay)
+    if replay.skipped:
+        commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
+        keys = [f"{quoted(key)} in db {db}" for db, key in list(replay.skipped_keys)[:_SHOWN_KEYS]]
+        if rest := len(replay.skipped_keys) - len(keys):
+            keys.append(f"and {rest:,} more, which --json lists")
+        affected = f" These keys lack those writes: {', '.join(keys)}." if keys else ""
+        yield f"Skipped {commands}.{affected}"
+
+
+class WrittenReplay(NamedTuple):
+    """Describes a replay whose dataset was written to `output`. `own_warnings` are those of the command."""
+
+    replay: "Replay"
+    plan: Plan
+    converted: Converted
+    output: str
+    own_warnings: Sequence[str] = ()
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "path": self.output,
+            "target": self.converted.target.name,
+            "rdb_version": self.converted.target.version,
+            "keys": self.converted.outputs[0].keys,
+            **replay_json(self.replay),
+            "losses": [*map(loss_json, self.converted.losses)],
+            "warnings": list(self._warnings()),
+            "notes": list(self._notes()),
+        }
+
+    def tell(self, lines: Iterable[str], *, is_silent: bool) -> None:
+        """Warnings and losses are printed even in a silent run."""
+        warn_all(f"warning: {printable(warning)}" for warning in self._warnings())
+        tell_losses(self.converted.losses)
+        if not is_silent:
+            name = "standard output" if self.output == STANDARD_STREAM else printable(self.output)
+            keys = counted(self.converted.outputs[0].keys, "key")
+            show_beside(self.output, [f"{name}: {keys}, for {self.converted.target.name}", *lines])
+            warn_all(f"note: {printable(note)}" for note in self._notes())
+
+    @property
+    def _is_target_guessed(self) -> bool:
+        return self.plan.target is None and self.replay.log.base_facts is None
+
+    def _warnings(self) -> Iterator[str]:
+        yield from self.own_warnings
+        yield from warnings_about(self.replay)
+        if self._is_target_guessed and self.converted.target.has_field_ttls:
+            other = "Valkey" if self.converted.target.family == "redis" else "Redis"
+            yield f"{other} cannot load this output, and the AOF does not name its server. See --target."
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.converted.notes
+        if self._is_target_guessed:
+            yield "The AOF does not name its server. If that is not the target above, add --target."
+        if self.plan.edits.ttl is Ttl.KEEP and (expired := self.replay.count_expired(now_ms())):
+            yield (
+                f"A server will drop {counted(expired, 'key')} whose TTL has run out. "
+                "`--ttl shift`, of `replay` or `rdbtool convert`, gives keys the time that they had left."
+            )
