@@ -1,6 +1,6 @@
 """Read and write Redis and Valkey persistence files.
 
-The names in `__all__` are the public API, described in docs/library.md. The submodules are private.
+The names in `__all__` are the public API, described in docs/reference/library.md. The submodules are private.
 """
 
 import importlib

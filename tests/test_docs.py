@@ -20,7 +20,7 @@ TOOLS = {
     "rdbtool": typer.main.get_command(rdbtool.cli.app.app),
     "aoftool": typer.main.get_command(aoftool.cli.app.app),
 }
-README, BACKUPS = (ROOT / "README.md").read_text(), (ROOT / "docs" / "backups.md").read_text()
+README, BACKUPS = (ROOT / "README.md").read_text(), (ROOT / "docs/guides/backups.md").read_text()
 
 
 def lines_in(text):
@@ -39,11 +39,32 @@ def run(line, directory, server=""):
     return done.stdout
 
 
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
+
+
+def links_in(page):
+    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in links]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_named_files_exist(page):
+    for target, anchor in links_in(page):
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+        assert anchor in {"", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)}
+    named = re.findall(
+        r"`((?:rdbkit|rdbtool|aoftool|server|tests|scripts|fixtures)/[\w/.-]*)`", page.read_text()
+    )
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_index_lists_every_page():
+    assert {target for target, _ in links_in(ROOT / "docs/README.md")} == set(ROOT.glob("docs/*/*.md"))
+
+
 def test_every_documented_command_has_flags_that_exist():
     blocks = [
-        block
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+        block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
     ]
     helps = [command.help for tool in TOOLS.values() for command in tool.commands.values()]
     lines = lines_in("\n".join([*blocks, *helps]))
@@ -59,6 +80,28 @@ def test_help_has_examples_and_whole_summaries(tool):
     for name, command in TOOLS[tool].commands.items():
         assert f"{name} {command.help.splitlines()[0]}" in overview
         assert any(line.split()[1] == name for line in lines_in(command.help))
+
+
+def test_help_lists_a_commands_own_options_and_then_named_groups():
+    _, *parts = re.split(r"(?m)^(\w[\w ]*):\n", programs.rdbtool("convert", "--help").text)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert [*sections] == [
+        "Arguments",
+        "Options",
+        "Filters",
+        "Changes to the data",
+        "Source",
+        "Connection",
+        "Output",
+    ]
+    for flag, title in (
+        ("--target", "Options"),
+        ("--match", "Filters"),
+        ("--sni", "Connection"),
+        ("--json", "Output"),
+    ):
+        assert flag in sections[title]
+    assert "Connection:" not in programs.aoftool("inspect", "--help").text
 
 
 @pytest.mark.parametrize(
@@ -103,6 +146,8 @@ def test_backups_by_hand_by_cron_by_systemd_and_in_a_pod(tmp_path):
     data = tmp_path / "var/lib/redis"
     run("mkdir -p /etc/redis /var/lib /var/backups /data && echo word > /etc/redis/backup.pass", tmp_path)
     (tmp_path / "etc/redis/redis.conf").write_text(f"dir {data}\nappendonly yes\n")
+    containers = re.findall(r"command: \[(.*)\]", (ROOT / "docs/guides/containers.md").read_text())
+    *init_containers, cron_job = (re.sub('[,"]', "", words) for words in containers)
     *by_hand, restore = lines_in(re.search(r"```sh\n(.*?)```", BACKUPS, re.DOTALL)[1])
     with logging_server(REDIS_7_4, data, repl_diskless_sync_delay=0) as server:
         server("SET", "key", "saved")
@@ -111,10 +156,12 @@ def test_backups_by_hand_by_cron_by_systemd_and_in_a_pod(tmp_path):
             run(line, tmp_path, server=f"unix://{server.socket}")
         for pattern, user in ((r"\* \* \* (rdbtool .*)", "backup@"), (r"ExecStart=\S*/(rdbtool .*)", "")):
             assert run(re.search(pattern, BACKUPS)[1], tmp_path, server=f"unix://{user}{server.socket}") == ""
+        run(cron_job.replace("/backups", "cron-backups"), tmp_path, server=f"unix://{server.socket}")
         server("SET", "key", "spoiled")
+    assert "saved" in run("rdbtool dump cron-backups", tmp_path)
     run(f"{restore} && cp -r /var/backups/redis /backups", tmp_path)
-    for words in re.findall(r"command: \[(.*)\]", BACKUPS):
-        run(words.replace(",", ""), tmp_path)
+    for line in init_containers:
+        run(line, tmp_path)
     for directory in (data, tmp_path / "data"):
         with logging_server(REDIS_7_4, directory) as server:
             assert server("GET", "key") == b"saved"

@@ -1,1 +1,1 @@
-"""Our JSON Lines format, described in docs/jsonl.md."""
+"""Our JSON Lines format, described in docs/reference/jsonl.md."""

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md. A length is only declared, or the limit is lowered, so files stay small."""
+"""Tests the documented limits. A length is only declared, or a limit is lowered, so files stay small."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/recovery.md as they stand."""
+"""Runs the commands of docs/guides/recovery.md as they stand."""
 
 import os
 import re
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.parametrize("release", [REDIS_7_4, VALKEY_9_1], ids=str
 
 
 def follow(heading, server, data, **variables):
-    section = (ROOT / "docs" / "recovery.md").read_text().partition(f"# {heading}\n")[2]
+    section = (ROOT / "docs/guides/recovery.md").read_text().partition(f"# {heading}\n")[2]
     script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
     client = f'redis-cli() {{ {" ".join(map(str, server.cli()))} "$@"; }}\n'
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

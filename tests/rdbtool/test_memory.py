@@ -101,9 +101,9 @@ def test_the_page_works_offline_and_keeps_names_text(troubled, tmp_path):
 
 
 def test_the_documented_query_sums_a_fleet(troubled, tmp_path, monkeypatch):
-    query = re.search(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/memory.md").read_text(), re.S)[
-        1
-    ]
+    query = re.search(
+        r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/guides/memory.md").read_text(), re.S
+    )[1]
     monkeypatch.chdir(tmp_path)
     for shard in "ab":
         rdbtool("dump", troubled, "--format", "csv", "-o", f"shard-{shard}.csv")

@@ -114,4 +114,4 @@ def test_a_failure_to_start(arguments, code, message):
 
 def test_the_documented_commands_are_current():
     printed = subprocess.check_output([sys.executable, ROOT / "scripts/command-list"], text=True)
-    assert (ROOT / "docs/commands.md").read_text() == printed
+    assert (ROOT / "docs/server/commands.md").read_text() == printed

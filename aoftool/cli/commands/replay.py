@@ -17,14 +17,12 @@ from rdbtool.cli.framework.edit_options import dataset_edits
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.source_options import Given, cluster_options
-from rdbtool.cli.printers.loads import conclude_load
 from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text, parse_duration_ms, parse_moment_ms, reading_notes
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
-from rdbtool.load.run import load_into, receiver_at
 
 
 @takes(
@@ -100,6 +98,10 @@ def replay(
         written.tell(lines(), is_silent=quiet or as_json)
         finish({**written.as_json(), **places()} if as_json else {}, as_json=as_json)
         return
+    # Writing a file need not wait for the modules that talk to servers.
+    from rdbtool.cli.printers.loads import conclude_load
+    from rdbtool.load.run import load_into, receiver_at
+
     server, policy = ServerDestination.at(to or "", given), on_conflict or OnExisting.FAIL
     with (
         refusing_losses(as_json=as_json),
