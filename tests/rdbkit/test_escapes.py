@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 from itertools import product
 
@@ -47,7 +48,7 @@ def expected_json(data):
     text = (
         text.replace("\\\\", "\0").replace("\\b", "\\u0008").replace("\\f", "\\u000c").replace("\0", "\\\\")
     )
-    return text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}).encode()
+    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
 def long_values():

@@ -8,6 +8,7 @@ import pytest
 
 import rdbkit
 from rdbkit import Damaged, Truncated, Unsupported
+from rdbkit.io import inputs
 from rdbkit.rdb.grammar._cursor import Cursor
 from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read._records import Collector
@@ -16,6 +17,12 @@ from rdbkit.rdb.read.facts import Facts
 from rdbtool.dump.formats import dump_csv, dump_resp
 from tests.support.handmade import text_key
 from tests.support.reading import converted, dumped, summary, verified
+
+
+@pytest.fixture(autouse=True)
+def small_read_ahead(monkeypatch):
+    """Clearing a mebibyte for each of 100,000 small files takes longer than reading them."""
+    monkeypatch.setattr(inputs, "_HEAD_BYTES", 16 << 10)
 
 
 def decoded(dump):
