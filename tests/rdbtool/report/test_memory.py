@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from pathlib import Path
 
 import duckdb
 import pytest
@@ -12,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.calibration import CALIBRATED, accuracies
 from tests.support.live import fill
 from tests.support.programs import rdbtool
-from tests.support.servers import REDIS_7_4, running
+from tests.support.servers import REDIS_7_4, ROOT, running
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>"
 
@@ -101,9 +100,7 @@ def test_the_page_works_offline_and_keeps_names_text(troubled, tmp_path):
 
 
 def test_the_documented_query_sums_a_fleet(troubled, tmp_path, monkeypatch):
-    query = re.search(
-        r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/guides/memory.md").read_text(), re.S
-    )[1]
+    query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/guides/memory.md").read_text(), re.S)[1]
     monkeypatch.chdir(tmp_path)
     for shard in "ab":
         rdbtool("dump", troubled, "--format", "csv", "-o", f"shard-{shard}.csv")

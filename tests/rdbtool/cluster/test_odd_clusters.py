@@ -9,7 +9,7 @@ from rdbtool.backups.run import BackupPlan, back_up
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import Notice
 from rdbtool.sources.servers import ServerSource
-from tests.rdbtool.test_newer_versions import UNKNOWN
+from tests.rdbtool.sources.test_newer_versions import UNKNOWN
 from tests.support.clusters import cluster_of
 from tests.support.handmade import sealed, stream
 from tests.support.logs import values_in

@@ -9,7 +9,7 @@ from rdbkit.aof.opening import open_log
 from rdbkit.aof.releases import needs_of
 from rdbkit.protocol.signatures import SIGNATURES
 from rdbkit.rdb.targets import TARGETS
-from tests.rdbtool.test_backup import dated
+from tests.rdbtool.backups.test_backup import dated
 from tests.support.handmade import (
     MODULE_FIELDS,
     YEAR_2100,
