@@ -1,1 +1,1 @@
-"""aoftool: reads, checks and replays append-only files."""
+"""aoftool reads, checks and replays append-only files (AOFs)."""

@@ -1,4 +1,3 @@
-"""The entry point of aoftool."""
 
 from rdbtool.cli.framework.start import start
 

@@ -1,4 +1,4 @@
-"""The choices that flags offer. They are apart from what acts on them, so that `--help` imports little."""
+"""Lists the values of options, apart from the code that uses them, so that `--help` imports little."""
 
 from enum import StrEnum
 
@@ -24,7 +24,7 @@ class Fsync(StrEnum):
     ALWAYS = "always"
     EVERYSEC = "everysec"
     NO = "no"
-    SAVE = "save"  # no log at all
+    SAVE = "save"  # The server has no AOF, only snapshots.
 
 
 class Fault(StrEnum):

@@ -1,1 +1,1 @@
-"""rdbserver: a Redis-compatible server."""
+"""rdbserver is a Redis-compatible server."""

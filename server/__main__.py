@@ -1,4 +1,4 @@
-"""The entry point of rdbserver."""
+"""Starts rdbserver, and turns its errors into exit codes."""
 
 import os
 import sys
@@ -68,7 +68,7 @@ def _serve(arguments: Sequence[str]) -> None:
             raise
         with process.running_as_configured(settings):
             uvloop.run(server.serve(sockets, handles_signals=True))
-    os._exit(0)  # freeing the keys one by one could take seconds
+    os._exit(0)  # Freeing the keys one by one could take seconds.
 
 
 def _fail(code: int, message: str, hint: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""rdbserver as a process: its log, daemon mode, pid file and supervisor."""
+"""Handles rdbserver's log file, daemon mode, pid file and supervisor."""
 
 import gc
 import logging
@@ -25,7 +25,7 @@ _NEVER = (1 << 31) - 1
 
 
 class _RedisFormat(logging.Formatter):
-    """So that whatever reads Redis's logs reads these."""
+    """Formats lines as Redis does, so that the same tools can read them."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         time = f"{self.formatTime(record, '%d %b %Y %H:%M:%S')}.{int(record.msecs):03}"
@@ -65,11 +65,11 @@ def most_clients(wanted: int) -> int:
 def resident_bytes() -> int:
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # the peak, for want of the present size
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Only the peak size is available here.
 
 
 def collect_only_young_garbage() -> None:
-    """A full collection walks every collection in the keyspace, for seconds, and they form no cycles."""
+    """A full collection would walk the whole keyspace for seconds, and the keyspace has no cycles."""
     gc.freeze()
     gc.set_threshold(5000, _NEVER, _NEVER)
 

@@ -1,4 +1,4 @@
-"""Clients that write one thing at a time each, and record what was acknowledged, and when."""
+"""Runs clients that each send one write at a time, and records when each write was acknowledged."""
 
 import selectors
 import socket
@@ -15,14 +15,17 @@ from rdbkit.client.connection import is_error, packed_command
 
 CLIENTS = 4
 
-_PACE_SECONDS = 0.004  # for each client, so that the drill itself does not make the server late
+_PACE_SECONDS = 0.004  # Each client waits this long, so that the drill itself does not slow the server.
 _BACK_OFF_SECONDS = 0.03
 _LONGEST_WAIT_SECONDS = 0.005
 
 
 @dataclass
 class History:
-    """On keys of its own. It ends at a write with no answer or with an error, which may have taken effect."""
+    """A history is a series of writes on keys of its own.
+
+    It ends at a write with no reply or with an error, which may still have taken effect.
+    """
 
     prefix: bytes
     writes: list[Write] = field(default_factory=list)
@@ -51,7 +54,7 @@ class _Client:
             self.link.sendall(b"".join(map(packed_command, commands)))
 
     def receive(self) -> bool:
-        """False once the server has closed."""
+        """Returns False once the server has closed the connection."""
         try:
             self._replies.feed(data := self.link.recv(1 << 16))
         except ConnectionError:
@@ -97,7 +100,7 @@ class Clients:
             self._receive(min(now + _LONGEST_WAIT_SECONDS, end, *dues) - now)
 
     def drain(self) -> None:
-        """What a dead server had already sent counts as acknowledged."""
+        """Replies that a dead server had already sent count as acknowledgements."""
         while self._receive(0):
             pass
 

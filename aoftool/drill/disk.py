@@ -1,5 +1,8 @@
-"""What a directory would hold after a power cut: each file as of its last sync, under the names that were
-there at the last sync of their directory. No file system keeps less, and most keep somewhat more."""
+"""Models what a directory would hold after a power cut.
+
+Each file is as of its last sync, under the names that were there at the last sync of its directory. No file
+system keeps less, and most keep somewhat more.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,8 @@ from typing import TypeAlias
 from rdbkit.io.durable import sync_file
 
 Tree: TypeAlias = "dict[str, bytes | Tree]"
-Tear: TypeAlias = Callable[[bytes], bytes]  # what is left of the bytes that were appended since the last sync
+# It returns what survives of the bytes appended since the last sync.
+Tear: TypeAlias = Callable[[bytes], bytes]
 
 _Identity: TypeAlias = tuple[int, int]
 _State: TypeAlias = bytes | dict[str, _Identity]
@@ -27,7 +31,8 @@ class Disk:
 
     def __init__(self, root: Path) -> None:
         self._lock, self._turns, self._is_cut = threading.Lock(), count(), False
-        self._held: dict[_Identity, int] = {}  # open, so that no later file gets the same number
+        # Files stay open, so that no later file gets the same inode number.
+        self._held: dict[_Identity, int] = {}
         self._synced: dict[_Identity, tuple[int, _State]] = {}
         self._root = self._hold(os.open(root, os.O_RDONLY))
         self.sync(None)
@@ -37,7 +42,7 @@ class Disk:
             os.close(self._held.popitem()[1])
 
     def sync(self, descriptor: int | None) -> bool:
-        """It covers what was there when it began, takes as long as the real one, and counts once it ends."""
+        """A sync covers what was written before it began, and counts only once the real sync has ended."""
         with self._lock:
             turn, states = next(self._turns), dict[_Identity, _State]()
             waiting = [self._root if descriptor is None else self._hold(os.dup(descriptor))]
@@ -58,7 +63,10 @@ class Disk:
             self._is_cut = True
 
     def survivors(self, tear: Tear = lambda _: b"", *, keeps_names: bool = False) -> Tree:
-        """With `keeps_names`, directories are as they are now, as when a journal is ahead of the data."""
+        """Returns the files that survive.
+
+        With `keeps_names`, directories keep their current entries, as when a journal is ahead of the data.
+        """
 
         def content(identity: _Identity) -> bytes | Tree:
             present = self._present(identity)
@@ -76,7 +84,8 @@ class Disk:
         with self._lock:
             torn: _Identity | None = None
             content(self._root)
-            torn = unsynced[min(unsynced)] if unsynced else None  # the disk had come as far as the oldest
+            # The disk was writing the oldest unsynced file.
+            torn = unsynced[min(unsynced)] if unsynced else None
             tree = content(self._root)
         assert isinstance(tree, dict)
         return tree
@@ -92,13 +101,14 @@ class Disk:
         if not stat.S_ISDIR(status.st_mode):
             return os.pread(descriptor, status.st_size, 0) if stat.S_ISREG(status.st_mode) else b""
         while True:
-            with suppress(FileNotFoundError), os.scandir(descriptor) as entries:  # a rename came in between
+            # A file can be renamed during the scan.
+            with suppress(FileNotFoundError), os.scandir(descriptor) as entries:
                 names = [each.name for each in entries if each.is_dir() or each.is_file()]
                 return {name: self._hold(os.open(name, os.O_RDONLY, dir_fd=descriptor)) for name in names}
 
 
 def lay_out(tree: Tree, directory: Path) -> None:
-    """In place of whatever is there."""
+    """Replaces the directory's contents with the tree."""
     if directory.exists():
         shutil.rmtree(directory)
     directory.mkdir(0o700)

@@ -1,4 +1,4 @@
-"""A server that can be killed, lose its power, or find its disk full."""
+"""Runs a server that can be killed, lose its power, or find its disk full."""
 
 import os
 import random
@@ -19,15 +19,15 @@ class Victim:
         self.server, self._data, self._disk = server, data, disk
 
     def settle(self) -> None:
-        """As if it had been running for a while: all that is there has reached the disk."""
+        """Syncs everything, as if the server had been running for a while."""
         if self._disk is not None:
             self._disk.sync(None)
 
     def fill_disk(self, room: int | None) -> None:
-        """With `room`, the log still takes that many bytes, so that a write is cut short."""
+        """With `room`, the AOF can still grow by that many bytes, so that a write is cut short."""
         logs = []
         for path in self._data.rglob("*.aof") if room else ():
-            with suppress(FileNotFoundError):  # a rewrite has just ended
+            with suppress(FileNotFoundError):  # A rewrite may just have removed the file.
                 logs.append(((status := path.stat()).st_mtime_ns, status.st_size))
         self._limit_files(max(logs)[1] + room if logs and room else 0)
 
@@ -44,7 +44,7 @@ class Victim:
             lay_out(tree, self._data)
 
     def _limit_files(self, size: int) -> None:
-        """The server's first, so that a child that it forks meanwhile inherits the limit."""
+        """Limits the server first, so that a child that it forks meanwhile inherits the limit."""
         limits = (size, resource.getrlimit(resource.RLIMIT_FSIZE)[1])
         resource.prlimit(self.server.pid, resource.RLIMIT_FSIZE, limits)
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):

@@ -9,8 +9,8 @@ from rdbkit.text import counted, quoted
 
 
 class Judgement(NamedTuple):
-    lost_at: list[float]  # when each lost write was acknowledged, in order
-    problems: list[str]  # which no policy allows
+    lost_at: list[float]  # These are the times at which the lost writes were acknowledged, in order.
+    problems: list[str]  # No fsync policy allows these.
 
 
 def judge(held: Dataset, old: Dataset, clients: Sequence[Sequence[History]]) -> Judgement:
@@ -34,7 +34,10 @@ def judge(held: Dataset, old: Dataset, clients: Sequence[Sequence[History]]) -> 
 
 
 def _kept_of(history: History, held: Dataset) -> tuple[int, str | None]:
-    """How many of its writes give that data; or, with what is wrong, come nearest to it."""
+    """Returns how many writes explain the data.
+
+    If no number does, it returns the closest, and what is wrong.
+    """
     data, differing = Dataset(), set(held)
     nearest, halves = (len(differing), 0, sorted(differing)), []
     for number, write in enumerate(history.writes, 1):

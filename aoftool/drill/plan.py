@@ -1,4 +1,4 @@
-"""What each round does, and what each policy promises. All of it follows from the seed."""
+"""Plans each round from the seed, and says what each fsync policy promises."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from rdbtool.common.units import duration_text
 from rdbtool.scratch.config import Config
 
 _EVERYSEC_MS = 2000
-_SAVE_GRACE_SECONDS = 2  # servers count whole seconds, and a save takes time
+_SAVE_GRACE_SECONDS = 2  # Servers count whole seconds, and a save takes time.
 _SHORT_SECONDS = 1
 _LONGEST_USUAL_SECONDS = 15
 
@@ -28,7 +28,7 @@ class Aim(StrEnum):
 
 @dataclass(frozen=True)
 class Promise:
-    """With no window and no rules, it promises only that what is left is sound."""
+    """With no window and no save rules, the only promise is that the remaining data is consistent."""
 
     window_ms: int | None = None
     save_rules: Sequence[tuple[int, int]] = ()
@@ -40,7 +40,7 @@ class Promise:
 
     @property
     def seconds_to_break(self) -> float:
-        """How long a round must be to show that it is not kept."""
+        """Returns how long a round must last to show a broken promise."""
         if self.window_ms is not None:
             return self.window_ms / 1000
         return min((seconds + _SAVE_GRACE_SECONDS for seconds, _ in self.save_rules), default=0)
@@ -66,7 +66,7 @@ class Round:
     fault: Fault
     aim: Aim
     writing_seconds: float
-    moment: float  # from 0 to 1, within what is aimed at
+    moment: float  # This is when the fault comes within the `aim` phase, from 0 to 1.
 
 
 def policies_of(config: Config | None) -> list[Fsync]:
@@ -97,7 +97,7 @@ def longest_round(promise: Promise, asked_ms: int | None) -> float:
 def plan_rounds(
     seed: int, count: int | None, longest: dict[Fsync, float], faults: Sequence[Fault]
 ) -> list[Round]:
-    """By default, one for each policy, fault and aim. Those at steady writing take the longest time."""
+    """By default, plans one round per policy, fault and aim. Rounds that aim at writing are longest."""
     pairs, aims, rounds = [(policy, fault) for fault in faults for policy in longest], list(Aim), []
     cycle = math.lcm(len(pairs), len(aims))
     for index in range(len(pairs) * len(aims) if count is None else count):

@@ -15,7 +15,7 @@ class Totals(TypedDict):
     max_loss_ms: int
     max_recovery_ms: int
     repairs: int
-    broken: int  # rounds
+    broken: int  # This counts the rounds with problems.
 
 
 def totals_of(results: Sequence[Result]) -> Totals:
@@ -31,7 +31,7 @@ def totals_of(results: Sequence[Result]) -> Totals:
 
 
 def junit_of(results: Sequence[Result], seed: int) -> bytes:
-    """A suite for each policy, and a case for each round."""
+    """Makes a test suite for each policy, and a test case for each round."""
     root = ElementTree.Element("testsuites", name="aoftool drill")
     for policy in dict.fromkeys(each.policy for each in results):
         own = [each for each in results if each.policy is policy]

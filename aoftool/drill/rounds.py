@@ -1,4 +1,4 @@
-"""One round: start, write, fault, restart, and judge."""
+"""Runs one round: starts a server, writes, causes a fault, restarts the server, and checks its data."""
 
 import random
 import shutil
@@ -38,7 +38,7 @@ class Stopping(Exception):
 
 @dataclass(frozen=True)
 class Drill:
-    """What all rounds share."""
+    """Holds what all rounds share."""
 
     command: Sequence[str]
     config: Config
@@ -53,7 +53,7 @@ class Drill:
 
 @dataclass
 class Result:
-    """The fields of a round in JSON."""
+    """These are the fields of a round in JSON."""
 
     round: int
     policy: Fsync
@@ -112,7 +112,7 @@ class Trial:
         return victim(self._drill.command, self._data, self._lines, loses_power=loses_power, is_full=is_full)
 
     def _prepare(self, target: Victim) -> None:
-        """It also times a job on this data, to aim by."""
+        """Loads the old data, and times a background job on it, so that a fault can be aimed at a job."""
         try:
             target.server.wait_until_loaded(_PATIENCE_SECONDS, self._drill.pause)
         except DidNotStart as error:
@@ -142,7 +142,7 @@ class Trial:
         if plan.aim in _JOBS:
             with suppress(Unreachable), closing(target.server.connect(_PATIENCE_SECONDS)) as connection:
                 connection.call(_JOBS[plan.aim])
-            # Most moments fall in the job's own time, and the rest around and after its end.
+            # Most faults come during the job, and the rest around and after its end.
             clients.write_for(plan.moment**2 * (2 * self._job_seconds + _AFTERMATH_SECONDS))
         if target.server.has_ended:
             self._result.problems.append("the server ended before any fault")
@@ -154,7 +154,7 @@ class Trial:
                 self._result.problems.append("the server acknowledged no write")
 
     def _write_through_full_disk(self, target: Victim, clients: Clients) -> None:
-        """A server may end itself, as Redis does under `always`. If it stays, its log must work again."""
+        """A server may exit, as Redis does under `always`. If it stays up, its AOF must work again."""
         room = self._chance.choice([None, self._chance.randint(1, 100)])
         seconds = self._chance.uniform(*_FULL_SECONDS)
         for each in (room, None):
@@ -171,7 +171,7 @@ class Trial:
         clients.write_for(self._chance.uniform(0, _FULL_SECONDS[0]))
 
     def _crash_recovery(self) -> None:
-        """Servers open their socket just before they load."""
+        """Crashes the server while it loads. Servers open their socket just before they load."""
         with self._victim(is_full=self._plan.fault is Fault.DISK_FULL) as second:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not (

@@ -1,4 +1,4 @@
-"""Hands us every sync that a process and its children ask for, whatever the binary, and without root.
+"""Intercepts every sync of a process and its children. It works for any binary, and without root.
 
 The kernel's seccomp notifications hold each such call until we answer it. No other call is slowed.
 """
@@ -19,10 +19,10 @@ from typing import TypeAlias
 
 from rdbkit.errors import Unsupported
 
-# Gets a descriptor of the file or directory, or None for everything. False leaves the call unanswered.
+# The callback gets a descriptor, or None to sync everything. If it returns False, the call is never answered.
 OnSync: TypeAlias = Callable[[int | None], bool]
 
-# By the kernel's number for each architecture: fsync, fdatasync, sync and syncfs.
+# These are the numbers of fsync, fdatasync, sync and syncfs, by the kernel's code for each architecture.
 _CALLS = {
     0xC000003E: (74, 75, 162, 306),  # x86-64
     0x40000003: (118, 148, 36, 344),  # i386
@@ -80,7 +80,7 @@ class SyncTap:
             waiting.register(descriptor, select.POLLIN)
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             while waiting.poll() == [(listener, select.POLLIN)]:
-                with suppress(FileNotFoundError):  # its caller was killed just now
+                with suppress(FileNotFoundError):  # The calling process may just have been killed.
                     fcntl.ioctl(listener, _RECEIVE, request := bytearray(_REQUEST.size))
                     pool.submit(self._answer, listener, bytes(request))
 
@@ -109,7 +109,7 @@ class SyncTap:
 
 @contextmanager
 def tapped_syncs(on_sync: OnSync) -> Iterator[SyncTap]:
-    """The process must be dead before this ends, or its syncs fail."""
+    """The process must be dead before this context ends, or its syncs fail."""
     if sys.platform != "linux" or platform.machine() not in _SECCOMP:
         raise Unsupported(
             "a power cut is simulated only on Linux, on x86-64 or 64-bit Arm", remedy="kill_fault"

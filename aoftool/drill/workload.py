@@ -1,4 +1,4 @@
-"""What the clients write, and what each write does to their keys. Every write leaves a mark of its own."""
+"""Generates the clients' writes, and models their effects. Every write leaves a unique mark in the data."""
 
 import random
 from collections.abc import Iterator
@@ -9,15 +9,15 @@ from rdbkit.client.connection import Connection, Word
 from rdbtool.common.units import now_ms
 
 Command: TypeAlias = tuple[bytes, ...]
-Write: TypeAlias = list[Command]  # several are one transaction
-Dataset: TypeAlias = dict[bytes, Any]  # a deadline is an entry of its own
+Write: TypeAlias = list[Command]  # Several commands form one transaction.
+Dataset: TypeAlias = dict[bytes, Any]  # A key's expiry time is a separate entry.
 
 DEADLINE = b" (its deadline)"
 
 _KEYS_A_TYPE = 3
 _TRANSACTION_SHARE = 0.25
-_FIRST_DEADLINE_MS = 4_102_444_800_000  # in 2100
-_DEADLINE_STEP_MS = 1_000_000  # far more than reading the time left can be off by
+_FIRST_DEADLINE_MS = 4_102_444_800_000  # This is in the year 2100.
+_DEADLINE_STEP_MS = 1_000_000  # This is far larger than any error in reading a TTL.
 _OLD_KEYS = 5000
 _READERS: dict[bytes, tuple[Word, ...]] = {
     b"string": ("GET",),
@@ -30,7 +30,7 @@ _READERS: dict[bytes, tuple[Word, ...]] = {
 
 
 def old_data(seed: str) -> Dataset:
-    """So that a snapshot, a rewrite and a start each take some time."""
+    """Returns enough data that a snapshot, a rewrite and a start each take some time."""
     chance = random.Random(seed)
     return {b"old:%d" % number: chance.randbytes(100) for number in range(_OLD_KEYS)}
 
@@ -66,7 +66,7 @@ def writes_of(seed: str, prefix: bytes) -> Iterator[Write]:
 
 
 def apply(command: Command, data: Dataset) -> None:
-    """As a server would. No command of the workload empties a collection."""
+    """Changes the data as a server would. No command of the workload empties a collection."""
     verb, key, *words = command
     if verb in (b"SET", b"DEL"):
         data.pop(key, None)
@@ -95,7 +95,7 @@ def apply(command: Command, data: Dataset) -> None:
 
 
 def held_by(connection: Connection) -> Dataset:
-    """By plain commands, so that the server alone says what it has."""
+    """Reads the data with ordinary commands, so that the result depends only on the server."""
     keys, data = connection.require("KEYS", "*"), Dataset()
     kinds, lives = (connection.call_all((verb, key) for key in keys) for verb in ("TYPE", "PTTL"))
     readers = (_READERS.get(kind, ("DUMP",)) for kind in kinds)

@@ -6,7 +6,7 @@ from rdbkit.kernels._filter import KeyFilter
 
 class Printer:
     printed: int
-    untimed: int  # left out by a choice of times, since they have none
+    untimed: int  # A time filter left out this many commands, because they have no time.
     sweeps: list[str]
     is_past_until: bool
     def __init__(

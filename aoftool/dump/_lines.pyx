@@ -1,4 +1,4 @@
-"""Chooses commands, and writes each as a line of text or of JSON, or in RESP."""
+"""Filters commands, and writes each as a line of text or of JSON, or in RESP."""
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
@@ -44,7 +44,7 @@ cdef int put_quoted(Sink out, const uint8_t* data, size_t size) except -1:
 
 @cython.final
 cdef class Printer:
-    """`sweeps` are the first commands on whole databases that a choice of keys left out."""
+    """`sweeps` lists the first commands on whole databases that a key filter left out."""
 
     cdef Sink out
     cdef KeyFilter keys
@@ -105,7 +105,10 @@ cdef class Printer:
         return not count
 
     cdef bint reaches_across(self, Scanner scanner) except -1:
-        """Whether it changes a chosen database. RESP leaves it out, since it would change others too."""
+        """Returns whether the command changes a chosen database from another database.
+
+        RESP output leaves such a command out, since it would change other databases too.
+        """
         name = usual_name(scanner.verb)
         if name not in CROSSINGS or self.is_resp:
             return False
@@ -177,7 +180,7 @@ cdef inline int drain_if_long(Sink out) except -1:
 
 
 cdef int put_word(Sink out, const uint8_t* data, size_t size) except -1:
-    """As redis-cli would read it back."""
+    """Quotes the word where needed, so that redis-cli would read it back."""
     cdef size_t at
     for at in range(size):
         if not 33 <= data[at] <= 126 or data[at] in b"\"'\\":

@@ -18,7 +18,7 @@ def dump_log(
     follows: bool,
     checks_first: bool,
 ) -> None:
-    """`checks_first` is for RESP, since a server cannot take back commands after a later error."""
+    """`checks_first` is for RESP output, since a server cannot undo commands after a later error."""
     if follows:
         refuse_to_follow(log)
     if times_ms != (None, None):

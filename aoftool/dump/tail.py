@@ -1,4 +1,4 @@
-"""Follows a running server's log from file to file."""
+"""Follows a running server's AOF from file to file."""
 
 import os
 import re
@@ -34,7 +34,8 @@ class _Growing:
         source, vocabulary = self.file.source, self.file.vocabulary
         if (size := source.size_now()) < self.offset:
             raise Damaged("the file has been cut back", path=source.name, offset=size)
-        if size == self._size and self._damage is not None:  # so it was not just half of a write
+        # The damage is real, and not a write in progress.
+        if size == self._size and self._damage is not None:
             raise self._damage
         if size != self._size:
             surveyed = survey(source, self.offset, vocabulary, size=size)
@@ -48,17 +49,17 @@ class _Growing:
 
 @singledispatch
 def follow(log: Log, last: Scanner, on_gap: Callable[[str], None]) -> Iterator[tuple[Scanner, str]]:
-    """Yield scanners for ever, which the caller reads to their ends. `last` has read the log's last file."""
+    """Yields scanners for ever, which the caller reads to their ends. `last` has read the AOF's last file."""
     current = _Growing(log.parts[-1], last.end, last.stamp_ms, last.db)
     sequence = max((part.sequence for part in log.manifest.incrementals), default=0) if log.manifest else 0
     vocabulary, held = current.file.vocabulary, ExitStack()
     try:
         while True:
             file, stack = None, ExitStack()
-            with suppress(FileNotFoundError):  # it was rewritten again, and the next look finds that
+            with suppress(FileNotFoundError):  # After another rewrite, the next poll finds the newer file.
                 if found := _successor(log, current.file, sequence):
                     (file,) = stack.enter_context(open_parts([found[0]], vocabulary))
-            yield from current.new_commands()  # once there is a successor, this file is complete
+            yield from current.new_commands()  # Once there is a successor, this file is complete.
             if file is None or found is None:
                 time.sleep(_POLL_SECONDS)
                 continue
@@ -128,7 +129,7 @@ def _successor(log: Log, file: LogFile, sequence: int) -> tuple[Path, int] | Non
 
 
 def _end_of_repeats(old: _Growing, new: LogFile, on_gap: Callable[[str], None]) -> int:
-    """Redis 6.2 writes what came during a rewrite to both files, beginning with a SELECT."""
+    """Redis 6.2 writes the commands from during a rewrite to both files, beginning with a SELECT."""
     if new.facts is None:
         on_gap(
             "The log was rewritten as text, where new commands cannot be told from old. Some may be missing."

@@ -1,4 +1,4 @@
-"""Takes a server's stream apart: what changes data is kept, and what only serves the link is not."""
+"""Filters the replication stream: keeps the commands that change data, and drops pings and messages."""
 
 cimport cython
 from libc.stdint cimport uint64_t
@@ -15,7 +15,7 @@ cdef frozenset LINK_TRAFFIC = frozenset({b"PING", b"REPLCONF", b"PUBLISH", b"SPU
 
 @cython.final
 cdef class Sifter:
-    """`db` is the one that the stream has selected, as of the last whole transaction."""
+    """`db` is the database that the stream has selected, as of the last whole transaction."""
 
     cdef Scanner scanner
     cdef readonly uint64_t db
@@ -24,7 +24,7 @@ cdef class Sifter:
         self.scanner, self.db = Scanner(Cursor.over_bytes(b""), 0, Vocabulary()), db
 
     def sift(self, bytes data not None):
-        """Of its whole transactions: their length, the bytes to keep, and how many of those change data."""
+        """Returns the length of the whole transactions, the bytes to keep, and the number of writes."""
         cdef Scanner scanner = self.scanner
         cdef Buffer kept = Buffer()
         cdef size_t whole = 0, whole_kept = 0, run = 0, writes = 0, whole_writes = 0

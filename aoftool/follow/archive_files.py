@@ -1,4 +1,4 @@
-"""An archive's files, as the follower changes them: data first, then the index, and deletions last."""
+"""Changes an archive's files in a safe order: data first, then the index, and deletions last."""
 
 import fcntl
 import threading
@@ -38,12 +38,12 @@ class Resumption(NamedTuple):
 
 
 class ArchiveFiles:
-    """Several threads use it. `segments` is replaced, and never changed."""
+    """Several threads use this object, so `segments` is replaced and never changed in place."""
 
     def __init__(self, store: LocalStore) -> None:
         self.store, self.segments = store, read_index(store)
         self.directory = store.directory  # The open segment and the readers' lock need local files.
-        self.needs_new_base = False  # from the server, since damage keeps us from making one
+        self.needs_new_base = False  # Damage keeps us from making a base, so the server must send one.
         self._lock = threading.Lock()
 
     def _change(self, edit: Callable[[list[Segment]], list[Segment]]) -> None:
@@ -63,7 +63,7 @@ class ArchiveFiles:
         )
 
     def mark_divergence(self, moment_ms: int) -> None:
-        """An earlier mark stays."""
+        """Does not move an earlier mark."""
         earliest_ms = min(moment_ms, self.segments[-1].diverged_ms or moment_ms)
         if earliest_ms != self.segments[-1].diverged_ms:
             self._change(lambda old: [*old[:-1], replace(old[-1], diverged_ms=earliest_ms)])
@@ -74,7 +74,7 @@ class ArchiveFiles:
         )
 
     def prune_before(self, number: int) -> bool:
-        """Unless someone is reading."""
+        """Returns False, and prunes nothing, while another process is reading the archive."""
         with (self.directory / READERS_NAME).open("ab") as readers:
             try:
                 fcntl.flock(readers, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -86,7 +86,7 @@ class ArchiveFiles:
         return True
 
     def recover(self) -> Resumption | None:
-        """Closes the segment that a crash left open, and removes what the index never came to name."""
+        """Closes the segment that a crash left open, and removes the files that the index does not list."""
         self._remove_unlisted()
         if not self.segments:
             return None

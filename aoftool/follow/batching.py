@@ -1,4 +1,4 @@
-"""Cuts what arrives into batches, each with the two moments between which it ran, and into segments."""
+"""Cuts the stream into segments and batches, and records the two moments between which each batch ran."""
 
 from aoftool.follow._stream import Sifter
 from aoftool.follow.archive_files import Resumption
@@ -7,15 +7,18 @@ from aoftool.follow.segment_writer import Recorder
 from aoftool.follow.timeline import Timeline
 from rdbkit.client.sync import Position
 
-_LATE_MS = 1000  # a batch that is dated less closely than this makes a gap
+_LATE_MS = 1000  # A batch whose time is less certain than this makes a gap.
 _CAUGHT_UP_MS = 500
-_HEARTBEAT_MS = 1000  # between the batches that show an idle server to be idle
+_HEARTBEAT_MS = 1000  # An idle server gets an empty batch this often.
 _FIRST_HEARTBEAT_MS = 100
 _LONG_COMMAND_BYTES = 1 << 20
 
 
 class Recording:
-    """Of one attachment. The recorder has begun a segment, which is late until the server shows otherwise."""
+    """Batches one connection's stream.
+
+    The writer has begun a segment, which counts as late until the server shows otherwise.
+    """
 
     def __init__(self, recorder: Recorder, schedule: Schedule, timeline: Timeline, start: Resumption) -> None:
         self._recorder, self._schedule, self._timeline = recorder, schedule, timeline
@@ -29,10 +32,10 @@ class Recording:
         return Resumption(Position(self._replication_id, self.offset), self._db)
 
     def take(self, data: memoryview, arrived_ms: int) -> None:
-        """It is also called when nothing has arrived."""
+        """Call it even when no data has arrived."""
         self._held += data
         size = len(self._held)
-        # While one long command arrives, it is not looked at again for each of its pieces.
+        # A long command is not parsed again for each piece of it that arrives.
         if size > self._sifted_bytes and not (data and _LONG_COMMAND_BYTES < size < 2 * self._sifted_bytes):
             while self._held and self._record_batch(arrived_ms):
                 pass
@@ -42,7 +45,7 @@ class Recording:
             self._begin(0, is_late=self._is_late)
 
     def confirm(self, after_quiet_ms: int = 1) -> None:
-        """Records that the server had nothing newer when it last answered, if it was quiet for so long."""
+        """Records that the server had no newer writes at its last answer, if it was idle for that long."""
         self._timeline.pass_to(self.offset)
         confirmed_ms, last_ms = self._timeline.confirmed_ms, self._recorder.last_ms
         if self._is_late and confirmed_ms >= last_ms:
@@ -52,7 +55,7 @@ class Recording:
             self._heartbeat_ms = _HEARTBEAT_MS
 
     def _record_batch(self, arrived_ms: int) -> bool:
-        """Up to the server's next answer, or as far as whole transactions reach. Returns whether to go on."""
+        """Records whole transactions up to the server's next answer. Returns whether more are held."""
         ahead, size = self._timeline.pass_to(self.offset), len(self._held)
         wanted = size if ahead is None else min(ahead.position.offset - self.offset, size)
         used, kept, writes = self._sifter.sift(bytes(memoryview(self._held)[:wanted]))
@@ -66,7 +69,7 @@ class Recording:
             del self._held[:used]
             self.offset, self._db, self.commands = self.offset + used, self._sifter.db, self.commands + writes
             self._recorder.append(kept, writes, self.offset, after_ms, time_ms)
-        if used < wanted < size:  # that answer's offset is inside a transaction
+        if used < wanted < size:  # That answer's offset is inside a transaction.
             self._timeline.discard_next()
         return wanted < size
 

@@ -1,4 +1,4 @@
-"""Makes and checks bases. That takes memory by the key, and so runs in a process of its own."""
+"""Makes and checks bases. This needs memory for every key, so it runs in a separate process."""
 
 import os
 import tempfile
@@ -15,11 +15,11 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
 from rdbtool.logs.datasets import begin_replay, write_dataset
 
-_NICENESS = 10  # the stream comes first
+_NICENESS = 10  # Recording the stream has priority.
 
 
 def compact(directory: Path, number: int, vocabulary: Vocabulary) -> Base:
-    """The base for that segment."""
+    """Makes the base for the segment with this number."""
     os.nice(_NICENESS)
     with open_archive(directory, vocabulary) as archive, tempfile.TemporaryFile(dir=directory) as file:
         last = max(index for index, part in enumerate(archive.parts) if part.segment.number < number)

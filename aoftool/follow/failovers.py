@@ -1,4 +1,4 @@
-"""What an archive must take back when another server has taken over from the one that it followed.
+"""Finds where an archive diverges from a new master after a failover.
 
 A master that has been replaced can go on answering, and knows nothing of its successor's writes.
 """
@@ -14,8 +14,8 @@ from rdbkit.errors import Damaged
 
 
 class Divergence(NamedTuple):
-    last_common_ms: int  # the successor was still a replica then
-    has_lost_writes: bool  # whether the archive has commands that the successor never got
+    last_common_ms: int  # The successor was still a replica at this time.
+    has_lost_writes: bool  # The archive has commands that the successor never got.
 
 
 def divergence_at(archive: ArchiveFiles, fork: Position) -> Divergence:
@@ -33,7 +33,7 @@ def divergence_at(archive: ArchiveFiles, fork: Position) -> Divergence:
 
 
 def _steps_backwards(archive: ArchiveFiles, replication_id: str) -> Iterator[tuple[int, int, bool]]:
-    """Each offset that the stream reached, with its time, and whether data may have changed on the way."""
+    """Yields each offset that the stream reached, its time, and whether data may have changed there."""
     for segment in reversed(archive.segments):
         if segment.replication_id != replication_id:
             return

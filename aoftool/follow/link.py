@@ -1,4 +1,4 @@
-"""The follower's side of replication: it attaches, records the stream, and attaches again."""
+"""Attaches to a server as a replica, records the stream, and attaches again after a failure."""
 
 import time
 from collections import deque
@@ -29,17 +29,17 @@ from rdbtool.live.fetch import Received, snapshot_time_ms
 from rdbtool.live.servers import Server
 
 _SPACE_BYTES = 1 << 20
-_DRAINED_BYTES = 64 << 10  # a shorter read has emptied the socket
-_PACE_SECONDS = 0.001  # one seal for each millisecond is all that times can tell apart
-_WAIT_SECONDS = 0.02  # for the stream, before the witnesses are heard
-_TICK_SECONDS = 0.4  # between syncs, and between acknowledgements
-_EAGER_SECONDS = 1  # after a diskless transfer, the stream starts only on an acknowledgement
-_LAST_WAIT_MS = 1000  # after a signal, for what the server had by then
+_DRAINED_BYTES = 64 << 10  # A shorter read has emptied the socket.
+_PACE_SECONDS = 0.001  # Times are in milliseconds, so more frequent seals would add nothing.
+_WAIT_SECONDS = 0.02  # The pollers are checked after waiting this long for the stream.
+_TICK_SECONDS = 0.4  # Syncs and acknowledgements happen this often.
+_EAGER_SECONDS = 1  # After a diskless transfer, the stream starts only on an acknowledgement.
+_LAST_WAIT_MS = 1000  # After a signal, we wait this long for the writes that came before it.
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1, 2, 5)
 
 
 class Stopped(BaseException):
-    """By a signal, while nothing was being recorded."""
+    """A signal stopped the follower while nothing was being recorded."""
 
 
 class Follower:
@@ -56,12 +56,12 @@ class Follower:
         self._allows_disk_sync = allows_disk_sync
         self._may_be_interrupted = self._has_attached = self._needs_version = False
         self._stopped_ms: int | None = None
-        self._watch: Watch | None = None  # of the last attachment
+        self._watch: Watch | None = None  # It belongs to the latest connection.
         self.reached: Resumption | None = None
         self.commands = self.bases = 0
 
     def stop(self) -> None:
-        """For a signal's handler."""
+        """A signal handler calls this."""
         self._stopped_ms = self._stopped_ms or now_ms()
         if self._may_be_interrupted:
             self._may_be_interrupted = False
@@ -84,7 +84,10 @@ class Follower:
         self.reached = None if resyncs else self.reached
 
     def run(self) -> None:
-        """Until `stop`. An address or a login that has never worked is an error; later, it tries again."""
+        """Runs until `stop`.
+
+        An address or a login that has never worked is an error, but later failures are retried.
+        """
         self._recorder, is_sound = Recorder(self._archive), False
         try:
             with suppress(Stopped):
@@ -107,7 +110,7 @@ class Follower:
                     isinstance(error, Denied | Refused) or not self._recorder.segment
                 ):
                     raise
-                if isinstance(error, Damaged):  # it would only send the same again
+                if isinstance(error, Damaged):  # On a resume, the server would send the same bytes again.
                     self.reached, self._cause = None, f"what the server sent was damaged: {error.cause}"
                 if not self._failures or told != error.cause:
                     notify(f"{error}. Trying again.")
@@ -118,7 +121,7 @@ class Follower:
                 )
 
     def _attach(self, stack: ExitStack) -> None:
-        """The named server says what ran when. The stream comes from it too, or from one of its replicas."""
+        """The named server is asked what ran when. The stream comes from it, or from one of its replicas."""
         connection = stack.enter_context(self._server.connection())
         standing = standing_of(connection, "server", "cluster")
         if standing.is_shutting_down or standing.has_lost_master:
@@ -158,7 +161,7 @@ class Follower:
             seen_ms = watch.named.replicas_seen.get(place, 0) if watch else 0
             self._archive.mark_divergence(max(divergence.last_common_ms, seen_ms))
         if self.reached.position.offset > fork.offset and not divergence.has_lost_writes:
-            self.reached = Resumption(fork, self.reached.db)  # a new master begins with a SELECT
+            self.reached = Resumption(fork, self.reached.db)  # A new master begins with a SELECT.
 
     def _start(
         self, connection: Connection, standing: Standing, samples: "deque[Standing]", *, claims_version: bool
@@ -226,7 +229,7 @@ class Follower:
         try:
             while not (self._may_leave(timeline) or self._archive.needs_new_base):
                 if (now := time.monotonic()) - ticked >= _TICK_SECONDS or now - started < _EAGER_SECONDS:
-                    connection.send(acknowledgement(0))  # so that it never counts for WAIT
+                    connection.send(acknowledgement(0))  # With offset 0, the follower never counts for WAIT.
                 if now - ticked >= _TICK_SECONDS:
                     ticked = now
                     self._recorder.sync()

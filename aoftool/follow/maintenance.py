@@ -1,4 +1,4 @@
-"""What the follower does beside the stream: it compresses closed segments, makes bases, and prunes."""
+"""Compresses closed segments, makes bases, and prunes the archive, while the stream is recorded."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ _LOG_TO_BASE = 4
 @dataclass(frozen=True)
 class Schedule:
     segment_bytes: int
-    base_every_ms: int  # 0 for never
+    base_every_ms: int  # 0 means never.
     retain_ms: int | None
 
     def is_full(self, recorder: Recorder, now_ms: int) -> bool:
@@ -40,7 +40,7 @@ class Schedule:
         return recorder.size >= self.segment_bytes or (is_old and recorder.writes > 0)
 
     def due_base(self, segments: Sequence[Segment]) -> Segment | None:
-        """The newest segment, once a replay up to it has grown old or long."""
+        """Returns the newest segment if it needs a base, because the last base is old or far behind."""
         start = next((at for at in reversed(range(len(segments))) if segments[at].base), None)
         if start is None or not self.base_every_ms or segments[-1].is_late:
             return None
@@ -53,7 +53,7 @@ class Schedule:
         return segments[-1] if (is_long or is_old) and any(each.writes for each in since) else None
 
     def first_needed(self, segments: Sequence[Segment], now_ms: int) -> Segment | None:
-        """Even across a gap: after a long outage, the old history may be all that is left."""
+        """Keeps a base even from before a gap. After a long outage, old history may be all that is left."""
         if self.retain_ms is None:
             return None
         old = (each for each in reversed(segments) if each.base and each.first_ms <= now_ms - self.retain_ms)
@@ -127,7 +127,8 @@ class _Upkeep:
         if (first := self._schedule.first_needed(segments, now_ms())) is None or first == segments[0]:
             return
         job = partial(check_base, self._archive.store, first.base_name)
-        if self._checked != first.number:  # once the earlier ones are gone, nothing else could stand in
+        # Once the earlier bases are pruned, nothing could replace this one.
+        if self._checked != first.number:
             in_processes([job], partial(self._attempt, "Compressing", self._compress))
             self._checked = first.number
         if self._archive.prune_before(first.number):

@@ -1,4 +1,4 @@
-"""Threads that keep asking a server where its stream stands, or a Sentinel who the master is."""
+"""Runs threads that poll a server for its replication offset, or a Sentinel for the current master."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -16,20 +16,20 @@ from rdbkit.errors import Unreachable
 from rdbtool.common.units import now_ms
 from rdbtool.live.servers import Server
 
-_PAUSE_SECONDS = 0.02  # a command's time is known no closer than this
+_PAUSE_SECONDS = 0.02  # This limits how exactly a command's time is known.
 _RETRY_SECONDS = 0.2
-_OTHER_SECTIONS: list[list[str]] = [["server"], [], [], [], []]  # that one shows a shutdown
+_OTHER_SECTIONS: list[list[str]] = [["server"], [], [], [], []]  # The `server` section shows a shutdown.
 
 
 class _Witness(ABC):
-    """It has a connection of its own, and makes a new one if that fails."""
+    """A poller has its own connection, and reconnects if that fails."""
 
     def __init__(self, connect: Callable[[], closing[Connection]]) -> None:
         self._connect, self._leaving = connect, threading.Event()
         self._connection: Connection | None = None
 
     def __enter__(self) -> Self:
-        # It is not waited for, since a server that is gone can hold up a new connection for long.
+        # The thread is never joined, since connecting to a server that is gone can take long.
         threading.Thread(target=self._run, daemon=True).start()
         return self
 
@@ -51,7 +51,7 @@ class _Witness(ABC):
 
 
 class ServerWitness(_Witness):
-    """`latest` is what it heard last. With `samples`, it also adds each answer there, oldest first."""
+    """`latest` is the server's last answer. Each answer is also appended to `samples`, if given."""
 
     def __init__(self, server: Server, first: Standing, samples: "deque[Standing] | None" = None) -> None:
         super().__init__(server.connection)

@@ -1,4 +1,4 @@
-"""What a server says of its replication at one moment."""
+"""Reads a server's replication status from INFO."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _REPLICA = re.compile(r"ip=(.*),port=(\d+),state=online,offset=\d+,lag=(\d+)")
 
 
 class Standing(NamedTuple):
-    """It was true at some moment between `asked_ms` and `answered_ms`, by our clock."""
+    """The status was true at some moment between `asked_ms` and `answered_ms`, by our clock."""
 
     asked_ms: int
     answered_ms: int
@@ -31,7 +31,7 @@ class Standing(NamedTuple):
 
     @property
     def counts_replicas(self) -> bool:
-        """Whether it is a master under `min-replicas-to-write`."""
+        """Returns whether the server is a master with `min-replicas-to-write`."""
         return self.is_master and "min_slaves_good_slaves" in self.facts
 
     @property
@@ -40,22 +40,22 @@ class Standing(NamedTuple):
 
     @property
     def started_ms(self) -> int:
-        """It can be a second off."""
+        """The result can be wrong by a second."""
         return self.answered_ms - SECOND * int(self.facts.get("uptime_in_seconds", 0))
 
     @property
     def fork(self) -> Position:
-        """The last place in an earlier master's stream that its own history shares."""
+        """Returns the last position that this server shares with an earlier master's stream."""
         return Position(
             self.facts.get("master_replid2", ""), int(self.facts.get("second_repl_offset", 0)) - 1
         )
 
     @property
     def replicas(self) -> dict[Place, int]:
-        """Those that serve on a port, each with the last moment at which it was surely attached."""
+        """Maps each replica that has a port to the last moment at which it was surely attached."""
         lines = (text for name, text in self.facts.items() if name.startswith("slave"))
         found = [each for each in map(_REPLICA.match, lines) if each and int(each[2])]
-        # A replica that is well acknowledges once a second.
+        # A healthy replica acknowledges once a second.
         return {
             (each[1], int(each[2])): self.asked_ms - SECOND * (lag := int(each[3])) * (lag > 1)
             for each in found

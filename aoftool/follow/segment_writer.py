@@ -14,7 +14,7 @@ from rdbkit.client.connection import packed_command
 from rdbkit.client.sync import Position
 from rdbkit.io.durable import sync_directory, sync_file
 
-_MOST_WAITING = 8  # past that the disk is too slow, and the server has to hold the stream
+_MOST_WAITING = 8  # Beyond this the disk is too slow, and the server has to buffer the stream.
 
 
 class Recorder:
@@ -25,7 +25,7 @@ class Recorder:
         self._file: io.BufferedWriter | None = None
         self.segment = archive.segments[-1] if archive.segments else None
         self.last_ms = (self.segment.last_ms or 0) if self.segment else 0
-        self.size = self.writes = self._lag_ms = 0  # of the open segment
+        self.size = self.writes = self._lag_ms = 0  # These describe the open segment.
         self._needs_sync = False
 
     @property
@@ -51,13 +51,13 @@ class Recorder:
         self._later(self._archive.add_segment, segment)
 
     def append(self, commands: bytes, writes: int, offset: int, after_ms: int, time_ms: int) -> None:
-        """They ran between those two moments. With no commands, it records how far the link has come."""
+        """The commands ran between `after_ms` and `time_ms`. An empty batch records only the offset."""
         assert self._file is not None
         assert self.segment is not None
         if commands and self._needs_select:
             commands = packed_command(("SELECT", self.segment.db)) + commands
             self._needs_select = False
-        # A moment includes its commands, and none of these had run at the segment's first.
+        # A moment includes the commands dated at it, and none of these had run at the segment's first moment.
         moment_ms = max(time_ms, self.last_ms, self.segment.first_ms + bool(commands))
         size = self._file.write(sealed_batch(commands, offset, after_ms, moment_ms))
         self._file.flush()
@@ -66,7 +66,7 @@ class Recorder:
             self._needs_sync, self._lag_ms = True, max(self._lag_ms, moment_ms - (after_ms or moment_ms))
 
     def sync(self) -> None:
-        """It raises what has gone wrong on the other thread."""
+        """Also raises any error from the disk thread."""
         while self._waiting and self._waiting[0].done():
             self._waiting.popleft().result()
         if self._file is not None and self._needs_sync:
@@ -74,7 +74,7 @@ class Recorder:
             self._later(sync_file, self._file.fileno())
 
     def wait(self) -> None:
-        """Until the disk and the index have all that it was given."""
+        """Waits until the disk thread has finished all syncs and all changes to the index."""
         while self._waiting:
             self._waiting.popleft().result()
 
@@ -86,7 +86,7 @@ class Recorder:
             self._later(partial(close, writes=self.writes, lag_ms=self._lag_ms))
 
     def finish(self, *, is_sound: bool) -> None:
-        """After a failed write the segment stays open, for the next start to cut."""
+        """After a failed write the segment stays open, so that the next start cuts off its tail."""
         try:
             self.end() if is_sound else self.sync()
             self.wait()

@@ -8,7 +8,10 @@ from rdbtool.live.servers import Server
 
 
 def replica_to_follow(master: Server, standing: Standing) -> tuple[Server, Standing]:
-    """For a master under `min-replicas-to-write`. It would count us, though we could never take over."""
+    """Finds a replica of a master with `min-replicas-to-write`.
+
+    That master would count us, though we could never take over.
+    """
     for place in standing.replicas:
         replica = master.to_node(*place)
         with suppress(Unreachable), replica.connection() as connection:

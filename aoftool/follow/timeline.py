@@ -1,4 +1,4 @@
-"""Dates the stream by what the server has said of its offset, so that a slow link makes no time wrong."""
+"""Dates the stream by the offsets that the server reported, so that a slow link cannot falsify times."""
 
 from collections import deque
 
@@ -6,14 +6,15 @@ from aoftool.follow.replication_status import Standing
 
 
 class Timeline:
-    """`samples` grows on another thread. Those of another replication id say nothing of this stream."""
+    """Another thread appends to `samples`. Samples with another replication ID are ignored."""
 
     def __init__(self, samples: "deque[Standing]", replication_id: str) -> None:
         self._samples, self._replication_id = samples, replication_id
-        self.confirmed_ms = 0  # at that moment, the server had run nothing past the offset that was passed
+        # At this time, the server had run nothing beyond the offset given to `pass_to`.
+        self.confirmed_ms = 0
 
     def pass_to(self, offset: int) -> Standing | None:
-        """Returns the first sample that is beyond it, if there is one yet."""
+        """Returns the first sample that is beyond the offset, if there is one yet."""
         while self._samples:
             replication_id, reached = (sample := self._samples[0]).position
             if replication_id == self._replication_id:

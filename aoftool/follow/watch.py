@@ -1,4 +1,4 @@
-"""Watches the servers of one attachment, and says when the follower must let go."""
+"""Watches the servers of one connection, and says when the follower must disconnect."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from rdbtool.live.servers import Server
 
 
 class Watch:
-    """`named` is the server that the user means, and is at `place`. Its answers are added to `samples`."""
+    """`named` polls the server that the user named, at `place`, and adds its answers to `samples`."""
 
     def __init__(
         self, server: Server, place: Place, first: Standing, samples: "deque[Standing]", stack: ExitStack
@@ -27,23 +27,23 @@ class Watch:
         self._replication_id, self._attached_ms = "", 0
 
     def add_feeder(self, replica: Server, first: Standing, stack: ExitStack) -> None:
-        """The stream comes from that one."""
+        """Call it if the stream comes from this replica, and not from the named server."""
         self._feeder = stack.enter_context(ServerWitness(replica, first))
 
     @contextmanager
     def interrupting(self, connection: Connection) -> Iterator[None]:
-        """A server that is told to shut down waits even for a replica that is still getting its base."""
+        """Drops the connection at a shutdown, since the server would wait for our base transfer to end."""
         self._feeder.on_shutdown = connection.interrupt
         yield
         self._feeder.on_shutdown = None
 
     def attached(self, replication_id: str) -> None:
-        """A server takes a new id when its first replica comes, so only later answers must have this one."""
+        """A server takes a new ID when its first replica attaches, so only later answers must match."""
         self._replication_id, self._attached_ms = replication_id, now_ms()
 
     @property
     def switched_ms(self) -> int | None:
-        """If Sentinel now names another master, the last moment at which it named ours."""
+        """If Sentinel now names another master, returns the last moment at which it named ours."""
         return self._sentinel.confirmed_ms if self._sentinel and self._sentinel.has_switched else None
 
     def check(self, offset: int) -> None:
@@ -60,7 +60,8 @@ class Watch:
             return "the server has lost its own master"
         if named.asked_ms > self._attached_ms and named.position.replication_id != self._replication_id:
             return "the server has been promoted or replaced"
-        # It would wait for an acknowledgement, which would count for WAIT too. Leaving lets it go.
+        # The server would wait for an acknowledgement, which would count for WAIT too. So we disconnect
+        # instead.
         if self._feeder.is_shutting_down and offset >= feeder.position.offset:
             return "the server is shutting down"
         return None

@@ -1,4 +1,4 @@
-"""A consistent copy of a log that a server may be writing and rewriting."""
+"""Makes a consistent copy of an AOF that a server may be writing and rewriting."""
 
 import time
 from pathlib import Path
@@ -33,12 +33,12 @@ def back_up_log(log: Log, directory: Path) -> tuple[Health, dict[str, int]]:
 
 
 def _check(log: Log) -> Health:
-    """A module's commands are no reason to go without a backup."""
+    """Accepts unknown commands, since a module's commands must not prevent a backup."""
     health = check_log(log, accepts_unknown=True)
     if health.problem is None or health.problem.kind != "torn_tail":
         return health
     last, deadline = log.parts[-1], time.monotonic() + _PATIENCE_SECONDS
-    while last.source.size_now() == last.size and time.monotonic() < deadline:  # a write may be under way
+    while last.source.size_now() == last.size and time.monotonic() < deadline:  # A write may be in progress.
         time.sleep(_POLL_SECONDS)
     return check_log(log, accepts_unknown=True)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def dataset_for(
     replay: "Replay", plan: Plan, target: Target | None, scratch: Path | None = None
 ) -> Iterator[tuple[Reader, Plan]]:
-    """Gives the dataset as a temporary RDB in `scratch`, and the plan with the modules that the AOF needs."""
+    """Yields the dataset as a temporary RDB in `scratch`, and the plan with the AOF's modules added."""
     base = replay.log.base_facts
     gc.freeze()  # Otherwise the dataset would be freed key by key at exit.
     with dataset_of(replay, lossless=target is not None, directory=scratch) as reader:

@@ -1,4 +1,4 @@
-"""Finds the place in a log that a position means, without ever splitting a transaction."""
+"""Finds the place in an AOF that a position means, without ever splitting a transaction."""
 
 import os
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _LISTED_FILES = 10
 
 
 class Unit(NamedTuple):
-    """A command, or the transaction that it is in."""
+    """A unit is a single command, or a whole transaction."""
 
     start: Place
     end: int
@@ -41,7 +41,7 @@ def parse_position(log: Log, text: str) -> Place:
 
 
 def command_at(log: Log, place: Place) -> tuple[Scanner, int]:
-    """A scanner that has just passed the command, and where the command's transaction, or itself, begins."""
+    """Returns a scanner that has just read the command, and the offset at which its unit begins."""
     part, scanner = log.parts[place.part], log.commands(place.part)
     if place.offset >= part.survey.end and (damage := log.damage_in(place.part)):
         raise damage

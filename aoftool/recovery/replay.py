@@ -1,4 +1,4 @@
-"""Replays a log up to a place, leaving out what the user names."""
+"""Replays an AOF up to a place, leaving out the commands that the user names."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class Recovered(NamedTuple):
     replay: "Replay"
-    stopped_at: str | None  # None at the end of the log
+    stopped_at: str | None  # This is None at the end of the AOF.
     skipped: list[str]
     warnings: list[str]
 

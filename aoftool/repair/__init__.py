@@ -1,1 +1,1 @@
-"""Repairs a log: each file, the whole, and then its place on the disk."""
+"""Repairs the files of an AOF, checks the result, and writes it to disk."""

@@ -1,4 +1,4 @@
-"""Repairs the dump that lies beside a data directory's log, if it is damaged."""
+"""Repairs the dump beside a data directory's AOF, if it is damaged."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +18,7 @@ from rdbtool.sources.directories import DataDirectory
 def repaired_dump_beside(
     directory: DataDirectory, report: Report, on_progress: OnProgress | None
 ) -> Iterator[RepairedLog | None]:
-    """Adds what was done to `report`, which is that of the log. Gives None if no dump needs a repair."""
+    """Adds what was done to the AOF's `report`. Yields None if no dump needs a repair."""
     path = directory.contents.dump
     if path is None or path == directory.file_to_repair or not _is_damaged(path, on_progress):
         yield None
@@ -48,7 +48,7 @@ def _is_superseded(directory: DataDirectory) -> bool:
 
 
 def publish_dump(dump: RepairedLog, output: Path | None) -> list[Path]:
-    """Write it into the directory `output`, or in place. Return the files that keep what was removed."""
+    """Writes the dump into `output`, or in place. Returns the files that keep what was removed."""
     if output is not None:
         write_into(dump, output)
         return []

@@ -1,4 +1,4 @@
-"""Repairs one file of a log: its RDB part, and then its commands."""
+"""Repairs one file of an AOF: first its RDB preamble, and then its commands."""
 
 import re
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class RepairedFile:
 
     @cached_property
     def output(self) -> Spliced:
-        """Once the databases of its runs are known."""
+        """Read it only after `place_runs` has chosen the databases of the runs."""
         if not self.is_changed:
             return self.source
         commands = Spliced(self.sifted.source, kept_slices(self.sifted))
@@ -66,7 +66,7 @@ class RepairedFile:
 
     @property
     def has_data(self) -> bool:
-        """Whether any whole command or key was found in it, sound or not."""
+        """Returns whether the file has any whole command or key, even a suspect one."""
         report = self.snapshot.report if self.snapshot else None
         return bool(self.sifted.runs or self.suspects or (report and (report.keys != 0 or report.suspects)))
 
@@ -95,13 +95,13 @@ def repair_file(
     sifted = Sifted(mended, start, vocabulary, is_old, follows_hole, holes)
     suspects = leave_out_suspects(sifted, recovery, breaks, is_in_a_value=ending is _Ending.OPEN)
     if ending is _Ending.DOUBTFUL and not any(run.span.start == start for run in sifted.runs):
-        # Nothing ties the commands after that end to the log, so the end is no proof for the keys before it.
+        # Nothing ties the commands after that end to the AOF, so the end is no proof for the keys before it.
         snapshot = repair_content(between(source, 0, start - ENDING_BYTES), recovery, is_known_to_be_one=True)
     return RepairedFile(name, source, snapshot, fixes, sifted, suspects)
 
 
 def _is_of_redis_6(name: str, source: Spliced, snapshot: Repaired | None) -> bool:
-    """As `Log.producer_of` will judge the result."""
+    """This must agree with what `Log.producer_of` will say about the repaired file."""
     header = header_of(snapshot.output) if snapshot else None
     if PART_NAME.fullmatch(name) or (header and header[1] > TARGETS["redis-6.2"].version):
         return False
@@ -124,7 +124,7 @@ def _vouched_end(source: Spliced) -> int | None:
 
 
 def _end_by_checksum(source: Spliced) -> int | None:
-    """This needs no record to be read, so it serves for a snapshot of a newer version."""
+    """Reads no records, so it also works for a snapshot of a newer version."""
     before_commands = (
         offset + found.end()
         for offset, block in blocks(source, 0, source.size, 64)
@@ -138,7 +138,7 @@ def _end_by_checksum(source: Spliced) -> int | None:
 
 
 def _end_of_snapshot(name: str, source: Spliced, vocabulary: Vocabulary) -> tuple[int, _Ending]:
-    """The offset is 0 if it has none."""
+    """The offset is 0 if the file has no snapshot."""
     if has_commands_at(source, 0):
         return 0, _Ending.WHOLE
     if end := _vouched_end(source):

@@ -1,4 +1,4 @@
-"""Repairs a whole log in memory, verifies the result, and says what it costs. Nothing here changes a file."""
+"""Repairs a whole AOF in memory, verifies the result, and reports the loss. Nothing here changes a file."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -40,7 +40,7 @@ class Damage(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    """Whole commands that are left out, because they may not be the log's own."""
+    """Describes whole commands that are left out, because they may not belong to the AOF."""
 
     file: str
     offset: int
@@ -50,7 +50,7 @@ class Suspect(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The database that the commands after a hole are assumed to be in."""
+    """Names the database that the commands after a hole are assumed to be in."""
 
     position: str
     db: int
@@ -59,18 +59,18 @@ class Guess(NamedTuple):
 
 @dataclass
 class Report:
-    """The fields of `repair --json`."""
+    """These are the fields of `repair --json`."""
 
     outcome: Outcome = "healthy"
     commands: int = 0
     damage: list[Damage] = field(default_factory=list)
     compressed_damage: list[StoredDamage] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
-    lost_bytes: int | None = 0  # None if that cannot be measured
+    lost_bytes: int | None = 0  # This is None if the loss cannot be measured.
     dropped_keys: list[bytes] = field(default_factory=list)
     guessed_databases: list[Guess] = field(default_factory=list)
     base: SnapshotReport | None = None
-    dump: SnapshotReport | None = None  # This is the report on a damaged dump beside the log.
+    dump: SnapshotReport | None = None  # This is the report on a damaged dump beside the AOF.
     manifest_problem: str | None = None
     missing_parts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -135,7 +135,7 @@ def repaired_log(
 
 
 def _why_no_log(source: Spliced) -> Error | None:
-    """Return the error to raise if the repair finds no whole command or key in the file."""
+    """Returns the error to raise if the repair finds no whole command or key in the file."""
     try:
         refuse_other_files(source.head, source.name)
     except WrongFormat as error:
@@ -168,7 +168,7 @@ def _account(report: Report, located: Located, files: Sequence[RepairedFile]) ->
             report.count("exact" if fix.is_certain else "probable", 0)
             report.damage.append(Damage(name, fix.offset, len(fix.data), "changed"))
         for run, commands, reason in file.suspects:
-            report.count("salvaged", 0)  # their bytes are counted with the gap that they leave
+            report.count("salvaged", 0)  # Their bytes are counted with the gap that they leave.
             report.suspects.append(Suspect(name, run.span.start, len(run.span), commands, reason))
         is_last = not (
             file.name.endswith(".base.aof") or any(each.source.size for each in files[number + 1 :])
@@ -206,7 +206,7 @@ def _account_for_manifest(report: Report, parts: Parts) -> None:
 
 
 def _readable_parts(file: RepairedFile) -> list[Spliced]:
-    """A reader cannot find the end of a preamble that is too new, so that is checked as a part by itself."""
+    """A reader cannot find the end of a preamble that is too new, so the preamble is checked separately."""
     if file.snapshot is None or file.readable_snapshot is not None:
         return [file.output]
     return [file.snapshot.output, between(file.output, file.snapshot.output.size)]

@@ -1,4 +1,4 @@
-"""Puts a repaired log in a new place, or in the place of the damaged one."""
+"""Writes a repaired AOF to a new place, or in place of the damaged one."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -35,13 +35,13 @@ def write_into(repaired: RepairedLog, directory: Path) -> None:
 
 
 def set_times(path: Path, original: os.stat_result) -> None:
-    """The files' modification times are evidence of whether the log or the dump has the latest writes."""
+    """The files' modification times are evidence of whether the AOF or the dump has the latest writes."""
     with suppress(PermissionError):
         os.utime(path, ns=(original.st_atime_ns, original.st_mtime_ns))
 
 
 def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], object]) -> None:
-    """The suspect commands make one log, with the suspect keys of the base as its preamble."""
+    """Writes the suspect commands as one AOF, with the suspect keys of the base as its preamble."""
     base = repaired.files[0].snapshot if repaired.files else None
     if base is not None and base.report.suspects:
         write_suspect_keys(base, write)
@@ -53,7 +53,7 @@ def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], 
 
 @contextmanager
 def sole_writer(located: Located) -> Iterator[list[str]]:
-    """Yield warnings. The locks keep out rdbserver, a restore and a second repair, but not Redis."""
+    """Yields warnings. The locks keep out rdbserver, a restore and a second repair, but not Redis."""
     path = Path(os.path.abspath(located.path))
     if located.parts is None:
         servers = log_claim(path.with_name(USUAL_DIRECTORY), path.name)
@@ -61,13 +61,13 @@ def sole_writer(located: Located) -> Iterator[list[str]]:
         servers = log_claim(path.parent, path.stem)
     with Claims("a server, a restore or another repair is using it", "Stop that first, or use -o.") as claims:
         claims.claim(path)
-        with suppress(PermissionError):  # the directory above a copy need not be readable
+        with suppress(PermissionError):  # The directory above a copy need not be readable.
             claims.claim(servers)
         yield _refuse_writers(located)
 
 
 def replace_in_place(repaired: RepairedLog) -> list[Path]:
-    """Returns the files that keep what was removed. Each step leaves a log that a second run can finish."""
+    """Returns the files that keep what was removed. After a crash at any step, a second run can finish."""
     located, kept = repaired.located, []
     changed = [
         (path, file) for path, file in zip(located.files, repaired.files, strict=True) if file.is_changed

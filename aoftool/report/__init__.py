@@ -1,1 +1,1 @@
-"""What `aoftool inspect` finds out."""
+"""Checks and summarises an AOF, for `aoftool verify` and `aoftool inspect`."""

@@ -5,7 +5,8 @@ from rdbtool.report._prefixes import PrefixTree
 
 class Census:
     prefixes: PrefixTree
-    # The latest: part, offset, time, database; the command, or None and a burst's keys and last time.
+    # Each of the latest events has a part, an offset, a time, a database and a command. A burst of deletions
+    # has None for the command, and then its key count and its last time.
     events: deque[tuple[int, int, int, int, list[bytes] | None, int, int]]
     event_count: int
     writes: int

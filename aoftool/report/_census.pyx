@@ -23,10 +23,10 @@ cdef enum:
 
 cdef struct Tally:
     uint32_t tag
-    uint32_t count  # the top bit says that its name is among the leaders
+    uint32_t count  # The top bit says that the key is in `leaders`.
 
 cdef struct Burst:
-    int64_t lead  # of deleted keys over other writes
+    int64_t lead  # This is the number of deleted keys minus the number of other writes.
     int64_t peak
     uint64_t keys, peak_keys
     size_t part
@@ -39,7 +39,7 @@ cdef object OTHER = "other", DELETES = "deletes", SWEEPS = "sweeps"
 
 @cython.final
 cdef class Census:
-    """When it runs out of room, the least written keys make way, and `is_exact` ends."""
+    """When the table is full, the least written keys are dropped, and `is_exact` becomes false."""
 
     cdef Tally* tallies
     cdef dict leaders
@@ -94,7 +94,7 @@ cdef class Census:
                     self.end_burst()
 
     def finish(self):
-        """The writes in each step of time; and the most written keys, each with its database and count."""
+        """Returns the writes in each time step, and the most written keys with their databases and counts."""
         self.end_burst()
         writes = [self.buckets[at] for at in range(self.bucket_count)]
         keys = [(*name, self.tallies[<size_t>at].count - NAMED) for at, name in self.leaders.items()]
@@ -108,7 +108,7 @@ cdef class Census:
         prefetch(&self.tallies[first])
         prefetch(&self.tallies[first + NEIGHBOURS - 1])
         self.prefixes.count_key(key, size, 0, 0, 0)
-        for other in range(<size_t>NEIGHBOURS):  # without branches, which the processor could only guess
+        for other in range(<size_t>NEIGHBOURS):  # This loop avoids branches, which the CPU would mispredict.
             rank = <uint64_t>self.tallies[first + other].count + 1
             least = min(least, rank * (self.tallies[first + other].tag != tag) * NEIGHBOURS + other)
         at = first + least % NEIGHBOURS

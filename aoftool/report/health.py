@@ -1,4 +1,4 @@
-"""Would the log load, and load whole?"""
+"""Checks whether a server would load the whole AOF."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,10 +20,10 @@ class Health:
     commands: int = 0
     base_keys: int = 0
     base_faults: list[str] = field(default_factory=list)
-    is_base_unread: bool = False  # whether it is too new to be read, and only its checksum was checked
+    is_base_unread: bool = False  # The base is too new to be read, so only its checksum was checked.
     seals: int = 0
     unsealed_bytes: int = 0
-    problem: Error | None = None  # the first
+    problem: Error | None = None  # This is the first problem found.
     server_would: str = "Redis loads it."
     sound_until: Place | None = None
     unknown: list[bytes] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Health:
 
 
 def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
-    """`accepts_unknown` also passes unknown commands, and any base that the log's own server loads."""
+    """`accepts_unknown` also passes unknown commands, and any base that the AOF's own server loads."""
     health = Health()
     if not log.is_loadable:
         health.server_would = "No server loads an archive; `aoftool replay` makes a dump of it."
@@ -57,7 +57,7 @@ def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
 
 
 def _problems(log: Log, health: Health, *, is_for_keeping: bool) -> Iterator[tuple[Error, Place | None]]:
-    """In the order in which a server would meet them, each with the place up to which a replay can go."""
+    """Yields problems in the order that a server would meet them, each with how far a replay can go."""
     if log.manifest_path is not None and (cause := fatal_to_redis(log.manifest_path.read_bytes())):
         yield Damaged(cause, path=str(log.manifest_path), hint="Correct that in an editor."), None
     for index, part in enumerate(log.parts):

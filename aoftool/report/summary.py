@@ -1,4 +1,4 @@
-"""Scans a log and sums it up. The fields of these classes are the fields of `inspect --json`."""
+"""Scans an AOF and sums it up. The fields of these classes are the fields of `inspect --json`."""
 
 from collections import Counter
 from typing import Literal, TypedDict
@@ -57,12 +57,12 @@ class WrittenPrefix(TypedDict):
 
 
 class Destructive(TypedDict):
-    command: str  # DEL for a burst of deletions
+    command: str  # This is DEL for a burst of deletions.
     position: str
     time_ms: int | None
     db: int
     argv: list[str] | None
-    keys: int | None  # this and the next are a burst's
+    keys: int | None  # `keys` and `last_time_ms` are set only for a burst.
     last_time_ms: int | None
 
 
@@ -75,7 +75,7 @@ class Summary(TypedDict):
     recoverable: Times | None
     spans: list[Times]
     gaps: list[Gap]
-    is_followed: bool | None  # this and the next are of an archive
+    is_followed: bool | None  # `is_followed` and `lag_ms` are set only for an archive.
     lag_ms: int | None
     commands: int
     writes: int
@@ -90,7 +90,7 @@ class Summary(TypedDict):
 
 
 def summarise(log: Log, top: int) -> Summary:
-    """Of its sound commands. Those of a text base count only as commands, since no client sent them."""
+    """Covers the undamaged commands. Those of a text base are not counted as writes by clients."""
     span = time_span(log)
     first_ms, step_ms, steps = _steps(span)
     census, counts, unknown = Census(top, first_ms, step_ms, steps), Counter[str](), set()
@@ -128,7 +128,7 @@ def summarise(log: Log, top: int) -> Summary:
 
 
 def _steps(span: Span | None) -> tuple[int, int, int]:
-    """Where they begin, their length, and their number."""
+    """Returns the start, the length and the number of the timeline's steps."""
     if span is None:
         return 0, 1, 0
     step_ms = next(each for each in _STEPS_MS if span.last_ms // each - span.first_ms // each < _MOST_STEPS)

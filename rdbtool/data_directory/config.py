@@ -1,4 +1,4 @@
-"""What a server's redis.conf says about its files and its commands."""
+"""Reads what a server's redis.conf says about its files and its commands."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,9 @@ _USUAL_DATABASES = 16
 
 @dataclass(frozen=True)
 class ServerConfig:
-    """`lines` are its directives, those of included files too, with the names in lower case.
+    """`lines` has the directives, with lower-case names, including those of included files.
 
-    An `include` line stays among them if the server may read other files for it than we did.
+    An `include` line is kept if the server may read other files for it than we did.
     """
 
     path: str
@@ -28,12 +28,12 @@ class ServerConfig:
 
     @cached_property
     def values(self) -> dict[str, str]:
-        """The last value of each directive that takes one."""
+        """Returns the last value of each directive that takes one value."""
         return {words[0]: words[1] for words in self.lines if len(words) == 2}
 
     @property
     def names(self) -> dict[str, str]:
-        """Those of the server's files that it sets, and its log's even if that is left as usual."""
+        """Returns the file names that are set. The default AOF name is included if no include can set it."""
         usual = {"appendfilename": USUAL_LOG_NAME} if self.is_complete else {}
         return usual | {name: self.values[name] for name in FILE_NAMES if name in self.values}
 
@@ -43,13 +43,13 @@ class ServerConfig:
 
     @property
     def appendonly(self) -> bool | None:
-        """None if it does not say, or if an include that follows could say otherwise."""
+        """Returns None if `appendonly` is not set, or if a later include could change it."""
         last = [words for words in self.lines if words[0] in ("appendonly", "include")][-1:]
         return last[0][-1].lower() == "yes" if last and last[0][0] == "appendonly" else None
 
     @property
     def databases(self) -> tuple[int, str] | None:
-        """How many the server has, and the directive that makes it so."""
+        """Returns the number of databases, and the directive that sets it."""
         is_cluster = self.values.get("cluster-enabled", "").lower() == "yes"
         name = "cluster-databases" if is_cluster else "databases"
         if (number := self.values.get(name, "")).isdecimal():
@@ -75,7 +75,7 @@ class ServerConfig:
 def vocabulary_of(
     config: ServerConfig | None, aliases: Mapping[bytes, bytes] | None, skipped: Sequence[bytes] = ()
 ) -> "Vocabulary":
-    """An alias that is given by itself wins over the configuration's."""
+    """An alias in `aliases` wins over a rename-command in the configuration."""
     from rdbkit.aof.vocabulary import Vocabulary
 
     renamed: dict[bytes, bytes] = {}

@@ -1,4 +1,4 @@
-"""Finds the dump and the log in a data directory, under the names that a server would look for."""
+"""Finds the dump and the AOF in a data directory, under the names that a server would look for."""
 
 import os
 import re
@@ -29,8 +29,8 @@ class Contents:
 
     path: Path
     log: Path | None
-    named_dump: Path | None  # the one that has the expected name
-    other_dumps: list[Path]  # if there is no such one, and no name was given
+    named_dump: Path | None  # This dump has the expected name.
+    other_dumps: list[Path]  # These are listed if there is no named dump, and no name was given.
 
     @property
     def dump(self) -> Path | None:
@@ -38,12 +38,12 @@ class Contents:
 
     @cached_property
     def has_log_data(self) -> bool:
-        """Not if it has only the empty log that a server makes at its first start."""
+        """Returns False for the empty AOF that a server makes at its first start."""
         return self.log is not None and not _is_blank(self.log)
 
     @property
     def log_or_dump(self) -> Path:
-        """The log, unless only the dump has data."""
+        """Returns the AOF, unless only the dump has data."""
         if self.log is not None and (self.has_log_data or self.dump is None):
             return self.log
         if self.dump is not None:
@@ -62,7 +62,7 @@ class Contents:
 
 
 def contents_of(directory: Path, given_names: Mapping[str, str]) -> Contents:
-    """Files under the given or the usual names come first. Failing those, others are known by their look."""
+    """Prefers files with the given or the usual names. Other files are recognised by name and content."""
     if any(FILE_NAME.fullmatch(path.name) for path in directory.glob("*.base.rdb.lz4")):
         raise Damaged(f"this is an archive, but its {INDEX_NAME} is lost", path=str(directory), hint=BY_HAND)
     names = USUAL_NAMES | dict(given_names)
@@ -75,7 +75,7 @@ def contents_of(directory: Path, given_names: Mapping[str, str]) -> Contents:
 
 
 def holds_server_files(directory: Path) -> bool:
-    """Directly, or in the usual AOF directory."""
+    """Looks in the directory itself, and for the usual AOF directory."""
     endings = (".rdb", ".aof", ".manifest", ".rdb.lz4")
     return (directory / USUAL_DIRECTORY).is_dir() or any(
         each.name.endswith(endings) for each in _files_in(directory)
@@ -83,12 +83,12 @@ def holds_server_files(directory: Path) -> bool:
 
 
 def _log_in(directory: Path, names: Mapping[str, str], *, is_name_known: bool) -> Path | None:
-    """Several servers can share a folder for their logs, so the usual name alone does not choose one."""
+    """Several servers can share an AOF directory, so the usual name alone does not choose an AOF."""
     log_name, single_file = names["appendfilename"], directory / names["appendfilename"]
     for folder in (directory / names["appenddirname"], directory):
         manifests = _manifests_in(folder)
         if folder != directory and folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
-            return folder / f"{log_name}.manifest"  # another user's, which can hold anything
+            return folder / f"{log_name}.manifest"  # Another user's directory can hold anything.
         expected = folder / f"{log_name}.manifest"
         if manifest := expected if is_name_known and expected in manifests else _only(directory, manifests):
             return single_file if single_file.is_file() and _names_no_part(manifest) else manifest
@@ -112,7 +112,7 @@ def _parts_in(folder: Path) -> list[Path]:
 
 
 def _manifests_in(folder: Path) -> list[Path]:
-    """If it has none, those that its parts have lost."""
+    """If the folder has no manifest, returns the paths of the manifests that its parts have lost."""
     present = [each for each in _files_in(folder) if each.suffix == ".manifest"]
     return present or sorted(
         {folder / f"{each.name.rsplit('.', 3)[0]}.manifest" for each in _parts_in(folder)}
@@ -142,7 +142,7 @@ def _head_of(path: Path) -> bytes:
 
 
 def _is_blank(path: Path) -> bool:
-    """A log that a rewrite left empty is not blank: its server once had data, and has deleted it."""
+    """An AOF that a rewrite left empty is not blank: its server once had data, and has deleted it."""
     with suppress(Error, OSError):
         if path.suffix != ".manifest":
             return not path.stat().st_size

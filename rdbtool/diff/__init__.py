@@ -1,1 +1,1 @@
-"""Compares two datasets by meaning."""
+"""Compares the contents of two datasets, whatever their encodings."""

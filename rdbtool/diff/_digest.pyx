@@ -1,7 +1,7 @@
-"""Boils a value down to 64 bits that depend on its meaning alone.
+"""Reduces a value to a 64-bit digest that does not depend on its encoding.
 
-Equal digests end the comparison of a key, so everything that facets.py compares must count here.
-The hashes are keyed anew in each process: two different values agree once in 2**64, whatever they hold.
+Equal digests end the comparison of a key, so everything that facets.py compares must count here. Each process
+uses a new hash key, so any two different values collide only once in 2**64.
 """
 
 from libc.stdint cimport int64_t
@@ -58,7 +58,7 @@ cdef class Digester(Visitor):
         self.is_ordered = head.encoding.kind == KIND_LIST
 
     cdef uint64_t digest(self, Head head) except? 0:
-        """Of the key that has just ended."""
+        """Returns the digest of the key that has just ended."""
         if head.encoding.kind == KIND_MODULE:
             for chunk in chunks_of(head.body):
                 self.total = hash_bytes(chunk, self.total)
@@ -79,7 +79,7 @@ cdef class Digester(Visitor):
             self.add(FIELD_DEADLINE, of_name, deadline)
 
     cdef int scored(self, Item* member, double score) except -1:
-        cdef uint64_t bits = 0  # servers turn -0 into 0 in one encoding, and not in the other
+        cdef uint64_t bits = 0  # Servers turn -0 into 0 in only one encoding.
         if score != 0:
             memcpy(&bits, &score, 8)
         self.total += hash_of(member, bits)
@@ -121,11 +121,11 @@ cdef class Digester(Visitor):
         self.add_id(OWNED, id, self.owner)
 
     cdef int nacked(self, Id id) except -1:
-        self.place = mix(self.place, 1)  # they are delivered again in this order
+        self.place = mix(self.place, 1)  # The order counts, since they are delivered again in it.
         self.add_id(NACKED, id, self.place)
 
     cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
-        if duration_seconds != 100 or max_size != 100:  # what an older stream gets
+        if duration_seconds != 100 or max_size != 100:  # A stream from an older server gets these defaults.
             self.add(LIMITS, duration_seconds, max_size)
 
     cdef int producer(self, bytes name) except -1:

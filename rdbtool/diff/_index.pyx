@@ -14,7 +14,7 @@ from rdbtool.diff._digest cimport Digester
 
 from rdbkit.errors import Unsupported
 
-cdef uint32_t MATCHED = 1U << 31  # no database number has this bit
+cdef uint32_t MATCHED = 1U << 31  # No database number has this bit.
 cdef uint32_t NO_ROW = UINT32_MAX
 cdef uint64_t MAX_KEYS = 1ULL << 31
 
@@ -31,24 +31,24 @@ cdef packed struct Row:
 
 
 cdef struct Suspect:
-    uint64_t offset  # in the second file
+    uint64_t offset  # This is the offset in the second file.
     uint32_t db
-    uint32_t row  # NO_ROW for a key that the first file lacks
+    uint32_t row  # This is NO_ROW for a key that the first file lacks.
 
 
 @cython.final
 cdef class Index(Digester):
-    """Visits the first file; `build` turns it to the second. `tolerance_ms` None ignores deadlines."""
+    """Visits the first file, and after `build` the second. A `tolerance_ms` of None ignores TTLs."""
 
     cdef Buffer rows
     cdef Buffer table
     cdef Buffer suspects
     cdef FingerprintSet added
-    cdef size_t slots  # 0 until built
+    cdef size_t slots  # This is 0 until `build`.
     cdef uint64_t tolerance_ms
-    cdef Row queue[WAITING]  # keys of the second file, while the memory that they need is fetched
+    cdef Row queue[WAITING]  # Keys of the second file wait here while their rows are prefetched.
     cdef uint64_t queued
-    cdef readonly object repeat  # the offset and database of a key that a file has twice
+    cdef readonly object repeat  # This is the offset and database of a duplicate key.
     cdef public list extras
     cdef readonly uint64_t matched
 
@@ -88,7 +88,7 @@ cdef class Index(Digester):
             self.look_up(&self.queue[number % WAITING])
 
     def suspect_places(self):
-        """The database, and the offset in each file or None."""
+        """Yields each suspect key's database, and its offset in each file or None."""
         cdef size_t number
         cdef Suspect suspect
         cdef Row row

@@ -1,4 +1,4 @@
-"""What changed inside one key, found in bounded memory."""
+"""Finds what changed inside one key, in bounded memory."""
 
 import heapq
 import pickle
@@ -18,15 +18,15 @@ from rdbtool.diff.facets import DEADLINES, Facet, Name, Rules, key_facets, value
 EXCERPT_BYTES = 100
 
 _BUCKET_BYTES = 12 << 20
-_FACET_BYTES = 300  # about what Python spends on each
+_FACET_BYTES = 300  # Python needs about this much memory for a facet.
 _MAX_BUCKETS = 200
-_ALIGNED_ELEMENTS = 1000  # aligning takes quadratic time
+_ALIGNED_ELEMENTS = 1000  # Aligning takes quadratic time.
 
-_Edit: TypeAlias = tuple[int | None, int | None]  # a position in each list
+_Edit: TypeAlias = tuple[int | None, int | None]  # An edit has a position in each list.
 
 
 class Change(NamedTuple):
-    """`a` or `b` is None where that side lacks it."""
+    """`a` or `b` is None if that side lacks the item."""
 
     name: Name
     a: Any
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 class Changes:
-    """Keeps the first few in order of name, and counts them all."""
+    """Keeps the first few changes in order of name, and counts them all."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -49,7 +49,7 @@ class Changes:
                 self.kinds[change.name[0]] = None
                 yield change
 
-        # Nothing is consumed for a limit of 0, hence the one more.
+        # nsmallest reads nothing for a limit of 0, so it is asked for one more.
         first = heapq.nsmallest(self._limit + 1, chain(self.shown, counted()), key=_order)
         self.shown = first[: self._limit]
 
@@ -96,7 +96,7 @@ def _weight(packed: Packed) -> int:
 
 
 def _buckets(record: Record, count: int, rules: Rules) -> Iterator[dict[Name, Any]]:
-    """The facets in `count` dicts, chosen by the hash of their names; they wait in temporary files."""
+    """Splits the facets into `count` dicts by the hash of their names, using temporary files."""
     if count == 1:
         yield dict(facet for part in record.parts() for facet in value_facets(part, rules))
         return
@@ -134,7 +134,7 @@ def _string_changes(a: Any, b: Any) -> Iterator[Change]:
 
 
 def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    """Of the start that they share, compared in ever smaller blocks."""
+    """Returns the length of the common prefix."""
     done, end = 0, min(len(a), len(b))
     for block in (65536, 1024, 32, 1):
         while done + block <= end and a[done : done + block] == b[done : done + block]:
@@ -175,7 +175,7 @@ def _list_edits(a: "array[int]", b: "array[int]") -> Iterator[_Edit]:
     if len(old) + len(new) <= 2 * _ALIGNED_ELEMENTS:
         blocks = SequenceMatcher(None, a[old.start : old.stop], b[new.start : new.stop]).get_opcodes()
         candidates.append([(old[i:i_end], new[j:j_end]) for _, i, i_end, j, j_end in blocks])
-    elif old and new:  # a long queue: taken from one end, and added to at the other
+    elif old and new:  # The list may be a long queue, popped at one end and pushed at the other.
         if b[start] in a[start:]:
             gone = a.index(b[start], start) - start
             candidates.append([(old[:gone], new[:0]), (old[gone:], new)])

@@ -11,12 +11,13 @@ from rdbtool.diff._index import Index
 from rdbtool.diff.changes import Change, Changes, function_changes, key_changes
 from rdbtool.diff.facets import Rules, has_lapsed, opaque
 
-_SORTED_DIFFERENCES = 50_000  # more than this come in file order, so that their names need no memory
+# Beyond this, differences come in file order, so that their names need no memory.
+_SORTED_DIFFERENCES = 50_000
 
 
 class Difference(NamedTuple):
     change: Literal["added", "removed", "changed"]
-    type: str  # of a key; or `function` or `module_aux`
+    type: str  # This is a key's type, `function` or `module_aux`.
     db: int | None
     name: bytes
     changes: Changes | None = None

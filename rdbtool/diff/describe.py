@@ -1,4 +1,4 @@
-"""Differences as JSON, and as lines for people."""
+"""Formats differences as JSON and as text."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from rdbtool.diff.facets import DEADLINES, Opaque
 
 SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 
-_SHOWN_FIELDS = 20  # of a stream entry
+_SHOWN_FIELDS = 20  # This limits the fields of a stream entry.
 _NAME_FIELDS = {"function": "library", "module_aux": "module"}
 _LARGEST_EXACT_INTEGER = 1 << 53
 
@@ -31,7 +31,7 @@ def difference_json(difference: Difference) -> dict[str, object]:
 
 
 def difference_lines(difference: Difference) -> Iterator[tuple[str, str]]:
-    """Each with the word for its change, which decides its colour."""
+    """Yields each line with its kind of change, which decides its colour."""
     change, kind, db, name, changes = difference
     what = f"{_NAME_FIELDS[kind]} {quoted(name)}" if db is None else f"db {db} {quoted(name, 400)}"
     yield change, f"{SIGNS[change]} {what} ({kind})"
@@ -68,7 +68,8 @@ def _json(value: Any) -> Any:
     match value:
         case bytes():
             end = EXCERPT_BYTES
-            while EXCERPT_BYTES - 3 < end < len(value) and 0x80 <= value[end] < 0xC0:  # between characters
+            # The cut must not split a UTF-8 character.
+            while EXCERPT_BYTES - 3 < end < len(value) and 0x80 <= value[end] < 0xC0:
                 end -= 1
             return to_text(value[:end])
         case StreamId():

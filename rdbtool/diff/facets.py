@@ -1,4 +1,7 @@
-"""A value as named facts, so that one comparison serves every type. _digest.pyx covers the same ones."""
+"""Splits a value into named facts (facets), so that one comparison serves every type.
+
+_digest.pyx must cover the same facts.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +10,7 @@ from rdbkit.rdb.read._packed import module_fields
 from rdbkit.rdb.read._records import Record
 from rdbkit.values import Array, Group, Hash, Idempotency, ModuleValue, SortedSet, Stream, StreamId, Value
 
-# What kind of fact it is, then whatever tells it from the others of its kind.
+# A name is the kind of fact, followed by whatever tells it from the others of its kind.
 Name: TypeAlias = tuple[Any, ...]
 Facet: TypeAlias = tuple[Name, Any]
 
@@ -15,10 +18,10 @@ DEADLINES = ("ttl", "field_ttl")
 
 
 class Rules(NamedTuple):
-    tolerance_ms: int | None = 0  # None ignores deadlines
+    tolerance_ms: int | None = 0  # None ignores TTLs.
     bookkeeping: bool = False
     max_changes: int = 10
-    expired_by_ms: int | None = None  # what has a deadline up to then may be on either side or on neither
+    expired_by_ms: int | None = None  # Data that expires by this time may be missing on either side.
 
 
 def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
@@ -31,7 +34,7 @@ def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
 
 
 def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
-    """Of any type but strings and lists, which have no names to go by."""
+    """Handles every type except strings and lists, whose parts have no names."""
     match part:
         case set():
             yield from ((("member", member), True) for member in part)
@@ -71,7 +74,7 @@ def has_lapsed(record: Record, rules: Rules) -> bool:
 
 
 class Opaque(NamedTuple):
-    """Compared, but never shown."""
+    """This content is compared, but never shown."""
 
     content: tuple[object, ...]
 
@@ -86,7 +89,7 @@ def _known(*place: bytes, **facts: object) -> Iterator[Facet]:
 
 def _stream_facets(stream: Stream, rules: Rules) -> Iterator[Facet]:
     yield from ((("entry", entry.id), entry.fields) for entry in stream.entries)
-    yield ("last_id",), stream.last_id  # each part has one, and the last part's is right
+    yield ("last_id",), stream.last_id  # Each part has a last ID, and the last part's ID wins.
     for group in stream.groups:
         yield from _group_facets(group, rules)
     state = stream.idempotency or Idempotency()

@@ -1,4 +1,4 @@
-"""A log as a source: it is replayed, and its dataset is read from a temporary RDB like any other."""
+"""Replays an AOF into a temporary RDB, so that the tools can read it like any other dump."""
 
 import gc
 import io
@@ -21,16 +21,16 @@ from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import now_ms
 from rdbtool.logs.times import place_after
 
-if TYPE_CHECKING:  # the server's core takes longer to import than most logs take to scan
+if TYPE_CHECKING:  # Importing the server's core takes longer than scanning most AOFs.
     from server.dataset import Replay
 
-# One moment for all of a run's replays, so that what depends on the clock comes out the same in each.
+# All replays of a run use one moment, so that what depends on the clock comes out the same in each.
 _started_ms = cache(now_ms)
 
 
 class ReplayedLog(Reader):
     log: Log
-    stop: Place  # the commands before it are those that were replayed
+    stop: Place  # The commands before this place were replayed.
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def begin_replay(log: Log) -> "Replay":
 
     if log.base_facts is not None and log.base_facts.is_newer:
         inform(newer_version_note(log.base_facts))
-    gc.set_threshold(5000, 1 << 30, 1 << 30)  # a full collection would walk every key, and find nothing
+    gc.set_threshold(5000, 1 << 30, 1 << 30)  # A full collection would walk every key, and find nothing.
     return Replay(log, now_ms=_started_ms())
 
 
@@ -73,14 +73,14 @@ def replay_warnings(replay: "Replay") -> Iterator[str]:
 def dataset_of(
     replay: "Replay", *, lossless: bool = False, directory: Path | None = None, stop: Place | None = None
 ) -> Iterator[Reader]:
-    """Unless `lossless`, it has no more bookkeeping than the server that wrote the log would have kept."""
+    """Unless `lossless` is set, the RDB has only the bookkeeping that the AOF's own server would keep."""
     from rdbtool.logs.targets import LogObstacles
 
     log = replay.log
     with tempfile.TemporaryFile(dir=directory) as file:
         target = write_dataset(replay, file, lossless=lossless)
         file.seek(-8, io.SEEK_END)
-        file.write(bytes(8))  # it vouches for nothing in the log
+        file.write(bytes(8))  # The checksum is zeroed, since it proves nothing about the AOF.
         file.seek(0)
         target, producer = TARGETS[target.name], log.base_facts.producer if log.base_facts else None
         rendering = Rendering("aof", target, producer, LogObstacles(log, stop))

@@ -1,4 +1,4 @@
-"""Which server wrote a log, and which servers would load it."""
+"""Finds which server wrote an AOF, and which servers would load it."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -10,7 +10,7 @@ from rdbkit.rdb.targets import TARGETS, Target
 
 
 def likely_producers(log: Log) -> list[Target]:
-    """A server can be upgraded after it has written the base, and only an RDB base names it at all."""
+    """Only an RDB base names its server, and that server may have been upgraded since."""
     oldest = log.base_facts.own_target if log.base_facts else _oldest_by_traces(log)
     later = [each for each in TARGETS.values() if each.version > oldest.version]
     found = [oldest, *sorted(later, key=lambda each: each.family != oldest.family)]
@@ -32,7 +32,7 @@ def _needs_redis_7(log: Log) -> bool:
 
 
 class LogObstacles:
-    """What stops a target from loading the log up to `stop`. The commands are searched only once."""
+    """Finds what stops a target from loading the AOF up to `stop`. The commands are scanned only once."""
 
     def __init__(self, log: Log, stop: Place | None = None) -> None:
         self._log, self._stop = log, stop

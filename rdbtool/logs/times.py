@@ -1,4 +1,4 @@
-"""The moments that a log can answer for, and the place in it that one of them means."""
+"""Finds the times that an AOF can be replayed to, and the place in the AOF for each."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 
 def time_span(log: Log) -> Span | None:
-    """From the first moment that can be recovered to the last. None if its commands have no times."""
+    """Returns the first and the last recoverable moment, or None if the commands have no timestamps."""
     return Span(spans[0][0], spans[-1][1]) if (spans := log.spans) else None
 
 
@@ -35,7 +35,7 @@ def required_span(log: Log) -> Span:
 
 
 def history_text(log: Log, lead: str) -> str:
-    """Empty if no rewrite has been at it."""
+    """Returns an empty string if the AOF has never been rewritten."""
     if log.parts and (created_at_ms := log.parts[0].created_at_ms):
         return f"{lead}it begins with a snapshot of {moment_text(created_at_ms)}"
     is_rewritten = log.base_facts is not None or any(part.is_snapshot for part in log.parts)
@@ -43,7 +43,7 @@ def history_text(log: Log, lead: str) -> str:
 
 
 def place_after(log: Log, moment_ms: int) -> Place:
-    """Where the commands later than that moment begin."""
+    """Returns the place of the first command that ran after the moment."""
     span = required_span(log)
     if moment_ms < span.first_ms:
         cause = f"{moment_text(moment_ms)} is too early: the log can answer from {span}"

@@ -1,1 +1,1 @@
-"""What `inspect` finds out about a dataset."""
+"""Summarises a dataset for `rdbtool inspect`."""

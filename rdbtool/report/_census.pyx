@@ -25,15 +25,15 @@ cdef struct Tally:
 
 @cython.final
 cdef class Census(Weigher):
-    """`bounds` are ascending moments: the first is now, and bucket i has the deadlines before bound i."""
+    """`bounds` are ascending times, starting with now. Bucket i counts the keys expiring before bound i."""
 
     cdef readonly PrefixTree prefixes, cold
     cdef readonly Leaders biggest, heaviest, hottest
     cdef readonly Crowds crowds
-    cdef readonly dict tallies  # (db, kind) to the fields of a Tally
+    cdef readonly dict tallies  # This maps (db, kind) to the fields of a Tally.
     cdef readonly uint64_t big_keys, big_memory, hot_keys, hot_memory
     cdef readonly uint64_t expiring_fields
-    cdef readonly uint64_t emptied_hashes  # still alive as keys, but every field has expired
+    cdef readonly uint64_t emptied_hashes  # These keys have not expired, but all their fields have.
     cdef uint64_t least_big_memory, least_big_elements
     cdef int64_t least_hot_frequency, least_cold_seconds
     cdef uint64_t db

@@ -4,15 +4,15 @@ from rdbkit.rdb.grammar._visitor cimport Head, Visitor
 
 
 cpdef enum Design:
-    REDIS_6  # to 7.0
-    REDIS_7  # to 8.0
+    REDIS_6  # This design lasts up to Redis 7.0.
+    REDIS_7  # This design lasts up to Redis 8.0.
     REDIS_8
     VALKEY_9_0
     VALKEY_9_1
 
 
 cdef struct Cost:
-    double reported  # by MEMORY USAGE
+    double reported  # MEMORY USAGE reports this figure.
     double allocated
 
 
@@ -32,7 +32,7 @@ cdef class Weigher(Visitor):
 
 
 cdef inline uint64_t allocation(uint64_t size) noexcept:
-    """jemalloc's size classes, as servers build it: every 8 bytes to 64, and then four to each doubling."""
+    """Rounds up to jemalloc's size classes: every 8 bytes up to 64, and then four per doubling."""
     cdef uint64_t step = 8 if size <= 64 else <uint64_t>1 << (61 - leading_zeros(size - 1))
     return (size + step - 1) & ~(step - 1)
 

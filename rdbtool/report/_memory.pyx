@@ -1,7 +1,7 @@
-"""What a key takes in a 64-bit server with jemalloc and default settings.
+"""Estimates a key's memory in a 64-bit server with jemalloc and default settings.
 
-The figures are fitted to MEMORY USAGE and `used_memory` of real servers. The two disagree: the first leaves
-out some rounding and every deadline's entry, and counts some entries that do not exist.
+The figures are fitted to MEMORY USAGE and `used_memory` of real servers. The two disagree: MEMORY USAGE
+leaves out some rounding and the entry for each TTL, and counts some entries that do not exist.
 """
 
 from libc.math cimport exp
@@ -25,19 +25,19 @@ from rdbkit.rdb.grammar._visitor cimport (
 
 cdef enum:
     OBJECT = 16
-    ENTRY = 24  # of a chained hash table
-    BARE_ENTRY = 16  # with no value, and needed only where a bucket is taken
-    BUCKET = 64  # Valkey's, for seven
+    ENTRY = 24  # This is an entry of a chained hash table.
+    BARE_ENTRY = 16  # This entry has no value, and is needed only if its bucket is taken.
+    BUCKET = 64  # Valkey's bucket holds seven entries.
     LIST_NODE = 40
     SKIPLIST = 700
     RADIX_NODE = 31
-    STREAM_NODE_ROOM = 4096  # which XADD reserves, and loading does not
+    STREAM_NODE_ROOM = 4096  # XADD reserves this much, but loading does not.
     LONGEST_COMPACT = 64
     SMALL_LIST_BYTES = 8192
 
 
 cdef inline uint64_t text_size(uint64_t size) noexcept:
-    """With its header and its closing zero."""
+    """Includes the string's header and its terminating zero."""
     return size + (2 if 0 < size < 32 else 4 if size < 256 else 6 if size < 65536 else 10)
 
 
@@ -58,7 +58,7 @@ cdef inline uint64_t power_of_two(uint64_t least) noexcept:
 
 
 cdef inline double skiplist_node(uint64_t size) noexcept:
-    """One in four has a second level, and one in four of those a third."""
+    """One node in four has a second level, and one in four of those has a third."""
     return 0.75 * allocation(size) + 0.1875 * allocation(size + 16) + 0.0625 * allocation(size + 37)
 
 
@@ -68,7 +68,7 @@ cdef double chained_entries(uint64_t count) noexcept:
 
 
 cdef double buckets_of(Design design, uint64_t count, bint is_loaded) noexcept:
-    """Valkey's that overflow get another, as often as Poisson's law says."""
+    """In Valkey, a bucket that overflows gets a second bucket. A Poisson distribution says how often."""
     if design <= REDIS_8:
         return 8 * power_of_two(max(count, <uint64_t>4))
     cdef bint is_presized = is_loaded and count > 7
@@ -82,18 +82,18 @@ cdef double buckets_of(Design design, uint64_t count, bint is_loaded) noexcept:
 
 
 cdef inline Cost block_of(int design, uint64_t size) noexcept:
-    """Redis 8 reports what it asked for."""
+    """Redis 8 reports the size that it requested, without rounding."""
     return Cost(size if design == REDIS_8 else allocation(size), allocation(size))
 
 
 cdef class Weigher(Visitor):
-    """`is_loaded` is for a server that has read the file, and not for the one that wrote it."""
+    """`is_loaded` means a server that has loaded the file, and not the server that wrote it."""
 
     def __init__(self, Design design, bint is_loaded):
         self.design, self.is_loaded, self.wants_sizes = design, is_loaded, True
 
     def index_bytes(self, uint64_t keys, uint64_t expiring):
-        """Of one database's two tables, beyond what its keys are charged."""
+        """Returns the size of a database's two hash tables, beyond what is charged to its keys."""
         cdef double total = 0
         for count in (keys, expiring):
             if count:
@@ -127,7 +127,7 @@ cdef class Weigher(Visitor):
         self.weigh(head)
 
     cdef Cost weigh(self, Head head) noexcept:
-        """Once for each key, at its end."""
+        """Call it once for each key, at the key's end."""
         cdef bint expires = head.deadline != NO_DEADLINE, is_string = head.encoding.kind == KIND_STRING
         cdef uint64_t size = self.last_size, header = OBJECT + 1 + text_size(head.key.size)
         cdef uint64_t deadline = 8 * (expires or head.key.size >= 128), joined = header + size + 4
@@ -156,7 +156,7 @@ cdef class Weigher(Visitor):
         cdef Cost listpack = block_of(self.design, compact)
         if kind == KIND_STREAM:
             return self.weigh_stream()
-        if kind == KIND_MODULE:  # only the module knows
+        if kind == KIND_MODULE:  # Only the module knows the real size.
             return both(head.size)
         if kind == KIND_ARRAY:
             return plus(self.parts, both(160))
@@ -177,7 +177,7 @@ cdef class Weigher(Visitor):
                 return listpack
         elif (head.expiring_fields and self.design > REDIS_8) or (
             kind == KIND_SET and self.design == REDIS_6 and head.encoding.container == LISTPACK
-        ):  # this server has no compact form for it, so it goes by the average element
+        ):  # This server has no compact form for the value, so the estimate uses the average element.
             count = max(count, <uint64_t>1)
             compact = self.content_bytes // count // (1 + (kind == KIND_HASH))
             compact -= min(compact, 2 + 5 * head.expiring_fields // count)
@@ -229,5 +229,5 @@ cdef class Weigher(Visitor):
 
 
 cdef inline Cost by_design(Design design, double old_redis, double redis_8, double valkey) noexcept:
-    """Until 8.0, MEMORY USAGE guesses far too much for a radix tree, which is then as Valkey's is."""
+    """Up to Redis 8.0, MEMORY USAGE overestimates a radix tree, whose real size is as in Valkey."""
     return Cost(old_redis, valkey) if design <= REDIS_7 else both(redis_8 if design == REDIS_8 else valkey)

@@ -1,4 +1,4 @@
-"""What stands out among keys, found in one pass and bounded memory: leaders, crowded slots and seconds."""
+"""Finds the top keys, and the crowded hash slots and expiry times, in one pass and bounded memory."""
 
 cimport cython
 from rdbkit.kernels._fingerprints cimport prefetch
@@ -12,7 +12,7 @@ import heapq
 
 @cython.final
 cdef class Leaders:
-    """The keys with the highest scores. The offset settles ties in favour of the earlier one."""
+    """Keeps the keys with the highest scores. In a tie, the earlier key in the file wins."""
 
     def __init__(self, size_t most):
         self.heap, self.most, self.to_beat = [], most, 0 if most else <uint64_t>-1
@@ -21,7 +21,7 @@ cdef class Leaders:
         return [(score, *key) for score, _, *key in sorted(self.heap, reverse=True)]
 
     cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1:
-        """For a score above `to_beat`."""
+        """The score must be above `to_beat`."""
         deadline = None if head.deadline == NO_DEADLINE else head.deadline
         key = (head.db, item_bytes(&head.key), head.encoding, head.size, head.elements, deadline, memory)
         heapq.heappush(self.heap, (score, -<int64_t>head.offset, *key))
@@ -32,12 +32,12 @@ cdef class Leaders:
 
 
 cdef inline bint is_example(uint64_t count) noexcept:
-    """The 8th, the 64th, the 512th and so on."""
+    """Picks the 8th, the 64th, the 512th key and so on."""
     return count >= 8 and not count & (count - 1) and (63 - leading_zeros(count)) % 3 == 0
 
 
 cdef inline size_t step_of(uint64_t seconds) noexcept:
-    """Four to each doubling."""
+    """There are four steps per doubling."""
     cdef int power = 61 - leading_zeros(seconds | 4)
     return 4 * power + (seconds >> power)
 
@@ -52,13 +52,13 @@ cdef list rows_of(Load* loads, size_t count):
 
 @cython.final
 cdef class Crowds:
-    """Seconds share places by a majority vote, so a crowded one can lack a few of its first keys."""
+    """Seconds compete for table entries by majority vote, so a crowded second can miss its first keys."""
 
     def __init__(self, int64_t origin_ms):
         self.origin_ms, self.slot_examples, self.second_examples = origin_ms, {}, {}
 
     def by_slot(self, uint64_t least_keys, uint64_t least_memory):
-        """The slot, its keys, their memory, and examples; of those that reach either figure."""
+        """Returns the number, keys, memory and examples of each slot that reaches either limit."""
         self.settle()
         return [
             (*row, self.slot_examples.get(row[0], []))
@@ -75,11 +75,11 @@ cdef class Crowds:
         ]
 
     def by_step(self):
-        """From and to, in seconds after the origin, with the keys that fall due then and their memory."""
+        """Returns each step's start and end in seconds from the origin, and its expiring keys and memory."""
         return [(start_of(step), start_of(step + 1), *rest) for step, *rest in rows_of(self.steps, STEPS)]
 
     cdef void settle(self) noexcept:
-        """A key is added to its slot one key late, by when that has come into the cache."""
+        """A key is added to its slot one key late, when the slot has been prefetched."""
         cdef size_t at = self.last_slot
         cdef Load* load = &self.slots[at]
         load.keys, load.memory = load.keys + self.last_key.keys, load.memory + self.last_key.memory

@@ -10,10 +10,10 @@ cdef enum:
 
 cdef struct Node:
     uint64_t hash
-    uint64_t keys  # these two count the keys that end here
+    uint64_t keys  # `keys` and `weights` count the keys that end here.
     uint64_t weights[WEIGHTS]
     uint32_t children
-    uint32_t wildcards[4]  # the child for "anything", by separator
+    uint32_t wildcards[4]  # These are the wildcard children, one per separator.
 
 
 cdef struct Contender:

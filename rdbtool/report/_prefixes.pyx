@@ -13,8 +13,8 @@ cdef enum:
     MAX_DEPTH = 8
     MAX_SEGMENT_BYTES = 64
     FREE_CHILDREN = 256
-    FREE_NODES = MAX_NODES // 2  # the other half is kept for wildcards, and names that earn a node
-    # Classes of bytes. The low two bits are the number of a separator.
+    FREE_NODES = MAX_NODES // 2  # The other half is kept for wildcards, and for names that earn a node.
+    # These are the classes of bytes. The low two bits are the number of a separator.
     SEPARATOR = 3
     DIGIT = 4
     NOT_HEX = 8
@@ -33,7 +33,7 @@ CLASSES[:] = [
 
 
 cdef inline bint looks_like_id(size_t size, int classes, bint starts_with_digit) noexcept:
-    """A number, date, address, hex digest, UUID or e-mail address; but not `v2` or `ec2`."""
+    """Accepts a number, date, address, hex digest, UUID or e-mail address, but not `v2` or `ec2`."""
     if size > MAX_SEGMENT_BYTES or classes & UNWORDLY:
         return True
     return classes & DIGIT and not classes & NOT_HEX and (size >= 6 or starts_with_digit)
@@ -58,7 +58,7 @@ cdef class PrefixTree:
         self.count_key(key, len(key), a, b, c)
 
     def rows(self):
-        """(parent's row, name or None for a wildcard, separator, keys and three weights), root first."""
+        """Yields each node's parent row, name (None for a wildcard), separator and counts, root first."""
         cdef Node* node
         for index in range(self.count):
             node = &self.nodes[index]
@@ -129,7 +129,7 @@ cdef class PrefixTree:
         return index
 
     cdef bint earns_node(self, uint64_t hash, uint32_t siblings) noexcept:
-        """A majority vote in each slot. Every name that wins makes it harder for the next."""
+        """Holds a majority vote in each slot. Every name that wins makes it harder for the next."""
         cdef Contender* contender = &self.contenders[(hash >> 20) % CONTENDERS]
         cdef uint16_t tag = hash >> 48
         if not contender.lead:
@@ -142,7 +142,7 @@ cdef class PrefixTree:
 
 
 cdef size_t word_before_id(const uint8_t* segment, size_t size) noexcept:
-    """How long `session_` is in `session_81f3c2`, or `user` in `user123`; 0 if no id ends the segment."""
+    """Measures `session_` in `session_81f3c2`, or `user` in `user123`. It is 0 without a trailing ID."""
     cdef size_t start = size, at
     cdef int classes = 0
     while start and not CLASSES[segment[start - 1]] & NOT_HEX:

@@ -1,4 +1,4 @@
-"""What an operator should know of a dataset, each with the keys concerned and what to do."""
+"""Finds what an operator should know about a dataset, with example keys and advice."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypedDict
@@ -11,11 +11,11 @@ from rdbtool.report.prefixes import Prefix, patterns_of
 
 _LISTED = 10
 
-_LEAST_KEYS = 100  # fewer are no pattern
+_LEAST_KEYS = 100  # Fewer keys do not make a pattern.
 _LEAST_SHARE = 0.05
-_SLOT_SHARE = 0.02  # of the keys, which is over 300 times a slot's due
+_SLOT_SHARE = 0.02  # This share of the keys is over 300 times a slot's fair share.
 _AVALANCHE_SECONDS = 5
-_CALM_SECONDS = 30  # on either side, in which a steady stream would have as many
+_CALM_SECONDS = 30  # An avalanche is compared with this many seconds on either side.
 _STEEPNESS = 3
 _MOST_OF_A_KIND = 3
 
@@ -23,7 +23,7 @@ _MOST_OF_A_KIND = 3
 class Thresholds(NamedTuple):
     big_memory: int = 1 << 20
     big_elements: int = 10_000
-    hot_frequency: int = 32  # about 3,500 recent uses, with the default lfu-log-factor
+    hot_frequency: int = 32  # This is about 3,500 recent uses, with the default lfu-log-factor.
     cold_seconds: int = 7 * DAY // SECOND
 
 
@@ -33,11 +33,11 @@ class DatasetFinding(TypedDict):
     advice: str
     keys: int
     memory_bytes: int
-    examples: list[str]  # keys, or patterns for --match
+    examples: list[str]  # These are keys, or patterns for --match.
 
 
 def findings_of(census: Census, prefixes: list[Prefix], keys: int, memory: int) -> list[DatasetFinding]:
-    """`memory` is that of the keys."""
+    """`memory` is the total for the keys, without the hash tables."""
     return [
         *_big_keys(census, memory),
         *_hot_keys(census),
@@ -160,7 +160,7 @@ def _avalanches(census: Census, keys: int) -> Iterator[DatasetFinding]:
 
 
 def _skewed_slots(census: Census, keys: int, memory: int) -> Iterator[DatasetFinding]:
-    """A slot that is heavy with a key or two is left to the big keys."""
+    """A slot that is heavy because of one or two keys is reported under big keys instead."""
     rows = census.crowds.by_slot(round(max(_LEAST_KEYS, _SLOT_SHARE * keys)), round(_LEAST_SHARE * memory))
     for slot, count, size, names in sorted(rows, key=lambda row: -row[2]):
         if names and count >= _STEEPNESS * keys / SLOTS and keys >= _LEAST_KEYS:

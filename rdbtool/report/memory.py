@@ -1,4 +1,4 @@
-"""Which server an estimate of memory is for."""
+"""Chooses the server that a memory estimate is for."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _DESIGNS = {"valkey-9.0": Design.VALKEY_9_0, "valkey-9.1": Design.VALKEY_9_1}
 
 class Holder(NamedTuple):
     target: Target
-    is_loaded: bool  # or else it is the server that wrote the file, as it was running then
+    is_loaded: bool  # If false, the estimate is for the server that wrote the file, as it was running then.
 
     @property
     def design(self) -> Design:

@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs no network. Names reach it as JSON, and are shown as text."""
+"""Renders the report as one HTML page that needs no network. Key names are passed as JSON, never as HTML."""
 
 import json
 from importlib.resources import files

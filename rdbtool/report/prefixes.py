@@ -8,21 +8,22 @@ from typing import NamedTuple, TypeAlias
 
 from rdbtool.report._prefixes import PrefixTree
 
-Label: TypeAlias = tuple[bytes | None, bytes]  # a name, or None for any; and the separator after it
+# A label is a name, or None for a wildcard, and the separator after it.
+Label: TypeAlias = tuple[bytes | None, bytes]
 
 _CROWDED_ROOT = 256
 
 
 class Prefix(NamedTuple):
-    pattern: bytes  # a glob that --match takes
+    pattern: bytes  # This is a glob that --match accepts.
     keys: int
     weights: tuple[int, ...]
 
 
 @dataclass(slots=True)
 class _Node:
-    own: tuple[int, ...] = (0, 0, 0, 0)  # keys and weights of the keys that end here
-    keys: int = 0  # here and below
+    own: tuple[int, ...] = (0, 0, 0, 0)  # This is the count and the weights of the keys that end here.
+    keys: int = 0  # This counts the keys here and below.
     children: dict[Label, "_Node"] = field(default_factory=dict)
 
     def absorb(self, other: "_Node") -> None:
@@ -62,7 +63,7 @@ def _patterns(node: _Node, path: bytes, *, is_root: bool = False) -> Iterator[tu
 
 
 def _fold_ids(node: _Node, *, is_root: bool) -> None:
-    """Where there are more names than keys per name, the names are ids: merge them under a wildcard."""
+    """Merges names under a wildcard if they look like IDs, with more names than keys per name."""
     for separator in {separator for _, separator in node.children}:
         names = [label for label in node.children if label[0] is not None and label[1] == separator]
         has_wildcard = (None, separator) in node.children

@@ -52,7 +52,7 @@ class BigKey(TypedDict):
 
 
 class ExpiryStep(TypedDict):
-    from_ms: int  # after the snapshot
+    from_ms: int  # Both times count from the snapshot.
     to_ms: int
     keys: int
     memory_bytes: int

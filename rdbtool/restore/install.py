@@ -1,4 +1,4 @@
-"""Puts a dataset in its place, so that a server finds all of the old data or all of the new at every step."""
+"""Installs a dataset so that, at every step, a server finds all of the old data or all of the new."""
 
 import os
 import re
@@ -44,7 +44,7 @@ def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[
 
 
 def refuse_servers(layout: Layout) -> None:
-    """Redis takes no lock, but keeps its log open, and works in its data directory."""
+    """Redis takes no lock, but it keeps its AOF open, and its working directory is its data directory."""
     files = (file for each in layout.existing for file in (each.glob("*") if each.is_dir() else [each]))
     user = next(
         (
@@ -71,17 +71,17 @@ def refuse_servers(layout: Layout) -> None:
 
 @contextmanager
 def staged(directory: Path) -> Iterator[Path]:
-    """The path of a file to write the dataset to, on the data directory's own file system."""
-    directory.absolute().parent.stat()  # a missing parent is more likely a typo, or an unmounted volume
+    """Yields a path to write the dataset to, on the data directory's own file system."""
+    directory.absolute().parent.stat()  # A missing parent is probably a typo, or an unmounted volume.
     make_directory(directory)
     for leftover in directory.glob(f"{_STAGE}*.tmp"):
-        shutil.rmtree(leftover, ignore_errors=True)  # another user's is in nobody's way
+        shutil.rmtree(leftover, ignore_errors=True)  # Another user's leftover does no harm.
     with tempfile.TemporaryDirectory(".tmp", _STAGE, directory) as name:
         yield Path(name, "dataset")
 
 
 def install(layout: Layout, dataset: Path, *, is_single_file: bool) -> tuple[list[str], Path | None]:
-    """`dataset` is staged and synced. Gives the names that were written, and where the old files went."""
+    """`dataset` must be staged and synced. Returns the names written, and where the old files went."""
     directory, stage = layout.directory, dataset.parent
     (new := stage / "new").mkdir()
     _lay_out(layout, dataset, new, is_single=is_single_file)
@@ -122,14 +122,17 @@ def _lay_out(layout: Layout, dataset: Path, stage: Path, *, is_single: bool) -> 
 
 
 def _keep_aside(paths: Sequence[Path], directory: Path) -> Path:
-    """They stay where they are as well. Another user's, which we can neither copy nor change, are moved."""
+    """Links the old files into a new directory.
+
+    Another user's files, which we can neither copy nor change, are moved instead.
+    """
     aside = Path(tempfile.mkdtemp(prefix=f"{ASIDE_PREFIX}{datetime.now(UTC):%Y%m%dT%H%M%SZ}-", dir=directory))
     for path in paths:
         if not path.is_dir():
             (_link if os.access(path, os.R_OK) else os.rename)(path, aside / path.name)
         elif os.access(path, os.R_OK | os.W_OK) and all(os.access(each, os.R_OK) for each in path.rglob("*")):
             shutil.copytree(path, aside / path.name, symlinks=True, copy_function=_link)
-        else:  # only someone who may write a directory can move it into another
+        else:  # Moving a directory into another needs write permission on it.
             path.rename(directory / f"{aside.name}.{path.name}")
     for folder in (aside, *filter(Path.is_dir, aside.rglob("*"))):
         hand_over(folder, directory)
@@ -141,7 +144,7 @@ def _keep_aside(paths: Sequence[Path], directory: Path) -> Path:
 def _link(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
-    except OSError:  # not every file system has links
+    except OSError:  # Not every file system has hard links.
         with open(source, "rb") as file, closing(Draft(Path(target))) as copy:
             shutil.copyfileobj(file, copy.file)
             copy.sync()
@@ -149,7 +152,7 @@ def _link(source: str | Path, target: str | Path) -> None:
 
 
 def _put_in_place(new: Path, place: Path) -> None:
-    """A log's directory that is there gets the parts, then the manifest, and then loses all else."""
+    """An existing AOF directory gets the parts first and then the manifest. Its other files go last."""
     if not (new.is_dir() and place.is_dir()):
         new.replace(place)
         sync_directory(place.parent)

@@ -1,1 +1,1 @@
-"""A server that we start for a trial, apart from all real data and from other machines."""
+"""Starts scratch servers, which are isolated from real data and from other machines."""

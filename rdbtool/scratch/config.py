@@ -1,4 +1,4 @@
-"""The part of a user's redis.conf that can reach nothing outside a scratch directory."""
+"""Picks the directives of a user's redis.conf that can reach nothing outside a scratch directory."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class Config(NamedTuple):
 
 
 def harmless_config(config: ServerConfig | None, *, also: Collection[str] = ()) -> Config:
-    """A directive that is not known here is left out too, since there is no telling what it does."""
+    """Unknown directives are left out too, since their effect is unknown."""
     lines, left_out = [], dict[str, None]()
     for words in (list(each) for each in (config.lines if config else ()) if each[0] != "include"):
         known = DIRECTIVES.get(words[0])

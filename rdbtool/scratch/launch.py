@@ -1,4 +1,4 @@
-"""`python launch.py OPTIONS COMMAND...` becomes the command, after what only a process can do to itself."""
+"""`python launch.py OPTIONS COMMAND...` sets the limits that only a process can set on itself, and execs."""
 
 import ctypes
 import json
@@ -17,7 +17,7 @@ class _Program(ctypes.Structure):
 
 
 def _hand_over_calls(libc: ctypes.CDLL, seccomp: int, instructions: bytes, channel: socket.socket) -> None:
-    """The calls that the filter picks then wait for an answer from whoever has the other end."""
+    """The filtered system calls then wait for an answer from the process at the other end of `channel`."""
     libc.prctl(_SET_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     program = _Program(len(instructions) // 8, instructions)
     if (listener := libc.syscall(seccomp, _SET_FILTER, _NEW_LISTENER, ctypes.byref(program))) < 0:
@@ -40,7 +40,7 @@ def main() -> None:
         )
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        os.execv(command[0], command)  # SIGXFSZ stays ignored, so a write past the limit only fails
+        os.execv(command[0], command)  # SIGXFSZ stays ignored, so a write past the limit only fails.
     except OSError as error:
         sys.exit(f"{command[0]} cannot be run: {error.strerror}")
 

@@ -1,4 +1,4 @@
-"""One run of a server, on a Unix socket of its own."""
+"""Runs a server on its own Unix socket."""
 
 import errno
 import json
@@ -26,7 +26,8 @@ from rdbkit.text import printable
 _POLL_SECONDS = 0.002
 _KEPT_LINES = 200
 _LOG_PREFIX = re.compile(rb"^\d+:\w \d+ \w+ \d+ [\d:.]+ . ")
-_ROUTINE = re.compile(rb"WARNING|Server initialized|Running mode|monotonic clock")  # said on any start
+# Servers print these lines at every start.
+_ROUTINE = re.compile(rb"WARNING|Server initialized|Running mode|monotonic clock")
 _TELLING_LINES = 3
 
 
@@ -35,7 +36,7 @@ class DidNotStart(Error):
 
 
 def server_command(binary: str | None) -> list[str]:
-    """rdbserver is that of this installation, whatever is on the PATH."""
+    """`rdbserver` always means the server of this installation, whatever is on the PATH."""
     if binary in (None, "rdbserver"):
         return [sys.executable, "-P", "-m", "server"]
     if (path := shutil.which(binary or "")) is None:
@@ -53,7 +54,7 @@ class ScratchServer:
 
     @property
     def has_ended(self) -> bool:
-        """Once it is reaped, its children are killed at once, before its group's number can be another's."""
+        """Kills the children of an ended server at once, before its process group ID can be reused."""
         if self._process.poll() is not None:
             self.kill()
         return self._is_killed
@@ -62,7 +63,7 @@ class ScratchServer:
         return connect(Address("the scratch server", (str(self.socket),)), Tls(), timeout_seconds)
 
     def wait_until_loaded(self, timeout_seconds: float, pause: Callable[[float], None] = time.sleep) -> float:
-        """Returns the seconds since it was started."""
+        """Returns the seconds since the server was started."""
         while not self.has_ended:
             with suppress(Unreachable), closing(self.connect(timeout_seconds)) as connection:
                 while is_error(reply := connection.call("DBSIZE")) and str(reply).startswith("LOADING"):
@@ -79,7 +80,7 @@ class ScratchServer:
         )
 
     def kill(self) -> None:
-        """With its children. Once its output has ended, none of them can touch a file."""
+        """Kills the server and its children. Once their output has ended, none of them can touch a file."""
         if not self._is_killed:
             self._is_killed = True
             with suppress(ProcessLookupError, PermissionError):
@@ -92,7 +93,7 @@ class ScratchServer:
 def scratch_server(
     command: Sequence[str], data: Path, lines: Sequence[Sequence[str]], launch: Mapping[str, int | str] = {}
 ) -> Iterator[ScratchServer]:
-    """`lines` are its directives, and `launch` the options of launch.py."""
+    """`lines` are the server's directives, and `launch` has the options for launch.py."""
     with TemporaryDirectory(prefix="rdbkit-") as name:
         socket, config = Path(name, "socket"), Path(name, "redis.conf")
         own = [["port", "0"], ["unixsocket", str(socket)], ["dir", str(data.absolute())]]
@@ -127,7 +128,7 @@ def launched(
 
 
 def server_name(about: Mapping[str, str]) -> str | None:
-    """From its INFO."""
+    """`about` has the fields of the server's INFO."""
     names = {"rdbserver": "rdbserver", "valkey": "Valkey", "redis": "Redis"}
     return next(
         (f"{names[each]} {about[f'{each}_version']}" for each in names if f"{each}_version" in about), None

@@ -1,1 +1,1 @@
-"""redis.conf, the command line and CONFIG SET."""
+"""Holds the settings from redis.conf, the command line and CONFIG SET."""

@@ -1,4 +1,7 @@
-"""CONFIG REWRITE: the file keeps its comments and its order, and gets what differs from it at its end."""
+"""Implements CONFIG REWRITE.
+
+The file keeps its comments and its order, and changed settings go at its end.
+"""
 
 import os
 from pathlib import Path
@@ -33,7 +36,7 @@ def _name_in(line: bytes) -> str | None:
 
 
 def _values(name: str, value: str) -> list[list[str]]:
-    """An included file may have set it too, and save rules add up."""
+    """`save` is cleared first, because save rules add up and an included file may have set some."""
     if name == "save":
         return [[""], value.split()] if value else [[""]]
     if name == "replicaof":

@@ -1,4 +1,4 @@
-"""The value of every directive, read from redis.conf and the command line."""
+"""Reads the value of every directive from redis.conf and the command line."""
 
 import difflib
 import hashlib
@@ -21,7 +21,7 @@ class Settings(dict[str, str]):
     def __init__(self) -> None:
         super().__init__({directive.name: directive.default for directive in DIRECTIVES.values()})
         self.path = ""
-        self.in_file = dict(self)  # as the file alone would set them
+        self.in_file = dict(self)  # These are the values that the file alone would set.
 
     def flag(self, name: str) -> bool:
         return self[name] == "yes"
@@ -36,7 +36,7 @@ class Settings(dict[str, str]):
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
-    """`[redis.conf] [--directive value...]...`"""
+    """Parses `[redis.conf] [--directive value...]...`."""
     settings = Settings()
     lines: list[Line] = []
     for position, argument in enumerate(arguments):
@@ -57,12 +57,12 @@ def read_settings(arguments: Sequence[str]) -> Settings:
     seen_save, users = False, []
     for line in with_includes([*(read_lines(arguments[0]) if settings.path else ()), *lines], settings):
         name = line.words[0].lower()
-        if name == "user":  # judged last, when the password is known
+        if name == "user":  # Users are checked last, when the password is known.
             users.append(line)
             continue
         earlier_rules = settings["save"] if seen_save else ""
         _apply(settings, line._replace(words=[name, ""]) if line.words == ["save"] else line)
-        if name == "save" and settings["save"]:  # these add up, unlike every other directive
+        if name == "save" and settings["save"]:  # Save rules add up, unlike other directives.
             settings["save"] = f"{earlier_rules} {settings['save']}".strip()
         seen_save |= name == "save"
         if line.number is not None and line.path != "standard input":
@@ -74,13 +74,13 @@ def read_settings(arguments: Sequence[str]) -> Settings:
 
 
 def _is_default_user(words: Sequence[str], password: str) -> bool:
-    """Redis's CONFIG REWRITE adds a line that says only what holds without it."""
+    """Recognises the `user default` line that Redis's CONFIG REWRITE adds, which changes nothing."""
     login = f"#{hashlib.sha256(os.fsencode(password)).hexdigest()}" if password else "nopass"
     return list(words[:1]) == ["default"] and set(words[1:]) - _IMPLIED_RULES == _ALL_RIGHTS | {login}
 
 
 def _apply(settings: Settings, line: Line) -> None:
-    """The values stay out of its messages, since one may be a password."""
+    """Error messages leave out the values, since a value may be a password."""
     name, *values = line.words
     if (directive := DIRECTIVES.get(name.lower())) is None:
         close = difflib.get_close_matches(name.lower(), DIRECTIVES, n=1)

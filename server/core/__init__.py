@@ -1,1 +1,1 @@
-"""The keyspace and the commands on it. No sockets and no files; the time is passed in."""
+"""Holds the keyspace and its commands. This package uses no sockets, no files and no clock."""

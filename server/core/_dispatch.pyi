@@ -33,7 +33,7 @@ class Dispatcher:
     ready: dict[tuple[Database, bytes], None]
     journal: Journal | None
     events: Events | None
-    write_refusal: bytes | None  # an error's whole line
+    write_refusal: bytes | None  # This is the whole line of the error reply.
     effects: list[Effect]
     is_logged: bool
     memory_limit: int

@@ -1,4 +1,4 @@
-"""The steps that every command takes. Whatever is unusual goes to the methods of engine.py."""
+"""Runs the steps that every command takes, and leaves unusual cases to engine.py."""
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -28,7 +28,7 @@ cdef class Command:
 
 
 cdef class Caller:
-    """What dispatching needs to know of a session."""
+    """Holds the fields of a session that the dispatcher needs."""
 
 
 cdef class Dispatcher:
@@ -37,7 +37,7 @@ cdef class Dispatcher:
         self.ready, self.effects = {}, []
 
     cpdef object execute(self, Caller session, object argv):
-        """A ReplyError is returned, not raised. A Block is the caller's to deal with."""
+        """A ReplyError is returned, not raised. The caller must handle a Block."""
         cdef Command command = <Command>self.by_spelling.get(argv[0])
         if (
             command is not None
@@ -56,7 +56,7 @@ cdef class Dispatcher:
         return reply
 
     cpdef object call(self, Caller session, Command command, object argv):
-        """Run a command that has been admitted. Its effects wait for `commit`."""
+        """Runs a command that has passed the checks. Its effects wait for `commit`."""
         cdef uint64_t changes = self.shared.changes
         db = session.db
         self.is_logged = False
@@ -93,5 +93,5 @@ cdef inline object run_handler(Command command, Caller session, object argv):
     arguments[0] = <PyObject*>session
     for index in range(count):
         argument = (<list>argv)[command.words + index]
-        arguments[1 + index] = <PyObject*>argument  # the list keeps it alive
+        arguments[1 + index] = <PyObject*>argument  # The list keeps the argument alive.
     return PyObject_Vectorcall(command.handler, arguments, 1 + count, NULL)

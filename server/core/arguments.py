@@ -1,4 +1,4 @@
-"""Arguments as numbers, with Redis's error for each way of being wrong."""
+"""Parses the arguments of commands, with the same errors as Redis."""
 
 import math
 import re
@@ -35,7 +35,7 @@ def not_negative(text: bytes, complaint: str = "value is out of range, must be p
 
 
 def parse_unsigned(text: bytes) -> int | None:
-    """Redis falls back on strtoull, which takes spaces, signs and zeros in front, and wraps a negative."""
+    """Accepts leading spaces, signs and zeros, and wraps negatives, as Redis's use of strtoull does."""
     if (number := parse_integer(text)) is not None:
         return number if number >= 0 else None
     if (found := _LOOSE_NUMBER.fullmatch(text)) is None or int(found[2]) > UINT64_MAX:
@@ -70,7 +70,7 @@ def _timeout(milliseconds: int, now_ms: int) -> int:
 
 
 def span(start: int, stop: int, length: int) -> range:
-    """Inclusive indexes, negative ones counting from the end, as the positions that exist."""
+    """Turns inclusive indexes into the positions that exist. Negative indexes count from the end."""
     start, stop = max(start + length * (start < 0), 0), stop + length * (stop < 0)
     return range(start, min(stop + 1, length)) if start <= stop else range(0)
 
@@ -87,7 +87,7 @@ def matching(pattern: bytes, names: Sequence[bytes]) -> list[bytes]:
 
 
 def multi_pop(arguments: Sequence[bytes], ends: tuple[bytes, bytes]) -> tuple[Sequence[bytes], bytes, int]:
-    """`numkeys key... END [COUNT n]`, as the keys, the end in lower case, and the count."""
+    """Parses `numkeys key... END [COUNT n]` into the keys, END in lower case, and the count."""
     number = bounded(arguments[0], 1, complaint="numkeys should be greater than 0")
     if number + 1 >= len(arguments) or (end := arguments[number + 1].lower()) not in ends:
         raise syntax_error()
@@ -100,7 +100,7 @@ def multi_pop(arguments: Sequence[bytes], ends: tuple[bytes, bytes]) -> tuple[Se
 
 
 class Options:
-    """Iterating gives each option's word in lower case; its operands are taken in between."""
+    """Iterating yields each option's name in lower case. The caller takes the operands in between."""
 
     def __init__(self, arguments: Sequence[bytes]) -> None:
         self._arguments = arguments
@@ -116,7 +116,7 @@ class Options:
 
     @property
     def latest(self) -> bytes:
-        """As it was sent."""
+        """Returns the last argument that was taken, in the client's spelling."""
         return self._arguments[self.position - 1]
 
     def operand(self) -> bytes:

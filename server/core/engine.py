@@ -1,4 +1,4 @@
-"""Decides whether a command may run, be queued or be refused. _dispatch.pyx takes the usual case itself."""
+"""Decides whether a command runs, is queued or is refused. _dispatch.pyx handles the usual case itself."""
 
 import logging
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Engine(EngineState):
     def failure(self, command: Command, error: Exception) -> ReplyError:
         command.failed += 1
         if isinstance(error, ReplyError):
-            return error.with_traceback(None)  # It would keep the arguments alive in a cycle.
+            return error.with_traceback(None)  # The traceback would keep the arguments alive in a cycle.
         log.error("%s failed unexpectedly", command.name.upper(), exc_info=error)
         return ReplyError(
             f"internal error in '{command.name}' ({type(error).__name__}); see the server's log"
@@ -63,7 +63,7 @@ class Engine(EngineState):
             needs_memory = command.needs_memory
             if queue is not None and command.name == "exec":
                 needs_memory = any(queued.needs_memory for queued, _ in queue)
-            elif queue is not None:  # the queue itself takes memory
+            elif queue is not None:  # The queue itself takes memory.
                 needs_memory = command.name not in ("discard", "quit", "reset")
             if needs_memory:
                 raise out_of_memory()

@@ -1,4 +1,4 @@
-"""Work that no command asks for, in steps so short that the caller can stop whenever its time is up."""
+"""Expires keys and frees memory between commands, in short steps, so that the caller can stop at any time."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _FREED_A_STEP = 200
 
 
 def steps(engine: EngineState, *, expiring: bool = True) -> Iterator[None]:
-    """Ends when there is nothing left to do. Databases take turns, so that a busy one starves no other."""
+    """Yields until no work is left. Databases take turns, so that a busy one cannot starve the others."""
     engine.slot_index = None
     _ring_alarms(engine)
     while True:

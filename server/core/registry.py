@@ -9,7 +9,7 @@ from rdbkit.protocol.signatures import SIGNATURES, Signature
 from server.core._dispatch import Command
 from server.core.replies import Reply, ReplyError, Status, shown
 
-# Takes the session, then the arguments after the command's name and its subcommand's.
+# A handler takes the session, and then the arguments after the command's and the subcommand's names.
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
 _SHOWN_BYTES = 128
@@ -17,7 +17,8 @@ _SHOWN_BYTES = 128
 _BESIDES_DATA = ("select", "function|", "script|", "eval", "fcall")
 
 COMMANDS: dict[str, Command] = {}
-BY_SPELLING: dict[bytes, Command] = {}  # those without subcommands, in lower and in upper case
+# This has the commands without subcommands, in lower and in upper case.
+BY_SPELLING: dict[bytes, Command] = {}
 
 
 def command(*names: str) -> Callable[[Handler], Handler]:
@@ -61,7 +62,7 @@ def _help(container: Command) -> Reply:
 
 
 def may_be_in_log(signature: Signature) -> bool:
-    """A log or a primary can change data, but cannot reconfigure the server or make it talk to others."""
+    """An AOF or a primary may change data, but may not reconfigure the server or contact other servers."""
     is_of_data = not {"write", "readonly"}.isdisjoint(signature.flags) or signature.name.startswith(
         _BESIDES_DATA
     )
@@ -69,7 +70,7 @@ def may_be_in_log(signature: Signature) -> bool:
 
 
 def find_command(argv: Sequence[bytes]) -> Command:
-    """Raises ReplyError if there is none."""
+    """Raises ReplyError for an unknown command."""
     name = argv[0][:_SHOWN_BYTES].lower().decode("latin-1")
     found = None if "|" in name else COMMANDS.get(name)
     if found is not None and found.subcommands and len(argv) > 1:

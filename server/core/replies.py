@@ -13,39 +13,39 @@ Reply: TypeAlias = Any
 
 
 class Status(bytes):
-    """A simple string."""
+    """This is sent as a simple string."""
 
 
 class Verbatim(bytes):
-    """Text for people."""
+    """This is text for people, sent as a verbatim string in RESP3."""
 
 
 class DoubleText(bytes):
-    """A double that is already printed."""
+    """This is a double that is already formatted."""
 
 
 class BigNumber(bytes):
-    """The digits of an integer that 64 signed bits cannot hold."""
+    """This holds the digits of an integer that does not fit in 64 signed bits."""
 
 
 class Truth(int):
-    """A boolean in RESP3."""
+    """This is sent as a boolean in RESP3."""
 
 
 class Members(list[Reply]):
-    """A set in RESP3."""
+    """This is sent as a set in RESP3."""
 
 
 class Pairs(list[tuple[Reply, Reply]]):
-    """An array of pairs in RESP3, and one flat array in RESP2."""
+    """This is sent as an array of pairs in RESP3, and as one flat array in RESP2."""
 
 
 class Push(list[Reply]):
-    """Out-of-band data in RESP3."""
+    """This is sent as a push message in RESP3."""
 
 
 class Several(list[Reply]):
-    """Any number of whole replies to one command."""
+    """This holds any number of separate replies to one command."""
 
 
 class NullArray:
@@ -59,7 +59,7 @@ NULL_ARRAY = NullArray()
 
 
 class ReplyError(Exception):
-    """Raised before anything has changed. `text` gets `ERR` in front unless a `code` is given."""
+    """Raise it before changing any data. The reply is `code`, followed by `text`."""
 
     def __init__(self, text: str | bytes, code: str = "ERR") -> None:
         self.code = code
@@ -71,7 +71,7 @@ class ReplyError(Exception):
 
     @classmethod
     def of_line(cls, line: bytes) -> "ReplyError":
-        """Its first word is its code."""
+        """The line's first word is the error code."""
         error = cls(b"", line[:_LONGEST_CODE].partition(b" ")[0].decode("ascii", "ignore"))
         error.line = line.rstrip(b"\r\n")
         return error
@@ -79,18 +79,18 @@ class ReplyError(Exception):
 
 @dataclass(slots=True)
 class Block:
-    """In place of a reply: run the command again when one of `keys` holds a `kind`.
+    """A handler returns this to run the command again when one of `keys` holds a `kind`.
 
-    Where waiting is impossible, as in a transaction, the reply is `otherwise`.
+    Where blocking is impossible, as in a transaction, the reply is `otherwise`.
     """
 
     keys: Sequence[bytes]
     kind: type
-    timeout_ms: int  # 0 is for ever
+    timeout_ms: int  # 0 means no timeout.
     otherwise: Reply = NULL_ARRAY
     on_timeout: Reply = NULL_ARRAY
-    argv: Sequence[bytes] | None = None  # to run again, if not the command as it was sent
-    wakes_when_gone: bool = False  # also when a key is deleted or changes type
+    argv: Sequence[bytes] | None = None  # If set, this runs again instead of the original command.
+    wakes_when_gone: bool = False  # This also wakes the client when a key is deleted or changes type.
 
 
 def unsigned(number: int) -> Reply:
@@ -98,7 +98,7 @@ def unsigned(number: int) -> Reply:
 
 
 def shown(argument: bytes) -> str:
-    """A client's bytes, to go inside an error's text unchanged."""
+    """Decodes a client's bytes so that they appear unchanged in an error reply."""
     return argument.partition(b"\0")[0].decode("latin-1")
 
 

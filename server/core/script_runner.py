@@ -1,4 +1,4 @@
-"""A script or a function while it runs: what it may call, and what becomes of its result."""
+"""Runs a script or a function: checks the commands that it calls, and converts its result."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -12,12 +12,12 @@ from server.core.session import Session
 from server.core.state import ScriptStatus
 
 _EVERYWHERE = 3
-# A server that logged scripts as they were sorted these for them, so that its replicas saw the same.
+# Servers that logged whole scripts sorted the replies of these commands, so that replicas saw the same order.
 _UNORDERED = frozenset({"smembers", "sinter", "sunion", "sdiff", "hkeys", "hvals", "keys"})
 
 
 class Running(ScriptStatus):
-    """`flags` are None for a script without a first line that declares them."""
+    """`flags` is None for a script without a shebang line."""
 
     session: Session
 
@@ -37,7 +37,7 @@ class Running(ScriptStatus):
                 raise out_of_memory()
 
     def run(self, body: Value, keys: Sequence[bytes], arguments: Sequence[bytes], *, lines: int) -> Reply:
-        """Its commands are one transaction, and are logged in its place."""
+        """The script's commands are logged as one transaction, in place of the script."""
         c, engine, sandbox = self.session, self.session.engine, self._sandbox
         db, resp3, queue = c.db, c.resp3, c.queue
         engine.running, c.resp3, c.queue = self, False, queue or []

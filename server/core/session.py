@@ -1,4 +1,4 @@
-"""One client, as commands see it."""
+"""Holds the state of one client that commands can see."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ class Session(Caller):
         self.engine = engine
         self.shared = engine.shared
         self.db = engine.databases[0]
-        self.queue = None  # between MULTI and EXEC
+        self.queue = None  # This is a list between MULTI and EXEC.
         self.queued_bytes = 0
         self.queue_is_spoiled = False
         self.watched: set[tuple[Database, bytes]] = set()
@@ -20,16 +20,16 @@ class Session(Caller):
 
     @property
     def now_ms(self) -> int:
-        """It stands still during a command, and during a whole transaction."""
+        """The time stands still during a command, and during a whole transaction."""
         return self.shared.now_ms
 
     @property
     def is_replaying(self) -> bool:
-        """A log holds some forms that a client may not send."""
+        """An AOF can hold some forms of commands that a client may not send."""
         return not self.shared.expires
 
     def is_replaying_log_of(self, *families_or_targets: str) -> bool:
-        """Servers run a few commands differently, and a log means what it meant to the one that wrote it."""
+        """Servers run a few commands differently, so an AOF is replayed as its own server meant it."""
         producer = self.engine.log_producer
         return (
             producer is not None
@@ -38,21 +38,21 @@ class Session(Caller):
         )
 
     def has_passed(self, deadline_ms: int) -> bool:
-        """Never while a log is replayed: what expired then has a deletion of its own in the log."""
+        """Returns False during a replay, because the AOF has its own deletion for whatever expired."""
         return deadline_ms <= self.shared.now_ms and self.shared.expires
 
     def log_as(self, *argv: bytes | int) -> None:
-        """Log this effect, in place of the command as it was sent. It can be called several times.
+        """Logs this effect in place of the command that was sent. It can be called several times.
 
-        Without it, a command is logged as sent if it changed anything, and otherwise not at all. A command
-        whose effect depends on the clock, on chance or on waiting must call it.
+        Without this call, a command is logged as sent if it changed anything. A command must call this if its
+        effect depends on the clock, on chance or on blocking.
         """
         self.engine.is_logged = True
         if self.engine.journal is not None:
             self.engine.record(self.db, [b"%d" % word if isinstance(word, int) else word for word in argv])
 
     def expire_at(self, key: bytes, deadline_ms: int) -> None:
-        """Give a key that exists a deadline, or delete it if that has passed."""
+        """Sets the expiry time of an existing key, or deletes the key if that time has passed."""
         if self.has_passed(deadline_ms):
             self.db.remove(key)
             self.log_as(b"DEL", key)
@@ -61,7 +61,7 @@ class Session(Caller):
             self.log_as(b"PEXPIREAT", key, deadline_ms)
 
     def admit(self, command: Command, argv: Sequence[bytes]) -> None:
-        """Raises ReplyError if this client may not run the command now. Asked only if `is_restricted`."""
+        """Raises ReplyError if this client may not run the command now. It is called if `is_restricted`."""
 
     def unwatch(self) -> None:
         for db, key in self.watched:

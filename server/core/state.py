@@ -1,4 +1,4 @@
-"""All that commands can read and change: the databases, the scripts, and the journal of their effects."""
+"""Holds all that commands can read and change: the databases, the scripts and the journal of effects."""
 
 import random
 from collections import Counter
@@ -21,7 +21,7 @@ from server.core.replies import ReplyError
 
 @dataclass
 class ScriptStatus:
-    """What the watchdog and other clients know of the script that is running."""
+    """Describes the running script to the watchdog and to other clients."""
 
     session: Caller
     name: bytes
@@ -34,7 +34,7 @@ class ScriptStatus:
 
 
 class EngineState(Dispatcher):
-    """The caller keeps `shared.now_ms` current, and clears `shared.expires` while it replays a log.
+    """The caller keeps `shared.now_ms` current, and clears `shared.expires` while it replays an AOF.
 
     `ready` has the changed keys that clients wait for, in order. `journal` gets each command's effects.
     """
@@ -51,7 +51,7 @@ class EngineState(Dispatcher):
         self.is_replica = False
         self._journals: dict[str, Journal] = {}
         self.module_data: list[ModuleAux] = []  # It is only kept to be saved again.
-        self.log_producer: Target | None = None  # This real server wrote the log being replayed.
+        self.log_producer: Target | None = None  # This real server wrote the AOF being replayed.
         self.slot_index: SlotIndex | None = None
         self.alarms: dict[tuple[Database, bytes], int] = {}  # The key's waiters try again then.
         self.on_flush_all: Callable[[Caller], None] | None = None
@@ -60,7 +60,7 @@ class EngineState(Dispatcher):
         self.discarded: list[TimedTable] = []  # These were flushed, and are freed bit by bit.
 
     def set_journal(self, name: str, journal: Journal | None) -> None:
-        """The log and the replicas get the same effects."""
+        """The AOF and the replicas get the same effects."""
         if self._journals.get(name) == journal:
             return
         self._journals = {each: kept for each, kept in (self._journals | {name: journal}).items() if kept}
@@ -73,12 +73,12 @@ class EngineState(Dispatcher):
         self.journal = to_all if len(journals) > 1 else next(iter(journals), None)
 
     def refuse_writes(self) -> None:
-        """Raise ReplyError on a replica, or on a primary that has too few replicas."""
+        """Raises ReplyError on a replica, or on a primary that has too few replicas."""
         if self.write_refusal is not None:
             raise ReplyError.of_line(self.write_refusal)
 
     def adopt(self, other: "EngineState") -> None:
-        """Take over its data in place of ours."""
+        """Replaces this engine's data with that of `other`."""
         for db, loaded in zip(self.databases, other.databases, strict=True):
             db.notify_all(loaded)
             self.discarded += filter(len, db.detach())
@@ -88,7 +88,7 @@ class EngineState(Dispatcher):
         self.module_data = other.module_data
 
     def dismantle(self) -> None:
-        """Free the keys. The databases refer back to the engine, and nothing collects such cycles."""
+        """Frees the keys. The databases refer back to the engine, and nothing collects such cycles."""
         for db in self.databases:
             db.detach()
 

@@ -1,4 +1,4 @@
-"""All that the tools may use of the server: load a dataset, apply logged commands, and read its keys.
+"""This is all that the tools may use of the server: load a dataset, apply logged commands, and read keys.
 
 The server loads its own files through the same classes, so the two cannot disagree about what a file holds.
 """

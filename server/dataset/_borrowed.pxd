@@ -1,4 +1,5 @@
-"""Reads objects without changing their reference counts, each of which would cost a forked child a page."""
+"""Reads objects without changing their reference counts, since each change makes a forked child copy a page.
+"""
 
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint8_t

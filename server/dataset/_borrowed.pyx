@@ -33,7 +33,7 @@ cdef Py_ssize_t slot_offset(object descriptor) except -1:
 
 
 cdef size_t mapping_size(PyObject* mapping) noexcept:
-    """Of a dict or a Table."""
+    """The mapping is a dict or a Table."""
     return PyDict_GET_SIZE(mapping) if has_type(mapping, <void*>dict) else (<Table>mapping).count
 
 
@@ -49,7 +49,7 @@ cdef bint next_pair(PyObject* mapping, Py_ssize_t* position, Pair* pair) noexcep
 
 
 cdef object clone(PyObject* original):
-    """A deep copy of plain data without cycles. What is of any other class is shared."""
+    """Makes a deep copy of plain data without cycles. Objects of any other class are shared."""
     cdef Py_ssize_t position = 0
     cdef Pair pair
     kind = <object>Py_TYPE(original)
@@ -79,7 +79,7 @@ cdef object clone(PyObject* original):
 
 
 cdef list offsets_in(object kind):
-    """Empty unless its instances consist of `__slots__` alone."""
+    """Returns no offsets unless the class's instances consist only of `__slots__`."""
     if kind not in offsets_by_class:
         classes = [vars(each) for each in kind.__mro__[:-1]]
         offsets_by_class[kind] = offsets = []

@@ -15,7 +15,7 @@ from server.core.types.kinds import from_value
 
 cdef enum:
     COMPRESSED = 0xC3
-    MOST_PACKED_ELEMENTS = 10000  # unpacking more would make clients wait
+    MOST_PACKED_ELEMENTS = 10000  # Unpacking more on first use would make clients wait.
 
 
 @cython.final
@@ -30,7 +30,7 @@ cdef class Loader(Checker):
     cdef object other, ledger
 
     def __init__(self, list databases not None, other, ledger):
-        """`other` gives a database whose number is past the list."""
+        """`other` is a function that returns a database whose number is past the end of the list."""
         Checker.__init__(self)
         self.wants_body = True
         self.databases, self.extras, self.scratch = databases, [], Buffer()
@@ -70,7 +70,7 @@ cdef class Loader(Checker):
             read_string(Cursor.over_bytes(head.body), &item, self.scratch, CONTENT)
             return item_bytes(&item)
         packed = packed_of(head, True)
-        # The active cycle has to know the deadlines of fields.
+        # A hash with field TTLs is unpacked now, because active expiry must know them.
         if is_small and head.elements <= MOST_PACKED_ELEMENTS and not head.traits & FIELD_TTL:
             return packed
         return from_value(packed.decode())

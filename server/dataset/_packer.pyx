@@ -1,6 +1,6 @@
-"""The keyspace as records, with the common values packed straight from borrowed references.
+"""Turns the keyspace into records, packing the common values straight from borrowed references.
 
-They are packed for the newest servers; the writer encodes them again for a target that needs it.
+Values are packed for the newest servers. The writer encodes them again for a target that needs it.
 """
 
 cimport cython
@@ -67,7 +67,7 @@ cdef Encoding STRING = dialects.STRING
 
 
 def record_batches(Store db not None, size_t number, bint with_idle_time):
-    """Lists of records, which share nothing with the keyspace."""
+    """Yields lists of records, which share nothing with the keyspace."""
     cdef size_t position, size = 0
     cdef TimedSlot* slot
     cdef Record record
@@ -191,7 +191,7 @@ cdef class Packer:
         qsort(self.row.data, count, sizeof(entry), by_rank)
         if not has_type(mapping, <void*>dict):
             put_length(self.body, count)
-            for index in reversed(range(count)):  # a skip list loads fastest from its end
+            for index in reversed(range(count)):  # A skip list loads fastest from its end.
                 entry = (<Ranked*>self.row.data)[index]
                 self.put_item(entry.member, False)
                 memcpy(&bits, &entry.score, 8)
@@ -211,7 +211,8 @@ cdef class Packer:
         return self.packed(dialects.ZSET_LISTPACK, count)
 
     cdef Packed nodes(self, PyObject* deque):
-        Py_TYPE(deque).tp_traverse(deque, collect, <void*>self.row)  # the one way through it that borrows
+        # Only this walk leaves the reference counts alone.
+        Py_TYPE(deque).tp_traverse(deque, collect, <void*>self.row)
         cdef PyObject** items = <PyObject**>self.row.data
         cdef size_t count = self.row.size // sizeof(void*), start = 0, nodes = 0, end, index
         while start < count:

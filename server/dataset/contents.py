@@ -1,4 +1,4 @@
-"""The keys and function libraries of a server, held in memory."""
+"""Holds the keys and function libraries of a server in memory."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -40,7 +40,7 @@ class Dataset:
         self._session = Session(self._engine)
         self._views: dict[int, Keys] = {}
         self._has_idle_times = False
-        self.ledger = Ledger()  # It lists what was in the files and has no place in memory.
+        self.ledger = Ledger()  # It lists what the files held that cannot be kept in memory.
 
     @property
     def now_ms(self) -> int:
@@ -60,11 +60,11 @@ class Dataset:
         return self._views[number]
 
     def spare_database(self, number: int) -> Keys:
-        """Make an empty database that no command can reach, to set keys aside in."""
+        """Makes an empty database that no command can reach, to set keys aside in."""
         return Keys(Database(self._engine, number))
 
     def load(self, reader: Reader) -> int:
-        """Add the contents of an RDB. Return how many of its keys had expired, and were left out."""
+        """Adds the contents of an RDB. Returns how many keys were left out because they had expired."""
         engine = self._engine
         loader = Loader(
             engine.databases, partial(self._database, problem="the key is in database"), self.ledger
@@ -80,7 +80,7 @@ class Dataset:
         return loader.expired
 
     def apply(self, db: int, name: str, argv: Sequence[bytes], producer: Target | None) -> Outcome:
-        """Run one logged command as `producer` meant it. `name` is as in commands.txt."""
+        """Runs one logged command as `producer` meant it. `name` is as in commands.txt."""
         engine, changes = self._engine, self._engine.shared.changes
         self._session.db, engine.log_producer = self._database(db), producer
         reply = engine.call(self._session, COMMANDS[name], argv)
@@ -94,11 +94,11 @@ class Dataset:
         return sum(table.timed_at(rank)[1] < now_ms for table in late for rank in range(table.timed))
 
     def write_rdb(self, file: BinaryIO, targets: Sequence[Target], created_at_ms: int | None) -> Target:
-        """Write every record for the first target that can hold them all, and return that target."""
+        """Writes every record for the first target that can hold them all, and returns that target."""
         return write_for_first(self._engine, file, targets, created_at_ms, self._has_idle_times)
 
     def release(self) -> None:
-        """Free the keys now. The garbage collector is too slow for so many objects, and is kept away."""
+        """Frees the keys now. The garbage collector is too slow for so many objects, and never sees them."""
         self._engine.dismantle()
 
     def _database(self, number: int, problem: str = "there is no database") -> Database:

@@ -1,4 +1,4 @@
-"""One database of a dataset, without the server's own classes for its values."""
+"""Gives the tools one database of a dataset, without exposing the server's value classes."""
 
 from collections.abc import Iterable, Iterator
 
@@ -30,11 +30,11 @@ class Keys:
         return None if (value := self._db.probe(key)) is None else type_name(value)
 
     def field_names(self, key: bytes) -> Iterable[bytes] | None:
-        """Return None unless the key is a hash."""
+        """Returns None unless the key is a hash."""
         return value.fields if isinstance(value := self._db.peek(key), Hash) else None
 
     def field(self, key: bytes, name: bytes) -> tuple[bytes | None, int | None]:
-        """Return a hash field's value and its deadline."""
+        """Returns a hash field's value and its expiry time."""
         value = self._db.peek(key)
         return (value.fields.get(name), value.deadline(name)) if isinstance(value, Hash) else (None, None)
 
@@ -42,18 +42,18 @@ class Keys:
         return value.soonest_deadline if isinstance(value := self._db.peek(key), Hash) else None
 
     def next_stream_id(self, key: bytes) -> tuple[int, int]:
-        """Return the lowest id that XADD would accept."""
+        """Returns the lowest ID that XADD would accept."""
         return split(1 + (value.last_id if isinstance(value := self._db.peek(key), Stream) else 0))
 
     def has_same(self, key: bytes, other: "Keys") -> bool:
-        """Compare the value and the deadline of a key that both have."""
+        """Compares the value and the expiry time of a key that both databases have."""
         own, others = self._db.keys[key], other._db.keys[key]
         return self.deadline(key) == other.deadline(key) and (
             own is others or to_value(own) == to_value(others)
         )
 
     def share(self, key: bytes, target: "Keys") -> None:
-        """Give `target` the same object. Neither may change it while the other still needs it."""
+        """Gives `target` the same object. Neither side may change it while the other still needs it."""
         target._db.put(key, self._db.keys[key], self._db.deadline(key))
         target._db.set_usage(key, *self._db.usage(key))
 

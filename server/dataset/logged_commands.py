@@ -1,4 +1,4 @@
-"""Decides what runs for a command from a log or from a primary, so that replay and replicas agree."""
+"""Decides what runs for a command from an AOF or from a primary, so that replay and replicas agree."""
 
 from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.protocol.signatures import Signature
@@ -22,7 +22,7 @@ _NOT_UNDERSTOOD = (
 
 
 def command_to_run(spelling: bytes, signature: Signature | None) -> Command | None:
-    """Return None for a command that changes no data. Raise UnknownCommand for one that must not run."""
+    """Returns None for a command that changes no data. Raises UnknownCommand for one that must not run."""
     if signature is None:
         raise UnknownCommand(spelling, "is unknown")
     if signature.name in _WITHOUT_EFFECT:
@@ -35,7 +35,7 @@ def command_to_run(spelling: bytes, signature: Signature | None) -> Command | No
 
 
 def harmless_failure(spelling: bytes, error: ReplyError) -> str:
-    """Return the text of an error that servers pass over. Raise UnknownCommand if a write would be lost."""
+    """Returns the text of an error that servers ignore. Raises UnknownCommand if a write would be lost."""
     message = printable(error.line[:200])
     if error.line.startswith(_NOT_UNDERSTOOD):
         raise UnknownCommand(spelling, f"cannot be replayed: {message}")

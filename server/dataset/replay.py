@@ -1,4 +1,4 @@
-"""Turns a log into a dataset, for start-up and for the tools alike. Nothing here changes a file."""
+"""Turns an AOF into a dataset, for start-up and for the tools alike. Nothing here changes a file."""
 
 import time
 from collections import Counter
@@ -30,7 +30,7 @@ _LISTED_FAILURES = 1000
 
 
 class Failure(NamedTuple):
-    """A command that ran into an error, which servers pass over."""
+    """Describes a command that failed with an error which servers ignore."""
 
     place: Place
     db: int
@@ -39,7 +39,7 @@ class Failure(NamedTuple):
 
 
 class Replay(Dataset):
-    """A dataset that goes forward through a log, in as many steps as the caller likes.
+    """This dataset moves forward through an AOF, in as many steps as the caller likes.
 
     Nothing expires while a step runs.
     """
@@ -60,16 +60,16 @@ class Replay(Dataset):
 
     @property
     def producer(self) -> Target | None:
-        """The real server that wrote the part that is being replayed, if the log shows it."""
+        """Returns the real server that wrote the current part, if the AOF shows it."""
         return self._engine.log_producer
 
     @property
     def has_relative_deadlines(self) -> bool:
-        """Redis 6.2 makes deadlines absolute for its log, but not for its replicas."""
+        """Redis 6.2 turns TTLs into absolute times for its AOF, but not for its replicas."""
         return self.producer is TARGETS["redis-6.2"]
 
     def run_to(self, place: Place) -> None:
-        """Raise LogDamage if there is any. For a torn tail, every command before it has run by then."""
+        """Raises LogDamage at any damage. For a torn tail, all earlier commands have run by then."""
         with self._replaying():
             while self._part <= place.part:
                 if (scanner := self._scanner) is not None:
@@ -79,7 +79,7 @@ class Replay(Dataset):
                 self._begin(self._part + 1)
 
     def run_and_watch(self, place: Place) -> tuple[list[KeyName], frozenset[int]]:
-        """Run up to `place`. Return the keys that changed, and the databases that were flushed or swapped."""
+        """Runs up to `place`. Returns the changed keys, and the databases that were flushed or swapped."""
         engine, trace = self._engine, Trace()
         tables = [db.keys for db in engine.databases]
         engine.shared.trace = trace
@@ -91,7 +91,7 @@ class Replay(Dataset):
         return list(written), frozenset(swept)
 
     def pass_over(self, end: int) -> None:
-        """Leave out the present part's commands up to that offset, except for SELECT."""
+        """Skips the current part's commands up to that offset, except for SELECT."""
         assert self._scanner is not None
         self._scanner.end = end
         self._scanner.skip_all()

@@ -1,4 +1,4 @@
-"""Writes the whole dataset: as an RDB, or as the commands that make it again."""
+"""Writes the whole dataset as an RDB, or as the commands that recreate it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import BinaryIO
@@ -18,7 +18,7 @@ from rdbkit.values import Function
 from server.core.engine import Engine
 from server.dataset._packer import record_batches
 
-# Version 11 is the newest that both families load; each of the others holds something that it cannot.
+# Version 11 is the newest that both Redis and Valkey load. Each other target holds something that it cannot.
 _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
 
 
@@ -29,7 +29,7 @@ def write_rdb(
     aux: Mapping[str, str] = {},
     modules: Collection[str] | None = None,
 ) -> None:
-    """Write a snapshot of the running server. Without a target, it is in the most portable version."""
+    """Writes a snapshot of the running server. Without a target, it uses the most portable version."""
     targets = [target] if target else [TARGETS[name] for name in _AUTOMATIC]
     now_ms, is_lru = engine.shared.now_ms, engine.evictor.policy.endswith("lru")
     write_for_first(engine, file, targets, now_ms, is_lru, aux, modules)
@@ -44,7 +44,7 @@ def write_for_first(
     aux: Mapping[str, str] = {},
     modules: Collection[str] | None = None,
 ) -> Target:
-    """Write for the first target that holds all the data, and return it. Raise WouldLose if none does."""
+    """Writes for the first target that holds all the data, and returns it. Raises WouldLose if none does."""
     if any(len(db.expiring_hashes) for db in engine.databases):
         targets = [each for each in targets if each.has_field_ttls] or targets
     for target in targets:
@@ -68,7 +68,7 @@ def write_for_first(
 def write_text(
     engine: Engine, file: BinaryIO, target: Target | None, *, seals: bool, timestamp: bool
 ) -> None:
-    """Write commands, or an RDB after all if no command of rdbserver can carry some of the data."""
+    """Writes commands, but falls back to an RDB if no command of rdbserver can carry some of the data."""
     try:
         if not engine.module_data:
             return _write_commands(engine, file, seals=seals, timestamp=timestamp)
@@ -83,7 +83,7 @@ def _rewind(file: BinaryIO) -> None:
 
 
 def _batches(engine: Engine, adapter: Adapter, has_idle_times: bool = False) -> Iterator[list[Record]]:
-    """Raise WouldLose after the first batch that loses anything."""
+    """Raises WouldLose after the first batch that loses anything."""
     for db in engine.databases:
         for batch in record_batches(db, db.number, has_idle_times):
             yield batch

@@ -1,1 +1,1 @@
-"""Connections, and the commands that are about them or about the process."""
+"""Handles connections, and the commands that concern a connection or the process."""

@@ -1,4 +1,4 @@
-"""One connection's turn: parse a command, run it, encode the reply, and again."""
+"""Runs one connection's turn: it parses each command, runs it, and encodes the reply."""
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
@@ -30,8 +30,9 @@ cdef class Traffic:
 
     cdef public uint64_t bytes_in
     cdef public uint64_t bytes_out
-    cdef public int64_t slow_microseconds  # negative for never
-    cdef public int promises  # the replies that wait for the log: 0 none, 1 to writes, 2 to reads too
+    cdef public int64_t slow_microseconds  # A negative number turns the slow log off.
+    # This says which replies wait for the AOF: 0 for none, 1 for writes, and 2 for reads too.
+    cdef public int promises
 
 
 @cython.final
@@ -39,9 +40,10 @@ cdef class Pump:
     cdef Dispatcher engine
     cdef Traffic traffic
     cdef object unrun
-    cdef bint is_promise  # the reply to the latest command
-    cdef int64_t clock  # monotonic; read once a command, as the end of one and the start of the next
-    cdef int64_t epoch  # what makes Unix time of that
+    cdef bint is_promise  # The latest reply must wait for the AOF.
+    # This monotonic clock is read once per command, as its end and as the next one's start.
+    cdef int64_t clock
+    cdef int64_t epoch  # Adding this to `clock` gives Unix time.
     cdef readonly RequestParser requests
     cdef readonly Output output
     cdef readonly int64_t last_active_ms
@@ -64,7 +66,7 @@ cdef class Pump:
         return self.output.size
 
     def write_to(self, transport):
-        """Returns whether what the transport is left holding is within the limit."""
+        """Returns whether the transport's remaining buffer is within the limit."""
         if not self.output.size:
             return True
         self.traffic.bytes_out += self.output.size
@@ -119,7 +121,7 @@ cdef class Pump:
             return 0
         if type(reply) is ReplyError:
             self.traffic.note_error(reply)
-            if argv[0][:6].lower() in (b"post", b"host:"):  # a web page is making a browser talk to us
+            if argv[0][:6].lower() in (b"post", b"host:"):  # A web page is making a browser send us HTTP.
                 client.connection.abort()
         cdef size_t start = self.output.size
         put_reply(self.output, reply, client.resp3)

@@ -13,7 +13,7 @@ cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText, BigNum
 
 
 class TooMuchOutput(Exception):
-    """Raised in the middle of a reply, so the connection cannot go on."""
+    """This is raised in the middle of a reply, so the connection cannot continue."""
 
 
 cdef struct Promise:
@@ -23,7 +23,7 @@ cdef struct Promise:
 
 
 cdef class Output(Buffer):
-    """A promise is a stretch of it that tells of a write, and so is true only once that is in the log."""
+    """A promise is a part of the output that reports a write. It may be sent once the AOF has the write."""
 
     def __init__(self):
         self.limit, self.promises = SIZE_MAX, Buffer()
@@ -43,7 +43,7 @@ cdef class Output(Buffer):
         return put(self.promises, &made, sizeof(made))
 
     def break_promises(self, bytes error not None):
-        """The error takes the place of each such reply, and such messages are dropped."""
+        """Replaces each promised reply with the error, and drops each promised push message."""
         cdef Promise* promises = <Promise*>self.promises.data
         cdef size_t number, done = 0
         cdef bytes old = self.to_bytes()
@@ -75,7 +75,7 @@ cdef inline int put_bulk(Output out, object data) except -1:
 
 
 cdef int put_line(Output out, char mark, object text) except -1:
-    """An error can quote a client's bytes, and a line break in it would pass for the next reply."""
+    """Replaces line breaks, which could come from a client's bytes and would pass for another reply."""
     cdef size_t at, start = out.size + 1
     put_byte(out, mark)
     put_text(out, text)

@@ -1,4 +1,4 @@
-"""Clients that wait for keys. They are served in the order in which they came."""
+"""Holds the clients that are blocked on keys, and serves them in the order in which they blocked."""
 
 import asyncio
 from collections import OrderedDict
@@ -64,7 +64,7 @@ class Waiting:
         self.discard(client)
         if isinstance(reply, ReplyError):
             self._statistics.note_error(reply)
-        if client.silent_replies:  # CLIENT REPLY holds for a reply that comes late, too
+        if client.silent_replies:  # CLIENT REPLY also applies to a delayed reply.
             client.silent_replies -= client.silent_replies > 0
             client.refresh()
         else:
@@ -92,7 +92,7 @@ class Waiting:
                 self._serve_key(db, key)
 
     def _serve_key(self, db: Database, key: bytes) -> None:
-        """Once the first few have taken all that there is, the thousands behind them need no look."""
+        """Stops when the key is used up, so that the thousands of clients behind need no check."""
         passed_over = 0
         while key in db.keys or (db, key) in self._wake_when_gone:
             # Serving changes the queue, so it is copied, in parts that grow with what has to be skipped.
@@ -107,7 +107,7 @@ class Waiting:
         command = client.last_command
         assert command is not None
         calls, reply = command.calls, self._engine.execute(client, wait.argv)
-        command.calls = calls  # it was counted when it was sent
+        command.calls = calls  # The call was counted when it was sent.
         if isinstance(reply, Block):
             return False
         self.release(client, reply)

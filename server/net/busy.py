@@ -1,5 +1,8 @@
-"""Answers other clients while a script has run for too long. The event loop is inside that script, so this
-reads and writes their sockets itself, and runs only the few commands that touch no data."""
+"""Answers other clients while a script has run for too long.
+
+The event loop is inside that script, so this module reads and writes their sockets itself. It runs only the
+few commands that touch no data.
+"""
 
 import asyncio
 import os
@@ -137,7 +140,7 @@ class Watchdog:
             return error.with_traceback(None)
 
     def _shut_down(self, running: ScriptStatus) -> Reply:
-        """None of what the script has written reaches the log or a replica."""
+        """None of the script's writes reach the AOF or a replica."""
         engine = self._server.engine
         engine.effects, engine.journal = [], None
         running.stop_reason = ReplyError("The server is shutting down.")

@@ -72,6 +72,6 @@ class Client(Peer):
             self.server.durability.admit(self, command, argv)
 
     def may_use(self, setting: str) -> bool:
-        """Check a setting whose value is `no`, `yes` or `local`."""
+        """Checks a setting whose value is `no`, `yes` or `local`."""
         value = self.server.settings[setting]
         return value == "yes" or (value == "local" and self.connection.is_local)

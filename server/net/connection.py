@@ -19,7 +19,7 @@ from server.net.state import ServerState
 from server.process import VERBOSE, log
 
 _STALLING_OUTPUT_BYTES = 8 << 20
-_LARGE_READ_BYTES = 64 << 10  # more is waiting, and the event loop would read it at once
+_LARGE_READ_BYTES = 64 << 10  # After such a read, more is waiting, and the event loop would read it at once.
 _MAY_WRITE = ("publish", "spublish", "pfcount", *SCRIPTS)
 _PROTECTED_MODE = (
     "rdbserver is running in protected mode: it has no password, so it accepts only connections from this "
@@ -42,7 +42,7 @@ class Connection(Link):
         server = self._server
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_STALLING_OUTPUT_BYTES)
-        if hasattr(self, "_client"):  # it was made while a script held up the event loop
+        if hasattr(self, "_client"):  # The watchdog accepted this connection during a busy script.
             return
         self._describe(transport.get_extra_info("peername"), transport.get_extra_info("sockname"))
         self._client = Client(server, self)
@@ -159,12 +159,13 @@ class Connection(Link):
             self.write_out()
 
     def eof_received(self) -> bool:
-        """The transport stays open for replies that still wait for the log, or for room."""
+        """The transport stays open for replies that still wait for the AOF, or for buffer space."""
         if self._is_stalled or self.is_withheld:
             self._has_sent_all = True
             return True
         self.close()
-        self._server.waiting.discard(self._client)  # It would take an element that it can never get.
+        # The client would pop an element that it can never receive.
+        self._server.waiting.discard(self._client)
         return True
 
     def _leave(self) -> None:
@@ -183,4 +184,4 @@ class Connection(Link):
         self._leave()
         self._server.unflushed.discard(self)
         self.replica = None
-        del self._client.connection  # the two would keep each other alive
+        del self._client.connection  # The client and the connection would keep each other alive.

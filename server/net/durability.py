@@ -1,4 +1,4 @@
-"""Holds replies back until the log allows them, and refuses what a failing disk makes unsafe."""
+"""Holds replies back until their writes are in the AOF, and refuses what a failing disk makes unsafe."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -41,17 +41,17 @@ class Durability:
         self._held: set[Link] = set()
         self._commit_is_scheduled = False
         self._syncs_awaited: dict[Peer, tuple[int, list[int], bool]] = {}
-        self.refusal: str | None = None  # why writes are refused
-        self._unlogged: set[bytes] | None = set()  # keys that no one may read; None for all
+        self.refusal: str | None = None  # This says why writes are refused.
+        self._unlogged: set[bytes] | None = set()  # No one may read these keys. None means all keys.
 
     @property
     def is_up_to_date(self) -> bool:
-        """Every write so far may be acknowledged."""
+        """Returns whether every write so far may be acknowledged."""
         appender = self._aof.appender
         return appender is None or not (len(appender.pending) or appender.error or appender.is_too_far_behind)
 
     def holds(self, connection: Link) -> bool:
-        """Whether its output must wait for the next commit."""
+        """Returns whether the connection's output must wait for the next commit."""
         if self.is_up_to_date:
             return False
         self.schedule_commit()
@@ -116,7 +116,7 @@ class Durability:
             connection.release()
 
     def admit(self, client: Peer, command: Command, argv: Sequence[bytes]) -> None:
-        """While writes are refused, raise ReplyError for a write, or for a read of unlogged data."""
+        """While writes are refused, raises ReplyError for a write or a read of data that the AOF lacks."""
         for each, arguments in client.queue or () if command.name == "exec" else [(command, argv)]:
             if each.writes or (
                 "readonly" in each.signature.flags and self._would_see_unlogged(each, arguments)
@@ -130,7 +130,7 @@ class Durability:
         return not keys or command.name == "sort_ro" or not self._unlogged.isdisjoint(keys)
 
     def await_sync(self, client: Peer, reply: list[int], *, then_release: bool) -> None:
-        """Sets `reply[0]` to 1 once all that has been logged so far is synced."""
+        """Sets `reply[0]` to 1 once everything in the AOF so far is synced."""
         appender = self._aof.appender
         assert appender is not None
         appender.flush()
@@ -154,7 +154,7 @@ class Durability:
 
 
 def _keys_in(logged: bytes) -> set[bytes] | None:
-    """Return None if a command there, such as FLUSHALL, changes keys that it does not name."""
+    """Returns None if a command, such as FLUSHALL, changes keys that it does not name."""
     parser, keys = RequestParser(_UNLIMITED, _UNLIMITED), set[bytes]()
     parser.feed(logged)
     for argv in iter(parser.next, None):

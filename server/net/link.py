@@ -1,4 +1,4 @@
-"""One socket's buffers, their limits, and its closing. connection.py runs the commands that come in."""
+"""Manages one socket's buffers, limits and closing. connection.py runs the commands that come in."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ _UNTRUSTED_BUFFER_BYTES = 1 << 20
 
 
 class Link(asyncio.Protocol):
-    """While it is blocked or paused, or its replies pile up, its commands wait but are still read.
+    """While a client is blocked or paused, or its replies pile up, its commands wait but are still read.
 
     That way a client that sends a whole pipeline before it reads does not deadlock.
     """
@@ -45,19 +45,19 @@ class Link(asyncio.Protocol):
     @property
     @abstractmethod
     def is_blocked(self) -> bool:
-        """Whether its client waits in a command such as BLPOP."""
+        """Returns whether the client waits in a command such as BLPOP."""
 
     @abstractmethod
     def flush(self) -> None:
-        """Send the replies so far, unless they must wait for the log."""
+        """Sends the replies so far, unless they must wait for the AOF."""
 
     @abstractmethod
     def _take_turn(self) -> None:
-        """Run the commands that have come in."""
+        """Runs the commands that have come in."""
 
     @abstractmethod
     def _leave(self) -> None:
-        """Make the rest of the server forget the client."""
+        """Makes the rest of the server forget the client."""
 
     def set_limits(self, output: OutputLimit, query_bytes: int, backlog_bytes: int) -> None:
         is_trusted = self.pump.requests.is_trusted
@@ -76,7 +76,7 @@ class Link(asyncio.Protocol):
             self.update_flow()
 
     def update_flow(self) -> None:
-        """Call it after anything that stops or frees its commands."""
+        """Call it after anything that stops or resumes the client's commands."""
         was_stopped, is_stalled = self.pump.is_stopped, self._is_stalled and self.replica is None
         is_held = self._held is not None or self.is_blocked
         self.pump.is_stopped = is_held or is_stalled or self.is_withheld or self.is_closing
@@ -102,24 +102,24 @@ class Link(asyncio.Protocol):
 
     @property
     def is_idle(self) -> bool:
-        """It waits for no reply."""
+        """Returns whether the client is waiting for no reply."""
         is_answered = not (self.pump.output_size or self.output_bytes or self.pump.requests.unread_bytes)
         return is_answered and not (self.pump.is_stopped or self._is_resting)
 
     def write_raw(self, data: bytes) -> None:
-        """Send bytes to a replica."""
+        """Sends bytes to a replica."""
         if not (self.is_closing or self._transport.is_closing()):
             self._counters["total_net_repl_output_bytes"] += len(data)
             self._transport.write(data)
             self.check_output()
 
     def check_output(self) -> None:
-        """A partial sync can send the whole backlog at once."""
+        """The limit is at least the backlog's size, since a partial sync can send all of it at once."""
         if self.replica is not None and self.output_bytes > max(self.pump.output.limit, self._backlog_bytes):
             self._drop("output")
 
     def withhold(self) -> None:
-        """Stop its commands until `release`, while the disk catches up."""
+        """Stops the client's commands until `release`, while the disk catches up."""
         self.is_withheld = True
         self.update_flow()
 
@@ -130,7 +130,7 @@ class Link(asyncio.Protocol):
             self.update_flow()
 
     def send(self, reply: Reply) -> None:
-        """Add a reply outside the client's own turn. It may tell of a write, so it waits for the log."""
+        """Adds a reply outside the client's own turn. It may report a write, so it waits for the AOF."""
         if self.is_closing:
             return
         try:
@@ -145,7 +145,7 @@ class Link(asyncio.Protocol):
         return buffered if replica is None else replica.stream_in(buffered)
 
     def write_out(self) -> None:
-        """Send the replies now, even those that would wait for the log."""
+        """Sends the replies now, even those that would wait for the AOF."""
         if not self.pump.write_to(self._transport):
             self._drop("output")
         if self.is_closing:
@@ -168,12 +168,12 @@ class Link(asyncio.Protocol):
         return time.time() - max(self.pump.last_active_ms / 1000, self.opened_at)
 
     def close(self) -> None:
-        """Close once the replies so far have gone out, including that of the running command."""
+        """Closes once the replies so far have been sent, including that of the running command."""
         self.is_closing = self.pump.is_stopped = True
         asyncio.get_running_loop().call_soon(self.flush)
 
     def finish(self) -> asyncio.Future[None]:
-        """The future is done when the peer has hung up. Closing first could reset what is on its way."""
+        """The future is done when the peer hangs up. Closing first could discard data in transit."""
         self.is_closing = self.pump.is_stopped = True
         self._leave()
         self._transport.set_protocol(awaiting := _AwaitingHangUp())

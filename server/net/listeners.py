@@ -45,7 +45,7 @@ def _unix(settings: Settings) -> Iterator[socket.socket]:
     path = settings["unixsocket"]
     with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError):
         if stat.S_ISSOCK(os.stat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:
-            os.unlink(path)  # left by a server that was killed
+            os.unlink(path)  # A server that was killed left this socket behind.
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             listener.bind(path)

@@ -1,4 +1,4 @@
-"""A connected client, as the rest of the server sees it. client.py adds what needs the whole server."""
+"""Holds what the rest of the server sees of a client. client.py adds what needs the whole server."""
 
 from abc import abstractmethod
 
@@ -13,10 +13,11 @@ class Peer(Session):
         super().__init__(engine)
         self.connection, self.id, self.name = connection, id, b""
         self.library = {"lib-name": b"", "lib-ver": b""}
-        self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}  # by kind
+        # pubsub.py explains the three kinds.
+        self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}
         self.introduction = Introduction()
         self.is_authenticated = self.touches_keys = self.can_be_evicted = True
-        self.silent_replies = 0  # So many replies are left out, or all if it is negative.
+        self.silent_replies = 0  # This many replies are left out, or all if it is negative.
 
     @property
     def replica(self) -> Replica | None:
@@ -28,7 +29,7 @@ class Peer(Session):
 
     @property
     def kind(self) -> str:
-        """The client's class, as `client-output-buffer-limit` names it."""
+        """Returns the client's class, as `client-output-buffer-limit` names it."""
         return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Who listens to what. A kind is the prefix of its commands: none, `p` for patterns, or `s` for shards."""
+"""Tracks subscriptions. A `kind` is a command prefix: empty, `p` for patterns, or `s` for shards."""
 
 from rdbkit.errors import Unsupported
 from rdbkit.kernels._filter import glob_filter

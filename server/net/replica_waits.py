@@ -1,4 +1,4 @@
-"""WAIT and WAITAOF: clients that wait until enough replicas have acknowledged all that was written."""
+"""Holds the clients in WAIT and WAITAOF until enough replicas have acknowledged all writes."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,11 @@ class _Wait(NamedTuple):
     offset: int
     wanted: int
     block: Block
-    local: int  # for WAITAOF, whose reply is a list
+    local: int  # This is the `numlocal` argument of WAITAOF.
 
 
 def count_reached(feed: Feed, offset: int, *, on_disk: bool) -> int:
-    """One that only ever acknowledges 0, as `aoftool follow` does, has nothing to take over with."""
+    """A replica that only acknowledges offset 0, as `aoftool follow` does, is never counted."""
     replicas = (each for each in feed.replicas if each.state is State.ONLINE and each.has_acknowledged)
     return sum((each.synced_offset if on_disk else each.offset) >= max(offset, 1) for each in replicas)
 

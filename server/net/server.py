@@ -18,7 +18,7 @@ from server.net.state import ServerState
 from server.process import log
 
 _HOUSEKEEPING_SECONDS = 0.001
-_HOUSEKEEPING_REST_SECONDS = 0.003  # while work is left, it gets a quarter of the time
+_HOUSEKEEPING_REST_SECONDS = 0.003  # While work is left, housekeeping gets a quarter of the time.
 
 
 class Server(ServerState):

@@ -1,4 +1,4 @@
-"""The parts of the server that all connections share."""
+"""Holds the parts of the server that all connections share."""
 
 import asyncio
 import itertools
@@ -39,7 +39,7 @@ class ServerState:
         self.waiting = Waiting(self.engine, self.statistics, self.settle)
         self.run_id = secrets.token_hex(20)
         self.expires_actively = True
-        self.paused_until = 0.0  # by the monotonic clock
+        self.paused_until = 0.0  # This is a time on the monotonic clock.
         self.pauses_reads = False
         self.persistence: Persistence = Persistence(
             self.engine, settings, lambda: self.durability.reconsider(), lambda: self.replication.bookmark
@@ -60,7 +60,7 @@ class ServerState:
         self.apply_settings()
 
     def apply_settings(self) -> None:
-        """Copies the settings that commands consult to where they cost least."""
+        """Copies the settings that commands use into attributes, which are faster to read."""
         settings, engine = self.settings, self.engine
         engine.max_string_bytes = settings.number("proto-max-bulk-len")
         engine.evictor.samples = settings.number("maxmemory-samples")
@@ -97,7 +97,7 @@ class ServerState:
     def stop(
         self, reason: str, *, saves: bool | None = None, forces: bool = False, waits: bool = True
     ) -> bool:
-        """Return False if stopping would lose data. By default it saves if there are save rules."""
+        """Returns False if stopping would lose data. By default, it saves if there are save rules."""
         log.warning("%s: shutting down.", reason)
         self.engine.shared.now_ms = time.time_ns() // 1_000_000
         try:
@@ -135,13 +135,16 @@ class ServerState:
             self.unflushed.pop().flush()
 
     def flush_soon(self, connection: Link) -> None:
-        """Flush at the end of this pass of the loop, since a write between commands cools the CPU caches."""
+        """Flushes at the end of this pass of the event loop.
+
+        A socket write between commands would cool the CPU caches.
+        """
         if not self._answered:
             asyncio.get_running_loop().call_soon(self._end_pass)
         self._answered.append(connection)
 
     def _end_pass(self) -> None:
-        """All who were answered share one write to the log, and one sync."""
+        """All clients that were answered share one write to the AOF, and one sync."""
         self.durability.commit()
         self.flush_answered()
 

@@ -1,4 +1,4 @@
-"""The counters behind INFO, and the slow log."""
+"""Keeps the counters for INFO, and the slow log."""
 
 import time
 from collections import Counter, deque
@@ -14,9 +14,9 @@ from server.net.peer import Peer
 
 _LOGGED_ARGUMENTS = 32
 _LOGGED_BYTES = 128
-_COUNTED_CODES = 128  # scripts can make up any
+_COUNTED_CODES = 128  # Scripts can make up any number of error codes.
 _REDACTED = b"(redacted)"
-# The word that passwords follow in each command, and how many.
+# For each command, this gives the words that secrets follow, and how many secrets follow each.
 _SECRETS = {
     "auth": {b"auth": 2},
     "hello": {b"auth": 2},

@@ -1,1 +1,1 @@
-"""Loading, snapshots and the append-only log."""
+"""Loads the data at start-up, and writes snapshots and the AOF."""

@@ -23,7 +23,7 @@ from server.persistence.recovery import cut, load_log
 
 
 class AppendOnlyLog:
-    """`appender` is None while the log is off."""
+    """`appender` is None while the AOF is off."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class AppendOnlyLog:
         return log_claim(self.directory.path, self.directory.name)
 
     def load(self, load_dump_instead: Callable[[], Bookmark | None]) -> Bookmark | None:
-        """Without a log, it makes one from the dump, where Redis would start empty."""
+        """If there is no AOF, creates one from the dump. Redis would start empty in that case."""
         directory = self.directory
         self._claim(self.claimed_path)
         paths = directory.read()
@@ -83,7 +83,7 @@ class AppendOnlyLog:
 
     @property
     def is_complete(self) -> bool:
-        """The log lacks data from when it is turned on until its first rewrite has ended."""
+        """The AOF lacks data from when it is turned on until its first rewrite has ended."""
         return self.appender is not None and self._incremental in self.directory.manifest.incrementals
 
     @property
@@ -91,7 +91,7 @@ class AppendOnlyLog:
         return self._earlier_size + (self.appender.size if self.appender else 0)
 
     def is_synced(self, written: int) -> bool:
-        """Whether a restart after a power failure would find that much of the log."""
+        """Returns whether the first `written` bytes would survive a power failure."""
         appender = self.appender
         return appender is not None and self.is_complete and not appender.error and appender.synced >= written
 
@@ -132,7 +132,7 @@ class AppendOnlyLog:
             )
 
     def turn_on(self) -> None:
-        """Schedule the first rewrite. A log that is already there is kept until that rewrite ends."""
+        """Schedules the first rewrite. An existing AOF is kept until that rewrite ends."""
         self.directory = self._log_directory()
         self._claim(self.claimed_path)
         self.directory.read()
@@ -177,7 +177,7 @@ class AppendOnlyLog:
         return self._incremental
 
     def complete(self) -> None:
-        """Do the first rewrite now, unless it is over. Until then, a restart would find no later write."""
+        """Does the first rewrite now, unless it is done. Until then, a restart would lose new writes."""
         if self.appender is not None and not self.is_complete:
             self.job.cancel()
             self._rewrite_at_once(self._rotate())

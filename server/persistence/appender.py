@@ -1,4 +1,4 @@
-"""Appends to the log's last file, syncs it as the policy says, and knows what may be acknowledged."""
+"""Appends to the AOF's last file, syncs it as appendfsync says, and tracks what may be acknowledged."""
 
 import asyncio
 import os
@@ -15,29 +15,31 @@ from rdbkit.kernels.crc64 import crc64
 from server.persistence.bookmarker import Bookmarker
 from server.process import log
 
-_SYNC_AFTER_SECONDS = 0.9  # with a tick's delay, once a second
+_SYNC_AFTER_SECONDS = 0.9  # With the delay of a tick, this gives one sync a second.
 _MOST_UNSYNCED_SECONDS = 1.9
 
 
 class Appender:
-    """`on_change` is called when a sync has ended, or a failure has begun or is over.
+    """`on_change` is called when a sync has ended, or a failure has begun or ended.
 
-    `written` and `synced` count bytes since it was made, across files.
+    `written` and `synced` count the bytes since the appender was created, across files.
     """
 
     def __init__(self, path: Path, bookmarker: Bookmarker, on_change: Callable[[], None]) -> None:
         self.pending = EffectEncoder()
         self.policy, self.seals = "everysec", True
         self.written = self.synced = self.delays = 0
-        self.write_error: str | None = None  # until the same bytes have been written after all
+        self.write_error: str | None = None  # It lasts until a retry has written the same bytes.
         self.sync_error: str | None = (
             None  # until a rewrite; the kernel may have dropped what it could not sync
         )
-        self.has_failed_file = False  # whether that is the file that is open now
-        self.unsynced_bytes = b""  # whose sync failed under `always`
+        self.has_failed_file = False  # A sync of the open file has failed.
+        self.unsynced_bytes = b""  # The sync of these bytes failed under `always`.
         self._bookmarker, self._on_change = bookmarker, on_change
-        self._unsynced_since: float | None = None  # of the oldest write that no finished sync covers
-        self._uncovered_since: float | None = None  # and that the running one does not either
+        # This is the time of the oldest write that no finished sync covers.
+        self._unsynced_since: float | None = None
+        # This is the time of the oldest write that no started sync covers.
+        self._uncovered_since: float | None = None
         self._syncer = ThreadPoolExecutor(1, "fsync")
         self._sync: tuple[Future[None], int] | None = None
         self._descriptor = self._open(path)
@@ -61,7 +63,7 @@ class Appender:
         return self._sync is not None
 
     def flush(self) -> None:
-        """Write what is pending, all or nothing, and sync it if the policy is `always`."""
+        """Writes all pending bytes or none, and syncs them if the policy is `always`."""
         if not len(self.pending):
             return
         self._mark()
@@ -99,7 +101,8 @@ class Appender:
                 done += os.pwrite(self._descriptor, memoryview(data)[done:], self.size + done)
         except OSError as error:
             self.write_error = error.strerror
-            with suppress(OSError):  # if it stays, the next try writes the same bytes over it
+            # If the partial write stays, the next try overwrites it with the same bytes.
+            with suppress(OSError):
                 os.ftruncate(self._descriptor, self.size)
             return False
         self.write_error = None
@@ -110,7 +113,7 @@ class Appender:
         return True
 
     def sync(self) -> bool:
-        """Sync now, and return whether that worked."""
+        """Syncs now, and returns whether that worked."""
         self._end_sync()
         if self.synced < self.written and not self.has_failed_file:
             try:
@@ -122,7 +125,7 @@ class Appender:
         return not self.has_failed_file
 
     def start_sync(self) -> None:
-        """Sync in a thread, so that the event loop goes on."""
+        """Syncs in a thread, so that the event loop keeps running."""
         if self._sync is None and self.synced < self.written and not self.sync_error:
             future = self._syncer.submit(sync_file, self._descriptor, data_only=True)
             self._sync, self._uncovered_since = (future, self.written), None
@@ -158,14 +161,14 @@ class Appender:
         asyncio.get_running_loop().call_soon(self._on_change)
 
     def switch(self, path: Path) -> None:
-        """Go on in an empty file. Nothing may be pending, and the old file must have had its last sync."""
+        """Continues in an empty file. Nothing may be pending, and the old file must be synced."""
         descriptor = self._open(path)
         os.close(self._descriptor)
         self._descriptor, self.size, self.has_failed_file = descriptor, 0, False
         self.pending.start_file()
 
     def rewritten(self) -> None:
-        """A base now holds everything from before the present file."""
+        """Call it when a new base holds everything from before the current file."""
         if self.sync_error and not self.has_failed_file:
             self.sync_error, self.unsynced_bytes = None, b""
             self.sync()

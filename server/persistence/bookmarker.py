@@ -1,4 +1,4 @@
-"""Keeps a bookmark at the end of a replica's log."""
+"""Keeps a bookmark at the end of a replica's AOF."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,17 +7,17 @@ from rdbkit.aof.manifest import Manifest
 from server.persistence.bookmarks import Bookmark, fingerprint
 from server.persistence.directory import LogDirectory
 
-# Pings and messages move the stream on without a write to the log, and a primary's backlog is limited.
+# Pings and messages advance the stream without a write to the AOF, and a primary's backlog is limited.
 _MOST_UNMARKED_BYTES = 8 << 10
 
 
 class Bookmarker:
-    """`locate` gives where the logged data is in the primary's stream, if that is known."""
+    """`locate` returns the position of the AOF's data in the primary's stream, if that is known."""
 
     def __init__(self, directory: LogDirectory, locate: Callable[[], Bookmark | None]) -> None:
         self._directory, self._locate = directory, locate
         self._last: Bookmark | None = None
-        self._manifest: Manifest | None = None  # as it was at the last bookmark
+        self._manifest: Manifest | None = None  # This is the manifest as of the last bookmark.
         self._earlier_parts = 0
 
     @property
@@ -32,13 +32,13 @@ class Bookmarker:
         )
 
     def annotation(self, place: int) -> bytes:
-        """For that place in the last file. It is empty if there is nothing to mark."""
+        """Returns the bookmark for that offset in the last file, or no bytes if there is nothing to mark."""
         self._last, manifest = self._locate(), self._directory.manifest
         if self._last is None:
             return b""
         if manifest is not self._manifest:
             self._manifest = manifest
-            with suppress(OSError):  # the bookmark is then void, which costs a full sync
+            with suppress(OSError):  # The bookmark is then invalid, which costs a full sync.
                 self._earlier_parts = fingerprint(
                     self._directory.path / each.name for each in manifest.parts[:-1]
                 )

@@ -1,6 +1,6 @@
-"""Where a replica's files end in its primary's stream, so that it can go on from there after a restart.
+"""Records where a replica's files end in its primary's stream, so that it can resume after a restart.
 
-A dump has Redis's own fields for that. A log ends in the annotation `#REPL:1:ID:OFFSET:DB:CHECK` and a seal.
+A dump has Redis's own fields for that. An AOF ends in the annotation `#REPL:1:ID:OFFSET:DB:CHECK` and a seal.
 """
 
 import os
@@ -18,7 +18,7 @@ _END_BYTES = 256
 
 
 class Bookmark(NamedTuple):
-    """`db` is the one that the stream has selected."""
+    """`db` is the database that the stream has selected."""
 
     position: Position
     db: int
@@ -29,13 +29,13 @@ class Bookmark(NamedTuple):
         return {"repl-stream-db": str(self.db), "repl-id": replication_id, "repl-offset": str(offset)}
 
     def annotation(self, earlier_parts: int, place: int) -> bytes:
-        """It holds only at that place, behind parts with that `fingerprint`, so an edit voids it."""
+        """The check covers the offset and the earlier parts' `fingerprint`, so any edit invalidates it."""
         fields = b"#REPL:1:%b:%d:%d:" % (self.position.replication_id.encode(), self.position.offset, self.db)
         return b"%b%016x\r\n" % (fields, crc64(b"%b%d" % (fields, place), earlier_parts))
 
 
 def fingerprint(parts: Iterable[Path]) -> int:
-    """Of each one's size and last bytes, which have its checksum or its last seal."""
+    """Hashes each part's size and last bytes, which include its checksum or its last seal."""
     return crc64(b"".join(b"%d:%b" % _end_of(path) for path in parts), 0)
 
 
@@ -59,6 +59,6 @@ def _bookmark(fields: re.Match[bytes]) -> Bookmark:
 
 
 def _end_of(path: Path) -> tuple[int, bytes]:
-    """Where its last bytes start, and those bytes."""
+    """Returns the offset of the file's last bytes, and those bytes."""
     with path.open("rb") as file:
         return file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, 0)), file.read()

@@ -1,4 +1,4 @@
-"""A forked child that writes one file. The parent owns the file, so a child that dies leaves nothing."""
+"""Forks a child that writes one file. The parent owns the file, so a child that dies leaves nothing."""
 
 import asyncio
 import ctypes
@@ -28,7 +28,7 @@ class Draft(Protocol):
 
 
 class Child:
-    """`on_end` gets why it failed, or None: then the draft is synced, and waits to be published."""
+    """`on_end` gets the cause of a failure, or None when the draft is synced and ready to publish."""
 
     def __init__(
         self, draft: Draft, job: Callable[[BinaryIO], None], on_end: Callable[[str | None], None]
@@ -52,7 +52,7 @@ class Child:
         asyncio.get_running_loop().add_reader(self._reports, self._read_report)
 
     def kill(self) -> None:
-        """Without a call to `on_end`."""
+        """Kills the child without calling `on_end`."""
         os.kill(self.pid, signal.SIGKILL)
         self._reap()
         self._draft.close()
@@ -78,7 +78,7 @@ class Child:
 
 
 def _live(draft: Draft, job: Callable[[BinaryIO], None], report: int, parent: int) -> NoReturn:
-    """It never returns or unwinds, which would run the parent's clean-up."""
+    """Never returns or raises, because that would run the parent's clean-up in the child."""
     try:
         gc.disable()
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,4 +1,4 @@
-"""The files of a multi-part log, and the order of changes that lets every crash be recovered from.
+"""Changes the files of a multi-part AOF in an order that survives a crash at any step.
 
 Data is written first, then the manifest that names it, and deletions come last.
 """
@@ -13,7 +13,7 @@ from rdbkit.errors import Refused
 from rdbkit.io.durable import Draft, durable_files, remove_drafts, sync_directory
 from server.process import log
 
-# It tells the parts of a first start that crashed from parts whose manifest was lost.
+# This manifest tells a first start that crashed from an AOF whose manifest was lost.
 _BEING_CREATED = b"# rdbserver is creating this log\n"
 
 
@@ -25,7 +25,7 @@ class LogDirectory:
         self.manifest = Manifest()
 
     def read(self) -> list[Path]:
-        """Return the files to load, of which there are none if there is no log. Nothing is changed."""
+        """Returns the files to load, or none if there is no AOF. Nothing on disk is changed."""
         exists = self._manifest_path.exists()
         self.manifest = read_manifest(self._manifest_path) if exists else Manifest()
         is_being_created = exists and self._manifest_path.read_bytes() == _BEING_CREATED
@@ -52,7 +52,7 @@ class LogDirectory:
             )
 
     def prepare(self) -> None:
-        """Make the directory ready for writing. Call it once the files from `read` have been loaded."""
+        """Makes the directory ready for writing. Call it once the files from `read` have been loaded."""
         if not self.path.is_dir():
             self.path.mkdir()
             sync_directory(self.path.parent)
@@ -73,7 +73,7 @@ class LogDirectory:
         return sum((self.path / part.name).stat().st_size for part in self.manifest.parts)
 
     def new_incremental(self) -> Part:
-        """Create an empty file that the manifest does not name yet."""
+        """Creates an empty file that the manifest does not name yet."""
         sequence = self.manifest.incrementals[-1].sequence + 1 if self.manifest.incrementals else 1
         part = Part.of_log(self.name, sequence, "incr.aof")
         with durable_files([self.path / part.name], replace=True):
@@ -88,7 +88,7 @@ class LogDirectory:
         return part, Draft(self.path / part.name)
 
     def commit(self, base: Part, draft: Draft, incremental: Part) -> None:
-        """From now on the log is this base, which is written and synced, and this incremental file."""
+        """Makes the AOF consist of this incremental file and this base, which must be written and synced."""
         draft.publish(replace=True)
         sync_directory(self.path)
         superseded = [part for part in self.manifest.parts if part != incremental]

@@ -1,4 +1,4 @@
-"""Background saves and rewrites: their state, and when one that has failed may be tried again."""
+"""Tracks background saves and rewrites, and decides when to retry one that failed."""
 
 import time
 from collections.abc import Callable
@@ -19,14 +19,13 @@ _LONGEST_BACK_OFF_SECONDS = 3600
 
 @dataclass
 class Job:
-    """The state of saving, or of rewriting."""
 
     name: str
     on_end: Callable[[], None]
     child: Child | None = None
     is_scheduled: bool = False
     runs: int = 0
-    failures: int = 0  # in a row
+    failures: int = 0  # This counts consecutive failures.
     ended_at: float = 0
     seconds: int = -1
     copied_bytes: int = 0

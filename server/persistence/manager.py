@@ -21,9 +21,9 @@ from server.process import log
 
 
 class Persistence:
-    """`on_change` is called when what may be written or acknowledged may have changed.
+    """`on_change` is called after anything that can affect which writes are accepted or acknowledged.
 
-    `locate` gives where the data is in a primary's stream, if that is known.
+    `locate` returns the data's position in a primary's stream, if that is known.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Persistence:
 
     @property
     def is_storing_new_data(self) -> bool:
-        """It is true from `replace_data` until the first try to write the new data has ended."""
+        """This is true from `replace_data` until the first attempt to write the new data has ended."""
         return self._storing_new_data is not None and self._storing_new_data.is_pending
 
     def load(self) -> None:
@@ -107,7 +107,7 @@ class Persistence:
         self._may_hold_unused_claims = self.is_busy
 
     def reload(self, *, from_log: bool) -> None:
-        """The present data stays unless the files load."""
+        """The current data stays if the files fail to load."""
         fresh = Engine(len(self._engine.databases))
         fresh.shared.now_ms = self._engine.shared.now_ms
         if from_log:
@@ -117,7 +117,7 @@ class Persistence:
         self._engine.adopt(fresh)
 
     def replace_data(self, loaded: Engine) -> None:
-        """If it raises, the old data stays. The files keep it until a rewrite or a save has the new."""
+        """If this raises, the old data stays. The files hold the old data until the next rewrite or save."""
         incremental = self.aof.directory.new_incremental() if self.aof.appender else None
         self.dump.job.cancel()
         self.aof.turn_off()

@@ -1,4 +1,4 @@
-"""Loads the server's own files, and tells its log what was amiss."""
+"""Loads the server's own files, and warns about any problems in them."""
 
 import time
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from server.process import log
 
 
 class Tail(NamedTuple):
-    """The end of a file, from `offset` on, which was not loaded."""
+    """A tail is the end of a file, from `offset` on, that was not loaded."""
 
     path: Path
     offset: int
@@ -64,7 +64,7 @@ def load_log(engine: Engine, paths: Sequence[Path], manifest: Manifest) -> Tail 
 
 
 def _refuse_required_metadata(facts: Facts, path: Path) -> None:
-    """Like Redis, it drops only the metadata that its module has marked as safe to skip."""
+    """Like Redis, the server drops only the metadata that its module has marked as safe to skip."""
     for name, use in facts.modules.items():
         if use.annotated_keys and use.required:
             hint = f"`rdbtool convert --drop-module {name}` writes the keys without it."

@@ -1,1 +1,1 @@
-"""Replication, as a primary and as a replica, with real Redis and Valkey on the other side."""
+"""Replicates as a primary or as a replica. The other side can be a real Redis or Valkey."""

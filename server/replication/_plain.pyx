@@ -1,4 +1,4 @@
-"""Runs the plain stretches of a primary's stream, and leaves the rest to applier.py."""
+"""Runs the ordinary commands of a primary's stream, and leaves the rest to applier.py."""
 
 from rdbkit.kernels._span cimport Span, left_in
 from rdbkit.protocol._requests cimport RequestParser, unread_by

@@ -1,4 +1,4 @@
-"""Runs the primary's stream: whole transactions, exactly as they came, or else nothing more."""
+"""Runs the primary's stream in whole transactions, and stops if it cannot run one exactly."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ _Step = Command | Callable[[Sequence[bytes]], None]
 
 
 class Drift(Exception):
-    """Going on would leave other data here than the primary has."""
+    """Continuing would make the data here differ from the primary's."""
 
 
 class ScriptMissing(Drift):
@@ -34,7 +34,10 @@ class ScriptMissing(Drift):
 
 
 class Applier(asyncio.Protocol):
-    """`producer` is None for another rdbserver. `ended` gets why it must not try again, or None."""
+    """`producer` is None for another rdbserver.
+
+    The result of `ended` is the reason why replication must not resume, or None.
+    """
 
     def __init__(self, server: Host, follower: Follower, producer: Target | None) -> None:
         self._server, self._follower, self._producer = server, follower, producer
@@ -44,7 +47,8 @@ class Applier(asyncio.Protocol):
         self._transaction: list[tuple[_Step, Sequence[bytes]]] | None = None
         self._owes_acknowledgement = False
         self._stored_offset = self._synced_offset = 0
-        self._unsynced: tuple[int, int] | None = None  # an offset, and the log's size at it
+        # This is a stream offset, and the AOF's size at that offset.
+        self._unsynced: tuple[int, int] | None = None
         self.heard_at = time.monotonic()
         self.ended: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
@@ -61,7 +65,7 @@ class Applier(asyncio.Protocol):
             self.ended.set_result(drift)
 
     def acknowledge(self) -> None:
-        """ACK is how far a restart would find the stream in our files, and FACK how far they are on disk."""
+        """ACK is the offset that our files have reached, and FACK is the offset that is synced to disk."""
         if self.ended.done():
             return
         offset, persistence = self._follower.feed.offset, self._server.persistence

@@ -1,4 +1,4 @@
-"""Most effects mean the same to every server. In place of one that a replica lacks, it gets the result."""
+"""Adapts effects for older replicas. A command that a replica lacks is replaced by its result."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -32,7 +32,7 @@ _HEXADECIMAL = re.compile(rb"(?i)[( +-]*0x")
 _BEYOND_KEYS = {name.partition("|")[0] for name in SWEEPS | TRANSFERS}
 _PREFERRED = ("redis-7.2", "redis-7.0", "redis-6.2", "redis-7.4", "redis-8.8", "valkey-9.0")
 
-# Spellings that need no closer look.
+# Every server understands the commands with these spellings.
 PLAIN = frozenset(
     spelling.encode()
     for name in SIGNATURES.keys()
@@ -43,7 +43,7 @@ PLAIN = frozenset(
 
 
 def is_plain(argv: Sequence[bytes]) -> bool:
-    """Check quickly whether every server understands a command that is not in PLAIN."""
+    """Checks quickly whether every server understands a command that is not in PLAIN."""
     name = argv[0].lower().decode("latin-1")
     return name in _WITH_SCORES[:3] and not _is_odd_to_valkey(name, argv)
 
@@ -58,7 +58,7 @@ def _is_odd_to_valkey(name: str, argv: Sequence[bytes]) -> bool:
 
 
 def without_counters(argv: Sequence[bytes]) -> Sequence[bytes]:
-    """Streams have counted their entries and their groups' reads since 7.0."""
+    """Removes the stream counters, such as ENTRIESREAD, that servers before Redis 7.0 lack."""
     if (kept := _WORDS_BEFORE_COUNTERS.get(argv[0].lower().decode("latin-1"))) is None:
         return argv
     return [*argv[:kept], *(word for word in argv[kept:] if word.lower() == b"mkstream")]
@@ -81,7 +81,7 @@ def understands(target: Target, argv: Sequence[bytes]) -> bool:
 
 
 def as_state(engine: Engine, effects: list[Effect], targets: Collection[Target]) -> list[Effect] | None:
-    """Turn a transaction that has just run into its results. Return None if a target cannot hold them."""
+    """Turns a transaction that has just run into its results. Returns None if a target cannot hold them."""
     names = [argv[0].lower().decode("latin-1") for _, argv in effects]
     if any(name in _BEYOND_KEYS for name in names):
         return None

@@ -1,4 +1,4 @@
-"""One replication stream: its name, its backlog, and the replicas that receive it."""
+"""Holds one replication stream: its ID, its backlog, and the replicas that receive it."""
 
 import asyncio
 import secrets
@@ -17,7 +17,7 @@ NO_ID = "0" * 40
 
 
 class Feed:
-    """Until it is active, nobody knows its id, and it costs nothing."""
+    """Until a feed is active, no replica knows its ID, and it costs nothing."""
 
     def __init__(self, engine: Engine, backlog_bytes: int) -> None:
         self._engine, self.backlog_bytes = engine, backlog_bytes
@@ -30,11 +30,13 @@ class Feed:
         self.id, self._flushed = position
         self.previous_id, self.previous_end = NO_ID, -1
         self.backlog, self._written_until, self._has_writes = bytearray(), self._flushed, False
-        self._foreign_until: dict[str, int] = {}  # for each server, past the last command that it lacks
-        self._relayed: tuple[int, str] = -1, ""  # the end of what came from a primary, and its family
+        # For each target, this offset is past the last command that the target lacks.
+        self._foreign_until: dict[str, int] = {}
+        # This is the end of the relayed bytes, and the family of the primary that sent them.
+        self._relayed: tuple[int, str] = -1, ""
 
     def rename(self, new_id: str) -> None:
-        """A replica that knows the old name can go on, unless it is past this point."""
+        """A replica that knows the old ID can resume, unless it is past the current offset."""
         self.flush()
         self.previous_id, self.previous_end, self.id = self.id, self._flushed, new_id
         self._pending.start_file()
@@ -45,11 +47,11 @@ class Feed:
 
     @property
     def written_until(self) -> int:
-        """Pings and messages after the last write need no waiting for."""
+        """Returns the offset of the last write, since later pings and messages need no waiting for."""
         return self.offset if self._has_writes else self._written_until
 
     def add(self, effects: list[Effect]) -> None:
-        """The engine's journal."""
+        """The engine calls this as its journal."""
         for _, argv in effects:
             if argv[0] not in PLAIN and not is_plain(argv):
                 effects = self._fitted(effects)
@@ -60,7 +62,7 @@ class Feed:
             self._schedule_flush()
 
     def add_message(self, effect: Effect) -> None:
-        """It follows the transaction that it was published in."""
+        """The message is sent after the transaction in which it was published."""
         self._messages.append(effect)
         self._schedule_flush()
 
@@ -81,13 +83,13 @@ class Feed:
             self._send(data)
 
     def cut(self) -> Position:
-        """For a snapshot. What follows names its database again."""
+        """Returns the position for a snapshot. The stream after it begins with a SELECT."""
         self.flush()
         self._pending.start_file()
         return Position(self.id, self._flushed)
 
     def since(self, position: Position, target: Target | None) -> bytes | None:
-        """None if the backlog does not have that, or that server could misread it."""
+        """Returns None if the backlog lacks that position, or if the target could misread what follows."""
         self.flush()
         replication_id, offset = position
         is_known = replication_id == self.id or (

@@ -16,15 +16,15 @@ from server.replication.feed import Feed
 from server.replication.interfaces import Host
 from server.replication.replica import Introduction, Replica, State
 
-# Redis does not say its version, and proves one by loading a snapshot of it. One that hangs up on that is
-# taken for the next older; one that cannot hold our data, for the next newer.
+# A Redis replica does not say its version, so we guess. If it hangs up on the snapshot, we try the next older
+# version. If the guessed version cannot hold our data, we try the next newer one.
 _LADDER = [TARGETS[f"redis-{each}"] for each in ("6.2", "7.0", "7.2", "7.4", "8.6", "8.8")]
 _REFUSAL_SECONDS = 5
 _REMEMBERED_REPLICAS = 1000
 
 
 class _Scratch:
-    """A file with no name, which needs no sync."""
+    """This draft is a file with no name, which needs no sync."""
 
     def __init__(self) -> None:
         self.file: io.BufferedIOBase = tempfile.TemporaryFile(dir=".")  # noqa: SIM115
@@ -56,7 +56,7 @@ class FullSyncs:
         return self._guesses.get((host, said.port), TARGETS[likely])
 
     def refusal_of(self, target: Target | None) -> str | None:
-        """Say why a snapshot for this target just failed. Retries would cost a fork each second."""
+        """Says why a snapshot for this target just failed. Retries would cost a fork each second."""
         at, cause = self._refusals.get(target.name if target else "", (-_REFUSAL_SECONDS, ""))
         return cause if time.monotonic() - at < _REFUSAL_SECONDS else None
 

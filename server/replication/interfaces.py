@@ -1,4 +1,4 @@
-"""What replication needs from the layers above it, which it may not import."""
+"""Declares what replication needs from the layers above it, which it may not import."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -25,7 +25,7 @@ class _PubSub(Protocol):
 
 
 class Host(Protocol):
-    """The running server, which net/state.py implements."""
+    """This is the running server, which net/state.py implements."""
 
     settings: Settings
     engine: Engine
@@ -46,7 +46,7 @@ class Host(Protocol):
 
 
 class Follower(Protocol):
-    """What the link to the primary reports to, which roles.py implements."""
+    """The link to the primary reports to this interface, which roles.py implements."""
 
     feed: Feed
     session: Session

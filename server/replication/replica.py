@@ -1,4 +1,4 @@
-"""A client that has asked for our stream: what it said of itself, and how far it has come."""
+"""Tracks a connected replica: what it said about itself, and how much of the stream it has."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ _PIECE_BYTES = 1 << 20
 
 
 class Outlet(Protocol):
-    """The connection that a replica reads from, which net/link.py implements."""
+    """A replica reads from this connection, which net/link.py implements."""
 
     address: str
 
@@ -41,7 +41,7 @@ class State(StrEnum):
 
 @dataclass
 class Introduction:
-    """What REPLCONF has told before the sync."""
+    """Holds what the replica said with REPLCONF before the sync."""
 
     port: int = 0
     host: str | None = None
@@ -51,18 +51,19 @@ class Introduction:
 
 
 class Replica:
-    """`target` is the server that it is taken for; None if it reads whatever we do."""
+    """`target` is the server that we assume the replica to be, or None if it reads all that we write."""
 
     def __init__(self, connection: Outlet, said: Introduction, *, acknowledges: bool) -> None:
         self.connection, self.said = connection, said
         self.target: Target | None = None
         self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
         self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
-        self.has_fallen_short = False  # The server that it is taken for cannot hold our data.
+        self.has_fallen_short = False  # The assumed target cannot hold our data.
         self.was_sent_away = False
         self.offset = self.synced_offset = 0
         self.heard_at = time.monotonic()
-        self.held: bytearray | None = None  # the stream since its snapshot's fork, until that has been sent
+        # This holds the stream from the fork until the snapshot has been sent.
+        self.held: bytearray | None = None
         self._snapshot: int | None = None
         self._streamed = 0
 
@@ -71,7 +72,7 @@ class Replica:
         return time.monotonic() - self.heard_at
 
     def stream_in(self, buffered: int) -> int:
-        """How much of the stream it has yet to take. The snapshot counts toward no limit."""
+        """Returns how many stream bytes are still unsent. The snapshot counts toward no limit."""
         return len(self.held or b"") + min(buffered, self._streamed)
 
     def send(self, data: bytes) -> None:

@@ -1,8 +1,8 @@
-"""Whether the server is a primary or a replica, and all that follows from it.
+"""Switches the server between primary and replica, and serves its own replicas.
 
-A primary's feed is its own effects. A replica's is its primary's bytes, so that any two servers can go on
-from each other after a failover. A real server of another release might not know them all, so it gets the
-bridge: a feed of our own effects.
+A primary's feed carries its own effects. A replica's feed relays its primary's bytes, so that any two servers
+can resume from each other after a failover. A real server of another release might not know every relayed
+command, so it gets the bridge instead, which is a feed of our own effects.
 """
 
 import asyncio
@@ -35,10 +35,10 @@ class Replication:
         self._server, self._engine = server, server.engine
         self.feed, self._bridge = (Feed(server.engine, _LEAST_BACKLOG_BYTES) for _ in range(2))
         self.upstream: Upstream | None = None
-        self.session = Session(server.engine)  # the primary's, which outlives a link
+        self.session = Session(server.engine)  # This is the primary's session, which outlives a link.
         self._syncs = FullSyncs(server, lambda: self.stream_db)
-        self._producer: Target | None = None  # the primary's release, unless it is an rdbserver
-        # Only between two transactions of the primary's stream is the feed's offset that of the data.
+        self._producer: Target | None = None  # This is the primary's release, or None for an rdbserver.
+        # The feed's offset matches the data only between two transactions of the primary's stream.
         self.is_between_transactions = True
         self.good_replicas = 0
         self._pinged_at = self._needed_at = time.monotonic()
@@ -54,7 +54,7 @@ class Replication:
 
     @property
     def bookmark(self) -> Bookmark | None:
-        """Where our data is in the primary's stream. Without one, only a full sync is right."""
+        """Returns our data's position in the primary's stream. None means that a full sync is needed."""
         if self.upstream is None or not (self.feed.is_active and self.is_between_transactions):
             return None
         return Bookmark(Position(self.feed.id, self.feed.offset), self.stream_db)
@@ -77,13 +77,13 @@ class Replication:
         self._judge_writes()
 
     def follow(self, place: tuple[str, int] | None) -> None:
-        """Become a replica of that host and port, or a primary if `place` is None."""
+        """Becomes a replica of that host and port, or a primary if `place` is None."""
         self._engine.commit()
         was_replica = self.upstream is not None
         if self.upstream is not None:
             self.upstream.cancel()
         self._deactivate(self._bridge)
-        self.feed.drop_replicas()  # they come back, and learn the stream's new name
+        self.feed.drop_replicas()  # They reconnect, and learn the new replication ID.
         if place is None:
             self.feed.rename(secrets.token_hex(20))
         elif not was_replica:
@@ -208,7 +208,7 @@ class Replication:
             self._leaving = [each.connection.finish() for each in self.replicas if each.state is State.ONLINE]
 
     async def see_off(self) -> None:
-        """Wait for slow replicas, or else a planned failover would lose what they have yet to read."""
+        """Waits for slow replicas, or else a planned failover would lose what they have yet to read."""
         if self._leaving:
             log.info("Waiting for %s to read the rest.", counted(len(self._leaving), "replica"))
             _, late = await asyncio.wait(

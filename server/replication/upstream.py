@@ -1,4 +1,7 @@
-"""The link to our primary. A thread shakes hands, and loads any snapshot beside the data being served."""
+"""Keeps the link to our primary.
+
+A thread does the handshake and loads any snapshot, while the old data is still served.
+"""
 
 import asyncio
 import io
@@ -23,7 +26,8 @@ from server.replication.applier import Applier
 from server.replication.interfaces import Follower, Host
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
-_EAGER_ACKNOWLEDGEMENTS = (0.01, 0.03, 0.1, 0.3)  # after a diskless transfer, the stream starts only on one
+# After a diskless transfer, the stream starts only on an acknowledgement.
+_EAGER_ACKNOWLEDGEMENTS = (0.01, 0.03, 0.1, 0.3)
 
 
 class _Attached(NamedTuple):
@@ -46,7 +50,7 @@ class Upstream:
 
     @property
     def state(self) -> str:
-        """As ROLE names it. A full sync lasts until our own files have the new data."""
+        """Returns the state as ROLE names it. A full sync lasts until our own files have the new data."""
         return "sync" if self.applier and self._server.persistence.is_storing_new_data else self._state
 
     def cancel(self) -> None:
@@ -116,10 +120,10 @@ class Upstream:
             try:
                 outcome = self._attach(reached)
             except Exception as error:
-                outcome = error.with_traceback(None)  # It would keep the loaded data alive.
+                outcome = error.with_traceback(None)  # The traceback would keep the loaded data alive.
             if self._connection is not None and (isinstance(outcome, Exception) or self._is_cancelled):
                 self._connection.close()
-            with suppress(RuntimeError):  # the loop has ended
+            with suppress(RuntimeError):  # The event loop may have ended.
                 loop.call_soon_threadsafe(deliver, outcome)
 
         self._state = "connecting"

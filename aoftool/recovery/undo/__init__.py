@@ -1,1 +1,1 @@
-"""Takes one command or transaction of a log back, and keeps everything that was written since."""
+"""Undoes one command or transaction of an AOF, and keeps everything that was written since."""

@@ -1,6 +1,6 @@
 """Decides whether a logged write would have done the same on top of the destroyed value.
 
-A log holds effects. One record can stand for several client commands, and some of those depend on the value
+An AOF holds effects. One record can stand for several client commands, and some of those depend on the value
 that they met. A record is certain only if all of them would have had its effect on the destroyed value too.
 Each function here returns the reason for doubt, or None. A command that is not listed is in doubt.
 """
@@ -49,10 +49,10 @@ _APPROXIMATE_TRIM = "can stand for an approximate trim, whose limit the log leav
 
 
 class Producer(NamedTuple):
-    """What a log shows of the server that wrote it. Where it shows nothing, the more careful rule applies."""
+    """Describes the server that wrote an AOF. Where the AOF shows nothing, the more careful rule applies."""
 
     can_be_rdbserver: bool  # It leaves out more conditions than the real servers do.
-    is_before_7_4: bool  # It has no field deadlines, and no deletions that depend on a value.
+    is_before_7_4: bool  # It has no field TTLs, and no deletions that depend on a value.
     is_since_8_6: bool  # It logs an HSET only for a client's HSET.
 
     @classmethod
@@ -70,7 +70,7 @@ class Producer(NamedTuple):
 
 
 class Case(NamedTuple):
-    """A write, with its database just before it: as it really was, and as it would have been."""
+    """Holds a write and its database just before it, both as it really was and as it would have been."""
 
     write: Write
     real: Keys
@@ -103,7 +103,7 @@ def doubt_about_form(case: Case) -> str | None:
 
 
 def is_plain_set(case: Case) -> bool:
-    """Whether the key is now a string with no deadline either way, which any deletion would remove.
+    """Returns whether the key is now a string without a TTL in both datasets, so a deletion is certain.
 
     The value is still in doubt, because a script with one write is logged as that write alone.
     """

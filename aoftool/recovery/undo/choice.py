@@ -26,8 +26,9 @@ _LOGGED_AS = {
 
 class Choice(NamedTuple):
     replay: Replay  # It has not gone past the start of the command's transaction.
-    place: Place  # in `replay.log`
-    earlier: Sequence[str] = ()  # the positions of the last few with the same name, one for each transaction
+    place: Place  # This is a place in `replay.log`.
+    # These are the positions of the last few earlier commands with that name, one per transaction.
+    earlier: Sequence[str] = ()
     has_many_earlier: bool = False
     later_expiries: int = 0
 
@@ -44,7 +45,7 @@ def choose_at(log: Log, position: str) -> Choice:
 
 
 def choose_last(log: Log, name: bytes) -> Choice:
-    """A server logs an expiry as a deletion. Those are passed over, since no one means to undo them."""
+    """Skips the deletions that a server logged for expiries, since no one means to undo them."""
     found = _candidates(log, name)
     window = log.window(found[-1].place.part, len(log.parts) - 1)
     indexes = {part.name: index for index, part in enumerate(window.parts)}
@@ -65,7 +66,7 @@ def choose_last(log: Log, name: bytes) -> Choice:
 
 
 def _candidates(log: Log, name: bytes) -> list[_Candidate]:
-    """Return the last such command of each transaction, back to the base before the very last one.
+    """Returns the last such command of each transaction, back to the base before the very last one.
 
     A text base is left out, since no client sent its commands.
     """
@@ -95,7 +96,7 @@ def _where_else(log: Log, name: bytes) -> Iterator[str]:
 
 
 def _without_expiries(replay: Replay, found: list[_Candidate], name: str) -> list[_Candidate]:
-    """If all of them look like expiries, the user can only mean one of those."""
+    """If all candidates look like expiries, they are all returned, since the user must mean one of them."""
     origins = list(_origins(replay, found, name))
     of_clients = [each for each, origin in zip(found, origins, strict=True) if origin == "client"]
     doubtful = [each for each, origin in zip(found, origins, strict=True) if origin == "unknown"]

@@ -1,4 +1,4 @@
-"""The destroyed keys that later writes touched."""
+"""Tracks the destroyed keys that later writes touched."""
 
 from dataclasses import dataclass
 

@@ -12,15 +12,18 @@ from server.dataset import Keys, Replay
 class Destroyed:
     """`databases` has each changed key as it was before the first of the writes.
 
-    `overwritten` are those of them that still existed after the last write, and `created` are the new keys.
+    `overwritten` lists the changed keys that still existed after the last write, and `created` lists the new
+    keys.
+
     A server that meets an expired key logs its deletion in one transaction with the client's write. That old
-    value is not kept. Where the log has no time to tell, it is kept, and the key is in `maybe_expired`.
+    value is not kept. If the AOF has no timestamp to tell by, the value is kept, and the key is in
+    `maybe_expired`.
     """
 
     def __init__(self, replay: Replay, writes: Iterable[Write], end: Place) -> None:
         self._replay = replay
         self._named: set[KeyName] = set()
-        self._whole: set[int] = set()  # the databases that have been set aside with all of their keys
+        self._whole: set[int] = set()  # These databases have been set aside with all of their keys.
         self._expiries: dict[KeyName, Write] = {}
         self.databases: dict[int, Keys] = {}
         self.libraries_before = dict(replay.libraries)

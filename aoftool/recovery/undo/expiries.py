@@ -1,4 +1,4 @@
-"""Tells a server's own deletions, of keys and fields that had expired, from those that a client asked for."""
+"""Tells a server's deletions of expired keys and fields from the deletions that a client asked for."""
 
 from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import DELETIONS
@@ -8,7 +8,7 @@ LOGGED_FOR_EXPIRY = (*DELETIONS, "hdel")
 
 
 def can_be_expiry(write: Write, db: Keys) -> bool:
-    """`db` is as the write, or its transaction, found it."""
+    """`db` is the database as it was before the write or its transaction."""
     if write.name not in LOGGED_FOR_EXPIRY or write.is_as_sent or len(write.written) != 1:
         return False
 

@@ -9,9 +9,9 @@ from server.dataset import Library
 def restore_libraries(
     libraries: dict[bytes, Library], destroyed: Destroyed, policy: OnConflict, *, flushed_since: bool
 ) -> tuple[int, list[Conflict]]:
-    """Returns how many came back without a conflict, and the conflicts.
+    """Returns how many libraries were restored without a conflict, and the conflicts.
 
-    A library is a conflict if a later command changed it, or if another now has one of its functions' names.
+    A library conflicts if a later command changed it, or if another now has one of its functions' names.
     """
     restored, conflicts = 0, []
     for name, old in destroyed.libraries_before.items():

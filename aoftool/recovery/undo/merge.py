@@ -20,7 +20,7 @@ _MOVING_DATA = (*TRANSFERS, "renamenx", "lmove", "rpoplpush", "smove")
 
 
 class _Doubt(NamedTuple):
-    """Its text is made only on demand, since most doubts are about keys that no one asks about."""
+    """The text is made only on demand, since most doubts concern keys that are never reported."""
 
     reason: str
     command: str = ""
@@ -41,7 +41,8 @@ class Merge:
         self._adopted: set[KeyName] = set()
         self._followed: defaultdict[int, set[bytes]] = defaultdict(set)
         self._doubts: defaultdict[int, dict[bytes, _Doubt]] = defaultdict(dict)
-        self._partners: defaultdict[KeyName, set[KeyName]] = defaultdict(set)  # keys that data moved between
+        # Data moved between a key and its partners.
+        self._partners: defaultdict[KeyName, set[KeyName]] = defaultdict(set)
         self._doubt_about_all: _Doubt | None = None
         self._doubt(destroyed.created, _Doubt("its data comes from a key that the undone command created"))
         self._doubt(destroyed.maybe_expired, _Doubt(MAYBE_EXPIRED))
@@ -129,7 +130,7 @@ class Merge:
         number, key = name
         merged = self._merged.database(number)
         deadline = merged.deadline(key)
-        # With the same deadline, the real key would have expired too, and the log would say so.
+        # With the same expiry time, the real key would have expired too, and the AOF would say so.
         is_its_own = deadline != self._real.database(number).deadline(key)
         if deadline is not None and is_its_own and deadline <= write.latest_ms:
             return True
@@ -202,7 +203,7 @@ class Merge:
         return group
 
     def _problems(self, group: list[KeyName]) -> Iterator[tuple[KeyName, str]]:
-        """Yields one for every member, or none at all."""
+        """Yields a problem for every member of the group, or for none."""
         doubts = {(db, key): self._doubts[db].get(key, self._doubt_about_all) for db, key in group}
         texts = {name: self._text(doubt) for name, doubt in doubts.items() if doubt is not None}
         if texts:
@@ -235,7 +236,7 @@ def _doubt_from(write: Write, reason: str) -> _Doubt:
 def _one_key_at_a_time(write: Write) -> list[Write]:
     """The keys of a DEL or an MSET are independent, so a doubt must not spread among them."""
     if len(write.written) > 1 and write.name in DELETIONS:
-        # The name is in lower case, because a server deletes only one key at a time on its own account.
+        # The name is in lower case, which marks a client's command. A server deletes only one key at a time.
         return [write._replace(argv=[b"del", name[1]], written=[name]) for name in write.written]
     if write.name == "mset":
         pairs = zip(write.written, write.argv[2::2], strict=False)

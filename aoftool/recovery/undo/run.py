@@ -23,13 +23,13 @@ class Undone(NamedTuple):
     name: str
     position: str
     time_ms: int | None
-    transaction: str | None  # the position of its MULTI
+    transaction: str | None  # This is the position of the MULTI.
     writes: int
-    restored: int  # without those in conflict
-    created: int  # keys that it made, and that are still there
+    restored: int  # Keys in conflict are not counted.
+    created: int  # The command created this many keys that still exist.
     has_gap: bool  # The archive has a gap after the command.
     conflicts: list[Conflict]
-    merged_into: list[KeyName]  # other keys, which later writes moved merged data into or out of
+    merged_into: list[KeyName]  # Later writes moved merged data into or out of these other keys.
 
 
 def undo(choice: Choice, policy: OnConflict) -> Undone:
@@ -78,7 +78,7 @@ def undo(choice: Choice, policy: OnConflict) -> Undone:
 
 
 def _run_script(replay: Replay, script: Write) -> Write:
-    """Return the script with the keys that it changed, which need not be the keys that it names."""
+    """Returns the script with the keys that it changed, which need not be the keys that it names."""
     replay.run_to(script.place)
     written, swept = replay.run_and_watch(Place(script.place.part, script.end))
     return script._replace(written=written, sweep=Sweep(swept) if swept else None)
@@ -91,7 +91,7 @@ def _later_writes(replay: Replay, reader: WriteReader, start: Place) -> Iterator
 
 
 def _restore_keys(replay: Replay, destroyed: Destroyed, conflicts: Conflicts, policy: OnConflict) -> int:
-    """Returns how many came back without a conflict."""
+    """Returns how many keys were restored without a conflict."""
     restored = 0
     for number, kept in destroyed.databases.items():
         live = replay.database(number)

@@ -16,7 +16,7 @@ _PUSH_AT_OTHER_END = {b"left": "rpush", b"right": "lpush"}
 class Waiting:
     def __init__(self, real: Replay) -> None:
         self._real = real
-        self._just_filled: dict[KeyName, str] = {}  # each with the name of the command that filled it
+        self._just_filled: dict[KeyName, str] = {}  # Each key maps to the command that filled it.
         self._written: set[KeyName] = set()
 
     def doubt_about(self, write: Write) -> str | None:
@@ -33,7 +33,10 @@ class Waiting:
         return "can stand for a move that waited, and that would have run sooner"
 
     def note(self, write: Write, *, is_followed: bool) -> None:
-        """It takes every write, before the real replay runs it. For a followed one, that replay is there."""
+        """Call it for every write, before the replay runs it.
+
+        For a followed write, the replay must have reached the write.
+        """
         if write.name not in _SERVED:
             self._just_filled.clear()
         if is_followed:

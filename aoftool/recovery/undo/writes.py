@@ -1,4 +1,4 @@
-"""The write commands of a log, each with the keys that it reaches and the time at which it ran."""
+"""Reads the write commands of an AOF, each with its keys and the time at which it ran."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,25 +21,25 @@ _REST_OF_SECOND_MS = 999
 class Write(NamedTuple):
     place: Place
     end: int
-    name: str  # as in commands.txt, or empty for an unknown command
+    name: str  # The name is as in commands.txt, or empty for an unknown command.
     argv: list[bytes]
     db: int
     written: list[KeyName]
-    read: list[KeyName]  # only those that it does not also write
+    read: list[KeyName]  # This leaves out the keys that are also written.
     sweep: Sweep | None
-    earliest_ms: int | None  # None if the log does not say when it ran
+    earliest_ms: int | None  # This is None if the AOF does not say when the command ran.
     latest_ms: int
     in_transaction: bool
     is_skipped: bool
 
     @property
     def is_as_sent(self) -> bool:
-        """A server writes the commands that it makes up in capitals, and keeps a client's own spelling."""
+        """A server spells its own commands in capitals, and keeps the spelling of a client's commands."""
         return not self.argv[0].isupper()
 
 
 class WriteReader:
-    """Reads forward through one part of a log. A command with no time can have run as late as `now_ms`."""
+    """Reads forward through one part of an AOF. A command with no time can have run as late as `now_ms`."""
 
     def __init__(self, log: Log, part: int, now_ms: int) -> None:
         self._part, self._now_ms = part, now_ms
@@ -56,7 +56,7 @@ class WriteReader:
                 yield self._write(argv)
 
     def writes_of_unit(self, offset: int) -> Iterator[Write]:
-        """Yield the writes of the command, or of the whole transaction, that begins there."""
+        """Yields the writes of the command, or of the whole transaction, that begins at the offset."""
         for argv in (scanner := self._scanner_at(offset)):
             if scanner.verb.writes:
                 yield self._write(argv)

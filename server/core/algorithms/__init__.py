@@ -1,1 +1,1 @@
-"""Data structures and algorithms that know nothing of the keyspace."""
+"""These data structures and algorithms know nothing about the keyspace."""

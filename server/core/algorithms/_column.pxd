@@ -1,4 +1,4 @@
-"""An array in pages, so that growing it never copies more than a page and never makes clients wait."""
+"""Stores an array in pages, so that growing it copies at most one page and never makes clients wait."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdint cimport uint8_t
@@ -27,7 +27,7 @@ cdef inline void* resized(void* memory, size_t size) except NULL:
 
 
 cdef inline int reserve(Column* column, size_t count) except -1:
-    """`count` is at most one more than before. Only the first page starts small and moves."""
+    """`count` may grow by only one per call. Only the first page starts small and can move."""
     cdef size_t full = column.capacity >> PAGE_BITS
     if count <= column.capacity:
         return 0

@@ -1,4 +1,4 @@
-"""Numbers in arguments and values, read by the C library so that they come out exactly as in Redis."""
+"""Parses numbers with the C library, so that they come out exactly as in Redis."""
 
 cimport cython
 cimport libc.errno as system
@@ -19,14 +19,14 @@ cdef enum:
 
 
 def parse_integer(text):
-    """Only the way that a 64-bit integer prints; otherwise None."""
+    """Returns None unless the text is a 64-bit integer in its canonical form."""
     cdef int64_t number
     cdef bytes data = text if type(text) is bytes else bytes(text[:21])
     return number if parse_canonical_integer(data, len(data), &number) else None
 
 
 def parse_float(bytes text not None):
-    """None for NaN, for what overflows or underflows, and for anything around the number."""
+    """Returns None for NaN, overflow, underflow, or any extra text around the number."""
     cdef const char* start = text
     cdef char* end
     system.errno = 0
@@ -35,7 +35,7 @@ def parse_float(bytes text not None):
 
 
 def parse_leading_float(bytes text not None):
-    """As much of it as is a number, which may be nothing and then is 0; and whether that was all of it."""
+    """Returns the number that the text starts with (or 0), and whether it used the whole text."""
     cdef const char* start = text
     cdef char* end
     cdef double number = strtod(start, &end)
@@ -59,7 +59,7 @@ cdef long double extended(bytes text) except? -1:
 
 
 def parse_extended(bytes text not None, int factor=1):
-    """With the range and precision of a long double, multiplied, and only then rounded; or None."""
+    """Parses and multiplies as a long double, and only then rounds. Returns None for a bad number."""
     try:
         return <double>(extended(text) * factor)
     except ValueError:
@@ -67,7 +67,10 @@ def parse_extended(bytes text not None, int factor=1):
 
 
 def add_decimals(bytes a not None, bytes b not None):
-    """The sum in long double, to 17 places. None if it is not finite, and ValueError for a bad operand."""
+    """Adds as long doubles, and prints the sum with 17 decimal places.
+
+    Returns None if the sum is not finite, and raises ValueError for a bad operand.
+    """
     cdef long double total = extended(a) + extended(b)
     return None if isnan(total) or isinf(total) else to_17_places(total)
 
@@ -80,7 +83,7 @@ cdef bytes to_17_places(long double number):
 
 @cython.final
 cdef class Extended:
-    """A long double. Text that is not a number raises ValueError."""
+    """Wraps a long double. Text that is not a number raises ValueError."""
 
     cdef long double number
 
@@ -111,7 +114,7 @@ cdef class Extended:
         return not (isnan(self.number) or isinf(self.number))
 
     def whole_part(self):
-        """None if 64 bits cannot hold it."""
+        """Returns None if the number does not fit in 64 bits."""
         return <int64_t>self.number if INT64_MIN <= self.number <= INT64_MAX else None
 
     def to_17_places(self):

@@ -25,7 +25,7 @@ cdef enum:
     JOINING_STEPS = 5
 
 cdef struct Run:
-    int size  # in bytes
+    int size  # The size is in bytes.
     int rank
     int length
 
@@ -35,7 +35,7 @@ class Corrupt(Exception):
 
 
 def add(bytearray value not None, bytes element not None, Py_ssize_t sparse_limit):
-    """Returns whether a register rose."""
+    """Returns whether a register changed."""
     cdef uint64_t hashed = murmur64a(element, len(element))
     cdef int index = hashed & (REGISTERS - 1), rank = 1
     hashed >>= INDEX_BITS
@@ -46,7 +46,7 @@ def add(bytearray value not None, bytes element not None, Py_ssize_t sparse_limi
 
 
 def absorb(bytearray value not None, bytearray ranks not None, Py_ssize_t sparse_limit):
-    """Raise each register to its byte in `ranks`."""
+    """Raises each register to at least its byte in `ranks`."""
     cdef int index
     for index in range(REGISTERS):
         if ranks[index]:
@@ -54,7 +54,7 @@ def absorb(bytearray value not None, bytearray ranks not None, Py_ssize_t sparse
 
 
 cpdef bytearray unpack(bytearray value, bytearray ranks=None):
-    """A byte for each register. Given `ranks`, it raises those."""
+    """Returns one byte per register. If `ranks` is given, its bytes are raised to these values."""
     cdef Py_ssize_t at = HEADER
     cdef int index, first = 0
     cdef Run run
@@ -86,7 +86,7 @@ cpdef make_dense(bytearray value):
 
 
 def histogram(bytearray ranks not None):
-    """How many registers have each rank."""
+    """Counts the registers that have each rank."""
     cdef int counts[RANK_MASK + 1]
     cdef int index
     for index in range(RANK_MASK + 1):
@@ -97,7 +97,7 @@ def histogram(bytearray ranks not None):
 
 
 def runs(bytearray value not None):
-    """The size in bytes, the rank and the length of each run of the sparse form."""
+    """Yields the size in bytes, the rank and the length of each run of the sparse form."""
     cdef Py_ssize_t at = HEADER
     cdef Run run
     while at < len(value):
@@ -204,7 +204,7 @@ cdef bint raise_sparse(bytearray value, int index, int rank, Py_ssize_t sparse_l
 
 
 cdef int join_runs(bytearray value, Py_ssize_t at) except -1:
-    """Only as far as Redis looks: joining more would be shorter, but not the same bytes."""
+    """Joins only as many runs as Redis does, so that the stored bytes are the same."""
     cdef Run run, following
     for _ in range(JOINING_STEPS):
         if at + 1 >= len(value):

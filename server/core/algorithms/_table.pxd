@@ -8,14 +8,14 @@ cdef struct Slot:
     PyObject* key
     PyObject* value
     uint32_t hash
-    uint32_t next  # in the same bucket; this and the buckets hold a position plus one
+    uint32_t next  # This links a bucket's slots. Links and buckets hold a position plus one.
 
 
 cdef struct TimedSlot:
     Slot slot
     int64_t deadline
-    uint32_t rank  # its place in the heap plus one, or 0 for no deadline
-    uint32_t weight  # this and the next are for the owner to use
+    uint32_t rank  # This is the place in the heap plus one, or 0 without a TTL.
+    uint32_t weight  # `weight` and `usage` are for the table's owner.
     uint64_t usage
 
 

@@ -15,7 +15,8 @@ from server.core.algorithms._column cimport release, reserve, trim
 cdef object MISSING = object()
 
 
-@cython.no_gc  # nothing that it holds refers back to it, and the collector would take long to find that out
+# Nothing in a table refers back to it, and the garbage collector would take long to find that out.
+@cython.no_gc
 cdef class Table:
     def __cinit__(self):
         self.slots.width, self.buckets.width = sizeof(Slot), sizeof(uint32_t)
@@ -88,13 +89,13 @@ cdef class Table:
         return <object>slot_at(self, position).key
 
     def scan(self, uint64_t cursor, uint64_t count):
-        """The next cursor, and up to `count` keys. 0 is both the first cursor and the last."""
+        """Returns the next cursor and up to `count` keys. A scan starts and ends at cursor 0."""
         cdef size_t end = min(cursor or self.count, self.count), position
         cdef size_t start = end - min(count, end)
         return start, [<object>slot_at(self, position).key for position in range(start, end)]
 
     def discard_some(self, size_t count):
-        """For emptying a huge table bit by bit."""
+        """Removes up to `count` items, so that a huge table can be emptied in short steps."""
         for _ in range(min(count, self.count)):
             self.remove_at(self.count - 1)
 
@@ -103,7 +104,7 @@ cdef class Table:
         return <uint32_t*>item_at(&self.buckets, hash & (2 * self.mask + 1) if index < self.split else index)
 
     cdef Py_ssize_t find(self, bytes key) except -2:
-        """The position, or -1."""
+        """Returns the key's position, or -1."""
         cdef uint32_t wanted = <uint32_t>hash(key), link = self.bucket(wanted)[0]
         cdef Slot* slot
         while link:
@@ -114,7 +115,7 @@ cdef class Table:
         return -1
 
     cdef Py_ssize_t append(self, bytes key, object value) except -1:
-        """Of a key that is not there."""
+        """The key must not be in the table yet."""
         if self.count == UINT32_MAX - 1:
             raise MemoryError("a table holds at most 2**32 - 2 items")
         reserve(&self.slots, self.count + 1)
@@ -189,7 +190,7 @@ cdef void relink(Table table, uint32_t chain) noexcept:
 @cython.final
 @cython.no_gc
 cdef class TimedTable(Table):
-    """Items may have a deadline, and those that do are also in a heap, the soonest first."""
+    """Items with an expiry time are also kept in a heap, with the soonest first."""
 
     def __cinit__(self):
         self.slots.width, self.heap.width = sizeof(TimedSlot), sizeof(Due)
@@ -198,11 +199,11 @@ cdef class TimedTable(Table):
         release(&self.heap)
 
     def soonest(self):
-        """The key and its deadline, or None."""
+        """Returns the key that expires first and its expiry time, or None."""
         return self.timed_at(0) if self.timed else None
 
     def timed_at(self, size_t rank):
-        """One of the `timed` keys, and its deadline."""
+        """Returns the key at this place in the heap, and its expiry time."""
         if rank >= self.timed:
             raise IndexError(rank)
         return <object>slot_at(self, due_at(self, rank).position).key, due_at(self, rank).deadline
@@ -234,7 +235,7 @@ cdef class TimedTable(Table):
             trim(&self.heap, self.timed)
 
     cdef void settle(self, size_t rank, Due due) noexcept:
-        """Put `due` in the heap's free place at `rank`, or as far up or down from there as it belongs."""
+        """Puts `due` in the heap's free place at `rank`, and moves it up or down to where it belongs."""
         cdef size_t child
         while rank and due_at(self, (rank - 1) // 2).deadline > due.deadline:
             place(self, rank, due_at(self, (rank - 1) // 2)[0])

@@ -12,7 +12,7 @@ REGISTERS = 1 << 14
 
 _HIGHEST_RANK = 51
 _LARGEST_COUNT = (1 << 63) - 1
-_ALPHA = 0.7213475204444817  # 1 / (2 ln 2)
+_ALPHA = 0.7213475204444817  # This is 1 / (2 ln 2).
 
 
 def estimate(ranks: bytearray) -> int:

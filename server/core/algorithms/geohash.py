@@ -1,7 +1,7 @@
-"""Places on the Earth as sorted-set scores, and the areas that a search covers.
+"""Encodes places on the Earth as sorted-set scores, and finds the areas that a search covers.
 
-A log replays searches that store their results, so every formula here must round as Redis's does: the
-order of the operations matters.
+An AOF can hold searches that store their results, so every formula here must round as Redis's does. The order
+of the operations therefore matters.
 """
 
 import math
@@ -12,19 +12,19 @@ from itertools import pairwise, product
 from typing import NamedTuple, Self
 
 MAX_LONGITUDE = 180.0
-MAX_LATITUDE = 85.05112878  # where the Mercator map ends
+MAX_LATITUDE = 85.05112878  # The Mercator map ends here.
 
-_FINEST = 26  # bits for each coordinate
+_FINEST = 26  # Each coordinate has this many bits.
 _EARTH_RADIUS = 6372797.560856
 _HALF_EQUATOR = 20037726.37
 _DEGREE = math.pi / 180
 _BASE_32 = b"0123456789bcdefghjkmnpqrstuvwxyz"
-# As (east, north), in the order that unsorted results come in.
+# These (east, north) steps are in the order in which unsorted results are returned.
 _NEIGHBOURHOOD = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1))
 
 
 def _spread(number: int) -> int:
-    """With a 0 before each of its bits."""
+    """Inserts a 0 before each bit of the number."""
     return int(f"{number:b}", 4)
 
 
@@ -47,7 +47,7 @@ class Point(NamedTuple):
 
     @classmethod
     def from_score(cls, score: float) -> Self:
-        """Any score is some place. One that no 64 bits can hold is read as x86-64 converts it."""
+        """Accepts any score. A score that does not fit in 64 bits is converted as x86-64 would."""
         number = 0 if score >= 2**64 else int(max(score, -(2**63))) % 2**64
         bits = f"{number:064b}"
         return cls(_middle(int(bits[::2], 2), MAX_LONGITUDE), _middle(int(bits[1::2], 2), MAX_LATITUDE))
@@ -56,7 +56,10 @@ class Point(NamedTuple):
         return _Cell.around(self, _FINEST).number()
 
     def text(self) -> bytes:
-        """The standard geohash, whose latitudes reach the poles. Its 11th letter is beyond our precision."""
+        """Returns the standard geohash, whose latitudes reach the poles.
+
+        The 11th letter is always 0, since it is beyond our precision.
+        """
         number = _Cell.around(self, _FINEST, max_latitude=90.0).number()
         return bytes(_BASE_32[number >> shift & 31] for shift in range(2 * _FINEST - 5, 0, -5)) + b"0"
 
@@ -71,7 +74,7 @@ class Point(NamedTuple):
 
 
 class _Cell(NamedTuple):
-    """One of a grid with 2**level columns and rows."""
+    """A cell belongs to a grid with 2**level columns and rows."""
 
     column: int
     row: int
@@ -87,13 +90,13 @@ class _Cell(NamedTuple):
         return _spread(self.column) << 1 | _spread(self.row)
 
     def moved(self, east: int, north: int) -> "_Cell":
-        """A point on the map's very edge is in a cell beyond the grid, which only a move wraps round."""
+        """A point on the map's edge is in a cell outside the grid. Only a move wraps that cell around."""
         size = 1 << self.level
         column = (self.column + east) % size if east else self.column
         return _Cell(column, (self.row + north) % size if north else self.row, self.level)
 
     def corner(self, east: int, north: int) -> Point:
-        """0 and 0 for the south-western one."""
+        """Returns the south-western corner for (0, 0), and the north-eastern corner for (1, 1)."""
         return Point(
             _edge(self.column + east, MAX_LONGITUDE, self.level),
             _edge(self.row + north, MAX_LATITUDE, self.level),
@@ -105,7 +108,7 @@ class _Cell(NamedTuple):
 
 
 class Shape(ABC):
-    """An area to search. Distances from its centre are told in units of `unit` metres."""
+    """A shape is an area to search. Distances from its centre are reported in units of `unit` metres."""
 
     __slots__ = ()
 
@@ -113,26 +116,26 @@ class Shape(ABC):
 
     @abstractmethod
     def distance_within(self, centre: Point, point: Point) -> float | None:
-        """In metres; None if the point is outside."""
+        """Returns the distance in metres, or None if the point is outside the shape."""
 
     @abstractmethod
     def _reach(self, centre: Point) -> float:
-        """The metres to its furthest corner."""
+        """Returns the distance to the furthest corner, in metres."""
 
     @abstractmethod
     def _bounds(self, centre: Point) -> tuple[Point, Point]:
-        """The south-western and the north-eastern corner."""
+        """Returns the south-western and the north-eastern corner."""
 
     def score_ranges(self, centre: Point) -> Iterator[tuple[float, float]]:
-        """Those of the centre's cell and of the neighbours that matter, each without its upper end."""
+        """Yields the half-open score range of each cell that must be searched."""
         previous = None
         for cell in self._cells(centre):
-            if cell != previous:  # on the coarsest grid, opposite neighbours are one cell
+            if cell != previous:  # On the coarsest grid, opposite neighbours are the same cell.
                 yield cell.scores()
             previous = cell
 
     def _cells(self, centre: Point) -> list[_Cell]:
-        if abs(centre.latitude) > MAX_LATITUDE:  # of a polygon near a pole, in which Valkey finds nothing
+        if abs(centre.latitude) > MAX_LATITUDE:  # Valkey finds nothing in a polygon near a pole.
             return []
         home = _Cell.around(centre, self._level(centre))
         if home.level > 1:
@@ -152,7 +155,7 @@ class Shape(ABC):
         reach, latitude = self._reach(centre), centre.latitude
         if reach == 0:
             return _FINEST
-        level = -1 - (abs(latitude) > 66) - (abs(latitude) > 80)  # cells narrow towards the poles
+        level = -1 - (abs(latitude) > 66) - (abs(latitude) > 80)  # Cells get narrower towards the poles.
         while reach < _HALF_EQUATOR:
             reach, level = reach * 2, level + 1
         return max(1, min(level, _FINEST))
@@ -160,7 +163,7 @@ class Shape(ABC):
 
 @dataclass(slots=True, frozen=True)
 class BoxOrCircle(Shape):
-    """A box, or a circle whose radius both halves are. They count in its unit."""
+    """For a circle, `half_width` and `half_height` are both the radius. They are measured in `unit`."""
 
     half_width: float
     half_height: float
@@ -192,15 +195,15 @@ class BoxOrCircle(Shape):
 
 @dataclass(slots=True, frozen=True)
 class Polygon(Shape):
-    """Its edges are straight on a flat map of longitude and latitude."""
+    """The edges are straight on a flat map of longitude and latitude."""
 
     vertices: Sequence[Point]
     unit: float = 1.0
 
     def centre(self) -> Point:
-        """Where the sum of its vertices, as vectors from the Earth's centre, points."""
+        """Returns the direction of the sum of the vertices, taken as vectors from the Earth's centre."""
         x = y = z = 0.0
-        for vertex in self.vertices:  # not with sum(), which rounds more carefully than Valkey
+        for vertex in self.vertices:  # sum() would round more carefully than Valkey does.
             longitude, latitude = vertex.longitude * _DEGREE, vertex.latitude * _DEGREE
             x += math.cos(latitude) * math.cos(longitude)
             y += math.cos(latitude) * math.sin(longitude)

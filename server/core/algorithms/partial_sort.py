@@ -1,21 +1,21 @@
-"""The quicksort of Bentley and McIlroy, "Engineering a sort function" (1993), for a part of the result.
+"""Sorts part of a list with the quicksort of Bentley and McIlroy, "Engineering a sort function" (1993).
 
-It is not stable, and Redis uses it for SORT with BY and LIMIT. Which of several equal items that command
-returns, or stores when a log is replayed, therefore follows from this algorithm's exact exchanges.
+Redis uses this unstable sort for SORT with BY and LIMIT. Its exact exchanges decide which of several equal
+items that command returns, or stores when an AOF is replayed.
 """
 
 from operator import itemgetter
 from typing import TypeAlias
 
-Ranked: TypeAlias = tuple[int, bytes]  # only the number is compared
+Ranked: TypeAlias = tuple[int, bytes]  # Only the number is compared.
 
 _FEWEST_TO_PARTITION = 7
 _MOST_FOR_ONE_MEDIAN = 40
 
 
 def sort_part(items: list[Ranked], wanted: range) -> None:
-    """Put the right items, in order, at the `wanted` positions."""
-    # Only input made to defeat the choice of pivots goes this deep, and it would take quadratic time.
+    """Puts the right items, in order, at the `wanted` positions."""
+    # The depth is limited, because input made to defeat the choice of pivots would take quadratic time.
     pending = [(0, len(items), 4 * len(items).bit_length())]
     while pending:
         start, stop, depth_left = pending.pop()
@@ -29,10 +29,10 @@ def sort_part(items: list[Ranked], wanted: range) -> None:
 
 
 def _partition(items: list[Ranked], start: int, stop: int) -> tuple[int, int]:
-    """Returns how many are smaller than the pivot and how many larger. Its equals end up between them."""
+    """Returns how many items are smaller and larger than the pivot. Equal items end up in the middle."""
     _exchange(items, start, _pivot(items, start, stop))
     pivot = items[start][0]
-    low = low_spare = start + 1  # equals wait beyond the two spare places
+    low = low_spare = start + 1  # Items equal to the pivot wait beyond the two spare places.
     high = high_spare = stop - 1
     while low <= high:
         if items[low][0] <= pivot:

@@ -41,7 +41,7 @@ _BOUNDS = re.compile(rb"(\d{0,9})(,?)(\d{0,9})\}")
 _HEXADECIMAL = re.compile(rb"[0-9a-fA-F]{0,2}")
 _BRACKET_ITEM = re.compile(rb"\[:([^:]*):\]|(.)-([^]])|(.)", re.DOTALL)
 
-# What lies on one side of a place in the text, and the pairs of sides at which each anchor holds.
+# These are the kinds of neighbour that a place in the text can have. Each anchor accepts certain pairs.
 _EDGE, _LETTER, _OTHER = range(3)
 _PLACES = [(before, after) for before in range(3) for after in range(3)]
 _ANCHORS = {
@@ -60,7 +60,7 @@ class _Repeat(NamedTuple):
     most: int | None
 
 
-# One byte out of a set, an anchor, a repetition, or alternatives that are each a sequence.
+# A part is a set of bytes, an anchor, a repetition, or a list of alternative sequences.
 _Part: TypeAlias = frozenset[int] | bytes | _Repeat | list[list["_Part"]]
 
 
@@ -102,7 +102,7 @@ class _Parser:
             part = _Repeat(part, *(_REPEATS.get(mark) or self._bounds()))
             if (depth := depth + 1) > _MOST_NESTING:
                 raise _invalid("it is nested too deeply")
-            if not self._take(b"?") and self._take(b"*+"):  # laziness does not change what is found
+            if not self._take(b"?") and self._take(b"*+"):  # A lazy repeat matches the same texts.
                 raise _invalid("Invalid use of repetition operators")
         return part
 
@@ -162,12 +162,12 @@ class _Parser:
 
 
 class Expression:
-    """An automaton that is in all of its possible states at once. State 0 is a match."""
+    """This automaton is in all of its possible states at once. State 0 means a match."""
 
     def __init__(self, pattern: bytes, *, ignores_case: bool) -> None:
         if not pattern:
             raise ReplyError("regular expression is empty")
-        # Each state has the bytes that it takes, an anchor or nothing; and the states that follow it.
+        # Each state has a test (a set of bytes, an anchor or None), and the states that follow it.
         self._states: list[tuple[frozenset[int] | bytes | None, list[int]]] = [(None, [])]
         self._start = self._build(_Parser(pattern, ignores_case=ignores_case).alternatives(), 0)
         self._steps: dict[tuple[frozenset[int], int, int | None], frozenset[int] | None] = {}
@@ -180,7 +180,7 @@ class Expression:
         return len(self._states) - 1
 
     def _build(self, part: _Part, then: int) -> int:
-        """Returns the first state of the part, whose last ones lead to `then`."""
+        """Returns the part's first state. The part's last states lead to `then`."""
         if isinstance(part, list):
             return self._add(None, [self._build_sequence(branch, then) for branch in part])
         if not isinstance(part, _Repeat):
@@ -207,7 +207,7 @@ class Expression:
         return self._step(states, before, None) is None
 
     def _step(self, states: frozenset[int], before: int, byte: int | None) -> frozenset[int] | None:
-        """The states after the byte, or None if a match ends before it."""
+        """Returns the states after the byte, or None if a match ends before the byte."""
         if (step := (states, before, byte)) not in self._steps:
             if self._remembered > _MOST_REMEMBERED_STATES:
                 self._steps, self._remembered = {}, 0

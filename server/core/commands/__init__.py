@@ -1,4 +1,4 @@
-"""A module for each family of commands. Importing one registers its handlers."""
+"""Has one module for each family of commands. Importing a module registers its handlers."""
 
 from server.core.registry import import_handlers
 

@@ -1,4 +1,4 @@
-"""Reads that go through the items in a range of an array, and ARINFO."""
+"""Implements ARINFO, and the commands that read through a range of an array."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -84,7 +84,8 @@ class _Search:
             return Expression(pattern, ignores_case=self._ignores_case).is_found_in
         pattern = pattern.lower() if self._ignores_case else pattern
         if kind == b"glob":
-            return lambda item: bool(matching(pattern, [item])) if item else not pattern  # not even for *
+            # An empty item does not even match `*`.
+            return lambda item: bool(matching(pattern, [item])) if item else not pattern
         return partial(operator.eq, pattern) if kind == b"exact" else lambda item: pattern in item
 
     def accepts(self, item: bytes) -> bool:
@@ -129,7 +130,7 @@ def arop(c: Session, key: bytes, first: bytes, last: bytes, word: bytes, *argume
 
 @command("arinfo")
 def arinfo(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    """The fields about Redis's slices are 0, since there are none."""
+    """The fields about slices are 0, since this server has no slices."""
     if [word.lower() for word in arguments] not in ([], [b"full"]):
         raise syntax_error()
     if (array := c.db.read(key, Array)) is None:

@@ -1,4 +1,4 @@
-"""Arrays by index, and by the cursor that makes one a log or a ring."""
+"""Implements the array commands that work by index or by the insert cursor."""
 
 from itertools import islice, takewhile
 
@@ -10,7 +10,7 @@ from server.core.session import Session
 from server.core.types.array import LAST_INDEX, Array
 
 _LONGEST_RANGE = 1_000_000
-_NO_ARRAY = Array()  # never changed
+_NO_ARRAY = Array()  # This array is never changed.
 
 
 def array_index(text: bytes, highest: int = LAST_INDEX) -> int:
@@ -123,7 +123,10 @@ def arring(c: Session, key: bytes, text: bytes, *items: bytes) -> Reply:
 
 
 def _resized(ring: Array, size: int) -> Array:
-    """A ring that shrinks, or grows after wrapping, starts anew with its latest items, back to any gap."""
+    """Rebuilds a ring that shrinks, or that grows after wrapping.
+
+    The new ring keeps the latest items, back to the first gap.
+    """
     length = ring.length
     if size == length or (size > length and not 0 < ring.next_index < length):
         return ring

@@ -1,4 +1,4 @@
-"""Strings as integers of any width, at any bit."""
+"""Implements BITFIELD, which treats a string as integers of any width at any bit offset."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _BAD_TYPE = "Invalid bitfield type. Use something like i16 u8. Note that u64 is 
 class _Field(NamedTuple):
     offset: int
     width: int
-    lowest: int  # 0 if it is unsigned
+    lowest: int  # This is 0 for an unsigned field.
 
     @property
     def highest(self) -> int:
@@ -47,7 +47,7 @@ class _Operation(NamedTuple):
     overflow: bytes
 
     def outcome(self, old: int) -> int | None:
-        """What the field is to hold; None if that overflows and must fail."""
+        """Returns the field's new value, or None if it overflows under OVERFLOW FAIL."""
         field = self.field
         if self.verb == b"get":
             return old
@@ -56,7 +56,8 @@ class _Operation(NamedTuple):
             return number
         if self.overflow != b"sat":
             return field.wrapped(number) if self.overflow == b"wrap" else None
-        # Redis compares in 64 bits, where these pass for large numbers. Its logs must replay to its data.
+        # Redis compares in 64 bits, where these numbers look large. Its AOF must replay to the same data
+        # here.
         seems_large = self.verb == b"set" and (not field.lowest or field.highest - number > INT64_MAX)
         return field.highest if number > field.highest or seems_large else field.lowest
 

@@ -1,4 +1,4 @@
-"""Strings as arrays of bits. Bit 0 is the highest of the first byte."""
+"""Implements the bitmap commands. Bit 0 is the highest bit of the first byte."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
 from server.core.session import Session
 
-_PIECE_BYTES = 1 << 14  # as one integer, it stays in the processor's cache
+_PIECE_BYTES = 1 << 14  # An integer of this size stays in the CPU cache.
 _FIRST_PIECE_BYTES = 64
 _UNIT_BITS = {b"bit": 1, b"byte": 8}
 _FIRST_AGAINST_OTHERS = (b"diff", b"diff1", b"andor")
@@ -24,7 +24,7 @@ def bit_offset(c: Session, text: bytes, unit_bits: int = 1) -> int:
 
 
 def read_bits(value: bytes | bytearray, offset: int, width: int) -> int:
-    """As an unsigned number. Those past the end are zeros."""
+    """Returns the bits as an unsigned number. Bits past the end of the string are zeros."""
     first, stop = offset // 8, (offset + width + 7) // 8
     covering = int.from_bytes(value[first:stop].ljust(stop - first, b"\0"))
     return covering >> (8 * stop - offset - width) & ((1 << width) - 1)
@@ -83,7 +83,7 @@ def bitpos(c: Session, key: bytes, digit: bytes, *arguments: bytes) -> Reply:
 
 
 def _unit_bits(arguments: Sequence[bytes]) -> int:
-    """Of `start end [BIT | BYTE]`."""
+    """Reads the unit from `start end [BIT | BYTE]`."""
     unit = arguments[2].lower() if len(arguments) > 2 else b"byte"
     if unit not in _UNIT_BITS:
         raise syntax_error()
@@ -98,7 +98,7 @@ def _offsets(value: bytes, start: int, end: int, unit_bits: int) -> range:
 
 
 def _pieces(offsets: range) -> Iterator[tuple[int, int]]:
-    """Offsets and widths. They start small, so that a search that ends soon costs little."""
+    """Yields offsets and widths. The pieces start small, so that a search that ends early is cheap."""
     offset, width = offsets.start, 8 * _FIRST_PIECE_BYTES
     while offset < offsets.stop:
         stop = min(offset - offset % 8 + width, offsets.stop)
@@ -152,7 +152,7 @@ def _combined(operation: bytes, values: list[bytes]) -> bytearray:
     stop = min(map(len, values)) if operation == b"and" else len(result)
     for at in range(0, stop, _PIECE_BYTES):
         values[1:] = [value for value in values[1:] if len(value) > at]
-        # Lowest byte first, so that a short piece is one that ends in zeros.
+        # The lowest byte comes first, so that a short piece behaves as if it ended in zeros.
         numbers = (int.from_bytes(value[at : at + _PIECE_BYTES], "little") for value in values)
         size = min(_PIECE_BYTES, stop - at)
         result[at : at + size] = _OPERATORS[operation](next(numbers), numbers).to_bytes(size, "little")

@@ -1,4 +1,4 @@
-"""INCREX: an increment within bounds, which can also set the key's deadline."""
+"""Implements INCREX, which increments within bounds and can also set the key's TTL."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

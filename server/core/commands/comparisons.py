@@ -1,4 +1,4 @@
-"""Conditions on what a string holds: as it is, or by its digest."""
+"""Implements the conditions on a string's value or digest: IFEQ, IFNE, IFDEQ and IFDNE."""
 
 from xxhash import xxh3_64_hexdigest
 

@@ -1,4 +1,4 @@
-"""Commands on whole databases."""
+"""Implements the commands on whole databases."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,7 +25,7 @@ def dbsize(c: Session) -> Reply:
 
 
 def _flush(c: Session, databases: Iterable[Database], mode: Sequence[bytes]) -> Reply:
-    """Either way the keys are gone at once, and their memory is freed bit by bit."""
+    """In SYNC and ASYNC mode alike, the keys vanish at once and their memory is freed in steps."""
     if not is_flush_mode(mode):
         raise syntax_error()
     for db in databases:

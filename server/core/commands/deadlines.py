@@ -1,4 +1,4 @@
-"""Setting, reading and removing the deadlines of keys and of hash fields."""
+"""Sets, reads and removes the TTLs of keys and of hash fields."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,13 +10,13 @@ from server.core.session import Session
 
 _CONDITIONS = (b"nx", b"xx", b"gt", b"lt")
 _LAST_FIELD_DEADLINE = (1 << 46) - 1
-_LAST_LOGGED_FIELD_DEADLINE = INT64_MAX  # Valkey's logs hold such
+_LAST_LOGGED_FIELD_DEADLINE = INT64_MAX  # Valkey's AOF can hold times this late.
 _MISSING, _NO_DEADLINE = -2, -1
 _UNCHANGED, _SET, _DELETED = 0, 1, 2
 
 
 def _is_allowed(conditions: Collection[bytes], old: int | None, new: int) -> bool:
-    """No deadline counts as later than any."""
+    """Having no TTL counts as expiring later than any time."""
     if old is None:
         return b"xx" not in conditions and b"gt" not in conditions
     return not (
@@ -46,7 +46,7 @@ def field_deadline(c: Session, when: bytes, unit_ms: int, name: str, *, from_now
 
 
 def _condition_first(arguments: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """Redis 8 also takes it after the fields, and logs it there."""
+    """Redis 8 also accepts the condition after the fields, and writes it there in its AOF."""
     is_last = arguments[0].lower() == b"fields" and arguments[1] == b"%d" % (len(arguments) - 3)
     return (arguments[-1], *arguments[:-1]) if is_last else arguments
 

@@ -1,4 +1,4 @@
-"""FUNCTION"""
+"""Implements FUNCTION."""
 
 from rdbkit.errors import BadChecksum, Error
 from rdbkit.rdb.payload import functions_payload, payload_functions

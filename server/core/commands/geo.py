@@ -1,4 +1,4 @@
-"""Adding places to a sorted set and reading them back."""
+"""Adds places to a sorted set, and reads them back."""
 
 from server.core.algorithms.geohash import MAX_LATITUDE, MAX_LONGITUDE, Point
 from server.core.arguments import real
@@ -25,7 +25,7 @@ def parse_unit(name: bytes) -> float:
 
 
 def distance_reply(distance: float) -> Reply:
-    """Scaled before it is rounded, which now and then gives another last digit than %.4f."""
+    """Scales before rounding, as Redis does. `%.4f` would sometimes give another last digit."""
     return b"%d.%04d" % divmod(round(distance * 10000), 10000)
 
 

@@ -1,4 +1,4 @@
-"""GEOSEARCH, and the GEORADIUS commands that came before it."""
+"""Implements GEOSEARCH and the older GEORADIUS commands."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from server.core.types.sorted_set import SortedSet
 _DETAILS = (b"withdist", b"withhash", b"withcoord")
 _DIRECTIONS = {b"asc": 1, b"desc": -1}
 _CENTRES, _SHAPES = {b"frommember", b"fromlonlat"}, {b"byradius", b"bybox"}
-_POLYGON = b"bypolygon"  # which is both a shape and a centre
+_POLYGON = b"bypolygon"  # A polygon gives both the shape and the centre.
 _INCOMPATIBLE = [_CENTRES, _SHAPES, *({_POLYGON, word} for word in _CENTRES | _SHAPES)]
 _MEMBERS_PER_LOGGED_ADD = 500
 
@@ -54,7 +54,7 @@ def _polygon(options: Options) -> Polygon:
 
 
 def _first_few(matches: list[_Match], direction: int, count: int) -> list[_Match]:
-    """Of places that are equally far away, a stable sort would choose others than Redis does."""
+    """Among places that are equally far away, chooses the same as Redis. A stable sort would not."""
     rank_of = {metres: rank for rank, metres in enumerate(sorted({match.metres for match in matches}))}
     ranked = [(direction * rank_of[match.metres], match.member) for match in matches]
     sort_part(ranked, range(count))
@@ -80,7 +80,7 @@ class _Search:
     stores_distances: bool = False
     direction: int = 0
     count: int = 0
-    words: set[bytes] = field(default_factory=set)  # the options that were given
+    words: set[bytes] = field(default_factory=set)  # These options were given.
 
     def centre_on(self, member: bytes) -> None:
         if self.zset is not None:
@@ -89,7 +89,7 @@ class _Search:
             self.centre = Point.from_score(score)
 
     def take_options(self, arguments: Sequence[bytes], extra: set[bytes]) -> None:
-        """`extra` are the options that not every command has."""
+        """`extra` has the options that only some of the commands accept."""
         options = Options(arguments)
         for word in options:
             self.words.add(word)
@@ -134,7 +134,8 @@ class _Search:
             match.member: self._distance(match) if self.stores_distances else match.score for match in matches
         }
         if _POLYGON in self.words and (c.db.probe(self.target) is not None or scores):
-            _log_result(c, self.target, scores)  # since Redis would pass over the command as an error
+            # Redis lacks BYPOLYGON, and would ignore the command in an AOF.
+            _log_result(c, self.target, scores)
         return store(c, self.target, SortedSet.of(scores))
 
     def _matches(self) -> Iterator[_Match]:

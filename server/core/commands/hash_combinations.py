@@ -1,4 +1,4 @@
-"""HSETEX, HGETEX and HGETDEL, which do two things to the same fields. Each is logged as older commands."""
+"""Implements HSETEX, HGETEX and HGETDEL, each of which is logged as older commands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _FIELD_CONDITIONS, _KEY_CONDITIONS = {b"fnx", b"fxx"}, {b"nx", b"xx"}
 
 @dataclass(slots=True)
 class _Request:
-    texts: Sequence[bytes] = ()  # the names, and for HSETEX their values too
+    texts: Sequence[bytes] = ()  # These are the field names, and for HSETEX their values too.
     deadline: int | None = None
     words: set[bytes] = field(default_factory=set)
 
@@ -28,7 +28,7 @@ def _request(c: Session, arguments: Sequence[bytes], *, sets: bool) -> _Request:
     lifetimes = {*EXPIRY_OPTIONS, without_deadline}
     request, options = _Request(), Options(arguments)
     for word in options:
-        earlier = set() if c.is_replaying else request.words  # Valkey lets an option be repeated
+        earlier = set() if c.is_replaying else request.words  # Valkey allows repeated options.
         if word == b"fields":
             if request.texts:
                 raise ReplyError("FIELDS keyword specified multiple times")
@@ -83,7 +83,7 @@ def _take(c: Session, key: bytes, value: Hash, names: Sequence[bytes]) -> Reply:
 @command("hgetdel")
 def hgetdel(c: Session, key: bytes, *arguments: bytes) -> Reply:
     value = fetch_hash(c, key, arguments)
-    if c.is_replaying:  # Valkey logs the command as it was sent, and takes any word for FIELDS
+    if c.is_replaying:  # Valkey logs the command as sent, and accepts any word in place of FIELDS.
         arguments = (b"FIELDS", *arguments[1:])
     return _take(c, key, value, field_names(arguments))
 

@@ -13,9 +13,9 @@ _EXPIRED_IN_PASSING = 20
 
 
 def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | None) -> Hash:
-    """Without its expired fields. For a key that does not exist, an empty one.
+    """Returns the hash without its expired fields, or an empty hash for a missing key.
 
-    A command that looks only at fields among `names` leaves a backlog of others to the active cycle.
+    If the command only uses the fields in `names`, most other expired fields are left for active expiry.
     """
     if value is not None and c.engine.is_replica and _is_overdue(c, value.soonest_deadline):
         return _view(c, value, names)
@@ -30,7 +30,7 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 
 
 def _view(c: Session, value: Hash, names: Sequence[bytes] | None) -> Hash:
-    """A replica leaves it to its primary to delete fields."""
+    """Copies the unexpired fields, because a replica waits for its primary to delete the others."""
     view = Hash()
     for name in value.fields if names is None else filter(value.fields.__contains__, names):
         if not _is_overdue(c, deadline := value.deadline(name)):
@@ -57,7 +57,7 @@ def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if len(arguments) % 2:
         raise wrong_arity("hset")
     value, added = fetch_hash(c, key, arguments), 0
-    if len(arguments) == 2 and value.soonest_deadline is None:  # by far the commonest form
+    if len(arguments) == 2 and value.soonest_deadline is None:  # This is by far the most common form.
         added = value.set(arguments[0], arguments[1])
         c.db.grew(key, value)
         return added

@@ -14,7 +14,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown
 from server.core.session import Session
 
-_SPARSE_LIMIT = 3000  # the default of hll-sparse-max-bytes
+_SPARSE_LIMIT = 3000  # This is the default of hll-sparse-max-bytes.
 _HEADER_BYTES = 16
 _DENSE_BYTES = _HEADER_BYTES + REGISTERS * 6 // 8
 _DENSE, _SPARSE = b"HYLL\0", b"HYLL\1"
@@ -61,7 +61,7 @@ def pfadd(c: Session, key: bytes, *elements: bytes) -> Reply:
         try:
             is_changed |= add(data, element, _SPARSE_LIMIT)
         except Corrupt:
-            if is_changed:  # as in Redis, the elements before this one stay
+            if is_changed:  # As in Redis, the earlier elements stay added.
                 _store_stale(c, key, data)
                 c.log_as(b"PFADD", key, *elements[:done])
             raise _corrupt() from None
@@ -97,7 +97,7 @@ def pfmerge(c: Session, destination: bytes, *sources: bytes) -> Reply:
 
 
 def _union(c: Session, *keys: bytes) -> tuple[bytearray, bool]:
-    """The highest rank of each register, and whether any of the values is dense."""
+    """Returns the highest rank of each register, and whether any of the values is dense."""
     ranks, any_dense = bytearray(REGISTERS), False
     with _decoding():
         for key in keys:

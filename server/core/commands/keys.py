@@ -1,4 +1,4 @@
-"""Commands on keys of any type."""
+"""Implements the commands that work on keys of any type."""
 
 from itertools import count
 
@@ -10,7 +10,7 @@ from server.core.session import Session
 from server.core.types.base import Collection
 from server.core.types.kinds import encoding, type_name
 
-_DRAWS_ON_A_REPLICA = 100  # where expired keys stay, and can be all that there are
+_DRAWS_ON_A_REPLICA = 100  # A replica keeps expired keys, and may have no others.
 _INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
 _SWITCHING_POLICIES = (
     "Please note that when switching between policies at runtime LRU and LFU data "
@@ -44,7 +44,7 @@ def exists(c: Session, *keys: bytes) -> Reply:
 
 @command("touch")
 def touch(c: Session, *keys: bytes) -> Reply:
-    touches, c.shared.touches = c.shared.touches, True  # even for a client that said NO-TOUCH
+    touches, c.shared.touches = c.shared.touches, True  # TOUCH overrides CLIENT NO-TOUCH.
     found = sum(c.db.read(key) is not None for key in keys)
     c.shared.touches = touches
     return found

@@ -91,7 +91,7 @@ def _along_second(first: bytes, second: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _stretches(matches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    """Matches that are adjacent in both strings, as where they start in each and how many they are."""
+    """Groups adjacent matches into runs, each with its start in both strings and its length."""
     stretches: list[tuple[int, int, int]] = []
     for i, j in matches:
         continues = stretches and stretches[-1][:2] == (i + 1, j + 1)

@@ -219,7 +219,7 @@ def linsert(c: Session, key: bytes, side: bytes, pivot: bytes, item: bytes) -> R
 
 @command("lrem")
 def lrem(c: Session, key: bytes, count: bytes, item: bytes) -> Reply:
-    limit = integer(count) if c.is_replaying else bounded(count, -INT64_MAX)  # Redis 7.2 takes -2**63
+    limit = integer(count) if c.is_replaying else bounded(count, -INT64_MAX)  # Redis 7.2 accepts -2**63.
     if (value := c.db.fetch(key, List)) is None:
         return 0
     if removed := value.remove(item, abs(limit), left=limit >= 0):

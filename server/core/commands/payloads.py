@@ -1,4 +1,4 @@
-"""DUMP and RESTORE."""
+"""Implements DUMP and RESTORE."""
 
 from rdbkit.errors import BadChecksum, Error
 from rdbkit.kernels._buffer import chunks_of
@@ -18,7 +18,7 @@ OWN_TARGET = TARGETS["redis-7.4"]
 
 
 def payload_of(value: Stored) -> bytes:
-    """In the format of Redis 7.4, unless the value came from a later one and needs more."""
+    """Uses the format of Redis 7.4, unless the value needs a newer format."""
     record = Record(b"", to_value(value))
     for target in (OWN_TARGET, LOSSLESS):
         packed = Adapter(target, ledger := Ledger()).value(record)

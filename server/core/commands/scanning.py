@@ -1,4 +1,4 @@
-"""SCAN, and the options that HSCAN, SSCAN and ZSCAN share with it."""
+"""Implements SCAN, and the options that HSCAN, SSCAN and ZSCAN share with it."""
 
 import re
 from collections.abc import Sequence

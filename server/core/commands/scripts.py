@@ -1,4 +1,4 @@
-"""EVAL, FCALL and SCRIPT."""
+"""Implements EVAL, FCALL and SCRIPT."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a cluster node logs when slots leave or arrive. Clients get the answer of a standalone server."""
+"""Replays what a cluster node logs when slots move. Clients get a standalone server's error."""
 
 from rdbkit.protocol._slots import SLOTS
 from server.core.arguments import bounded, integer, pairs
@@ -20,7 +20,7 @@ def _slots(first: bytes, last: bytes) -> range:
 
 
 def _delete(c: Session, *ranges: range) -> Reply:
-    """In every database, since a Valkey cluster has several."""
+    """Deletes the slots' keys in every database, since a Valkey cluster can have several."""
     engine = c.engine
     if engine.slot_index is None or not engine.slot_index.is_current:
         engine.slot_index = SlotIndex(c.shared, engine.databases)

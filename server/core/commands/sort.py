@@ -1,4 +1,4 @@
-"""SORT, which orders a collection by its elements or by other keys that are named after them."""
+"""Implements SORT and SORT_RO."""
 
 import sys
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ _ITEMS_PER_LOGGED_PUSH = 1024
 
 
 def _until_nul(text: bytes) -> bytes:
-    """Redis reads patterns, and collates, as C strings."""
+    """Redis treats patterns and the strings that it collates as C strings."""
     return text.partition(b"\0")[0]
 
 
 class _Pattern:
-    """`#` for the element itself, `a*b` for a string, or `a*b->field` for a field of a hash."""
+    """A pattern is `#` for the element itself, `a*b` for a string, or `a*b->field` for a hash field."""
 
     def __init__(self, text: bytes) -> None:
         visible = _until_nul(text)
@@ -106,7 +106,8 @@ def sort(c: Session, key: bytes, *arguments: bytes) -> Reply:
     items, changes = [result or b"" for result in results], c.shared.changes
     c.db.replace(destination, List.from_value(items))
     if c.shared.changes != changes:
-        # Not as sent: ties fall as a hash table has them, and Redis's SORT can fail by a stale errno.
+        # The result is logged instead of the command, because Redis orders ties by its hash table, and its
+        # SORT can fail on a stale errno.
         c.log_as(b"DEL", destination)
         for at in range(0, len(items), _ITEMS_PER_LOGGED_PUSH):
             c.log_as(b"RPUSH", destination, *items[at : at + _ITEMS_PER_LOGGED_PUSH])
@@ -119,7 +120,7 @@ def _results(c: Session, key: bytes, request: _Request) -> Sequence[bytes | None
     if not isinstance(source, List | Set | SortedSet):
         raise wrong_type()
     if isinstance(source, SortedSet):
-        source.expect(sys.maxsize)  # Redis leaves it a skiplist, which OBJECT ENCODING and ZSCAN show
+        source.expect(sys.maxsize)  # Redis converts it to a skiplist, which OBJECT ENCODING and ZSCAN show.
     elements = _sorted(c, _elements(source), request) if request.sorts else _unsorted(source, request)
     if not request.gets:
         return elements
@@ -133,7 +134,7 @@ def _elements(source: List | Set | SortedSet) -> list[bytes]:
 def _unsorted(source: List | Set | SortedSet, request: _Request) -> list[bytes]:
     if isinstance(source, Set):
         members = source.in_order()
-        if request.destination is not None:  # a set has no order that would last
+        if request.destination is not None:  # A set has no lasting order of its own.
             members.sort(reverse=request.descending)
         return _part(members, request.window(len(members)))
     length = len(source.items) if isinstance(source, List) else len(source.scores)
@@ -165,7 +166,7 @@ def _sorted(c: Session, elements: list[bytes], request: _Request) -> list[bytes]
 
 
 def _ranks(weights: Sequence[bytes | None], request: _Request) -> dict[bytes | None, int]:
-    """Numbers that order the weights. A missing one comes before all others."""
+    """Returns a number for each weight, in sort order. A missing weight comes before all others."""
     collated = _until_nul if request.destination is None else bytes
     texts = {weight: collated(weight) for weight in set(weights) if weight is not None}
     step = -1 if request.descending else 1

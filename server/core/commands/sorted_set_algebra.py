@@ -1,4 +1,4 @@
-"""Union, intersection and difference. A plain set counts as one whose scores are all 1."""
+"""Implements union, intersection and difference of sorted sets. A plain set's scores all count as 1."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from server.core.types.members import Mapping, common
 from server.core.types.set import Set
 from server.core.types.sorted_set import SortedSet
 
-Scores: TypeAlias = "Mapping[float] | Mapping[bool]"  # a plain set maps its members to True, which is 1
+Scores: TypeAlias = "Mapping[float] | Mapping[bool]"  # A plain set maps its members to True, which is 1.
 
 
 def _or_zero(score: float) -> float:
@@ -41,7 +41,7 @@ class _Request:
     inputs: list[Scores]
     weights: list[float]
     aggregate: Callable[[float, float], float] = _sum
-    ignores_scores: bool = False  # COUNT adds up the weights alone
+    ignores_scores: bool = False  # AGGREGATE COUNT adds up only the weights.
     with_scores: bool = False
     limit: int = 0
 

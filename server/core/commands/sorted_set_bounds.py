@@ -1,4 +1,4 @@
-"""The three ways to name a stretch of a sorted set: by rank, by score and by name."""
+"""Parses the three kinds of range in a sorted set: by rank, by score and by name."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,14 +10,14 @@ from server.core.types.sorted_set import SortedSet
 
 
 class Stretch(ABC):
-    """It is made from its two ends as they were sent, the lower first."""
+    """The constructor takes the two ends as the client sent them, with the lower end first."""
 
     @abstractmethod
     def __init__(self, low: bytes, high: bytes) -> None: ...
 
     @abstractmethod
     def ranks(self, zset: SortedSet, reverse: bool = False, skip: int = 0) -> range:
-        """In the order of reading, less the first `skip`."""
+        """Returns the ranks in reading order, without the first `skip`."""
 
 
 def _directed(ranks: range, reverse: bool) -> range:
@@ -25,7 +25,7 @@ def _directed(ranks: range, reverse: bool) -> range:
 
 
 class ByRank(Stretch):
-    """In reverse, the ends count from the highest score. Nothing is ever skipped."""
+    """In reverse, the ends count from the highest score. `skip` is ignored."""
 
     def __init__(self, low: bytes, high: bytes) -> None:
         self._first, self._last = integer(low), integer(high)
@@ -54,7 +54,7 @@ class ByScore(Stretch):
 
 
 class ByName(Stretch):
-    """Each end is kept as the first name that lies beyond it, or None if no name does."""
+    """Each end is stored as the first name beyond it, or as None if there is no such name."""
 
     def __init__(self, low: bytes, high: bytes) -> None:
         self._start, self._stop = self._end(low, b"("), self._end(high, b"[")
@@ -77,7 +77,7 @@ class ByName(Stretch):
         return _directed(range(zset.count_before(self._start), stop), reverse)[skip:]
 
     def _walked(self, names: list[bytes], start: bytes, reverse: bool, skip: int) -> range:
-        """Where scores differ the names are in no order, and a replay must stop where Redis did."""
+        """If scores differ, the names are not sorted. A replay must still stop where Redis stopped."""
         high_enough = [name >= start for name in names]
         low_enough = [self._stop is None or name < self._stop for name in names]
         if not (high_enough[-1] and low_enough[0]):

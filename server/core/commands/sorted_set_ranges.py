@@ -1,4 +1,4 @@
-"""Reading, counting, storing and removing a stretch of a sorted set."""
+"""Reads, counts, stores and removes a range of a sorted set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _UNLIMITED = -1
 
 @dataclass(slots=True)
 class _Query:
-    """What the command's name leaves open is None, and an option may settle it."""
+    """A field is None if the command's name does not decide it. An option may then set it."""
 
     kind: type[Stretch] | None = None
     reverse: bool | None = None
@@ -78,7 +78,7 @@ def zrangestore(c: Session, target: bytes, key: bytes, start: bytes, stop: bytes
     query = _Query()
     query.take_options(arguments, stores=True)
     entries, result = query.run(c, key, start, stop), SortedSet()
-    # Adding them in turn, as Redis does, decides which scores of -0 keep their sign.
+    # The members are added one by one, as in Redis, because that decides which scores of -0 keep their sign.
     result.expect(len(entries) if query.is_by_rank else 0)
     for score, member in entries:
         result.set(member, score)

@@ -1,4 +1,4 @@
-"""Sorted sets, one member at a time, and the pops."""
+"""Implements the sorted-set commands on single members, and the pops."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ def listing(entries: Iterable[Entry], with_scores: bool) -> Reply:
 
 
 def store(c: Session, key: bytes, zset: SortedSet) -> int:
-    """Replace whatever the key was; an empty set deletes it."""
+    """Replaces the key's value, or deletes the key if the sorted set is empty."""
     if zset.scores:
         c.db.put(key, zset)
     elif c.db.peek(key) is not None:
@@ -33,7 +33,7 @@ def store(c: Session, key: bytes, zset: SortedSet) -> int:
 
 
 def leading_flags(arguments: Sequence[bytes], known: frozenset[bytes]) -> tuple[set[bytes], Sequence[bytes]]:
-    """The flags in lower case, and the arguments after them."""
+    """Returns the flags in lower case, and the arguments after them."""
     count = next((at for at, word in enumerate(arguments) if word.lower() not in known), len(arguments))
     return {word.lower() for word in arguments[:count]}, arguments[count:]
 

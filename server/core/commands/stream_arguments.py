@@ -1,4 +1,4 @@
-"""Ids, ranges and trimming options, as stream commands take them."""
+"""Parses the IDs, ranges and trimming options of stream commands."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from server.core.types.stream import Stream
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
 from server.core.types.stream_node import NODE_ENTRIES
 
-POLICIES = (b"keepref", b"delref", b"acked")  # for an entry that a group still needs
+POLICIES = (b"keepref", b"delref", b"acked")  # They apply to an entry that a group still needs.
 
 _LONGEST_ID = 127
 _EXTREMES = {b"-": 0, b"+": LAST_ID}
@@ -55,7 +55,7 @@ def range_end(text: bytes) -> int:
 
 @dataclass(slots=True)
 class Trimming:
-    """The options that XADD and XTRIM share."""
+    """Holds the options that XADD and XTRIM share."""
 
     strategy: bytes | None = None
     threshold: int = 0
@@ -65,7 +65,7 @@ class Trimming:
     last_removed: int = 0
 
     def take(self, word: bytes, options: Options) -> bool:
-        """Returns whether the option was one of these."""
+        """Returns whether the word was a trimming option."""
         if word in POLICIES and self.policy is None:
             self.policy = word
             return True
@@ -84,12 +84,12 @@ class Trimming:
         return True
 
     def settle(self, *, is_required: bool, is_replayed: bool) -> None:
-        """Once all options are taken."""
+        """Checks the options, and fills in defaults. Call it after the last `take`."""
         if self.strategy is None and self.limit:
             raise ReplyError("syntax error, LIMIT cannot be used without specifying a trimming strategy")
         if self.strategy is None and is_required:
             raise ReplyError("syntax error, XTRIM must be called with a trimming strategy")
-        if is_replayed:  # the logged threshold already says where the limit stopped it
+        if is_replayed:  # The logged threshold already shows where the limit stopped the trim.
             self.limit = 0
         elif self.limit is None:
             self.limit = _DEFAULT_TRIM_LIMIT if self.is_approximate else 0
@@ -113,7 +113,7 @@ class Trimming:
         return len(removed)
 
     def as_logged(self, trimmed: Stream) -> tuple[bytes | int, ...]:
-        """An exact trim with the same result, however the replaying server divides its nodes."""
+        """Returns an exact trim with the same result, whatever nodes the replaying server has."""
         if self.strategy is None:
             return ()
         if self.policy is not None and self.minds_groups:

@@ -1,4 +1,4 @@
-"""XGROUP: making and removing groups and consumers."""
+"""Implements XGROUP."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ def _required(stream: Stream | None) -> Stream:
 
 
 def _options(subcommand: bytes, arguments: Sequence[bytes]) -> tuple[int | None, bool]:
-    """ENTRIESREAD and MKSTREAM."""
+    """Returns the ENTRIESREAD and MKSTREAM options."""
     entries_read, makes_stream = -1, False
     options = Options(arguments)
     for word in options:
@@ -49,7 +49,10 @@ def _options(subcommand: bytes, arguments: Sequence[bytes]) -> tuple[int | None,
 
 
 def _as_producer_kept(c: Session, stream: Stream, entries_read: int | None, *words: bytes) -> int | None:
-    """`words` are XGROUP's up to the count. One that is lowered is logged so, for servers that would not."""
+    """Lowers ENTRIESREAD where the AOF's server did, and logs the lower count for other servers.
+
+    `words` are the arguments of XGROUP before the count.
+    """
     if (
         entries_read is None
         or entries_read <= stream.entries_added
@@ -96,7 +99,7 @@ def destroy(c: Session, key: bytes, name: bytes) -> Reply:
         return 0
     stream.remove_group(name)
     c.db.changed(key, stream, quietly=True)
-    c.db.wake(key)  # so that the group's readers get their error
+    c.db.wake(key)  # The group's blocked readers must get their error.
     return 1
 
 

@@ -1,4 +1,4 @@
-"""XADD's IDMP and IDMPAUTO, and the commands that set up what they remember."""
+"""Implements the IDMP and IDMPAUTO options of XADD, and XIDMPRECORD and XCFGSET."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _LIMITS = {b"idmp-duration": (86400, "seconds"), b"idmp-maxsize": (10000, "entri
 
 @dataclass(slots=True)
 class Mark:
-    """Who adds an entry, and the name by which a repeat is known. IDMPAUTO leaves the name empty."""
+    """Holds the producer and the idempotent ID that identify a repeat. IDMPAUTO leaves `name` empty."""
 
     producer: bytes
     name: bytes = b""
@@ -35,7 +35,10 @@ class Mark:
             producers.record(self.producer, self.name, id)
 
     def log(self, c: Session, key: bytes, id: int) -> None:
-        """Apart from the entry, which Redis would not add on replay if an aged record had the name."""
+        """Logs the record apart from its XADD.
+
+        Otherwise Redis would drop the entry on replay if an expired record had the same name.
+        """
         c.log_as(b"XIDMPRECORD", key, self.producer, self.name, id_text(id))
 
 
@@ -54,7 +57,7 @@ def take_mark(word: bytes, options: Options, earlier: Mark | None) -> Mark:
 
 
 def _name_from(fields: Sequence[bytes]) -> bytes:
-    """The same 16 bytes as in Redis, since they are saved. The order of the fields does not count."""
+    """Computes the same 16 bytes as Redis, since snapshots store them. Field order does not matter."""
     hashes = [
         xxh3_128_intdigest(name + len(name).to_bytes(8, "little") + text) for name, text in pairs(fields)
     ]
@@ -78,7 +81,8 @@ def xidmprecord(c: Session, key: bytes, producer: bytes, name: bytes, text: byte
     if stream.find(id) is None:
         raise ReplyError("No such message in stream")
     if (earlier := mark.earlier_id(c, stream, ())) != id:
-        if earlier is not None and not c.is_replaying:  # in a log, the earlier record had aged
+        # In an AOF, this means that the earlier record had expired.
+        if earlier is not None and not c.is_replaying:
             raise ReplyError("IID already exists for this producer with a different stream ID")
         mark.record(stream, id)
         c.db.changed(key, stream, quietly=True)

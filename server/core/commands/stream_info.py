@@ -1,4 +1,4 @@
-"""XINFO."""
+"""Implements XINFO."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -48,7 +48,8 @@ def stream_(c: Session, key: bytes, *arguments: bytes) -> Reply:
     outline: dict[bytes, Reply] = {
         b"length": stream.length,
         b"radix-tree-keys": len(stream.nodes),
-        b"radix-tree-nodes": 2 * len(stream.nodes) or 1,  # an estimate, since there is no such tree
+        # This is an estimate, since there is no radix tree here.
+        b"radix-tree-nodes": 2 * len(stream.nodes) or 1,
         b"last-generated-id": id_text(stream.last_id),
         b"max-deleted-entry-id": id_text(stream.max_deleted_id),
         b"entries-added": stream.entries_added,
@@ -74,7 +75,7 @@ def stream_(c: Session, key: bytes, *arguments: bytes) -> Reply:
 
 
 def _full_count(arguments: Sequence[bytes]) -> int | None:
-    """From `FULL [COUNT n]`. None is everything."""
+    """Parses `FULL [COUNT n]`. None means no limit."""
     words = [word.lower() for word in arguments[:2]]
     if words == [b"full"]:
         return _DEFAULT_COUNT

@@ -1,4 +1,4 @@
-"""Listing, acknowledging and claiming what a group has delivered."""
+"""Lists, acknowledges and claims the pending entries of a consumer group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ class _Claim:
     only_ids: bool = False
 
     def take(self, visit: Visit, id: int, count: int) -> Reply:
-        """`count` is of the deliveries so far."""
+        """`count` is the number of deliveries so far."""
         visit.take(id, self.at_ms, self.retry_count if self.retry_count >= 0 else count + (not self.only_ids))
         return id_text(id) if self.only_ids else (id_text(id), visit.stream.find(id))
 

@@ -1,4 +1,4 @@
-"""XREAD and XREADGROUP."""
+"""Implements XREAD and XREADGROUP."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from server.core.types.stream import Stream
 from server.core.types.stream_group import Delivery, Group
 from server.core.types.stream_ids import LAST_ID, id_text
 
-_UNDELIVERED = LAST_ID  # `>`, for which Redis takes the highest id too
+_UNDELIVERED = LAST_ID  # This stands for `>`, as it does in Redis.
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class _Request:
     timeout_ms: int | None = None
     group_and_consumer: Sequence[bytes] = ()
     needs_acknowledgement: bool = True
-    least_idle_ms: int | None = None  # of what CLAIM takes
+    least_idle_ms: int | None = None  # This is the operand of CLAIM.
 
 
 def _request(c: Session, arguments: Sequence[bytes], *, for_group: bool) -> _Request:
@@ -73,7 +73,7 @@ def _by_key(c: Session, found: list[tuple[bytes, list[Reply]]]) -> Reply:
     if not c.resp3:
         return found
     merged: dict[bytes, list[Reply]] = {}
-    for key, entries in found:  # a key that was named twice must lose nothing that it delivered
+    for key, entries in found:  # A key can be named twice, and none of its entries may be lost.
         merged.setdefault(key, []).extend(entries)
     return merged
 
@@ -131,7 +131,7 @@ def xreadgroup(c: Session, *arguments: bytes) -> Reply:
         last_id = group.last_id
         if after != _UNDELIVERED:
             found.append((key, _read_pending(visit, after, request.count)))
-            request.least_idle_ms = None  # as in Redis, for the later keys too
+            request.least_idle_ms = None  # As in Redis, this disables CLAIM for the later keys too.
         elif entries := _read_idle_and_new(c, visit, request):
             found.append((key, entries))
         visit.finish(has_advanced=group.last_id != last_id)

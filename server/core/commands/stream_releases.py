@@ -1,4 +1,4 @@
-"""Giving pending entries back (XNACK), and deleting entries with regard to the groups that read them."""
+"""Implements XNACK, and XDELEX and XACKDEL, which take consumer groups into account."""
 
 from collections.abc import Sequence
 
@@ -60,7 +60,8 @@ def xackdel(c: Session, key: bytes, name: bytes, *arguments: bytes) -> Reply:
     if stream is None or (group := stream.groups.get(name)) is None:
         return [_NOT_FOUND] * len(texts)
     length = stream.length
-    outcomes = [  # a pending id whose entry was gone already counts as deleted
+    # A pending ID whose entry was already gone counts as deleted.
+    outcomes = [
         max(_delete(stream, id, policy), _DELETED) if group.acknowledge(id) else _NOT_FOUND
         for id in [entry_id(text) for text in texts]
     ]
@@ -71,7 +72,7 @@ def xackdel(c: Session, key: bytes, name: bytes, *arguments: bytes) -> Reply:
 
 
 def _release_options(arguments: Sequence[bytes]) -> tuple[list[int], int | None, bool]:
-    """The ids, RETRYCOUNT and FORCE."""
+    """Returns the IDs, RETRYCOUNT and FORCE."""
     texts: Sequence[bytes] = ()
     retry_count, is_forced, options = None, False, Options(arguments)
     for word in options:

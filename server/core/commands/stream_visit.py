@@ -1,4 +1,4 @@
-"""What reading and claiming do to a group, logged so that the clock does not matter on replay."""
+"""Changes a group when a consumer reads or claims, and logs that in a form that replays at any time."""
 
 from server.core.commands.stream_groups import group_changed
 from server.core.replies import ReplyError, shown
@@ -16,7 +16,7 @@ def find_group(c: Session, key: bytes, name: bytes, context: str = "") -> tuple[
 
 
 class Visit:
-    """One command by one consumer, which is made if it is new. It must end with `finish`."""
+    """Tracks one command by one consumer, and creates the consumer if needed. Call `finish` at the end."""
 
     def __init__(self, c: Session, key: bytes, stream: Stream, group: Group, consumer_name: bytes) -> None:
         self._session, self._key, self.stream, self.group = c, key, stream, group
@@ -33,13 +33,16 @@ class Visit:
         self._log_claim(self.group.deliver(id, self.consumer, at_ms, count))
 
     def read_again(self, delivery: Delivery) -> None:
-        """Redis does not log this, and so forgets the count at a restart."""
+        """Redis does not log a repeated read, and so forgets the delivery count at a restart. We log it."""
         self._log_claim(
             self.group.deliver(delivery.id, self.consumer, self._session.now_ms, delivery.count + 1)
         )
 
     def drop(self, delivery: Delivery) -> None:
-        """For one whose entry has been deleted. Not logged as a claim, after which Redis 6.2 keeps it."""
+        """Drops a delivery whose entry was deleted.
+
+        It is logged as XACK, since Redis 6.2 would keep the delivery after an XCLAIM.
+        """
         self.group.acknowledge(delivery.id)
         self._log(b"XACK", self._key, self.group.name, id_text(delivery.id))
 
@@ -47,7 +50,7 @@ class Visit:
         group = self.group
         if self._is_unlogged:
             self._log(b"XGROUP", b"CREATECONSUMER", self._key, group.name, self.consumer.name)
-        if has_advanced or self._logged_last_id != group.last_id:  # no claim carries the entries read
+        if has_advanced or self._logged_last_id != group.last_id:  # XCLAIM cannot carry ENTRIESREAD.
             read = -1 if group.entries_read is None else group.entries_read
             self._log(
                 b"XGROUP", b"SETID", self._key, group.name, id_text(group.last_id), b"ENTRIESREAD", read

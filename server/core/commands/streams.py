@@ -1,4 +1,4 @@
-"""Adding, removing and listing a stream's entries."""
+"""Adds, removes and lists a stream's entries."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -48,7 +48,7 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
         stream = Stream()
     if mark is not None:
         earlier = mark.earlier_id(c, stream, fields)
-        # A log has the id of each entry that was added, and `*` for a repeat, whatever records are left.
+        # An AOF has the ID of each added entry, and `*` for a repeat, whichever records are left.
         if arguments[options.position - 1] == b"*" if c.is_replaying else earlier is not None:
             return _repeated(stream, earlier)
     if stream.last_id == LAST_ID:
@@ -62,7 +62,7 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if mark is None and not trimming.minds_groups:
         trimming.apply(stream)
         c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
-    else:  # in steps, so that a server without these options does not pass over the entry
+    else:  # This is logged in steps, so that a server without these options still adds the entry.
         c.log_as(b"XADD", key, text, *fields)
         if mark is not None:
             mark.record(stream, id)
@@ -82,7 +82,7 @@ def _repeated(stream: Stream, id: int | None) -> Reply:
 
 
 def _acceptable_ids(text: bytes, now_ms: int) -> tuple[int, int]:
-    """The lowest and highest that `*`, `ms-*` or a whole id allows."""
+    """Returns the lowest and the highest ID that `*`, `ms-*` or a full ID allows."""
     if text == b"*":
         return joined(now_ms, 0), LAST_ID
     if text.endswith(b"-*") and text.count(b"-") == 1:
@@ -130,7 +130,7 @@ def xsetid(c: Session, key: bytes, text: bytes, *arguments: bytes) -> Reply:
         elif id < (max_deleted := entry_id(options.operand())):
             raise ReplyError("The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
     stream = existing(c.db.fetch(key, Stream))
-    if id < stream.max_deleted_id and not c.is_replaying:  # Redis allowed it until 7.2
+    if id < stream.max_deleted_id and not c.is_replaying:  # Redis allowed this until 7.2.
         raise ReplyError("The ID specified in XSETID is smaller than current max_deleted_entry_id")
     if id < stream.top_id:
         raise ReplyError("The ID specified in XSETID is smaller than the target stream top item")

@@ -19,7 +19,7 @@ def check_length(c: Session, length: int) -> None:
 
 
 def editable(value: bytes | None, length: int = 0) -> bytearray:
-    """The string as one that can be changed in place, with zeros added up to `length`."""
+    """Returns the string as a bytearray, padded with zeros up to `length`."""
     data = value if isinstance(value, bytearray) else bytearray(value or b"")
     if len(data) < length:
         data += bytes(length - len(data))
@@ -42,7 +42,7 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
         c.db.put(key, value)
         return OK
     if len(arguments) == 2 and arguments[0] == b"PXAT" and (at := parse_integer(arguments[1]) or 0) > 0:
-        c.db.put(key, value, at)  # the form that logs are full of
+        c.db.put(key, value, at)  # This form is very common in an AOF.
         return OK
     chosen = expiry_options(arguments, _SET_FLAGS)
     deadline = chosen_deadline(c, chosen, "set")
@@ -71,7 +71,8 @@ def expiry_options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[
     for word in options:
         if word not in groups or any(other != word and groups[other] == groups[word] for other in chosen):
             raise syntax_error()
-        if word in COMPARISONS and (b"nx" in chosen or b"xx" in chosen):  # Redis takes the other order
+        # Redis accepts these options only in the other order.
+        if word in COMPARISONS and (b"nx" in chosen or b"xx" in chosen):
             raise syntax_error()
         chosen[word] = options.operand() if word in _WITH_OPERAND else b""
     return chosen
@@ -244,7 +245,7 @@ def incrby(c: Session, key: bytes, amount: bytes) -> Reply:
 @command("decrby")
 def decrby(c: Session, key: bytes, amount: bytes) -> Reply:
     if (number := integer(amount)) == INT64_MIN:
-        if c.is_replaying:  # Redis 6.2 negates it to itself
+        if c.is_replaying:  # Redis 6.2 negates this number to itself.
             return incr(c, key, number)
         raise ReplyError("decrement would overflow")
     return incr(c, key, -number)

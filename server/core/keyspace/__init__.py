@@ -1,1 +1,1 @@
-"""The databases, and what happens to their keys between commands."""
+"""Holds the databases, and handles expiry, eviction and keyspace notifications."""

@@ -1,4 +1,4 @@
-"""Brings the keys of the next commands into the processor's cache, which changes nothing but their speed.
+"""Prefetches the keys of the next commands into the CPU cache. This only affects speed.
 
 Finding a key misses the cache three times in a row. For many keys at once, those waits overlap.
 """
@@ -21,16 +21,16 @@ cdef extern from "Python.h":
 
 cdef enum:
     LOOKAHEAD = 32
-    SHORTEST_COMMAND = 20  # that has a key
+    SHORTEST_COMMAND = 20  # No command with a key is shorter.
 
 
 cdef inline size_t look_ahead(Table keys, Span unread, size_t foreseen) noexcept:
-    """Before each command. `foreseen` is what it returned for the one before, or 0."""
+    """Call it before each command. `foreseen` is what the previous call returned, or 0."""
     return foreseen - 1 if foreseen > 1 else prefetch_keys(keys, unread)
 
 
 cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
-    """Returns how many commands it has covered. It takes the second word of each for its key."""
+    """Returns how many commands it covered. It assumes that the second word of each is a key."""
     cdef uint32_t hashes[LOOKAHEAD]
     cdef uint32_t links[LOOKAHEAD]
     cdef size_t count = 0, index
@@ -45,7 +45,7 @@ cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
     for index in range(count):
         links[index] = keys.bucket(hashes[index])[0]
         prefetch_slot(keys, links[index])
-    for _ in range(3):  # few chains are longer
+    for _ in range(3):  # Few chains are longer than this.
         for index in range(count):
             if not links[index]:
                 continue
@@ -53,7 +53,7 @@ cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
             links[index] = 0 if slot.hash == hashes[index] else slot.next
             prefetch_slot(keys, links[index])
             if slot.hash == hashes[index]:
-                prefetch(<char*>slot.key + 32)  # where its bytes begin
+                prefetch(<char*>slot.key + 32)  # The key's bytes begin here.
                 prefetch(slot.value)
     return count
 
@@ -65,7 +65,7 @@ cdef inline void prefetch_slot(Table keys, uint32_t link) noexcept:
 
 
 cdef inline bint take_key(Span* unread, Span* key) noexcept:
-    """Passes over a log's annotations and one whole command."""
+    """Skips any AOF annotations and one whole command."""
     cdef size_t count, position, size
     cdef const unsigned char* ending
     while left_in(unread) and unread.at[0] == b"#":

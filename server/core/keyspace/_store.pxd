@@ -20,7 +20,7 @@ cdef class Shared:
 cdef class Store:
     cdef readonly Shared shared
     cdef readonly TimedTable keys
-    cdef readonly TimedTable expiring_hashes  # by the deadline of their soonest field
+    cdef readonly TimedTable expiring_hashes  # Each hash is listed by its earliest field expiry.
     cdef readonly dict watchers
     cdef readonly dict waiters
     cdef readonly int64_t weight

@@ -16,7 +16,8 @@ class Shared:
     changes: int
     hits: int
     misses: int
-    trace: list[tuple[Any, Any, bytes]] | None  # while a command runs, if keyspace notifications are on
+    # It is set while a command runs, if keyspace notifications are on.
+    trace: list[tuple[Any, Any, bytes]] | None
     weight: int
 
 class Store:

@@ -1,4 +1,4 @@
-"""What every command does to a key: find it, notice that it has expired, count its use, weigh it."""
+"""Finds keys for commands, expires them on access, and tracks their usage and memory."""
 
 from libc.stdint cimport UINT32_MAX, uint32_t
 from posix.stdlib cimport drand48
@@ -7,16 +7,16 @@ from rdbkit.rdb.read._packed cimport Packed
 from server.core.algorithms._table cimport TimedSlot, TimedTable, replace_value, timed_at
 
 cdef enum:
-    GRAIN = 16  # Python allocates in these, and a slot's weight counts them
+    GRAIN = 16  # Python allocates in these units, and a slot's weight counts them.
     SLOT_BYTES = 52
     BYTES_HEADER = 33
     BYTEARRAY_HEADER = 80
     PACKED_HEADER = 97
-    FIRST_FREQUENCY = 5  # so that a new key is not the first to be evicted
+    FIRST_FREQUENCY = 5  # A new key should not be the first to be evicted.
 
 
 cdef class Shared:
-    """The time, settings and counters that all databases have in common."""
+    """Holds the time, settings and counters that all databases share."""
 
     def __init__(self):
         self.expires = self.touches = True
@@ -38,7 +38,7 @@ cdef class Store:
         self.watchers, self.waiters = {}, {}
 
     def read(self, bytes key not None, kind=None):
-        """The value or None, for a command that only reads. With a `kind`, any other is WRONGTYPE."""
+        """Returns the value or None, for a read command. A type other than `kind` raises WRONGTYPE."""
         cdef Py_ssize_t position = self.live(key)
         if position < 0:
             self.shared.misses += 1
@@ -48,22 +48,22 @@ cdef class Store:
         return self.use(position, kind)
 
     def fetch(self, bytes key not None, kind=None):
-        """The same for a command that writes, which counts as neither a hit nor a miss."""
+        """Works like `read`, for a write command. It counts neither a hit nor a miss."""
         cdef Py_ssize_t position = self.live(key)
         return None if position < 0 else self.use(position, kind)
 
     def peek(self, bytes key not None):
-        """Without counting as a use."""
+        """Returns the value without counting a use of the key."""
         cdef Py_ssize_t position = self.live(key)
         return None if position < 0 else self.unpacked(position)
 
     def probe(self, bytes key not None):
-        """The same, but a value that is still packed, as it was loaded, stays so."""
+        """Works like `peek`, but does not unpack a value that is still in its RDB encoding."""
         cdef Py_ssize_t position = self.live(key)
         return None if position < 0 else <object>timed_at(self.keys, position).slot.value
 
     def put(self, bytes key not None, value, deadline=None):
-        """Replace whatever the key was, its deadline too."""
+        """Replaces the key's value and its TTL."""
         cdef Py_ssize_t position = self.place(key, self.live(key), value)
         if deadline is None:
             self.keys.clear_deadline(position)
@@ -72,9 +72,9 @@ cdef class Store:
         self.announce(key, "changed")
 
     def changed(self, bytes key not None, value, bint quietly=False):
-        """After fetching a value and changing it, or making one because there was none.
+        """Stores a value that a command has changed or created.
 
-        The deadline stays, and an emptied collection is removed. `quietly` does not fail a WATCH.
+        The TTL stays, and an emptied collection is removed. With `quietly`, a WATCH on the key does not fail.
         """
         if type(value) is not bytes and type(value) is not bytearray and value.is_gone():
             self.remove(key)
@@ -87,12 +87,12 @@ cdef class Store:
             self.announce(key, "changed")
 
     def grew(self, bytes key not None, value):
-        """The same, but quicker, for a change that cannot have emptied it."""
+        """This is a faster `changed`, for a change that cannot have emptied the value."""
         self.place(key, self.keys.find(key), value)
         self.announce(key, "changed")
 
     def remove(self, bytes key not None):
-        """The value that it had, expired or not, or None."""
+        """Returns the removed value, even if it had expired, or None."""
         cdef Py_ssize_t position = self.keys.find(key)
         if position < 0:
             return None
@@ -116,7 +116,7 @@ cdef class Store:
         self.announce(key, "timed")
 
     def usage(self, bytes key not None):
-        """Milliseconds since its last use, and its LFU counter."""
+        """Returns the key's idle time in milliseconds, and its LFU counter."""
         cdef TimedSlot* slot = timed_at(self.keys, self.position_of(key))
         return self.idle_ms(slot), self.frequency(slot)
 
@@ -129,13 +129,13 @@ cdef class Store:
         return <uint64_t>timed_at(self.keys, self.position_of(key)).weight * GRAIN
 
     def exchange(self, Store other not None):
-        """Swap the contents. Clients stay with their database."""
+        """Swaps the contents. Clients stay with their database."""
         self.keys, other.keys = other.keys, self.keys
         self.expiring_hashes, other.expiring_hashes = other.expiring_hashes, self.expiring_hashes
         self.weight, other.weight = other.weight, self.weight
 
     def detach(self):
-        """Become empty. Returns the tables that held the contents, to be freed when it suits."""
+        """Empties the database. Returns the old tables, so that the caller can free them later."""
         tables = [self.keys, self.expiring_hashes]
         self.keys, self.expiring_hashes = TimedTable(), TimedTable()
         self.shared.weight -= self.weight
@@ -210,7 +210,8 @@ cdef class Store:
         else:
             slot = timed_at(self.keys, position)
             replace_value(&slot.slot, value)
-            if <int64_t>(slot.usage >> 8) != self.shared.now_ms:  # or else its fetch has counted the use
+            # Otherwise `fetch` has just counted this use.
+            if <int64_t>(slot.usage >> 8) != self.shared.now_ms:
                 self.touch(slot)
         size = grains(SLOT_BYTES + size) + grains(BYTES_HEADER + len(key))
         self.reweigh(slot, min(size, <size_t>UINT32_MAX))
@@ -233,7 +234,7 @@ cdef class Store:
         return 0
 
     def raise_event(self, bytes key not None, str letter not None, str name not None):
-        """One that the command's name does not tell. It follows what has been done to the key so far."""
+        """Adds an event that the command's name does not imply, after the key's events so far."""
         self.note(key, (letter, name))
 
     cdef int note(self, bytes key, object touch) except -1:

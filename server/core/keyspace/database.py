@@ -1,4 +1,4 @@
-"""One numbered database: the policy around what _store.pyx does for each key."""
+"""Adds expiry, eviction and the waking of clients to the per-key operations of _store.pyx."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,15 +12,15 @@ from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
 from server.core.types.kinds import from_value
 
-Effect: TypeAlias = tuple[int, Sequence[bytes]]  # a database's number, and a command
+Effect: TypeAlias = tuple[int, Sequence[bytes]]  # An effect is a database number and a command.
 Journal: TypeAlias = Callable[[list[Effect]], None]  # The effects of one call are one transaction.
-Event: TypeAlias = tuple[str, str]  # the letter of a keyspace notification's class, and its name
+Event: TypeAlias = tuple[str, str]  # An event is a notification's class letter and its name.
 Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
 Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
 
 
 class Owner(Protocol):
-    """What the databases and the evictor need of the engine."""
+    """Lists what the databases and the evictor need from the engine."""
 
     shared: Shared
     databases: list["Database"]
@@ -43,7 +43,7 @@ class Database(Store):
         self.engine, self.number = engine, number
 
     def converted(self, value: Stored, kind: type) -> Stored:
-        """Asking for `bytes` gives either kind of string as it is, so that reading a part copies nothing."""
+        """Accepts a bytearray where `bytes` was asked for, so that reading a part copies nothing."""
         if kind is bytes and type(value) is bytearray:
             return value
         raise wrong_type()
@@ -61,7 +61,7 @@ class Database(Store):
         return value
 
     def replace(self, key: bytes, result: Collection) -> None:
-        """Store a command's result, or delete the key if that is empty."""
+        """Stores a command's result, or deletes the key if the result is empty."""
         if not result.is_gone():
             self.put(key, result)
         elif self.probe(key) is not None:
@@ -77,7 +77,7 @@ class Database(Store):
             self.engine.ready[self, key] = None
 
     def notify_all(self, other: "Database | None" = None) -> None:
-        """Tell watching and waiting clients that a flush, or a swap with `other`, is about to happen."""
+        """Tells watching and blocked clients that a flush, or a swap with `other`, is about to happen."""
         for key in (*self.watchers, *self.waiters):
             if key in self.keys or (other is not None and key in other.keys):
                 self.notify(key)
@@ -102,7 +102,7 @@ class Database(Store):
             self._unasked(lambda: self.changed(key, value), [b"HDEL", key, *expired], *events)
 
     def _unasked(self, change: Callable[[], object], effect: list[bytes], *events: Event) -> None:
-        """Make a change of the server's own, which must not count as one by the running command."""
+        """Makes an expiry or an eviction, which must not count as a change by the running command."""
         shared = self.shared
         changes, trace, shared.trace = shared.changes, shared.trace, None
         change()

@@ -1,4 +1,4 @@
-"""The 20 bytes of DEBUG DIGEST, which let a dataset be compared with a real server's."""
+"""Computes DEBUG DIGEST, so that a dataset can be compared with that of a real server."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -10,17 +10,17 @@ from server.core.keyspace.database import Database
 from server.core.types.kinds import to_value
 
 _SIZE = 20
-_MOST_ARRAY_GAPS = 1 << 16  # Redis digests each gap, which for a sparser array can take years
+_MOST_ARRAY_GAPS = 1 << 16  # Redis digests each gap, which can take years for a sparser array.
 _TYPE_CODES = {"string": 0, "list": 1, "set": 2, "zset": 3, "hash": 4, "module": 5, "stream": 6, "array": 7}
 
 
 def _added(state: int, data: bytes) -> int:
-    """In any order."""
+    """The order of these calls does not affect the digest."""
     return state ^ int.from_bytes(sha1(data).digest())
 
 
 def _mixed(state: int, *pieces: bytes) -> int:
-    """In this order."""
+    """The order of the pieces affects the digest."""
     for data in pieces:
         state = int.from_bytes(sha1(_added(state, data).to_bytes(_SIZE)).digest())
     return state

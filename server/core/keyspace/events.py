@@ -1,4 +1,4 @@
-"""Keyspace notifications. The store notes what a command did to each key; this names it as Redis does."""
+"""Turns the store's notes of what a command did into keyspace notifications, with Redis's event names."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
@@ -6,7 +6,8 @@ from itertools import takewhile
 from server.core.keyspace.database import Database, Event, Touch, Trace
 
 _DEL, _EXPIRE = ("g", "del"), ("g", "expire")
-# For each class: an event, and the commands that raise it if they are not just its namesake.
+# Each class lists its events. `event:a,b` means that commands a and b raise it; otherwise the command has the
+# event's name.
 _NAMES = {
     "$": "set:set,setnx,setex,psetex,getset,mset,msetnx,msetex,bitop append setrange incrbyfloat"
     " incrby:incr,decr,incrby,decrby,increx setbit:setbit,bitfield pfadd:pfadd,pfmerge",
@@ -50,10 +51,10 @@ class Events:
                 self._publish(b"__keyevent@%d__:%b" % (db.number, name.encode()), key)
 
     def after(self, name: str, argv: Sequence[bytes], trace: Trace) -> None:
-        """Announce each key once, however many steps changed it, unless the command names it again."""
+        """Announces each key once, however many steps changed it, unless the command names it again."""
         told: set[tuple[Database, bytes]] = set()
         step = 0
-        if name in _MAKING_ANEW:  # even over a key that was there, and before all else
+        if name in _MAKING_ANEW:  # These commands raise `new` first, even if the key existed.
             made = [(db, key) for touch, db, key in trace if touch == "changed"]
             trace = [*(("added", *each) for each in made), *(each for each in trace if each[0] != "added")]
         for touch, db, key in trace:
@@ -69,7 +70,7 @@ class Events:
 
 
 def _plain_name(name: str, argv: Sequence[bytes], step: int) -> str:
-    """The simple command that this step of a compound one amounts to."""
+    """Returns the simple command that is equivalent to this step of a compound command."""
     if name in ("lmove", "blmove"):
         return argv[4 - step][:1].lower().decode() + ("pop" if step else "push")
     if name in ("rpoplpush", "brpoplpush", "smove"):

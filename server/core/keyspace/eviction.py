@@ -9,7 +9,7 @@ POLICIES = (
     *("allkeys-lru", "allkeys-lfu", "allkeys-random", "noeviction"),
 )
 _POOL_SIZE = 16
-_KEYS_AT_ONCE = 200  # after a lowered limit, the rest go with later commands and ticks
+_KEYS_AT_ONCE = 200  # After the limit is lowered, later commands and ticks evict the rest.
 
 
 class Evictor:
@@ -33,7 +33,7 @@ class Evictor:
         return 0 < self._engine.memory_limit < self._engine.shared.weight
 
     def make_room(self) -> bool:
-        """Return False if the data is over the limit and the policy lets no more keys go."""
+        """Returns False if the data is over the limit and the policy allows no more evictions."""
         for _ in range(_KEYS_AT_ONCE):
             if not self.is_over:
                 break
@@ -60,7 +60,7 @@ class Evictor:
             while self._pool:
                 score, number, key = self._pool.pop()
                 db = self._engine.databases[number]
-                # Since it was sampled it may have gone, lost its deadline, or been used.
+                # Since it was sampled, the key may have been deleted, lost its TTL, or been used.
                 if self._is_candidate(db, key) and self._score(db, key) >= score:
                     return db, key
 

@@ -1,4 +1,4 @@
-"""The keys of each cluster hash slot, which only a cluster node's log asks for."""
+"""Lists the keys of each hash slot. Only the replay of a cluster node's AOF needs this."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from server.core.keyspace.database import Database
 
 
 class SlotIndex:
-    """Keeping it up to date would slow every write, so it lasts only until something else changes.
+    """The index is valid only until another change, since updating it would slow every write.
 
-    That is enough for a migration, which logs thousands of deletions of one slot in a row.
+    That is enough for a migration, which logs thousands of slot deletions in a row.
     """
 
     def __init__(self, shared: Shared, databases: Iterable[Database]) -> None:

@@ -1,1 +1,1 @@
-"""Scripts and functions: Lua 5.1 in a sandbox, with the libraries that Redis gives it."""
+"""Runs scripts and functions in a Lua 5.1 sandbox, with the libraries that Redis provides."""

@@ -7,7 +7,7 @@ ctypedef void (*Hook)(State, void*) noexcept nogil
 cdef enum:
     REGISTRY = -10000
     GLOBALS = -10002
-    FIRST_UPVALUE = -10003  # the others count down from it
+    FIRST_UPVALUE = -10003  # The other upvalues count down from this index.
 
 cdef enum:
     NUMBER = 3
@@ -20,7 +20,7 @@ cdef extern from *:
     #include <stdio.h>
     typedef struct { char* at; int pieces; void* state; char space[BUFSIZ]; } LuaText;
     """
-    ctypedef struct Text "LuaText":  # Lua's string buffer
+    ctypedef struct Text "LuaText":  # This is Lua's string buffer.
         pass
 
 cdef struct Core:

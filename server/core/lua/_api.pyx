@@ -1,6 +1,6 @@
-"""Lua's C interface, found in lupa's extension, which has no headers to compile against.
+"""Binds Lua's C API from lupa's extension, which has no headers to compile against.
 
-A Lua error leaves by longjmp. So a function that Lua calls holds no Python object and no memory of its own.
+A Lua error exits by longjmp. A function that Lua calls must therefore own no Python object and no memory.
 """
 
 from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym

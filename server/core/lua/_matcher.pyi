@@ -1,1 +1,1 @@
-"""It has only what other kernels cimport."""
+"""Only other kernels use this module."""

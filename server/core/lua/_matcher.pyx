@@ -13,9 +13,9 @@ from server.core.lua._meter cimport spend
 import string
 
 cdef enum:
-    MOST_CHOICES = 5000  # each takes a frame of the C stack
+    MOST_CHOICES = 5000  # Each choice takes a frame of the C stack.
 
-# Whether `%x` takes a byte, by x and that byte.
+# ESCAPES[x][byte] says whether `%x` matches the byte.
 cdef uint8_t ESCAPES[256][256]
 
 
@@ -45,7 +45,7 @@ fill_escapes()
 
 
 cdef bint find_next(Search* search, const char* at, bint is_anchored) noexcept nogil:
-    """Whether there is a match at that place or, unless it is anchored, after it."""
+    """Returns whether the pattern matches at `at` or, unless it is anchored, later."""
     while at <= search.end:
         if matches(search, at, search.pattern, 0, 0, 0):
             search.found_at = at
@@ -59,7 +59,7 @@ cdef bint find_next(Search* search, const char* at, bint is_anchored) noexcept n
 cdef bint matches(
     Search* search, const char* at, const char* item, int count, uint32_t unclosed, int choices
 ) noexcept nogil:
-    """The captures so far are passed by value, so going back to an earlier choice undoes nothing."""
+    """The capture state is passed by value, so backtracking has nothing to undo."""
     cdef const char* after
     cdef const char* least
     cdef char suffix
@@ -133,7 +133,7 @@ cdef bint matches(
 
 
 cdef inline const char* past_class(Search* search, const char* item) noexcept nogil:
-    """A class stands for one byte: it is that byte, a dot, an escape or a set."""
+    """A class matches one byte. It is a literal, a dot, an escape or a set."""
     if item[0] == b"[":
         return past_set(search, item)
     if item[0] != b"%":
@@ -212,7 +212,7 @@ cdef const char* past_balanced(Search* search, const char* at, const char* pair)
 cdef const char* past_repetition(
     Search* search, const char* at, int index, int count, uint32_t unclosed
 ) noexcept nogil:
-    """Of an earlier capture's text. A position has none."""
+    """Matches a back-reference to an earlier capture. A position capture never matches."""
     if not 0 <= index < count or unclosed >> index & 1:
         aux.error(search.state, "invalid capture index")
     cdef Capture earlier = search.captures[index]

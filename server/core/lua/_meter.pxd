@@ -3,7 +3,7 @@ from libc.stddef cimport ptrdiff_t
 from server.core.lua._api cimport State
 
 cdef enum:
-    CALL_STEPS = 500  # for a call of a C function, whose work cannot be seen
+    CALL_STEPS = 500  # A call of a C function costs this much, since its work cannot be measured.
 
 cdef ptrdiff_t steps_left
 

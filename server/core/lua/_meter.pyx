@@ -1,4 +1,4 @@
-"""Counts a script's work, in Lua and inside our library functions, and asks often whether it must stop."""
+"""Counts a script's work, in Lua and in our library functions, and often checks whether it must stop."""
 
 from libc.stdint cimport int64_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -22,7 +22,7 @@ def install(size_t address):
 
 
 cdef int watch(State state) noexcept nogil:
-    """From now on, this coroutine's work leads to calls of the argument, which stops it with an error."""
+    """Makes this coroutine call the argument regularly. The argument can stop it with an error."""
     lua.setfield(state, REGISTRY, QUESTION)
     lua.sethook(state, on_instructions, COUNT_MASK, HOOK_INSTRUCTIONS)
     return 0
@@ -36,7 +36,7 @@ cdef void look(State state) noexcept nogil:
 
 
 cdef void on_instructions(State state, void* _) noexcept nogil:
-    """The clock counts too, since one instruction can copy or compare a huge string."""
+    """Also checks the clock, since one instruction can copy or compare a huge string."""
     global steps_left
     steps_left -= HOOK_INSTRUCTIONS * INSTRUCTION_STEPS
     if steps_left < 0 or microseconds() - looked_at > MICROSECONDS_BETWEEN_LOOKS:

@@ -1,4 +1,4 @@
-"""The functions of Lua's `string` that can run for long, in versions that can be stopped."""
+"""Replaces the slow functions of Lua's `string` library with versions that can be stopped."""
 
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memchr, memcmp, strcspn
@@ -25,7 +25,7 @@ cdef enum:
 
 
 def install(size_t address):
-    """Into the Lua state that has a thread at that address."""
+    """`address` is that of a thread of the Lua state."""
     cdef State state = <State>address
     define(state, "string", "find", find)
     define(state, "string", "match", match)
@@ -71,7 +71,7 @@ cdef int gmatch(State state) noexcept nogil:
 
 
 cdef int next_match(State state) noexcept nogil:
-    """Its upvalues are the subject, the pattern, and the offset to go on from."""
+    """The upvalues are the subject, the pattern, and the offset to continue from."""
     cdef Search search
     prepare(&search, state, FIRST_UPVALUE, FIRST_UPVALUE - 1)
     if not find_next(&search, search.start + lua.tointeger(state, FIRST_UPVALUE - 2), False):
@@ -160,7 +160,7 @@ cdef bint find_text(Search* search, const char* at, size_t size) noexcept nogil:
 
 cdef int push_captures(Search* search) noexcept nogil:
     cdef int index, count = max(search.count, 1)
-    aux.checkstack(search.state, count + 1, "too many captures")  # one more is for the meter
+    aux.checkstack(search.state, count + 1, "too many captures")  # The meter needs one more slot.
     for index in range(count):
         push_capture(search, index)
     return count
@@ -183,7 +183,7 @@ cdef void push_capture(Search* search, int index) noexcept nogil:
 
 
 cdef void add_template(Search* search, Text* out) noexcept nogil:
-    """A `%` at its very end escapes the zero byte after the string, as in Lua."""
+    """As in Lua, a `%` at the end of the template escapes the terminating zero byte."""
     cdef size_t size
     cdef const char* at = lua.tolstring(search.state, REPLACEMENT, &size)
     cdef const char* end = at + size
@@ -207,7 +207,7 @@ cdef void add_template(Search* search, Text* out) noexcept nogil:
 
 
 cdef void add_answer(Search* search, Text* out, int kind) noexcept nogil:
-    """What the table or the function gives for the match."""
+    """Appends the replacement that the table or the function gives for the match."""
     cdef State state = search.state
     spend(state, CALL_STEPS)
     if kind == TABLE:

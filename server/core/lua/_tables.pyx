@@ -1,6 +1,6 @@
-"""The functions of Lua's `table` that can run for long, in versions that can be stopped.
+"""Replaces the slow functions of Lua's `table` library with versions that can be stopped.
 
-A table of thirty entries can have a length of a billion, so the memory limit does not bound them.
+A table of thirty entries can have a length of a billion, so the memory limit does not bound their work.
 """
 
 from libc.stdint cimport int64_t
@@ -10,11 +10,11 @@ from server.core.lua._meter cimport CALL_STEPS, spend
 
 cdef enum:
     ENTRY_STEPS = 8
-    QUICK_SORT_STEPS = 20000  # for all entries together; the worst order takes about their square
+    QUICK_SORT_STEPS = 20000  # This is for all entries together. The worst order takes about its square.
 
 
 def install(size_t address):
-    """Into the Lua state that has a thread at that address."""
+    """`address` is that of a thread of the Lua state."""
     cdef State state = <State>address
     define(state, "table", "concat", concat)
     define(state, "table", "foreach", visit)
@@ -73,7 +73,7 @@ cdef int remove(State state) noexcept nogil:
 
 
 cdef int sort(State state) noexcept nogil:
-    """Lua's own does the sorting, so equal entries end up in the same order."""
+    """Calls Lua's own sort, so that equal entries end up in the same order as in Redis."""
     if lua.type(state, 2) > 0 or is_quick_to_sort(state):
         return visit(state)
     lua.settop(state, 1)
@@ -82,7 +82,7 @@ cdef int sort(State state) noexcept nogil:
 
 
 cdef int visit(State state) noexcept nogil:
-    """Runs the function that it replaces. Only a callback that is not in Lua could escape the meter."""
+    """Runs the original function. A C callback is wrapped, since it would escape the meter."""
     if lua.iscfunction(state, 2):
         lua.settop(state, 2)
         lua.pushcclosure(state, call_metered, 1)

@@ -1,4 +1,4 @@
-"""The libraries `bit`, on 32-bit integers, and `struct`."""
+"""Implements the Lua libraries `bit` (on 32-bit integers) and `struct`."""
 
 import math
 import operator

@@ -1,4 +1,4 @@
-"""cjson.encode and cjson.decode"""
+"""Implements cjson.encode and cjson.decode."""
 
 import json
 import math
@@ -44,7 +44,7 @@ def _as_lua(value: Any, bridge: Bridge, budget: Budget, depth: int) -> Value:
 
 
 def _encoded(value: Value, budget: Budget, depth: int) -> str:
-    """Each character stands for a byte."""
+    """Each character of the result stands for one byte."""
     budget.spend(value)
     match type_of(value):
         case "string":

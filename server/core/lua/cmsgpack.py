@@ -1,4 +1,4 @@
-"""cmsgpack.pack, and its three ways to unpack."""
+"""Implements the Lua library `cmsgpack`."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ import msgpack
 
 from server.core.lua.values import Bridge, Budget, ScriptError, Value, entries, number_of, string_of, type_of
 
-_MAX_NESTING = 16  # a deeper table is packed as nil
+_MAX_NESTING = 16  # A deeper table is packed as nil.
 
 
 def cmsgpack(bridge: Bridge) -> dict[str, Callable[..., Value]]:
@@ -60,7 +60,7 @@ def _is_single(number: float) -> bool:
 
 
 def _unpacked(data: bytes, count: int | None, bridge: Bridge) -> tuple[Value, ...]:
-    """The bytes that were used, and then the values."""
+    """Returns the number of bytes used, followed by the values."""
 
     def plain(value: Value) -> Value:
         budget.spend(value)

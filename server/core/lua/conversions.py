@@ -1,4 +1,4 @@
-"""Replies as Lua values, and Lua values as replies, by Redis's rules."""
+"""Converts between replies and Lua values, by Redis's rules."""
 
 import math
 from itertools import chain

@@ -1,4 +1,4 @@
-"""Function libraries: their sources, and the functions that each registers."""
+"""Holds the source of each function library, and the functions that it registers."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,10 @@ class Library:
 
     @classmethod
     def of(cls, function: Function) -> "Library":
-        """From a file. One that cannot be run here is still kept, with the names that it spells out."""
+        """Loads a library from a file.
+
+        If it cannot run here, it is kept with the function names that appear in its source.
+        """
         try:
             return parse_library(function.source)
         except ReplyError:
@@ -58,7 +61,7 @@ def parse_library(source: bytes) -> Library:
 
 class Libraries(dict[bytes, Library]):
     def with_added(self, added: Iterable[Library], *, replace: bool, quote: str = "") -> "Libraries":
-        """A new collection, so that a refusal changes nothing."""
+        """Returns a new collection, so that an error changes nothing."""
         result = Libraries(self)
         for library in added:
             if result.pop(library.name, None) is not None and not replace:

@@ -14,8 +14,8 @@ NAME_RULE = (
     "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
 )
 
-_MOST_LOOKS = 20_000  # about 50 million instructions
-_MOST_PROCESSOR_SECONDS = 1  # a library call can do far more work between two looks
+_MOST_LOOKS = 20_000  # This is about 50 million instructions.
+_MOST_PROCESSOR_SECONDS = 1  # A library call can do far more work between two checks.
 _SETTINGS = {b"function_name": "string", b"callback": "function", b"description": "string", b"flags": "table"}
 
 
@@ -65,7 +65,7 @@ class _Registrar:
 
 
 def registered_by(source: bytes, sandbox: Sandbox) -> dict[bytes, Registered]:
-    """By their names in lower case. Raises ReplyError."""
+    """Returns the functions by their lower-case names, or raises ReplyError."""
     try:
         body = sandbox.compile(b"\n" + source.partition(b"\n")[2], b"user_function")
     except ScriptError as error:

@@ -1,4 +1,4 @@
-"""One Lua state. prelude.lua decides what a script can reach; this module limits its memory and its time."""
+"""Limits the memory and the time of one Lua state. prelude.lua decides what a script can reach."""
 
 import hashlib
 import logging
@@ -35,16 +35,16 @@ _LARGEST_DRAW = (1 << 31) - 1
 
 
 class Guest(Protocol):
-    """What runs in a sandbox now."""
+    """A guest is the script or the library that is running in a sandbox."""
 
     def must_stop(self) -> bool: ...
 
     def function(self, name: str) -> Callable[..., Value] | None:
-        """One of `redis`, of those that depend on what is running."""
+        """Returns `redis.<name>`, for the functions that depend on what is running."""
 
 
 class Outcome(NamedTuple):
-    """`problem` is an error reply's text."""
+    """`problem` is the text of an error reply."""
 
     value: Value
     problem: bytes | None
@@ -90,7 +90,7 @@ class Sandbox:
         self._compile, self._run, bridge.null, self._collect = prelude(bridge.table(host))
 
     def compile(self, source: bytes, name: bytes) -> Value:
-        """Raises ScriptError."""
+        """Raises ScriptError if the source does not compile."""
         compiled, problem = self._compile(source, b"@" + name)
         if compiled is None:
             raise ScriptError(problem)
@@ -108,7 +108,7 @@ class Sandbox:
         self._guest, table = guest, self.bridge.table
         try:
             succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
-        except lua51.LuaError:  # it was stopped, or had left no memory to end with
+        except lua51.LuaError:  # The script was stopped, or left too little memory to finish.
             succeeded, value, line = False, b"not enough memory", None
         finally:
             self._guest = None
@@ -126,12 +126,12 @@ class Sandbox:
         return self._guest is not None and self._guest.must_stop()
 
     def _restore_limit(self) -> bool:
-        """Whether what was made while it was lifted fits."""
+        """Returns whether the memory that was allocated without the limit fits within it."""
         self._runtime.set_max_memory(self.bridge.limit_bytes)
         return bool(self._runtime.get_memory_used() <= self.bridge.limit_bytes)
 
     def _random(self, *bounds: Value) -> float:
-        """POSIX's lrand48, so that a script in an old log draws what it drew then."""
+        """Uses POSIX's lrand48, so that a script in an old AOF gets the same numbers again."""
         self._state = (self._state * 0x5DEECE66D + 11) % (1 << 48)
         share = (self._state >> 17) % _LARGEST_DRAW / _LARGEST_DRAW
         if not bounds:
@@ -158,7 +158,7 @@ class Sandbox:
 
 
 def _make_stoppable(runtime: lua51.LuaRuntime) -> None:
-    """Replaces the library functions that can run for long. Lua tells an address only as text."""
+    """Replaces the slow library functions. Lua reveals a thread's address only as text."""
     _thread, name = runtime.execute(
         "local thread = coroutine.create(function() end) return thread, tostring(thread)"
     )
@@ -167,7 +167,7 @@ def _make_stoppable(runtime: lua51.LuaRuntime) -> None:
 
 
 def _answering(name: str, function: Callable[..., Value]) -> Callable[..., tuple[Value, ...]]:
-    """With whether it succeeded, and then its results or its error."""
+    """Wraps the function to return whether it succeeded, followed by its results or its error."""
 
     def answer(*arguments: Value) -> tuple[Value, ...]:
         try:

@@ -1,4 +1,4 @@
-"""The scripts that a server knows, and the sandbox, which is made when the first one needs it."""
+"""Holds the script cache, and creates the sandbox when the first script needs it."""
 
 import hashlib
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from server.core.lua.sandbox import Sandbox
 
 
-_MOST_EVALUATED = 500  # those that came by SCRIPT LOAD all stay
+_MOST_EVALUATED = 500  # This limits scripts from EVAL. Those from SCRIPT LOAD all stay.
 
 
 class Script(NamedTuple):
@@ -26,8 +26,8 @@ class Scripts(dict[bytes, Script]):
     def __init__(self) -> None:
         self.memory_limit = DEFAULT_MEMORY_BYTES
         self._sandbox: Sandbox | None = None
-        self._evaluated: dict[bytes, None] = {}  # the least recently used first
-        self._libraries: dict[bytes, dict[bytes, Registered]] = {}  # by their sources
+        self._evaluated: dict[bytes, None] = {}  # The least recently used script is first.
+        self._libraries: dict[bytes, dict[bytes, Registered]] = {}  # The key is a library's source.
 
     @property
     def sandbox(self) -> "Sandbox":
@@ -59,7 +59,7 @@ class Scripts(dict[bytes, Script]):
         self._evaluated.clear()
 
     def function(self, libraries: Libraries, name: bytes) -> "Registered | None":
-        """A library is run here on its first call, and keeps its own variables from then on."""
+        """A library runs in the sandbox on its first call, and keeps its variables from then on."""
         from server.core.lua.registering import registered_by
 
         if (library := next((each for each in libraries.values() if name in each.names), None)) is None:

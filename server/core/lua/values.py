@@ -1,4 +1,4 @@
-"""Lua's values as Python sees them. Only bytes, numbers, booleans, nil and Lua's own objects ever cross."""
+"""Handles Lua values in Python. Only bytes, numbers, booleans, nil and Lua objects pass between the two."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -7,18 +7,18 @@ from lupa import lua51
 
 Value: TypeAlias = Any
 
-MAX_DEPTH = 200  # of tables inside tables
+MAX_DEPTH = 200  # This limits the nesting of tables.
 
 _NODE_BYTES = 32
 _NODES_BETWEEN_CHECKS = 1024
 
 
 class ScriptError(Exception):
-    """For a library function to raise in the script: a message, or a table."""
+    """A library function raises this error in the script. Its argument is a message or a table."""
 
 
 class Budget:
-    """A small table can stand for a vast tree, by holding another twice."""
+    """Limits a conversion. A small table can expand to a huge tree by holding another table twice."""
 
     def __init__(self, limit_bytes: int, must_stop: Callable[[], bool]) -> None:
         self._left, self._must_stop, self._nodes = limit_bytes, must_stop, 0
@@ -33,7 +33,7 @@ class Budget:
 
 
 class Bridge:
-    """Makes tables. `null` is cjson's."""
+    """Creates Lua tables. `null` is cjson.null."""
 
     def __init__(self, runtime: Any, must_stop: Callable[[], bool]) -> None:
         self._runtime, self._must_stop = runtime, must_stop
@@ -55,7 +55,7 @@ def type_of(value: Value) -> str:
 
 
 def entries(table: Value) -> dict[Value, Value]:
-    """Without its metatable, so that none of the script's code runs."""
+    """Ignores the table's metatable, so that none of the script's code runs."""
     return dict(table.items())
 
 

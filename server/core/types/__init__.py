@@ -1,1 +1,1 @@
-"""The collections that keys hold. A string is `bytes`, or a `bytearray` once changed in place."""
+"""Defines the collections that keys hold. A string is `bytes`, or a `bytearray` once changed in place."""

@@ -2,7 +2,7 @@ from cpython.ref cimport PyObject
 from libc.string cimport memcmp
 
 
-cdef extern from "Python.h":  # on bare pointers, so that no count of references is written to
+cdef extern from "Python.h":  # These take bare pointers, so that no reference count is written.
     const char* member_text "PyBytes_AS_STRING"(PyObject* member) nogil
     Py_ssize_t member_size "PyBytes_GET_SIZE"(PyObject* member) nogil
 

@@ -1,7 +1,8 @@
-"""The members of a sorted set, by score and then by name.
+"""Orders the members of a sorted set by score, and then by name.
 
-They lie in short sorted runs with the scores beside them, so a search reads a few cache lines and follows
-a pointer only where scores tie. Ranks come from a Fenwick tree of the runs' sizes, made when first needed.
+Members are stored in short sorted runs beside their scores, so a search reads a few cache lines and follows a
+pointer only where scores tie. Ranks come from a Fenwick tree of the runs' sizes, which is built when first
+needed.
 """
 
 cimport cython
@@ -13,10 +14,10 @@ from server.core.algorithms._column cimport resized
 
 cdef enum:
     LONGEST_RUN = 256
-    GRAIN = 8  # a run has room for its size, rounded up to this
+    GRAIN = 8  # A run's capacity is its size, rounded up to a multiple of this.
 
 cdef struct Run:
-    Ranked last  # a copy, so that finding the run does not visit the runs
+    Ranked last  # This copy lets a search find the run without reading its entries.
     Ranked* entries
     size_t size
 
@@ -28,8 +29,8 @@ cdef struct Place:
 @cython.final
 @cython.no_gc
 cdef class Order:
-    cdef Run* runs  # none is empty
-    cdef size_t* sums  # NULL after a run has come or gone
+    cdef Run* runs  # No run is empty.
+    cdef size_t* sums  # This is NULL after a run has been added or removed.
     cdef size_t run_count, count
 
     def __init__(self, entries=()):
@@ -52,7 +53,7 @@ cdef class Order:
         return self.between(rank, rank + 1)[0]
 
     def add(self, double score, bytes member not None):
-        """Of a member that is not there."""
+        """The member must not be present yet."""
         cdef Ranked entry = Ranked(score, <PyObject*>member)
         cdef Place place = self.find(entry)
         if not self.run_count:
@@ -66,7 +67,7 @@ cdef class Order:
         self.count += 1
 
     def remove(self, double score, bytes member not None):
-        """Returns its own copy of the name."""
+        """Returns the bytes object that was stored for the member."""
         cdef Ranked entry = Ranked(score, <PyObject*>member)
         cdef Place place = self.find(entry)
         cdef Run* run = self.runs + place.run
@@ -87,7 +88,7 @@ cdef class Order:
         return member
 
     def rank(self, double score, bytes member not None):
-        """How many come before it, whether or not it is there."""
+        """Counts the entries before this one, which need not be present."""
         cdef Place place = self.find(Ranked(score, <PyObject*>member))
         cdef size_t rank = place.offset, node = place.run
         while node:
@@ -96,7 +97,7 @@ cdef class Order:
         return rank
 
     def between(self, size_t start, size_t stop):
-        """The (score, member) of those ranks."""
+        """Returns the (score, member) pairs with these ranks."""
         cdef list found = []
         cdef Place place
         cdef Ranked entry
@@ -112,7 +113,7 @@ cdef class Order:
         return found
 
     cdef Place find(self, Ranked entry) noexcept:
-        """Of the first entry that is not before it, or else the end of the last run."""
+        """Returns the place of the first entry that is not before `entry`, or the end of the last run."""
         if not self.run_count:
             return Place(0, 0)
         cdef size_t run = 0, offset = 0, end = self.run_count - 1, middle

@@ -13,7 +13,7 @@ _ITEM_WEIGHT = STRING_OVERHEAD + 80
 
 
 class Array(Collection):
-    """A sparse map from index to string. Nothing here costs more for the gaps."""
+    """An array is a sparse map from index to string. Its gaps cost no time or memory."""
 
     __slots__ = ("items", "next_index", "weight")
 
@@ -21,7 +21,7 @@ class Array(Collection):
 
     def __init__(self) -> None:
         self.items: SortedDict[int, bytes] = SortedDict()
-        self.next_index = 0  # where ARINSERT writes; beyond LAST_INDEX once it cannot
+        self.next_index = 0  # ARINSERT writes here. It is past LAST_INDEX when no index is left.
         self.weight = _EMPTY_WEIGHT
 
     @classmethod
@@ -43,7 +43,7 @@ class Array(Collection):
 
     @property
     def length(self) -> int:
-        """Gaps included."""
+        """The length includes the gaps."""
         return self.items.peekitem()[0] + 1 if self.items else 0
 
     def set_all(self, items: Iterable[tuple[int, bytes]]) -> int:
@@ -61,11 +61,11 @@ class Array(Collection):
         return old is not None
 
     def between(self, start: int, end: int) -> Iterator[int]:
-        """The indexes in use, with both ends, and downwards if `start` is the higher."""
+        """Yields the used indexes, including both ends. It goes downwards if `start` is higher."""
         return self.items.irange(min(start, end), max(start, end), reverse=start > end)
 
     def backwards_from(self, index: int) -> Iterator[bytes | None]:
-        """Without end: after index 0 comes the highest. A gap is None."""
+        """Yields items for ever, wrapping from index 0 to the highest index. A gap gives None."""
         length = self.length
         while True:
             yield self.items.get(index)

@@ -1,37 +1,37 @@
-"""What the keyspace needs of every value that is not a string."""
+"""Defines what the keyspace needs from every value that is not a string."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self, TypeAlias
 
 from rdbkit.values import Value
 
-STRING_OVERHEAD = 41  # a bytes object's header, and its rounding on average
+STRING_OVERHEAD = 41  # This is a bytes object's header, plus its average rounding.
 
 
 class Collection(ABC):
-    """`weight` estimates the bytes of memory that it takes, and each change updates it in O(1)."""
+    """`weight` estimates the collection's memory in bytes. Each change updates it in O(1)."""
 
     __slots__ = ()
 
-    type_name: ClassVar[bytes]  # as TYPE answers
+    type_name: ClassVar[bytes]  # TYPE returns this name.
     weight: int
-    soonest_deadline: int | None = None  # of its own parts
+    soonest_deadline: int | None = None  # This is the earliest expiry time of a hash's fields.
 
     @classmethod
     @abstractmethod
     def from_value(cls, value: Any) -> Self:
-        """From rdbkit's value of the same type. It shares nothing that can change."""
+        """Copies rdbkit's value of the same type. The two share nothing that can change."""
 
     @abstractmethod
     def to_value(self) -> Value: ...
 
     @abstractmethod
     def encoding(self) -> bytes:
-        """What OBJECT ENCODING would answer in a Redis with default settings."""
+        """Returns what OBJECT ENCODING would say in a Redis with default settings."""
 
     @abstractmethod
     def is_gone(self) -> bool:
-        """Whether it is empty, and of a type whose keys then cease to exist."""
+        """Returns whether the collection is empty, and of a type whose empty keys are deleted."""
 
     def copy(self) -> Self:
         return self.from_value(self.to_value())

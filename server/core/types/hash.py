@@ -48,7 +48,7 @@ class Hash(Collection):
         return not self.fields
 
     def set(self, name: bytes, value: bytes) -> bool:
-        """Returns whether the field is new. Its deadline stays."""
+        """Returns whether the field is new. The field's TTL stays."""
         fields = self.fields
         old = fields.get(name)
         fields[name] = value

@@ -1,4 +1,4 @@
-"""Between what keys hold and rdbkit's values."""
+"""Converts between the keyspace's values and rdbkit's values."""
 
 from rdbkit import values
 from rdbkit.rdb.read._packed import Packed

@@ -58,7 +58,7 @@ class List(Collection):
         self.items[position] = item
 
     def remove(self, item: bytes, limit: int, *, left: bool) -> int:
-        """Goes no further from its end than it must. A `limit` of 0 is none."""
+        """Stops after `limit` removals, without walking further. A `limit` of 0 means no limit."""
         take, kept, removed = self.items.popleft if left else self.items.pop, [], 0
         while self.items and not 0 < limit == removed:
             if (found := take()) == item:
@@ -70,7 +70,7 @@ class List(Collection):
         return removed
 
     def between(self, positions: range) -> list[bytes]:
-        """Rotating goes the shorter way and only moves pointers, where iterating visits every item."""
+        """Rotates the deque, which takes the shorter way and is faster than iterating up to the start."""
         if not positions:
             return []
         self.items.rotate(-positions.start)

@@ -1,6 +1,6 @@
-"""The mapping inside hashes, sets and sorted sets, and the sampling and scanning that they share.
+"""Samples and scans the mapping inside hashes, sets and sorted sets.
 
-It is a dict, in order of insertion, for as long as Redis would keep a listpack; then it is a Table.
+The mapping is a dict, in order of insertion, for as long as Redis would keep a listpack. Then it is a Table.
 """
 
 import random
@@ -18,7 +18,7 @@ MAX_REPEATED_SAMPLES = 1 << 22
 
 
 def sample(mapping: "Mapping[Any]", count: int, chance: random.Random) -> list[bytes]:
-    """`count` different names, or all of fewer. A negative count allows repeats."""
+    """Returns up to `count` different names. A negative count allows repeats."""
     if count >= len(mapping) or not mapping:
         return list(mapping)
     if count < -MAX_REPEATED_SAMPLES:
@@ -31,7 +31,7 @@ def sample(mapping: "Mapping[Any]", count: int, chance: random.Random) -> list[b
 
 
 def common(mappings: "Iterable[Mapping[Any]]") -> Iterator[bytes]:
-    """The names that are in all of them, for a reader that may stop early."""
+    """Lazily yields the names that are in all of the mappings."""
     smallest, *others = sorted(mappings, key=len)
     # Iterating over a Table would copy all its names first.
     names = map(smallest.key_at, range(len(smallest))) if isinstance(smallest, Table) else smallest

@@ -7,7 +7,7 @@ _EMPTY_WEIGHT = 200
 
 
 class Opaque(Collection):
-    """A module's value, which is kept and given back but never looked into."""
+    """Holds a module's value, which is stored and saved but never parsed."""
 
     __slots__ = ("value", "weight")
 

@@ -19,7 +19,7 @@ _WALK_STEP = 64
 
 
 class SortedSet(Collection):
-    """Ranks count from 0, in ascending order. A compact set stores a score of -0 as 0, as a listpack does."""
+    """Ranks count from 0, in ascending order. A compact set stores -0 as 0, as a listpack does."""
 
     __slots__ = ("_order", "scores", "weight")
 
@@ -71,7 +71,7 @@ class SortedSet(Collection):
         return self.walk(range(len(self._order)))
 
     def expect(self, count: int, member: bytes = b"") -> None:
-        """Stop being compact if that many members, or that one, would not fit."""
+        """Leaves the compact encoding if `count` members, or this member, would not fit in it."""
         if self.is_compact and (count > _COMPACT_MEMBERS or len(member) > COMPACT_ITEM_BYTES):
             self.scores = Table(self.scores.items())
 
@@ -81,7 +81,7 @@ class SortedSet(Collection):
         return old is None
 
     def move(self, member: bytes, old: float | None, score: float) -> None:
-        """For a caller that has looked up the `old` score."""
+        """Works like `set`, for a caller that has already looked up the `old` score."""
         scores = self.scores
         if type(scores) is dict:
             self.expect(len(scores) + (old is None), member)
@@ -90,7 +90,7 @@ class SortedSet(Collection):
         if old is None:
             self.weight += len(member) + _MEMBER_WEIGHT
         else:
-            member = self._order.remove(old, member)  # the copy of the name that the mapping shares
+            member = self._order.remove(old, member)  # The mapping shares this copy of the name.
         scores[member] = score
         self._order.add(score, member)
 
@@ -116,7 +116,7 @@ class SortedSet(Collection):
         return self._order.between(ranks.stop + 1, ranks.start + 1)[::-1]
 
     def walk(self, ranks: range) -> Iterator[Entry]:
-        """Ascending, for a reader that may stop early."""
+        """Lazily yields the entries in ascending order."""
         for start in ranks[::_WALK_STEP]:
             yield from self._order.between(start, min(start + _WALK_STEP, ranks.stop))
 
@@ -129,7 +129,7 @@ class SortedSet(Collection):
         return self._order.rank(math.nextafter(score, math.inf) if or_equal else score, b"")
 
     def count_before(self, member: bytes) -> int:
-        """It means something only where the order of the names is that of the set."""
+        """The result is meaningful only if the set's order is also the order of its names."""
         order = self._order
         if order[0][0] == order[len(order) - 1][0]:
             return order.rank(order[0][0], member)

@@ -19,7 +19,7 @@ _EMPTY_WEIGHT = 300
 
 
 class Stream(Collection):
-    """Only the first node can be without entries: Redis keeps one that a trim has emptied one by one."""
+    """Only the first node can be empty, since Redis keeps a node that a trim has emptied entry by entry."""
 
     __slots__ = (
         *("entries_added", "groups", "last_id", "length"),
@@ -63,7 +63,7 @@ class Stream(Collection):
         )
 
     def copy(self) -> Self:
-        """Node for node, so that the copy is trimmed as the original would be."""
+        """Keeps the same nodes, so that the copy is trimmed as the original would be."""
         made = copy(self)
         made.nodes, made.groups = [node.copy() for node in self.nodes], {}
         for group in self.groups.values():
@@ -81,12 +81,12 @@ class Stream(Collection):
 
     @property
     def first_id(self) -> int:
-        """Of the entries that it holds, and 0 if there are none."""
+        """Returns the ID of the oldest entry, or 0 if there is none."""
         return (self.nodes[0].ids or self.nodes[1].ids)[0] if self.length else 0
 
     @property
     def top_id(self) -> int:
-        """Likewise. `last_id` is higher once the newest entry has been deleted."""
+        """Returns the ID of the newest entry, or 0. `last_id` is higher if later entries were deleted."""
         return self.nodes[-1].ids[-1] if self.length else 0
 
     def append(self, id: int, fields: Fields) -> None:
@@ -120,7 +120,7 @@ class Stream(Collection):
         return True
 
     def trim(self, threshold: int, *, by_id: bool, whole_nodes: bool, limit: int) -> int:
-        """Down to a length, or up to an id. Returns how many entries went, within any `limit` but 0."""
+        """Trims to a length or an ID, and returns how many entries were removed. `limit` 0 means none."""
         before, dropped = self.length, 0
         for node in self.nodes:
             surplus = bisect_left(node.ids, threshold) if by_id else self.length - threshold
@@ -137,7 +137,10 @@ class Stream(Collection):
         return before - self.length
 
     def trim_singly(self, threshold: int, *, by_id: bool, limit: int, spares_needed: bool) -> list[int]:
-        """The same, sparing what groups need or else acknowledging it. Returns the ids that went."""
+        """Trims like `trim`, but spares or acknowledges the entries that groups need.
+
+        Returns the removed IDs.
+        """
         removed: list[int] = []
         visited = 0
         for node in self.nodes:
@@ -165,7 +168,7 @@ class Stream(Collection):
         return any(group.pending.find(id) is not None for group in self.groups.values())
 
     def is_needed(self, id: int) -> bool:
-        """Whether a group has yet to read it, or to acknowledge it."""
+        """Returns whether a group has yet to read or to acknowledge the entry."""
         return any(group.last_id < id for group in self.groups.values()) or self.is_pending(id)
 
     def acknowledge_everywhere(self, id: int) -> None:
@@ -191,12 +194,12 @@ class Stream(Collection):
         self.weight -= self.groups.pop(name).counted_weight
 
     def reweigh(self, group: Group) -> None:
-        """After a change to the group."""
+        """Call it after every change to the group."""
         self.weight += group.weight - group.counted_weight
         group.counted_weight = group.weight
 
     def advance(self, group: Group, id: int) -> None:
-        """The group has read its next entry."""
+        """Records that the group has read its next entry."""
         if group.entries_read is not None and group.last_id >= self.first_id and self._is_whole_after(group):
             group.entries_read = capped(group.entries_read + 1)
         else:
@@ -204,7 +207,7 @@ class Stream(Collection):
         group.last_id = id
 
     def lag(self, group: Group) -> int | None:
-        """How many entries the group has yet to read, where the counters can tell."""
+        """Returns how many entries the group has yet to read, or None if the counters cannot tell."""
         if not self.length:
             return 0
         if max(group.last_id, self.max_deleted_id) < self.first_id:
@@ -215,7 +218,7 @@ class Stream(Collection):
         return None if read is None else self.entries_added - read
 
     def entries_up_to(self, id: int) -> int | None:
-        """How many were ever added up to this id. The counters can tell only at either end."""
+        """Counts the entries ever added up to this ID. That is known only at either end of the stream."""
         if not self.entries_added or (not self.length and id <= self.last_id):
             return self.entries_added
         if 0 < id < self.max_deleted_id or id > self.last_id:
@@ -230,7 +233,7 @@ class Stream(Collection):
         return not self.max_deleted_id or self.max_deleted_id < group.last_id
 
     def _node_for(self, id: int) -> int:
-        """The last that starts no later than the id, or -1."""
+        """Returns the index of the last node that starts at or before the ID, or -1."""
         return bisect_right(self.nodes, id, key=Node.first_id) - 1
 
     def _place_of(self, id: int) -> tuple[int, int] | None:

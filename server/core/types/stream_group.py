@@ -1,4 +1,4 @@
-"""A consumer group: how far it has read, and who has yet to acknowledge what."""
+"""Tracks how far a consumer group has read, and which entries each consumer has yet to acknowledge."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,17 +21,18 @@ _BY_ID = attrgetter("id")
 
 
 def capped(counter: int) -> int:
-    """A counter stops at the most that a reply or a logged command can say."""
+    """A counter stops at the largest number that a reply or a logged command can hold."""
     return min(counter, INT64_MAX)
 
 
 @dataclass(slots=True, eq=False)
 class Delivery:
     id: int
-    owner: bytes | None  # a name, since the consumer itself would make a cycle; None once released
+    # This is None after XNACK. It is a name, since the consumer itself would make a cycle.
+    owner: bytes | None
     at_ms: int
     count: int
-    turn: int  # orders those of one millisecond, and the released ones
+    turn: int  # This orders the deliveries of one millisecond, and the released ones.
 
     def place_in_line(self) -> tuple[bool, int, int]:
         return self.owner is not None, self.at_ms, self.turn
@@ -87,7 +88,7 @@ class Group:
         self.consumers: dict[bytes, Consumer] = {}
         self.pending = PendingList()
         self.weight = _GROUP_WEIGHT + len(name)
-        self.counted_weight = 0  # as much of it as its stream's weight includes
+        self.counted_weight = 0  # The stream's weight includes this much of the group's weight.
         self._turns = 0
         self._line: SortedKeyList[Delivery, tuple[bool, int, int]] | None = None
 
@@ -102,7 +103,7 @@ class Group:
             owners.update(dict.fromkeys(each.pending, consumer))
         for id, at_ms, count in value.pending:
             made.deliver(joined(*id), owners.get(id), at_ms, count)
-        for id in value.nacked:  # again, for their order
+        for id in value.nacked:  # These are delivered again, to restore their order.
             if (delivery := made.pending.find(joined(*id))) is not None:
                 made.deliver(delivery.id, None, delivery.at_ms, delivery.count)
         return made
@@ -119,11 +120,11 @@ class Group:
 
     @property
     def released(self) -> int:
-        """How many pending ids have no owner."""
+        """Counts the pending IDs that have no owner."""
         return len(self.pending) - sum(len(consumer.pending) for consumer in self.consumers.values())
 
     def longest_idle_first(self) -> Iterator[Delivery]:
-        """The released ones lead. Few groups are ever asked, so the order is kept only from then on."""
+        """Released deliveries come first. Few groups need this order, so it is built on first use."""
         if self._line is None:
             self._line = SortedKeyList(self.pending.between(), key=Delivery.place_in_line)
         return iter(self._line)
@@ -144,7 +145,7 @@ class Group:
         self.weight -= _CONSUMER_WEIGHT + len(consumer.name) + _DELIVERY_WEIGHT * len(consumer.pending)
 
     def deliver(self, id: int, consumer: Consumer | None, at_ms: int, count: int) -> Delivery:
-        """Make an id pending for this consumer, or for nobody, whoever had it before."""
+        """Makes an ID pending for this consumer, or for nobody, whoever had it before."""
         owner, self._turns = None if consumer is None else consumer.name, self._turns + 1
         if (delivery := self.pending.find(id)) is None:
             delivery = Delivery(id, None, at_ms, count, self._turns)

@@ -1,4 +1,4 @@
-"""A stream id is held as one number, with the milliseconds above the sequence, so that it sorts and steps."""
+"""Holds a stream ID as one number, with the milliseconds above the sequence, so that IDs sort and count."""
 
 from rdbkit.values import StreamId
 

@@ -1,4 +1,4 @@
-"""A run of entries that Redis would keep in one listpack. Approximate trimming shows where the runs end."""
+"""Groups entries as Redis would in one listpack, because approximate trimming removes whole nodes."""
 
 from copy import copy
 from typing import Self, TypeAlias
@@ -7,13 +7,14 @@ from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import STRING_OVERHEAD
 from server.core.types.stream_ids import LAST_PART, PART_BITS
 
-Fields: TypeAlias = tuple[bytes, ...]  # names and values in turn
+Fields: TypeAlias = tuple[bytes, ...]  # Names and values alternate.
 
 NODE_ENTRIES = 100
 _NODE_BYTES = 4096
-_FRAME_BYTES = 13  # the listpack's header and end, two counts, and the mark after the names
+_FRAME_BYTES = 13  # This covers the listpack's header and end, two counts, and the mark after the names.
 _FLAGS_BYTES = 2
-_INTEGER_BYTES = ((13, 3), (16, 4), (24, 5), (32, 6))  # by the most bits, sign included
+# Each pair is a limit in bits, including the sign, and a size.
+_INTEGER_BYTES = ((13, 3), (16, 4), (24, 5), (32, 6))
 
 _EMPTY_WEIGHT = 280
 _ENTRY_WEIGHT = 96
@@ -78,7 +79,7 @@ class Node:
         return gained
 
     def remove(self, start: int, stop: int) -> int:
-        """By position. Returns the weight lost."""
+        """Removes the entries at these positions, and returns the weight lost."""
         lost = sum(
             _entry_weight(fields, fields[1::2] if fields[::2] == self._names else fields)
             for fields in self.fields[start:stop]
@@ -107,13 +108,13 @@ def _integer_bytes(number: int) -> int:
 
 
 def _difference_bytes(difference: int) -> int:
-    """Of its lowest 64 bits, taken as signed."""
+    """Measures the lowest 64 bits of the difference, taken as a signed number."""
     difference &= LAST_PART
     return _integer_bytes(difference if difference <= LAST_PART >> 1 else difference - LAST_PART - 1)
 
 
 def _string_bytes(text: bytes) -> int:
-    """Exact only for what leaves room in a node: beyond that the size decides nothing."""
+    """The size is exact only for strings that fit in a node. For longer strings it does not matter."""
     if (number := parse_integer(text)) is not None:
         return _integer_bytes(number)
     length = len(text)

@@ -1,4 +1,4 @@
-"""What a stream remembers of each producer's latest additions, so that a repeated one adds nothing."""
+"""Remembers each producer's latest entries, so that a repeated XADD adds nothing."""
 
 from collections import OrderedDict
 from typing import Self
@@ -66,7 +66,7 @@ class Producers:
             self._forget(producer, next(iter(records)))
 
     def forget_aged(self, producer: bytes, now_ms: int) -> None:
-        """Of this producer, and of a few that have been quiet for longest, so that none stays for ever."""
+        """Drops the expired records of this producer, and of the few that have been idle for longest."""
         self._age(producer, now_ms)
         for _ in range(_PRODUCERS_AGED_IN_PASSING):
             self._age(next(iter(self.records), producer), now_ms)

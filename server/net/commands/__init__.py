@@ -1,4 +1,4 @@
-"""The commands that need a connection or the process. Importing a module registers its handlers."""
+"""Has the commands that need a connection or the process. Importing a module registers its handlers."""
 
 from server.core.registry import import_handlers
 

@@ -1,4 +1,4 @@
-"""TIME, SLOWLOG, DEBUG, and the answers of a server with no cluster."""
+"""Implements TIME, SLOWLOG and DEBUG, and refuses the commands that need a cluster."""
 
 import time
 from itertools import islice

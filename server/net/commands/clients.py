@@ -1,4 +1,4 @@
-"""CLIENT"""
+"""Implements CLIENT."""
 
 import time
 from collections.abc import Callable, Iterable

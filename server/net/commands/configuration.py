@@ -1,4 +1,4 @@
-"""CONFIG"""
+"""Implements CONFIG."""
 
 import os
 
@@ -37,7 +37,7 @@ def _changeable(c: Client, name: bytes) -> Directive:
 
 @command("config|set")
 def config_set(c: Client, *arguments: bytes) -> Reply:
-    """All or nothing."""
+    """Applies all of the changes, or none."""
     if len(arguments) % 2:
         raise syntax_error()
     settings, changes = c.server.settings, {}
@@ -65,7 +65,7 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
     settings.update(changes)
     c.server.apply_settings()
     if changes.get("appendonly") == "yes" and c.queue is None:
-        persistence.tick()  # so that the first rewrite is under way by the reply
+        persistence.tick()  # The first rewrite must have started before the reply is sent.
     return OK
 
 

@@ -1,4 +1,4 @@
-"""The handshake, and the other commands about one's own connection."""
+"""Implements the handshake, and the other commands about a client's own connection."""
 
 import hashlib
 import hmac
@@ -9,7 +9,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown, syntax_error, wrong_arity
 from server.net.client import Client
 
-REDIS_VERSION = "7.4.0"  # clients choose their commands by it
+REDIS_VERSION = "7.4.0"  # Clients choose their commands by this version.
 
 _PONG = Status(b"PONG")
 
@@ -41,7 +41,7 @@ def reset(c: Client) -> Reply:
 
 
 def _authenticate(c: Client, user: bytes, password: bytes) -> None:
-    # Digests, so that the time taken does not tell the password's length either.
+    # Comparing digests keeps the timing from revealing the password's length.
     matches = hmac.compare_digest(
         hashlib.sha256(password).digest(), hashlib.sha256(c.server.password).digest()
     )
@@ -66,7 +66,7 @@ def auth(c: Client, *credentials: bytes) -> Reply:
 
 
 def plain_word(text: bytes, what: str = "Client names") -> bytes:
-    """CLIENT LIST has no quoting."""
+    """Refuses special characters, because CLIENT LIST has no quoting."""
     if not re.fullmatch(rb"[!-~]*", text):
         raise ReplyError(f"{what} cannot contain spaces, newlines or special characters.")
     return text

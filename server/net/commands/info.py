@@ -1,4 +1,4 @@
-"""INFO, with Redis's names for the fields that mean something here."""
+"""Implements INFO, with those of Redis's fields that have a meaning here."""
 
 import os
 import sys

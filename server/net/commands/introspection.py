@@ -1,4 +1,4 @@
-"""COMMAND, from the signatures of the commands that have a handler."""
+"""Implements COMMAND, from the signatures of the commands that have a handler."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def _statuses(words: tuple[str, ...]) -> Members:
 
 
 def _key_flags(entry: Command) -> Members:
-    """Coarser than Redis's, which tell a command's keys apart."""
+    """All keys of a command get the same flags here, whereas Redis tells them apart."""
     return _statuses(("RW", "access", "update") if entry.writes else ("RO", "access"))
 
 

@@ -1,4 +1,4 @@
-"""MIGRATE. As in Redis, the whole server waits for the target, which is what makes the move atomic."""
+"""Implements MIGRATE. As in Redis, the whole server waits for the target, which makes the move atomic."""
 
 import socket
 from collections.abc import Sequence

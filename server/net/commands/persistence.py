@@ -1,4 +1,4 @@
-"""SAVE, BGSAVE, BGREWRITEAOF, WAITAOF and SHUTDOWN."""
+"""Implements SAVE, BGSAVE, BGREWRITEAOF, WAITAOF and SHUTDOWN."""
 
 from collections.abc import Callable
 

@@ -13,7 +13,7 @@ def _confirmed(c: Client, confirmations: Reply) -> Reply:
     c.refresh()
     if not c.silent_replies:
         return confirmations
-    c.connection.send(confirmations)  # they are pushes, which CLIENT REPLY does not silence
+    c.connection.send(confirmations)  # These are push messages, which CLIENT REPLY does not silence.
     return Several()
 
 

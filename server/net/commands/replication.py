@@ -1,4 +1,4 @@
-"""REPLICAOF, SYNC, PSYNC, REPLCONF, ROLE and WAIT, and the fields of INFO's section."""
+"""Implements REPLICAOF, SYNC, PSYNC, REPLCONF, ROLE, WAIT and INFO's replication section."""
 
 import re
 import time
@@ -14,7 +14,7 @@ from server.net.state import ServerState
 from server.persistence.jobs import FAILURES
 from server.replication.replica import Replica, State
 
-_HOST = re.compile(rb"[\w.:%-]{1,255}")  # it goes into INFO and redis.conf as it is
+_HOST = re.compile(rb"[\w.:%-]{1,255}")  # The host goes into INFO and redis.conf without escaping.
 
 
 @command("replicaof", "slaveof")
