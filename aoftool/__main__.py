@@ -1,4 +1,3 @@
-
 from rdbtool.cli.framework.start import start
 
 

@@ -113,6 +113,7 @@ def lay_out(tree: Tree, directory: Path) -> None:
         shutil.rmtree(directory)
     directory.mkdir(0o700)
     for name, content in tree.items():
-        lay_out(content, directory / name) if isinstance(content, dict) else (directory / name).write_bytes(
-            content
-        )
+        if isinstance(content, dict):
+            lay_out(content, directory / name)
+        else:
+            (directory / name).write_bytes(content)

@@ -14,7 +14,7 @@ from rdbtool.scratch.server import ScratchServer, scratch_server
 _LONGEST_TEAR = 2048
 
 
-class Victim:
+class FaultyServer:
     def __init__(self, server: ScratchServer, data: Path, disk: Disk | None) -> None:
         self.server, self._data, self._disk = server, data, disk
 
@@ -54,14 +54,14 @@ class Victim:
 
 
 @contextmanager
-def victim(
+def faulty_server(
     command: Sequence[str],
     data: Path,
     lines: Sequence[Sequence[str]],
     *,
     loses_power: bool,
     is_full: bool = False,
-) -> Iterator[Victim]:
+) -> Iterator[FaultyServer]:
     with ExitStack() as stack:
         disk = stack.enter_context(closing(Disk(data))) if loses_power else None
         tap = disk and stack.enter_context(tapped_syncs(disk.sync))
@@ -69,4 +69,4 @@ def victim(
         server = stack.enter_context(scratch_server(command, data, lines, launch))
         if tap:
             tap.attach()
-        yield Victim(server, data, disk)
+        yield FaultyServer(server, data, disk)

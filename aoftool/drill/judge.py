@@ -44,7 +44,10 @@ def _kept_of(history: History, held: Dataset) -> tuple[int, str | None]:
         for position, command in enumerate(write, 1):
             apply(command, data)
             for key in (command[1], command[1] + DEADLINE):
-                differing.add(key) if data.get(key) != held.get(key) else differing.discard(key)
+                if data.get(key) != held.get(key):
+                    differing.add(key)
+                else:
+                    differing.discard(key)
             if not differing and position < len(write):
                 halves.append(number)
         if len(differing) <= nearest[0]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from aoftool.choices import Fault, Fsync
 from aoftool.drill.clients import CLIENTS, Clients
-from aoftool.drill.faults import Victim, victim
+from aoftool.drill.faults import FaultyServer, faulty_server
 from aoftool.drill.judge import judge
 from aoftool.drill.plan import Aim, Promise, Round
 from aoftool.drill.workload import Dataset, held_by, old_data
@@ -70,7 +70,7 @@ class Result:
     seconds: float = 0
 
 
-class Trial:
+class RoundRunner:
     def __init__(self, drill: Drill, plan: Round, directory: Path) -> None:
         self._drill, self._plan, self._directory, self._data = drill, plan, directory, directory / "data"
         self._chance, self._old = random.Random(f"{plan.seed} faults"), old_data(plan.seed)
@@ -84,7 +84,7 @@ class Trial:
     def run(self) -> Result:
         started, plan, result = time.monotonic(), self._plan, self._result
         self._data.mkdir(parents=True)
-        with self._victim() as first:
+        with self._start_server() as first:
             self._prepare(first)
             with closing(Clients(plan.seed, first.server.socket, self._drill.pause)) as clients:
                 self._write(first, clients)
@@ -107,11 +107,13 @@ class Trial:
         result.seconds = round(time.monotonic() - started, 3)
         return result
 
-    def _victim(self, *, is_full: bool = False) -> AbstractContextManager[Victim]:
+    def _start_server(self, *, is_full: bool = False) -> AbstractContextManager[FaultyServer]:
         loses_power = self._plan.fault is Fault.POWER
-        return victim(self._drill.command, self._data, self._lines, loses_power=loses_power, is_full=is_full)
+        return faulty_server(
+            self._drill.command, self._data, self._lines, loses_power=loses_power, is_full=is_full
+        )
 
-    def _prepare(self, target: Victim) -> None:
+    def _prepare(self, target: FaultyServer) -> None:
         """Loads the old data, and times a background job on it, so that a fault can be aimed at a job."""
         try:
             target.server.wait_until_loaded(_PATIENCE_SECONDS, self._drill.pause)
@@ -136,7 +138,7 @@ class Trial:
                 raise Unreachable("a snapshot of half a megabyte does not end", path=connection.name)
             self._drill.pause(_POLL_SECONDS)
 
-    def _write(self, target: Victim, clients: Clients) -> None:
+    def _write(self, target: FaultyServer, clients: Clients) -> None:
         plan = self._plan
         clients.write_for(plan.writing_seconds)
         if plan.aim in _JOBS:
@@ -153,7 +155,7 @@ class Trial:
             if not clients.acknowledged:
                 self._result.problems.append("the server acknowledged no write")
 
-    def _write_through_full_disk(self, target: Victim, clients: Clients) -> None:
+    def _write_through_full_disk(self, target: FaultyServer, clients: Clients) -> None:
         """A server may exit, as Redis does under `always`. If it stays up, its AOF must work again."""
         room = self._chance.choice([None, self._chance.randint(1, 100)])
         seconds = self._chance.uniform(*_FULL_SECONDS)
@@ -166,13 +168,13 @@ class Trial:
             clients.write_for(_RESUME_SECONDS, or_until=lambda: clients.acknowledged > goal)
             if clients.acknowledged <= goal and clients.are_connected:
                 self._result.problems.append(
-                    f"{_RESUME_SECONDS} s after space returned, it still refuses writes"
+                    f"{_RESUME_SECONDS} s after space returned, the server still refuses writes"
                 )
         clients.write_for(self._chance.uniform(0, _FULL_SECONDS[0]))
 
     def _crash_recovery(self) -> None:
         """Crashes the server while it loads. Servers open their socket just before they load."""
-        with self._victim(is_full=self._plan.fault is Fault.DISK_FULL) as second:
+        with self._start_server(is_full=self._plan.fault is Fault.DISK_FULL) as second:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not (
                 second.server.socket.exists() or second.server.has_ended or time.monotonic() > deadline
@@ -194,7 +196,7 @@ class Trial:
             subprocess.run(repair, stdin=subprocess.DEVNULL, capture_output=True, check=False)
             return self._restart(started)
         except (DidNotStart, Unreachable) as error:
-            self._result.problems.append(f"it does not come back: {error.cause}")
+            self._result.problems.append(f"the server does not come back: {error.cause}")
             return None
 
     def _restart(self, started: float) -> Dataset:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from aoftool.drill.plan import Round
-from aoftool.drill.rounds import Drill, Result, Trial
+from aoftool.drill.rounds import Drill, Result, RoundRunner
 
 
 def run_drill(
@@ -18,7 +18,7 @@ def run_drill(
     def run(plan: Round) -> Result:
         directory, is_kept = parent / f"round-{plan.number}", False
         try:
-            result = Trial(drill, plan, directory).run()
+            result = RoundRunner(drill, plan, directory).run()
             if is_kept := drill.keeps and bool(result.problems):
                 result.kept_in = str(directory)
             return result

@@ -12,7 +12,7 @@ Command: TypeAlias = tuple[bytes, ...]
 Write: TypeAlias = list[Command]  # Several commands form one transaction.
 Dataset: TypeAlias = dict[bytes, Any]  # A key's expiry time is a separate entry.
 
-DEADLINE = b" (its deadline)"
+DEADLINE = b" (its expiry time)"
 
 _KEYS_A_TYPE = 3
 _TRANSACTION_SHARE = 0.25

@@ -62,7 +62,8 @@ cdef class Printer:
         self.since_ms, self.until_ms = since_ms or 0, INT64_MAX if until_ms is None else until_ms
         self.has_times = since_ms is not None or until_ms is not None
         self.is_filtered = self.has_keys or self.has_times or self.names or self.dbs
-        self.shown_ms, self.shown_db, self.time, self.sweeps = UNTIMED, -self.is_filtered, b"-", []
+        self.shown_ms, self.time, self.sweeps = UNTIMED, b"-", []
+        self.shown_db = -1 if self.is_filtered else 0
 
     def print_all(self, Scanner scanner not None, name):
         name = printable(name)
@@ -120,7 +121,8 @@ cdef class Printer:
             self.untimed += 1
             return False
         self.is_past_until = scanner.time_ms > self.until_ms
-        return not self.is_past_until and scanner.time_ms + 999 * (not scanner.time_is_exact) >= self.since_ms
+        cdef int64_t latest_ms = scanner.time_ms if scanner.time_is_exact else scanner.time_ms + 999
+        return not self.is_past_until and latest_ms >= self.since_ms
 
     cdef int put_text(self, Scanner scanner) except -1:
         cdef Sink out = self.out

@@ -132,7 +132,7 @@ def _end_of_repeats(old: _Growing, new: LogFile, on_gap: Callable[[str], None]) 
     """Redis 6.2 writes the commands from during a rewrite to both files, beginning with a SELECT."""
     if new.facts is None:
         on_gap(
-            "The log was rewritten as text, where new commands cannot be told from old. Some may be missing."
+            "The AOF was rewritten as text, where new commands cannot be told from old. Some may be missing."
         )
         return new.survey.end
     start = new.facts.size

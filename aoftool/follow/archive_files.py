@@ -108,7 +108,7 @@ class ArchiveFiles:
             aside = self.directory / f"{last.name}.damaged"
             cut_tail(self.directory / last.name, end, source, aside if damage else None, keeps_all=True)
             if damage is not None:
-                notify(f"{damage}. It is cut there, and all of it is kept as {aside.name}.")
+                notify(f"{damage}. The segment is cut there, and a full copy is kept as {aside.name}.")
                 totals = survey(source, 0, Vocabulary(), size=end).totals
             self.close_segment(
                 last_ms=last_ms, size=end, writes=writes_in(totals), lag_ms=lag_in(source, end, last)

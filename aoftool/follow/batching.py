@@ -3,7 +3,7 @@
 from aoftool.follow._stream import Sifter
 from aoftool.follow.archive_files import Resumption
 from aoftool.follow.maintenance import Schedule
-from aoftool.follow.segment_writer import Recorder
+from aoftool.follow.segment_writer import SegmentWriter
 from aoftool.follow.timeline import Timeline
 from rdbkit.client.sync import Position
 
@@ -14,14 +14,16 @@ _FIRST_HEARTBEAT_MS = 100
 _LONG_COMMAND_BYTES = 1 << 20
 
 
-class Recording:
+class Batcher:
     """Batches one connection's stream.
 
     The writer has begun a segment, which counts as late until the server shows otherwise.
     """
 
-    def __init__(self, recorder: Recorder, schedule: Schedule, timeline: Timeline, start: Resumption) -> None:
-        self._recorder, self._schedule, self._timeline = recorder, schedule, timeline
+    def __init__(
+        self, writer: SegmentWriter, schedule: Schedule, timeline: Timeline, start: Resumption
+    ) -> None:
+        self._writer, self._schedule, self._timeline = writer, schedule, timeline
         (self._replication_id, self.offset), self._sifter = start.position, Sifter(start.db)
         self._db, self._held, self._sifted_bytes = start.db, bytearray(), 0
         self._is_late, self._heartbeat_ms = True, _FIRST_HEARTBEAT_MS
@@ -41,17 +43,17 @@ class Recording:
                 pass
             self._sifted_bytes = len(self._held)
         self.confirm(self._heartbeat_ms)
-        if self._schedule.is_full(self._recorder, arrived_ms):
+        if self._schedule.is_full(self._writer, arrived_ms):
             self._begin(0, is_late=self._is_late)
 
     def confirm(self, after_quiet_ms: int = 1) -> None:
         """Records that the server had no newer writes at its last answer, if it was idle for that long."""
         self._timeline.pass_to(self.offset)
-        confirmed_ms, last_ms = self._timeline.confirmed_ms, self._recorder.last_ms
+        confirmed_ms, last_ms = self._timeline.confirmed_ms, self._writer.last_ms
         if self._is_late and confirmed_ms >= last_ms:
             self._begin(confirmed_ms, is_late=False)
         elif not self._is_late and confirmed_ms >= last_ms + after_quiet_ms:
-            self._recorder.append(b"", 0, self.offset, confirmed_ms, confirmed_ms)
+            self._writer.append(b"", 0, self.offset, confirmed_ms, confirmed_ms)
             self._heartbeat_ms = _HEARTBEAT_MS
 
     def _record_batch(self, arrived_ms: int) -> bool:
@@ -68,13 +70,13 @@ class Recording:
                 self._heartbeat_ms = _FIRST_HEARTBEAT_MS
             del self._held[:used]
             self.offset, self._db, self.commands = self.offset + used, self._sifter.db, self.commands + writes
-            self._recorder.append(kept, writes, self.offset, after_ms, time_ms)
+            self._writer.append(kept, writes, self.offset, after_ms, time_ms)
         if used < wanted < size:  # That answer's offset is inside a transaction.
             self._timeline.discard_next()
         return wanted < size
 
     def _choose_segment(self, after_ms: int, time_ms: int) -> None:
-        lag_ms = max(time_ms, self._recorder.last_ms) - after_ms
+        lag_ms = max(time_ms, self._writer.last_ms) - after_ms
         if self._is_late and lag_ms <= _CAUGHT_UP_MS:
             self._begin(after_ms, is_late=False)
         elif not self._is_late and lag_ms > _LATE_MS:
@@ -82,5 +84,5 @@ class Recording:
             self._begin(0, is_late=True)
 
     def _begin(self, moment_ms: int, *, is_late: bool) -> None:
-        self._recorder.begin(*self.reached, moment_ms, is_late=is_late)
+        self._writer.begin(*self.reached, moment_ms, is_late=is_late)
         self._is_late = is_late

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from aoftool.follow.archive_files import ArchiveFiles, Resumption, write_base
-from aoftool.follow.batching import Recording
+from aoftool.follow.batching import Batcher
 from aoftool.follow.failovers import divergence_at
 from aoftool.follow.maintenance import Schedule
-from aoftool.follow.replication_status import Standing, standing_of
-from aoftool.follow.segment_writer import Recorder
+from aoftool.follow.replication_status import ReplicationStatus, read_status
+from aoftool.follow.segment_writer import SegmentWriter
 from aoftool.follow.stream_source import replica_to_follow
 from aoftool.follow.timeline import Timeline
 from aoftool.follow.watch import Watch
@@ -88,14 +88,14 @@ class Follower:
 
         An address or a login that has never worked is an error, but later failures are retried.
         """
-        self._recorder, is_sound = Recorder(self._archive), False
+        self._writer, is_sound = SegmentWriter(self._archive), False
         try:
             with suppress(Stopped):
                 self._keep_attached()
             is_sound = True
         finally:
             self._may_be_interrupted = False
-            self._recorder.finish(is_sound=is_sound)
+            self._writer.finish(is_sound=is_sound)
 
     def _keep_attached(self) -> None:
         self._failures, told = 0, None
@@ -107,76 +107,80 @@ class Follower:
             except (Unreachable, Damaged, Refused) as error:
                 self._may_be_interrupted = False
                 if not self._has_attached and (
-                    isinstance(error, Denied | Refused) or not self._recorder.segment
+                    isinstance(error, Denied | Refused) or not self._writer.segment
                 ):
                     raise
                 if isinstance(error, Damaged):  # On a resume, the server would send the same bytes again.
                     self.reached, self._cause = None, f"what the server sent was damaged: {error.cause}"
                 if not self._failures or told != error.cause:
                     notify(f"{error}. Trying again.")
-                self._recorder.sync()
+                self._writer.sync()
                 self._failures, told, self._may_be_interrupted = self._failures + 1, error.cause, True
-                time.sleep(
-                    _RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS)) - 1] * (not self._is_stopping)
-                )
+                if not self._is_stopping:
+                    time.sleep(_RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS)) - 1])
 
     def _attach(self, stack: ExitStack) -> None:
         """The named server is asked what ran when. The stream comes from it, or from one of its replicas."""
         connection = stack.enter_context(self._server.connection())
-        standing = standing_of(connection, "server", "cluster")
-        if standing.is_shutting_down or standing.has_lost_master:
-            state = "is shutting down" if standing.is_shutting_down else "has lost its own master"
+        status = read_status(connection, "server", "cluster")
+        if status.is_shutting_down or status.has_lost_master:
+            state = "is shutting down" if status.is_shutting_down else "has lost its own master"
             raise Unreachable(f"the server {state}", path=connection.name)
         self._may_be_interrupted = False
-        self._allow_for_failover(standing, connection.place)
+        self._allow_for_failover(status, connection.place)
         self._may_be_interrupted = True
         if self._is_stopping:
             return
-        samples = deque([standing])
-        watch = Watch(self._server, connection.place, standing, samples, stack)
-        if standing.counts_replicas:
-            replica, standing = replica_to_follow(self._server, standing)
+        samples = deque([status])
+        watch = Watch(self._server, connection.place, status, samples, stack)
+        if status.counts_replicas:
+            replica, status = replica_to_follow(self._server, status)
             connection.close()
             connection = stack.enter_context(replica.connection())
-            watch.add_feeder(replica, standing, stack)
+            watch.add_stream_source(replica, status, stack)
             self._tell(f"Following {replica.name}, so as not to count toward min-replicas-to-write.")
         # A Valkey cluster waits for each replica that claims a version to acknowledge every move of a slot.
-        is_cluster = standing.facts.get("cluster_enabled") == "1"
+        is_cluster = status.facts.get("cluster_enabled") == "1"
         claims_version, self._needs_version = not is_cluster or self._needs_version, False
         with watch.interrupting(connection):
-            position, timeline = self._start(connection, standing, samples, claims_version=claims_version)
+            position, timeline = self._start(connection, status, samples, claims_version=claims_version)
         self._watch = watch
         watch.attached(position.replication_id)
         self._record(connection, timeline, watch, until_caught_up=is_cluster and claims_version)
 
-    def _allow_for_failover(self, successor: Standing, place: Place) -> None:
+    def _allow_for_failover(self, successor: ReplicationStatus, place: Place) -> None:
         """A server that started after the archive's last moment was restarted, and replaced no other."""
         fork, watch = successor.fork, self._watch
         if self.reached is None or self.reached.position.replication_id != fork.replication_id:
             return
-        self._recorder.wait()
+        self._writer.wait()
         divergence = divergence_at(self._archive, fork)
         has_moved = watch is not None and watch.place != place
-        if has_moved or successor.started_ms < self._recorder.last_ms - SECOND:
+        if has_moved or successor.started_ms < self._writer.last_ms - SECOND:
             seen_ms = watch.named.replicas_seen.get(place, 0) if watch else 0
             self._archive.mark_divergence(max(divergence.last_common_ms, seen_ms))
         if self.reached.position.offset > fork.offset and not divergence.has_lost_writes:
             self.reached = Resumption(fork, self.reached.db)  # A new master begins with a SELECT.
 
     def _start(
-        self, connection: Connection, standing: Standing, samples: "deque[Standing]", *, claims_version: bool
+        self,
+        connection: Connection,
+        status: ReplicationStatus,
+        samples: "deque[ReplicationStatus]",
+        *,
+        claims_version: bool,
     ) -> tuple[Position, Timeline]:
         """Asks for the stream, stores a base if one comes first, and begins a segment."""
         if self._archive.needs_new_base:
             self.reached, self._cause = None, "an earlier segment or base is damaged"
         wanted = self.reached and self.reached.position
         takes_eof = announce_stream(connection, claims_version=claims_version)
-        if not (self._allows_disk_sync or standing.can_resume(wanted)):
+        if not (self._allows_disk_sync or status.can_resume(wanted)):
             protect_dump(connection, self._last_copy(), takes_eof=takes_eof)
         ahead_ms, base, db = connection.clock_ahead_ms(), None, self.reached.db if self.reached else 0
         try:
             position, has_transfer = request_stream(connection, wanted)
-            self._has_attached, first_ms = True, standing.asked_ms
+            self._has_attached, first_ms = True, status.asked_ms
             timeline = Timeline(samples, position.replication_id)
             if has_transfer:
                 first_ms = now_ms()
@@ -192,7 +196,7 @@ class Follower:
             raise
         self._may_be_interrupted = False
         self.reached = Resumption(position, db)
-        self._recorder.begin(position, db, first_ms, is_late=True, base=base)
+        self._writer.begin(position, db, first_ms, is_late=True, base=base)
         return position, timeline
 
     def _last_copy(self) -> LastCopy:
@@ -209,8 +213,8 @@ class Follower:
                 else "the server was restarted or replaced, and could not go on from there"
             )
         received = Received(Transfer(connection), connection.name)
-        keys, _, facts, _ = write_base(Reader(received), self._archive.store, self._recorder.next_number)
-        cause = self._cause if self._recorder.segment else None
+        keys, _, facts, _ = write_base(Reader(received), self._archive.store, self._writer.next_number)
+        cause = self._cause if self._writer.segment else None
         if cause is not None:
             notify(f"The archive has a gap: {cause}.")
         contents = "that is too new to be read" if keys is None else f"of {counted(keys, 'key')}"
@@ -223,8 +227,8 @@ class Follower:
         self, connection: Connection, timeline: Timeline, watch: Watch, *, until_caught_up: bool
     ) -> None:
         assert self.reached is not None
-        recording = Recording(self._recorder, self._schedule, timeline, self.reached)
-        space, first_offset = memoryview(bytearray(_SPACE_BYTES)), recording.offset
+        batcher = Batcher(self._writer, self._schedule, timeline, self.reached)
+        space, first_offset = memoryview(bytearray(_SPACE_BYTES)), batcher.offset
         started = heard = ticked = time.monotonic()
         try:
             while not (self._may_leave(timeline) or self._archive.needs_new_base):
@@ -232,11 +236,11 @@ class Follower:
                     connection.send(acknowledgement(0))  # With offset 0, the follower never counts for WAIT.
                 if now - ticked >= _TICK_SECONDS:
                     ticked = now
-                    self._recorder.sync()
+                    self._writer.sync()
                 count = connection.read_within(_WAIT_SECONDS, space)
-                recording.take(space[:count], now_ms())
-                watch.check(recording.offset)
-                if until_caught_up and recording.offset >= watch.named.latest.position.offset:
+                batcher.take(space[:count], now_ms())
+                watch.check(batcher.offset)
+                if until_caught_up and batcher.offset >= watch.named.latest.position.offset:
                     break
                 if count:
                     heard = time.monotonic()
@@ -245,15 +249,16 @@ class Follower:
                 if count < _DRAINED_BYTES:
                     time.sleep(_PACE_SECONDS)
         except (Unreachable, Damaged):
-            self._conclude(recording, watch, has_progressed=recording.offset > first_offset)
+            self._conclude(batcher, watch, has_progressed=batcher.offset > first_offset)
             raise
-        self._conclude(recording, watch, has_progressed=True)
+        self._conclude(batcher, watch, has_progressed=True)
 
-    def _conclude(self, recording: Recording, watch: Watch, *, has_progressed: bool) -> None:
-        recording.confirm()
-        self._recorder.end()
-        self.reached, self.commands = recording.reached, self.commands + recording.commands
-        self._failures *= not has_progressed
+    def _conclude(self, batcher: Batcher, watch: Watch, *, has_progressed: bool) -> None:
+        batcher.confirm()
+        self._writer.end()
+        self.reached, self.commands = batcher.reached, self.commands + batcher.commands
+        if has_progressed:
+            self._failures = 0
         if (switched_ms := watch.switched_ms) is not None:
-            self._recorder.wait()
+            self._writer.wait()
             self._archive.mark_divergence(switched_ms)

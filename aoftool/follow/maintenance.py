@@ -9,7 +9,7 @@ from functools import partial
 
 from aoftool.follow.archive_files import ArchiveFiles
 from aoftool.follow.compaction import check_base, compact
-from aoftool.follow.segment_writer import Recorder
+from aoftool.follow.segment_writer import SegmentWriter
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error
@@ -33,11 +33,11 @@ class Schedule:
     base_every_ms: int  # 0 means never.
     retain_ms: int | None
 
-    def is_full(self, recorder: Recorder, now_ms: int) -> bool:
+    def is_full(self, writer: SegmentWriter, now_ms: int) -> bool:
         """A base can only be made where a segment begins."""
-        assert recorder.segment is not None
-        is_old = now_ms - recorder.segment.first_ms >= min(self.base_every_ms or HOUR, HOUR)
-        return recorder.size >= self.segment_bytes or (is_old and recorder.writes > 0)
+        assert writer.segment is not None
+        is_old = now_ms - writer.segment.first_ms >= min(self.base_every_ms or HOUR, HOUR)
+        return writer.size >= self.segment_bytes or (is_old and writer.writes > 0)
 
     def due_base(self, segments: Sequence[Segment]) -> Segment | None:
         """Returns the newest segment if it needs a base, because the last base is old or far behind."""
@@ -74,7 +74,7 @@ class _Stopping(Exception):
     pass
 
 
-class _Upkeep:
+class _Maintenance:
     def __init__(
         self, archive: ArchiveFiles, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
     ):
@@ -136,13 +136,13 @@ class _Upkeep:
 
 
 @contextmanager
-def kept_up(
+def maintained(
     archive: ArchiveFiles, schedule: Schedule, vocabulary: Vocabulary, tell: Callable[[str], None]
 ) -> Iterator[None]:
-    upkeep = _Upkeep(archive, schedule, vocabulary, tell)
-    (thread := threading.Thread(target=upkeep.run)).start()
+    maintenance = _Maintenance(archive, schedule, vocabulary, tell)
+    (thread := threading.Thread(target=maintenance.run)).start()
     try:
         yield
     finally:
-        upkeep.stopping.set()
+        maintenance.stopping.set()
         thread.join()

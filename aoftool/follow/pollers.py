@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import cycle
 from typing import Self
 
-from aoftool.follow.replication_status import Standing, standing_of
+from aoftool.follow.replication_status import ReplicationStatus, read_status
 from rdbkit.client.addresses import Place
 from rdbkit.client.connecting import master_named_by
 from rdbkit.client.connection import Connection
@@ -21,7 +21,7 @@ _RETRY_SECONDS = 0.2
 _OTHER_SECTIONS: list[list[str]] = [["server"], [], [], [], []]  # The `server` section shows a shutdown.
 
 
-class _Witness(ABC):
+class _Poller(ABC):
     """A poller has its own connection, and reconnects if that fails."""
 
     def __init__(self, connect: Callable[[], closing[Connection]]) -> None:
@@ -50,10 +50,12 @@ class _Witness(ABC):
     def _ask(self, connection: Connection) -> None: ...
 
 
-class ServerWitness(_Witness):
+class ServerPoller(_Poller):
     """`latest` is the server's last answer. Each answer is also appended to `samples`, if given."""
 
-    def __init__(self, server: Server, first: Standing, samples: "deque[Standing] | None" = None) -> None:
+    def __init__(
+        self, server: Server, first: ReplicationStatus, samples: "deque[ReplicationStatus] | None" = None
+    ) -> None:
         super().__init__(server.connection)
         self.latest, self._samples, self._sections = first, samples, cycle(_OTHER_SECTIONS)
         self.replicas_seen = first.replicas
@@ -61,18 +63,18 @@ class ServerWitness(_Witness):
         self.on_shutdown: Callable[[], None] | None = None
 
     def _ask(self, connection: Connection) -> None:
-        standing = standing_of(connection, *next(self._sections))
-        if self._samples is not None and not standing.has_lost_master:
-            self._samples.append(standing._replace(facts={}))
-        if standing.is_master:
-            self.replicas_seen = self.replicas_seen | standing.replicas
-        self.latest = standing
-        self.is_shutting_down |= standing.is_shutting_down
+        status = read_status(connection, *next(self._sections))
+        if self._samples is not None and not status.has_lost_master:
+            self._samples.append(status._replace(facts={}))
+        if status.is_master:
+            self.replicas_seen = self.replicas_seen | status.replicas
+        self.latest = status
+        self.is_shutting_down |= status.is_shutting_down
         if self.is_shutting_down and (react := self.on_shutdown):
             react()
 
 
-class SentinelWitness(_Witness):
+class SentinelPoller(_Poller):
     """`confirmed_ms` is the last moment at which a Sentinel still named that master."""
 
     def __init__(self, server: Server, master: Place, confirmed_ms: int) -> None:

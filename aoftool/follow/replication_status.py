@@ -13,7 +13,7 @@ from rdbtool.common.units import SECOND, now_ms
 _REPLICA = re.compile(r"ip=(.*),port=(\d+),state=online,offset=\d+,lag=(\d+)")
 
 
-class Standing(NamedTuple):
+class ReplicationStatus(NamedTuple):
     """The status was true at some moment between `asked_ms` and `answered_ms`, by our clock."""
 
     asked_ms: int
@@ -57,7 +57,7 @@ class Standing(NamedTuple):
         found = [each for each in map(_REPLICA.match, lines) if each and int(each[2])]
         # A healthy replica acknowledges once a second.
         return {
-            (each[1], int(each[2])): self.asked_ms - SECOND * (lag := int(each[3])) * (lag > 1)
+            (each[1], int(each[2])): self.asked_ms - (SECOND * lag if (lag := int(each[3])) > 1 else 0)
             for each in found
         }
 
@@ -71,7 +71,7 @@ class Standing(NamedTuple):
         return shared is not None and first - 1 <= reached.offset <= shared.offset
 
 
-def standing_of(connection: Connection, *other_sections: str) -> Standing:
+def read_status(connection: Connection, *other_sections: str) -> ReplicationStatus:
     facts: dict[str, str] = {}
     for section in other_sections:
         facts |= connection.info(section)
@@ -81,6 +81,6 @@ def standing_of(connection: Connection, *other_sections: str) -> Standing:
         cause = "this user lacks +info, or the server forbids INFO"
         hint = "Only INFO shows when a write ran, and whether following is safe. Grant it with ACL SETUSER."
         raise Denied(cause, path=connection.name, hint=hint)
-    return Standing(
+    return ReplicationStatus(
         asked_ms, now_ms(), Position(facts["master_replid"], int(facts["master_repl_offset"])), facts
     )

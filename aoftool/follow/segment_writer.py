@@ -17,7 +17,7 @@ from rdbkit.io.durable import sync_directory, sync_file
 _MOST_WAITING = 8  # Beyond this the disk is too slow, and the server has to buffer the stream.
 
 
-class Recorder:
+class SegmentWriter:
     def __init__(self, archive: ArchiveFiles) -> None:
         self._archive, self._disk = archive, ThreadPoolExecutor(1)
         self._waiting = deque[Future[None]]()
@@ -37,7 +37,7 @@ class Recorder:
     ) -> None:
         self.end()
         # The moment at which a segment ends must not count as one of a late segment.
-        first_ms = self.last_ms = max(moment_ms, self.last_ms + is_late)
+        first_ms = self.last_ms = max(moment_ms, self.last_ms + 1 if is_late else self.last_ms)
         segment = Segment(
             self.next_number, first_ms, *position, db, is_late, base, None, size=0, writes=0, lag_ms=0
         )
@@ -58,7 +58,7 @@ class Recorder:
             commands = packed_command(("SELECT", self.segment.db)) + commands
             self._needs_select = False
         # A moment includes the commands dated at it, and none of these had run at the segment's first moment.
-        moment_ms = max(time_ms, self.last_ms, self.segment.first_ms + bool(commands))
+        moment_ms = max(time_ms, self.last_ms, self.segment.first_ms + (1 if commands else 0))
         size = self._file.write(sealed_batch(commands, offset, after_ms, moment_ms))
         self._file.flush()
         self.size, self.writes, self.last_ms = self.size + size, self.writes + writes, moment_ms
@@ -88,7 +88,10 @@ class Recorder:
     def finish(self, *, is_sound: bool) -> None:
         """After a failed write the segment stays open, so that the next start cuts off its tail."""
         try:
-            self.end() if is_sound else self.sync()
+            if is_sound:
+                self.end()
+            else:
+                self.sync()
             self.wait()
         finally:
             self._disk.shutdown()

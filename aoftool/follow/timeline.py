@@ -2,18 +2,18 @@
 
 from collections import deque
 
-from aoftool.follow.replication_status import Standing
+from aoftool.follow.replication_status import ReplicationStatus
 
 
 class Timeline:
     """Another thread appends to `samples`. Samples with another replication ID are ignored."""
 
-    def __init__(self, samples: "deque[Standing]", replication_id: str) -> None:
+    def __init__(self, samples: "deque[ReplicationStatus]", replication_id: str) -> None:
         self._samples, self._replication_id = samples, replication_id
         # At this time, the server had run nothing beyond the offset given to `pass_to`.
         self.confirmed_ms = 0
 
-    def pass_to(self, offset: int) -> Standing | None:
+    def pass_to(self, offset: int) -> ReplicationStatus | None:
         """Returns the first sample that is beyond the offset, if there is one yet."""
         while self._samples:
             replication_id, reached = (sample := self._samples[0]).position

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from aoftool.follow.pollers import SentinelWitness, ServerWitness
-from aoftool.follow.replication_status import Standing
+from aoftool.follow.pollers import SentinelPoller, ServerPoller
+from aoftool.follow.replication_status import ReplicationStatus
 from rdbkit.client.addresses import Place
 from rdbkit.client.connection import Connection
 from rdbkit.errors import Unreachable
@@ -17,25 +17,30 @@ class Watch:
     """`named` polls the server that the user named, at `place`, and adds its answers to `samples`."""
 
     def __init__(
-        self, server: Server, place: Place, first: Standing, samples: "deque[Standing]", stack: ExitStack
+        self,
+        server: Server,
+        place: Place,
+        first: ReplicationStatus,
+        samples: "deque[ReplicationStatus]",
+        stack: ExitStack,
     ) -> None:
         self.place, self._name, self._sentinel = place, server.name, None
         if server.sentinel is not None:
-            self._sentinel = stack.enter_context(SentinelWitness(server, place, first.asked_ms))
+            self._sentinel = stack.enter_context(SentinelPoller(server, place, first.asked_ms))
             server = server.to_node(*place)
-        self.named = self._feeder = stack.enter_context(ServerWitness(server, first, samples))
+        self.named = self._source = stack.enter_context(ServerPoller(server, first, samples))
         self._replication_id, self._attached_ms = "", 0
 
-    def add_feeder(self, replica: Server, first: Standing, stack: ExitStack) -> None:
+    def add_stream_source(self, replica: Server, first: ReplicationStatus, stack: ExitStack) -> None:
         """Call it if the stream comes from this replica, and not from the named server."""
-        self._feeder = stack.enter_context(ServerWitness(replica, first))
+        self._source = stack.enter_context(ServerPoller(replica, first))
 
     @contextmanager
     def interrupting(self, connection: Connection) -> Iterator[None]:
         """Drops the connection at a shutdown, since the server would wait for our base transfer to end."""
-        self._feeder.on_shutdown = connection.interrupt
+        self._source.on_shutdown = connection.interrupt
         yield
-        self._feeder.on_shutdown = None
+        self._source.on_shutdown = None
 
     def attached(self, replication_id: str) -> None:
         """A server takes a new ID when its first replica attaches, so only later answers must match."""
@@ -51,17 +56,17 @@ class Watch:
             raise Unreachable(cause, path=self._name)
 
     def _reason_to_leave(self, offset: int) -> str | None:
-        named, feeder = self.named.latest, self._feeder.latest
+        named, source = self.named.latest, self._source.latest
         if self.switched_ms is not None:
             return "Sentinel names another master"
-        if feeder.counts_replicas:
+        if source.counts_replicas:
             return "the server now has min-replicas-to-write, toward which a follower would count"
-        if named.has_lost_master or feeder.has_lost_master:
+        if named.has_lost_master or source.has_lost_master:
             return "the server has lost its own master"
         if named.asked_ms > self._attached_ms and named.position.replication_id != self._replication_id:
             return "the server has been promoted or replaced"
         # The server would wait for an acknowledgement, which would count for WAIT too. So we disconnect
         # instead.
-        if self._feeder.is_shutting_down and offset >= feeder.position.offset:
+        if self._source.is_shutting_down and offset >= source.position.offset:
             return "the server is shutting down"
         return None

@@ -33,7 +33,7 @@ def parse_position(log: Log, text: str) -> Place:
     if (name := printable(os.path.basename(name))) in names:
         return Place(names.index(name), int(digits))
     others = ", ".join(names) if len(names) <= _LISTED_FILES else f"{names[0]} to {names[-1]}"
-    cause = f"the log has no {'such file' if is_address(text) else f'file {name}'}, only {others}"
+    cause = f"the AOF has no {'such file' if is_address(text) else f'file {name}'}, only {others}"
     if (PART_NAME.fullmatch(name) and log.manifest is not None) or FILE_NAME.fullmatch(name):
         hint = f"A rewrite, or pruning, has probably dropped that history. {OLDER_COPY}"
         raise OutOfRange(cause, path=log.name, hint=hint)

@@ -48,7 +48,7 @@ def recover(
         replay.pass_over(unit.end)
     replay.run_to(stop)
     if damaged := log.first_damage():
-        warnings.append(f"The log is damaged past the place that was replayed: {damaged[1]}")
+        warnings.append(f"The AOF is damaged past the place that was replayed: {damaged[1]}")
     if stop == log.end and log.goes_on:
         stop = Place(len(log.parts) - 1, log.parts[-1].survey.end)
     skipped = [log.position(unit.start) for unit in units]

@@ -35,7 +35,7 @@ _TRIED_ENDS = 4
 class _Ending(Enum):
     WHOLE = "The snapshot has its end, or there is no snapshot."
     LOST = "A hole has taken its end."
-    DOUBTFUL = "It has an end after a hole, which may be that of a log inside a value."
+    DOUBTFUL = "It has an end after a hole, which may be that of an AOF inside a value."
     OPEN = "Its last value claims to reach past the end of the file."
 
 
@@ -148,7 +148,7 @@ def _end_of_snapshot(name: str, source: Spliced, vocabulary: Vocabulary) -> tupl
     resync = Resync(source, source.size, vocabulary)
     whole, (source, survey) = source, _surveyed(source, resync)
     if not survey.own_pieces:
-        return source.size * has_preamble(source.head), _Ending.LOST
+        return source.size if has_preamble(source.head) else 0, _Ending.LOST
     if (last := survey.own_pieces[-1]).ends_file:
         end = min(last.stop + ENDING_BYTES, source.size)
         may_be_inner = last.follows_hole and end < whole.size and commands_from(whole, end).stop != whole.size

@@ -216,7 +216,9 @@ def _verify(report: Report, located: Located, files: Sequence[RepairedFile], voc
     parts = [LogFile(each, file.name, vocabulary) for file in files for each in _readable_parts(file)]
     health = check_log(Log(parts, str(located.path)), accepts_unknown=True)
     if health.problem is not None:
-        health.problem.cause = f"it cannot be repaired: after all that can be done, {health.problem.cause}"
+        health.problem.cause = (
+            f"the AOF cannot be repaired: after all that can be done, {health.problem.cause}"
+        )
         raise health.problem
     report.commands = health.commands
     if health.unsealed_bytes:

@@ -59,7 +59,9 @@ def sole_writer(located: Located) -> Iterator[list[str]]:
         servers = log_claim(path.with_name(USUAL_DIRECTORY), path.name)
     else:
         servers = log_claim(path.parent, path.stem)
-    with Claims("a server, a restore or another repair is using it", "Stop that first, or use -o.") as claims:
+    with Claims(
+        "a server, a restore or another repair is using this AOF", "Stop that process first, or use -o."
+    ) as claims:
         claims.claim(path)
         with suppress(PermissionError):  # The directory above a copy need not be readable.
             claims.claim(servers)
@@ -76,11 +78,11 @@ def replace_in_place(repaired: RepairedLog) -> list[Path]:
     for path, file in changed:
         if path.stat().st_size != file.source.size and not file.source.compression:
             raise Refused(
-                "it changed while it was being repaired", path=str(path), hint="Stop its server first."
+                "the file changed while it was being repaired", path=str(path), hint="Stop its server first."
             )
     if any(file.source.compression for file in repaired.files):
         raise BadArgument(
-            "a compressed log cannot be repaired in place", path=str(located.path), hint="Use -o."
+            "a compressed AOF cannot be repaired in place", path=str(located.path), hint="Use -o."
         )
     for path, file in changed:
         remove_drafts(path.parent, path.name)
@@ -94,12 +96,12 @@ def _refuse_writers(located: Located) -> list[str]:
     verdicts = {path: is_being_written(path) for path in located.files}
     if busy := next((path for path, verdict in verdicts.items() if verdict), None):
         raise Refused(
-            "another process has it open for writing",
+            "another process has the file open for writing",
             path=str(busy),
             hint="Stop that server first, or use -o.",
         )
     if None in verdicts.values():
-        return ["There is no telling here whether a server is writing to the log."]
+        return ["This system cannot tell whether a server is writing to the AOF."]
     return []
 
 

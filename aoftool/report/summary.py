@@ -97,7 +97,10 @@ def summarise(log: Log, top: int) -> Summary:
     files = []
     for index, part in enumerate(log.parts):
         scanner = log.commands(index)
-        scanner.skip_all() if part.is_snapshot else census.count(scanner, index)
+        if part.is_snapshot:
+            scanner.skip_all()
+        else:
+            census.count(scanner, index)
         files.append(_file(log, part, scanner.commands))
         counts += {printable(name): verb.count for name, verb in scanner.verbs.items()}
         unknown |= {printable(name) for name, verb in scanner.verbs.items() if verb.signature is None}

@@ -103,7 +103,9 @@ def read_config(path: str) -> ServerConfig:
             missing = error
     if missing is not None and not readings:
         hint = "A relative include starts from the server's working directory. Run this command from there."
-        raise BadArgument(f"it includes {missing.filename}, which is missing", path=path, hint=hint)
+        raise BadArgument(
+            f"the configuration includes {missing.filename}, which is missing", path=path, hint=hint
+        )
     fullest = max(readings, key=lambda each: len(each.lines))
     for name in ("dir", *FILE_NAMES):
         if len({each.values[name] for each in readings if name in each.values}) > 1:

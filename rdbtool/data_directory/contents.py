@@ -53,7 +53,7 @@ class Contents:
         packed = sorted(self.path.glob("*.rdb.*"))
         hint = f"For a compressed dump, name the file, such as {packed[0]}." if packed else None
         raise NoData(
-            "this is a directory with no log in it, no dump and no backup", path=str(self.path), hint=hint
+            "this is a directory with no AOF in it, no dump and no backup", path=str(self.path), hint=hint
         )
 
     def require_manifest(self) -> None:
@@ -158,7 +158,7 @@ def _is_blank(path: Path) -> bool:
 
 def _only(directory: Path, logs: list[Path]) -> Path | None:
     if len(logs) > 1:
-        raise _several("logs", directory, logs)
+        raise _several("AOFs", directory, logs)
     return logs[0] if logs else None
 
 
@@ -166,5 +166,5 @@ def _several(what: str, directory: Path, found: Iterable[Path]) -> BadArgument:
     names = sorted(map(str, found))
     hint = f"Name one of them: {', '.join(names[:_LISTED_NAMES])}."
     return BadArgument(
-        f"there are {len(names)} {what} in it", path=str(directory), hint=hint, remedy="config"
+        f"the directory holds {len(names)} {what}", path=str(directory), hint=hint, remedy="config"
     )

@@ -87,7 +87,8 @@ class Comparison:
             return function_changes(a, b, self._rules)
         changes = Changes(self._rules.max_changes)
         old, new = (opaque(each.data, each.version) for each in (a, b) if isinstance(each, ModuleAux))
-        changes.extend([Change(("module_data",), old, new)] * (old != new))
+        if old != new:
+            changes.extend([Change(("module_data",), old, new)])
         return changes
 
 

@@ -109,7 +109,7 @@ def _text(value: Any) -> str:
             )
         case list():
             pairs = [f"{_text(name)}={_text(item)}" for name, item in value[:_SHOWN_FIELDS]]
-            return " ".join(pairs) + " ..." * (len(value) > _SHOWN_FIELDS)
+            return " ".join(pairs) + (" ..." if len(value) > _SHOWN_FIELDS else "")
         case float():
             return repr(value).removesuffix(".0")
     return str(value)

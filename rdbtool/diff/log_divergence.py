@@ -27,13 +27,13 @@ class LogDivergence(NamedTuple):
     def __str__(self) -> str:
         shared = counted(self.common_commands, "command")
         if not self.common_start:
-            return "The logs have no common start."
+            return "The AOFs have no common start."
         if self.a and self.b:
-            return f"After {shared} the logs part, at {self.a} in A and {self.b} in B."
+            return f"After {shared} the AOFs diverge, at {self.a} in A and {self.b} in B."
         if self.a or self.b:
             ended, longer = "BA" if self.a else "AB"
             return f"After {shared} {ended} ends, and {longer} goes on at {self.a or self.b}."
-        return f"The logs have the same {shared}."
+        return f"The AOFs have the same {shared}."
 
 
 def find_divergence(first: ReplayedLog, second: ReplayedLog) -> LogDivergence:

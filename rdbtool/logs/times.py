@@ -8,7 +8,7 @@ from rdbkit.errors import OutOfRange
 from rdbtool.common.notices import notify
 from rdbtool.common.units import iso_text, moment_text
 
-OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the log."
+OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the AOF."
 
 _LONGEST_LAG_MS = 100
 
@@ -28,7 +28,7 @@ def time_span(log: Log) -> Span | None:
 
 def required_span(log: Log) -> Span:
     if (span := time_span(log)) is None:
-        cause = f"the log has no timestamps, so it can answer for no time{history_text(log, '; ')}"
+        cause = f"the AOF has no timestamps, so it cannot be replayed to a time{history_text(log, '; ')}"
         hint = "For the future, set `aof-timestamp-enabled yes`."
         raise OutOfRange(cause, path=log.name, hint=hint, remedy="by_position")
     return span
@@ -46,7 +46,7 @@ def place_after(log: Log, moment_ms: int) -> Place:
     """Returns the place of the first command that ran after the moment."""
     span = required_span(log)
     if moment_ms < span.first_ms:
-        cause = f"{moment_text(moment_ms)} is too early: the log can answer from {span}"
+        cause = f"{moment_text(moment_ms)} is too early: the AOF covers {span}"
         raise OutOfRange(cause, path=log.name, hint=OLDER_COPY)
     _refuse_gaps(log, span, moment_ms)
     place, follows_untimed = log.end, False
@@ -61,7 +61,7 @@ def place_after(log: Log, moment_ms: int) -> Place:
             break
     if follows_untimed:
         where = "at its end" if place == log.end else f"before {log.position(place)}"
-        cause = f"the commands {where} have no times, so it cannot answer for {moment_text(moment_ms)}"
+        cause = f"the commands {where} have no times, so a replay cannot stop at {moment_text(moment_ms)}"
         raise OutOfRange(f"{cause}; its times are from {span}", path=log.name, remedy="by_position")
     if lag := log.lag_at(place, moment_ms):
         _refuse_lag(log, lag, moment_ms)
@@ -84,9 +84,7 @@ def _refuse_lag(log: Log, lag: Lag, moment_ms: int) -> None:
     if lag.after_ms is None:
         notify("This part of the archive has only the times of arrival, so a slow link has made them late.")
     elif moment_ms - lag.after_ms > _LONGEST_LAG_MS:
-        cause = (
-            f"the archive was behind its server at {moment_text(moment_ms)}, and cannot tell what that held"
-        )
+        cause = f"the archive was behind its server at {moment_text(moment_ms)}, so the data then is unknown"
         known = f"after {iso_text(lag.after_ms)} and " if lag.after_ms else ""
         hint = f"The next commands ran {known}by {iso_text(lag.time_ms)}."
         raise OutOfRange(cause, path=log.name, hint=hint, remedy=f"before_position {log.position(lag.place)}")

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from rdbtool.report._memory import Weigher
-from rdbtool.report._outliers import Crowds, Leaders
+from rdbtool.report._outliers import Hotspots, TopKeys
 from rdbtool.report._prefixes import PrefixTree
 from rdbtool.report.findings import Thresholds
 from rdbtool.report.memory import Holder
@@ -9,10 +9,10 @@ from rdbtool.report.memory import Holder
 class Census(Weigher):
     prefixes: PrefixTree
     cold: PrefixTree
-    biggest: Leaders
-    heaviest: Leaders
-    hottest: Leaders
-    crowds: Crowds
+    biggest: TopKeys
+    heaviest: TopKeys
+    hottest: TopKeys
+    hotspots: Hotspots
     tallies: dict[tuple[int, int], tuple[int, int, int, int, int]]
     expiring_fields: int
     emptied_hashes: int

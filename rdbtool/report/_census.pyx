@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head
 from rdbtool.report._memory cimport Cost, Weigher
-from rdbtool.report._outliers cimport Crowds, Leaders
+from rdbtool.report._outliers cimport Hotspots, TopKeys
 from rdbtool.report._prefixes cimport PrefixTree
 
 cdef enum:
@@ -28,8 +28,8 @@ cdef class Census(Weigher):
     """`bounds` are ascending times, starting with now. Bucket i counts the keys expiring before bound i."""
 
     cdef readonly PrefixTree prefixes, cold
-    cdef readonly Leaders biggest, heaviest, hottest
-    cdef readonly Crowds crowds
+    cdef readonly TopKeys biggest, heaviest, hottest
+    cdef readonly Hotspots hotspots
     cdef readonly dict tallies  # This maps (db, kind) to the fields of a Tally.
     cdef readonly uint64_t big_keys, big_memory, hot_keys, hot_memory
     cdef readonly uint64_t expiring_fields
@@ -47,8 +47,8 @@ cdef class Census(Weigher):
         if not 1 <= len(bounds) <= MAX_BUCKETS:
             raise ValueError("too many or too few bounds")
         self.prefixes, self.cold, self.tallies = PrefixTree(), PrefixTree(), {}
-        self.crowds = Crowds(origin_ms)
-        self.biggest, self.heaviest, self.hottest = Leaders(top), Leaders(max(top, <size_t>FEW)), Leaders(FEW)
+        self.hotspots = Hotspots(origin_ms)
+        self.biggest, self.heaviest, self.hottest = TopKeys(top), TopKeys(max(top, <size_t>FEW)), TopKeys(FEW)
         self.least_big_memory, self.least_big_elements = thresholds.big_memory, thresholds.big_elements
         self.least_hot_frequency, self.least_cold_seconds = thresholds.hot_frequency, thresholds.cold_seconds
         self.bound_count = len(bounds)
@@ -104,5 +104,5 @@ cdef class Census(Weigher):
                 self.hottest.enter(head.frequency, head, reported)
         if head.idle_seconds >= self.least_cold_seconds:
             self.cold.count_key(head.key.data, head.key.size, memory, 0, 0)
-        self.crowds.count_key(head, memory)
+        self.hotspots.count_key(head, memory)
         return self.prefixes.count_key(head.key.data, head.key.size, head.size, expires, memory)

@@ -22,7 +22,7 @@ cdef struct Second:
 
 
 @cython.final
-cdef class Leaders:
+cdef class TopKeys:
     cdef readonly list heap
     cdef size_t most
     cdef uint64_t to_beat
@@ -31,7 +31,7 @@ cdef class Leaders:
 
 
 @cython.final
-cdef class Crowds:
+cdef class Hotspots:
     cdef Load slots[SLOT_COUNT]
     cdef Second seconds[WATCHED_SECONDS]
     cdef Load steps[STEPS]

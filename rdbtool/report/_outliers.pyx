@@ -11,7 +11,7 @@ import heapq
 
 
 @cython.final
-cdef class Leaders:
+cdef class TopKeys:
     """Keeps the keys with the highest scores. In a tie, the earlier key in the file wins."""
 
     def __init__(self, size_t most):
@@ -51,7 +51,7 @@ cdef list rows_of(Load* loads, size_t count):
 
 
 @cython.final
-cdef class Crowds:
+cdef class Hotspots:
     """Seconds compete for table entries by majority vote, so a crowded second can miss its first keys."""
 
     def __init__(self, int64_t origin_ms):

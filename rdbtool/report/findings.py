@@ -124,7 +124,7 @@ def _without_ttl(prefixes: list[Prefix], memory: int) -> Iterator[DatasetFinding
 
 def _avalanches(census: Census, keys: int) -> Iterator[DatasetFinding]:
     least = max(_LEAST_KEYS, _LEAST_SHARE * keys)
-    seconds = {row[0]: row for row in census.crowds.by_second()}
+    seconds = {row[0]: row for row in census.hotspots.by_second()}
     counts = {second: row[1] for second, row in seconds.items()}
 
     def due(start: int, length: int) -> int:
@@ -149,7 +149,7 @@ def _avalanches(census: Census, keys: int) -> Iterator[DatasetFinding]:
             ]
             yield DatasetFinding(
                 kind="expiry_avalanche",
-                summary=f"{counted(count, 'key')}, {count / keys:.0%} of all, fall due within "
+                summary=f"{counted(count, 'key')}, {count / keys:.0%} of all, expire within "
                 f"{_AVALANCHE_SECONDS} seconds from {moment_text(start * SECOND)}.",
                 advice="Their misses will reach what is behind the cache all at once. Add a random part to "
                 "their TTLs. A restore can add that jitter too.",
@@ -161,7 +161,7 @@ def _avalanches(census: Census, keys: int) -> Iterator[DatasetFinding]:
 
 def _skewed_slots(census: Census, keys: int, memory: int) -> Iterator[DatasetFinding]:
     """A slot that is heavy because of one or two keys is reported under big keys instead."""
-    rows = census.crowds.by_slot(round(max(_LEAST_KEYS, _SLOT_SHARE * keys)), round(_LEAST_SHARE * memory))
+    rows = census.hotspots.by_slot(round(max(_LEAST_KEYS, _SLOT_SHARE * keys)), round(_LEAST_SHARE * memory))
     for slot, count, size, names in sorted(rows, key=lambda row: -row[2]):
         if names and count >= _STEEPNESS * keys / SLOTS and keys >= _LEAST_KEYS:
             yield DatasetFinding(

@@ -56,7 +56,7 @@ def _patterns(node: _Node, path: bytes, *, is_root: bool = False) -> Iterator[tu
         below = path + (b"*" if name is None else re.sub(rb"([*?\[\\])", rb"\\\1", name)) + separator
         if child.own[0]:
             # Keys stop at a separator only when the tree had no room for the rest of them.
-            yield below + b"*" * bool(separator), child.own
+            yield below + b"*" if separator else below, child.own
         yield from _patterns(child, below)
     if is_root and node.own[0]:
         yield b"*", node.own
@@ -66,12 +66,12 @@ def _fold_ids(node: _Node, *, is_root: bool) -> None:
     """Merges names under a wildcard if they look like IDs, with more names than keys per name."""
     for separator in {separator for _, separator in node.children}:
         names = [label for label in node.children if label[0] is not None and label[1] == separator]
-        has_wildcard = (None, separator) in node.children
+        wildcards = 1 if (None, separator) in node.children else 0
         if is_root and len(names) < _CROWDED_ROOT:
             # A first segment is a namespace however small, unless it is the whole key.
             ids = [label for label in names if not separator and not node.children[label].children]
         else:
-            ids = [label for label in names if node.children[label].keys < len(names) + has_wildcard]
-        if len(ids) + has_wildcard >= 2:
+            ids = [label for label in names if node.children[label].keys < len(names) + wildcards]
+        if len(ids) + wildcards >= 2:
             for label in ids:
                 node.children.setdefault((None, separator), _Node()).absorb(node.children.pop(label))

@@ -12,7 +12,7 @@ from rdbkit.text import to_text
 from rdbkit.values import TYPE_NAMES
 from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND, YEAR
 from rdbtool.report._census import Census
-from rdbtool.report._outliers import Leaders
+from rdbtool.report._outliers import TopKeys
 from rdbtool.report.findings import DatasetFinding, Thresholds, findings_of
 from rdbtool.report.memory import holder_of
 from rdbtool.report.prefixes import Prefix, patterns_of
@@ -150,7 +150,7 @@ def summarise(
         ttl_histogram=histogram,
         expiry_timeline=[
             ExpiryStep(from_ms=start * SECOND, to_ms=end * SECOND, keys=keys, memory_bytes=memory)
-            for start, end, keys, memory in census.crowds.by_step()
+            for start, end, keys, memory in census.hotspots.by_step()
         ],
         findings=findings_of(census, patterns, whole["keys"], whole["memory_bytes"]),
         functions=[Library(library=to_text(name), bytes=size) for name, size in facts.libraries.items()],
@@ -197,7 +197,7 @@ def _databases(census: Census) -> dict[str, DatabaseTotals]:
     return databases
 
 
-def _keys(leaders: Leaders) -> list[BigKey]:
+def _keys(leaders: TopKeys) -> list[BigKey]:
     return [
         BigKey(
             db=db,

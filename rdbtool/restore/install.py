@@ -31,14 +31,16 @@ def claimed(layout: Layout, inputs: Sequence[Path], *, force: bool) -> Iterator[
         keep_clear(directory / name, inputs)
         if (directory / name).is_symlink():
             hint = "Restore into the directory that it leads to, or remove the link."
-            raise Refused("it is a symbolic link", path=str(directory / name), hint=hint)
-    with Claims("a server, a repair or another restore is using it", "Stop it first.") as claims:
+            raise Refused("this path is a symbolic link", path=str(directory / name), hint=hint)
+    with Claims(
+        "a server, a repair or another restore is using these files", "Stop that process first."
+    ) as claims:
         if directory.exists():
             claims.claim(directory / layout.dump)
             claims.claim(log_claim(directory / layout.log_directory, layout.log))
             refuse_servers(layout)
         if layout.holds_data and not force:
-            cause = f"it holds data already: {', '.join(each.name for each in layout.existing)}"
+            cause = f"the directory holds data already: {', '.join(each.name for each in layout.existing)}"
             raise Refused(cause, path=str(directory), remedy="move_aside")
         yield
 
@@ -59,7 +61,7 @@ def refuse_servers(layout: Layout) -> None:
             name = (process / "comm").read_text(errors="replace").strip()
             is_server = _SERVER.match(name) or b"\0-m\0server\0" in (process / "cmdline").read_bytes()
             if is_server and (process / "cwd").samefile(layout.directory):
-                user = f"{name} (pid {process.name}) is using it"
+                user = f"{name} (pid {process.name}) is using this directory"
     if user is not None:
         raise Refused(
             user,

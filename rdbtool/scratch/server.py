@@ -70,13 +70,13 @@ class ScratchServer:
                     pause(_POLL_SECONDS)
                 return time.monotonic() - self.started
             if time.monotonic() - self.started > timeout_seconds:
-                raise DidNotStart(f"it did not answer within {timeout_seconds:g} s")
+                raise DidNotStart(f"the server did not answer within {timeout_seconds:g} s")
             pause(_POLL_SECONDS)
         self.kill()
         said = (_LOG_PREFIX.sub(b"", line).strip() for line in self.lines)
         telling = [printable(line) for line in said if line and not _ROUTINE.match(line)]
         raise DidNotStart(
-            " / ".join(telling[-_TELLING_LINES:]) or f"it ended with code {self._process.returncode}"
+            " / ".join(telling[-_TELLING_LINES:]) or f"the server ended with code {self._process.returncode}"
         )
 
     def kill(self) -> None:

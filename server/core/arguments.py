@@ -71,7 +71,8 @@ def _timeout(milliseconds: int, now_ms: int) -> int:
 
 def span(start: int, stop: int, length: int) -> range:
     """Turns inclusive indexes into the positions that exist. Negative indexes count from the end."""
-    start, stop = max(start + length * (start < 0), 0), stop + length * (stop < 0)
+    start = max(start + length, 0) if start < 0 else start
+    stop = stop + length if stop < 0 else stop
     return range(start, min(stop + 1, length)) if start <= stop else range(0)
 
 

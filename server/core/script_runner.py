@@ -16,7 +16,7 @@ _EVERYWHERE = 3
 _UNORDERED = frozenset({"smembers", "sinter", "sunion", "sdiff", "hkeys", "hvals", "keys"})
 
 
-class Running(ScriptStatus):
+class RunningScript(ScriptStatus):
     """`flags` is None for a script without a shebang line."""
 
     session: Session
@@ -53,7 +53,10 @@ class Running(ScriptStatus):
         except ScriptError as error:
             problem = b"ERR " + error.args[0].encode()
         problem = self.stop_reason.line if self.stop_reason else problem or b""
-        kind, line = b"user_function" if self.is_function else b"user_script", line or (lines == 1)
+        kind, line = (
+            b"user_function" if self.is_function else b"user_script",
+            line or (1 if lines == 1 else 0),
+        )
         where = b", on @%b:%d" % (kind, line) if line else b""
         raise ReplyError.of_line(b"%b script: %b%b." % (problem, self.name, where))
 

@@ -30,7 +30,7 @@ def command_to_run(spelling: bytes, signature: Signature | None) -> Command | No
     if signature.name not in COMMANDS:
         raise UnknownCommand(spelling, "is not one that rdbkit can run")
     if not may_be_in_log(signature):
-        raise UnknownCommand(spelling, "has no place in a log")
+        raise UnknownCommand(spelling, "is not allowed in an AOF")
     return COMMANDS[signature.name]
 
 

@@ -93,7 +93,7 @@ cdef class Pump:
             else:
                 self.answer(client, argv, self.execute(client, argv))
             if self.engine.ready:
-                client.server.waiting.serve()
+                client.server.blocked.serve()
             if self.clock - start > TURN_NANOSECONDS or self.output.size > TURN_OUTPUT_BYTES:
                 return True
         return False

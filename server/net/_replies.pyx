@@ -50,7 +50,8 @@ cdef class Output(Buffer):
         self.size = 0
         for number in range(self.promises.size // sizeof(Promise)):
             put(self, <char*>old + done, promises[number].start - done)
-            put(self, <char*>error, len(error) * promises[number].is_reply)
+            if promises[number].is_reply:
+                put(self, <char*>error, len(error))
             done = promises[number].end
         put(self, <char*>old + done, len(old) - done)
         self.promises.shrink()

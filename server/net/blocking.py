@@ -22,7 +22,7 @@ class _Wait:
     timer: asyncio.TimerHandle | None
 
 
-class Waiting:
+class BlockedClients:
     def __init__(self, engine: Engine, statistics: Statistics, settle: Callable[[], None]) -> None:
         self._engine, self._statistics, self._settle = engine, statistics, settle
         self._waits: dict[Peer, _Wait] = {}
@@ -65,8 +65,7 @@ class Waiting:
         if isinstance(reply, ReplyError):
             self._statistics.note_error(reply)
         if client.silent_replies:  # CLIENT REPLY also applies to a delayed reply.
-            client.silent_replies -= client.silent_replies > 0
-            client.refresh()
+            client.skip_reply()
         else:
             client.connection.send(reply)
         client.connection.update_flow()

@@ -36,7 +36,7 @@ class Connection(Link):
 
     @property
     def is_blocked(self) -> bool:
-        return self._client in self._server.waiting
+        return self._client in self._server.blocked
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server = self._server
@@ -136,8 +136,7 @@ class Connection(Link):
         finally:
             shared.touches = True
         if client.silent_replies and not isinstance(reply, Block):
-            client.silent_replies -= client.silent_replies > 0
-            client.refresh()
+            client.skip_reply()
         else:
             self.pump.answer(client, argv, reply)
 
@@ -151,7 +150,7 @@ class Connection(Link):
         return any(each.writes or each.name in _MAY_WRITE for each in commands)
 
     def block(self, argv: Sequence[bytes], block: Block) -> None:
-        self._server.waiting.add(self._client, argv, block)
+        self._server.blocked.add(self._client, argv, block)
         self.update_flow()
 
     def flush(self) -> None:
@@ -165,13 +164,13 @@ class Connection(Link):
             return True
         self.close()
         # The client would pop an element that it can never receive.
-        self._server.waiting.discard(self._client)
+        self._server.blocked.discard(self._client)
         return True
 
     def _leave(self) -> None:
         server, client = self._server, self._client
         server.clients.pop(client.id, None)
-        server.waiting.discard(client)
+        server.blocked.discard(client)
         server.pubsub.forget(client)
         server.durability.forget(client)
         server.replica_waits.forget(client)

@@ -10,7 +10,7 @@ from server.config.settings import Settings
 from server.core._dispatch import Command
 from server.core.replies import ReplyError
 from server.net._replies import encode_reply
-from server.net.blocking import Waiting
+from server.net.blocking import BlockedClients
 from server.net.link import Link
 from server.net.peer import Peer
 from server.net.statistics import Statistics
@@ -32,12 +32,12 @@ class Durability:
         replication: Replication,
         statistics: Statistics,
         clients: Mapping[int, Peer],
-        waiting: Waiting,
+        blocked: BlockedClients,
         settle: Callable[[], None],
     ) -> None:
         self._settings, self._aof, self._dump = settings, persistence.aof, persistence.dump
         self._replication, self._statistics = replication, statistics
-        self._clients, self._waiting, self._settle = clients, waiting, settle
+        self._clients, self._blocked, self._settle = clients, blocked, settle
         self._held: set[Link] = set()
         self._commit_is_scheduled = False
         self._syncs_awaited: dict[Peer, tuple[int, list[int], bool]] = {}
@@ -72,7 +72,8 @@ class Durability:
             if appender.error and self._statistics.promises:
                 self.reconsider()
             elif self._held and not appender.error and appender.is_too_far_behind:
-                appender.delays += not all(each.is_withheld for each in self._held)
+                if not all(each.is_withheld for each in self._held):
+                    appender.delays += 1
                 appender.start_sync()
                 for connection in self._held:
                     connection.withhold()
@@ -95,10 +96,10 @@ class Durability:
             self._release(ReplyError(f"{refusal}. The command may or may not take effect.", "MISCONF"))
         elif self._dump.job.failures and self._dump.save_rules:
             refusal = _SNAPSHOT_FAILED if self._settings.flag("stop-writes-on-bgsave-error") else None
-        is_logging = appender is not None and not appender.error
-        self._statistics.promises = is_logging + (
-            appender is not None and is_logging and appender.policy == "always"
-        )
+        if appender is None or appender.error:
+            self._statistics.promises = 0
+        else:
+            self._statistics.promises = 2 if appender.policy == "always" else 1
         if refusal != self.refusal:
             self.refusal = refusal
             for client in self._clients.values():
@@ -144,12 +145,12 @@ class Durability:
         assert self._aof.appender is not None
         self._aof.appender.start_sync()
         for client, (needed, reply, then_release) in list(self._syncs_awaited.items()):
-            if self._waiting.reply_on_timeout(client) is not reply:
+            if self._blocked.reply_on_timeout(client) is not reply:
                 self.forget(client)
             elif self._aof.is_synced(needed):
                 reply[0] = 1
                 if then_release:
-                    self._waiting.give_up(client)
+                    self._blocked.give_up(client)
         self._settle()
 
 

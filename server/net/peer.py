@@ -32,6 +32,11 @@ class Peer(Session):
         """Returns the client's class, as `client-output-buffer-limit` names it."""
         return "slave" if self.replica else "pubsub" if self.is_subscribed else "normal"
 
+    def skip_reply(self) -> None:
+        if self.silent_replies > 0:
+            self.silent_replies -= 1
+        self.refresh()
+
     @abstractmethod
     def refresh(self) -> None:
         """Call it after a change to anything that decides what the client may do."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rdbkit.client.connection import packed_command
 from server.core.replies import Block
-from server.net.blocking import Waiting
+from server.net.blocking import BlockedClients
 from server.net.peer import Peer
 from server.replication.feed import Feed
 from server.replication.replica import State
@@ -26,8 +26,8 @@ def count_reached(feed: Feed, offset: int, *, on_disk: bool) -> int:
 
 
 class ReplicaWaits:
-    def __init__(self, feed: Feed, waiting: Waiting) -> None:
-        self._feed, self._waiting = feed, waiting
+    def __init__(self, feed: Feed, blocked: BlockedClients) -> None:
+        self._feed, self._blocked = feed, blocked
         self._waits: dict[Peer, _Wait] = {}
 
     def add(self, client: Peer, offset: int, wanted: int, block: Block, local: int = 0) -> None:
@@ -40,7 +40,7 @@ class ReplicaWaits:
 
     def reconsider(self) -> None:
         for client, (offset, wanted, block, local) in list(self._waits.items()):
-            if self._waiting.block_of(client) is not block:
+            if self._blocked.block_of(client) is not block:
                 del self._waits[client]
                 continue
             if on_disk := isinstance(block.on_timeout, list):
@@ -48,4 +48,4 @@ class ReplicaWaits:
             else:
                 count = block.on_timeout = count_reached(self._feed, offset, on_disk=False)
             if count >= wanted and (not on_disk or block.on_timeout[0] >= local):
-                self._waiting.give_up(client)
+                self._blocked.give_up(client)

@@ -53,7 +53,7 @@ class Server(ServerState):
         self._timer.cancel()
         for listener in listeners:
             listener.close()
-        await self.replication.see_off()
+        await self.replication.wait_for_replicas()
         self.persistence.close()
         log.warning("rdbserver is now ready to exit, bye bye...")
 

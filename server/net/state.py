@@ -13,7 +13,7 @@ from server.config.settings import Settings
 from server.core._dispatch import Caller
 from server.core.engine import Engine
 from server.core.keyspace.events import Events
-from server.net.blocking import Waiting
+from server.net.blocking import BlockedClients
 from server.net.durability import Durability
 from server.net.link import Link
 from server.net.peer import Peer
@@ -36,7 +36,7 @@ class ServerState:
         self._answered: list[Link] = []
         self.pubsub = PubSub()
         self.statistics: Statistics = Statistics(self.engine)
-        self.waiting = Waiting(self.engine, self.statistics, self.settle)
+        self.blocked = BlockedClients(self.engine, self.statistics, self.settle)
         self.run_id = secrets.token_hex(20)
         self.expires_actively = True
         self.paused_until = 0.0  # This is a time on the monotonic clock.
@@ -45,14 +45,14 @@ class ServerState:
             self.engine, settings, lambda: self.durability.reconsider(), lambda: self.replication.bookmark
         )
         self.replication: Replication = Replication(self)
-        self.replica_waits = ReplicaWaits(self.replication.feed, self.waiting)
+        self.replica_waits = ReplicaWaits(self.replication.feed, self.blocked)
         self.durability: Durability = Durability(
             settings,
             self.persistence,
             self.replication,
             self.statistics,
             self.clients,
-            self.waiting,
+            self.blocked,
             self.settle,
         )
         self.engine.on_flush_all = self._save_after_flush
@@ -130,7 +130,7 @@ class ServerState:
 
     def settle(self) -> None:
         """Call it after anything that may have changed keys, or written to other clients."""
-        self.waiting.serve()
+        self.blocked.serve()
         while self.unflushed:
             self.unflushed.pop().flush()
 

@@ -99,11 +99,11 @@ class AppendOnlyLog:
         try:
             tail = load_log(self._engine, paths, self.directory.manifest)
             if tail is not None and not self._settings.flag("aof-load-truncated"):
-                cause = f"it ends in {tail.kind}, and aof-load-truncated is no"
+                cause = f"the file ends in {tail.kind}, and aof-load-truncated is no"
                 raise Truncated(cause, path=str(tail.path), offset=tail.offset)
         except Damaged as error:
             whole = self.directory.path if len(paths) > 1 else paths[0]
-            error.hint = f"Nothing was changed. To salvage the log: aoftool repair {whole} -o REPAIRED"
+            error.hint = f"Nothing was changed. To salvage the AOF: aoftool repair {whole} -o REPAIRED"
             raise
         if tail is not None:
             cut(tail)
@@ -165,7 +165,7 @@ class AppendOnlyLog:
             return directory.new_incremental()
         appender.flush()
         if appender.write_error:
-            raise Refused(f"the log cannot be written: {appender.write_error}")
+            raise Refused(f"the AOF cannot be written: {appender.write_error}")
         appender.sync()
         if appender.size or appender.has_failed_file or self._incremental is None:
             is_listed, incremental = self.is_complete, directory.new_incremental()

@@ -30,9 +30,8 @@ class Appender:
         self.policy, self.seals = "everysec", True
         self.written = self.synced = self.delays = 0
         self.write_error: str | None = None  # It lasts until a retry has written the same bytes.
-        self.sync_error: str | None = (
-            None  # until a rewrite; the kernel may have dropped what it could not sync
-        )
+        # This lasts until a rewrite, since the kernel may have dropped what it could not sync.
+        self.sync_error: str | None = None
         self.has_failed_file = False  # A sync of the open file has failed.
         self.unsynced_bytes = b""  # The sync of these bytes failed under `always`.
         self._bookmarker, self._on_change = bookmarker, on_change
@@ -90,7 +89,7 @@ class Appender:
                 self.unsynced_bytes = data
         if self.write_error != had_error:
             log.warning(
-                "Writing to the log %s.", f"fails: {self.write_error}" if self.write_error else "works again"
+                "Writing to the AOF %s.", f"fails: {self.write_error}" if self.write_error else "works again"
             )
             self._on_change()
 
@@ -155,7 +154,7 @@ class Appender:
 
     def _fail(self, error: OSError) -> None:
         log.warning(
-            "Syncing the log failed: %s. Writes are refused until it has been rewritten.", error.strerror
+            "Syncing the AOF failed: %s. Writes are refused until it has been rewritten.", error.strerror
         )
         self.sync_error, self.has_failed_file = error.strerror, True
         asyncio.get_running_loop().call_soon(self._on_change)

@@ -41,7 +41,7 @@ class Child:
         try:
             self.pid = os.fork()
             if not self.pid:
-                _live(draft, job, report, parent)
+                _run_child(draft, job, report, parent)
         except OSError:
             os.close(self._reports)
             raise
@@ -77,7 +77,7 @@ class Child:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def _live(draft: Draft, job: Callable[[BinaryIO], None], report: int, parent: int) -> NoReturn:
+def _run_child(draft: Draft, job: Callable[[BinaryIO], None], report: int, parent: int) -> NoReturn:
     """Never returns or raises, because that would run the parent's clean-up in the child."""
     try:
         gc.disable()

@@ -32,7 +32,7 @@ class LogDirectory:
         if not self.manifest.parts and (self._files or not is_being_created):
             self._refuse_orphans()
         if lost := [path for path in self._files if not path.is_file()]:
-            hint = "Put the file back. Without its line in the manifest, the log loads without its data."
+            hint = "Put the file back. Without its line in the manifest, the AOF loads without its data."
             raise missing_part(self._manifest_path, lost[0], hint)
         return self._files
 
@@ -46,9 +46,9 @@ class LogDirectory:
         names = (part.name for parts in parts_on_disk(self._manifest_path) for part in parts)
         if orphans := sorted(name for name in names if (self.path / name).stat().st_size):
             raise Refused(
-                f"the manifest is lost, but parts of the log are there: {', '.join(orphans)}",
+                f"the manifest is lost, but parts of the AOF are there: {', '.join(orphans)}",
                 path=str(self._manifest_path),
-                hint="`aoftool repair --in-place` writes it anew. Or move the parts away, to start empty.",
+                hint="`aoftool repair --in-place` recreates it. Or move the parts away, to start empty.",
             )
 
     def prepare(self) -> None:
@@ -63,7 +63,7 @@ class LogDirectory:
             self.single_file.rename(self.path / self.name)
             sync_directory(self.path)
             sync_directory(self.path.parent)
-            log.info("The single-file log %s is now the base in %s.", self.name, self.path)
+            log.info("The single-file AOF %s is now the base in %s.", self.name, self.path)
         elif not self.manifest.parts:
             write_manifest(self._manifest_path, _BEING_CREATED)
         self._remove_history()
@@ -102,7 +102,7 @@ class LogDirectory:
             if self.manifest.history:
                 self._store(replace(self.manifest, history=()))
         except OSError as error:
-            log.warning("Superseded parts of the log could not be removed: %s", error)
+            log.warning("Superseded parts of the AOF could not be removed: %s", error)
 
     def _store(self, manifest: Manifest) -> None:
         write_manifest(self._manifest_path, manifest.encode())

@@ -82,9 +82,8 @@ class DumpFile:
     def load(self) -> Bookmark | None:
         if not self.path.exists():
             return None
-        self._engine.shared.expires = (
-            not self._engine.is_replica
-        )  # Only its primary deletes a replica's keys.
+        # Only its primary deletes a replica's keys.
+        self._engine.shared.expires = not self._engine.is_replica
         self.expired_at_load, bookmark = load_dump(self._engine, self.path)
         self._engine.shared.expires = True
         return bookmark

@@ -19,7 +19,6 @@ _LONGEST_BACK_OFF_SECONDS = 3600
 
 @dataclass
 class Job:
-
     name: str
     on_end: Callable[[], None]
     child: Child | None = None

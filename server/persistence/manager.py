@@ -35,8 +35,8 @@ class Persistence:
     ) -> None:
         self._engine, self._settings, self._on_change = engine, settings, on_change
         self._claims = Claims(
-            "another server is using it, or a repair or a restore",
-            "Stop that, or give this server its own `dir`.",
+            "another server, a repair or a restore is using these files",
+            "Stop that process, or give this server its own `dir`.",
         )
         self._may_hold_unused_claims = False
         self.dump = DumpFile(engine, settings, self._claim, on_change, locate)
@@ -135,9 +135,9 @@ class Persistence:
         if self.aof.appender is not None:
             self.aof.appender.flush()
             if self.aof.appender.sync() and not self.aof.is_complete:
-                raise Refused("the first rewrite of the log has not ended")
+                raise Refused("the first rewrite of the AOF has not ended")
             if self.aof.appender.sync_error:
-                raise Refused(f"the log could not be synced: {self.aof.appender.sync_error}")
+                raise Refused(f"the AOF could not be synced: {self.aof.appender.sync_error}")
         if saves:
             self.dump.save()
 

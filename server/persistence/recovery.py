@@ -50,7 +50,7 @@ def load_log(engine: Engine, paths: Sequence[Path], manifest: Manifest) -> Tail 
                 raise
             tail = Tail(Path(str(damage.path)), damage.offset or 0, damage.flaw.words)
         except UnknownCommand as error:
-            error.hint = "`aoftool replay` can skip it or take it for another, and makes a dump of the rest."
+            error.hint = "`aoftool replay` can skip the command or map it to another, and then write a dump."
             raise
         if facts := replay.log.base_facts:
             _refuse_required_metadata(facts, paths[0])
@@ -58,7 +58,7 @@ def load_log(engine: Engine, paths: Sequence[Path], manifest: Manifest) -> Tail 
     for place, _, _, message in replay.failures[:1]:
         failed, position = counted(replay.failure_count, "command"), replay.log.position(place)
         log.warning(
-            "%s of the log failed, and changed nothing. The first, at %s: %s", failed, position, message
+            "%s of the AOF failed, and changed nothing. The first, at %s: %s", failed, position, message
         )
     return tail
 

@@ -135,7 +135,7 @@ class Feed:
             log.warning(
                 "Dropping the replica %s, which cannot hold what was written by %s.", replica.host, names
             )
-            replica.has_fallen_short = True
+            replica.cannot_hold_data = True
             replica.connection.abort()
         self._foreign_until |= {
             name: self.offset + 1 for name, each in TARGETS.items() if lacks(each, effects)

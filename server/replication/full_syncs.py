@@ -65,7 +65,7 @@ class FullSyncs:
         asyncio.get_running_loop().call_soon(self._start)
 
     def forget(self, replica: Replica) -> None:
-        if replica.has_fallen_short:
+        if replica.cannot_hold_data:
             self._guess_again(replica, +1)
         elif replica.state is not State.WAITING and not (replica.has_acknowledged or replica.was_sent_away):
             self._guess_again(replica, -1)
@@ -89,7 +89,7 @@ class FullSyncs:
             self._guesses[replica.host, replica.said.port] = _LADDER[rung]
             if self._server.settings.target is None and _LADDER[rung] is not replica.target:
                 log.warning(
-                    "The replica %s:%d is now taken for %s. If it is another, set rdb-target.",
+                    "The replica %s:%d is now assumed to be %s. If that is wrong, set rdb-target.",
                     replica.host,
                     replica.said.port,
                     _LADDER[rung].name,
@@ -136,6 +136,6 @@ class FullSyncs:
         log.warning("No sync is possible, since %s", cause)
         self._refusals[target.name if target else ""] = time.monotonic(), cause
         for replica in served:
-            replica.has_fallen_short = "cannot hold" in cause
+            replica.cannot_hold_data = "cannot hold" in cause
             replica.connection.write_raw(f"-ERR {cause}\r\n".encode(errors="replace"))
             replica.connection.close()

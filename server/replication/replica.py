@@ -12,7 +12,7 @@ from rdbkit.rdb.targets import Target
 _PIECE_BYTES = 1 << 20
 
 
-class Outlet(Protocol):
+class ReplicaConnection(Protocol):
     """A replica reads from this connection, which net/link.py implements."""
 
     address: str
@@ -53,12 +53,12 @@ class Introduction:
 class Replica:
     """`target` is the server that we assume the replica to be, or None if it reads all that we write."""
 
-    def __init__(self, connection: Outlet, said: Introduction, *, acknowledges: bool) -> None:
+    def __init__(self, connection: ReplicaConnection, said: Introduction, *, acknowledges: bool) -> None:
         self.connection, self.said = connection, said
         self.target: Target | None = None
         self.host = said.host or connection.address.rpartition(":")[0].strip("[]")
         self.state, self.acknowledges, self.has_acknowledged = State.WAITING, acknowledges, False
-        self.has_fallen_short = False  # The assumed target cannot hold our data.
+        self.cannot_hold_data = False  # The assumed target cannot hold our data.
         self.was_sent_away = False
         self.offset = self.synced_offset = 0
         self.heard_at = time.monotonic()
@@ -98,7 +98,10 @@ class Replica:
                 continue
             held, self.state = self.held, State.ONLINE
             self.release()
-            self.connection.close() if self.said.wants_only_snapshot else self.send(bytes(held or b""))
+            if self.said.wants_only_snapshot:
+                self.connection.close()
+            else:
+                self.send(bytes(held or b""))
 
     def release(self) -> None:
         if self._snapshot is not None:

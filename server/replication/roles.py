@@ -90,7 +90,10 @@ class Replication:
             self.session.db = self._engine.databases[0]
         self.upstream, self._needed_at = place and Upstream(self._server, self, *place), time.monotonic()
         self._server.settings["replicaof"] = f"{place[0]} {place[1]}" if place else ""
-        log.info("This is now a replica of %s:%d.", *place) if place else log.info("This is now a primary.")
+        if place:
+            log.info("This is now a replica of %s:%d.", *place)
+        else:
+            log.info("This is now a primary.")
         self.configure()
         self._server.refresh_clients()
 
@@ -150,7 +153,8 @@ class Replication:
             raise ReplyError(refusal.encode(errors="replace"))
         feed.replicas.append(replica)
         on_accept(replica)
-        counters["sync_partial_err"] += reached is not None and missed is None
+        if reached is not None and missed is None:
+            counters["sync_partial_err"] += 1
         counters["sync_full" if missed is None else "sync_partial_ok"] += 1
         if missed is None:
             feed.is_active |= not said.wants_only_snapshot
@@ -197,7 +201,10 @@ class Replication:
             self._deactivate(own)
             self.configure()
         if self.upstream is not None and (applier := self.upstream.applier) is not None:
-            applier.acknowledge() if now - applier.heard_at <= timeout else applier.end(None)
+            if now - applier.heard_at <= timeout:
+                applier.acknowledge()
+            else:
+                applier.end(None)
         self._judge_writes()
 
     def close(self, *, waits: bool) -> None:
@@ -207,7 +214,7 @@ class Replication:
         if waits:
             self._leaving = [each.connection.finish() for each in self.replicas if each.state is State.ONLINE]
 
-    async def see_off(self) -> None:
+    async def wait_for_replicas(self) -> None:
         """Waits for slow replicas, or else a planned failover would lose what they have yet to read."""
         if self._leaving:
             log.info("Waiting for %s to read the rest.", counted(len(self._leaving), "replica"))

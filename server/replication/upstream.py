@@ -111,9 +111,10 @@ class Upstream:
 
         def deliver(outcome: _Attached | Exception) -> None:
             if not future.done():
-                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
-                    outcome
-                )
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
 
         def run() -> None:
             outcome: _Attached | Exception

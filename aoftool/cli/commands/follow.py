@@ -70,7 +70,7 @@ def follow(
     """
     from aoftool.follow.archive_files import open_archive_files
     from aoftool.follow.link import Follower
-    from aoftool.follow.maintenance import Schedule, kept_up
+    from aoftool.follow.maintenance import Schedule, maintained
 
     if not is_url(url):
         raise BadArgument(
@@ -98,7 +98,7 @@ def follow(
         follower.recover(resyncs=resync)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: follower.stop())
-        with kept_up(store, schedule, vocabulary, tell):
+        with maintained(store, schedule, vocabulary, tell):
             follower.run()
     offset = follower.reached and follower.reached.position.offset
     tell(f"Stopped, after {counted(follower.commands, 'command')}.")

@@ -19,7 +19,7 @@ from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text
 
 if TYPE_CHECKING:
-    from aoftool.recovery.undo.choice import Choice
+    from aoftool.recovery.undo.chosen_command import ChosenCommand
     from aoftool.recovery.undo.conflicts import Conflict
     from aoftool.recovery.undo.run import Undone
 
@@ -57,7 +57,7 @@ def undo(
       aoftool undo /var/lib/redis --at appendonly.aof.3.incr.aof:5120 --on-conflict merge -o recovered.rdb
     """
     from aoftool.recovery.undo import run
-    from aoftool.recovery.undo.choice import choose_at, choose_last
+    from aoftool.recovery.undo.chosen_command import choose_at, choose_last
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
@@ -82,7 +82,7 @@ def undo(
         print_json({"ok": True, **document})
 
 
-def _warnings(undone: "Undone", choice: "Choice") -> list[str]:
+def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
     found = []
     if undone.has_gap:
         found.append("A gap follows it: nothing is merged, and what was deleted then comes back.")
@@ -93,7 +93,7 @@ def _warnings(undone: "Undone", choice: "Choice") -> list[str]:
     return found
 
 
-def _lines(undone: "Undone", choice: "Choice") -> Iterator[str]:
+def _lines(undone: "Undone", choice: "ChosenCommand") -> Iterator[str]:
     when = "" if undone.time_ms is None else f", of {moment_text(undone.time_ms)}"
     whole = f", with its whole transaction of {counted(undone.writes, 'write')}" if undone.transaction else ""
     brought_back = counted(undone.restored, "key")
@@ -116,7 +116,7 @@ def _conflict_lines(conflicts: "Sequence[Conflict]") -> Iterator[str]:
         yield f"conflict: {what}{later}: {each.outcome}{problem}"
 
 
-def _fields(undone: "Undone", choice: "Choice") -> dict[str, object]:
+def _fields(undone: "Undone", choice: "ChosenCommand") -> dict[str, object]:
     return {
         "undone": {
             "command": undone.name,

@@ -5,10 +5,16 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-from aoftool.recovery.undo.certainty import Case, Producer, doubt_about_form, doubt_about_inputs, is_plain_set
+from aoftool.recovery.undo.blocked_moves import BlockedMoves
 from aoftool.recovery.undo.conflicts import MAYBE_EXPIRED, Conflicts
 from aoftool.recovery.undo.destroyed import Destroyed
-from aoftool.recovery.undo.waiting import Waiting
+from aoftool.recovery.undo.merge_rules import (
+    Case,
+    Producer,
+    doubt_about_form,
+    doubt_about_inputs,
+    is_plain_set,
+)
 from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, SCRIPTS, TRANSFERS, KeyName, Sweep
@@ -37,7 +43,7 @@ class Merge:
     def __init__(self, replay: Replay, destroyed: Destroyed) -> None:
         self._real, self._merged, self._destroyed = replay, Dataset(now_ms=replay.now_ms), destroyed
         self._producer = cache(partial(Producer.of, replay.log))
-        self._waiting = Waiting(replay)
+        self._blocked_moves = BlockedMoves(replay)
         self._adopted: set[KeyName] = set()
         self._followed: defaultdict[int, set[bytes]] = defaultdict(set)
         self._doubts: defaultdict[int, dict[bytes, _Doubt]] = defaultdict(dict)
@@ -94,7 +100,7 @@ class Merge:
             doubt = self._after_plain_set(write, doubt)
         if doubt is not None:
             self._doubt(write.written, doubt)
-        self._waiting.note(write, is_followed=bool(followed))
+        self._blocked_moves.note(write, is_followed=bool(followed))
 
     def _doubt_so_far(self, write: Write, names: list[KeyName]) -> _Doubt | None:
         earlier = [doubt for db, key in names if (doubt := self._doubts[db].get(key))]
@@ -118,13 +124,13 @@ class Merge:
     def _judge(self, write: Write, followed: list[KeyName]) -> _Doubt | None:
         producer = self._producer(write.place.part)
         case = Case(write, self._real.database(write.db), self._merged.database(write.db), producer)
-        if reason := doubt_about_form(case) or self._waiting.doubt_about(write):
+        if reason := doubt_about_form(case) or self._blocked_moves.doubt_about(write):
             return _doubt_from(write, reason)._replace(ends_with_deletion=is_plain_set(case))
         if write.name in DELETIONS or not any(self._may_have_expired(each, write) for each in followed):
             return None
         if write.earliest_ms is None:
-            return _doubt_from(write, "has no time, and a deadline of the old value has passed")
-        return _doubt_from(write, "can have come after a deadline of the old value")
+            return _doubt_from(write, "has no timestamp, and an expiry time of the old value has passed")
+        return _doubt_from(write, "can have come after an expiry time of the old value")
 
     def _may_have_expired(self, name: KeyName, write: Write) -> bool:
         number, key = name

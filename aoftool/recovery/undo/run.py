@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from aoftool.choices import OnConflict
 from aoftool.recovery.positions import command_at, unit_at
-from aoftool.recovery.undo.choice import Choice
+from aoftool.recovery.undo.chosen_command import ChosenCommand
 from aoftool.recovery.undo.conflicts import HIDDEN_BY_GAP, Conflict, Conflicts
 from aoftool.recovery.undo.destroyed import Destroyed
 from aoftool.recovery.undo.libraries import restore_libraries
@@ -32,7 +32,7 @@ class Undone(NamedTuple):
     merged_into: list[KeyName]  # Later writes moved merged data into or out of these other keys.
 
 
-def undo(choice: Choice, policy: OnConflict) -> Undone:
+def undo(choice: ChosenCommand, policy: OnConflict) -> Undone:
     replay, place, log = choice.replay, choice.place, choice.replay.log
     command, unit = command_at(log, place)[0], unit_at(log, place)
     name, position = printable(command.verb.name), log.position(place)

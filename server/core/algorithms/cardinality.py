@@ -24,7 +24,7 @@ def estimate(ranks: bytearray) -> int:
     if not total:
         return _LARGEST_COUNT
     fraction, whole = math.modf(_ALPHA * REGISTERS * REGISTERS / total)
-    return min(int(whole) + (fraction >= 0.5), _LARGEST_COUNT)
+    return min(int(whole) + 1 if fraction >= 0.5 else int(whole), _LARGEST_COUNT)
 
 
 def _sigma(x: float) -> float:

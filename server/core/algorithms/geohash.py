@@ -155,7 +155,8 @@ class Shape(ABC):
         reach, latitude = self._reach(centre), centre.latitude
         if reach == 0:
             return _FINEST
-        level = -1 - (abs(latitude) > 66) - (abs(latitude) > 80)  # Cells get narrower towards the poles.
+        # Cells get narrower towards the poles.
+        level = -3 if abs(latitude) > 80 else -2 if abs(latitude) > 66 else -1
         while reach < _HALF_EQUATOR:
             reach, level = reach * 2, level + 1
         return max(1, min(level, _FINEST))

@@ -158,7 +158,7 @@ class _Parser:
 
     def _folded(self, members: Iterable[int]) -> frozenset[int]:
         letters = bytes(members)
-        return frozenset(letters + letters.swapcase() * self._ignores_case)
+        return frozenset(letters + letters.swapcase() if self._ignores_case else letters)
 
 
 class Expression:

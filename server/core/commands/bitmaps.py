@@ -93,7 +93,7 @@ def _unit_bits(arguments: Sequence[bytes]) -> int:
 def _offsets(value: bytes, start: int, end: int, unit_bits: int) -> range:
     """Unlike in a list, an end that lies before the beginning means the first unit."""
     units = 8 * len(value) // unit_bits
-    start, end = (max(index + units * (index < 0), 0) for index in (start, end))
+    start, end = (max(index + units, 0) if index < 0 else index for index in (start, end))
     return range(start * unit_bits, min(end + 1, units) * unit_bits)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from server.core.arguments import INT32_MAX, Options, bounded, pairs
-from server.core.commands.deadlines import field_deadline, field_names
+from server.core.commands.expiry import field_deadline, field_names
 from server.core.commands.hashes import fetch_hash
 from server.core.commands.strings import EXPIRY_OPTIONS
 from server.core.registry import command
@@ -32,7 +32,7 @@ def _request(c: Session, arguments: Sequence[bytes], *, sets: bool) -> _Request:
         if word == b"fields":
             if request.texts:
                 raise ReplyError("FIELDS keyword specified multiple times")
-            request.texts = _counted(options, 1 + sets)
+            request.texts = _counted(options, 2 if sets else 1)
         elif word in lifetimes:
             if earlier & lifetimes:
                 last = without_deadline.upper().decode()

@@ -41,7 +41,7 @@ def lcs(c: Session, first_key: bytes, second_key: bytes, *arguments: bytes) -> R
         return bytes(first[i] for i, _ in reversed(matches))
     ranges = [
         [[i, i + length - 1], [j, j + length - 1], *([length] if b"withmatchlen" in flags else [])]
-        for i, j, length in _stretches(matches)
+        for i, j, length in _runs(matches)
         if length >= shortest
     ]
     return {b"matches": ranges, b"len": len(matches)}
@@ -90,10 +90,10 @@ def _along_second(first: bytes, second: bytes) -> Iterator[tuple[int, int]]:
             yield i, j
 
 
-def _stretches(matches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+def _runs(matches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
     """Groups adjacent matches into runs, each with its start in both strings and its length."""
-    stretches: list[tuple[int, int, int]] = []
+    runs: list[tuple[int, int, int]] = []
     for i, j in matches:
-        continues = stretches and stretches[-1][:2] == (i + 1, j + 1)
-        stretches.append((i, j, 1 + (stretches.pop()[2] if continues else 0)))
-    return stretches
+        continues = runs and runs[-1][:2] == (i + 1, j + 1)
+        runs.append((i, j, 1 + (runs.pop()[2] if continues else 0)))
+    return runs

@@ -152,7 +152,7 @@ def _moved_or_block(c: Session, timeout: bytes, ends: tuple[bytes, bytes], *effe
 def blmove(
     c: Session, source: bytes, destination: bytes, from_end: bytes, to_end: bytes, timeout: bytes
 ) -> Reply:
-    ends = (_ENDS[not _is_left(from_end)], _ENDS[not _is_left(to_end)])
+    ends = (b"left" if _is_left(from_end) else b"right", b"left" if _is_left(to_end) else b"right")
     return _moved_or_block(c, timeout, ends, b"LMOVE", source, destination, *map(bytes.upper, ends))
 
 
@@ -212,7 +212,7 @@ def linsert(c: Session, key: bytes, side: bytes, pivot: bytes, item: bytes) -> R
         position = value.items.index(pivot)
     except ValueError:
         return -1
-    value.insert(position + (side.lower() == b"after"), item)
+    value.insert(position + 1 if side.lower() == b"after" else position, item)
     c.db.changed(key, value)
     return len(value.items)
 

@@ -60,7 +60,7 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
     except Error:
         raise ReplyError("Bad data format") from None
 
-    deadline = min(amount + c.now_ms * (b"absttl" not in flags), INT64_MAX) if amount else None
+    deadline = min(amount + (0 if b"absttl" in flags else c.now_ms), INT64_MAX) if amount else None
     if deadline is not None and c.has_passed(deadline):
         if c.db.remove(key) is not None:
             c.log_as(b"DEL", key)

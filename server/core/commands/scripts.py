@@ -24,9 +24,9 @@ def _register(suffix: str) -> None:
     only_reads = bool(suffix)
 
     def run(c: Session, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Reply:
-        from server.core.script_runner import Running
+        from server.core.script_runner import RunningScript
 
-        running = Running(c, c.engine.scripts.sandbox, script.name, script.flags, only_reads=only_reads)
+        running = RunningScript(c, c.engine.scripts.sandbox, script.name, script.flags, only_reads=only_reads)
         return running.run(script.body, keys, arguments, lines=script.lines)
 
     @command(f"eval{suffix}")
@@ -43,13 +43,13 @@ def _register(suffix: str) -> None:
 
     @command(f"fcall{suffix}")
     def fcall(c: Session, name: bytes, count: bytes, *words: bytes) -> Reply:
-        from server.core.script_runner import Running
+        from server.core.script_runner import RunningScript
 
         if (found := c.engine.scripts.function(c.engine.libraries, name.lower())) is None:
             raise ReplyError("Function not found")
         keys, arguments = _split(count, words, "Bad number of keys provided")
         (own_name, _, flags), callback = found
-        running = Running(c, c.engine.scripts.sandbox, own_name, flags, only_reads=only_reads)
+        running = RunningScript(c, c.engine.scripts.sandbox, own_name, flags, only_reads=only_reads)
         running.is_function, running.argv = True, [f"fcall{suffix}".encode(), name, count, *words]
         return running.run(callback, keys, arguments, lines=0)
 

@@ -35,9 +35,7 @@ class _Pattern:
         self.is_element, self.names_keys = visible == b"#", star >= 0
         self._prefix, self._suffix = text[:star], text[star + 1 : arrow if arrow >= 0 else None]
         self._field = text[arrow + 2 :] if arrow >= 0 else None
-        self._copies: dict[
-            bytes, bytes
-        ] = {}  # so that repeated elements share one copy of an editable string
+        self._copies: dict[bytes, bytes] = {}  # Repeated elements share one copy of a bytearray.
 
     def look_up(self, c: Session, element: bytes) -> bytes | None:
         if not self.names_keys:

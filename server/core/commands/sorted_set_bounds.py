@@ -9,7 +9,7 @@ from server.core.replies import ReplyError
 from server.core.types.sorted_set import SortedSet
 
 
-class Stretch(ABC):
+class Bounds(ABC):
     """The constructor takes the two ends as the client sent them, with the lower end first."""
 
     @abstractmethod
@@ -24,7 +24,7 @@ def _directed(ranks: range, reverse: bool) -> range:
     return ranks[::-1] if reverse else ranks
 
 
-class ByRank(Stretch):
+class ByRank(Bounds):
     """In reverse, the ends count from the highest score. `skip` is ignored."""
 
     def __init__(self, low: bytes, high: bytes) -> None:
@@ -35,7 +35,7 @@ class ByRank(Stretch):
         return _directed(range(len(zset.scores)), reverse)[chosen.start : chosen.stop]
 
 
-class ByScore(Stretch):
+class ByScore(Bounds):
     def __init__(self, low: bytes, high: bytes) -> None:
         self._low, self._excludes_low = self._end(low)
         self._high, self._excludes_high = self._end(high)
@@ -53,7 +53,7 @@ class ByScore(Stretch):
         return _directed(range(start, stop), reverse)[skip:]
 
 
-class ByName(Stretch):
+class ByName(Bounds):
     """Each end is stored as the first name beyond it, or as None if there is no such name."""
 
     def __init__(self, low: bytes, high: bytes) -> None:

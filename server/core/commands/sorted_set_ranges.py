@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from server.core.arguments import Options, integer
-from server.core.commands.sorted_set_bounds import ByName, ByRank, ByScore, Stretch
+from server.core.commands.sorted_set_bounds import Bounds, ByName, ByRank, ByScore
 from server.core.commands.sorted_sets import listing, store
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
 from server.core.session import Session
 from server.core.types.sorted_set import Entry, SortedSet
 
-_KINDS: dict[bytes, type[Stretch]] = {b"byscore": ByScore, b"bylex": ByName}
+_KINDS: dict[bytes, type[Bounds]] = {b"byscore": ByScore, b"bylex": ByName}
 _UNLIMITED = -1
 
 
@@ -20,7 +20,7 @@ _UNLIMITED = -1
 class _Query:
     """A field is None if the command's name does not decide it. An option may then set it."""
 
-    kind: type[Stretch] | None = None
+    kind: type[Bounds] | None = None
     reverse: bool | None = None
     with_scores: bool = False
     skip: int = 0
@@ -52,15 +52,15 @@ class _Query:
 
     def run(self, c: Session, key: bytes, start: bytes, stop: bytes) -> list[Entry]:
         ends = (stop, start) if self.reverse and not self.is_by_rank else (start, stop)
-        stretch = (self.kind or ByRank)(*ends)
+        bounds = (self.kind or ByRank)(*ends)
         if (zset := c.db.read(key, SortedSet)) is None or (self.skip < 0 and not self.is_by_rank):
             return []
-        ranks = stretch.ranks(zset, bool(self.reverse), self.skip)
+        ranks = bounds.ranks(zset, bool(self.reverse), self.skip)
         return zset.entries(ranks if self.limit < 0 else ranks[: self.limit])
 
 
 def _read(
-    kind: type[Stretch] | None,
+    kind: type[Bounds] | None,
     reverse: bool | None,
     c: Session,
     key: bytes,
@@ -85,17 +85,17 @@ def zrangestore(c: Session, target: bytes, key: bytes, start: bytes, stop: bytes
     return store(c, target, result)
 
 
-def _count(kind: type[Stretch], c: Session, key: bytes, low: bytes, high: bytes) -> Reply:
-    stretch = kind(low, high)
+def _count(kind: type[Bounds], c: Session, key: bytes, low: bytes, high: bytes) -> Reply:
+    bounds = kind(low, high)
     zset = c.db.read(key, SortedSet)
-    return 0 if zset is None else len(stretch.ranks(zset))
+    return 0 if zset is None else len(bounds.ranks(zset))
 
 
-def _remove(kind: type[Stretch], c: Session, key: bytes, low: bytes, high: bytes) -> Reply:
-    stretch = kind(low, high)
+def _remove(kind: type[Bounds], c: Session, key: bytes, low: bytes, high: bytes) -> Reply:
+    bounds = kind(low, high)
     if (zset := c.db.fetch(key, SortedSet)) is None:
         return 0
-    if removed := zset.remove_ranks(stretch.ranks(zset)):
+    if removed := zset.remove_ranks(bounds.ranks(zset)):
         c.db.changed(key, zset)
     return len(removed)
 

@@ -25,10 +25,7 @@ def listing(entries: Iterable[Entry], with_scores: bool) -> Reply:
 
 def store(c: Session, key: bytes, zset: SortedSet) -> int:
     """Replaces the key's value, or deletes the key if the sorted set is empty."""
-    if zset.scores:
-        c.db.put(key, zset)
-    elif c.db.peek(key) is not None:
-        c.db.remove(key)
+    c.db.replace(key, zset)
     return len(zset.scores)
 
 

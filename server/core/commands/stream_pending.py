@@ -6,8 +6,8 @@ from itertools import islice
 
 from server.core.arguments import INT64_MAX, Options, bounded, integer
 from server.core.commands.stream_arguments import entry_id, parse_id, range_end, range_start
+from server.core.commands.stream_consumer_actions import ConsumerAction, find_group
 from server.core.commands.stream_groups import group_changed
-from server.core.commands.stream_visit import Visit, find_group
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Reply, ReplyError, shown, syntax_error
 from server.core.session import Session
@@ -80,10 +80,14 @@ class _Claim:
     is_forced: bool = False
     only_ids: bool = False
 
-    def take(self, visit: Visit, id: int, count: int) -> Reply:
+    def take(self, action: ConsumerAction, id: int, count: int) -> Reply:
         """`count` is the number of deliveries so far."""
-        visit.take(id, self.at_ms, self.retry_count if self.retry_count >= 0 else count + (not self.only_ids))
-        return id_text(id) if self.only_ids else (id_text(id), visit.stream.find(id))
+        if self.retry_count >= 0:
+            count = self.retry_count
+        elif not self.only_ids:
+            count += 1
+        action.take(id, self.at_ms, count)
+        return id_text(id) if self.only_ids else (id_text(id), action.stream.find(id))
 
 
 def _claim_options(arguments: Sequence[bytes], now_ms: int) -> _Claim:
@@ -117,19 +121,19 @@ def xclaim(c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, *a
             break
         ids.append(id)
     claim = _claim_options(arguments[len(ids) :], c.now_ms)
-    visit = Visit(c, key, stream, group, consumer)
+    action = ConsumerAction(c, key, stream, group, consumer)
     group.last_id = max(group.last_id, claim.last_id)
     claimed = []
     for id in ids:
         delivery, exists = group.pending.find(id), stream.find(id) is not None
         if delivery is None:
             if exists and claim.is_forced:
-                claimed.append(claim.take(visit, id, 1))
+                claimed.append(claim.take(action, id, 1))
         elif not exists and not c.is_replaying_log_of("redis-6.2"):
-            visit.drop(delivery)
+            action.drop(delivery)
         elif is_idle(c, delivery, least_idle):
-            claimed.append(claim.take(visit, id, delivery.count))
-    visit.finish()
+            claimed.append(claim.take(action, id, delivery.count))
+    action.finish()
     return claimed
 
 
@@ -159,9 +163,9 @@ def xautoclaim(
         if len(live) + len(dead) == count:
             break
     cursor = next((delivery.id for delivery in candidates), 0)
-    visit = Visit(c, key, stream, group, consumer)
-    claimed = [claim.take(visit, delivery.id, delivery.count) for delivery in live]
+    action = ConsumerAction(c, key, stream, group, consumer)
+    claimed = [claim.take(action, delivery.id, delivery.count) for delivery in live]
     for delivery in dead:
-        visit.drop(delivery)
-    visit.finish()
+        action.drop(delivery)
+    action.finish()
     return [id_text(cursor), claimed, [id_text(delivery.id) for delivery in dead]]

@@ -6,8 +6,8 @@ from itertools import islice, takewhile
 
 from server.core.arguments import Options, integer, timeout_from_milliseconds
 from server.core.commands.stream_arguments import entry_id
+from server.core.commands.stream_consumer_actions import ConsumerAction, find_group
 from server.core.commands.stream_pending import elapsed
-from server.core.commands.stream_visit import Visit, find_group
 from server.core.commands.streams import listed
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Reply, ReplyError, syntax_error
@@ -127,14 +127,14 @@ def xreadgroup(c: Session, *arguments: bytes) -> Reply:
     ]
     found = []
     for key, stream, group, after in sources:
-        visit = Visit(c, key, stream, group, consumer_name)
+        action = ConsumerAction(c, key, stream, group, consumer_name)
         last_id = group.last_id
         if after != _UNDELIVERED:
-            found.append((key, _read_pending(visit, after, request.count)))
+            found.append((key, _read_pending(action, after, request.count)))
             request.least_idle_ms = None  # As in Redis, this disables CLAIM for the later keys too.
-        elif entries := _read_idle_and_new(c, visit, request):
+        elif entries := _read_idle_and_new(c, action, request):
             found.append((key, entries))
-        visit.finish(has_advanced=group.last_id != last_id)
+        action.finish(has_advanced=group.last_id != last_id)
     if found:
         return _by_key(c, found)
     if request.timeout_ms is None:
@@ -162,34 +162,34 @@ def _claimable(stream: Stream, group: Group) -> Iterator[Delivery]:
     return (each for each in group.longest_idle_first() if stream.find(each.id) is not None)
 
 
-def _read_idle_and_new(c: Session, visit: Visit, request: _Request) -> list[Reply]:
+def _read_idle_and_new(c: Session, action: ConsumerAction, request: _Request) -> list[Reply]:
     """With CLAIM, each entry also tells how long it was idle and how often it had been delivered."""
     if (least_ms := request.least_idle_ms) is None:
-        return _read_new(visit, request, request.count, c.now_ms)
-    idle = takewhile(lambda each: elapsed(c, each.at_ms) >= least_ms, _claimable(visit.stream, visit.group))
+        return _read_new(action, request, request.count, c.now_ms)
+    idle = takewhile(lambda each: elapsed(c, each.at_ms) >= least_ms, _claimable(action.stream, action.group))
     entries: list[Reply] = []
     for each in list(islice(idle, request.count)):
-        entries.append((id_text(each.id), visit.stream.find(each.id), elapsed(c, each.at_ms), each.count))
-        visit.take(each.id, c.now_ms, each.count + 1)
+        entries.append((id_text(each.id), action.stream.find(each.id), elapsed(c, each.at_ms), each.count))
+        action.take(each.id, c.now_ms, each.count + 1)
     room = None if request.count is None else request.count - len(entries)
-    return entries + [(*entry, 0, 0) for entry in _read_new(visit, request, room, c.now_ms)]
+    return entries + [(*entry, 0, 0) for entry in _read_new(action, request, room, c.now_ms)]
 
 
-def _read_new(visit: Visit, request: _Request, count: int | None, now_ms: int) -> list[Reply]:
-    if visit.stream.top_id <= visit.group.last_id:
+def _read_new(action: ConsumerAction, request: _Request, count: int | None, now_ms: int) -> list[Reply]:
+    if action.stream.top_id <= action.group.last_id:
         return []
-    entries = list(islice(visit.stream.between(visit.group.last_id + 1), count))
+    entries = list(islice(action.stream.between(action.group.last_id + 1), count))
     for id, _ in entries:
-        visit.stream.advance(visit.group, id)
+        action.stream.advance(action.group, id)
         if request.needs_acknowledgement:
-            visit.take(id, now_ms, 1)
+            action.take(id, now_ms, 1)
     return listed(entries)
 
 
-def _read_pending(visit: Visit, after: int, count: int | None) -> list[Reply]:
+def _read_pending(action: ConsumerAction, after: int, count: int | None) -> list[Reply]:
     entries: list[Reply] = []
-    for delivery in islice(visit.consumer.pending.between(after + 1), count):
-        if (fields := visit.stream.find(delivery.id)) is not None:
-            visit.read_again(delivery)
+    for delivery in islice(action.consumer.pending.between(after + 1), count):
+        if (fields := action.stream.find(delivery.id)) is not None:
+            action.read_again(delivery)
         entries.append((id_text(delivery.id), NULL_ARRAY if fields is None else fields))
     return entries

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from server.core.arguments import INT32_MAX, INT64_MAX, Options, bounded, integer
 from server.core.commands.stream_arguments import POLICIES, entry_id
+from server.core.commands.stream_consumer_actions import find_group
 from server.core.commands.stream_groups import group_changed
-from server.core.commands.stream_visit import find_group
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, shown, syntax_error
 from server.core.session import Session

@@ -204,7 +204,7 @@ def getrange(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
     value = c.db.read(key, bytes) or b""
     if end < start < 0:
         return b""
-    start, end = (max(index + len(value) * (index < 0), 0) for index in (start, end))
+    start, end = (max(index + len(value), 0) if index < 0 else index for index in (start, end))
     return bytes(value[start : end + 1])
 
 

@@ -54,10 +54,11 @@ class Database(Store):
     def look(self, key: bytes) -> Stored | Packed | None:
         """Counts as a hit or a miss, but not as a use of the key."""
         value = self.probe(key)
-        self.shared.hits += value is not None
         if value is None:
             self.shared.misses += 1
             self.raise_event(key, "m", "keymiss")
+        else:
+            self.shared.hits += 1
         return value
 
     def replace(self, key: bytes, result: Collection) -> None:

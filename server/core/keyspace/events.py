@@ -76,7 +76,8 @@ def _plain_name(name: str, argv: Sequence[bytes], step: int) -> str:
     if name in ("rpoplpush", "brpoplpush", "smove"):
         return (("srem", "sadd") if name == "smove" else ("lpush", "rpop"))[step]
     if name.endswith("mpop"):
-        end = argv[(at := 1 + name.startswith("b")) + 1 + int(argv[at])].lower().decode()
+        at = 2 if name.startswith("b") else 1
+        end = argv[at + 1 + int(argv[at])].lower().decode()
         return f"zpop{end}" if "z" in name else f"{end[0]}pop"
     is_increment = name == "zadd" and b"incr" in takewhile(bytes.isalpha, map(bytes.lower, argv[2:]))
     return "zincrby" if is_increment else name

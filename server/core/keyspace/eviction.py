@@ -71,7 +71,7 @@ class Evictor:
 
     def _score(self, db: Database, key: bytes) -> tuple[int, int]:
         idle_ms, frequency = db.usage(key)
-        return -frequency * db.shared.counts_uses, idle_ms - db.shared.now_ms
+        return -frequency if db.shared.counts_uses else 0, idle_ms - db.shared.now_ms
 
     def _candidates(self, db: Database) -> int:
         return db.keys.timed if self._policy.startswith("volatile") else len(db.keys)

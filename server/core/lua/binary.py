@@ -48,7 +48,9 @@ def bit() -> dict[str, Callable[..., Value]]:
         "rol": lambda word, by, *_: word << by % 32 | word >> 32 - by % 32,
         "ror": lambda word, by, *_: word >> by % 32 | word << 32 - by % 32,
     }
-    functions = {name: of_words(name, each, 1 + (name in shifts)) for name, each in (unary | shifts).items()}
+    functions = {
+        name: of_words(name, each, 2 if name in shifts else 1) for name, each in (unary | shifts).items()
+    }
     return {**functions, "tohex": tohex}
 
 
@@ -86,7 +88,8 @@ def structs(bridge: Bridge) -> dict[str, Callable[..., Value]]:
     def pack(layout: Value, *values: Value) -> bytes:
         out, position, budget = bytearray(), 1, bridge.budget()
         for field in _fields(layout):
-            position += field.option != "x"
+            if field.option != "x":
+                position += 1
             value = values[position - 2] if 2 <= position <= len(values) + 1 else None
             budget.spend(piece := _packed(field, value, position))
             out += bytes(field.padding(len(out))) + piece

@@ -7,7 +7,7 @@ local MOST_RESULTS = 8000
 
 local null, protected = newproxy(), {}
 
--- The line of the script that is running. A tail call leaves none.
+-- Finds the line of the script that is running. A tail call leaves no line.
 local function position()
     for level = 2, 200 do
         local frame = getinfo(level, "Sl")
@@ -26,7 +26,7 @@ end
 
 local function hook()
     if must_stop() then
-        sethook(hook, "", 1) -- so that no pcall gets any further
+        sethook(hook, "", 1) -- Fire on every instruction, so that no pcall can continue.
         error("stopped", 0)
     end
 end
@@ -86,7 +86,7 @@ local function guarded(change)
     end
 end
 
--- A hook holds for one coroutine.
+-- A hook applies to only one coroutine.
 local function hooked(body)
     if type(body) ~= "function" then
         fail("bad argument #1 (Lua function expected)")
@@ -98,7 +98,7 @@ local function hooked(body)
     end
 end
 
--- At the deepest nesting the hook cannot be called, so whatever catches an error asks as well.
+-- At the deepest nesting the hook cannot be called, so every catcher of errors checks for a stop too.
 local function with_error_text(succeeded, ...)
     if not succeeded then
         hook()

@@ -84,7 +84,7 @@ class SortedSet(Collection):
         """Works like `set`, for a caller that has already looked up the `old` score."""
         scores = self.scores
         if type(scores) is dict:
-            self.expect(len(scores) + (old is None), member)
+            self.expect(len(scores) + 1 if old is None else len(scores), member)
             scores = self.scores
             score = score + 0.0 if self.is_compact else score
         if old is None:

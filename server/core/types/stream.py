@@ -226,7 +226,7 @@ class Stream(Collection):
         if id == self.last_id:
             return self.entries_added
         if self.max_deleted_id < self.first_id and id <= self.first_id:
-            return self.entries_added - self.length + (id == self.first_id)
+            return self.entries_added - self.length + (1 if id == self.first_id else 0)
         return None
 
     def _is_whole_after(self, group: Group) -> bool:

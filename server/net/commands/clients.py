@@ -64,7 +64,7 @@ def reply(c: Client, word: bytes) -> Reply:
     elif mode == b"off" or c.silent_replies < 0:
         c.silent_replies = -1
     else:
-        c.silent_replies = 1 + c.connection.pump.is_special  # In that mode this reply counts too.
+        c.silent_replies = 2 if c.connection.pump.is_special else 1  # In that mode this reply counts too.
     c.refresh()
     return OK if mode == b"on" else Several()
 
@@ -110,7 +110,7 @@ def _description(client: Peer) -> str:
         "cmd": client.last_command.name if client.last_command else "NULL",
         "user": "default",
         "redir": -1,
-        "resp": 2 + client.resp3,
+        "resp": 3 if client.resp3 else 2,
         **{name: value.decode() for name, value in client.library.items()},
     }
     return " ".join(f"{name}={value}" for name, value in fields.items()) + "\n"
@@ -194,13 +194,13 @@ def unblock(c: Client, id: bytes, *reason: bytes) -> Reply:
         raise syntax_error()
     if reason and reason[0].lower() not in (b"timeout", b"error"):
         raise ReplyError("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
-    client, waiting = c.server.clients.get(integer(id)), c.server.waiting
-    if client is None or client not in waiting:
+    client, blocked = c.server.clients.get(integer(id)), c.server.blocked
+    if client is None or client not in blocked:
         return 0
     if reason and reason[0].lower() == b"error":
-        waiting.release(client, ReplyError("client unblocked via CLIENT UNBLOCK", "UNBLOCKED"))
+        blocked.release(client, ReplyError("client unblocked via CLIENT UNBLOCK", "UNBLOCKED"))
     else:
-        waiting.give_up(client)
+        blocked.give_up(client)
     return 1
 
 

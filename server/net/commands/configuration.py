@@ -59,7 +59,10 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
         if c.queue is not None:
             raise _failure(b"appendonly", "it cannot be changed in the middle of a transaction")
         try:
-            persistence.aof.turn_on() if changes["appendonly"] == "yes" else persistence.aof.turn_off()
+            if changes["appendonly"] == "yes":
+                persistence.aof.turn_on()
+            else:
+                persistence.aof.turn_off()
         except FAILURES as error:
             raise _failure(b"appendonly", str(error)) from None
     settings.update(changes)

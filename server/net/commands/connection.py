@@ -74,7 +74,7 @@ def plain_word(text: bytes, what: str = "Client names") -> bytes:
 
 @command("hello")
 def hello(c: Client, *arguments: bytes) -> Reply:
-    version = 2 + c.resp3
+    version = 3 if c.resp3 else 2
     if arguments and (
         version := integer(arguments[0], "Protocol version is not an integer or out of range")
     ) not in (2, 3):

@@ -63,7 +63,7 @@ def _clients(server: ServerState) -> Fields:
     return {
         "connected_clients": len(clients),
         "maxclients": server.settings["maxclients"],
-        "blocked_clients": len(server.waiting),
+        "blocked_clients": len(server.blocked),
         "pubsub_clients": sum(client.is_subscribed for client in clients),
         "watching_clients": sum(bool(client.watched) for client in clients),
         "total_watched_keys": sum(len(db.watchers) for db in databases),

@@ -39,7 +39,9 @@ def _key_specifications(entry: Command) -> Iterator[Reply]:
 
     first, last, step = entry.signature.key_range
     if first:
-        yield specification(at(first), "range", lastkey=last - first * (last > 0), keystep=step, limit=0)
+        yield specification(
+            at(first), "range", lastkey=last - first if last > 0 else last, keystep=step, limit=0
+        )
     match entry.signature.key_rule:
         case ("count", index):
             yield specification(at(index), "keynum", keynumidx=0, firstkey=1, keystep=1)

@@ -37,7 +37,7 @@ def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
             raise ReplyError(f"{problem}. To go on without a log, CONFIG SET appendonly no.") from None
     if place and upstream is None:
         cause = "force unblock from blocking operation, instance state changed (master -> replica?)"
-        c.server.waiting.release_all(ReplyError(cause, "UNBLOCKED"))
+        c.server.blocked.release_all(ReplyError(cause, "UNBLOCKED"))
     if place or upstream:
         replication.follow(place)
     return OK
@@ -155,7 +155,7 @@ def replication_fields(server: ServerState) -> dict[str, object]:
         "master_replid": feed.id,
         "master_replid2": feed.previous_id,
         "master_repl_offset": feed.offset,
-        "second_repl_offset": feed.previous_end + (feed.previous_end >= 0),
+        "second_repl_offset": feed.previous_end + 1 if feed.previous_end >= 0 else -1,
         "repl_backlog_active": int(feed.is_active),
         "repl_backlog_size": feed.backlog_bytes,
         "repl_backlog_first_byte_offset": feed.offset - len(feed.backlog) + 1 if feed.is_active else 0,

@@ -68,12 +68,12 @@ def test_a_part_that_was_copied_away_is_read_with_a_warning(saved):
 
 
 def test_directories_that_do_not_say_which_log(tmp_path):
-    assert "no log in it" in aoftool("verify", tmp_path, expect=3).stderr
+    assert "no AOF in it" in aoftool("verify", tmp_path, expect=3).stderr
     first = directory_log(tmp_path, base(), WRITES)
     (first / "1").rename(first / "appendonly.aof.1.incr.aof")
     assert "names 1, which is missing" in aoftool("verify", tmp_path, expect=3).stderr
     (first / "other.manifest").write_text("file base seq 1 type b\n")
-    assert "there are 2 logs" in aoftool("verify", tmp_path, expect=2).stderr
+    assert "holds 2 AOFs" in aoftool("verify", tmp_path, expect=2).stderr
     (config := tmp_path / "redis.conf").write_text("appendonly yes\n")
     assert "names 1, which is missing" in aoftool("verify", tmp_path, "--config", config, expect=3).stderr
     for manifest in first.glob("*.manifest"):

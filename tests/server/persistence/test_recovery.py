@@ -63,7 +63,7 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
         ),
         (
             lambda data: (data / INCREMENTAL).write_bytes(request("CONFIG", "SET", "dir", "/")),
-            "no place in a log",
+            "not allowed in an AOF",
         ),
     ],
     ids=range(8),
@@ -135,7 +135,7 @@ def test_a_deadline_that_passed_while_it_was_down(start_logging, data):
 @pytest.mark.parametrize("settings", [{"appendonly": "yes"}, {"save": "3600 1"}])
 def test_a_second_server_on_the_same_files_is_refused(start, data, settings):
     with start(**settings):
-        assert_refused(start, data, "another server is using it", **settings)
+        assert_refused(start, data, "another server, a repair or a restore is using", **settings)
         with start(**settings, dbfilename="other.rdb", appenddirname="other") as neighbour:
             assert neighbour("PING") == b"PONG"
 
@@ -146,7 +146,7 @@ def test_files_that_it_no_longer_writes_are_free_for_others(start, name, on, off
         first("SET", "k", 1), first("SAVE"), first("CONFIG", "SET", name, off)
         with start(**{name: on}) as second:
             assert second("GET", "k") == b"1"
-            with pytest.raises(redis.ResponseError, match="another server is using it"):
+            with pytest.raises(redis.ResponseError, match="another server, a repair or a restore is using"):
                 first("CONFIG", "SET", name, on), first("SAVE")
 
 

@@ -66,7 +66,7 @@ def test_what_could_not_be_logged_is_not_acknowledged(replica_of, faults):
         confirm(primary, replica)
         (faults / "linger").touch(), (faults / "fail").touch()
         primary("SET", "k", 1)
-        wait_for(lambda: "Syncing the log failed" in log_of(replica))
+        wait_for(lambda: "Syncing the AOF failed" in log_of(replica))
         assert primary("WAIT", 1, 300) == 0
         (faults / "fail").unlink(), (faults / "linger").unlink()
         assert primary("WAIT", 1, 30_000) == 1

@@ -13,7 +13,7 @@ _SERVED = (*_MOVES, "lpop", "rpop", "zpopmin", "zpopmax", "xclaim", "xgroup|seti
 _PUSH_AT_OTHER_END = {b"left": "rpush", b"right": "lpush"}
 
 
-class Waiting:
+class BlockedMoves:
     def __init__(self, real: Replay) -> None:
         self._real = real
         self._just_filled: dict[KeyName, str] = {}  # Each key maps to the command that filled it.

@@ -24,7 +24,7 @@ _LOGGED_AS = {
 }
 
 
-class Choice(NamedTuple):
+class ChosenCommand(NamedTuple):
     replay: Replay  # It has not gone past the start of the command's transaction.
     place: Place  # This is a place in `replay.log`.
     # These are the positions of the last few earlier commands with that name, one per transaction.
@@ -38,13 +38,13 @@ class _Candidate(NamedTuple):
     unit_start: int
 
 
-def choose_at(log: Log, position: str) -> Choice:
+def choose_at(log: Log, position: str) -> ChosenCommand:
     window = log.window(parse_position(log, position).part, len(log.parts) - 1)
     command_at(window, place := parse_position(window, position))
-    return Choice(begin_replay(window), place)
+    return ChosenCommand(begin_replay(window), place)
 
 
-def choose_last(log: Log, name: bytes) -> Choice:
+def choose_last(log: Log, name: bytes) -> ChosenCommand:
     """Skips the deletions that a server logged for expiries, since no one means to undo them."""
     found = _candidates(log, name)
     window = log.window(found[-1].place.part, len(log.parts) - 1)
@@ -62,7 +62,7 @@ def choose_last(log: Log, name: bytes) -> Choice:
             replay = begin_replay(window)
     *earlier, chosen = (each.place for each in found)
     shown = [window.position(place) for place in earlier[-_SHOWN_EARLIER:]]
-    return Choice(replay, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
+    return ChosenCommand(replay, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
 
 
 def _candidates(log: Log, name: bytes) -> list[_Candidate]:
@@ -80,7 +80,7 @@ def _candidates(log: Log, name: bytes) -> list[_Candidate]:
             by_unit = dict(offsets_of(log.commands(index), name))
             found[:0] = (_Candidate(Place(index, offset), start) for start, offset in by_unit.items())
     if not found:
-        cause = f"the log has no {printable(name)}{history_text(log, '; ')}"
+        cause = f"the AOF has no {printable(name)}{history_text(log, '; ')}"
         raise OutOfRange(cause, path=log.name, hint=" ".join(_where_else(log, name)) or None)
     return found
 
@@ -104,7 +104,7 @@ def _without_expiries(replay: Replay, found: list[_Candidate], name: str) -> lis
         last, sure = (replay.log.position(each[-1].place) for each in (doubtful, of_clients))
         raise BadArgument(
             f"the last {name.upper()}, at {last}, can be the server's own deletion of expired data, "
-            "and the log has no timestamp that would tell",
+            "and the AOF has no timestamp that would tell",
             path=replay.log.name,
             hint=f"The last one that was certainly not an expiry is at {sure}.",
             remedy="choose_position",

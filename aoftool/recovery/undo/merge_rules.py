@@ -40,12 +40,12 @@ _STANDS_FOR = {
     **dict.fromkeys(("xclaim", "xgroup|setid", "xgroup|createconsumer"), _FOLLOWS_A_READ),
     **dict.fromkeys(("hpexpireat", "hpersist"), "may list only the fields that the server found"),
     "srem": "can stand for SPOP, which would have chosen among other members",
-    "hsetex": "can stand for an increment, or for a write whose condition the log leaves out",
+    "hsetex": "can stand for an increment, or for a write whose condition the AOF leaves out",
 }
 _FLOAT_RESULT = re.compile(rb"-?\d+(\.\d+)?")
 _ENTRY_ID = re.compile(rb"(\d{1,20})(?:-(\d{1,20}))?")
 _TRIMS = (b"maxlen", b"minid")
-_APPROXIMATE_TRIM = "can stand for an approximate trim, whose limit the log leaves out"
+_APPROXIMATE_TRIM = "can stand for an approximate trim, whose limit the AOF leaves out"
 
 
 class Producer(NamedTuple):
@@ -118,7 +118,7 @@ def _hset(case: Case) -> str | None:
     real, merged = case.real, case.merged
     differing = [field for field in pairs[::2] if real.field(key, field) != merged.field(key, field)]
     if case.producer.can_be_rdbserver and (differing or (key in real) != (key in merged)):
-        return "can stand for HINCRBYFLOAT, or for an HSETEX whose condition the log leaves out"
+        return "can stand for HINCRBYFLOAT, or for an HSETEX whose condition the AOF leaves out"
     if not differing or len(pairs) > 2 or case.producer.is_since_8_6:
         return None
     if _FLOAT_RESULT.fullmatch(pairs[1]):
@@ -141,13 +141,13 @@ def _deadline_change(case: Case) -> str | None:
         return "can stand for GETEX, which would have failed on this type"
     has_other_deadline = case.real.deadline(key) != case.merged.deadline(key)
     if case.write.name == "pexpireat" and case.producer.can_be_rdbserver and has_other_deadline:
-        return "can stand for an EXPIRE whose condition the log leaves out"
+        return "can stand for an EXPIRE whose condition the AOF leaves out"
     return None
 
 
 def _xadd(case: Case) -> str | None:
     if case.producer.can_be_rdbserver:
-        return "can stand for an XADD whose trimming the log leaves out"
+        return "can stand for an XADD whose trimming the AOF leaves out"
     key, *words = case.write.argv[1:]
     while len(words) > 2 and (option := words[0].lower()) in (b"nomkstream", *_TRIMS):
         if option in _TRIMS and words[1] in (b"=", b"~"):

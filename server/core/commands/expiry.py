@@ -39,7 +39,7 @@ def _conditions(arguments: Sequence[bytes]) -> set[bytes]:
 def field_deadline(c: Session, when: bytes, unit_ms: int, name: str, *, from_now: bool) -> int:
     if (amount := integer(when)) < 0:
         raise ReplyError("invalid expire time, must be >= 0")
-    deadline = amount * unit_ms + c.now_ms * from_now
+    deadline = amount * unit_ms + (c.now_ms if from_now else 0)
     if deadline > (_LAST_LOGGED_FIELD_DEADLINE if c.is_replaying else _LAST_FIELD_DEADLINE):
         raise ReplyError(f"invalid expire time in '{name}' command")
     return deadline
@@ -66,7 +66,7 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
     def of_key(c: Session, key: bytes, when: bytes, *arguments: bytes) -> Reply:
         conditions = _conditions(arguments)
         amount = integer(when) * unit_ms
-        deadline = amount + c.now_ms * from_now
+        deadline = amount + (c.now_ms if from_now else 0)
         if amount < INT64_MIN or deadline > INT64_MAX:
             raise ReplyError(f"invalid expire time in '{name}' command")
         if c.db.fetch(key) is None or not _is_allowed(conditions, c.db.deadline(key), deadline):
@@ -105,7 +105,7 @@ def _register_getters(name: str, unit_ms: int, *, from_now: bool) -> None:
         return (
             _NO_DEADLINE
             if deadline is None
-            else (max(deadline - c.now_ms * from_now, 0) + rounding) // unit_ms
+            else (max(deadline - (c.now_ms if from_now else 0), 0) + rounding) // unit_ms
         )
 
     @command(name)

@@ -15,7 +15,7 @@ def find_group(c: Session, key: bytes, name: bytes, context: str = "") -> tuple[
     return stream, stream.groups[name]
 
 
-class Visit:
+class ConsumerAction:
     """Tracks one command by one consumer, and creates the consumer if needed. Call `finish` at the end."""
 
     def __init__(self, c: Session, key: bytes, stream: Stream, group: Group, consumer_name: bytes) -> None:
