@@ -46,7 +46,7 @@ def place_after(log: Log, moment_ms: int) -> Place:
     """Returns the place of the first command that ran after the moment."""
     span = required_span(log)
     if moment_ms < span.first_ms:
-        cause = f"{moment_text(moment_ms)} is too early: the AOF covers {span}"
+        cause = f"{moment_text(moment_ms)} is too early: the AOF has data from {span}"
         raise OutOfRange(cause, path=log.name, hint=OLDER_COPY)
     _refuse_gaps(log, span, moment_ms)
     place, follows_untimed = log.end, False

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from server.net.blocking import Waiting
+from server.net.blocking import BlockedClients
 from tests.support.rdbserver import our_thread, wait_for
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import Wire
@@ -134,8 +134,8 @@ def test_same_as_redis(script, protocol):
 
 
 def test_only_the_head_of_a_long_queue_is_looked_at(monkeypatch):
-    offers, offer = [], Waiting._offer
-    monkeypatch.setattr(Waiting, "_offer", lambda *arguments: offers.append(1) or offer(*arguments))
+    offers, offer = [], BlockedClients._offer
+    monkeypatch.setattr(BlockedClients, "_offer", lambda *arguments: offers.append(1) or offer(*arguments))
     queue = "; ".join(f"{name}< BLPOP q 0" for name in "abcdefghij")
     with our_thread() as ours:
         replies = transcript(
