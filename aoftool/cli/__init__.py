@@ -1,1 +1,1 @@
-"""The command line of aoftool: a module a command."""
+"""The command line of aoftool. It uses the framework of rdbtool's."""

@@ -1,4 +1,4 @@
-"""The commands of aoftool."""
+"""Lists the commands of aoftool."""
 
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.program import program_with

@@ -60,7 +60,8 @@ def sole_writer(located: Located) -> Iterator[list[str]]:
     else:
         servers = log_claim(path.parent, path.stem)
     with Claims(
-        "a server, a restore or another repair is using this AOF", "Stop that process first, or use -o."
+        "a server, a restore or another repair is using this AOF",
+        "Stop that process first, or repair into a copy.",
     ) as claims:
         claims.claim(path)
         with suppress(PermissionError):  # The directory above a copy need not be readable.
@@ -82,7 +83,7 @@ def replace_in_place(repaired: RepairedLog) -> list[Path]:
             )
     if any(file.source.compression for file in repaired.files):
         raise BadArgument(
-            "a compressed AOF cannot be repaired in place", path=str(located.path), hint="Use -o."
+            "a compressed AOF cannot be repaired in place", path=str(located.path), remedy="other_output"
         )
     for path, file in changed:
         remove_drafts(path.parent, path.name)
@@ -98,7 +99,7 @@ def _refuse_writers(located: Located) -> list[str]:
         raise Refused(
             "another process has the file open for writing",
             path=str(busy),
-            hint="Stop that server first, or use -o.",
+            hint="Stop that server first, or repair into a copy.",
         )
     if None in verdicts.values():
         return ["This system cannot tell whether a server is writing to the AOF."]

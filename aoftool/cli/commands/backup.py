@@ -1,4 +1,4 @@
-"""aoftool backup"""
+"""Defines `aoftool backup`."""
 
 from aoftool.cli.framework import options
 from aoftool.recovery.backup import back_up_log

@@ -1,4 +1,4 @@
-"""aoftool drill"""
+"""Defines `aoftool drill`."""
 
 import secrets
 import sys

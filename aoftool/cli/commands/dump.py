@@ -1,4 +1,4 @@
-"""aoftool dump"""
+"""Defines `aoftool dump`."""
 
 import sys
 from collections.abc import Iterator

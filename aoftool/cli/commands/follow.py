@@ -1,4 +1,4 @@
-"""aoftool follow"""
+"""Defines `aoftool follow`."""
 
 import signal
 from typing import Annotated

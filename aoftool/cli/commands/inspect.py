@@ -1,4 +1,4 @@
-"""aoftool inspect"""
+"""Defines `aoftool inspect`."""
 
 from typing import Annotated
 

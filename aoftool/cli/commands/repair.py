@@ -1,4 +1,4 @@
-"""aoftool repair"""
+"""Defines `aoftool repair`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""aoftool replay"""
+"""Defines `aoftool replay`."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""aoftool rewrite"""
+"""Defines `aoftool rewrite`."""
 
 from typing import Annotated
 

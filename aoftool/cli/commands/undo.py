@@ -1,4 +1,4 @@
-"""aoftool undo"""
+"""Defines `aoftool undo`."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""aoftool verify"""
+"""Defines `aoftool verify`."""
 
 from typing import Annotated
 

@@ -1,1 +1,1 @@
-"""The commands of aoftool share these options and printers."""
+"""The commands of aoftool share these options."""

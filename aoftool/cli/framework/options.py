@@ -1,4 +1,4 @@
-"""The arguments and flags that aoftool's commands share, and the log that they open."""
+"""Declares the arguments and flags that aoftool's commands share, and opens their AOF."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

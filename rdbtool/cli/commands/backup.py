@@ -1,4 +1,4 @@
-"""rdbtool backup"""
+"""Defines `rdbtool backup`."""
 
 import re
 from collections.abc import Mapping

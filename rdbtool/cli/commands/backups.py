@@ -1,4 +1,4 @@
-"""rdbtool backups"""
+"""Defines `rdbtool backups`."""
 
 from rdbkit.errors import Finding
 from rdbkit.io.stores import LocalStore, Store

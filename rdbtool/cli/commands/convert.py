@@ -1,4 +1,4 @@
-"""rdbtool convert"""
+"""Defines `rdbtool convert`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

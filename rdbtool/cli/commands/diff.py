@@ -1,4 +1,4 @@
-"""rdbtool diff"""
+"""Defines `rdbtool diff`."""
 
 import json
 import sys

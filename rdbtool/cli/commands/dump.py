@@ -1,4 +1,4 @@
-"""rdbtool dump"""
+"""Defines `rdbtool dump`."""
 
 import sys
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""rdbtool inspect"""
+"""Defines `rdbtool inspect`."""
 
 from typing import Annotated
 

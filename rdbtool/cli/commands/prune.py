@@ -1,4 +1,4 @@
-"""rdbtool prune"""
+"""Defines `rdbtool prune`."""
 
 from collections.abc import Mapping
 

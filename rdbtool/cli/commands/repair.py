@@ -1,4 +1,4 @@
-"""rdbtool repair"""
+"""Defines `rdbtool repair`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""rdbtool replay"""
+"""Defines `rdbtool replay`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""rdbtool restore"""
+"""Defines `rdbtool restore`."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""rdbtool verify"""
+"""Defines `rdbtool verify`."""
 
 from typing import Annotated
 

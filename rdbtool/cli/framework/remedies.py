@@ -35,6 +35,7 @@ REMEDIES = {
     "name_collision": ("Leave one of them out with --exclude or --db, or choose another name."),
     "no_cluster": ("Leave out --cluster."),
     "other_databases": ("Or move the keys with --move-db, or choose databases with --db."),
+    "other_output": "Name an output with -o.",
     "overwrite": ("Add --force to replace it."),
     "overwrite_log": ("Add --force to replace the AOF in it."),
     "password": ("Give the password in the address, with --password-file, or in REDISCLI_AUTH."),

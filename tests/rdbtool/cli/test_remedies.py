@@ -20,7 +20,10 @@ def messages_in(path):
 def test_no_library_message_names_a_flag():
     libraries = [path for path in SOURCES if "cli" not in path.relative_to(ROOT).parts]
     named = [
-        (path.name, text) for path in libraries for text in messages_in(path) if re.search("--[a-z]", text)
+        (path.name, text)
+        for path in libraries
+        for text in messages_in(path)
+        if re.search(r"--[a-z]| -[oq]\b", text)
     ]
     assert len(libraries) > 100
     assert named == []
