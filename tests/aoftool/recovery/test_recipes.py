@@ -63,7 +63,7 @@ def test_a_damaged_log(release, data):
         server("SET", "before", 1), server("SET", "hit", 2), server("SET", "after", 3)
     (log,) = data.glob("appendonlydir/*.incr.aof")
     log.write_bytes(log.read_bytes().replace(b"$3\r\nhit\r\n", bytes(9)))
-    follow("It will not start: a damaged log", server, data)
+    follow("It will not start: a damaged AOF", server, data)
     assert strings_after_a_start(release, data) == {b"before": b"1", b"after": b"3"}
 
 
