@@ -124,6 +124,8 @@ def test_a_replaced_master_answers_for_no_later_moment(release, has_lost_write, 
         new("SET", "a", "new")
         written = now_ms() + 1
         old(*(("SET", "lost", 1) if has_lost_write else ("PUBLISH", "news", 1)))
+        # The two masters can have the same offset by chance, so the offset cannot show which one it follows.
+        wait_for(lambda: info(new, "master_replid") in segments_of(archive)[-1].values())
         after = follower.catch_up(new)
         assert old.role() == b"master"
         follower.stop()

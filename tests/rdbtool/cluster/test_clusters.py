@@ -74,7 +74,7 @@ def test_a_set_is_one_source_for_every_command(release, folder, tmp_path):
         single("FLUSHALL")
         rdbtool("replay", folder, "--to", single.url, "--cluster")
         assert_same(held_by(single), held)
-        assert "no cluster node" in rdbtool("backup", single.url, folder, "--cluster", expect=2).stderr
+        assert "not a cluster node" in rdbtool("backup", single.url, folder, "--cluster", expect=2).stderr
 
 
 def test_a_backup_with_a_shard_down_or_a_slot_uncovered_is_refused(folder):
