@@ -25,7 +25,7 @@ def release(request):
 
 @pytest.fixture(params=SAMPLES or [NO_SAMPLES], ids=lambda path: path and path.stem)
 def sample(request):
-    """A dump of RDB version 2 to 9, from the tests of redis-rdb-tools."""
+    """Returns a dump of RDB version 2 to 9, from the tests of redis-rdb-tools."""
     return request.param
 
 

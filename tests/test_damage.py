@@ -1,4 +1,4 @@
-"""A slice of the damage benchmark."""
+"""Runs a small part of the damage benchmark."""
 
 import random
 

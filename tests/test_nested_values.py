@@ -94,7 +94,7 @@ def test_a_value_at_an_edge_of_a_log(value, place):
         "the last key": base(*keys, stored) + later,
     }[place]
     for case, damaged in damages(log, value):
-        with suppress(WrongFormat):  # when nothing of the log's own is left
+        with suppress(WrongFormat):  # This happens when none of the AOF's own commands are left.
             output, _ = repaired_file(damaged)
             assert b"inner" not in output or b"stored" in output, case
 

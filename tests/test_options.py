@@ -26,7 +26,7 @@ LOGS = {"single log", "piped log", "manifest", "data directory", "tar", "archive
 KINDS = LOGS | {"dump", "piped dump", "json lines", "backups", "cluster backup", "server"}
 SERVER = {"server"}
 
-# The kinds of source that use each option.
+# These are the kinds of source that use each option.
 SOURCE_OPTIONS = {
     "--as-of": (["now"], LOGS | {"backups"}),
     "--name": (["frozen"], {"backups"}),
@@ -72,7 +72,7 @@ EDITS += " --drop-module m --drop-functions"
 TARGET = "--target redis-7.4 --with-module m"
 LOSSES = f"{TARGET} --allow-loss"
 KEEP = "--keep-last 1 --keep-hourly 1 --keep-daily 1 --keep-weekly 1 --keep-monthly 1"
-# Each command's shortest form, and then forms that between them have all of its other options.
+# Each command has its shortest form first. Its later forms have all of its other options between them.
 FORMS = {
     ("rdbtool", "inspect"): [
         "{}",
@@ -133,7 +133,8 @@ FORMS = {
 }
 FORMS["aoftool", "diff"] = FORMS["rdbtool", "diff"]
 TAKE_NO_SOURCE = {("rdbtool", "backups"), ("rdbtool", "prune"), ("aoftool", "follow"), ("aoftool", "drill")}
-TESTED_ELSEWHERE = {"--follow", "--in-place"}  # one never ends, and the other would change the inputs
+# One of these never ends, and the other would change the inputs.
+TESTED_ELSEWHERE = {"--follow", "--in-place"}
 
 
 def tar_of(directory, path, mode="w"):
@@ -201,7 +202,7 @@ def test_an_option_is_used_or_refused(tool, name, inputs, tmp_path):
             users = EXCEPTIONS.get((tool, name, flag), users)
             if tool == "aoftool" and name != "diff" and "piped log" in users:
                 users = users - {"backups"} if users is not KINDS else users
-                users = users | {"json lines"}  # it could be a damaged log
+                users = users | {"json lines"}  # JSON Lines could be a damaged AOF.
                 if name == "repair":  # It reads a pipe only after the options are settled.
                     users = users | {"piped dump"}
             cases += (([*shortest, flag, *values], kind, kind in users) for kind in sorted(KINDS))

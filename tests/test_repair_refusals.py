@@ -1,4 +1,4 @@
-"""What a repair must not take for damage: a newer version's records, and a string past the limit."""
+"""A repair must not take a newer version's records, or a string past the limit, for damage."""
 
 import random
 

@@ -13,7 +13,7 @@ from tests.support.rdbserver import RDBSERVER, our_process, wait_for
 from tests.support.servers import RELEASES, ROOT, free_port
 from tests.support.wire import Wire
 
-# Where Debian's redis.conf differs from the stock one.
+# Debian's redis.conf differs from the stock one in these lines.
 DEBIAN = "daemonize yes\npidfile {0}/redis-server.pid\nlogfile {0}/redis-server.log\ndir {0}\n"
 
 

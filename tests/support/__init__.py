@@ -1,1 +1,1 @@
-"""What tests, fixtures and benchmarks share."""
+"""The tests, fixtures and benchmarks share these helpers."""

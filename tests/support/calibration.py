@@ -1,4 +1,4 @@
-"""Our estimates of memory beside a real server's own figures."""
+"""Compares our estimates of memory with a real server's own figures."""
 
 import csv
 import io
@@ -31,14 +31,14 @@ def _accuracy(server, growth, dump, *flags):
 
 
 def accuracies(release, workload, count):
-    """As written and as loaded: the error of the total, and the share of keys that are within 10%."""
+    """Gives the error of the total and the share of keys within 10%, both as written and as loaded."""
     with running(release) as writer:
         empty, commands = _used(writer), getattr(workloads, workload)(count, Random(1))
         while batch := b"".join(request(*argv) for argv in islice(commands, 100_000)):
             writer.pipe(batch)
         writer("SAVE")
         dump = writer.directory / "dump.rdb"
-        if workload == "big":  # lookups finish the growth of its tables, which are doubled until then
+        if workload == "big":  # Lookups finish the growth of its tables, which exist twice until then.
             touch = "for _ = 1, ARGV[1] do redis.call('HGET', 'big:hash', '') "
             touch += "redis.call('SISMEMBER', 'big:set', '') redis.call('ZSCORE', 'big:zset', '') end"
             writer("EVAL", touch, 0, count)

@@ -15,7 +15,7 @@ class Issued(NamedTuple):
 
     @property
     def settings(self):
-        """For a server."""
+        """Returns the TLS settings for a server."""
         return {
             "tls_ca_cert_file": self.authority,
             "tls_cert_file": self.certificate,

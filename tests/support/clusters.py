@@ -32,7 +32,7 @@ class Cluster:
         return {name: value for node in self.masters for name, value in held_by(node).items()}
 
     def open_migration(self, key, target):
-        """Of that key's slot. Returns the slot, and the node that has it."""
+        """Opens a migration of that key's slot. Returns the slot, and the node that has it."""
         source, slot = self.owner(key), target("CLUSTER", "KEYSLOT", key)
         target("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
         source("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)

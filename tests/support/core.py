@@ -1,4 +1,4 @@
-"""The server's core without a network, and with a clock that the test sets."""
+"""Runs the server's core without a network, and with a clock that the test sets."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""Seeded damage, and what a repair makes of it, judged against the original."""
+"""Applies seeded damage, and compares the repaired file with the original."""
 
 import io
 import random
@@ -69,7 +69,7 @@ class Score(NamedTuple):
     untouched: int
     missed: int  # of the untouched
     invented: int
-    altered: int  # only inside a value, where no checksum locates it
+    altered: int  # These changed only inside a value, where no checksum locates the damage.
 
 
 def _is_untouched(original, damaged, span):
@@ -104,7 +104,7 @@ def _keys_of(dump):
 
 
 def commands_in(log):
-    """Each with its range. Annotations are passed over."""
+    """Yields each command with its range, and skips annotations."""
     at, header = 0, re.compile(rb"[*$](\d+)\r\n")
     while at < len(log):
         if log[at] == ord("#"):
@@ -145,7 +145,7 @@ def _lengths(command):
 
 
 def spans_in(dump):
-    """The database and name of each key of a sound dump, with its range."""
+    """Gives the database, name and range of each key of a sound dump."""
     cursor, collector, (dialect, version) = Cursor.over_bytes(dump), Collector(), parse_header(dump)
     walker, start = Walker(cursor, dialect, Facts(dialect, version), collector), len(cursor.read_up_to(9))
     while walker.advance(1):
@@ -166,7 +166,7 @@ def dump_of(commands, release=REDIS_7_4, **settings):
 
 
 def sealed_log(commands):
-    """In writes of 1 to 100 commands."""
+    """Seals the commands in writes of 1 to 100."""
     r, rest, writes = random.Random(1), iter(commands), []
     while data := b"".join(islice(rest, r.choice([1, 1, 5, 100]))):
         writes += (data, seal(1_700_000_000_000 + len(writes), len(data), crc64(data, 0)))
@@ -174,7 +174,7 @@ def sealed_log(commands):
 
 
 def released_lz4(data, *, is_backup=True):
-    """As the released version packs a backup, or else any other output: 64 KiB blocks without checksums."""
+    """Compresses as the released version does, in 64 KiB blocks without checksums."""
     packer = lz4.frame.LZ4FrameCompressor(content_checksum=True, block_linked=not is_backup)
     return packer.begin() + packer.compress(data) + packer.flush()
 
@@ -187,7 +187,7 @@ def current_lz4(data):
 
 
 def repaired_dump(data):
-    """The output and the report, made in this process."""
+    """Returns the output and the report of a repair in this process."""
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
         with open_damaged(file.name, None) as (source, recovery):
@@ -196,7 +196,7 @@ def repaired_dump(data):
 
 
 def repaired_file(data):
-    """The same for a log in one file."""
+    """Returns the output and the report for an AOF in one file."""
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
         with repaired_log(locate(file.name), Vocabulary(), None) as (_, (only,), report):
@@ -219,7 +219,7 @@ class Subject:
         self.repair = repaired_file if self.is_log else repaired_dump
 
     def settings(self, data):
-        """With which a server loads that."""
+        """Returns the settings with which a server loads that data."""
         return (
             {"log": data, "appendonly": "yes", "aof_load_truncated": "no"} if self.is_log else {"dump": data}
         )

@@ -45,7 +45,7 @@ def exact(reply):
 
 
 def unordered(reply, width=1):
-    """For an array, set or map whose order means nothing; `width` items stay together."""
+    """Sorts an array, set or map whose order means nothing. Groups of `width` items stay together."""
     if isinstance(reply, Typed):
         is_aggregate = isinstance(reply.value, list)
         return (
@@ -63,7 +63,7 @@ def unordered_pairs(reply):
 
 
 def shape(reply):
-    """For what depends on chance or on the clock: errors, nulls, types and lengths must still agree."""
+    """A reply that depends on chance or on the clock must still agree in errors, nulls, types and lengths."""
     if isinstance(reply, Typed):
         return reply if reply.mark in "-+" or reply.value is None else Typed(reply.mark, shape(reply.value))
     if isinstance(reply, list):
@@ -73,17 +73,17 @@ def shape(reply):
 
 class Step(NamedTuple):
     argv: list
-    compare: Callable = exact  # applied to both replies
+    compare: Callable = exact  # This is applied to both replies.
     # For an effect that depends on chance or on the clock. "after": both servers run the command, and then
     # Redis gets our logged effects too. "instead": Redis gets only those, and the reply is not compared.
     mirror: str | None = None
-    garbles: bool = True  # False where a garbled form could block, or take all the memory
-    in_transaction: bool = False  # where a blocking command does not block
+    garbles: bool = True  # This is False if a garbled form could block, or take all the memory.
+    in_transaction: bool = False  # A blocking command does not block in a transaction.
 
 
 class Chance(random.Random):
     def key(self, prefix):
-        """Mostly one of the family's own few keys, and now and then one of any type."""
+        """Returns one of the family's own few keys, or now and then a key of any type."""
         prefix = prefix if self.random() < 0.93 else self.choice(TYPES)
         return f"{prefix}:{self.randrange(4)}"
 
@@ -121,7 +121,8 @@ def check_family(*families, release=REDIS_7_4, protocol=2, steps=STEPS):
     with running(release) as redis, our_thread() as rdbserver:
         with Wire(redis.socket) as real, Wire(rdbserver.socket) as ours:
             greetings = shape(ours("HELLO", protocol)), shape(real("HELLO", protocol))
-            assert release is not REDIS_7_4 or greetings[0] == greetings[1]  # later ones list modules
+            # Later versions also list their modules.
+            assert release is not REDIS_7_4 or greetings[0] == greetings[1]
             history = []
             for _ in range(steps):
                 _take_step(chance.choice(families)(chance), chance, ours, real, rdbserver.effects, history)
@@ -158,7 +159,7 @@ def _take_step(step, chance, ours, real, effects, history):
         assert not is_error(real(*effect)), effect
     if (
         step.mirror and len(argv) > 1
-    ):  # a key that was given a past deadline goes now, and not when each notices
+    ):  # A key that was given a past expiry time goes now, and not when each server notices.
         assert ours("EXISTS", argv[1]) == real("EXISTS", argv[1])
 
 

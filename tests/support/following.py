@@ -38,7 +38,7 @@ def _progress(archive):
 
 
 def reached_offset(archive):
-    """None unless it is recording writes as they happen."""
+    """Returns None unless the follower is recording writes as they happen."""
     return _progress(archive)[0]
 
 

@@ -84,7 +84,10 @@ def raw_id(ms, seq=0):
 
 
 def stream_group(name, pending, consumers):
-    """Of stream version 1. Ids are given as their milliseconds; `consumers` pairs names with ids."""
+    """Builds a group of stream version 1.
+
+    Ids are given as milliseconds, and `consumers` pairs names with ids.
+    """
     record = string(name) + length(1) + length(0) + length(len(pending))
     record += b"".join(raw_id(ms) + milliseconds(5) + length(1) for ms in pending) + length(len(consumers))
     for consumer, owned in consumers:
@@ -93,7 +96,7 @@ def stream_group(name, pending, consumers):
 
 
 def stream(*groups, claimed_length=1, nodes=None):
-    """The key `s`, of stream version 1, with the entry 1-0."""
+    """Builds the key `s`, a stream of version 1 with the entry 1-0."""
     if nodes is None:
         nodes = [string(raw_id(1)) + listpack(1, 0, 1, b"f", 0, 2, 0, 0, b"v", 4)]
     ending = length(claimed_length) + length(1) + length(0)

@@ -1,4 +1,4 @@
-"""Real servers as sources and destinations."""
+"""Starts real servers as sources and destinations."""
 
 from contextlib import contextmanager
 
@@ -8,7 +8,7 @@ from tests.support.servers import free_port, running
 
 @contextmanager
 def serving(release, dump=None, **settings):
-    """With a `url`, and a diskless sync that starts at once."""
+    """Starts a server that has a `url`, and whose diskless sync begins at once."""
     with running(
         release, dump, **{"repl_diskless_sync": "yes", "repl_diskless_sync_delay": 0} | settings
     ) as server:
@@ -22,7 +22,10 @@ def fill(server, count, prefix="key"):
 
 @contextmanager
 def on_loopback(release, master=None, **settings):
-    """With a `port` too. It is a replica of `master`, and in step with it, if that is given."""
+    """Starts a server that also has a `port`.
+
+    If `master` is given, the server is its replica and is in sync.
+    """
     with serving(release, port=(port := free_port()), bind="127.0.0.1", **settings) as server:
         server.port = port
         if master is not None:

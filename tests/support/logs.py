@@ -1,4 +1,4 @@
-"""Logs made by hand, and what comes of them."""
+"""Builds AOFs without a server, and reads what they replay to."""
 
 import shlex
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ def directory_log(parent, first, *incrementals, sequence=2):
 
 
 def values_in(source, *flags, **options):
-    """By key, with its database in front unless that is 0."""
+    """Returns the values by key. A key outside database 0 has its database in front."""
     lines = rdbtool("dump", source, *flags, **options).lines
     return {
         (f"{line['db']}/" * bool(line["db"])) + line["key"]: line["value"] for line in lines if "key" in line

@@ -70,7 +70,7 @@ def _plain(kind, reply):
 def _deadline(server, key):
     if server.release.since((7, 0), valkey=True):
         return None if (deadline := server("PEXPIRETIME", key)) == -1 else deadline
-    while True:  # 6.2 tells only the time left, so ask until the clock stands still around the question
+    while True:  # Redis 6.2 reports only the time left, so ask until the clock is the same before and after.
         before, left, after = _now(server), server("PTTL", key), _now(server)
         if left == -1 or before == after:
             return None if left == -1 else before + left

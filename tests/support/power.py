@@ -8,7 +8,7 @@ from aoftool.drill.disk import Disk
 from aoftool.drill.sync_interception import tapped_syncs
 from rdbtool.scratch.server import launched
 
-# It syncs an unrelated file before each change of a name, which gives the test a look there too.
+# The program syncs an unrelated file before each change of a name, so the test sees that state too.
 PAUSING = """
 import os, runpy, sys
 def pausing(change):
@@ -49,7 +49,7 @@ def tree_of(directory):
 
 
 class Crashes(list):
-    """Each state that a kill or a power cut could have left, once."""
+    """Collects each state that a kill or a power cut could have left, once."""
 
     def __init__(self, directory):
         self._directory = directory
@@ -60,7 +60,7 @@ class Crashes(list):
             disk.survivors(keeps_names=True),
             disk.survivors(lambda tail: tail[:30] + bytes(9)),
         ]
-        for _ in range(3):  # another thread can be in the middle of a change
+        for _ in range(3):  # Another thread can be in the middle of a change.
             with suppress(FileNotFoundError):
                 if (present := tree_of(self._directory)) == tree_of(self._directory):
                     states.append(present)
@@ -69,7 +69,7 @@ class Crashes(list):
 
 
 def crashes_of(directory, program, *arguments):
-    """And what is left if the power fails just after it has ended."""
+    """Also returns what is left if the power fails just after the command has ended."""
     crashes = Crashes(directory)
     with on_disk(directory, [sys.executable, "-c", PAUSING, program, *arguments], crashes.look) as (
         disk,

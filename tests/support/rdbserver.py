@@ -68,7 +68,10 @@ def wait_for_children(server):
 
 @contextmanager
 def our_thread(**settings):
-    """The same, with the server object as `inside`, and `effects` holding each command's."""
+    """Runs the server in a thread.
+
+    `inside` is the server object, and `effects` holds each command's effects.
+    """
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
         chosen = read_settings(_flags(Path(name), {"loglevel": "nothing"} | settings))
         server, loop = Server(REDIS_7_4, Path(name), None), uvloop.new_event_loop()
@@ -91,5 +94,5 @@ def our_thread(**settings):
 
 
 def files_in(directory):
-    """Without the lock files of a running server."""
+    """Leaves out the lock files of a running server."""
     return [path for path in directory.iterdir() if not is_lock_file(path)]

@@ -25,10 +25,11 @@ NOT_IN_THE_WORKLOAD = {"vadd", "vrem", "vsetattr", "trimslots", "cluster|flushsl
 # Old servers never finish drawing -2**63 random members.
 NEVER_DRAWN = ("FLUSHALL", "SELECT", "PFSELFTEST", "HRANDFIELD", "SRANDMEMBER", "ZRANDMEMBER")
 
-HSETEX_WORDS = (b"fnx", b"fxx", b"nx", b"xx", b"fields")  # Valkey takes a key of such a name for an option
+HSETEX_WORDS = (b"fnx", b"fxx", b"nx", b"xx", b"fields")  # Valkey takes a key of such a name for an option.
 
-KEPT_DB = 9  # copies of keys as they were, so that a mistake shows even if its key is overwritten later
-RELATIVE_RESTORE_MS = 10**10  # as the keys family sends it
+# This database holds copies of keys, so that a mistake shows even if its key is overwritten later.
+KEPT_DB = 9
+RELATIVE_RESTORE_MS = 10**10  # The keys family sends this TTL.
 HOUR_MS = 3_600_000
 
 RUN_EACH = """
@@ -82,7 +83,10 @@ def _write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **s
 
 
 def run_workload(server, steps, *, leaves_out=()):
-    """It ends with every brief deadline past and, unless it leaves out families, every write command sent."""
+    """At the end every brief TTL has run out.
+
+    Unless families are left out, every write command has been sent.
+    """
     with (
         running(server.release, port=(port := free_port()), bind="127.0.0.1"),
         Wire(server.socket) as client,
@@ -149,7 +153,7 @@ def _move_slots(source, destination, *ends):
 
 
 def held_after_loading(release, directory):
-    """From a copy, so that the log stays as it is."""
+    """Loads a copy, so that the AOF stays as it is."""
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as parent:
         copy = shutil.copytree(directory, Path(parent) / "data")
         with running(release, dir=copy, appendonly="yes") as server:
@@ -165,7 +169,7 @@ def _comparable(dataset, release):
     dataset = without_unused_idempotency(without(dataset, "seen_at_ms"))
     if release is not REDIS_6_2:
         return dataset
-    for key in dataset.values():  # 6.2 logs RESTORE with the time to live
+    for key in dataset.values():  # Redis 6.2 logs RESTORE with a relative TTL.
         if abs((key["expires_at_ms"] or 0) - time.time() * 1000 - RELATIVE_RESTORE_MS) < HOUR_MS:
             key["expires_at_ms"] = "counted from the load"
     return without(dataset, "counters")
@@ -178,7 +182,7 @@ def _commands_of(server, flag):
 
 
 def _names(argv):
-    """As COMMAND has it, whether or not it is a subcommand."""
+    """Gives the name as COMMAND has it, whether or not it is a subcommand."""
     words = [as_bytes(word).decode("latin-1").lower() for word in argv[:2]]
     return {words[0], "|".join(words)}
 
@@ -210,7 +214,7 @@ class _Workload:
         for act in self.r.choices(list(odds), list(odds.values()), k=steps):
             following = self.r.getrandbits(64)
             act()
-            self.r.seed(following)  # so that a reply that depends on timing does not change all later steps
+            self.r.seed(following)  # A reply that depends on timing must not change all later steps.
 
     def run_during_a_rewrite(self):
         self.server("BGREWRITEAOF")
@@ -231,9 +235,9 @@ class _Workload:
         raise AssertionError(f"these never succeeded: {self.unsent}")
 
     def avoid_what_a_text_base_loses(self):
-        """It has nothing that refers to a deleted entry.
+        """A base of commands has nothing that refers to a deleted entry.
 
-        So until 7.2 a consumer can vanish, and Redis 8 adds a repeated entry whose record is gone.
+        So before Redis 7.2 a consumer can vanish, and Redis 8 adds a repeated entry whose record is gone.
         """
         self.producer_suffix = " after the base"
         for db in range(16) if not self.server.release.since((7, 2), valkey=True) else ():
@@ -253,7 +257,7 @@ class _Workload:
         return reply
 
     def draw(self, *, is_next=False):
-        """Mostly a write, and now and then a garbled one, since servers differ in what they let pass."""
+        """Draws a write, and now and then a garbled one, since servers differ in what they accept."""
         while True:
             step = self.r.choice(self.families)(self.r)
             if _names(step.argv) & self.reads and self.r.random() < 0.8:
@@ -266,34 +270,42 @@ class _Workload:
                 return step
 
     def is_mishandled(self, argv, is_next):
-        """By the real server. What depends on the data can be told only for the command that runs next."""
+        """Says whether the real server mishandles the command.
+
+        A fault that depends on the data can be known only for the command that runs next.
+        """
         release, name = self.server.release, argv[0]
-        if name == "SET" and as_bytes(argv[2]).startswith(b"HYLL"):  # each takes its own corrupt values
+        # Each server accepts different corrupt values.
+        if name == "SET" and as_bytes(argv[2]).startswith(b"HYLL"):
             return True
         if name == "SORT" and {"BY", "ALPHA", "STORE"} <= {*argv} and str(argv[1]).startswith("sortset"):
-            return True  # the order of ties can differ from one load to the next
-        if release is REDIS_6_2 and name == "SORT":  # no reply, if LIMIT overflows
+            return True  # The order of ties can differ from one load to the next.
+        if release is REDIS_6_2 and name == "SORT":  # The server sends no reply if LIMIT overflows.
             return any(isinstance(word, int) and abs(word) >= 2**31 for word in argv)
-        if release is REDIS_6_2 and name == "ZRANGESTORE":  # a crash, if the first member is long
+        if release is REDIS_6_2 and name == "ZRANGESTORE":  # The server crashes if the first member is long.
             return not is_next or self.client("ZSCORE", argv[2], "long" * 20) != NULL
-        if release is REDIS_8_6 and name == "HSETEX":  # a crash, if a field is named twice
+        if release is REDIS_8_6 and name == "HSETEX":  # The server crashes if a field is named twice.
             return len(set(map(str, argv))) < len(argv)
-        if release is VALKEY_9_0 and name == "HPERSIST":  # half a reply, for a key of another type
+        # The server sends half a reply for a key of another type.
+        if release is VALKEY_9_0 and name == "HPERSIST":
             return not is_next or self.client("TYPE", argv[1]).value != b"hash"
-        if release.family == "valkey" and name == "HSETEX":  # logged in a form that it refuses on replay
+        # The server logs this in a form that it refuses on replay.
+        if release.family == "valkey" and name == "HSETEX":
             return argv.count("exat") > 1 or as_bytes(argv[1]).lower() in HSETEX_WORDS
-        if release.family == "valkey" and name == "ZRANGESTORE":  # a negative offset, if the set is large
+        # The server mishandles a negative offset if the set is large.
+        if release.family == "valkey" and name == "ZRANGESTORE":
             return any(word == "LIMIT" and str(offset).startswith("-") for word, offset in pairwise(argv))
         return False
 
     def alone(self):
         step = self.draw(is_next=True)
         keys = [word for word in step.argv[1:4] if isinstance(word, str) and ":" in word]
-        if step.argv[0].startswith(("BL", "BR", "BZ", "XREAD")):  # any timeout can mean for ever somewhere
+        # Any timeout can mean "for ever" to some server.
+        if step.argv[0].startswith(("BL", "BR", "BZ", "XREAD")):
             self.in_transaction(step)
         elif is_error(reply := self.send(*step.argv)):
             if reply.value.startswith(b"WRONGTYPE") and keys and self.r.random() < 0.3:
-                self.send("DEL", keys[0])  # or a stray type would keep its family idle
+                self.send("DEL", keys[0])  # Otherwise a key of another type would keep this family idle.
             return
         if keys and self.r.random() < 0.2:
             self.copies += 1
@@ -341,7 +353,7 @@ class _Workload:
         assert not is_error(self.note(waiting, self.waiter.receive()))
 
     def moving(self):
-        """To another database or server, or through a payload."""
+        """Draws a command that moves a key to another database or server, or through a payload."""
         r, key = self.r, self.r.key(self.r.choice(["string", "hash", "zset", "stream", "array", "queue"]))
         match r.randrange(20):
             case 0 | 1 | 2:

@@ -30,7 +30,7 @@ def follow(replica, primary):
 
 
 def catch_up(primary, *replicas):
-    """By a key of its own, since a bridge has other offsets."""
+    """Waits for a key of its own, since a bridge has other offsets."""
 
     def has_it(replica):
         with suppress(redis.BusyLoadingError):

@@ -50,7 +50,7 @@ def watching(release, master_port, *more_lines):
             sentinel.url = f"redis://127.0.0.1:{port}"
             try:
                 sentinel.wait_until_loaded("PING")
-                # In a failover it asks for INFO once a second, and trusts the answer for five pings.
+                # In a failover Sentinel asks for INFO once a second, and trusts the answer for five pings.
                 sentinel("SENTINEL", "DEBUG", "INFO-PERIOD", 200, "PING-PERIOD", 500, "PUBLISH-PERIOD", 200)
                 # Otherwise a stall of two seconds makes it refuse to act for half a minute.
                 sentinel("SENTINEL", "DEBUG", "TILT-TRIGGER", 60_000)

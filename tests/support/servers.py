@@ -46,7 +46,10 @@ class Release:
         return ROOT / "fixtures" / f"{self.name}.rdb"
 
     def since(self, redis_version, *, valkey):
-        """Whether it has a feature of that Redis version; `valkey` says whether Valkey 9 does."""
+        """Says whether the release has a feature of that Redis version.
+
+        `valkey` says whether Valkey 9 has it.
+        """
         return valkey if self.family == "valkey" else self.version >= redis_version
 
     @property
@@ -155,7 +158,7 @@ def running(release, dump=None, *, log=None, **settings):
         if isinstance(dump, bytes):
             (directory / "dump.rdb").write_bytes(dump)
         elif dump is not None:
-            (directory / "dump.rdb").symlink_to(Path(dump).resolve())  # saving replaces the link
+            (directory / "dump.rdb").symlink_to(Path(dump).resolve())  # Saving replaces the link.
         if log is not None:
             (directory / "appendonly.aof").write_bytes(log)
         defaults = {"port": 0, "unixsocket": directory / "socket", "dir": directory, "save": ""}
@@ -177,7 +180,7 @@ def running(release, dump=None, *, log=None, **settings):
                 yield server
             finally:
                 server.connection.disconnect()
-                with suppress(ProcessLookupError):  # with any child that it has forked
+                with suppress(ProcessLookupError):  # This also ends any child that the server has forked.
                     os.killpg(process.pid, signal.SIGKILL)
 
 

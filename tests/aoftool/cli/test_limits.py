@@ -46,7 +46,7 @@ READERS = [
 
 
 def with_limit(tool, limit):
-    """The program, with a lower limit for one string."""
+    """Returns the command of the program with a lower limit for one string."""
     lowering = f"import {_cursor.__name__} as cursor; cursor.MAX_STRING_BYTES = {limit}"
     return [sys.executable, "-c", f"{lowering}; from {tool}.__main__ import main; main()"]
 

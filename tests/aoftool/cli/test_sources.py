@@ -1,4 +1,4 @@
-"""Every shape of a log, for both tools."""
+"""Tests that both tools read every form of AOF."""
 
 import gzip
 import subprocess

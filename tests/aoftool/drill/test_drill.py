@@ -1,4 +1,4 @@
-"""aoftool drill: that it passes a sound server, and that it can fail."""
+"""Tests that `aoftool drill` passes a sound server, and that it can fail."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The simulated power cut against a real one, and our own commands under it."""
+"""Compares the simulated power cut with a real one, and runs our own commands under it."""
 
 import fcntl
 import os
@@ -62,7 +62,7 @@ SCRIPTS = {
         {"old": b"old", "d": {"f": b"1"}},
     ),
 }
-# ext4 takes names along with any sync, so here it keeps more than it has to.
+# ext4 also saves names at any sync, so here it keeps more than it has to.
 BEYOND_POSIX = {"data without its name": ("write('new', '1'); sync('new')", {"old": b"old"})}
 
 

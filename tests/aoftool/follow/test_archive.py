@@ -1,4 +1,4 @@
-"""Reading an archive: the frozen ones of each version, whole and damaged."""
+"""Reads the frozen archive of each version, both whole and damaged."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""aoftool follow against real servers that keep no log."""
+"""Tests `aoftool follow` against real servers that have no AOF."""
 
 import json
 import random
@@ -124,7 +124,7 @@ def test_every_write_command_gives_what_a_real_replica_has(release, archive, out
         wait_for(lambda: info(replica, "master_link_status") == "up")
         follower.catch_up(master)
         run_workload(master, 3000)
-        held_by(master)  # which makes it delete what has expired
+        held_by(master)  # Reading the keys makes the master delete those that have expired.
         follower.catch_up(master)
         wait_for(lambda: info(replica, "master_repl_offset") == info(master, "master_repl_offset"))
         aoftool("replay", archive, "-o", out)
@@ -251,7 +251,7 @@ def test_it_follows_a_failover_and_sentinel_never_sees_it(release, archive):
             assert list(sentinel.replicas()) == [ports[1]]
             master.process.kill()
             wait_for(lambda: sentinel.master_port() == ports[1])
-            replica.connection.disconnect()  # Sentinel has closed it
+            replica.connection.disconnect()  # Sentinel has closed this connection.
             replica("SET", "after", 2)
             follower.catch_up(replica)
     assert values_in(archive) == {"before": "1", "after": "2"}

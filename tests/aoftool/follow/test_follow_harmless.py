@@ -129,7 +129,7 @@ def test_a_base_does_not_overwrite_the_last_good_dump(archive):
             follower.catch_up(server)
         last_good = server.save()
         server("FLUSHDB")
-        with following(server.url, archive) as follower:  # it resumes, which needs no dump
+        with following(server.url, archive) as follower:  # The follower resumes, which needs no dump.
             follower.catch_up(server)
         assert "against 100 before" in aoftool("follow", server.url, archive, "--resync", expect=6).stderr
         assert (server.directory / "dump.rdb").read_bytes() == last_good

@@ -22,7 +22,7 @@ LONGEST_LAG_MS = 100
 
 
 class Soak:
-    """Two servers, each known to the other and to Sentinel only through its proxy."""
+    """Runs two servers. The other server and Sentinel know each one only through its proxy."""
 
     def __init__(self, release, archive, stack):
         self.chance, self.archive, self.history, self.count = random.Random(SEED), archive, [], 0
@@ -32,7 +32,8 @@ class Soak:
             self.announce(server)
         self.replica("REPLICAOF", "127.0.0.1", self.master.proxy.port)
         self.sentinel = stack.enter_context(watching(release, self.master.proxy.port))
-        self.sentinel("SENTINEL", "SET", "main", "down-after-milliseconds", 60_000)  # lag is no outage
+        # Lag must not count as an outage.
+        self.sentinel("SENTINEL", "SET", "main", "down-after-milliseconds", 60_000)
         self.followers = stack.enter_context(ExitStack())
         self.note(0)
         self.restart_follower()

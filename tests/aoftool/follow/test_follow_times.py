@@ -33,7 +33,7 @@ def count_up(server, rounds, each=60):
 
 
 def accepted_moments(archive, history):
-    """It checks each."""
+    """Checks each moment that the archive accepts."""
     accepted = 0
     for _, moment, count in history[10::5]:
         if (found := recovered(archive, moment + 1)) is not None:
@@ -115,7 +115,7 @@ def test_a_replaced_master_answers_for_no_later_moment(release, has_lost_write, 
         watching(release, old.port) as sentinel,
         following(sentinel.url, archive, "--sentinel", "main") as follower,
     ):
-        sentinel("SENTINEL", "DEBUG", "PUBLISH-PERIOD", 2000)  # then the old master lives on for 8 seconds
+        sentinel("SENTINEL", "DEBUG", "PUBLISH-PERIOD", 2000)  # The old master then lives on for 8 seconds.
         old("SET", "a", "old")
         before = follower.catch_up(old)
         pass_ms(300)

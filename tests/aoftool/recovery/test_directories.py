@@ -1,4 +1,4 @@
-"""rewrite and backup"""
+"""Tests `aoftool rewrite` and `aoftool backup`."""
 
 import gzip
 import itertools

@@ -1,4 +1,4 @@
-"""What aoftool repair makes of the commands in one file."""
+"""Tests how `aoftool repair` treats the commands in one file."""
 
 import random
 
@@ -42,7 +42,7 @@ INNER = writes("inner", 30) + commands("FLUSHALL")
 )
 def test_a_tail_is_trimmed(sound, tail, look):
     if not sound and look == "garbage":
-        sound = commands("SELECT 0")  # or it would be no log at all
+        sound = commands("SELECT 0")  # Without one sound command, the file would be no AOF at all.
     output, report = repaired_file(sound + tail)
     assert (output, report.outcome, report.lost_bytes) == (sound, "trimmed", len(tail))
     assert [each[1:] for each in report.damage] == [(len(sound), len(tail), look)]

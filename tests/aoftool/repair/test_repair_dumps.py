@@ -1,4 +1,4 @@
-"""aoftool repair on a data directory or a tar that holds a damaged dump."""
+"""Tests `aoftool repair` on a data directory or a tar that holds a damaged dump."""
 
 import os
 import tarfile
@@ -14,7 +14,7 @@ WRITES = commands(*(f"SET key:{n} {n}" for n in range(200)))
 
 @pytest.fixture
 def dump(data):
-    """It lies beside a sound log, which has one more key."""
+    """The dump lies beside a sound AOF, which has one more key."""
     with logging_server(REDIS_7_4, data, appendfsync="always") as server:
         server.pipe(WRITES)
         server("SAVE")
@@ -23,7 +23,7 @@ def dump(data):
 
 
 def overwrite(path, content):
-    """As a disk does it, without changing the file's time."""
+    """Changes the file as a failing disk would, without changing its time."""
     modified = path.stat().st_mtime_ns
     path.write_bytes(content)
     os.utime(path, ns=(modified, modified))

@@ -1,4 +1,4 @@
-"""aoftool repair on the files of real servers: directories, manifests, limits and init containers."""
+"""Tests `aoftool repair` on the files of real servers: directories, manifests, limits and init containers."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def in_place(path, *flags, expect=0):
 
 @pytest.fixture
 def written(data):
-    """A directory of Redis 7.4, after a rewrite: a=1 in its base, and n=2 in all."""
+    """Returns a directory of Redis 7.4 after a rewrite. Its base has a=1, and the whole AOF has n=2."""
     with logging_server(REDIS_7_4, data, appendfsync="always") as server:
         server("MSET", "a", 1, "n", 0)
         server("INCR", "n")
@@ -187,7 +187,7 @@ def test_neither_rdbserver_nor_a_restore_begins_during_a_repair(tmp_path, is_sin
 
 
 def test_a_repair_does_not_begin_while_rdbserver_has_claimed_the_log(tmp_path):
-    """As while it loads, when it has nothing open for writing."""
+    """The server is in this state while it loads, and has no file open for writing."""
     with our_process(dir=tmp_path, appendonly="yes") as server:
         server("SET", "k", 1)
         server("CONFIG", "SET", "appendonly", "no")

@@ -1,4 +1,4 @@
-"""What verify says of damage, and whether a real server does as it predicts."""
+"""Tests what `verify` says about damage, and whether a real server does as it predicts."""
 
 import pytest
 

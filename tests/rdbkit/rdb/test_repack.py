@@ -32,5 +32,6 @@ def test_the_other_server_holds_the_same(source, target):
     assert verified(dump) == 7
     with running(target, dump) as server:
         assert held_by(server) == expected
-        assert server("LRANGE", "list", -2, -1) == [item.encode() for item in LONG[-2:]]  # walks backwards
+        # This walks the listpack backwards.
+        assert server("LRANGE", "list", -2, -1) == [item.encode() for item in LONG[-2:]]
         assert server("OBJECT", "ENCODING", "hash") in (b"ziplist", b"listpack")

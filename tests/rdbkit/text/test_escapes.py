@@ -1,4 +1,4 @@
-"""The compiled escaping, against the same rules written out for one character at a time."""
+"""Compares the compiled escaping with the same rules, written out for one character at a time."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""backup, backups and prune, and a backup directory as a source."""
+"""Tests `backup`, `backups` and `prune`, and a backup directory as a source."""
 
 import hashlib
 import json
@@ -48,7 +48,7 @@ def names_in(folder):
 
 
 def dated(folder, moment, name="db", **changes):
-    """A copy of the frozen backup, as if taken then."""
+    """Makes a copy of the frozen backup, as if it had been taken at that moment."""
     folder.mkdir(exist_ok=True)
     model = read_backup(LocalStore(FROZEN), next(FROZEN.glob("*.json")).name)
     made = replace(model, name=name, taken_at_ms=int(moment.timestamp() * 1000), **changes)
@@ -117,7 +117,8 @@ def test_a_lock_and_what_a_kill_leaves(server, folder):
             rdbtool("backup", REDIS_7_4.fixture, folder, "--name", "db.other")
         finally:
             first.kill()
-    assert [name[0] for name in names_in(folder)] == [".", ".", "d", "d"]  # its lock and its draft
+    # The hidden files are the killed run's lock and its draft.
+    assert [name[0] for name in names_in(folder)] == [".", ".", "d", "d"]
     backup(server.url, folder)
     assert [name[0] for name in names_in(folder)] == ["d"] * 4
 
@@ -170,7 +171,7 @@ def test_the_limit_of_shrinking(folder, saved):
 
 
 def test_retention(folder):
-    last = datetime(2026, 3, 4, 18, tzinfo=UTC)  # a Wednesday
+    last = datetime(2026, 3, 4, 18, tzinfo=UTC)  # This is a Wednesday.
     for hours in range(0, 70 * 24, 12):
         dated(folder, last - timedelta(hours=hours))
     other, future = (

@@ -1,4 +1,4 @@
-"""Filters, gates, outputs and exit codes."""
+"""Tests filters, gates, outputs and exit codes."""
 
 import gzip
 import os
@@ -190,7 +190,7 @@ def test_a_closed_pipe_ends_quietly(saved):
 def test_an_interrupt_ends_quietly_and_leaves_nothing(tmp_path, number):
     command = [*RDBTOOL, "dump", "-", "-o", tmp_path / "out"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdin.write(LARGE[:-100])  # more than a pipe holds, so the command is reading by now
+        process.stdin.write(LARGE[:-100])  # That is more than a pipe holds, so the command is reading by now.
         process.stdin.flush()
         process.send_signal(number)
         process.stdin.close()

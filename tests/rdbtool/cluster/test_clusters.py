@@ -1,4 +1,4 @@
-"""Whole clusters: backups, sets as sources, and replays."""
+"""Tests backups of whole clusters, reading them, and loading clusters."""
 
 import json
 import shutil
@@ -181,7 +181,8 @@ def test_a_replay_follows_slots_that_have_moved_since_it_began():
         command = [*RDBTOOL, "replay", "-", "--cluster", "--to", cluster.url, "--json"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             line = {"db": 0, "key": "b", "type": "string", "expires_at_ms": None, "value": "1"}
-            process.stdin.write(json.dumps(line).encode() + b"\n" * (1 << 20))  # enough to show its kind
+            # This much is enough to show the kind of file.
+            process.stdin.write(json.dumps(line).encode() + b"\n" * (1 << 20))
             wait_for(lambda: b"cmdstat_time" in cluster.masters[1]("INFO", "commandstats"))
             for node in cluster.masters[::-1]:
                 node("CLUSTER", "SETSLOT", 3300, "NODE", cluster.masters[1].id)

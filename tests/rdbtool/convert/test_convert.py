@@ -233,7 +233,8 @@ def test_merging_across_families_needs_a_target(convert):
 
 
 def test_explicit_slot_ranges(convert, saved, tmp_path):
-    dump = rdb(*map(text_key, [b"foo", b"bar", b"{bar}x", b"hello"]))  # slots 12182, 5061, 5061, 866
+    # These keys are in the slots 12182, 5061, 5061 and 866.
+    dump = rdb(*map(text_key, [b"foo", b"bar", b"{bar}x", b"hello"]))
     outcome = convert(dump, flags="--slots 5061,12000-13000")
     assert [name for _, name in outcome.keys] == ["foo", "bar", "{bar}x"]
     assert "1 key in slots that were not named" in outcome.stderr

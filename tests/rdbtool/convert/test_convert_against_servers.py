@@ -93,7 +93,8 @@ def _lines(release):
 def test_sample(sample, target):
     dump = converted(sample, target.target)
     if summary(sample)["modules"]:
-        assert bool(summary(dump)["modules"]) == (target is REDIS_6_2)  # its own target keeps them
+        # The file's own target keeps its modules.
+        assert bool(summary(dump)["modules"]) == (target is REDIS_6_2)
         return
     with running(REDIS_6_2, sample) as source, running(target, dump) as server:
         assert without(held_by(server), "counters", "idempotency") == held_by(source)

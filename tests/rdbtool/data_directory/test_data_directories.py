@@ -1,4 +1,4 @@
-"""What a data directory holds, as real servers leave it, and what each command makes of it."""
+"""Tests each command on data directories as real servers leave them."""
 
 import os
 import shutil

@@ -28,7 +28,7 @@ def test_json_lines_of_a_fixture(release):
 def test_json_lines_of_a_sample(sample):
     described = described_by(rdbtool("dump", sample).stdout)
     assert verified(sample) == len(described) == summary(sample)["keys"]
-    if module := MODULE_SAMPLES.get(sample.stem):  # no installable server loads these two
+    if module := MODULE_SAMPLES.get(sample.stem):  # No installable server loads these two samples.
         assert [use["module"] for use in summary(sample)["modules"]] == [module]
         assert summary(sample)["loads_on"] == []
         return
@@ -104,7 +104,7 @@ def test_csv_rows_match_the_server():
             key = held[0, row["key"].encode()]
             assert (row["type"], int(row["elements"])) == (key["type"], len(key["value"]))
             assert row["expiry"] == str(key["expires_at_ms"] or "")
-            if row["type"] != "list":  # a short list is one listpack in memory, but a quicklist on disk
+            if row["type"] != "list":  # A short list is one listpack in memory, but a quicklist on disk.
                 assert row["encoding"] == server("OBJECT", "ENCODING", row["key"]).decode()
     assert sum(int(row["bytes"]) for row in rows) == summary(REDIS_7_4.fixture)["bytes"]
 

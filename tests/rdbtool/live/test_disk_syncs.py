@@ -59,7 +59,7 @@ def test_a_server_that_never_saves_by_itself(back_up):
         assert "no `save` rule" in back_up(server, expect=6).stderr
         back_up(server, "--allow-disk-sync")
         server("SET", "later", 1)
-        assert back_up(server).json["keys"] == 101  # the dump that this replaces is the last backup
+        assert back_up(server).json["keys"] == 101  # The dump that this sync replaces is the last backup.
 
 
 def test_a_user_who_may_only_sync_goes_by_the_last_backup(back_up):

@@ -75,7 +75,7 @@ def test_a_service_that_forbids_sync(tmp_path):
 
 @pytest.fixture
 def certificates(tmp_path):
-    """Each is its own authority."""
+    """Each certificate is its own authority."""
     for name in ("server", "client"):
         command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
         command += f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"

@@ -1,4 +1,4 @@
-"""replay --to, into real servers."""
+"""Tests `replay --to` into real servers."""
 
 import random
 import threading

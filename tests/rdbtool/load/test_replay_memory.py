@@ -1,4 +1,4 @@
-"""replay --to, into servers that have a `maxmemory`."""
+"""Tests `replay --to` into servers that have a `maxmemory`."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""rdbtool repair: exact fixes, reports, exit codes, and the cases that fool a simple salvage."""
+"""Tests `rdbtool repair`: exact fixes, reports, exit codes, and the cases that fool a simple salvage."""
 
 import gzip
 import random
@@ -155,7 +155,8 @@ def test_a_cut_keeps_every_whole_key(zeros):
     for size in (*range(SPANS[700].start, SPANS[701].stop), *range(len(DUMP) - 10, len(DUMP))):
         output, report = repaired_dump(DUMP[:size] + bytes(zeros))
         assert len(names_in(output)) == sum(span.stop <= size for span in SPANS)
-        if size < len(DUMP) - 2 and not (zeros and size == len(DUMP) - 8):  # which reads as no checksum
+        # Eight zeros read as an absent checksum.
+        if size < len(DUMP) - 2 and not (zeros and size == len(DUMP) - 8):
             assert (report.damage[-1].looks_like, report.lost_bytes) == ("zeros" if zeros else "cut", None)
 
 
@@ -286,7 +287,8 @@ def test_a_stray_block_from_another_database():
         damaged = original[:81920] + original[source : source + 4096] + original[86016:]
         output, _ = repaired_dump(damaged)
         assert names_in(output) <= names_in(original)
-        assert len(names_in(output)) > (3650 if source == 45056 else 3800)  # that one parses without a seam
+        # That block happens to parse without a break.
+        assert len(names_in(output)) > (3650 if source == 45056 else 3800)
 
 
 MALFORMED = {

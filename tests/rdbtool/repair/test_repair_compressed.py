@@ -1,4 +1,4 @@
-"""Repairs of compressed dumps and logs: our backups, those of the released version, and other codecs."""
+"""Repairs compressed dumps and AOFs: our backups, those of the released version, and other codecs."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""Estimates of memory, findings, and the page."""
+"""Tests the estimates of memory, the findings and the HTML page."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""restore, judged by the servers that then start."""
+"""Tests `restore` by starting servers on its result."""
 
 import os
 import sys

@@ -39,7 +39,7 @@ def run_as(user, *line):
 
 
 def server_can_use(directory):
-    """It reads and appends to each file, and makes new ones in each folder."""
+    """A server reads and appends to each file, and makes new files in each folder."""
     script = 'find . -name "before-restore-*" -prune -o ! \\( -readable -writable \\) -print'
     done = subprocess.run(
         script,

@@ -60,7 +60,7 @@ def test_lines_as_people_write_them():
         {"key": "s", "type": "stream", "value": {"entries": [{"id": "2", "fields": {"f": 1}}, {"id": "1-1", "fields": [["g", "2"]]}]}}
         {"key": "emptied", "type": "hash", "value": {}, "field_expires_at_ms": {"deleted": 5}}"""  # noqa: E501
     outcome = rdbtool("convert", "-", "-o", "-", stdin=lines)
-    assert "for redis-6.2" in outcome.stderr  # the oldest that holds it all
+    assert "for redis-6.2" in outcome.stderr  # That is the oldest target that holds all of the data.
     assert "Left out 1 empty collection" in outcome.stderr
     with running(REDIS_8_8, outcome.stdout) as server:
         assert (server("GET", 7), server("PEXPIRETIME", 7), server("DBSIZE")) == (b"1.50", 4102444800000, 2)

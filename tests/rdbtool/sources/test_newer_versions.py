@@ -123,7 +123,7 @@ def test_zeros_after_a_right_checksum(saved, tmp_path):
 
 def test_a_backup_keeps_only_the_faults_that_its_server_loads(tmp_path):
     cases = {name: each[0] for name, each in (REFUSED_BY_SERVERS | MISSED_BY_SERVERS).items()}
-    del cases["zipmap count 255"], cases["field twice"]  # no server here would save them in that encoding
+    del cases["zipmap count 255"], cases["field twice"]  # No server here would save these in that encoding.
     servers = {name: REDIS_6_2 if "ziplist" in name else REDIS_7_4 for name in cases}
     dumps = {
         name: rdb(record, header=b"REDIS0009" if servers[name] is REDIS_6_2 else b"REDIS0012")

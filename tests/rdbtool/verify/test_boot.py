@@ -1,4 +1,4 @@
-"""rdbtool verify --boot"""
+"""Tests `rdbtool verify --boot`."""
 
 import sys
 

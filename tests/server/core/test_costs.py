@@ -18,7 +18,8 @@ def test_counting_an_intersection_stops_at_the_limit(command):
     tracemalloc.start()
     try:
         assert core(command, 2, "a", "b", "LIMIT", 3) == 3
-        assert tracemalloc.get_traced_memory()[1] < MANY  # any list of the members takes eight times that
+        # Any list of the members would take eight times that.
+        assert tracemalloc.get_traced_memory()[1] < MANY
     finally:
         tracemalloc.stop()
     assert core(command, 2, "a", "b", "LIMIT", MANY) == core(command, 2, "a", "b") == MANY - 10

@@ -1,4 +1,4 @@
-"""Scripts and functions, against Redis 7.4; and the walls of the sandbox."""
+"""Compares scripts and functions with Redis 7.4, and tests the limits of the sandbox."""
 
 import random
 import re
@@ -288,7 +288,7 @@ def test_a_reply_made_just_before_an_endless_script_is_still_sent():
         Wire(server.socket) as other,
     ):
         runner("PING"), other("PING"), other("PING")
-        freeze(server.process)  # so that it reads both requests in one pass
+        freeze(server.process)  # The server then reads both requests in one pass.
         other.send("ECHO", "first"), runner.send("EVAL", ENDLESS[0], 0)
         server.process.send_signal(signal.SIGCONT)
         assert (other.receive(), other("SCRIPT", "KILL")) == (b"first", OK)

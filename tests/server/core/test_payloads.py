@@ -1,4 +1,4 @@
-"""DUMP and RESTORE, to and from real servers."""
+"""Tests DUMP and RESTORE to and from real servers."""
 
 import random
 

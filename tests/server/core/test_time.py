@@ -97,7 +97,7 @@ def test_nothing_expires_while_a_log_is_replayed():
 def test_a_watched_key_that_expires_fails_the_transaction():
     core = Core()
     core("PSETEX", "k", 5, "v")
-    for expected in (NULL_ARRAY, []):  # the second time it is gone before the WATCH
+    for expected in (NULL_ARRAY, []):  # The second time, the key is gone before the WATCH.
         core("WATCH", "k")
         core.wait(6)
         core("MULTI")

@@ -22,7 +22,7 @@ BAD_EXPRESSIONS = [
 
 
 def index(r, key):
-    """array:0 is the one that reaches far."""
+    """Only array:0 gets large indexes."""
     if key == "array:0" and r.random() < 0.2:
         return r.choice([4095, 4096, 10**7, 2**63, TOP - 2, TOP - 1, TOP])
     return r.randrange(14) if r.random() < 0.98 else r.choice([-1, TOP + 1, TOP + 2, "+3", "03", " 2"])

@@ -12,7 +12,7 @@ def key(r):
 def point(r):
     if r.random() < 0.05:
         return r.choice(EDGES)
-    spread = r.choice([0, 0, 1e-5, 0.01, 1, 30])  # with no spread, distances tie
+    spread = r.choice([0, 0, 1e-5, 0.01, 1, 30])  # With no spread, distances tie.
     centre = zip(r.choice(TOWNS), (180, 85), strict=True)
     return [max(-limit, min(at + r.uniform(-spread, spread), limit)) for at, limit in centre]
 

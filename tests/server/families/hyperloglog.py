@@ -12,7 +12,7 @@ def gap(length):
 
 
 def crowded(r):
-    """A sparse value whose short runs cover every register, so that any element splits or joins some."""
+    """Returns a sparse value whose short runs cover every register, so any element splits or joins some."""
     runs = bytes(r.choice([0x00, 0x01, 0x80, 0x80, 0x81, 0x83, 0x84, 0x86, 0xFC]) for _ in range(8))
     length = sum((code & 3) + 1 for code in runs)
     repeats = 16383 // length
@@ -35,7 +35,7 @@ def handmade(r):
 
 
 def hyperloglog(r):
-    if r.random() < 0.0002:  # it takes Redis seconds
+    if r.random() < 0.0002:  # Redis takes seconds for this command.
         return Step(["PFSELFTEST"])
     key = r.key("hll")
     many = [r.randbytes(r.randrange(20)) for _ in range(r.choice([5, 50, 600]))]

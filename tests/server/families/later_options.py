@@ -1,6 +1,6 @@
-"""What Redis 8 and Valkey 9 add for strings, hashes and sorted sets.
+"""Draws the commands that Redis 8 and Valkey 9 add for strings, hashes and sorted sets.
 
-Where both have a command, its errors are Redis's, so Valkey is sent only sound forms of it.
+Where both have a command, our errors are those of Redis, so Valkey is sent only valid forms of it.
 """
 
 from xxhash import xxh3_64_hexdigest
@@ -81,7 +81,8 @@ def later_hashes(r):
         return [*r.some(*options), *words, *r.maybe(*r.some(*options))]
 
     setting = ["HSETEX", key, *around(filled, "FNX", "fxx", "KEEPTTL", moment(r), moment(r))]
-    if r.random() < 0.15 and not {"NX", "XX"} & {*(garbled := r.garbled(setting))}:  # which are Valkey's
+    # These options are Valkey's.
+    if r.random() < 0.15 and not {"NX", "XX"} & {*(garbled := r.garbled(setting))}:
         setting = garbled
     return r.choice(
         [

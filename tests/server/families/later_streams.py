@@ -1,4 +1,7 @@
-"""What Redis 8 adds for streams. Their ids lie in the future, so that `*` gives the same one everywhere."""
+"""Draws the commands that Redis 8 adds for streams.
+
+The ids lie in the future, so that `*` gives the same id on every server.
+"""
 
 from weakref import WeakKeyDictionary
 
@@ -10,11 +13,12 @@ from tests.support.wire import Typed, is_error
 POLICIES = ["KEEPREF", "delref", "ACKED", "ACKED"]
 UNUSED_PRODUCERS = {b"idmp-duration": 100, b"idmp-maxsize": 100, b"iids-tracked": 0, b"iids-added": 0}
 
-_added = WeakKeyDictionary()  # by Chance and key, roughly, so that most ids are of entries that exist
+# This roughly counts the entries for each Chance and key, so that most ids are of entries that exist.
+_added = WeakKeyDictionary()
 
 
 def _idle_masked(reply):
-    """Of XREADGROUP, in which a claimed entry is its id, fields, idle time and deliveries."""
+    """In a reply of XREADGROUP, a claimed entry is its id, its fields, its idle time and its deliveries."""
     if isinstance(reply, Typed) and reply.mark == "%":
         return _idle_masked(reply.value)
     if not isinstance(reply, list):
@@ -25,7 +29,7 @@ def _idle_masked(reply):
 
 
 def _producers_and_groups(reply):
-    """Of XINFO STREAM FULL. Fields about what is not in use are left out by one server only."""
+    """Takes a reply of XINFO STREAM FULL. Only one of the servers leaves out fields about unused features."""
     if is_error(reply):
         return reply
     info = dict(getattr(fields := timeless_info(reply), "value", fields))
@@ -40,7 +44,7 @@ def _producers_and_groups(reply):
 
 
 def later_streams(r):
-    """queue:0 grows to several nodes."""
+    """The stream queue:0 grows to several nodes."""
     key, group, consumer = r.key("queue"), r.choice("ggh"), r.choice(["ann", "bob"])
     added, is_long = _added.setdefault(r, {}), key == "queue:0"
     if key not in added or r.random() < 0.04:

@@ -1,7 +1,7 @@
 from tests.support.differential import Step
 from tests.support.wire import as_bytes
 
-# None is out of range: after meeting one that is, Redis refuses sound numbers too, for a while.
+# No number is out of range, because after meeting one, Redis refuses valid numbers too for a while.
 NUMBERS = [*range(-2, 10), "1.5", "1e1", "01", " 3", "", "inf", "-inf", "0x2", "-0"]
 WORDS = ["a", "b", "B", "ab", "nan", "3 ", " ", b"\xff", b"1\0a", b"1\0b"]
 PATTERNS = ["weight:*", "weight:*", "record:*->a", "record:*->b", "record:*", "weight:*->a", "weight:*->"]
@@ -59,7 +59,7 @@ def sort_in_known_order(r):
 
 
 def sort_without_ties(r):
-    """Redis leaves ties, which take both BY and ALPHA, in the order of a hash table."""
+    """Ties need both BY and ALPHA, and Redis leaves them in the order of a hash table."""
     source, pattern = f"sortzset:{r.randrange(4)}", r.choice(PATTERNS)
     weights_only = ["SORT", source, "BY", "weight:*", "ALPHA", "GET", "weight:*", "STORE", stored(r)]
     return r.choice(

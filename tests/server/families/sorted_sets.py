@@ -1,7 +1,7 @@
 from tests.support.differential import Step, shape, unordered_pairs
 
 SCORES = [0, 0, "-0", 1, 1, 2, 3, -1, 0.1, 0.2, 2.5, 1e18, 5e18, 1e308, 5e-324, "inf", "-inf", "0x1p2"]
-LARGE = 140  # more members than a listpack holds
+LARGE = 140  # A listpack cannot hold this many members.
 
 
 def score(r):
@@ -125,7 +125,7 @@ def by_name(r):
             ([r.choice(["ZLEXCOUNT", "ZREMRANGEBYLEX"])], ends),
         ]
     )
-    tail = r.garbled([source, *rest]) if r.random() < 0.15 else [source, *rest]  # which spares the key
+    tail = r.garbled([source, *rest]) if r.random() < 0.15 else [source, *rest]  # This form spares the key.
     return Step(["ZADD", key, *added] if r.random() < 0.2 else [*head, *tail], garbles=False)
 
 

@@ -10,7 +10,8 @@ LAST_IDS = [f"{TOP}-{TOP}", f"{TOP}-{TOP - 1}", f"{TOP}-*", f"{2**62}-{TOP}", f"
 HOUR_MS = 3_600_000
 CLOCK_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time"}
 
-_newest_ms = WeakKeyDictionary()  # by Chance and key, so that most ids are near entries that exist
+# This is kept for each Chance and key, so that most ids are near entries that exist.
+_newest_ms = WeakKeyDictionary()
 
 
 def _masked(number):
@@ -53,7 +54,9 @@ def carefully_garbled(r, argv, **options):
 
 
 class _Draw:
-    """Arguments for one command. stream:0 and stream:1 grow to many nodes, and the others stay short."""
+    """Draws the arguments of one command. stream:0 and stream:1 grow to many nodes, and the others stay
+    short.
+    """
 
     def __init__(self, r):
         self.r, self.key = r, r.key("stream")
@@ -174,7 +177,8 @@ def _pending(r, draw):
         return Step(["XACK", draw.key, draw.group, *draw.ids(), *draw.ids()])
     first, last = draw.range()
     idle = r.maybe("IDLE", draw.idle())
-    if idle and str(first).isdigit():  # which would become the idle time if that were garbled away
+    # This number would become the idle time if garbling removed the real one.
+    if idle and str(first).isdigit():
         first = f"{first}-0"
     details = r.maybe(*idle, first, last, draw.count()[1], *r.maybe(draw.consumer), odds=0.7)
     return carefully_garbled(r, ["XPENDING", draw.key, draw.group, *details], compare=timeless_pending)

@@ -1,4 +1,4 @@
-"""Keyspace notifications, against Redis 7.4."""
+"""Compares keyspace notifications with those of Redis 7.4."""
 
 import pytest
 
@@ -30,11 +30,11 @@ def test_the_same_events_as_redis(family):
             ear("PSUBSCRIBE", "__key*")
         for _ in range(STEPS // 5):
             step = family(chance)
-            if step.mirror:  # its effect depends on chance or on the clock
+            if step.mirror:  # The effect of this step depends on chance or on the clock.
                 continue
             for client in (real, ours):
                 *_, replies = client("MULTI"), client(*step.argv), client("EXEC")
-            # Each of these can fail and yet change its string, which Redis tells nobody.
+            # Each of these commands can fail and yet change its string, and Redis sends no event for that.
             is_half_done = "FAIL" in step.argv or (step.argv[0] == "PFADD" and is_error(replies[0]))
             if (events := heard(our_ear)) != (expected := heard(real_ear)) and not is_half_done:
                 differing.setdefault(step.argv[0], (step.argv, events, expected))

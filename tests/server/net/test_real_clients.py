@@ -130,7 +130,7 @@ def test_migrate_to_a_real_server(server):
 def test_keys_expire_unread_unless_told_not_to(server):
     server("DEBUG", "SET-ACTIVE-EXPIRE", 0)
     server("SET", "k", "v", "PX", 1)
-    server("BLPOP", "none", 0.25)  # time for two ticks
+    server("BLPOP", "none", 0.25)  # This leaves time for two ticks.
     assert server("DBSIZE") == 1
     server("DEBUG", "SET-ACTIVE-EXPIRE", 1)
     wait_for(lambda: server("DBSIZE") == 0)

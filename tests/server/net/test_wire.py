@@ -204,7 +204,7 @@ def test_protected_mode(settings, is_denied):
         connection.connection_made(transport)
         assert connection.is_closing == is_denied
         if is_denied:
-            connection.flush()  # unless the server's own thread has
+            connection.flush()  # The server's own thread may have flushed it already.
             assert wait_for(lambda: transport.write.call_args).args[0].startswith(b"-DENIED")
         else:
             assert (connection.pump.output_size, transport.write.called) == (0, False)

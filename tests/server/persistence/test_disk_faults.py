@@ -67,7 +67,7 @@ def test_a_full_disk(start_logging, data, policy):
         client.socket.sendall(request("ECHO", "a") + request("SET", "k", "new" * 20) + request("ECHO", "b"))
         first, second, third = (client.receive() for _ in range(3))
         assert (first, is_misconf(second), third) == (b"a", True, b"b")
-        wait_for(lambda: (data / INCREMENTAL).stat().st_size == size)  # a tick may be trying again just now
+        wait_for(lambda: (data / INCREMENTAL).stat().st_size == size)  # A tick may be trying again just now.
         assert info(server, "aof_last_write_status") == "err"
         assert (is_misconf(client("SET", "refused", 1)), client("GET", "logged")) == (True, b"1")
         for read in (["GET", "k"], ["MGET", "logged", "k"], ["KEYS", "*"]):
@@ -81,7 +81,7 @@ def test_a_full_disk(start_logging, data, policy):
 
 def test_a_failed_write_is_tried_once_for_each_pass_of_the_loop(start_logging, data, faults):
     with start_logging(appendfsync="no", hz=1) as server, Wire(server.socket) as client:
-        client("SET", "k", "x" * 10_000)  # the limit holds for the journal too
+        client("SET", "k", "x" * 10_000)  # The limit also applies to the test's journal.
         limit_files(server, (data / INCREMENTAL).stat().st_size)
         assert is_misconf(client("SET", "k", 1))
         tries = []

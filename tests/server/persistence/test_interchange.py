@@ -31,7 +31,7 @@ BOOKKEEPING = ("seen_at_ms", "counters", "idempotency")
 
 
 def fill(server, release, db=0):
-    """With what both Redis 7.4 and `release` have."""
+    """Writes the kinds of data that both Redis 7.4 and `release` have."""
 
     def send(*command):
         if command[0] in ("DEBUG", "SELECT") or (command[0] == "FUNCTION" and (db or release is REDIS_6_2)):
@@ -65,7 +65,7 @@ def test_a_fixture_is_loaded_and_saved_unchanged(release, start, data):
                 without(held_by(ours), "counters", "idempotency"),
                 without(held_by(real), "counters", "idempotency"),
             )
-            ours("BGSAVE")  # now that every value has been unpacked
+            ours("BGSAVE")  # By now, every value has been unpacked.
             wait_for_children(ours)
             with running(release, data / "dump.rdb") as reloaded:
                 assert reloaded("DEBUG", "DIGEST") == real("DEBUG", "DIGEST")

@@ -1,4 +1,4 @@
-"""The logs of real servers replay to the data that those servers load from them."""
+"""Tests that the AOFs of real servers replay to the data that those servers load from them."""
 
 import time
 
@@ -23,10 +23,11 @@ def replayed(directory):
 
 
 def replayed_by_the_tool(directory, release):
-    """As the server that wrote the log reads the dump."""
+    """Returns the replayed data as the server that wrote the AOF loads it from our dump."""
     assert aoftool("verify", directory, "--json").json["commands"]
     done = aoftool("replay", directory, "--target", release.target, "-o", "-")
-    assert release is REDIS_6_2 or "warning" not in done.stderr  # 6.2 now and then logs a failed command
+    # Redis 6.2 now and then logs a failed command.
+    assert release is REDIS_6_2 or "warning" not in done.stderr
     with running(release, done.stdout) as real:
         return held_by(real)
 

@@ -28,7 +28,8 @@ def assert_refused(start, data, cause, **settings):
         pass
     after = files_of(data)
     assert after.items() <= before.items()
-    assert all(map(is_lock_file, before.keys() - after.keys()))  # of a server that was killed
+    # These files were left by a server that was killed.
+    assert all(map(is_lock_file, before.keys() - after.keys()))
 
 
 def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
@@ -187,10 +188,10 @@ def test_automatic_rewrites_back_off(start_logging, data):
         wait_for(lambda: int(info(server, "aof_current_size")) < 1000)
         server("HSET", "h", "f", "v")
         server("HEXPIRE", "h", 1000, "FIELDS", 1, "f")
-        server("CONFIG", "SET", "rdb-target", "redis-7.2")  # which cannot hold that
+        server("CONFIG", "SET", "rdb-target", "redis-7.2")  # This target cannot hold that data.
         server("SET", "k", b"v" * 11_000)
         wait_for(lambda: info(server, "aof_rewrites_consecutive_failures") == "3")
-        server("BLPOP", "none", 0.2)  # time for twenty ticks
+        server("BLPOP", "none", 0.2)  # This leaves time for twenty ticks.
         assert (info(server, "aof_rewrites"), info(server, "aof_last_bgrewrite_status")) == ("4", "err")
     assert len(list((data / "appendonlydir").iterdir())) == 4
 

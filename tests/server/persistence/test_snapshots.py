@@ -87,7 +87,7 @@ def test_a_child_dies_with_its_parent_and_the_next_start_tidies_up(start, data, 
 def test_save_rules(start, data):
     with start(save="3600 1 0 3") as server:
         server("MSET", "a", 1, "b", 2)
-        server("BLPOP", "none", 0.25)  # time for two ticks
+        server("BLPOP", "none", 0.25)  # This leaves time for two ticks.
         assert not (data / "dump.rdb").exists()
         server("SET", "c", 3)
         wait_for((data / "dump.rdb").exists)

@@ -1,4 +1,4 @@
-"""rdbserver as the primary of real servers, and of our own tools."""
+"""Tests rdbserver as the primary of real servers and of our own tools."""
 
 import os
 import signal

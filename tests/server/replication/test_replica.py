@@ -1,4 +1,4 @@
-"""rdbserver as the replica of real servers, and as a bridge between them."""
+"""Tests rdbserver as the replica of real servers, and as a bridge between them."""
 
 import socket
 from contextlib import contextmanager
@@ -106,7 +106,7 @@ def test_it_logs_in_resumes_and_keeps_its_own_files(tmp_path):
         assert replica("CLIENT", "KILL", "TYPE", "master") == 1
         primary("SET", "b", 2)
         wait_for(lambda: info(primary, "sync_partial_ok") == "1" and primary("WAIT", 1, 50))
-        wait_for((tmp_path / "dump.rdb").exists)  # the save follows the rewrite
+        wait_for((tmp_path / "dump.rdb").exists)  # The save follows the rewrite.
     assert values_in(tmp_path / "appendonlydir") == {"new": "1", "5/a": "1", "5/b": "2"}
     assert "old" not in values_in(tmp_path / "dump.rdb")
 

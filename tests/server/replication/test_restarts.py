@@ -79,7 +79,8 @@ def test_a_promotion_during_the_first_rewrite_loses_nothing(replica_of, data, fa
         with replica_of(primary, **LOGGING) as replica:
             wait_for(lambda: replica("EXISTS", "before"))
             catch_up(primary, replica)
-            replica("MULTI"), replica("REPLICAOF", "NO", "ONE"), replica("EXEC")  # as Sentinel does it
+            # Sentinel sends the same transaction.
+            replica("MULTI"), replica("REPLICAOF", "NO", "ONE"), replica("EXEC")
             replica("SET", "after", 1)
     assert values_in(data / "appendonlydir") == {"before": "1", "caught up": "1", "after": "1"}
 
@@ -126,7 +127,7 @@ def test_it_resumes_after_every_crash(replica_of, release, settings):
                 assert_same_data(primary, replica, REDIS_6_2)
                 primary("SELECT", 2), primary("INCR", "n"), primary("WAIT", 1, 0)
                 replica(step), wait_for_children(replica)
-            primary("INCR", "n")  # the stream does not name the database again
+            primary("INCR", "n")  # The stream does not name the database again.
         assert syncs(primary) == (1, 3)
 
 

@@ -35,7 +35,7 @@ def test_every_write_that_wait_confirmed_survives_a_failover(release, saved):
                     primary.process.kill()
                 confirmed = length if primary("WAIT", 1, 0) else confirmed
         promoted = replicas[wait_for(lambda: sentinel.master_port() in replicas and sentinel.master_port())]
-        promoted.connection.disconnect()  # Sentinel has closed it
+        promoted.connection.disconnect()  # Sentinel has closed this connection.
         assert promoted("LLEN", "orders") >= confirmed >= 199
         returned = stack.enter_context(node(OURS, None, configs[0], port=primary.port))
         wait_for(lambda: info(promoted, "connected_slaves") == "2")
