@@ -1,4 +1,4 @@
-"""backup beside redis-cli --rdb, and replay beside redis-cli --pipe of the same data as commands."""
+"""Compares backup with redis-cli --rdb, and replay with redis-cli --pipe of the same data as commands."""
 
 import shutil
 import subprocess
@@ -9,7 +9,7 @@ from benchmarks.measure import RDBTOOL, Cost, process, race, report, report_memo
 from tests.support.live import serving
 from tests.support.servers import REDIS_8_8
 
-SETTINGS = {"sanitize_dump_payload": "no"}  # as by default
+SETTINGS = {"sanitize_dump_payload": "no"}  # This is Redis's default.
 
 
 def backing_up(dump):

@@ -1,4 +1,4 @@
-"""Every text output on binary keys and values, beside the same output on plain text of the same size."""
+"""Times every text output on binary keys and values, and on plain text of the same size."""
 
 import pickle
 import random
@@ -26,7 +26,7 @@ def binary(chance, size):
 
 
 def pickled(chance, size):
-    """Short runs of text between binary marks."""
+    """Returns short runs of text between binary marks."""
     fields = {f"field{number}": chance.random() for number in range(size // 16 + 1)}
     return pickle.dumps([chance.randbytes(8), fields])[-size:]
 
@@ -37,7 +37,7 @@ def recoded(chance, size):
 
 
 def write_inputs(directory, make, key_bytes, value_bytes, count=KEYS):
-    """A log and a dump of the same keys, and a second dump in which every value has changed."""
+    """Writes an AOF and a dump of the same keys, and a second dump in which every value has changed."""
     chance = random.Random(1)
     keys = [make(chance, key_bytes) for _ in range(count)]
     directory.mkdir()

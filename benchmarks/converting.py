@@ -1,4 +1,4 @@
-"""convert beside a server that loads and saves, and diff beside redis-check-rdb reading both files."""
+"""Compares convert with a server that loads and saves, and diff with redis-check-rdb reading both files."""
 
 import random
 import time

@@ -1,4 +1,4 @@
-"""What benchmarks read: workloads as logs or saved by Redis 7.4, and kept in .bench/."""
+"""Makes the benchmarks' inputs, as AOFs or as dumps saved by Redis 7.4, and keeps them in .bench/."""
 
 import shutil
 import subprocess

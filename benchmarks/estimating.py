@@ -1,4 +1,4 @@
-"""The estimates of memory against real servers."""
+"""Compares the estimates of memory with real servers."""
 
 from benchmarks.measure import report
 from tests.support.calibration import CALIBRATED, accuracies

@@ -1,4 +1,4 @@
-"""aoftool follow under redis-benchmark, beside a real replica."""
+"""Compares aoftool follow with a real replica, under load from redis-benchmark."""
 
 import re
 import shutil
@@ -18,7 +18,7 @@ SAMPLE_SECONDS = 0.05
 
 
 def under_load(server, port, reached):
-    """The rate, and the longest that `reached` took to come to an offset that the server had."""
+    """Returns the rate, and the longest time that `reached` took to catch up with the server's offset."""
     command = [
         REDIS_8_8.program("redis-benchmark"),
         "-p",

@@ -1,4 +1,4 @@
-"""aoftool beside redis-check-aof 8.8, and beside Redis 8.8 loading the log."""
+"""Compares aoftool with redis-check-aof 8.8, and with Redis 8.8 loading the AOF."""
 
 import time
 

@@ -18,7 +18,7 @@ class Cost(NamedTuple):
 
 
 def process(*command, expect=0):
-    """A job that runs the command once, with its output thrown away."""
+    """Returns a job that runs the command once and discards its output."""
 
     def run():
         launch = [sys.executable, "-S", Path(__file__).with_name("launch.py"), *command]
@@ -32,7 +32,7 @@ def process(*command, expect=0):
 
 
 def race(**jobs):
-    """The best time and the highest memory of each. They take turns, so that noise falls on all alike."""
+    """Returns each job's best time and highest memory. Jobs take turns, so that noise affects all alike."""
     rounds = [{name: job() for name, job in jobs.items()} for _ in range(ROUNDS)]
     return {
         name: Cost(min(each[name].seconds for each in rounds), max(each[name].peak_bytes for each in rounds))

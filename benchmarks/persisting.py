@@ -1,4 +1,4 @@
-"""rdbserver's log, loading, saving and forking beside Redis 8.8's."""
+"""Compares rdbserver's AOF, loading, saving and forking with Redis 8.8's."""
 
 import subprocess
 import sys
@@ -22,7 +22,7 @@ def redis(**settings):
 
 @contextmanager
 def directory_with(name=None, source=None):
-    """On the project's disk, since the system's temporary directory may be memory."""
+    """Uses the project's disk, since the system's temporary directory may be in memory."""
     FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER) as directory:
         if name:
@@ -52,7 +52,7 @@ def logging_rates():
 
 
 def start_and_save(start, name, source, **settings):
-    """Seconds until it answers, its memory then, and seconds to SAVE."""
+    """Returns the seconds until the server answers, its memory at that time, and the seconds for SAVE."""
     with directory_with(name, source) as directory:
         began = time.perf_counter()
         with start(dir=directory, **settings) as server:

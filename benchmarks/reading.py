@@ -1,4 +1,4 @@
-"""inspect, verify and dump beside redis-check-rdb 8.8."""
+"""Compares inspect, verify and dump with redis-check-rdb 8.8."""
 
 from benchmarks.dumps import SIZES, dump_of
 from benchmarks.measure import RDBTOOL, process, race, report, report_memory, report_speed
@@ -22,7 +22,7 @@ def main():
         for command, targets in TARGETS.items():
             what = f"{command} {workload}"
             report_speed(what, costs[command], costs["peer"], targets[workload])
-            report_memory(what, costs[command], allowance=24 * count * (command == "verify"))
+            report_memory(what, costs[command], allowance=24 * count if command == "verify" else 0)
             report(
                 f"{what}: 10x the data", costs[command].seconds / smaller[command].seconds, "x", at_most=12
             )

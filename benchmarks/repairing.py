@@ -1,4 +1,4 @@
-"""Seeded damage, repaired by us and by the stock tools; and the time of a repair beside that of verify."""
+"""Compares our repair of seeded damage with the stock tools', and the time of a repair with verify's."""
 
 import os
 import random
@@ -21,7 +21,7 @@ from tests.support.servers import REDIS_7_4, REDIS_8_8, RefusedToStart, running
 
 TRIALS = int(os.environ.get("TRIALS", "100"))
 BACKUP_KEYS = 100_000
-SERVER_TRIALS = 10  # the first so many also go to a real server, and to the stock tools
+SERVER_TRIALS = 10  # The first trials also go to a real server, and to the stock tools.
 
 
 def loads(subject, data):
@@ -33,7 +33,7 @@ def loads(subject, data):
 
 
 def stock_share(subject, damaged):
-    """Of the untouched. Nothing repairs a dump, so it is all or none."""
+    """Returns the share of undamaged data that the stock tools recover. For a dump, that is all or none."""
     if not subject.is_log:
         return float(loads(subject, damaged))
     with tempfile.TemporaryDirectory() as directory:
@@ -71,9 +71,10 @@ def trials(name, subject, kind):
 
 
 def backups():
-    """Backups of 100,000 short keys. A hole may cost two blocks, or with today's blocks 1% of the keys."""
+    """Damages backups of 100,000 short keys. A hole may cost two blocks, or with small blocks 1% of keys."""
     judge = DumpJudge(dump_of("small", BACKUP_KEYS).read_bytes())
-    two_old_blocks = 100 * 2.1 * (64 << 10) / len(judge.original)  # with the suspects beside them
+    # This includes the suspect keys beside the blocks.
+    two_old_blocks = 100 * 2.1 * (64 << 10) / len(judge.original)
     sizes = []
     for name, pack, allowed in (("lz4", current_lz4, 1), ("64 KiB lz4", released_lz4, two_old_blocks)):
         sizes.append(len(packed := pack(judge.original)))
@@ -92,7 +93,7 @@ def backups():
 
 
 def timed(count):
-    """By kind of damage, with verify on the healthy file as `verify`."""
+    """Returns the time for each kind of damage. The entry `verify` is for verifying the healthy file."""
     data, r = dump_of("mixed", count).read_bytes(), random.Random(1)
     quarter, output = len(data) // 4, FOLDER / "repaired.rdb"
     damaged = {

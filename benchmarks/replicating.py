@@ -1,4 +1,4 @@
-"""What a replica costs rdbserver, and a full sync between two of them beside one between two of Redis 8.8."""
+"""Measures what a replica costs rdbserver, and compares its full sync with that of Redis 8.8."""
 
 import time
 
@@ -36,7 +36,7 @@ def full_sync(dump):
 
         return run
 
-    settings = {"sanitize_dump_payload": "no"}  # as by default
+    settings = {"sanitize_dump_payload": "no"}  # This is Redis's default.
     with (
         node(OURS, dir=dump.parent, dbfilename=dump.name) as ours,
         node(REDIS_8_8, dump=dump, **settings) as peer,

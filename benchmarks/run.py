@@ -1,4 +1,4 @@
-"""`make bench`, or `make bench ONLY=reading` for one suite."""
+"""Runs the benchmarks for `make bench`, or one suite for `make bench ONLY=reading`."""
 
 import compileall
 import importlib
@@ -21,7 +21,7 @@ SUITES = (
 )
 
 if __name__ == "__main__":
-    for package in ("rdbkit", "server", "rdbtool", "aoftool"):  # as an installed copy is
+    for package in ("rdbkit", "server", "rdbtool", "aoftool"):  # An installed copy is compiled too.
         compileall.compile_dir(ROOT / package, quiet=1)
     for suite in sys.argv[1:] or SUITES:
         importlib.import_module(f"benchmarks.{suite}").main()

@@ -1,4 +1,4 @@
-"""rdbserver beside Redis 8.8 under redis-benchmark; its longest pause; and its estimate of its memory."""
+"""Compares rdbserver with Redis 8.8 under redis-benchmark, and measures its pauses and memory estimate."""
 
 import subprocess
 import sys
@@ -38,7 +38,7 @@ def throughput():
 
 
 def longest_pause(server, port):
-    """The slowest of one PING a millisecond, while pipelined SETs of new keys fill the server."""
+    """Returns the slowest of one PING each millisecond, while pipelined SETs of new keys fill the server."""
     flags = ["-c", 4, "-P", 16, "-r", 2**31 - 1, "-n", GROWTH_KEYS * 101 // 100, "-t", "set"]
     longest = 0
     with subprocess.Popen(load_command(port, *flags), stdout=subprocess.DEVNULL) as load:
@@ -75,7 +75,7 @@ def estimates():
             for server in (ours, peer):
                 before = memory_field(server, "used_memory_rss")
                 server.pipe(commands)
-                server("BLPOP", "none", 0.3)  # Redis measures itself on a timer
+                server("BLPOP", "none", 0.3)  # Redis measures its memory on a timer.
                 grown.append(memory_field(server, "used_memory_rss") - before)
             detail = f"{grown[0] >> 20} MiB, and {grown[0] / grown[1]:.1f} x Redis's"
             report(

@@ -1,4 +1,4 @@
-"""Seeded workloads as RESP on stdout: workloads.py {small,mixed,big,aof} COUNT [SEED] | redis-cli --pipe
+"""Prints a seeded workload as RESP: workloads.py {small,mixed,big,aof} COUNT [SEED] | redis-cli --pipe
 
 small  COUNT short string keys, every third with a TTL
 mixed  COUNT keys: JSON strings, hashes, lists, sets, intsets, zsets, streams
@@ -10,7 +10,7 @@ import random
 import re
 import sys
 
-T0 = 4102444800000  # 2100-01-01 in ms: absolute TTLs keep the output reproducible
+T0 = 4102444800000  # This is 2100-01-01 in ms. Absolute expiry times keep the output reproducible.
 WORDS = re.findall(
     r"\w+",
     "alpha bravo charlie delta echo foxtrot golf hotel india juliet kilo lima mike november "
@@ -120,7 +120,8 @@ def main():
     write, out = sys.stdout.buffer.write, []
     for cmd in workload(int(sys.argv[2]), rng):
         out.append(f"*{len(cmd)}\r\n")
-        out += [f"${len(a)}\r\n{a}\r\n" for a in cmd]  # all ASCII
+        # The text is ASCII, so its length is its size in bytes.
+        out += [f"${len(a)}\r\n{a}\r\n" for a in cmd]
         if len(out) > 20000:
             write("".join(out).encode())
             out.clear()

@@ -1,4 +1,4 @@
-"""Read and write Redis and Valkey persistence files.
+"""Reads and writes Redis and Valkey persistence files.
 
 The names in `__all__` are the public API, described in docs/reference/library.md. The submodules are private.
 """
@@ -60,7 +60,7 @@ __all__ = [
 _HOMES = ("errors", "values", "rdb.losses", "rdb.read._records", "api")
 
 if not TYPE_CHECKING:
-    # Imported on first use, so that a command pays at start-up only for the modules that it needs.
+    # Names are imported on first use, so that a command loads only the modules that it needs.
 
     def __getattr__(name: str) -> object:
         if name in __all__:

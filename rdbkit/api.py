@@ -1,4 +1,4 @@
-"""The public functions."""
+"""Defines the library's public functions."""
 
 import os
 import time
@@ -20,14 +20,14 @@ from rdbkit.values import Extra
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """The file that a record was read from."""
+    """Describes the file that a record was read from."""
 
     created_at_ms: int | None
     uncarried: Ledger
 
 
 class RdbFile:
-    """An iterator over an RDB's records. Only reaching its end shows that the checksum is right."""
+    """Iterates over an RDB's records. The checksum is verified only when the iteration reaches the end."""
 
     def __init__(self, reader: Reader) -> None:
         self._facts = reader.opening_facts()
@@ -37,7 +37,7 @@ class RdbFile:
         return self._records
 
     def keys(self) -> Iterator[Record]:
-        """The records that are keys, without function libraries and modules' own data."""
+        """Yields only the keys, and skips function libraries and modules' auxiliary data."""
         return (record for record in self._records if isinstance(record, Record))
 
     @property
@@ -62,7 +62,7 @@ def _with_origin(reader: Reader, origin: Origin) -> Iterator[Record | Extra]:
 
 @contextmanager
 def open_rdb(source: PathOrFile) -> Iterator[RdbFile]:
-    """Open a path or a binary file, plain or compressed, for one pass."""
+    """Opens a path or a binary file, plain or compressed, for one pass."""
     with open_input(source) as opened:
         yield RdbFile(Reader(opened))
 
@@ -77,9 +77,9 @@ def write_rdb(
     overwrite: bool = False,
     created_at_ms: int | None = None,
 ) -> list[Loss]:
-    """Write the records as an RDB for a server such as `valkey-9.1`. A path gets a whole file or none.
+    """Writes the records as an RDB for a server such as `valkey-9.1`. A path gets a whole file or none.
 
-    Data that the target cannot hold raises Unsupported, unless `allow_loss`; then it is returned.
+    Data that the target cannot hold raises Unsupported. With `allow_loss`, the losses are returned instead.
     Unless `created_at_ms` is given, the file is as old as the oldest file that its keys were read from.
     """
     from rdbkit.io.durable import durable_files
@@ -112,7 +112,7 @@ def write_rdb(
 
 
 def _first_key(records: Iterable[Record | Extra]) -> tuple[Record | None, Iterator[Record | Extra]]:
-    """The first record that is a key, and all of the records again."""
+    """Returns the first key, and an iterator over all of the records."""
     remaining, taken = iter(records), list[Record | Extra]()
     for record in remaining:
         taken.append(record)
@@ -124,7 +124,7 @@ def _first_key(records: Iterable[Record | Extra]) -> tuple[Record | None, Iterat
 def _without_repeats(
     records: Iterable[Record | Extra], origins: dict[Origin, None]
 ) -> Iterator[Record | Extra]:
-    """It also adds the file of each key to `origins`."""
+    """Refuses a repeated key, and adds each key's source file to `origins`."""
     seen = FingerprintSet()
     for record in records:
         if isinstance(record, Record):

@@ -86,7 +86,7 @@ class Mangled(Damaged):
 
 
 class Unsupported(Error):
-    """The input may well be sound, but it is newer or larger than what can be handled."""
+    """The input may be valid, but it is newer or larger than what can be handled."""
 
     kind = "unsupported"
 

@@ -1,4 +1,7 @@
-"""The value model. Strings, lists and sets are `bytes`, `list[bytes]` and `set[bytes]`; the rest are here."""
+"""Defines the classes of values.
+
+Strings, lists and sets are plain `bytes`, `list[bytes]` and `set[bytes]`.
+"""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +15,7 @@ TYPE_NAMES = ("string", "list", "set", "zset", "hash", "stream", "array", "modul
 @dataclass(slots=True)
 class Hash:
     fields: dict[bytes, bytes] = field(default_factory=dict)
-    expires_at_ms: dict[bytes, int] = field(default_factory=dict)  # only the fields that have a deadline
+    expires_at_ms: dict[bytes, int] = field(default_factory=dict)  # This has only the fields that have a TTL.
 
 
 @dataclass(slots=True)
@@ -23,7 +26,7 @@ class SortedSet:
 @dataclass(slots=True)
 class Array:
     items: dict[int, bytes] = field(default_factory=dict)
-    next_index: int = 0  # where ARINSERT writes next
+    next_index: int = 0  # ARINSERT writes next at this index.
 
 
 class StreamId(NamedTuple):
@@ -36,7 +39,7 @@ class StreamId(NamedTuple):
 
 class Entry(NamedTuple):
     id: StreamId
-    fields: list[tuple[bytes, bytes]]  # not a dict: order counts, and a name can repeat
+    fields: list[tuple[bytes, bytes]]  # This is not a dict, because order counts and a name can repeat.
 
 
 class Pending(NamedTuple):
@@ -49,7 +52,7 @@ class Pending(NamedTuple):
 class Consumer:
     name: bytes
     seen_at_ms: int = 0
-    active_at_ms: int | None = None  # -1 is never; None if the file is too old to say
+    active_at_ms: int | None = None  # This is -1 for never, or None if the file is too old to say.
     pending: Sequence[StreamId] = ()
 
 
@@ -67,7 +70,7 @@ class Group:
 
 @dataclass(slots=True)
 class Idempotency:
-    """What XADD IDMP remembers. The defaults are the server's."""
+    """Holds what XADD IDMP remembers. The defaults are the server's."""
 
     duration_seconds: int = 100
     max_size: int = 100
@@ -96,7 +99,7 @@ class Stream:
 
 @dataclass(slots=True, frozen=True)
 class ModuleValue:
-    """A module's value, unread: `data` is its tagged fields, closing tag included."""
+    """Holds a module's value without decoding it. `data` is its tagged fields, including the closing tag."""
 
     module: str
     version: int
@@ -105,7 +108,7 @@ class ModuleValue:
 
 @dataclass(slots=True, frozen=True)
 class KeyMetadata:
-    """Data that a module attached to an ordinary key."""
+    """Holds data that a module attached to an ordinary key."""
 
     module: str
     version: int
@@ -114,26 +117,26 @@ class KeyMetadata:
 
     @property
     def skippable(self) -> bool:
-        """Whether a server without the module still loads the key."""
+        """This is True if a server without the module still loads the key."""
         return bool(self.flags & 1)
 
 
 @dataclass(slots=True, frozen=True)
 class Function:
-    """One library of server-side functions."""
+    """Holds one library of server-side functions."""
 
     source: bytes
 
     @property
     def library(self) -> bytes:
-        """The name on the first line, `#!lua name=NAME`; empty if there is none."""
+        """This is the name in the first line, `#!lua name=NAME`, or empty if there is none."""
         words = self.source.partition(b"\n")[0].split()
         return next((word[5:].strip(b"\"'") for word in words if word[:5].lower() == b"name="), b"")
 
 
 @dataclass(slots=True, frozen=True)
 class ModuleAux:
-    """A module's own data, tied to no key."""
+    """Holds a module's auxiliary data, which belongs to no key."""
 
     module: str
     version: int
@@ -158,7 +161,7 @@ Row = TypeVar("Row")
 
 
 class Rows(Sequence[Row]):
-    """A read-only list kept as fixed-width bytes, since a pending list can have millions of rows."""
+    """Keeps a list as fixed-width bytes, since a pending list can have millions of rows."""
 
     def __init__(self, layout: struct.Struct, build: Callable[..., Row]) -> None:
         self._layout = layout

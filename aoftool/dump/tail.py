@@ -14,7 +14,7 @@ from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.archive.segments import load_segment, survey_segment
 from rdbkit.aof.log import Log, LogFile, open_parts
 from rdbkit.aof.manifest import read_manifest
-from rdbkit.aof.reader import sound_commands, survey
+from rdbkit.aof.reader import survey, valid_commands
 from rdbkit.damage.ranges import read_range
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.text import printable
@@ -42,7 +42,7 @@ class _Growing:
             damage = surveyed.damage
             self._size = size
             self._damage = None if damage is None or damage.flaw.is_left_by_a_crash else damage
-            scanner = sound_commands(source, surveyed, vocabulary, stamp_ms=self.stamp_ms, db=self._db)
+            scanner = valid_commands(source, surveyed, vocabulary, stamp_ms=self.stamp_ms, db=self._db)
             yield scanner, self.file.name
             self.offset, self.stamp_ms, self._db = surveyed.end, scanner.stamp_ms, scanner.db
 
@@ -96,7 +96,7 @@ def _follow_archive(
                 if (surveyed := survey_segment(source, segment, vocabulary)).damage:
                     raise surveyed.damage
                 yield (
-                    (scanner := sound_commands(source, surveyed, vocabulary, stamp_ms=-1, db=db)),
+                    (scanner := valid_commands(source, surveyed, vocabulary, stamp_ms=-1, db=db)),
                     segment.name,
                 )
                 offset, db = surveyed.end, scanner.db

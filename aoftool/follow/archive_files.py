@@ -27,7 +27,7 @@ from rdbkit.errors import Damaged, Refused
 from rdbkit.io.durable import make_directory
 from rdbkit.io.locks import is_lock_file
 from rdbkit.io.stores import LocalStore, Store
-from rdbkit.rdb.read.compressed_copy import Stored, pack
+from rdbkit.rdb.read.compressed_copy import CompressedCopy, write_compressed_copy
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
 
@@ -122,9 +122,9 @@ class ArchiveFiles:
         self.store.delete(*(name for name in unlisted if _is_draft(name) or FILE_NAME.fullmatch(name)))
 
 
-def write_base(reader: Reader, store: Store, number: int) -> Stored:
+def write_base(reader: Reader, store: Store, number: int) -> CompressedCopy:
     with store.publish(base_name(number), replace=True) as file:
-        return pack(reader, file)
+        return write_compressed_copy(reader, file)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from rdbkit.aof.locate import PART_NAME, has_preamble
-from rdbkit.aof.salvage.command_runs import Sifted
+from rdbkit.aof.salvage.command_runs import CommandRuns
 from rdbkit.aof.salvage.gaps import Gap, gaps_in, kept_slices
 from rdbkit.aof.salvage.resync import Resync, commands_from
 from rdbkit.aof.salvage.seal_repair import mend_seals
@@ -45,12 +45,12 @@ class RepairedFile:
     source: Spliced
     snapshot: Repaired | None
     fixes: list[Fix]
-    sifted: Sifted
+    command_runs: CommandRuns
     suspects: list[Suspect]
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        return list(gaps_in(self.sifted))
+        return list(gaps_in(self.command_runs))
 
     @property
     def is_changed(self) -> bool:
@@ -61,14 +61,16 @@ class RepairedFile:
         """Read it only after `place_runs` has chosen the databases of the runs."""
         if not self.is_changed:
             return self.source
-        commands = Spliced(self.sifted.source, kept_slices(self.sifted))
+        commands = Spliced(self.command_runs.source, kept_slices(self.command_runs))
         return commands.after(self.snapshot.output) if self.snapshot else commands
 
     @property
     def has_data(self) -> bool:
         """Returns whether the file has any whole command or key, even a suspect one."""
         report = self.snapshot.report if self.snapshot else None
-        return bool(self.sifted.runs or self.suspects or (report and (report.keys != 0 or report.suspects)))
+        return bool(
+            self.command_runs.runs or self.suspects or (report and (report.keys != 0 or report.suspects))
+        )
 
     @property
     def readable_snapshot(self) -> Spliced | None:
@@ -92,12 +94,12 @@ def repair_file(
     mended, fixes = mend_seals(source, start)
     holes = [range(max(each.start, start), each.stop) for each in recovery.unreadable if each.stop > start]
     is_old, follows_hole = _is_of_redis_6(name, mended, snapshot), is_salvaged and ending is not _Ending.WHOLE
-    sifted = Sifted(mended, start, vocabulary, is_old, follows_hole, holes)
-    suspects = leave_out_suspects(sifted, recovery, breaks, is_in_a_value=ending is _Ending.OPEN)
-    if ending is _Ending.DOUBTFUL and not any(run.span.start == start for run in sifted.runs):
+    command_runs = CommandRuns(mended, start, vocabulary, is_old, follows_hole, holes)
+    suspects = leave_out_suspects(command_runs, recovery, breaks, is_in_a_value=ending is _Ending.OPEN)
+    if ending is _Ending.DOUBTFUL and not any(run.span.start == start for run in command_runs.runs):
         # Nothing ties the commands after that end to the AOF, so the end is no proof for the keys before it.
         snapshot = repair_content(between(source, 0, start - ENDING_BYTES), recovery, is_known_to_be_one=True)
-    return RepairedFile(name, source, snapshot, fixes, sifted, suspects)
+    return RepairedFile(name, source, snapshot, fixes, command_runs, suspects)
 
 
 def _is_of_redis_6(name: str, source: Spliced, snapshot: Repaired | None) -> bool:

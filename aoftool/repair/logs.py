@@ -151,7 +151,7 @@ def _account(report: Report, located: Located, files: Sequence[RepairedFile]) ->
     if located.parts is not None:
         _account_for_manifest(report, located.parts)
     base = files[0].readable_snapshot if files else None
-    for guess in place_runs([file.sifted for file in files], base):
+    for guess in place_runs([file.command_runs for file in files], base):
         position = f"{printable(files[guess.part].name)}:{guess.offset}"
         report.guessed_databases.append(Guess(position, guess.db, guess.is_by_keys))
         if guess.flushes:
@@ -177,7 +177,7 @@ def _account(report: Report, located: Located, files: Sequence[RepairedFile]) ->
             is_measured = is_last or look != "cut"
             report.count("trimmed" if is_tail and is_last else "salvaged", len(span) if is_measured else None)
             report.damage.append(Damage(name, span.start, len(span), look))
-            keys |= dict.fromkeys(keys_in(file.sifted, span))
+            keys |= dict.fromkeys(keys_in(file.command_runs, span))
     report.dropped_keys = list(keys)
     reported = report.base or (files[0].snapshot.report if files and files[0].snapshot else None)
     report.warnings += reported.warnings if reported else ()

@@ -47,7 +47,7 @@ def write_suspects(repaired: RepairedLog, write: Callable[[bytes | memoryview], 
         write_suspect_keys(base, write)
     for file in repaired.files:
         for suspect in file.suspects:
-            for command in commands_of(file.sifted, suspect):
+            for command in commands_of(file.command_runs, suspect):
                 write(command)
 
 

@@ -101,7 +101,7 @@ def _bad_commands(log: Log, index: int, health: Health) -> Iterator[Error]:
     totals, path = log.parts[index].survey.totals, log.parts[index].source.name
     if totals.misfit:
         yield wrong_arity(totals.misfit[1].name, path, totals.misfit[0])
-    if stray := log.stray_in(index):
+    if stray := log.misplaced_multi_or_exec(index):
         offset, verb = stray
         where = "is inside another transaction" if b"MULTI" in verb.names() else "has no MULTI"
         yield LogDamage(Flaw.STRAY, f"the {printable(verb.name)} {where}", path=path, offset=offset)

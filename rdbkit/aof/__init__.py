@@ -1,1 +1,1 @@
-"""The append-only file: manifests, commands and seals."""
+"""Reads and writes the append-only file (AOF), with its manifests, commands and seals."""

@@ -1,4 +1,4 @@
-"""Turns the effects of commands into the bytes of a log."""
+"""Encodes the effects of commands as the bytes of an AOF."""
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -9,7 +9,7 @@ from rdbkit.protocol._resp cimport put_header
 
 @cython.final
 cdef class EffectEncoder(Buffer):
-    """Given a `clock` that has `now_ms`, it writes a timestamp whenever the second has changed."""
+    """If `clock` is set, this writes a timestamp whenever `clock.now_ms` is in a new second."""
 
     cdef int64_t db
     cdef int64_t second
@@ -34,7 +34,7 @@ cdef class EffectEncoder(Buffer):
         put(self, <char*>line, len(line))
 
     def add(self, list effects not None):
-        """Pairs of a database's number and a command. Several are one transaction."""
+        """Adds (database, command) pairs. Several pairs are written as one transaction."""
         cdef int64_t db
         if self.clock is not None and self.clock.now_ms // 1000 != self.second:
             self.second = self.clock.now_ms // 1000

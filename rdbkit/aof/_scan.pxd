@@ -37,7 +37,7 @@ cdef class Verb:
     cdef readonly bint writes
     cdef readonly uint64_t count
     cdef readonly uint64_t first_at
-    cdef object memo  # for whoever drives the scanner
+    cdef object memo  # Code that drives the scanner may cache anything here.
     cdef Role role
     cdef bint is_container
     cdef bint has_fixed_keys
@@ -52,11 +52,11 @@ cdef class Scanner:
     cdef Scanner clock
     cdef bint is_shallow
     cdef Buffer text, index, places
-    cdef const uint8_t* base  # of the latest command's words: in the window, or in `text`
+    cdef const uint8_t* base  # The latest command's words start here, in the window or in `text`.
     cdef size_t count
     cdef Spelling recent[RECENT_VERBS]
     cdef int64_t sealed_ms
-    cdef uint64_t stretch_start, stretch_end, unchecked_before
+    cdef uint64_t covered_start, covered_end, unchecked_before
 
     cdef public uint64_t end
     cdef readonly dict verbs
@@ -93,12 +93,12 @@ cdef inline size_t word_size(Scanner scanner, size_t position) noexcept:
 
 
 cdef inline const uint8_t* word_data(Scanner scanner, size_t position) noexcept:
-    """Of the latest command. `position` is below `scanner.count`."""
+    """Returns a word of the latest command. `position` must be below `scanner.count`."""
     return scanner.base + (<Word*>scanner.index.data)[position].at
 
 
 cdef inline size_t key_place(Scanner scanner, size_t number) noexcept:
-    """`number` is below what `find_keys` returned."""
+    """Returns the position of a key. `number` must be below the count that `find_keys` returned."""
     return (<size_t*>scanner.places.data)[number]
 
 

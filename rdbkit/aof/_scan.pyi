@@ -5,8 +5,8 @@ from rdbkit.protocol.signatures import Signature
 from rdbkit.rdb.grammar._cursor import Cursor
 
 class Verb:
-    name: bytes  # as logged, in upper case
-    signature: Signature | None  # of what it stands for
+    name: bytes  # This is the name in the AOF, in upper case.
+    signature: Signature | None  # For a renamed command, this is the signature of the original.
     is_skipped: bool
     writes: bool
     count: int
@@ -14,36 +14,36 @@ class Verb:
     def names(self) -> set[bytes]: ...
 
 class Scanner(Iterator[list[bytes]]):
-    """Times are -1 where they are not known."""
+    """A time is -1 if it is not known."""
 
     end: int
     offset: int
-    # Of the latest command:
+    # These describe the latest command.
     verb: Verb
     start: int
     db: int
     time_ms: int
-    time_is_exact: bool  # or else it stands for the whole second that it begins
+    time_is_exact: bool  # If False, the command ran at some time in the second that starts at `time_ms`.
     in_transaction: bool
     in_annotation: bool
-    # Of all that it has read:
+    # These describe everything that was read so far.
     verbs: dict[bytes, Verb]
-    committed: int  # the end of the last record outside a transaction
-    sealed: int  # the end of the last such seal
+    committed: int  # The last record outside a transaction ends here.
+    sealed: int  # The last seal outside a transaction ends here.
     commands: int
-    unstamped: int  # commands before the first timestamp
+    unstamped: int  # This counts the commands before the first timestamp.
     highest_db: int
-    unsealed: list[range]  # before a seal, if seals are checked
+    unsealed: list[range]  # If seals are checked, these ranges precede a seal that does not cover them.
     seal_end: int
     seals: int
-    vouched: int  # bytes of seals, and of their stretches
+    vouched: int  # This counts the bytes of the seals and the bytes that they cover.
     stamps: int
     stamp_ms: int
     first_ms: int
     last_ms: int
-    nested_multi: tuple[int, Verb] | None  # the first
+    nested_multi: tuple[int, Verb] | None  # This and the next two hold the first command with each fault.
     lone_exec: tuple[int, Verb] | None
-    misfit: tuple[int, Verb] | None  # the first command with the wrong number of arguments
+    misfit: tuple[int, Verb] | None  # The command has the wrong number of arguments.
     def __init__(
         self,
         cursor: Cursor,

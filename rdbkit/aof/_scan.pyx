@@ -1,4 +1,4 @@
-"""The grammar of a log after its preamble: commands in RESP, and annotation lines that begin with `#`."""
+"""Parses an AOF after its RDB preamble: commands in RESP, and annotation lines that begin with `#`."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_READ
@@ -31,7 +31,7 @@ cdef dict ROLES = {"select": SELECT, "multi": MULTI, "exec": EXEC}
 
 @cython.final
 cdef class Verb:
-    """A command's name, with its subcommand's, and how often one scanner has met it."""
+    """Holds a command's name, including any subcommand, and counts how often one scanner has met it."""
 
     def __init__(self, bytes name not None, vocabulary):
         self.name, self.is_skipped = name, vocabulary.skips(name)
@@ -46,14 +46,14 @@ cdef class Verb:
             self.has_fixed_keys = signature.key_rule is None and signature.name not in READS_SOME_KEYS
 
     def names(self):
-        """As logged and as usual, with and without the subcommand."""
+        """Returns the name in the AOF and the standard name, each with and without the subcommand."""
         usual = self.signature.name.upper().replace("|", " ").encode() if self.signature else self.name
         return {self.name, usual, self.name.partition(b" ")[0], usual.partition(b" ")[0]}
 
 
 @cython.final
 cdef class Scanner:
-    """Reads up to `end`. Given `crc_of_range(start, end)`, it checks seals.
+    """Reads commands up to the offset `end`. It checks seals if `crc_of_range(start, end)` is given.
 
     A seal follows its commands, so their times come from `clock`, another scanner that runs ahead.
     """
@@ -98,7 +98,7 @@ cdef class Scanner:
         return [word_data(self, place)[:word_size(self, place)] for place in places]
 
     def skip_all(self):
-        """It holds nothing of a long argument."""
+        """Reads to the end without holding long arguments in memory."""
         self.is_shallow = True
         try:
             while self.advance():
@@ -107,7 +107,7 @@ cdef class Scanner:
             self.is_shallow = False
 
     def forget_input(self):
-        """Only its totals are left."""
+        """Releases the input and the buffers, and keeps only the totals."""
         self.cursor, self.end, self.crc_of_range, self.clock = Cursor.over_bytes(b""), 0, None, None
         self.text, self.index, self.count = Buffer(), Buffer(), 0
 
@@ -124,7 +124,7 @@ cdef class Scanner:
                 place += verb.key_step
         else:
             for place in key_positions(verb.signature, self.argv(), written):
-                put(self.places, &place, sizeof(place) * (place < self.count))
+                put(self.places, &place, sizeof(place) if place < self.count else 0)
         return self.places.size // sizeof(place)
 
     cdef bint advance(self) except -1:
@@ -147,10 +147,10 @@ cdef class Scanner:
         return self.read_annotation() if self.in_annotation else self.read_command()
 
     cdef inline size_t available(self, size_t wanted) except 0:
-        """How many of the next `wanted` bytes there are; at least one."""
+        """Loads up to `wanted` bytes and returns their count. Raises Truncated if there are none."""
         wanted = min(wanted, self.end - offset_of(self.cursor))
         if not wanted:
-            raise Truncated("the log ends inside a command")
+            raise Truncated("the AOF ends inside a command")
         if left_in(&self.cursor.window) < wanted:
             self.cursor.fill(wanted)
         return wanted
@@ -168,14 +168,14 @@ cdef class Scanner:
         cdef bint has_digits = at > 1
         at += at < size and line[at] == b"\r"
         if at == size:
-            raise Truncated("the log ends inside a command")
+            raise Truncated("the AOF ends inside a command")
         if not has_digits or line[at] != b"\n":
             raise Damaged("a count or length is not a number")
         self.cursor.window.at += at + 1
         return number
 
     cdef inline bint read_plain_command(self) except -1:
-        """In place, if it is short, flawless and wholly in the window; otherwise it reads nothing."""
+        """Parses a short, valid command that is wholly in the window. Otherwise it reads nothing."""
         cdef Span rest = self.cursor.window
         cdef size_t count, position, size
         cdef Word* words = <Word*>self.index.data
@@ -204,7 +204,7 @@ cdef class Scanner:
             if <uint64_t>size > left_in(&self.cursor.window):
                 self.check_limit(size)
             if <uint64_t>size + 2 > self.end - offset_of(self.cursor):
-                raise Truncated(f"the log ends inside an argument of {size:,} bytes")
+                raise Truncated(f"the AOF ends inside an argument of {size:,} bytes")
             self.read_word(size, not self.is_shallow or position < 2)
         self.base, self.count = self.text.data, count
         return 0
@@ -244,11 +244,11 @@ cdef class Scanner:
 
     cdef inline int read_word(self, uint64_t size, bint is_wanted) except -1:
         cdef Word word = Word(self.text.size, min(size, <uint64_t>LONGEST_NAME) if self.is_shallow else size)
-        cdef uint64_t piece, wanted = word.size * is_wanted
+        cdef uint64_t piece, wanted = word.size if is_wanted else 0
         cdef const uint8_t* ending
         if is_wanted:
             put(self.index, &word, sizeof(word))
-        while size:  # in pieces, so that memory follows the bytes that arrive
+        while size:  # Read in pieces, so that a false length cannot use up memory.
             self.available(1)
             piece = min(size, left_in(&self.cursor.window))
             put(self.text, read(self.cursor, piece), min(piece, wanted))
@@ -274,7 +274,7 @@ cdef class Scanner:
                 return self.verb_named(verb.name + b" " + word_data(self, 1)[:size].upper())
         elif seen != NULL:
             memcpy(seen.letters, name, size)
-            seen.size, seen.verb = size, <PyObject*>verb  # `verbs` keeps it alive
+            seen.size, seen.verb = size, <PyObject*>verb  # `self.verbs` keeps the object alive.
         return verb
 
     cdef Verb verb_named(self, bytes name):
@@ -299,9 +299,9 @@ cdef class Scanner:
         self.time_ms, self.time_is_exact = self.stamp_ms, False
         if clock is not None:
             clock.is_shallow = True
-            while clock.stretch_end <= self.start and offset_of(clock.cursor) < clock.end:
+            while clock.covered_end <= self.start and offset_of(clock.cursor) < clock.end:
                 clock.read_record()
-            if clock.stretch_start <= self.start < clock.stretch_end:
+            if clock.covered_start <= self.start < clock.covered_end:
                 self.time_ms, self.time_is_exact = clock.sealed_ms, True
         return 0
 
@@ -312,14 +312,15 @@ cdef class Scanner:
         cdef int64_t seconds
         if ending == NULL:
             if size < LONGEST_ANNOTATION:
-                raise Truncated("the log ends inside an annotation")
+                raise Truncated("the AOF ends inside an annotation")
             raise Damaged("an annotation has no end")
         size = ending + 1 - line
         if memchr(line, 0, size) != NULL:
             raise Damaged("there are zero bytes in an annotation")
         if size > 6 and memcmp(line, b"#SEAL:", 6) == 0:
             self.read_seal(line, size)
-        elif size > 42 and line[7] == line[21] == line[size - 19] == b":":  # all of a seal but its mark
+        # This is a seal whose "#SEAL:" is damaged.
+        elif size > 42 and line[7] == line[21] == line[size - 19] == b":":
             raise unreadable_seal(line[:size])
         elif size > 6 and memcmp(line, b"#TS:", 4) == 0:
             size_of_number = size - 5 - (ending[-1] == b"\r")
@@ -344,18 +345,18 @@ cdef class Scanner:
             and left_in(&rest) == 1
         ):
             raise unreadable_seal(line[:size])
-        self.stretch_start, self.stretch_end = self.start - min(length, self.start), self.start
-        if self.crc_of_range is not None and self.stretch_start >= self.unchecked_before:
+        self.covered_start, self.covered_end = self.start - min(length, self.start), self.start
+        if self.crc_of_range is not None and self.covered_start >= self.unchecked_before:
             if length <= <uint64_t>(line - self.cursor.start):
                 crc = crc64(PyMemoryView_FromMemory(<char*>line - length, length + head, PyBUF_READ), 0)
             else:
-                crc = self.crc_of_range(self.stretch_start, self.start + head)
+                crc = self.crc_of_range(self.covered_start, self.start + head)
             if crc != stored:
-                stretch = f"the {length:,} bytes before the seal at offset {self.start}"
-                raise BadChecksum(f"{stretch} are not as they were written", offset=self.stretch_start)
+                covered = f"the {length:,} bytes before the seal at offset {self.start}"
+                raise BadChecksum(f"{covered} are not as they were written", offset=self.covered_start)
         self.sealed_ms, self.stamp_ms, self.seals = moment_ms, UNTIMED, self.seals + 1
-        if self.stretch_start > self.seal_end and self.crc_of_range is not None:
-            self.unsealed.append(range(self.seal_end, self.stretch_start))
+        if self.covered_start > self.seal_end and self.crc_of_range is not None:
+            self.unsealed.append(range(self.seal_end, self.covered_start))
         self.vouched += min(length, self.start - self.seal_end) + size
         self.seal_end = self.start + size
         self.note_time(moment_ms)

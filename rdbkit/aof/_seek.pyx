@@ -1,4 +1,4 @@
-"""Moves a scanner to a moment or to a command, and tells where the transaction around that begins."""
+"""Moves a scanner to a time or a command, and finds the start of the transaction that holds it."""
 
 from libc.stdint cimport int64_t, uint64_t
 
@@ -7,7 +7,10 @@ from rdbkit.rdb.grammar._cursor cimport offset_of
 
 
 def seek_time(Scanner scanner not None, int64_t limit_ms, bint follows_untimed):
-    """Where the commands after `limit_ms` begin, or None; and whether the last before that has no time."""
+    """Returns the offset of the first command after `limit_ms`, or None if there is no such command.
+
+    The second result says whether the command before that offset has no time.
+    """
     cdef uint64_t unit = scanner.committed
     scanner.is_shallow = True
     while True:
@@ -22,7 +25,7 @@ def seek_time(Scanner scanner not None, int64_t limit_ms, bint follows_untimed):
 
 
 def seek_offset(Scanner scanner not None, uint64_t offset):
-    """To the command that holds `offset` or is the next. Returns where its transaction, or itself, begins."""
+    """Moves to the command at or after `offset`. Returns its start, or the start of its transaction."""
     cdef uint64_t unit = scanner.committed
     cdef bint was_in_transaction = scanner.in_transaction
     scanner.is_shallow = True
@@ -42,7 +45,7 @@ def seek_commit(Scanner scanner not None):
 
 
 def offsets_of(Scanner scanner not None, bytes name not None):
-    """For each command with that name or that first word: where its transaction begins, and where it does."""
+    """Yields the transaction's offset and the command's offset for each command that has this name."""
     cdef uint64_t unit = scanner.committed
     cdef bint was_in_transaction = scanner.in_transaction
     scanner.is_shallow = True

@@ -1,4 +1,4 @@
-"""The ways in which one file of a log goes wrong, and what a real server makes of each."""
+"""Lists the kinds of damage in one file of an AOF, and what a real server does with each."""
 
 from enum import Enum
 
@@ -10,7 +10,7 @@ _REFUSES = "Redis refuses to start."
 
 
 class Flaw(Enum):
-    """The kind of error, a few words for it, and what Redis and Valkey do."""
+    """Each member has the error's kind, a short description, and what Redis and Valkey do."""
 
     TORN = "torn_tail", "a torn command", _CUTS
     OPEN_TRANSACTION = "torn_tail", "an unfinished transaction", _CUTS

@@ -1,4 +1,4 @@
-"""Tells the files of a log from others: single files, manifests and their parts, and archives."""
+"""Recognises the files of an AOF: single files, manifests and their parts, and archives."""
 
 import re
 from contextlib import suppress
@@ -29,22 +29,22 @@ _MANGLINGS = (
 
 
 class NoData(WrongFormat):
-    """A directory holds neither a log nor a dump."""
+    """A directory holds neither an AOF nor a dump."""
 
 
 class LostManifest(Damaged):
-    hint = "`aoftool repair` writes it anew."
+    hint = "`aoftool repair` rebuilds the manifest."
 
     def __init__(self, manifest: Path, parts: list[Path]) -> None:
         names = ", ".join(path.name for path in parts)
         super().__init__(
-            f"the manifest is lost, but parts of a log are there: {names}", path=str(manifest.parent)
+            f"the manifest is lost, but parts of an AOF are there: {names}", path=str(manifest.parent)
         )
         self.manifest = manifest
 
 
 def is_manifest(path: Path) -> bool:
-    if not path.is_file():  # a pipe can be read only once
+    if not path.is_file():  # A pipe can be read only once.
         return False
     with path.open("rb") as file:
         head = file.read(4096)
@@ -56,18 +56,18 @@ def has_preamble(head: bytes) -> bool:
 
 
 def is_tar(head: bytes) -> bool:
-    """A dump or a log is never taken for a tar, whatever its values hold."""
+    """A dump or an AOF is never taken for a tar, whatever its values hold."""
     has_magic = head.startswith((b"ustar\x0000", b"ustar  \x00"), _TAR_MAGIC_AT)
     return has_magic and not head.startswith((b"REDIS0", b"VALKEY0", b"*", b"#"))
 
 
 def is_emptied_base(name: str, size: int) -> bool:
-    """Servers load an empty base as having no keys, but they never write one."""
+    """Servers load an empty base as having no keys, but they never write an empty base."""
     return not size and name.endswith(".base.rdb")
 
 
 def may_be_log(head: bytes, tail: bytes) -> bool:
-    """Tell a single-file log from a dump, although both can begin with an RDB."""
+    """Tells a single-file AOF from a dump, although both can begin with an RDB."""
     is_flagged = re.search(rb"\xfa(\x0caof-preamble|\x08aof-base)\xc0\x01", head[:1024])
     return begins_with_commands(head) or (has_preamble(head) and bool(is_flagged or tail.endswith(b"\r\n")))
 
@@ -77,7 +77,7 @@ def begins_with_commands(head: bytes) -> bool:
 
 
 def refuse_other_files(head: bytes, name: str, tail: bytes = b"") -> None:
-    """A log whose very start is torn, zeroed or overwritten is still a log."""
+    """Raises an error unless this is an AOF. An AOF with a torn, zeroed or overwritten start passes."""
     for pattern, how in _MANGLINGS:
         if re.match(pattern, head):
             raise Mangled(f"the file was mangled by a text-mode copy: {how}", path=name, offset=0)
@@ -88,7 +88,7 @@ def refuse_other_files(head: bytes, name: str, tail: bytes = b"") -> None:
     is_torn = re.fullmatch(rb"(\*[\d\r\n$]*|#[^\n]*\n?)?\0*", head)
     if not (is_torn or has_preamble(head) or begins_with_commands(head) or RECORD_START.search(head)):
         error = not_an_rdb(head, tail)
-        error.cause = error.cause.replace("not an RDB file", "not a log").partition(", not REDIS")[0]
+        error.cause = error.cause.replace("not an RDB file", "not an AOF").partition(", not REDIS")[0]
         error.path = name
         raise error
 
@@ -98,7 +98,7 @@ def archive_at(path: Path) -> Path | None:
 
 
 def manifest_naming(path: Path) -> Path | None:
-    """Return the manifest beside the file that lists the file as a part."""
+    """Returns the manifest beside the file that lists the file as a part."""
     for manifest in sorted(path.parent.glob("*.manifest")) if path.is_file() else ():
         with suppress(Damaged, OSError):
             if any(part.name == path.name for part in read_manifest(manifest).parts):
@@ -107,7 +107,7 @@ def manifest_naming(path: Path) -> Path | None:
 
 
 def files_of(path: Path) -> list[Path]:
-    """Return every path that belongs to this input, so that no output overwrites one."""
+    """Returns every path that belongs to this input, so that no output overwrites any of them."""
     with suppress(Damaged, OSError):
         if directory := archive_at(path):
             return [directory]
@@ -117,10 +117,10 @@ def files_of(path: Path) -> list[Path]:
 
 
 def part_paths(manifest_path: Path, manifest: Manifest) -> list[Path]:
-    """Return the files that a server loads, in order.
+    """Returns the files that a server loads, in order.
 
-    An upgrade from a single file writes the manifest before it moves that file into the log's directory.
-    After a crash between the two steps, the file is still in the directory above.
+    An upgrade from a single file writes the manifest before it moves that file into the AOF directory. After
+    a crash between the two steps, the file is still in the directory above.
     """
     paths = [manifest_path.with_name(part.name) for part in manifest.parts]
     if manifest.base and not manifest.incrementals and manifest_path.name == f"{manifest.base.name}.manifest":
@@ -131,7 +131,7 @@ def part_paths(manifest_path: Path, manifest: Manifest) -> list[Path]:
 
 
 def parts_on_disk(manifest_path: Path) -> tuple[list[Part], list[Part]]:
-    """Return the bases and the incremental files that are named after the manifest, oldest first.
+    """Returns the bases and the incremental files that are named after the manifest, oldest first.
 
     The manifest itself is not read, so it may be lost. An upgraded single file counts as the first base.
     """
@@ -153,9 +153,9 @@ def is_usable_part(path: Path) -> bool:
 
 
 def missing_part(manifest_path: Path, part: Path, hint: str) -> Damaged:
-    return Damaged(f"it names {part.name}, which is missing", path=str(manifest_path), hint=hint)
+    return Damaged(f"the manifest names {part.name}, which is missing", path=str(manifest_path), hint=hint)
 
 
 def one_part_only(path: Path, manifest: Path) -> BadArgument:
     hint = f"Name its manifest, {manifest}. To read this part alone, pipe it in."
-    return BadArgument("this is one part of a multi-part log", path=str(path), hint=hint)
+    return BadArgument("this is one part of a multi-part AOF", path=str(path), hint=hint)

@@ -1,4 +1,4 @@
-"""A whole log: its files, held open together so that a rewrite meanwhile changes nothing."""
+"""Represents a whole AOF. Its files are held open together, so a concurrent rewrite changes nothing."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +11,7 @@ from rdbkit.aof._seek import seek_offset
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import PART_NAME, has_preamble, refuse_other_files
 from rdbkit.aof.manifest import Manifest
-from rdbkit.aof.reader import Survey, sound_commands, survey
+from rdbkit.aof.reader import Survey, survey, valid_commands
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.io.inputs import Input, OnProgress, copied
 from rdbkit.rdb.dialects import TooNew
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """No moment between its two ends can be recovered. The commands are `lost`, or there but `untimed`."""
+    """No time inside a gap can be recovered. Its commands are either `lost`, or present but `untimed`."""
 
     first_ms: int
     last_ms: int
@@ -48,10 +48,10 @@ class Lag(NamedTuple):
 
 
 class LogFile:
-    """One file of a log. Whatever a server appends after it was opened is not read."""
+    """Holds one file of an AOF. Bytes that a server appends after the file was opened are not read."""
 
-    replaces_all = False  # Its snapshot takes the place of all data that came before.
-    gap_cause: str | None = None  # This says why commands can be missing just before it.
+    replaces_all = False  # If True, the file's snapshot replaces all earlier data.
+    gap_cause: str | None = None  # This says why commands may be missing just before the file.
 
     def __init__(self, source: Input, name: str, vocabulary: Vocabulary) -> None:
         self._source, self.name, self.vocabulary = source, name, vocabulary
@@ -69,11 +69,11 @@ class LogFile:
 
     @property
     def is_snapshot(self) -> bool:
-        """Whether its commands are a rewrite's, and not what clients sent."""
+        """This is True if a rewrite produced the file's commands, and False if clients sent them."""
         return self.name.endswith(".base.aof")
 
     def preamble(self) -> Reader:
-        """The reader's facts are kept, so that a whole pass over the snapshot need not be repeated."""
+        """Returns a reader of the RDB preamble. Its facts are kept, which saves a second pass."""
         reader = Reader(self.source.reopened(), is_preamble=True)
         if self._facts is None or not self._facts.size:
             self._facts = reader.facts
@@ -85,7 +85,7 @@ class LogFile:
             reader = self.preamble()
             try:
                 reader.visit(Visitor())
-            except TooNew:  # the commands can still be read, if this file ends where its snapshot does
+            except TooNew:  # The AOF can still be read if this file ends where its snapshot ends.
                 if not reader.rest_has_right_checksum():
                     raise
         return self._facts
@@ -96,9 +96,9 @@ class LogFile:
 
 
 class Log:
-    """A server's own AOF. `manifest_path` is None for a single file.
+    """Represents a server's own AOF. `manifest_path` is None for a single file.
 
-    `Archive` is the other kind of log, and overrides the members that are about gaps, lag and windows.
+    The subclass `Archive` overrides the members that are about gaps, lag and windows.
     """
 
     is_loadable = True  # A server can start from these files as they are.
@@ -118,17 +118,17 @@ class Log:
 
     @property
     def end(self) -> Place:
-        """The place after every command, and after any damage."""
+        """This place is after every command, and after any damage."""
         return Place(len(self.parts), 0)
 
     @property
     def goes_on(self) -> bool:
-        """Whether it is a window that ends before the whole does."""
+        """This is True for a window that ends before the whole archive does."""
         return False
 
     @property
     def spans(self) -> list[tuple[int, int]]:
-        """The first and last moments of each stretch of time that can be recovered."""
+        """Lists the first and last time of each span that can be recovered."""
         created_ms = self.base_facts.created_at_ms if self.base_facts else None
         timed = [part.survey.totals for part in self.parts if part.survey.totals.first_ms >= 0]
         scanners = map(self.commands, range(len(self.parts)))
@@ -144,54 +144,57 @@ class Log:
 
     @property
     def lag_ms(self) -> int | None:
-        """The most by which a recorded time can be late. It is None if the log does not say."""
+        """A recorded time is late by at most this much. It is None if the AOF does not say."""
         return None
 
     @property
     def is_followed(self) -> bool | None:
-        """Whether `aoftool follow` is writing to it. It is None for a server's own log."""
+        """Says whether `aoftool follow` is writing to these files. It is None for a server's own AOF."""
         return None
 
     def may_lack_writes_by(self, moment_ms: int) -> bool:
-        """Whether the moment is past the log's end. A server's own log has every write up to now."""
+        """Returns whether the time is past the end. A server's own AOF has every write up to now."""
         return False
 
     def lag_at(self, place: Place, moment_ms: int) -> Lag | None:
-        """Tell how well the log knows that the commands from `place` on ran after the moment.
+        """Returns how precisely it is known that the commands from `place` on ran after the given time.
 
         The result is None if there is no doubt, as when the server itself has dated the commands.
         """
         return None
 
     def part_at(self, moment_ms: int | None) -> int:
-        """Return the last part that a replay to the moment can need. None stands for the log's end."""
+        """Returns the last part that a replay to that time can need. None means the end of the AOF."""
         return len(self.parts) - 1
 
     def parts_between(self, since_ms: int | None, until_ms: int | None) -> range:
-        """Return the parts that can hold commands of that time."""
+        """Returns the parts that can hold commands from that period."""
         return range(len(self.parts))
 
     def window(self, first: int, last: int) -> "Log":
-        """Return a log with the parts from `first` to `last`, and the earlier ones that a replay needs."""
+        """Returns an AOF with the parts from `first` to `last`, and earlier parts that a replay needs."""
         return self
 
     def position(self, place: Place) -> str:
         return f"{printable(self.parts[place.part].name)}:{place.offset}"
 
     def producer_of(self, index: int) -> Target | None:
-        """The real server that wrote that part's commands, as far as the log shows."""
+        """Returns the real server that wrote that part's commands, as far as the AOF shows."""
         part, facts = self.parts[index], self.base_facts
         named = facts.own_target if facts and b"rdbkit-ver" not in facts.aux else None
         if part.survey.totals.seals:
             return None
-        if not (PART_NAME.fullmatch(part.name) or part.survey.totals.stamps):  # a single file
+        if not (PART_NAME.fullmatch(part.name) or part.survey.totals.stamps):  # This is a single file.
             return named or TARGETS["redis-6.2"]
         if self.manifest and self.manifest.has_offsets:
             return TARGETS["redis-8.6"]
         return named if named and named.has_multi_part_aof else None
 
-    def stray_in(self, index: int) -> tuple[int, Verb] | None:
-        """The first MULTI or EXEC out of turn. Redis 6.2 logs an EXEC alone for some empty transactions."""
+    def misplaced_multi_or_exec(self, index: int) -> tuple[int, Verb] | None:
+        """Returns the first misplaced MULTI or EXEC.
+
+        A lone EXEC from Redis 6.2 is allowed, since that release writes one for some empty transactions.
+        """
         totals, is_old = self.parts[index].survey.totals, self.producer_of(index) is TARGETS["redis-6.2"]
         found = (totals.nested_multi, None if is_old else totals.lone_exec)
         return min(filter(None, found), default=None)
@@ -202,27 +205,27 @@ class Log:
         if damage is None or not damage.flaw.is_left_by_a_crash:
             return damage
         if later := next((each for each in self.parts[index + 1 :] if each.size), None):
-            cause = f"it ends in {damage.flaw.words}, yet the log goes on in {later.name}"
+            cause = f"the file ends in {damage.flaw.words}, yet the AOF goes on in {later.name}"
             return LogDamage(Flaw.EARLY_TAIL, cause, path=part.source.name, offset=part.survey.end)
         # A server that is in the middle of a write has not torn anything.
         return None if damage.kind == "torn_tail" and part.source.size_now() > part.size else damage
 
     def first_damage(self) -> tuple[Place, LogDamage] | None:
-        """Return the place up to which the log is sound, and the damage that begins there."""
+        """Returns the place up to which the AOF is valid, and the damage that begins there."""
         for index, part in enumerate(self.parts):
             if damage := self.damage_in(index):
                 return Place(index, part.survey.end), damage
         return None
 
     def commands(self, index: int) -> Scanner:
-        """Return a scanner for the sound commands of that part, which knows their times."""
+        """Returns a scanner for the valid commands of that part, with their times."""
         part = self.parts[index]
-        return sound_commands(
+        return valid_commands(
             part.source, part.survey, part.vocabulary, stamp_ms=self._opening_stamp_ms(index)
         )
 
     def _opening_stamp_ms(self, index: int) -> int:
-        """A server stamps only a change of second, so a file can begin in the one that the last ended in."""
+        """A server writes a timestamp only when the second changes, so a file inherits the last one."""
         for part in reversed(self.parts[:index]):
             if part.survey.totals.stamps or part.survey.totals.seals:
                 return part.survey.totals.stamp_ms
@@ -230,10 +233,10 @@ class Log:
 
     @cached_property
     def assumed_opening_ms(self) -> int:
-        """The time of the commands between a rewrite and the first timestamp, or -1.
+        """This is the time of the commands between a rewrite and the first timestamp, or -1.
 
-        They are from the rewrite's own second, unless timestamps were turned on later. That is ruled out if
-        the next second is stamped, and unlikely if they are few.
+        They ran in the rewrite's own second, unless timestamps were turned on later. That is ruled out if the
+        next second has a timestamp, and is unlikely if there are few such commands.
         """
         base = self.manifest.base if self.manifest else None
         created_ms = self.base_facts.created_at_ms if self.base_facts else None

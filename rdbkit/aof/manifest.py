@@ -1,4 +1,4 @@
-"""The manifest of a multi-part log: a line `file NAME seq N type b|i|h` for each part."""
+"""Reads and writes the manifest of a multi-part AOF: one line `file NAME seq N type b|i|h` for each part."""
 
 import codecs
 import os
@@ -12,7 +12,7 @@ from rdbkit.errors import Damaged
 from rdbkit.protocol.quoted_words import joined_words, split_words
 
 _MAX_BYTES = 16 << 20
-_RESTORE_IT = "`aoftool repair` writes it anew, from the parts that are there."
+_RESTORE_IT = "`aoftool repair` rebuilds the manifest from the parts that are there."
 
 
 class Part(NamedTuple):
@@ -29,7 +29,7 @@ class Part(NamedTuple):
 class Manifest:
     base: Part | None = None
     incrementals: tuple[Part, ...] = ()
-    history: tuple[Part, ...] = ()  # superseded, and yet to be deleted
+    history: tuple[Part, ...] = ()  # These parts are superseded, but not yet deleted.
     has_offsets: bool = field(default=False, compare=False)  # Only Redis 8 notes replication offsets.
 
     @property
@@ -47,7 +47,7 @@ class Manifest:
 
 
 def fresh_manifest(name: str, sequence: int, ending: str) -> Manifest:
-    """Name a base, whose ending is `rdb` or `aof`, and one incremental file."""
+    """Returns a manifest with one base, whose ending is `rdb` or `aof`, and one incremental file."""
     return Manifest(Part.of_log(name, sequence, f"base.{ending}"), (Part.of_log(name, sequence, "incr.aof"),))
 
 
@@ -85,7 +85,7 @@ def _entry(line: bytes) -> tuple[bytes, Part]:
 
 
 def fatal_to_redis(content: bytes) -> str | None:
-    """Name an edit to the manifest that we tolerate, but that stops a real server from starting."""
+    """Describes an edit to the manifest that we tolerate, but that stops a real server from starting."""
     if content.startswith(codecs.BOM_UTF8):
         return "it begins with a byte order mark"
     if not content.endswith(b"\n"):

@@ -1,4 +1,4 @@
-"""Opens whichever kind of log a path names: a single file, a manifest or an archive."""
+"""Opens whichever kind of AOF a path names: a single file, a manifest or an archive."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -55,4 +55,4 @@ def _parts_named_by(path: Path, vocabulary: Vocabulary, on_progress: OnProgress 
                 raise missing_part(path, Path(error.filename), hint) from None
             yield Log(parts, str(path), manifest, path)
             return
-    raise Refused("the log is being rewritten faster than its files can be opened", path=str(path))
+    raise Refused("the AOF is being rewritten faster than its files can be opened", path=str(path))

@@ -1,4 +1,4 @@
-"""The commands in one file of a log, and how far they can be trusted."""
+"""Scans the commands in one file of an AOF, and finds how far they are valid."""
 
 from contextlib import suppress
 from functools import partial
@@ -25,7 +25,7 @@ _CUT_HINT = (
 
 
 class Survey(NamedTuple):
-    """The commands from `start` to `end` are whole. If that is not the end of the file, `damage` says why."""
+    """The commands from `start` to `end` are whole. If `end` is not the file's end, `damage` says why."""
 
     start: int
     end: int
@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 
 def cursor_at(source: Input, offset: int, *, is_brief: bool = False) -> Cursor:
-    """`source` is a plain file. `is_brief` is for the scans that may well end at once."""
+    """`source` must be a plain file. `is_brief` picks a small window, for scans that may end at once."""
     window_bytes = (32 if is_brief else 256) << 10
     return Cursor.over_stream(
         source.section(offset, with_progress=True), offset=offset, window_bytes=window_bytes
@@ -42,22 +42,22 @@ def cursor_at(source: Input, offset: int, *, is_brief: bool = False) -> Cursor:
 
 
 def swallowed_seal(source: Input, scanner: Scanner) -> range | None:
-    """A stretch that seems unsealed, because a wrong length has taken its seal for the end of a value."""
-    for stretch in (*scanner.unsealed, range(scanner.seal_end, scanner.committed)):
+    """Returns a range that only seems unsealed, because a wrong length made its seal part of a value."""
+    for span in (*scanner.unsealed, range(scanner.seal_end, scanner.committed)):
         found = LINE.search(
-            ending := read_range(source, max(stretch.stop - _OVERLAP_BYTES, stretch.start), stretch.stop)
+            ending := read_range(source, max(span.stop - _OVERLAP_BYTES, span.start), span.stop)
         )
         if found and found.end() == len(ending):
             length = int(found[0].split(b":")[3])
-            if length == len(stretch) - len(found[0]):
-                return stretch
+            if length == len(span) - len(found[0]):
+                return span
     return None
 
 
-def sound_commands(
+def valid_commands(
     source: Input, surveyed: Survey, vocabulary: Vocabulary, *, stamp_ms: int, db: int = 0
 ) -> Scanner:
-    """With their times."""
+    """Returns a scanner for the valid commands, with their times."""
     start, end, totals, _ = surveyed
     clock = Scanner(cursor_at(source, start), end, vocabulary) if totals.seals else None
     return Scanner(cursor_at(source, start), end, vocabulary, clock=clock, stamp_ms=stamp_ms, db=db)
@@ -77,10 +77,10 @@ def survey(source: Input, start: int, vocabulary: Vocabulary, *, size: int | Non
     except Error as error:
         error.path = source.name
         raise
-    if stretch := swallowed_seal(source, scanner):
+    if span := swallowed_seal(source, scanner):
         cause = "a wrong length has swallowed a seal"
         return Survey(
-            start, stretch.start, scanner, LogDamage(Flaw.SEAL, cause, path=source.name, offset=stretch.start)
+            start, span.start, scanner, LogDamage(Flaw.SEAL, cause, path=source.name, offset=span.start)
         )
     is_torn = damage is not None and damage.flaw is Flaw.TORN
     if is_torn or (damage is None and (scanner.in_transaction or end < size)):
@@ -102,13 +102,15 @@ def _classify(error: Damaged, source: Input, scanner: Scanner) -> LogDamage:
     is_cut = isinstance(error, Truncated)
     if (sound := _next_sound_record(source, scanner.start + 1, scanner.end)) is None:
         if isinstance(error, LengthPastTheEnd):
-            # Nothing shows that the length is wrong, so this is not a tail that may be cut off unasked.
+            # Nothing shows that the length is wrong, so this tail must not be cut off automatically.
             raise StringTooLong(error.size, error.limit, path=source.name, offset=offset, hint=_CUT_HINT)
         flaw = Flaw.TORN if is_cut else Flaw.GARBAGE
-        cause = f"it ends in {scanner.end - offset:,} bytes that are not commands: {error.cause}"
+        cause = f"the file ends in {scanner.end - offset:,} bytes that are not commands: {error.cause}"
     else:
         flaw = Flaw.LENGTH if is_cut else Flaw.HOLE
-        cause = f"it is damaged in the middle: {error.cause}, yet sound records follow from offset {sound}"
+        cause = (
+            f"the file is damaged in the middle: {error.cause}, yet valid records follow at offset {sound}"
+        )
     return LogDamage(flaw, cause, path=source.name, offset=offset)
 
 
@@ -128,7 +130,7 @@ def _tail(source: Input, scanner: Scanner, start: int, size: int, *, is_torn: bo
     else:
         flaw = Flaw.TORN
     name = flaw.kind.replace("_", " ")
-    cause = f"it has a {name}: its last {size - offset:,} bytes are {flaw.words}"
+    cause = f"the file has a {name}: its last {size - offset:,} bytes are {flaw.words}"
     return LogDamage(flaw, cause, path=source.name, offset=offset)
 
 
@@ -140,7 +142,7 @@ def _has_commands(source: Input, start: int, end: int) -> bool:
 
 
 def _next_sound_record(source: Input, start: int, end: int) -> int | None:
-    """A torn value that itself holds commands looks the same, and is given the benefit of the doubt."""
+    """Finds the next valid record. A torn value that holds commands looks the same, and counts too."""
     tried = 0
     for offset, block in blocks(source, start, end, _OVERLAP_BYTES):
         for found in RECORD_START.finditer(block):

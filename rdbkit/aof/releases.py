@@ -1,7 +1,7 @@
-"""Which server releases can run the commands of a log.
+"""Works out which server releases can run the commands of an AOF.
 
-A server does not start on a command that it lacks. Worse, it passes over one whose option it lacks, and
-then starts without that write.
+A server refuses to start on a command that it lacks. Worse, it skips a command with an option that it lacks,
+and then starts without that write.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,14 +18,14 @@ Release: TypeAlias = tuple[int, int]
 
 
 class Need(NamedTuple):
-    """Something that a log uses, and the targets that have it."""
+    """Names a feature that an AOF uses, and the targets that have the feature."""
 
     what: str
     targets: frozenset[Target]
 
 
 def _since(redis: Release | None, valkey: Release | None) -> frozenset[Target]:
-    """None stands for a family that has it in no release."""
+    """Returns the targets from these releases on. None means that no release of that family qualifies."""
     first = {"redis": redis, "valkey": valkey}
     return frozenset(each for each in TARGETS.values() if (first[each.family] or (999, 0)) <= each.release)
 
@@ -72,7 +72,7 @@ _OPTIONS = {
 
 
 def _stream_options(argv: Sequence[bytes]) -> Sequence[bytes]:
-    """Those before the entry's id. Only the operands of trimming look like an id too."""
+    """Returns XADD's arguments before the entry's ID. The operands of trimming can look like an ID too."""
     pairs = takewhile(
         lambda pair: (
             not (pair[1][:1].isdigit() or pair[1] == b"*")
@@ -83,7 +83,7 @@ def _stream_options(argv: Sequence[bytes]) -> Sequence[bytes]:
     return [word for _, word in pairs]
 
 
-# The arguments among which a command's options can be. For the others, they are those after the third.
+# These pick the arguments that can be options. For other commands, those are `argv[3:]`.
 _OPTION_WORDS: dict[str, Callable[[Sequence[bytes]], Sequence[bytes]]] = {
     "bitop": lambda argv: argv[1:2],
     "xadd": _stream_options,
@@ -99,7 +99,7 @@ _OPTION_WORDS: dict[str, Callable[[Sequence[bytes]], Sequence[bytes]]] = {
 
 
 def needs_of(log: Log, stop: Place | None = None) -> dict[Need, Place]:
-    """What its commands before `stop` need that some target lacks, each with the place of its first use."""
+    """Returns each feature used before `stop` that some target lacks, with the place of its first use."""
     found: dict[Need, Place] = {}
     stop = stop or log.end
     for index, part in enumerate(log.parts[: stop.part + 1]):
@@ -133,7 +133,7 @@ def _needs_of_arguments(log: Log, index: int, watched: dict[bytes, str]) -> Iter
             for word in _OPTION_WORDS[name](argv) if name in _OPTION_WORDS else argv[3:]:
                 if targets := _OPTIONS[name].get(word[:16].lower()):
                     yield Need(f"{_spelled(name)} with {word.decode().upper()}", targets), scanner.start
-                    if name == "set":  # the word after it is a value
+                    if name == "set":  # The next word is a value, not an option.
                         break
 
 

@@ -1,4 +1,4 @@
-"""A seal is an annotation that vouches for the bytes just before it: `#SEAL:1:MS:LENGTH:CRC`."""
+"""Writes seals. A seal is an annotation with a checksum of the bytes before it: `#SEAL:1:MS:LENGTH:CRC`."""
 
 import re
 
@@ -11,7 +11,7 @@ LINE = re.compile(MARK + rb"\d+:\d+:\d+:\w{16}\r\n")
 
 
 def seal(now_ms: int, length: int, crc: int) -> bytes:
-    """`crc` is that of the bytes. The seal's goes on over its own fields, so that no digit is unchecked."""
+    """`crc` covers the sealed bytes. The seal's CRC continues over its own fields, so they are checked."""
     fields = b"%b%d:%d:%d:" % (MARK, VERSION, now_ms, length)
     return b"%b%016x\r\n" % (fields, crc64(fields, crc))
 
@@ -20,6 +20,6 @@ def unreadable_seal(line: bytes) -> Error:
     if (versioned := re.match(rb"#SEAL:(\d{1,9}):", line)) and int(versioned[1]) > VERSION:
         return Unsupported(
             f"a seal of version {int(versioned[1])} is newer than this rdbkit",
-            hint="Upgrade rdbkit. If no newer one wrote this log, the seal is damaged.",
+            hint="Upgrade rdbkit. If no newer rdbkit wrote this AOF, the seal is damaged.",
         )
     return BadChecksum("a seal is damaged")

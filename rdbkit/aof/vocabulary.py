@@ -1,4 +1,4 @@
-"""Maps the command names in a log, which a server can have renamed, to the usual commands."""
+"""Maps the command names in an AOF, which a server may have renamed, to the standard commands."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +19,11 @@ class UnknownCommand(Unsupported):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Names are in upper case, with a space before a subcommand's."""
+    """Names are in upper case, with a space between a command and its subcommand."""
 
-    aliases: Mapping[bytes, bytes] = field(default_factory=dict)  # as logged, to the usual name
-    skipped: Sequence[bytes] = ()  # globs
+    # This maps a name in the AOF to the standard name.
+    aliases: Mapping[bytes, bytes] = field(default_factory=dict)
+    skipped: Sequence[bytes] = ()  # These are glob patterns.
 
     def signature_of(self, name: bytes) -> Signature | None:
         return None if b"|" in name else SIGNATURES.get(self._usual(name))

@@ -1,4 +1,4 @@
-"""Changes the files of a log in an order that survives a crash: data, then the manifest, then deletions."""
+"""Changes the files of an AOF in an order that survives a crash: data, then the manifest, then deletions."""
 
 import errno
 import io
@@ -19,7 +19,7 @@ from rdbkit.io.open_writers import is_being_written
 def output_directory(
     path: Path, *, replace: bool, inputs: Iterable[Path], is_data_directory: bool = False
 ) -> Iterator[None]:
-    """Make or check the directory for a new log. After an exception, a new one is removed again."""
+    """Creates or checks the directory for a new AOF. An exception removes a directory that was created."""
     keep_clear(path, inputs)
     is_new = not path.exists()
     if is_new and not path.absolute().parent.is_dir():
@@ -30,8 +30,8 @@ def output_directory(
     elif not path.is_dir():
         raise Refused("the output exists and is not a directory", path=str(path))
     elif not is_data_directory and (inner := next(path.glob("*/*.manifest"), None)):
-        hint = f"A server would not see a second one beside it. Name {inner.parent}."
-        raise Refused("this is a data directory, with its log one level down", path=str(path), hint=hint)
+        hint = f"A server would not see a second AOF beside it. Name {inner.parent}."
+        raise Refused("this is a data directory, with its AOF one level down", path=str(path), hint=hint)
     elif not replace and not is_empty(path):
         raise Refused("the directory is not empty", path=str(path), remedy="overwrite_log")
     elif busy := next(
@@ -42,7 +42,9 @@ def output_directory(
         ),
         None,
     ):
-        raise Refused("another process is writing to it", path=str(busy), hint="Stop that server first.")
+        raise Refused(
+            "another process is writing to the file", path=str(busy), hint="Stop that server first."
+        )
     try:
         yield
     except BaseException:
@@ -62,7 +64,7 @@ def present_manifest(path: Path) -> Manifest:
 def publish_log(
     paths: Sequence[Path], manifest_path: Path | None, manifest: Manifest | None
 ) -> Iterator[list[io.BufferedIOBase]]:
-    """Yield the files to write, and then make them the log. A single file has no manifest.
+    """Yields the files to write, and then makes them the AOF. A single file has no manifest.
 
     The new manifest has no history, and the parts that only the old manifest named are deleted.
     """
@@ -83,7 +85,7 @@ def write_manifest(path: Path, content: bytes) -> None:
 
 
 def keep_copy(source: Input, start: int, side_file: Path) -> None:
-    """Save the bytes from `start` on, before they are removed from the log."""
+    """Saves the bytes from `start` on, before they are removed from the AOF."""
     with durable_files([side_file], replace=True) as (file,):
         copy_range(source, start, source.size or 0, file.write)
 
@@ -91,7 +93,7 @@ def keep_copy(source: Input, start: int, side_file: Path) -> None:
 def cut_tail(
     path: Path, offset: int, source: Input, side_file: Path | None, *, keeps_all: bool = False
 ) -> None:
-    """Cut the file at `offset`, once the tail is safe in the side file. `source` reads the same file."""
+    """Cuts the file at `offset`, once the tail is safe in the side file. `source` reads the same file."""
     with path.open("r+b") as file:
         if side_file is not None:
             keep_copy(source, 0 if keeps_all else offset, side_file)

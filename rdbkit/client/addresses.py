@@ -1,4 +1,4 @@
-"""Where a server is, and how to be let in. No password is ever part of a name or a message."""
+"""Parses a server's address and login. A password never appears in a name or a message."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -10,12 +10,12 @@ from rdbkit.errors import BadArgument
 _SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 _HOST = re.compile(r"(?:\[([\w:.%]+)\]|([\w.-]*))(?::(\d{1,5}))?")
 _PASSWORD_PARAMETER = re.compile(r"(?i)[?&]password=")
-# The user and the password: after a scheme anywhere in the text, or at the start of an address without one.
+# This matches a user and password after a scheme anywhere in the text, or at the start of a bare address.
 _LOGIN = re.compile(rf"(?is)://.*@|^(({'|'.join(_SCHEMES)}):?/*)?[^/:]*:.*@")
 _UNREADABLE = "the host, port or database in the address cannot be read"
 _PORT, _SENTINEL_PORT = 6379, 26379
 
-Place: TypeAlias = tuple[str, int] | str  # a host with a port, or a socket's path
+Place: TypeAlias = tuple[str, int] | str  # A place is a host and port, or a socket's path.
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Tls:
     certificate: str | None = None
     key: str | None = None
     is_insecure: bool = False
-    server_name: str | None = None  # in place of the host's, for SNI and for checking the certificate
+    server_name: str | None = None  # This replaces the host's name for SNI and for checking the certificate.
 
 
 @dataclass(frozen=True)
 class Sentinel:
-    """The name that Sentinels have for a master, and their own login."""
+    """Holds the name that the Sentinels use for a master, and the Sentinels' own login."""
 
     master: str
     user: bytes | None = field(default=None, repr=False)
@@ -46,7 +46,7 @@ class Address:
     db: int = 0
     user: bytes | None = field(default=None, repr=False)
     password: bytes | None = field(default=None, repr=False)
-    given_host: str | None = None  # the one that the user named, if it has led us to this server
+    given_host: str | None = None  # The user named this host, and it led us to this server.
 
     def leading_to(self, place: Place) -> Self:
         asked = self.places[0]
@@ -54,24 +54,24 @@ class Address:
 
 
 def is_url(text: str) -> bool:
-    """Or a mistyped one, which can hold a password all the same."""
+    """A mistyped URL counts too, since it can still hold a password."""
     return bool(re.match(rf"(?i)[a-z][a-z0-9+]*://|({'|'.join(_SCHEMES)}):[/:]", text))
 
 
 def has_login(text: str) -> bool:
-    """Whether it can hold a password, also as a mistyped address. Such a text is never printed."""
+    """Returns whether the text may hold a password, even in a mistyped address. Never print such text."""
     return bool(_LOGIN.search(text) or _PASSWORD_PARAMETER.search(text))
 
 
 def parse_address(url: str, *, is_sentinel: bool = False) -> Address:
-    """`redis://[[user]:password@]host[:port][/db]`, or `unix://[[user]:password@]/path`."""
+    """Parses `redis://[[user]:password@]host[:port][/db]` or `unix://[[user]:password@]/path`."""
     scheme, _, rest = url.strip().partition("://")
     if (scheme := scheme.lower()) not in _SCHEMES or "://" not in url:
         what = (
             f"an address of the form {scheme}://..." if scheme.isalnum() and "://" in url else "this address"
         )
         hint = "Write redis://host:port, rediss://... or unix:///path."
-        raise BadArgument(f"{what} is not a server's", hint=hint)
+        raise BadArgument(f"{what} is not a server address", hint=hint)
     login, parts = _split(scheme, rest)
     name, extras = (
         f"{scheme}://{parts.netloc}{parts.path}",
@@ -82,7 +82,7 @@ def parse_address(url: str, *, is_sentinel: bool = False) -> Address:
         or "@/" in parts.path
         or (scheme == "unix" and parts.netloc.count(":"))
     ):
-        hint = "It is [[user]:password@]host[:port]; flags give the rest. Write & in a password as %26."
+        hint = "The form is [[user]:password@]host[:port]. Write & in a password as %26."
         raise BadArgument("the address has a parameter or a login that cannot be read", hint=hint)
     found = [_HOST.fullmatch(each) for each in ("" if scheme == "unix" else parts.netloc).split(",")]
     db = extras.get("db", "" if scheme == "unix" else parts.path[1:]) or "0"
@@ -112,7 +112,7 @@ def _split(scheme: str, rest: str) -> tuple[str, SplitResult]:
         end = before_password.rfind("@")
     elif rest.startswith("/"):
         end = -1
-    else:  # a socket's path can hold an @ too
+    else:  # A socket's path can hold an @ too.
         end = before_password.find("@/") if "@/" in before_password else before_password.rfind("@")
     try:
         return rest[: max(end, 0)], urlsplit(f"//{rest[end + 1 :]}", allow_fragments=False)

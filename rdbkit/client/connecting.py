@@ -181,5 +181,5 @@ def _log_in(connection: Connection, user: bytes | None, password: bytes | None) 
             connection.refuse("AUTH", text.partition(", with args")[0])
     if attempts:
         raise Denied(
-            "the user or the password is wrong", path=connection.name, hint="Or the user is disabled."
+            "the user or the password is wrong", path=connection.name, hint="The user may also be disabled."
         )

@@ -84,7 +84,7 @@ class Connection:
                 self._replies.feed(bytes(self._space[:count]))
         except hiredis.ProtocolError:
             raise Unreachable(
-                "what answers is no Redis server", path=self.name, hint="Check the port."
+                "the reply is not from a Redis server", path=self.name, hint="Check the port."
             ) from None
         return reply
 

@@ -12,7 +12,7 @@ _NO_SUCH_DATABASE = re.compile(r"(?i)out of range|invalid DB index|not allowed i
 
 
 def databases_in_use(connection: Connection) -> list[int]:
-    """Database 0 is selected, before and afterwards."""
+    """Database 0 must be selected before the call, and is selected again after it."""
     if text := connection.optional("INFO", "keyspace"):
         return [int(each) for each in re.findall(rb"(?m)^db(\d+):", text)]
     count, found = _count(connection), list[int]()

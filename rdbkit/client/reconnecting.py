@@ -1,4 +1,4 @@
-"""A connection that outlasts our own pauses. A server with a `timeout` closes one that has been idle."""
+"""Reconnects after our own pauses, because a server with a `timeout` closes an idle connection."""
 
 import time
 from collections.abc import Callable
@@ -6,11 +6,11 @@ from collections.abc import Callable
 from rdbkit.client.connection import Connection
 from rdbkit.errors import Unreachable
 
-_IDLE_SECONDS = 0.4  # the shortest `timeout` is one second
+_IDLE_SECONDS = 0.4  # The shortest `timeout` is one second.
 
 
-class Line:
-    """Once it `is_bound`, work is under way that holds only for this one run of this one server."""
+class ReconnectingLink:
+    """Set `is_bound` when work in progress depends on this run of the server. A restart is then an error."""
 
     def __init__(self, connection: Connection, dial: Callable[[], Connection]) -> None:
         self.connection, self._dial, self.is_bound = connection, dial, False
@@ -24,11 +24,11 @@ class Line:
         return time.monotonic() - self.connection.sent_at > _IDLE_SECONDS
 
     def wake(self) -> bool:
-        """No replies may be under way. Returns whether the connection is new, and has to be set up again."""
+        """Returns True if it reconnected, so that the caller must set up again. No reply may be pending."""
         if not self.is_idle:
             return False
         try:
-            self.connection.call("PING")  # a refusal shows as well that it is open
+            self.connection.call("PING")  # An error reply also shows that the connection is open.
         except Unreachable:
             if self.is_bound and self._run_id is None:
                 raise

@@ -1,4 +1,4 @@
-"""Whether a server's data is current. A replica goes on answering after it has lost its master."""
+"""Checks that a server's data is current. A replica keeps answering after it has lost its master."""
 
 from rdbkit.client.connection import Connection
 from rdbkit.errors import Denied, Unreachable
@@ -7,7 +7,10 @@ _USUAL_LINK_TIMEOUT = b"60"
 
 
 def replica_silence_seconds(connection: Connection) -> int | None:
-    """How long a replica has not heard from its master, or None for a master. It refuses a stale replica."""
+    """Returns the seconds since a replica heard from its master, or None for a master.
+
+    It raises an error for a replica whose link is down.
+    """
     if facts := connection.info("replication"):
         if facts.get("role") != "slave":
             return None
@@ -15,7 +18,7 @@ def replica_silence_seconds(connection: Connection) -> int | None:
     elif role := connection.optional("ROLE"):
         if role[0] != b"slave":
             return None
-        # ROLE tells no age, but a link that has been silent for longer than this is closed.
+        # ROLE gives no age, but a link that is silent for longer than repl-timeout is closed.
         is_linked, silence = role[3] == b"connected", _link_timeout(connection)
     elif connection.greeting().get("role") == b"master":
         return None

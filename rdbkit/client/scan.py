@@ -1,4 +1,4 @@
-"""Reads a server with SCAN and DUMP, and gives its keys as an RDB. That is no single point in time.
+"""Reads a server with SCAN and DUMP, and presents its keys as an RDB. This is not a point-in-time snapshot.
 
 A step that the server refuses ends the scan, unless something else shows that the step would find nothing.
 """
@@ -11,7 +11,7 @@ from itertools import chain
 
 from rdbkit.client.connection import Connection, is_error, is_withheld
 from rdbkit.client.databases import databases_in_use
-from rdbkit.client.reconnecting import Line
+from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.client.replica_freshness import replica_silence_seconds
 from rdbkit.client.scan_pacing import Pace
 from rdbkit.client.swapdb_watch import SwapWatch
@@ -32,11 +32,11 @@ _FIRST_WITH_FUNCTIONS, _FIRST_WITH_NO_TOUCH = (7, 0), (7, 2)
 
 
 class Scan:
-    """Making one checks the server, and reads no key yet. `dial` connects to the same server again."""
+    """The constructor checks the server but reads no keys. `dial` connects to the same server again."""
 
     def __init__(self, connection: Connection, dial: Callable[[], Connection]) -> None:
-        self._line, self._header, self._db = Line(connection, dial), _EMPTY_HEADER, 0
-        self._line.is_bound = True  # a cursor means nothing to another run of the server
+        self._link, self._header, self._db = ReconnectingLink(connection, dial), _EMPTY_HEADER, 0
+        self._link.is_bound = True  # A SCAN cursor is not valid after a restart.
         about = connection.about()
         family = "valkey" if "valkey_version" in about else "redis"
         version = about.get(f"{family}_version", "")
@@ -55,7 +55,7 @@ class Scan:
 
     @property
     def _connection(self) -> Connection:
-        return self._line.connection
+        return self._link.connection
 
     def _is_older_than(self, release: tuple[int, int]) -> bool:
         return bool(self._release) and self._release < release
@@ -65,7 +65,7 @@ class Scan:
         connection = self._connection
         if self._db:
             connection.require("SELECT", self._db)
-        # Only a cluster's replica needs it, so a refusal counts once a key is redirected.
+        # Only a cluster replica needs READONLY, so a refusal matters only once a key is redirected.
         self._readonly_reply = connection.call("READONLY") if self._is_replica else None
         if self._is_older_than(_FIRST_WITH_NO_TOUCH):
             return False
@@ -95,10 +95,10 @@ class Scan:
         return b""
 
     def _chunks(self) -> Iterator[bytes]:
-        with closing(self._line):
+        with closing(self._link):
             fields = (aux_record(name, text) for name, text in self._aux.items() if text)
             records = filter(None, self._records())
-            first = next(records, b"")  # only a payload tells the version
+            first = next(records, b"")  # The header's RDB version comes from a DUMP payload.
             yield from chain([self._header, *fields, first], records, [b"\xff"])
 
     def _records(self) -> Iterator[bytes]:
@@ -109,20 +109,20 @@ class Scan:
                 self._connection.require("SELECT", db)
                 self._db = db
             for number, keys in enumerate(filter(None, map(self._dumped, self._keys()))):
-                yield (b"\xfe" + pack_length(db)) * (not number) + keys
+                yield keys if number else b"\xfe" + pack_length(db) + keys
         self._resume()
-        replica_silence_seconds(self._connection)  # a master can have become a replica
+        replica_silence_seconds(self._connection)  # A master may have become a replica.
         if self._swaps.has_seen_one(self._connection):
             cause = "databases were swapped during the scan, so one of them may have been missed"
             raise Unreachable(cause, path=self._connection.name, hint="Try again.")
 
     def _resume(self) -> None:
-        """Whoever reads our output can have kept us waiting."""
-        if self._line.wake():
+        """Reconnects if a slow reader of our output has let the connection time out."""
+        if self._link.wake():
             self._set_up()
 
     def _keys(self) -> Iterator[list[bytes]]:
-        """SCAN can give one twice."""
+        """Yields batches of keys without the repeats that SCAN can return."""
         seen, cursor = FingerprintSet(), None
         while cursor != b"0":
             self._resume()
@@ -143,12 +143,12 @@ class Scan:
                 raise Unsupported("a scan cannot carry a module's metadata", path=connection.name, key=key)
             expiry = b"\xfc" + deadline.to_bytes(8, "little") if deadline >= 0 else b""
             records += (expiry, body[:1], pack_strings([key]), body[1:])
-        if self._is_replica:  # it is empty for a while, if it has to load its master's data again
+        if self._is_replica:  # A replica is empty for a while during a full resync.
             replica_silence_seconds(connection)
         return b"".join(records)
 
     def _deadlines(self, keys: list[bytes]) -> list[int]:
-        """Redis 6.2 tells only the time that is left."""
+        """Returns the keys' expiry times. Redis 6.2 lacks PEXPIRETIME, so they are computed from PTTL."""
         deadlines = self._connection.call_all(("PEXPIRETIME", key) for key in keys)
         if not any(map(is_error, deadlines)):
             return deadlines
@@ -156,7 +156,7 @@ class Scan:
         now_ms = time.time_ns() // 1_000_000 + self._ahead_ms
         for reply in filter(is_error, left):
             self._connection.refuse("PTTL", str(reply))
-        return [each + now_ms * (each >= 0) for each in left]
+        return [each + now_ms if each >= 0 else each for each in left]
 
     def _body(self, payload: bytes) -> bytes:
         dialect, version = payload_version(payload)

@@ -9,13 +9,13 @@ from rdbkit.text import quoted
 
 _MOST_BYTES = 4 << 20
 _BYTES_IF_BLIND = 64 << 10
-_FREE_BYTES = 16 << 10  # every client has a buffer of this size anyway
+_FREE_BYTES = 16 << 10  # Every client has a buffer of this size anyway.
 _SHARE_OF_ROOM = 4
-_WAY_OUT = "Raise maxmemory, or read the server by a sync, which takes none of that."
+_WAY_OUT = "Raise maxmemory, or read the server by a sync, which does not count toward maxmemory."
 
 
 def free_memory(facts: Mapping[str, str]) -> int | None:
-    """The bytes left under `maxmemory`, by INFO. None if there is no limit."""
+    """Returns the bytes left under `maxmemory` according to INFO, or None if there is no limit."""
     used = int(facts["used_memory"]) - int(facts.get("mem_not_counted_for_evict", 0))
     return limit - used if (limit := int(facts.get("maxmemory", 0))) else None
 
@@ -32,7 +32,7 @@ class Pace:
         self._largest_payload: int | None = None
 
     def payloads(self, connection: Connection, keys: list[bytes]) -> Iterator[Any]:
-        """The replies to DUMP."""
+        """Yields the reply to DUMP for each key."""
         room = free_memory(connection.info("memory")) if self._is_limited else None
         budget, group, size = self._budget(room), list[bytes](), 0
         for key, usage in zip(

@@ -1,4 +1,4 @@
-"""Notices SWAPDB during a scan, which would go on in another database with a cursor of the first."""
+"""Detects SWAPDB during a scan, which would continue in one database with the cursor of another."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ _WITNESSES = 100
 
 
 class SwapWatch:
-    """Without INFO, it follows some keys of each database. Database 0 is selected after it is made."""
+    """If INFO is denied, this watches some keys of each database.
+
+    The constructor leaves database 0 selected.
+    """
 
     def __init__(self, connection: Connection, databases: Sequence[int]) -> None:
         self._swaps, self._witnesses = _count_swaps(connection), dict[int, list[bytes]]()
@@ -47,6 +50,9 @@ def _some_keys(connection: Connection) -> list[bytes]:
 
 
 def _held(connection: Connection, db: int, keys: list[bytes]) -> int:
-    """By PTTL, which a scan needs anyway. A server that refuses SELECT has only one database for us."""
+    """Counts the keys that exist, with PTTL, which a scan needs anyway.
+
+    If the server refuses SELECT, only one database is open to us.
+    """
     replies = connection.call_all([("SELECT", db), *(("PTTL", key) for key in keys)])
     return sum(each != -2 for each in replies[1:])

@@ -11,20 +11,20 @@ from rdbkit.errors import Unreachable
 _STREAM_NEEDS = "Replication needs +psync and +replconf."
 _LONGEST_LINE = 1024
 _SPACE_BYTES = 1 << 20
-# Valkey 9.1 gives an older format to whoever does not claim its version, or drops the link if it cannot.
+# Valkey 9.1 sends an older format to a replica that claims no version, or drops the link if it cannot.
 _VERSION = ("version", "9.0.0")
-_NO_PORT = -1  # Sentinel passes over such a replica, whereas it would remember one with port 0 for good
+_NO_PORT = -1  # Sentinel ignores a replica with this port, but would remember one with port 0 forever.
 
 
 class Position(NamedTuple):
-    """In a server's stream: the bytes up to `offset` have been received."""
+    """The bytes of the replication stream up to `offset` have been received."""
 
     replication_id: str
     offset: int
 
 
 def announce_snapshot(connection: Connection) -> bool:
-    """This comes before `request_snapshot`. Returns whether the server may send one without a file."""
+    """Call this before `request_snapshot`. It returns whether the server may use a diskless sync."""
     requests: list[Sequence[Word]] = [("listening-port", _NO_PORT), ("rdb-only", 1), _VERSION]
     return _announce(connection, requests, "A sync needs +sync too.")
 
@@ -37,17 +37,20 @@ def request_snapshot(connection: Connection) -> "Transfer":
 def announce_stream(
     connection: Connection, port: int = 0, host: str = "", *, claims_version: bool = True
 ) -> bool:
-    """The same before `request_stream`. `port` and `host` are where we serve, if we do."""
+    """Call this before `request_stream`. `port` and `host` are where we serve clients, if we do."""
     requests: list[Sequence[Word]] = [
         ("listening-port", port or _NO_PORT),
         ("capa", "psync2", "capa", "rdbkit"),
     ]
-    requests += [("ip-address", host)] * bool(host) + [_VERSION] * claims_version
+    if host:
+        requests.append(("ip-address", host))
+    if claims_version:
+        requests.append(_VERSION)
     return _announce(connection, requests, _STREAM_NEEDS)
 
 
 def request_stream(connection: Connection, reached: Position | None) -> tuple[Position, bool]:
-    """Where the stream goes on, and whether a Transfer comes first."""
+    """Returns the position at which the stream continues, and whether a full sync comes first."""
     wanted = ("?", -1) if reached is None else (reached.replication_id, reached.offset + 1)
     connection.send(packed_command(("PSYNC", *wanted)))
     line = _answer(connection, "PSYNC", _STREAM_NEEDS)
@@ -55,11 +58,11 @@ def request_stream(connection: Connection, reached: Position | None) -> tuple[Po
         return Position(found[1].decode(), int(found[2])), True
     if reached is not None and (found := re.fullmatch(rb"\+CONTINUE(?: (\w{40}))?", line)):
         return Position(found[1].decode() if found[1] else reached.replication_id, reached.offset), False
-    raise Unreachable("the answer to PSYNC is none that a server gives", path=connection.name)
+    raise Unreachable("the answer to PSYNC is not a valid reply", path=connection.name)
 
 
 def stream_db(aux: Mapping[bytes, bytes]) -> int:
-    """The database that the stream has selected, where a snapshot with those fields ends."""
+    """Returns the database that the replication stream had selected at the time of the snapshot."""
     selected = aux.get(b"repl-stream-db", b"")
     return int(selected) if selected.isdigit() else 0
 
@@ -77,7 +80,7 @@ def _announce(connection: Connection, requests: Sequence[Sequence[Word]], advice
 
 
 def _answer(connection: Connection, command: str, advice: str) -> bytes:
-    """A line, past the line feeds that keep the link alive meanwhile."""
+    """Reads one line of reply, and skips the line feeds that the server sends as keep-alives."""
     line, byte = b"", memoryview(bytearray(1))
     while not line.endswith(b"\r\n") and len(line) < _LONGEST_LINE:
         if not connection.read_into(byte):
@@ -94,14 +97,14 @@ def _cut(connection: Connection, received: int) -> Unreachable:
 
 
 class Transfer(io.RawIOBase):
-    """Its length comes first; or, if the server writes no file, a marker that comes again at the end."""
+    """Reads the snapshot of a full sync. It starts with its length, or if diskless with its end marker."""
 
     def __init__(self, connection: Connection, command: str = "PSYNC", advice: str = "") -> None:
         self._connection, self._received, self._held = connection, 0, b""
         self._space = memoryview(bytearray(_SPACE_BYTES))
         line = _answer(connection, command, advice)
         if (found := re.fullmatch(rb"\$(?:(\d{1,19})|EOF:(.{40}))", line)) is None:
-            raise Unreachable(f"the answer to {command} is no snapshot", path=connection.name, hint=advice)
+            raise Unreachable(f"the answer to {command} is not a snapshot", path=connection.name, hint=advice)
         self._left, self._marker = int(found[1]) if found[1] else None, found[2]
         self.is_diskless = self._left is None
 

@@ -44,7 +44,7 @@ cdef uint64_t product(uint64_t a, uint64_t b) noexcept:
 
 
 cdef uint64_t inverse(uint64_t number) noexcept:
-    """It is the number to the power of 2**64 - 2."""
+    """Returns the inverse in the CRC's field, which is `number` to the power of 2**64 - 2."""
     cdef uint64_t result = 1ULL << 63
     for _ in range(63):
         number = product(number, number)
@@ -53,7 +53,7 @@ cdef uint64_t inverse(uint64_t number) noexcept:
 
 
 cdef inline void fill_products(uint64_t* products, uint64_t weight) noexcept:
-    """The first 16 are for the high half of a byte, and the next 16 for the low half."""
+    """Fills in 16 products for the high half of a byte, and then 16 for the low half."""
     cdef int half, bit, known
     for half in range(0, 32, 16):
         products[half] = 0
@@ -65,13 +65,16 @@ cdef inline void fill_products(uint64_t* products, uint64_t weight) noexcept:
 
 @cython.final
 cdef class Weights:
-    """The CRC of the content in `span` is wrong by `syndrome`. The last block is entered first."""
+    """Holds the weights for content in `span` whose CRC is wrong by `syndrome`.
+
+    Enter the last block first.
+    """
 
     cdef uint64_t syndrome, plain_weight
     cdef int64_t first, stop, reached
-    cdef uint64_t wanted[256]  # the weight at which flipping these bits explains the syndrome
+    cdef uint64_t wanted[256]  # At the weight `wanted[bits]`, flipping those bits explains the syndrome.
     cdef uint8_t may_be_wanted[FILTER]
-    cdef Buffer weights  # of the history and then of the block
+    cdef Buffer weights  # The history's weights come first, and then the block's.
     cdef size_t size
 
     def __init__(self, span, uint64_t syndrome):
@@ -100,7 +103,7 @@ cdef class Weights:
         self.reached = min(self.reached, max(start, self.first))
 
     def is_explained_by(self, bytes present not None, bytes proposed not None):
-        """Whether the CRC is right if the block's content is `proposed`. Call it before `changes`."""
+        """Returns whether `proposed`, as the block's content, gives the right CRC. Call before `changes`."""
         cdef uint64_t* weights = <uint64_t*>self.weights.data + HISTORY
         cdef uint64_t sums[256]
         cdef uint64_t total = 0, flips

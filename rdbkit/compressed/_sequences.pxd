@@ -7,7 +7,7 @@ cdef struct Sequence:
     const uint8_t* literals
     size_t literal_bytes
     size_t distance
-    size_t match_bytes  # 0 in the last sequence of a block
+    size_t match_bytes  # This is 0 in the last sequence of a block.
 
 
 cdef inline bint extend_length(Span* rest, size_t* length) except -1:
@@ -21,7 +21,7 @@ cdef inline bint extend_length(Span* rest, size_t* length) except -1:
 
 
 cdef inline bint read_sequence(Span* rest, Sequence* sequence) except -1:
-    """Returns False if the block ends inside it. The sequence then has the literals that are there."""
+    """Returns False if the block ends inside the sequence, which then holds only the literals that remain."""
     sequence[0] = Sequence(rest.end, 0, 0, 0)
     if not left_in(rest):
         return False

@@ -1,4 +1,4 @@
-"""Reads LZ4 blocks that may be damaged, of which the lz4 library only says that they are.
+"""Reads LZ4 blocks that may be damaged. The lz4 library does not say where a block goes wrong.
 
 A block is a row of sequences. A sequence is a token that holds two lengths, some literal bytes, and the
 distance back to a match that is copied. The last sequence has no match. In a frame with linked blocks, a
@@ -11,8 +11,8 @@ from rdbkit.kernels._buffer cimport Buffer, put, room
 from rdbkit.kernels._span cimport Span, left_in
 
 cdef enum:
-    LAST_LITERALS = 5  # the format ends a block with at least so many
-    LONGEST_EXTENSION = 300  # more bytes than any length in a 64 KiB block takes
+    LAST_LITERALS = 5  # The format ends a block with at least this many literals.
+    LONGEST_EXTENSION = 300  # No length in a 64 KiB block takes this many bytes.
     INVALID = -1
 
 
@@ -48,7 +48,7 @@ def decode_start(bytes block not None, bytes history not None, size_t limit):
         if not sequence.match_bytes or not 0 < sequence.distance <= out.size:
             return out.data[len(history):out.size], not sequence.match_bytes
         match = room(out, sequence.match_bytes) - sequence.distance
-        for at in range(sequence.match_bytes):  # one at a time, since a match can overlap its copy
+        for at in range(sequence.match_bytes):  # Copy byte by byte, since a match can overlap its copy.
             match[sequence.distance + at] = match[at]
         out.size += sequence.match_bytes
 
@@ -113,7 +113,7 @@ cdef list sizes_after_change(Buffer block, size_t start, size_t place, Buffer ta
 
 
 cdef Buffer sizes_from_each_place(bytes block):
-    """For each place, the size of the content if sequences are read from there to the end."""
+    """Returns, for each place, the size of the content that the sequences from there to the end give."""
     cdef Span whole = span_of(block)
     cdef Buffer table = Buffer()
     cdef size_t count = left_in(&whole), place, run = 0

@@ -1,4 +1,4 @@
-"""Finds where decoded content first goes wrong, as a dump or as a log. That leads to a flipped bit."""
+"""Finds where a decompressed dump or AOF first goes wrong, which helps to locate a flipped bit."""
 
 import re
 from functools import partial
@@ -55,7 +55,7 @@ def _fault_in_commands(content: Input, start: int) -> Fault | None:
         return _under_next_seal(content, scanner.start)
     offsets = [verb.first_at for verb in scanner.verbs.values() if verb.count and verb.signature is None]
     offsets += [scanner.misfit[0]] if scanner.misfit else []
-    offsets += [each.stop for each in scanner.unsealed]  # a seal may have become another annotation
+    offsets += [each.stop for each in scanner.unsealed]  # A damaged seal may look like another annotation.
     return Fault(min(offsets)) if offsets else None
 
 

@@ -43,13 +43,13 @@ def next_history(history: bytes, content: bytes) -> bytes:
 
 
 def content_of(block: Block, data: bytes, history: bytes) -> bytes:
-    """The block is a valid one."""
+    """The block must be valid."""
     assert block.size is not None
     if block.is_stored:
         return data
     try:
         content: bytes = lz4.block.decompress(data, block.size, dict=history)
-    except lz4.block.LZ4BlockError:  # the library is stricter about how a block ends
+    except lz4.block.LZ4BlockError:  # The library is stricter than we are about how a block ends.
         content, _ = decode_start(data, history, block.size)
     return content.ljust(block.size, b"\0")
 
@@ -70,7 +70,7 @@ def decode_frame(stored: Input, frame: Frame, out: BinaryIO) -> Decoded:
     """Writes the content at the position of `out`."""
     hole_sizes, is_measured = _hole_sizes(frame)
     decoded, digest = Decoded([out.tell()], is_measured=is_measured), xxh32()
-    # The shadow differs from the history in just the unknown bytes, so decoding with both shows their copies.
+    # `shadow` differs from `history` only in the unknown bytes, so decoding with both shows their copies.
     history = shadow = empty_history(frame)
     for number, block in enumerate(frame.blocks):
         start = out.tell()
@@ -88,7 +88,7 @@ def decode_frame(stored: Input, frame: Frame, out: BinaryIO) -> Decoded:
             if block.is_cut and is_right:
                 out.write(guess if shadow == history else b"")
             else:
-                # A guess that may be wrong only leads the search for a flipped bit, and is erased later.
+                # A guess may be wrong. It only guides the search for a flipped bit, and is erased later.
                 size = size or len(guess) + _SMALLEST_HOLE_BYTES
                 out.writelines([guess, *zeros(size - len(guess))])
                 right_bytes = min(len(guess), size - 1) if is_right and shadow == history else 0
@@ -112,7 +112,7 @@ def _differing(first: bytes, second: bytes) -> tuple[int, int]:
 
 
 def _start_of(stored: Input, frame: Frame, block: Block, history: bytes, limit: int) -> tuple[bytes, bool]:
-    """Returns what a damaged block begins with, and whether that is right, since a cut or zeros end it."""
+    """Decodes the start of a damaged block. The result is certain if only a cut or zeros ended it."""
     data, hole = block._replace(length=min(block.length, frame.format.largest_block)).data_in(stored), b""
     if not (block.is_cut or block.is_stored):
         data, hole, _ = data.partition(_ZERO_RUN)

@@ -2,7 +2,7 @@
 
 Older backups are such frames. The change may lie in any block, and its copies anywhere after it. The CRC-64
 of a dump or a seal locates it if the content has kept its size. Otherwise the changes near the first broken
-record are tried. The checksum of the frame's content then has the last word.
+record are tried. The checksum of the frame's content then confirms the result.
 """
 
 from bisect import bisect_right
@@ -20,7 +20,7 @@ from rdbkit.compressed.lz4_frames import HISTORY_BYTES, Block, Frame
 from rdbkit.damage.ranges import blocks, read_range
 from rdbkit.io.inputs import Input
 
-# Trials may decode and hash so many bytes in all. That keeps the time linear when there is nothing to find.
+# Trials may decode and hash this many bytes in all. That keeps the time linear when nothing is found.
 _LEAST_WORK_BYTES = 4 << 30
 _PASSES_OVER_THE_CONTENT = 100
 _TRIAL_OVERHEAD_BYTES = 32 << 10
@@ -32,12 +32,12 @@ _SMALL_CONTENT_BYTES = 8 << 20
 
 class Flip(NamedTuple):
     number: int
-    block: Block  # with the change
-    odds: float = 0.0  # that the checksums agree by chance
+    block: Block  # The block includes the change.
+    odds: float = 0.0  # This is the probability that the checksums agree by chance.
 
 
 class FlipSearch:
-    """`content` is what the frame decodes to, and `offsets` are those of its blocks in there."""
+    """`content` is what the frame decodes to, and `offsets` are the starts of its blocks in `content`."""
 
     def __init__(self, stored: Input, frame: Frame, content: Input, offsets: list[int], fault: Fault) -> None:
         self._stored, self._frame, self._content, self._offsets = stored, frame, content, offsets
@@ -86,7 +86,7 @@ class FlipSearch:
                 yield flip._replace(odds=self._trials / 2**32)
 
     def _passes(self, flip: Flip) -> bool:
-        """Whether the frame's checksum is right with that flip."""
+        """Returns whether the frame's checksum is right with that flip."""
         start = self._offsets[flip.number]
         if flip.number not in self._digests:
             self._digests[flip.number] = xxh32()
@@ -149,7 +149,8 @@ class FlipSearch:
             size if self._fault.near is None else min(max(self._fault.near - self._offsets[number], 0), size)
         )
         history_bytes, found = len(empty_history(self._frame)), set[tuple[int, int, int]]()
-        reach_of_bytes = _NEAR_BYTES if number == self._last else HISTORY_BYTES  # no size rules any out there
+        # The last block's size rules out no change.
+        reach_of_bytes = _NEAR_BYTES if number == self._last else HISTORY_BYTES
         for reach, only_bits in ((HISTORY_BYTES, True), (reach_of_bytes, False)):
             offsets = range(max(near - reach, 0), near + reach)
             changes = set(length_changes(data, history_bytes, sizes, offsets, only_bits)) - found
@@ -158,7 +159,7 @@ class FlipSearch:
             found |= changes
 
     def _flipped_bits(self, near: int) -> Iterator[Flip]:
-        """Yields every flip of a bit: around the fault, or anywhere if the frame is small enough for that."""
+        """Yields every one-bit flip around the fault, or anywhere if the frame is small enough."""
         lengths = [block.length for block in self._frame.blocks]
         if self._fault.near is None:
             cost = 8 * sum(lengths) * (self._offsets[-1] + _TRIAL_OVERHEAD_BYTES)

@@ -40,15 +40,15 @@ class Format(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`offset` and `length` are those of its data. `size` is its content's, or None if it is damaged."""
+    """`offset` and `length` locate the stored data. `size` is the content's size, or None if damaged."""
 
     offset: int
     length: int
     is_stored: bool
     size: int | None
-    is_one: bool = True  # False for a damaged stretch that may have held any number of blocks
+    is_one: bool = True  # This is False for a damaged range that may have held any number of blocks.
     is_cut: bool = False
-    change: tuple[int, int] | None = None  # a place in the data, and the byte that belongs there
+    change: tuple[int, int] | None = None  # This is a place in the data, and the byte that belongs there.
 
     def data_in(self, stored: Input) -> bytes:
         data = read_range(stored, self.offset, self.offset + self.length)
@@ -62,13 +62,13 @@ class Block(NamedTuple):
 class Frame:
     format: Format
     blocks: list[Block] = field(default_factory=list)
-    end: int = 0  # where its end mark is, or should be
+    end: int = 0  # The end mark is at this offset, or should be.
     has_end_mark: bool = False
-    checksum: int | None = None  # what stands in the place of the content's checksum
+    checksum: int | None = None  # This is whatever stands in the place of the content's checksum.
     sizes: Sizes | None = None
 
     def size_of(self, block: Block, data: bytes) -> int | None:
-        """Returns None if the data is not valid. Its checksum is not looked at."""
+        """Returns None if the data is not valid. The block's checksum is not checked."""
         if block.is_stored:
             return len(data)
         return measure(data, HISTORY_BYTES if self.format.is_linked else 0, self.format.largest_block)
@@ -81,14 +81,16 @@ class FrameFinder:
         self._written = zeros_start if self._size - zeros_start >= _TELLING_ZEROS else self._size
         self._sizes = parse_sizes(stored.tail()[-SIZES_BYTES:])
         self._frames_end = self._size - SIZES_BYTES if self._sizes else self._size
-        self._allowance = _TRIALS_OF_A_FILE * max(self._size, _LARGEST_BLOCK)  # it keeps the time linear
+        # This budget keeps the time linear.
+        self._allowance = _TRIALS_OF_A_FILE * max(self._size, _LARGEST_BLOCK)
         self._frame = Frame(Format(_LARGEST_BLOCK, True, False, True))
         self._largest_seen = 0
-        self.damage: list[StoredDamage] = []  # in the framing; that in the blocks is left to the caller
+        # This is damage to the framing. The caller reports damaged blocks.
+        self.damage: list[StoredDamage] = []
         self.has_stray_bytes = False
 
     def could_be_lz4(self) -> bool:
-        """Whether a file without the magic has some other sign of LZ4, and a sound block."""
+        """Returns whether a file without the magic has some other sign of LZ4, and a valid block."""
         head, tail = self._stored.head, self._stored.tail()
         has_a_sign = (
             self._sizes is not None
@@ -121,7 +123,7 @@ class FrameFinder:
         self.damage.append(StoredDamage(offset, rest, "skipped"))
 
     def _open_frame(self, offset: int) -> int | None:
-        """Returns the offset of its first block."""
+        """Returns the offset of the frame's first block."""
         declared = self._declared(offset)
         if declared is not None:
             self._begin(declared[0])
@@ -143,7 +145,7 @@ class FrameFinder:
         self._frame, self._largest_seen = Frame(layout), 0
 
     def _declared(self, offset: int) -> tuple[Format, int] | None:
-        """Returns the format and the first block's offset, if the header is sound apart from its magic."""
+        """Returns the format and the first block's offset, if the header is valid apart from its magic."""
         header = self._read(offset + len(MAGIC), _LONGEST_HEADER_BYTES).ljust(_LONGEST_HEADER_BYTES, b"\0")
         flags, size_code = header[0], header[1]
         length = 2 + (8 if flags & 0x08 else 0) + (4 if flags & 0x01 else 0)
@@ -154,7 +156,7 @@ class FrameFinder:
         return layout, offset + len(MAGIC) + length + 1
 
     def _inferred(self, offset: int) -> tuple[Format, int] | None:
-        """Works out a lost header from the blocks. The format whose first sound block is earliest wins."""
+        """Works out a lost header from the blocks. The format with the earliest valid block wins."""
         found: list[tuple[int, Format]] = []
         usual_start, starts = offset + _USUAL_HEADER_BYTES, (offset + 7, offset + 15)
         for has_checksums in (True, False):
@@ -216,7 +218,7 @@ class FrameFinder:
         return stop
 
     def _read_lost_end(self, offset: int) -> int:
-        """No sound block follows `offset`, and no end mark is in its usual place."""
+        """Ends a frame in which no valid block follows `offset`, and the end mark is missing."""
         frame = self._frame
         if offset + self._ending_bytes != self._frames_end:
             for block in self._chain(offset):
@@ -249,7 +251,7 @@ class FrameFinder:
             return None
         if block := self._checked(Block(offset, length, False, None)):
             return block
-        # Any bytes pass for stored data, so the rest of the length must agree.
+        # Any bytes are valid as stored data, so the rest of the length field must agree.
         flips = (self._number(offset - 4) ^ (length | _STORED)).to_bytes(4)
         if self._frame.format.has_block_checksums or flips.count(0) >= 3:
             block = self._checked(Block(offset, length, True, None))
@@ -257,7 +259,7 @@ class FrameFinder:
         return block if is_vouched or length == self._frame.format.largest_block else None
 
     def _next_block(self, offset: int) -> int | None:
-        """Returns the offset of the first sound block or end mark after a damaged block."""
+        """Returns the offset of the first valid block or end mark after a damaged block."""
         stops = map(self._after, self._chain(offset))
         linked = next((at for at in stops if self._is_end(at) or self._sound_block(at)), None)
         return self._search(offset + 4, self._written if linked is None else linked) or linked
@@ -274,10 +276,10 @@ class FrameFinder:
         return None
 
     def _leads_on(self, first: Block) -> bool:
-        """Whether lengths lead on from it for more than a whole block.
+        """Returns whether the chain of lengths from `first` continues for more than a whole block.
 
-        A value can hold an LZ4 file, with sound blocks of its own. Their lengths stop leading on at the
-        next header of a true block, which stands in the middle of them.
+        A value can hold an LZ4 file, with valid blocks of its own. Their chain breaks at the next header of a
+        real block, which stands in the middle of them.
         """
         layout = self._frame.format
         known = self._largest_seen or (self._sizes.block_bytes if self._sizes else 0)
@@ -297,7 +299,7 @@ class FrameFinder:
         return False
 
     def _chain(self, offset: int) -> Iterator[Block]:
-        """Yields the blocks that the lengths lead to, sound or not."""
+        """Yields the blocks that the lengths lead to, whether or not they are valid."""
         while offset < self._written and (block := self._block_at(offset)):
             yield block
             offset = self._after(block)
@@ -319,7 +321,7 @@ class FrameFinder:
         return block if is_last or self._block_at(stop) else None
 
     def _checked(self, block: Block) -> Block | None:
-        """Returns the block with its size, if it is sound."""
+        """Returns the block with its size, or None if the block is not valid."""
         data = self._read(block.offset, block.length + self._checksum_bytes)
         data, checksum = data[: block.length], data[block.length :]
         if self._after(block) > self._size:

@@ -1,4 +1,4 @@
-"""Recovers the content of an LZ4 file: it mends what a checksum can locate, and steps over the rest."""
+"""Recovers the content of an LZ4 file. It repairs damage that a checksum can locate, and skips the rest."""
 
 import io
 from itertools import pairwise
@@ -30,7 +30,9 @@ def recover_lz4(stored: Input, content: BinaryIO) -> Recovery:
     recovery.stored_damage = sorted([*recovery.stored_damage, *finder.damage])
     if finder.has_stray_bytes:
         recovery.is_measured = False
-        recovery.warnings.append("It was read only as far as it decompresses: the rest is not lz4 data.")
+        recovery.warnings.append(
+            "The file was read only as far as it decompresses: the rest is not lz4 data."
+        )
     for span in recovery.unreadable:
         content.seek(span.start)
         content.writelines(zeros(len(span)))
@@ -43,7 +45,7 @@ class _FrameRecovery:
         self._start, self._found = content.tell(), list(frame.blocks)
 
     def run(self, *, is_alone: bool) -> list[range]:
-        """Returns the compressed blocks of content for which no checksum vouches."""
+        """Returns the content ranges of the compressed blocks that no checksum confirms."""
         frame = self._frame
         if frame.format.has_block_checksums:
             decoded, check = self._with_block_checksums(), Check.PASSED
@@ -62,7 +64,7 @@ class _FrameRecovery:
         return decoded
 
     def _is_vouched(self, decoded: Decoded) -> bool:
-        """A checksum that is wrong in one byte alone is itself what is damaged."""
+        """If a checksum is wrong in only one byte, the damage is in the checksum itself."""
         checksum = self._frame.checksum
         if checksum is None or any(block.size is None for block in self._frame.blocks):
             return False
@@ -92,13 +94,14 @@ class _FrameRecovery:
         return self._decode()
 
     def _mended(self, block: Block) -> tuple[Block, bool]:
-        """Returns the best guess at a block, and whether it can stand without the content's checksum."""
+        """Returns the best guess at a block, and whether it is likely even without the content's checksum."""
         if block.is_cut or not block.is_one:
             return block, False
         data, end = block.data_in(self._stored), block.offset + block.length
         checksum = int.from_bytes(read_range(self._stored, end, end + 4), "little")
         as_it_is = block._replace(size=self._frame.size_of(block, data))
-        if xxh32_intdigest(data) == checksum:  # the checksum does not cover the bit that says it is stored
+        # The checksum does not cover the bit that marks a block as stored.
+        if xxh32_intdigest(data) == checksum:
             return block._replace(is_stored=True, size=len(data)), True
         if differ_in_one_byte(xxh32_intdigest(data), checksum):
             return as_it_is, as_it_is.size is not None
@@ -129,7 +132,7 @@ class _FrameRecovery:
         return decoded, Check.ABSENT if frame.checksum is None else Check.FAILED
 
     def _mark_wrong_sizes(self) -> bool:
-        """A changed length can leave a block valid, with too much or too little in it."""
+        """A changed length can leave a block valid, but with the wrong amount of content."""
         blocks, usual = self._frame.blocks, usual_size(self._frame)
         wrong = [n for n, block in enumerate(blocks[:-1]) if usual and block.size not in (None, usual)]
         for number in wrong:
@@ -138,7 +141,7 @@ class _FrameRecovery:
         return bool(wrong)
 
     def _with_right_flag(self, block: Block) -> Block:
-        """A block that says it is stored, and is valid compressed data, has had that bit flipped."""
+        """If a block is marked as stored but is valid compressed data, that mark was flipped."""
         if not block.is_stored or block.size is None:
             return block
         compressed = block._replace(is_stored=False)
@@ -167,7 +170,9 @@ class _FrameRecovery:
             recovery.stored_damage.append(StoredDamage(frame.end, min(size - frame.end, 8), "mended"))
             recovery.false_fix_odds += 0 if frame.format.has_block_checksums else _ODDS_OF_A_LIKE_CHECKSUM
         elif not frame.has_end_mark:
-            recovery.warnings.append("It was read only as far as it decompresses: its lz4 data has no end.")
+            recovery.warnings.append(
+                "The file was read only as far as it decompresses: its lz4 data has no end."
+            )
         elif has_wrong_ending and is_sound:
             recovery.warnings.append("The lz4 checksum is wrong, and the damage could not be located.")
             check = Check.FAILED

@@ -1,4 +1,4 @@
-"""Opens a file for a repair: as plain bytes that can be read again, whatever its compression and damage."""
+"""Opens a file for repair as plain, seekable bytes, whatever its compression and damage."""
 
 import io
 import tempfile

@@ -11,7 +11,7 @@ from rdbkit.io.compression import Codec
 from rdbkit.io.inputs import Input
 
 _READ_BYTES = 16 << 10
-_WRITE_BYTES = 16 << 10  # a decoder that fails gives nothing of that call
+_WRITE_BYTES = 16 << 10  # This is small because a decoder that fails returns nothing from that call.
 _TRAILER_BYTES = 64
 _TELLING_ZEROS = 32
 _ZSTD_CHECKSUM_FLAG = 4
@@ -64,16 +64,17 @@ class _Decoding:
                 if self._content.tell() > content_start and not self._has_checksum(decoder, head):
                     recovery.check = Check.ABSENT
             if recovery.check is Check.PASSED and (decoder.eof or name == "bzip2"):
-                recovery.checked_bytes = self._content.tell()  # bzip2 checks each block as it gives it out
+                # bzip2 checks each block as it outputs the block.
+                recovery.checked_bytes = self._content.tell()
             if decoder.eof:
                 return True
-        if before_zeros is not None:  # the zeros were no trailer, and what they decoded to is no content
+        if before_zeros is not None:  # The zeros were not a trailer, so drop what they decoded to.
             self._content.truncate(self._content.seek(before_zeros))
             self._offset = self._zeros_start
         return self._stop(Check.CUT, f"the file is cut short: its {name} data ends too soon")
 
     def _chunks(self) -> Iterator[bytes]:
-        """The trailer comes a byte at a time, so that a wrong checksum takes no content with it."""
+        """Yields the trailer one byte at a time, so that a wrong checksum loses no content."""
         offset, bulk_end = self._offset, self._zeros_start - _TRAILER_BYTES
         while offset < min(self._size, self._zeros_start + _TELLING_ZEROS):
             stop = min(offset + _READ_BYTES, bulk_end) if offset < bulk_end else offset + 1
@@ -94,10 +95,11 @@ class _Decoding:
                 decoded = decoder.decompress(chunk, _WRITE_BYTES)
             except MemoryError:
                 raise
-            except Exception as error:  # each library has a class of its own
+            except Exception as error:  # Each library has its own error class.
                 raise _Undecodable(error) from None
             self._content.write(decoded)
-            chunk = getattr(decoder, "unconsumed_tail", b"")  # only zlib hands back what it has not used
+            # Only zlib returns the input that it has not used.
+            chunk = getattr(decoder, "unconsumed_tail", b"")
             if not (decoded or chunk):
                 return
 
@@ -107,7 +109,7 @@ class _Decoding:
         return self._codec.name != "xz" or bool(decoder.check)
 
     def _is_at_checksum(self, message: str, chunk: bytes, content_start: int) -> bool:
-        """Whether the stream kept its length and failed only its check. The damage can then be anywhere."""
+        """Returns whether only the stream's checksum failed. The damage can then be anywhere."""
         if self._codec.name == "bzip2":
             return True
         if self._offset < self._zeros_start - _TRAILER_BYTES:
@@ -127,6 +129,6 @@ class _Decoding:
     def _stop(self, check: Check, cause: str) -> bool:
         recovery = self._recovery
         recovery.check, recovery.is_measured = check, False
-        recovery.warnings.append(f"It was read only as far as it decompresses: {cause}.")
+        recovery.warnings.append(f"The file was read only as far as it decompresses: {cause}.")
         recovery.stored_damage.append(StoredDamage(self._offset, self._size - self._offset, "skipped"))
         return False

@@ -52,7 +52,7 @@ def _changes_in_lanes(words: Sequence[int], wanted_sum: int) -> Iterator[tuple[i
 
 
 def _states(start: int, words: Sequence[int]) -> list[int]:
-    """The lane's state before each word, and after the last."""
+    """Returns the lane's state before each word, and after the last word."""
     states = [start]
     for word in words:
         states.append(_turned(states[-1] + word * _P2, 13) * _P1 & _MASK)

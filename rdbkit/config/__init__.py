@@ -1,1 +1,1 @@
-"""Reads a redis.conf: its lines, and what each directive accepts."""
+"""Reads the lines of a redis.conf, and checks each directive's value."""

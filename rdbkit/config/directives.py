@@ -1,4 +1,4 @@
-"""What each directive accepts, as directives.txt declares it."""
+"""Parses the value of each directive, as directives.txt declares it."""
 
 import re
 import shlex
@@ -27,7 +27,7 @@ class Directive:
     names: tuple[str, ...]
     kind: str
     default: str
-    traits: frozenset[str]  # its section's name too
+    traits: frozenset[str]  # The traits include the name of the directive's section.
 
     @property
     def name(self) -> str:
@@ -38,7 +38,7 @@ class Directive:
         return self.kind in _SEVERAL_WORDS
 
     def parse(self, words: Sequence[str], current: str) -> str:
-        """The value as CONFIG GET shows it. Raises ValueError, in Redis's words where it has some."""
+        """Returns the value as CONFIG GET shows it. Raises ValueError, with Redis's message if any."""
         if not words or (len(words) > 1 and not self.takes_several_words):
             raise ValueError("wrong number of arguments")
         value = self._normalised(" ".join(words), current)
@@ -98,7 +98,7 @@ class Directive:
 
 
 class NotSupported(ValueError):
-    """A sound value that asks for a feature which rdbserver lacks."""
+    """The value is valid, but asks for a feature that rdbserver lacks."""
 
 
 def _primary(text: str) -> str:
@@ -110,7 +110,7 @@ def _primary(text: str) -> str:
 
 
 def _event_letters(text: str) -> str:
-    """In Redis's order, with `A` for all the classes that it stands for."""
+    """Returns the letters in Redis's order, with `A` in place of the classes that it stands for."""
     letters = {*text.replace("A", EVENT_CLASSES)}
     if not letters <= {*f"{EVENT_CLASSES}KEmn"}:
         raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")

@@ -21,9 +21,9 @@ class Line(NamedTuple):
 
 
 def directives_in(path: str, working_directory: str) -> Iterator[list[str]]:
-    """Yield the directives of a file and of its includes, unchecked and with their names in lower case.
+    """Yields the directives of a file and of its includes, unchecked and with names in lower case.
 
-    An include is yielded too, after its files, if it matched none or depended on the working directory.
+    An include is yielded too, after its files, if it matched no file or depended on the working directory.
     """
     place, is_absolute = {"dir": working_directory}, False
     for line in with_includes(read_lines(path), place, with_markers=True):
@@ -68,7 +68,7 @@ def read_lines(path: str) -> list[Line]:
 def parse_lines(file: BinaryIO, path: str) -> list[Line]:
     content = file.read(_MAX_FILE_BYTES + 1)
     if len(content) > _MAX_FILE_BYTES or b"\0" in content:
-        cause = f"this is no redis.conf: it is binary, UTF-16, or over {_MAX_FILE_BYTES >> 20} MiB"
+        cause = f"this is not a redis.conf: it is binary, UTF-16, or over {_MAX_FILE_BYTES >> 20} MiB"
         raise BadArgument(cause, path=path)
     lines = []
     for number, text in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):

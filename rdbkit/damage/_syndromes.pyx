@@ -9,13 +9,14 @@ cdef extern from *:
     int trailing_zeros "__builtin_ctzll"(uint64_t) noexcept
 
 cdef enum:
-    STRIDE = 7  # one less than the register, so that any two neighbouring bytes are in it together once
+    # The register has 8 bytes, so at this stride any two neighbouring bytes are in it together once.
+    STRIDE = 7
 
 cdef uint64_t BACK[8][256]
 
 
 cdef int fill_tables() except -1:
-    """What each byte of the register was, a stride of zero bytes earlier."""
+    """Computes, for each byte of the register, the register's value one stride of zero bytes earlier."""
     cdef uint64_t forward[256]
     cdef uint64_t shifted_out[256]
     cdef uint64_t register, low
@@ -37,7 +38,7 @@ fill_tables()
 
 
 def small_errors(uint64_t syndrome, int64_t size):
-    """Each offset and one or two bytes that, XORed into `size` bytes, change their CRC by `syndrome`."""
+    """Returns each (offset, XOR pattern of 1 or 2 bytes) that changes the CRC of the data by `syndrome`."""
     cdef set found = set()
     cdef uint64_t earlier, pattern
     cdef int place, width

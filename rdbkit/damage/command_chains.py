@@ -7,7 +7,7 @@ END_OF_ARGUMENT = re.compile(rb"\r\n([$*#]|\Z)")
 
 
 class Chain(NamedTuple):
-    """A range of bytes that reads as whole commands, one after another."""
+    """Describes a range of bytes that parses as consecutive whole commands."""
 
     start: int
     stop: int

@@ -1,4 +1,4 @@
-"""Mends an error of up to two neighbouring bytes under a CRC-64, which is linear and so locates it."""
+"""Repairs an error of up to two neighbouring bytes under a CRC-64. The CRC is linear, so it locates them."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ TOLERATED_ODDS = 1e-6
 class Fix(NamedTuple):
     offset: int
     data: bytes
-    odds: float  # that some larger damage has the same checksum
+    odds: float  # This is the probability that some larger damage has the same checksum.
 
     @property
     def is_certain(self) -> bool:
@@ -20,7 +20,7 @@ class Fix(NamedTuple):
 
 
 def only_fix(source: Input, start: int, end: int, syndrome: int) -> Fix | None:
-    """`syndrome` is the CRC that the range has, XOR the one that it should have."""
+    """`syndrome` is the CRC that the range has, XOR the CRC that it should have."""
     if len(errors := small_errors(syndrome, end - start)) != 1:
         return None
     ((place, pattern),) = errors

@@ -1,4 +1,4 @@
-"""What is known about content that has come out of a compressed file, and which parts of it are in doubt."""
+"""Records what is known about the content of a damaged compressed file, and which parts are in doubt."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 from rdbkit.damage.crc_repair import TOLERATED_ODDS
 from rdbkit.errors import Damaged, Error
 
-# Wrong bytes can come out before the first place at which they break a record. This is a zstd block.
+# Wrong bytes can start earlier than the first record that they break. The margin is one zstd block.
 _MARGIN_BYTES = 128 << 10
 
 
 class StoredDamage(NamedTuple):
-    """A damaged range of the compressed file itself."""
+    """Describes a damaged range of the compressed file itself."""
 
     offset: int
     length: int
@@ -31,13 +31,14 @@ class Check(Enum):
 
 @dataclass
 class Recovery:
-    """The default is that of a plain or a healthy file. `check` is about all that is not `unreadable`."""
+    """The defaults describe a plain or healthy file. `check` applies to all that is not `unreadable`."""
 
     check: Check = Check.PASSED
-    checked_bytes: int = 0  # so many at the start passed checksums of their own
-    independent_blocks: list[range] | None = None  # if wrong bytes can spread only inside each of these
-    unreadable: list[range] = field(default_factory=list)  # holes, which are filled with zeros
-    is_measured: bool = True  # the content is known to have its original size
+    checked_bytes: int = 0  # This many bytes at the start passed their own checksums.
+    # If this is set, wrong bytes can spread only inside each of these ranges.
+    independent_blocks: list[range] | None = None
+    unreadable: list[range] = field(default_factory=list)  # These holes are filled with zeros.
+    is_measured: bool = True  # The content is known to have its original size.
     stored_damage: list[StoredDamage] = field(default_factory=list)
     false_fix_odds: float = 0.0
     warnings: list[str] = field(default_factory=list)
@@ -52,14 +53,14 @@ class Recovery:
 
     @property
     def has_wrong_bytes(self) -> bool:
-        """If so, only a checksum of the content's own can vouch for a part of it."""
+        """If this is True, only a checksum inside the content can confirm any part of the content."""
         return bool(self.unreadable) or self.check in (Check.FAILED, Check.BROKEN)
 
     def explaining(self, error: Error) -> Error:
-        """Content that is no dump or log at all is more likely to be so from damage to its compression."""
+        """Blames damaged compression, if there is any, for content that is neither a dump nor an AOF."""
         if not (self.warnings or self.unreadable) or not isinstance(error, Damaged):
             return error
-        cause = "its compressed data is damaged or cut short, and no whole record comes out of it"
+        cause = "the compressed data is damaged or cut short, and no whole record comes out of it"
         return Damaged(cause, path=error.path, hint="Look for another copy.")
 
     def _is_at_a_hole(self, span: range) -> bool:

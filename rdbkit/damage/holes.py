@@ -1,4 +1,4 @@
-"""What a damaged range looks like, in a dump or a log."""
+"""Classifies a damaged range in a dump or an AOF, and finds blocks that were written twice."""
 
 from itertools import islice, takewhile
 from typing import Literal, TypeAlias
@@ -11,7 +11,7 @@ Look: TypeAlias = Literal["zeros", "garbage", "cut", "repeat", "changed", "malfo
 _ZERO_RUN = bytes(32)
 _PROBE_BYTES = 256
 _MARGIN_BYTES = 128
-_SHORTEST_COPY = 512  # a sector
+_SHORTEST_COPY = 512  # This is one disk sector.
 LONGEST_COPY = 1 << 20
 _WIDEST_SEAM = 64 << 10
 _LEAST_SEARCH_BYTES = 1 << 30
@@ -24,14 +24,18 @@ def look_of(source: Input, start: int, end: int) -> Look:
 
 
 class CopyFinder:
-    """A misdirected write leaves a block that also stands elsewhere in the file, and that parses well."""
+    """Finds misdirected writes. Each leaves a block that parses well and is also elsewhere in the file."""
 
     def __init__(self, source: Input, size: int) -> None:
         self._source, self._size, self._originals = source, size, list[range]()
-        self._allowance = max(_LEAST_SEARCH_BYTES, _SEARCHES_OF_A_FILE * size)  # keeps the time linear
+        # This budget keeps the time linear.
+        self._allowance = max(_LEAST_SEARCH_BYTES, _SEARCHES_OF_A_FILE * size)
 
     def beside(self, gap: range) -> range | None:
-        """One that begins or ends in the gap. What repeats on both sides, or often, was written so."""
+        """Returns a copied block that begins or ends in the gap.
+
+        Data that repeats on both sides of the gap, or many times, was written that way and is not a copy.
+        """
         if len(gap) > _WIDEST_SEAM or look_of(self._source, gap.start, gap.stop) == "zeros":
             return None
         probes = gap.stop + _MARGIN_BYTES, gap.start - _MARGIN_BYTES - _PROBE_BYTES
@@ -46,13 +50,13 @@ class CopyFinder:
         return range(probe - back, probe + on)
 
     def is_copy(self, span: range) -> bool:
-        """Whether its two ends each stand just once more in the file, and as far apart."""
+        """Returns whether both ends of `span` occur exactly once more in the file, equally far apart."""
         if len(span) < _SHORTEST_COPY or len(twins := self._twins_of(span.start)) != 1:
             return False
         return self._twins_of(span.stop - _PROBE_BYTES) == [twins[0] + len(span) - _PROBE_BYTES]
 
     def _twins_of(self, offset: int) -> list[int]:
-        """At most two."""
+        """Returns up to two other offsets that hold the same bytes as `offset`."""
         if not 0 <= offset <= self._size - _PROBE_BYTES or self._allowance < self._size:
             return []
         self._allowance -= self._size
@@ -60,7 +64,7 @@ class CopyFinder:
         return list(islice((at for at in find_all(self._source, probe, 0, self._size) if at != offset), 2))
 
     def _agreeing(self, offset: int, reach: int, shift: int) -> int:
-        """How many bytes from there on, or back if `reach` is negative, are the same `shift` further."""
+        """Counts the bytes from `offset` that recur `shift` later. A negative `reach` counts backwards."""
         start, end = sorted((offset, offset + reach))
         ours, theirs = (read_range(self._source, start + each, end + each) for each in (0, shift))
         pairs = zip(ours[::-1], theirs[::-1], strict=False) if reach < 0 else zip(ours, theirs, strict=False)

@@ -1,4 +1,4 @@
-"""Byte ranges of a plain file: reading them, and joining them into a new input without copying."""
+"""Reads byte ranges of a plain file, and joins them into a new input without copying."""
 
 import io
 from bisect import bisect_right
@@ -11,13 +11,13 @@ from rdbkit.errors import Truncated
 from rdbkit.io.inputs import Input, Section
 from rdbkit.kernels.crc64 import crc64
 
-Slice: TypeAlias = bytes | range  # new bytes, or those of the source
+Slice: TypeAlias = bytes | range  # A slice is either new bytes or a range of the source.
 
 _BLOCK_BYTES = 1 << 20
 
 
 def read_range(source: Input, start: int, end: int) -> bytes:
-    """Whatever of it lies inside the file."""
+    """Returns the part of the range that lies inside the file."""
     start = max(start, 0)
     return io.BufferedReader(source.section(start), 1).read(max(end - start, 0))
 
@@ -47,7 +47,7 @@ def copy_range(source: Input, start: int, end: int, write: Callable[[bytes], int
 
 
 def start_of_zeros(source: Input, start: int, end: int) -> int:
-    """Of those that end at `end`."""
+    """Returns the start of the run of zero bytes that ends at `end`."""
     while end > start:
         offset = max(end - _BLOCK_BYTES, start)
         if kept := len(read_range(source, offset, end).rstrip(b"\0")):
@@ -60,7 +60,7 @@ class Spliced(Input):
     size: int
 
     def __init__(self, source: Input, slices: Iterable[Slice]) -> None:
-        """`self.slices` are of the plain file, however often it has been spliced, and as few as can be."""
+        """`self.slices` always refer to the original file, and neighbouring ranges are merged."""
         self._source: Input = source._source if isinstance(source, Spliced) else source
         self.slices: list[Slice] = []
         for part in filter(None, source._resolved(slices) if isinstance(source, Spliced) else slices):
@@ -87,7 +87,7 @@ class Spliced(Input):
         return Spliced(self._source, slices)
 
     def after(self, first: "Spliced") -> "Spliced":
-        """Both are of the same file."""
+        """Returns `first` followed by this input. Both must be spliced from the same file."""
         return Spliced(self._source, [*first.slices, *self.slices])
 
     def _resolved(self, slices: Iterable[Slice]) -> Iterator[Slice]:
@@ -117,7 +117,7 @@ class Spliced(Input):
 
 
 class InMemory(Input):
-    """The end of a file, from `origin` on. Only its sections can be read."""
+    """Holds the end of a file, from `origin` on. It can be read only through `section`."""
 
     size: int
 

@@ -1,7 +1,7 @@
-"""Tells whether the keys or commands after a hole are like those that are surely the file's own.
+"""Tells whether the keys or commands after a hole resemble those that are certainly the file's own.
 
-A value can hold a dump or a log. If damage takes both ends of that value, its records stand between two
-holes just as true ones would. Such an island is taken as true only if something ties it to the file.
+A value can hold a dump or an AOF. If damage destroys both ends of that value, its records stand between two
+holes just as real records would. Such an island is kept only if something ties it to the file.
 """
 
 import re
@@ -23,7 +23,7 @@ _COMPARED_VALUES = 20
 
 
 class Sample(NamedTuple):
-    """A key or a command. `kind` is the key's encoding, or the command's name."""
+    """Describes a key or a command. `kind` is the key's encoding, or the command's name."""
 
     kind: Hashable
     key: bytes
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """The first and the last records of an unbroken run."""
+    """Holds the first and the last records of an unbroken run."""
 
     head: Sequence[Sample]
     tail: Sequence[Sample]
@@ -41,7 +41,7 @@ def _pattern(sample: Sample) -> bytes:
     return _NUMBER.sub(b"0", sample.key[:_LONGEST_NAME])
 
 
-# From the most exacting to the least.
+# The forms go from the strictest to the loosest.
 _FORMS: tuple[Callable[[Sample], Hashable], ...] = (
     lambda each: (each.kind, _pattern(each), each.size.bit_length()),
     lambda each: (each.kind, _pattern(each)),
@@ -50,8 +50,8 @@ _FORMS: tuple[Callable[[Sample], Hashable], ...] = (
 )
 
 
-class Likeness:
-    """It compares by the most exacting form in which the known samples are like one another."""
+class Similarity:
+    """Compares samples by the strictest form in which the known samples resemble one another."""
 
     def __init__(self, known: Sequence[Sample]) -> None:
         tried = []
@@ -74,7 +74,7 @@ class Likeness:
         return self._is_telling and len(head) > _TELLING_ROW and not any(map(self.fits, head[:_TELLING_ROW]))
 
     def first_familiar(self, samples: Iterable[tuple[int, Sample]]) -> int | None:
-        """Each sample comes with its place. Returns the place of the first of several in a row that fit."""
+        """Given (place, sample) pairs, returns the place of the first of several in a row that fit."""
         row: list[int] = []
         for place, sample in samples:
             row = [*row, place] if self.fits(sample) else []
@@ -83,7 +83,7 @@ class Likeness:
         return row[0] if row else None
 
 
-def like_the_file(
+def resembling_the_file(
     islands: Mapping[_Island, Ends], own: Sequence[Sample], nested: Sequence[Sequence[Sample]]
 ) -> set[_Island]:
     """Returns the islands that are like the file's own records, and unlike each run that lies in a value."""
@@ -92,15 +92,15 @@ def like_the_file(
     pending = {
         island: ends
         for island, ends in islands.items()
-        if not (nested and any(map(Likeness([*ends.head, *ends.tail]).fits_most, nested)))
+        if not (nested and any(map(Similarity([*ends.head, *ends.tail]).fits_most, nested)))
     }
     while pending:
-        likeness = Likeness(known)
-        found = [island for island, ends in pending.items() if any(map(likeness.fits_most, ends))]
+        similarity = Similarity(known)
+        found = [island for island, ends in pending.items() if any(map(similarity.fits_most, ends))]
         if not found:
             break
         for island in found:
             head, tail = pending.pop(island)
-            known += (*head, *tail) if likeness.fits_most(head) else tail
+            known += (*head, *tail) if similarity.fits_most(head) else tail
         tied.update(found)
     return tied

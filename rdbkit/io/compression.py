@@ -1,4 +1,4 @@
-"""Whole-file compression: known by its first bytes when reading, and by the name's ending when writing."""
+"""Detects whole-file compression by the first bytes when reading, and by the file's suffix when writing."""
 
 import importlib
 import sys
@@ -13,8 +13,9 @@ class Codec:
     name: str
     magics: tuple[bytes, ...]
     endings: tuple[str, ...]
-    module: str  # imported only when needed; each has gzip's `open`
-    open_writer: Callable[[Any, BufferedIOBase], BufferedIOBase]  # takes the imported module and the file
+    module: str  # The module is imported only when needed, and has an `open` like gzip's.
+    # This takes the imported module and the file.
+    open_writer: Callable[[Any, BufferedIOBase], BufferedIOBase]
 
     def reader(self, file: BufferedIOBase) -> BufferedIOBase:
         stream: BufferedIOBase = importlib.import_module(self.module).open(file, "rb")
@@ -37,7 +38,7 @@ def _zstd_writer(zstd: Any, file: BufferedIOBase) -> BufferedIOBase:
 
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18"  # pzstd starts with one
+_SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18"  # pzstd starts its files with a skippable frame.
 
 CODECS = (
     Codec("lz4", (b"\x04\x22\x4d\x18",), (".lz4",), "lz4.frame", _lz4_writer),

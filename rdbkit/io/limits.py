@@ -1,4 +1,4 @@
-"""The errors for input that is past a limit on its size. The readers define the limits themselves."""
+"""Defines the errors for input that is past a size limit. The readers define the limits themselves."""
 
 from rdbkit.errors import Truncated, Unsupported
 
@@ -30,7 +30,7 @@ class StringTooLong(Unsupported):
 
 
 class LengthPastTheEnd(Truncated):
-    """A length in a log is past the limit and past the end of the file. A repair treats it as damage."""
+    """A length in an AOF is past the limit and past the end of the file. A repair treats it as damage."""
 
     def __init__(self, size: int, limit: int) -> None:
         super().__init__(past_the_limit(size, limit))

@@ -68,7 +68,7 @@ class FrameWriter:
 
 
 class Lz4File(io.BufferedIOBase):
-    """Closing it ends the frame, and leaves `file` open."""
+    """Closing this stream ends the frame, and leaves `file` open."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._frame = FrameWriter(file.write)

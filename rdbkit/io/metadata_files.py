@@ -45,6 +45,6 @@ def typed(given: object, kind: type[Fields]) -> Fields:
 
 
 def described_directory(path: Path, document: str) -> Path | None:
-    """The directory that holds a file of that name, if the path is the one or the other."""
+    """Returns the directory that holds `document`, if `path` is that directory or that file."""
     directory = path.parent if path.name == document else path
     return directory if (directory / document).is_file() else None

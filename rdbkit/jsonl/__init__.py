@@ -1,1 +1,1 @@
-"""Our JSON Lines format, described in docs/reference/jsonl.md."""
+"""Reads and writes our JSON Lines format, which docs/reference/jsonl.md describes."""

@@ -43,8 +43,8 @@ cdef enum:
 
 cdef int64_t LARGEST_EXACT_INTEGER = 1LL << 53
 
-# What each byte becomes inside a JSON string: up to six bytes, and their count in the last of eight.
-# Entries from 256 on are for the two bytes of a C1 control character, which make one escape together.
+# Each entry is a byte's form in a JSON string: up to six bytes, with their count in the eighth. Entries from
+# 256 on are for the two bytes of a C1 control character, which make one escape together.
 cdef uint8_t ESCAPES[512][8]
 cdef char TYPE_MEMBERS[8][48]
 
@@ -79,14 +79,14 @@ cdef inline uint8_t* escape_byte(uint8_t* at, size_t index) noexcept:
 
 
 cdef inline uint64_t unplain_bytes(uint64_t word) noexcept:
-    """Not 0 if any of the eight bytes is a quote, a backslash, or outside printable ASCII."""
+    """Returns nonzero if any of the eight bytes is a quote, a backslash, or not printable ASCII."""
     cdef uint64_t ones = 0x0101010101010101ULL
     cdef uint64_t quote = word ^ ones * 0x22, backslash = word ^ ones * 0x5C
     return (word | (word + ones) | (word - ones * 0x20) | (quote - ones) | (backslash - ones)) & ones * 0x80
 
 
 cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) noexcept:
-    """For 4 to 32 bytes, with overlapping moves in place of a loop whose end is hard to predict."""
+    """Copies 4 to 32 bytes with overlapping moves, since the end of a loop is hard to predict."""
     cdef size_t offset
     cdef uint64_t unplain = 0
     cdef int index
@@ -124,7 +124,7 @@ cdef int put_escaped(Sink out, const uint8_t* data, size_t size) except -1:
 
 
 cdef int put_unicode(Sink out, const uint8_t* data, size_t size) except -1:
-    """`data` is valid UTF-8. The loop has no branches, since it can be binary data that was recoded."""
+    """Writes valid UTF-8. The loop has no branches, since recoded binary data makes them unpredictable."""
     cdef size_t start = 0, stop, i, is_lead, opens_control, ends_control = 0
     cdef uint8_t* at
     while start < size:
@@ -174,7 +174,7 @@ cdef int put_counter(Sink out, uint64_t number) except -1:
 
 
 cdef int put_time(Sink out, int64_t number) except -1:
-    """A number, unless jq would round it."""
+    """Writes a JSON number, or a string if jq would round the number."""
     cdef Item item
     if -LARGEST_EXACT_INTEGER <= number <= LARGEST_EXACT_INTEGER:
         return put_signed(out, number)
@@ -204,9 +204,9 @@ cdef class LineFormatter(Visitor):
     cdef bint with_extras
     cdef readonly uint64_t keys
     cdef readonly uint64_t extras
-    cdef uint64_t line_start  # counted from the start of the output
-    cdef bint list_is_empty  # the innermost one that is open
-    cdef bint child_is_open  # an entry, a consumer or a producer, whose own list is not closed yet
+    cdef uint64_t line_start  # This is counted from the start of the output.
+    cdef bint list_is_empty  # This is about the innermost open list.
+    cdef bint child_is_open  # The list of an entry, a consumer or a producer is not closed yet.
     cdef GroupPart group_part
 
     def __init__(self, Sink out not None, *, bint with_extras):
@@ -227,7 +227,7 @@ cdef class LineFormatter(Visitor):
         if self.list_is_empty:
             self.list_is_empty = False
             return 0
-        if self.out.size >= 2 * self.out.threshold:  # so that output normally stops between lines
+        if self.out.size >= 2 * self.out.threshold:  # Output then normally stops between lines.
             self.out.drain()
         return put_byte(self.out, b",")
 
@@ -267,7 +267,7 @@ cdef class LineFormatter(Visitor):
     cdef int drop_key(self, Head head) except -1:
         if self.line_start >= self.out.drained:
             self.out.size = self.line_start - self.out.drained
-        else:  # its name was so long that part of the line is out already
+        else:  # The key's name was so long that part of the line is already written.
             self.end_key(head)
 
     cdef int end_key(self, Head head) except -1:
@@ -283,7 +283,7 @@ cdef class LineFormatter(Visitor):
             self.put_module(head)
         if head.expiring_fields:
             put_literal(out, ',"field_expires_at_ms":{')
-            self.field_deadlines.size -= 1  # the last comma
+            self.field_deadlines.size -= 1  # Drop the last comma.
             out.write(self.field_deadlines.finish())
             put_byte(out, b"}")
         if head.next_index:
@@ -383,7 +383,7 @@ cdef class LineFormatter(Visitor):
         return self.open_list(',"pending":[')
 
     cdef int reach(self, GroupPart part) except -1:
-        """Close the group's lists, empty ones too, until `part` is the open one."""
+        """Closes the group's lists, including empty ones, until `part` is the open list."""
         while self.group_part < part:
             self.close_child()
             self.open_list('],"consumers":[' if self.group_part == PENDING else '],"nacked":[')

@@ -1,4 +1,4 @@
-"""Typed access to parsed JSON, with errors that say where in the line a value is wrong."""
+"""Converts parsed JSON to typed values, with errors that say where in the line a value is wrong."""
 
 import json
 import math
@@ -54,7 +54,7 @@ def _within(step: str | int, convert: Convert[Result], value: Any) -> Result:
 
 
 class Members:
-    """An object whose members must all be used, since a misspelt one would lose its data unnoticed."""
+    """Wraps an object whose members must all be used, since a misspelt member would lose data silently."""
 
     def __init__(self, value: Any) -> None:
         if not isinstance(value, dict):

@@ -34,14 +34,14 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
     with tempfile.TemporaryFile() as file:
         try:
             records = lines.records()
-            first = list(islice(records, 1))  # by then the header, if there is one, has been read
+            first = list(islice(records, 1))  # This reads the header line, if there is one.
             writer = Writer(file.write, Adapter(LOSSLESS, Ledger()), created_at_ms=lines.created_at_ms)
             writer.add_all(chain(first, records))
             writer.finish()
         except (Error, ValueError, RecursionError) as error:
             raise lines.located(error) from None
         file.seek(-8, io.SEEK_END)
-        file.write(bytes(8))  # the lines had no checksum, so their rendering claims none
+        file.write(bytes(8))  # The lines had no checksum, so the temporary RDB claims none.
 
         def rendering() -> Input:
             file.seek(0)
@@ -62,7 +62,7 @@ class _Lines:
         self._number = 0
         self._is_last = False
         self._in_frame = False
-        self._count = 0  # since the last header or footer
+        self._count = 0  # This counts the records since the last header or footer.
         self._seen = FingerprintSet()
         self.keys = 0
         self.created_at_ms: int | None = None
@@ -96,7 +96,7 @@ class _Lines:
         found: Error
         if isinstance(error, json.JSONDecodeError):
             cause = f"not valid JSON at column {error.colno}: {error.msg.lower().removesuffix(' at')}"
-            if error.msg == "Extra data":  # no cut leaves that
+            if error.msg == "Extra data":  # A truncated line never gives this error.
                 cause = f"more follows the JSON value, from column {error.colno}"
                 found = Damaged(cause, hint="Give each object a line of its own, ended by LF or CRLF.")
             elif self._is_last:
@@ -159,7 +159,7 @@ class _Lines:
         try:
             self.target = line.take("target", lambda value: find_target(text(value)), None)
         except BadArgument:
-            self.target = None  # a newer server: the data alone then decides
+            self.target = None  # The header names a newer server, so the data decides the target.
         self._in_frame, self._count = True, 0
 
     def _close_frame(self, count: int) -> None:

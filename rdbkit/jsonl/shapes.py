@@ -1,4 +1,4 @@
-"""The lines that are not keys."""
+"""Formats the JSON lines that are not keys."""
 
 import json
 import re

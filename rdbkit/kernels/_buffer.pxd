@@ -29,7 +29,7 @@ cdef class Spool(Sink):
 
 
 cdef inline uint8_t* room(Buffer buffer, size_t count) except NULL:
-    """Where `count` more bytes may be written. The caller adds what it used to `size`."""
+    """Returns where `count` more bytes may be written. The caller adds what it used to `size`."""
     if count > buffer.capacity - buffer.size:
         buffer.grow(count)
     return buffer.data + buffer.size
@@ -70,9 +70,9 @@ cdef inline int put_big(Buffer buffer, uint64_t number, int width) except -1:
 
 
 cdef inline uint8_t* digits_before(uint8_t* end, uint64_t number) noexcept:
-    """Spell a number backwards from `end`, which needs 20 bytes before it, and return its start."""
+    """Writes a number's digits backwards from `end`, which needs 20 bytes before it. Returns their start."""
     cdef unsigned int four
-    while number >= 10000:  # four at a time, since each 64-bit division waits for the one before
+    while number >= 10000:  # Take four digits at a time, since 64-bit divisions are slow.
         four = number % 10000
         number //= 10000
         end -= 4
@@ -87,7 +87,7 @@ cdef inline uint8_t* digits_before(uint8_t* end, uint64_t number) noexcept:
 cdef inline int put_unsigned(Buffer buffer, uint64_t number) except -1:
     cdef uint8_t digits[40]
     cdef uint8_t* start = digits_before(digits + 20, number)
-    memcpy(room(buffer, 20), start, 20)  # a fixed size is a couple of moves, not a call
+    memcpy(room(buffer, 20), start, 20)  # A copy of a fixed size compiles to moves, not a call.
     buffer.size += digits + 20 - start
     return 0
 

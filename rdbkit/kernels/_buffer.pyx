@@ -1,4 +1,4 @@
-"""Growable byte buffers: plain, draining to a callback, and spilling to a temporary file."""
+"""Provides growable byte buffers, which can drain to a callback or spill to a temporary file."""
 
 from cpython.buffer cimport PyBUF_READ
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -32,7 +32,7 @@ cdef class Buffer:
         return 0
 
     cdef int shrink(self) except -1:
-        """Empty it, and give back the memory that a large string left behind."""
+        """Empties the buffer, and frees the memory that a large string left behind."""
         self.size = 0
         if self.capacity > KEPT_BYTES:
             self.capacity = 0
@@ -60,7 +60,7 @@ cdef class Sink(Buffer):
         return 0
 
     cdef int stream(self, const uint8_t* data, size_t size) except -1:
-        """Append any amount, holding little of it."""
+        """Appends any amount of data, and drains as it goes so that little is held in memory."""
         cdef size_t piece
         while size:
             piece = min(size, self.threshold)
@@ -71,7 +71,7 @@ cdef class Sink(Buffer):
         return 0
 
     cpdef int write(self, object body) except -1:
-        """Append bytes, or what a Spool spilled."""
+        """Appends bytes or the content of a Spilled."""
         if isinstance(body, bytes):
             return self.stream(<bytes>body, len(<bytes>body))
         for chunk in body:
@@ -80,7 +80,7 @@ cdef class Sink(Buffer):
 
 
 cdef class Spool(Sink):
-    """Collects one thing of any size in bounded memory."""
+    """Collects data of any size in bounded memory, by spilling to a temporary file."""
 
     def __init__(self):
         self.threshold = SPOOL_BYTES
@@ -92,7 +92,7 @@ cdef class Spool(Sink):
         return Sink.drain(self)
 
     cpdef object finish(self):
-        """Everything written since the last call: bytes if it is small, or else a Spilled."""
+        """Returns all that was written since the last call, as bytes if it is small, or else as a Spilled."""
         if self.file is None:
             body = self.to_bytes()
             self.size = 0
@@ -103,7 +103,7 @@ cdef class Spool(Sink):
 
 
 cdef class Spilled:
-    """Bytes in a nameless temporary file. Iterating gives them in chunks."""
+    """Holds bytes in a temporary file that has no name. Iteration yields them in chunks."""
 
     cdef object file
     cdef uint64_t size

@@ -1,7 +1,7 @@
-"""Doubles as Redis 7.2 and later print them.
+"""Formats doubles as Redis 7.2 and later do.
 
-Servers get their digits from Grisu2 (Loitsch, 2010), which always reads back as the same double but
-is not always the shortest text, so Python's `repr` would now and then give other bytes.
+Servers get their digits from Grisu2 (Loitsch, 2010), which always reads back as the same double but is not
+always the shortest text. Python's `repr` would therefore sometimes give other bytes.
 """
 
 from libc.math cimport fabs, floor, frexp, isfinite, ldexp, signbit
@@ -18,7 +18,7 @@ cdef enum:
     POWER_STEP = 8
 
 cdef double WHOLE_LIMIT = 2.0 ** 62
-# Powers of ten, each as a rounded 64-bit fraction and a binary exponent; filled in when first needed.
+# Each power of ten is a rounded 64-bit fraction and a binary exponent, computed when it is first needed.
 cdef uint64_t FRACTIONS[POWERS]
 cdef int EXPONENTS[POWERS]
 
@@ -40,7 +40,7 @@ def score_text(double number, bint whole_as_integer=True):
 
 
 def array_text(double number):
-    """The string that an array element stored as a double stands for."""
+    """Returns the text of an array element that is stored as a double."""
     return score_text(number) + (b".0" if is_whole(number) else b"")
 
 
@@ -51,7 +51,7 @@ cdef bytes laid_out(bytes digits, int power):
     if power < 0 and (power > -7 or abs(exponent) < 4):
         digits = digits.rjust(1 - power, b"0")
         return digits[:power] + b"." + digits[power:]
-    return digits[:1] + b"." * (len(digits) > 1) + digits[1:] + b"e%+d" % exponent
+    return digits[:1] + (b"." if len(digits) > 1 else b"") + digits[1:] + b"e%+d" % exponent
 
 
 cdef int exponent_of_power(int index) except? -1:
@@ -68,7 +68,7 @@ cdef inline wide scaled(uint64_t number, int index) noexcept:
 
 
 cdef uint64_t grisu2(double number, int* power) except? 0:
-    """Digits, and the power of ten that they are multiplied by."""
+    """Returns the digits, and sets `power` to the power of ten that they are multiplied by."""
     cdef int exponent
     frexp(number, &exponent)
     exponent = max(exponent - 53, -1074)

@@ -5,7 +5,7 @@ def glob_filter(pattern: bytes, texts: Iterable[bytes]) -> list[bytes]: ...
 class KeyFilter:
     @property
     def narrows(self) -> bool:
-        """Whether it asks for certain keys, rather than only leaving some out."""
+        """This is True if the filter asks for certain keys, and False if it only excludes some."""
     def __init__(
         self,
         *,

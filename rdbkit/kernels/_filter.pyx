@@ -1,4 +1,4 @@
-"""Choosing keys by database, name, type and Redis glob pattern."""
+"""Selects keys by database, name, type and Redis glob pattern."""
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
@@ -12,7 +12,7 @@ cdef enum:
 
 
 cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget) noexcept:
-    """Match `[...]`; returns the pattern bytes used, or 0. An unclosed class runs to the end."""
+    """Matches `[...]` and returns the pattern bytes used, or 0. An unclosed class runs to the end."""
     cdef bint negated = size > 1 and pattern[1] == b"^", found = False
     cdef size_t at = 1 + negated
     while at < size and pattern[at] != b"]":
@@ -38,9 +38,10 @@ cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte, 
 
 
 cdef bint matches(bytes glob, const uint8_t* text, size_t size, int64_t* budget) noexcept:
-    """Only the latest star is ever retried, so no pattern takes longer than the product of the sizes.
+    """Matches a glob pattern, in time that is at most the product of the two sizes.
 
-    The pattern's bytes are taken from `budget` as they are looked at, and it gives up when that runs out.
+    Only the latest star is ever retried. Each step is taken from `budget`, and the match fails when the
+    budget runs out.
     """
     cdef const uint8_t* pattern = glob
     cdef size_t pattern_size = len(glob), p = 0, t = 0, after_star = 0, retry = 0, used
@@ -78,7 +79,10 @@ cdef bint matches_any(tuple patterns, const uint8_t* key, size_t size) except -1
 
 
 def glob_filter(bytes pattern not None, texts):
-    """The texts that match, for a pattern from someone who must not be able to hold up everyone else."""
+    """Returns the texts that match.
+
+    The work is limited, so that one client's pattern cannot stall a server.
+    """
     cdef int64_t budget = SPARE_STEPS
     cdef list found = []
     cdef bytes text
@@ -93,7 +97,7 @@ def glob_filter(bytes pattern not None, texts):
 
 @cython.final
 cdef class KeyFilter:
-    """Several values of one argument widen, different arguments narrow, and `exclude` wins."""
+    """A key must match one value of every argument that is given, and no pattern in `exclude`."""
 
     def __init__(self, *, dbs=(), keys=(), match=(), exclude=(), types=()):
         self.dbs = frozenset(dbs)

@@ -14,7 +14,7 @@ cdef extern from *:
 
 cdef packed struct Fingerprint:
     uint64_t high
-    uint32_t low  # never 0, which marks an empty slot
+    uint32_t low  # This is never 0, which marks an empty slot.
 
 
 cdef struct Shard:

@@ -1,7 +1,7 @@
-"""96-bit fingerprints of byte strings, and a set of them in at most 24 bytes each.
+"""Computes 96-bit fingerprints of byte strings, and keeps a set of them in at most 24 bytes each.
 
-The secrets are drawn anew in each process, so no file can be made to collide or to probe slowly.
-Among a billion keys, the chance that any two share a fingerprint is below one in ten billion.
+The secrets are drawn anew in each process, so no file can be made to collide or to probe slowly. Among a
+billion keys, the chance that any two share a fingerprint is below one in ten billion.
 """
 
 cimport cython
@@ -35,7 +35,7 @@ cdef uint64_t mix(uint64_t a, uint64_t b) noexcept:
 
 
 cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept:
-    """The last 16 bytes, or all of fewer. The loads may overlap, so the size must be hashed too."""
+    """Loads the last 16 bytes, or all if there are fewer. The loads may overlap, so hash the size too."""
     if size >= 8:
         a[0], b[0] = little64(data + size - min(size, <size_t>16)), little64(data + size - 8)
     elif size >= 4:
@@ -73,7 +73,7 @@ cdef inline size_t home(Fingerprint mark, size_t capacity) noexcept:
 
 
 cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint mark) noexcept:
-    """The slot that holds `mark`, or the empty one where it belongs."""
+    """Returns the slot that holds `mark`, or the empty slot where it belongs."""
     cdef size_t index = home(mark, capacity)
     while slots[index].low and not same(slots[index], mark):
         index = index + 1 if index + 1 < capacity else 0
@@ -116,7 +116,7 @@ cdef int enlarge(Shard* shard, size_t expected) except -1:
 
 @cython.final
 cdef class FingerprintSet:
-    """Starts as one table that is cheap to clear, then becomes shards that grow one at a time."""
+    """Starts as one table that is cheap to clear, and then becomes shards that grow one at a time."""
 
     def __dealloc__(self):
         self.clear()
@@ -126,7 +126,7 @@ cdef class FingerprintSet:
         return self.insert(fingerprint(key, len(key), db)) == 1
 
     cdef int insert(self, Fingerprint mark) except -1:
-        """Returns 0 if it was there already."""
+        """Returns 0 if the fingerprint was already in the set."""
         cdef Fingerprint* slot
         cdef size_t index
         if not self.sharded and self.small_count == SMALL_LIMIT:
@@ -158,7 +158,7 @@ cdef class FingerprintSet:
         self.expected_per_shard += more // SHARDS
 
     cdef void warm(self, Fingerprint mark) noexcept:
-        """Start fetching the memory that inserting `mark` will need."""
+        """Prefetches the memory that inserting `mark` will need."""
         cdef Shard* shard = &self.shards[mark.high % SHARDS]
         if shard.capacity:
             prefetch(shard.slots + home(mark, shard.capacity))

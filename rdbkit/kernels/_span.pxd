@@ -1,4 +1,4 @@
-"""The one door to input memory: `take` checks a claimed length before anything is read."""
+"""All reads of input memory go through `take`, which checks a claimed length before anything is read."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
@@ -11,7 +11,7 @@ cdef struct Span:
 
 
 cdef struct Item:
-    # One string of a value. An integer stays unspelled, with `data` NULL, until `spell` is called.
+    # An Item is one string of a value. For an integer, `data` is NULL until `spell` makes its digits.
     const uint8_t* data
     size_t size
     int64_t number
@@ -54,7 +54,7 @@ cdef inline uint64_t big64(const uint8_t* p) noexcept:
 
 
 cdef inline int64_t signed_little(const uint8_t* p, int width) noexcept:
-    """A two's complement integer of 1, 2, 3, 4 or 8 bytes."""
+    """Reads a two's complement integer of 1, 2, 3, 4 or 8 bytes."""
     cdef uint64_t bits
     if width == 8:
         return <int64_t>little64(p)

@@ -1,4 +1,4 @@
-"""The out-of-line half of _span.pxd."""
+"""Implements the functions of _span.pxd that are not inlined."""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 

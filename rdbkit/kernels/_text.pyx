@@ -1,4 +1,4 @@
-"""Bytes and numbers as text, for the kernels that format a line a key."""
+"""Converts bytes and numbers to text and back, for the kernels that write one line for each key."""
 
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
@@ -17,11 +17,12 @@ cdef uint64_t HIGH_BITS = 0x8080808080808080ULL
 
 cdef enum:
     BASE64_PIECE = 3 << 14
-    EXACT_DIGITS = 15  # any decimal of this many digits survives a trip through a double
+    EXACT_DIGITS = 15  # Any decimal of this many digits survives conversion to a double and back.
     UTF8_PIECE = 16
     STATE_MASK = 63
 
-# A state of the UTF-8 check is a shift: a byte's row of NEXT_STATES has the state that follows at that bit.
+# A state of the UTF-8 check is a bit position. A byte's row in NEXT_STATES holds the next state at that
+# position.
 cdef enum:
     INVALID = 0
     BETWEEN_CHARACTERS = 6
@@ -62,7 +63,7 @@ allow(AFTER_F4, 0x80, 0x8F, LACKS_TWO)
 
 
 cdef Spelling spelling_of(const uint8_t* data, size_t size) noexcept:
-    """The rule of rdbkit.text.to_text."""
+    """Chooses how to write the bytes, by the same rule as rdbkit.text.to_text."""
     cdef size_t i = 0
     if size >= 7 and data[6] == b":" and memcmp(data, b"base64:", 7) == 0:
         return BASE64
@@ -78,7 +79,7 @@ cdef Spelling spelling_of(const uint8_t* data, size_t size) noexcept:
 
 
 cdef bint is_utf8(const uint8_t* data, size_t size) noexcept:
-    """It takes no branch for each byte, since those cannot be predicted in binary data that was recoded."""
+    """Validates UTF-8 with no branch per byte, since recoded binary data makes branches unpredictable."""
     cdef uint64_t state = BETWEEN_CHARACTERS
     cdef size_t start = 0, i
     while start < size and state & STATE_MASK != INVALID:
@@ -89,7 +90,7 @@ cdef bint is_utf8(const uint8_t* data, size_t size) noexcept:
 
 
 cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1:
-    """Without the mark. Calls can be chained while `size` is a multiple of three."""
+    """Writes base64 without the "base64:" prefix. Calls can be chained while `size` is a multiple of 3."""
     cdef size_t piece, i
     cdef uint64_t bits
     cdef uint8_t* at
@@ -113,7 +114,7 @@ cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1:
 
 
 cdef int put_double(Buffer out, double number) except -1:
-    """A finite number, in the fewest digits that read back as the same double."""
+    """Writes a finite number in the fewest digits that read back as the same double."""
     cdef double size = fabs(number)
     cdef uint64_t scale = 1, scaled
     cdef char* text
@@ -168,7 +169,7 @@ cdef int parse_double(const uint8_t* data, size_t size, double* number) except -
 
 
 cdef bint parse_canonical_integer(const uint8_t* data, size_t size, int64_t* number) noexcept:
-    """True only for text that the 64-bit integer would print back exactly."""
+    """Returns True only if the 64-bit integer would print back as exactly this text."""
     cdef bint negative = size > 0 and data[0] == b"-"
     cdef size_t digits = size - negative, i
     cdef uint64_t magnitude = 0

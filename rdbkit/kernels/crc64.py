@@ -1,4 +1,4 @@
-"""The CRC-64 of RDB files and DUMP payloads (Jones polynomial, reflected, starting from 0)."""
+"""Computes the CRC-64 of RDB files and DUMP payloads (Jones polynomial, reflected, starting from 0)."""
 
 from collections.abc import Callable, Iterable, Iterator
 

@@ -1,1 +1,1 @@
-"""The Redis wire protocol."""
+"""Reads and writes RESP, and describes Redis's commands."""

@@ -1,4 +1,4 @@
-"""The quick way through the counts and lengths of flawless RESP."""
+"""Parses the counts and lengths of valid RESP quickly."""
 
 from libc.stdint cimport uint8_t
 
@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef inline bint take_header(Span* span, uint8_t mark, size_t* number) noexcept:
-    """Of up to four digits."""
+    """Reads a count or length of up to four digits. Returns False for anything else."""
     cdef const uint8_t* line = span.at
     cdef size_t at = 2
     if left_in(span) < 7 or line[0] != mark or not 48 <= line[1] <= 57:

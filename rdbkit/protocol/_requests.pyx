@@ -27,7 +27,7 @@ cdef enum:
 @cython.final
 @cython.no_gc
 cdef class RequestParser:
-    """Raises Damaged, with Redis's words for the fault; after that the stream cannot be followed."""
+    """Raises Damaged with Redis's message for the fault. The stream cannot be read after that."""
 
     def __init__(self, int64_t max_arguments, int64_t max_argument_bytes):
         self.buffer = Buffer()
@@ -44,13 +44,13 @@ cdef class RequestParser:
 
     def feed(self, bytes data not None):
         cdef size_t unread = self.buffer.size - self.used
-        if self.used > unread:  # so that a long backlog is not moved again and again
+        if self.used > unread:  # This test keeps a long backlog from being moved again and again.
             memmove(self.buffer.data, self.buffer.data + self.used, unread)
             self.buffer.size, self.used = unread, 0
         put(self.buffer, <char*>data, len(data))
 
     cpdef list next(self):
-        """The next whole command, or None until more is fed."""
+        """Returns the next whole command, or None until more bytes are fed."""
         cdef Span span = unread_by(self)
         argv = self.parse(&span)
         self.used = span.at - self.buffer.data
@@ -110,7 +110,7 @@ cdef class RequestParser:
 
 
 cdef inline int64_t read_header(Span* span, const char* kind) except? -1:
-    """The number after the mark, or -1 for any negative one."""
+    """Returns the number after the `*` or `$`, or -1 for any negative number."""
     cdef size_t size = 0, left = min(left_in(span), <size_t>MAX_LINE_BYTES)
     cdef int64_t number
     while size < left and span.at[size] != b"\r":

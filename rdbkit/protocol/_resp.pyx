@@ -4,7 +4,7 @@ from rdbkit.kernels._buffer cimport Sink, drain_if_full, put
 
 
 def write_commands(Sink out not None, commands):
-    """An argument is bytes, an int, a StreamId, or a Spilled."""
+    """Each argument may be bytes, an int, a StreamId or a Spilled."""
     for command in commands:
         put_header(out, b"*", len(command))
         for argument in command:

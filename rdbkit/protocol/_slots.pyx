@@ -1,4 +1,4 @@
-"""The cluster hash slot of a key."""
+"""Computes the cluster hash slot of a key."""
 
 from libc.stdint cimport uint16_t
 from libc.string cimport memchr
@@ -14,7 +14,7 @@ for zeros in range(4):
 
 
 cdef size_t slot_at(const uint8_t* key, size_t size) noexcept:
-    """If the key has something between its first `{` and the next `}`, that alone counts."""
+    """If the key has a hash tag (text between its first `{` and the next `}`), only the tag is hashed."""
     cdef const uint8_t* end = key + size
     cdef const uint8_t* opening = <const uint8_t*>memchr(key, b"{", size)
     cdef const uint8_t* closing = NULL

@@ -28,7 +28,7 @@ def _unescaped(found: re.Match[bytes]) -> bytes:
 
 
 def joined_words(words: Iterable[bytes]) -> bytes:
-    """What `split_words` takes apart again."""
+    """Does the reverse of `split_words`."""
     return b" ".join(word if re.fullmatch(rb"[!#-&(-\[\]-~]+", word) else _quoted(word) for word in words)
 
 
@@ -37,7 +37,7 @@ def _quoted(word: bytes) -> bytes:
 
 
 def memory_size(text: str) -> int:
-    """As in redis.conf, where 1k is 1000 and 1kb is 1024."""
+    """Parses a size as redis.conf does, where 1k is 1000 and 1kb is 1024."""
     found = re.fullmatch(r"([0-9]{1,20})([a-z]*)", text.lower())
     if found is None or found[2] not in _UNITS:
         raise ValueError("argument must be a memory value")

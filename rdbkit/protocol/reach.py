@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.protocol.signatures import SIGNATURES, Signature
 
-KeyName: TypeAlias = tuple[int, bytes]  # a database's number, and a key
+KeyName: TypeAlias = tuple[int, bytes]  # This is a database's number and a key.
 Action: TypeAlias = Literal["write", "delete", "transfer", "flush", "swap", "drop slots", "script", "select"]
 
 _NUMBER = re.compile(rb"0|[1-9]\d{0,17}")
@@ -49,7 +49,8 @@ def _commands_that(*actions: Action) -> frozenset[str]:
 
 DELETIONS = _commands_that("delete")
 FLUSHES = _commands_that("flush")
-SCRIPTS = _commands_that("script")  # They can change any key. Only old servers log them as they were sent.
+# Scripts can change any key. Only old servers write them to the AOF as they were sent.
+SCRIPTS = _commands_that("script")
 SWEEPS = _commands_that("flush", "swap", "drop slots")  # They change keys that they do not name.
 TRANSFERS = _commands_that("transfer")  # They can write a key in another database.
 READS_SOME_KEYS = frozenset(name for name, reach in REACHES.items() if reach.written != slice(None))
@@ -57,7 +58,7 @@ PAYLOAD_AT = {name: reach.payload_at for name, reach in REACHES.items() if reach
 
 
 class Sweep(NamedTuple):
-    """The keys that a command changes without naming them. None stands for all databases, or all slots."""
+    """Describes keys that a command changes without naming them. None means all databases, or all slots."""
 
     databases: frozenset[int] | None = None
     slots: frozenset[int] | None = None
@@ -70,7 +71,7 @@ class Sweep(NamedTuple):
 
 
 def key_positions(signature: Signature | None, argv: Sequence[bytes], written: bool) -> list[int]:
-    """The first argument of an unknown command counts as its key, as it is for nearly all module commands."""
+    """The first argument of an unknown command counts as its key, as for nearly all module commands."""
     if signature is None:
         return [1] if len(argv) > 1 else []
     try:
@@ -90,7 +91,7 @@ def named_databases(name: str, argv: Sequence[bytes]) -> list[int]:
 def written_and_read(
     signature: Signature, argv: Sequence[bytes], db: int
 ) -> tuple[list[KeyName], list[KeyName]]:
-    """Return the named keys that the command can change, and the ones that it only reads."""
+    """Returns the named keys that the command can change, and the keys that it only reads."""
     named = [(db, argv[at]) for at in key_positions(signature, argv, False)]
     written = [(db, argv[at]) for at in key_positions(signature, argv, True)]
     if signature.name in TRANSFERS and written:

@@ -1,4 +1,4 @@
-"""Each command's arity, flags and key positions, as commands.txt declares them."""
+"""Loads each command's arity, flags and key positions from commands.txt."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Signature:
     arity: int
     flags: tuple[str, ...]
     categories: tuple[str, ...]
-    key_range: tuple[int, int, int]  # first, last and step; zeros for none
+    key_range: tuple[int, int, int]  # This is first, last and step, or zeros if there are no keys.
     key_rule: tuple[str, int] | None
 
     def accepts(self, count: int) -> bool:
@@ -29,7 +29,7 @@ class Signature:
         return count == self.arity or count >= -self.arity > 0
 
     def key_positions(self, argv: Sequence[bytes]) -> list[int]:
-        """For arguments whose count it accepts. Raises ValueError if they do not say where the keys are."""
+        """The arity must be right. Raises ValueError if the arguments do not say where the keys are."""
         first, last, step = self.key_range
         fixed = list(range(first, last % len(argv) + 1, step)) if first else []
         match self.key_rule:

@@ -1,1 +1,1 @@
-"""The RDB snapshot format."""
+"""Reads, checks, writes and salvages RDB snapshots."""

@@ -1,6 +1,6 @@
-"""What each type byte and opcode means. A new release is a few rows here and one in targets.py.
+"""Defines each type byte and opcode. A new release needs a few rows here and one in targets.py.
 
-Redis and Valkey agree on types 0 to 21 and opcodes 0xF4 up; beyond those, the magic decides.
+Redis and Valkey agree on types 0 to 21 and opcodes from 0xF4 up. For the others, the file's magic decides.
 """
 
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from rdbkit.rdb.grammar._visitor import Container, Encoding, Layout
 from rdbkit.rdb.grammar._walk import Opcode
 
 HEADER_BYTES = 9
-PAYLOAD_ENDING_BYTES = 10  # a DUMP payload ends with its RDB version and a checksum
+PAYLOAD_ENDING_BYTES = 10  # A DUMP payload ends with its RDB version and a checksum.
 FIRST_CHECKSUM_VERSION = 5
 
 _LISTPACK, _ZIPLIST = Container.LISTPACK, Container.ZIPLIST
@@ -47,7 +47,7 @@ ARRAY = Encoding(28, "array", "sliced-array", Layout.ARRAY)
 
 HASH_TTL_VALKEY = Encoding(22, "hash", "hashtable", Layout.TTL_LAST_PAIRS)
 
-# Each encoding, and the RDB version that brought it.
+# This maps each encoding to the RDB version that introduced it.
 _COMMON_ENCODINGS = {
     **dict.fromkeys((STRING, LIST_LINKED, SET_TABLE, ZSET_TEXT, HASH_TABLE), 1),
     **dict.fromkeys((HASH_ZIPMAP, LIST_ZIPLIST, SET_INTSET, ZSET_ZIPLIST), 2),
@@ -77,7 +77,7 @@ _COMMON_OPCODES = {
 class TooNew(Unsupported):
     """A file of a newer RDB version holds something that cannot be read."""
 
-    hint = "This is no sign of damage. Upgrade rdbkit, or use the server that wrote the file."
+    hint = "This is not a sign of damage. Upgrade rdbkit, or use the server that wrote the file."
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ class Dialect:
                 offset=offset,
                 hint="Load the file in the server that wrote it, delete those keys, and save again.",
             )
-        return Damaged(f"byte 0x{code:02x} is no type or opcode of RDB version {version}", offset=offset)
+        return Damaged(f"byte 0x{code:02x} is not a type or opcode of RDB version {version}", offset=offset)
 
 
 REDIS: Dialect = Dialect(

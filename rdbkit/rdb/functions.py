@@ -1,4 +1,4 @@
-"""Checks a function library as a loader does, short of running it."""
+"""Checks a function library as a server does when loading it, but without running it."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from rdbkit.errors import Damaged
 from rdbkit.text import printable, quoted
 from rdbkit.values import Function
 
-# Whatever is left open runs to the end, so that source that does not compile takes linear time too.
+# An unclosed comment or string matches to the end, so that invalid source also takes linear time.
 _COMMENT_OR_STRING = re.compile(
     rb"""(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.DOTALL
 )
@@ -29,7 +29,7 @@ def check_function(function: Function) -> None:
         raise Damaged(f"a function library begins with {quoted(first_line)}, not `#!lua name=NAME`")
     if not re.fullmatch(rb"\w+", function.library):
         raise Damaged(f"a function library has no valid name in {quoted(first_line)}")
-    if problem := syntax_error_in(b"\n" + code, b"library"):  # the newline keeps the line numbers
+    if problem := syntax_error_in(b"\n" + code, b"library"):  # The newline keeps the line numbers right.
         reason = printable(problem)
         raise Damaged(f"the function library {quoted(function.library)} does not compile: {reason}")
     if b"register_function" not in code:
@@ -49,7 +49,7 @@ def syntax_error_in(code: bytes, name: bytes) -> bytes | None:
 
 
 def registrations(function: Function) -> Iterator[Registration]:
-    """Those whose names the source spells out. Only running it would find computed ones."""
+    """Yields the functions whose names are literals. Only running the source would find computed names."""
     code, strings = _bare_code(function)
 
     def setting(name: bytes, table: bytes) -> bytes | None:
@@ -70,23 +70,24 @@ def registrations(function: Function) -> Iterator[Registration]:
 
 
 def _outermost(code: bytes) -> bytes:
-    """Its first table, without the tables inside that."""
+    """Returns the first Lua table in `code`, without the tables inside it."""
     kept, depth = [], 0
     for piece in re.split(rb"([{}])", code)[1:]:
         depth += piece == b"{"
-        kept += [piece] * (depth == 1)
+        if depth == 1:
+            kept.append(piece)
         if not (depth := depth - (piece == b"}")):
             break
     return b"".join(kept)
 
 
 def function_names(function: Function) -> set[bytes]:
-    """In lower case: servers ignore case here."""
+    """Returns the names in lower case, because servers ignore their case."""
     return {each.name.lower() for each in registrations(function)}
 
 
 def valkey_calls(function: Function) -> set[bytes]:
-    """What it uses of `server`, Valkey's second name for the Lua table `redis`. Redis has only the first."""
+    """Returns the members that are used of `server`, which only Valkey has as an alias of `redis`."""
     code, _ = _bare_code(function)
     if re.search(rb"\blocal server\b", code):
         return set()
@@ -98,7 +99,10 @@ def loads_only_on_valkey(function: Function) -> bool:
 
 
 def _bare_code(function: Function) -> tuple[bytes, list[bytes]]:
-    """With single spaces, no comments, and in place of each string its number in the list, quoted."""
+    """Returns the code without comments, and its strings.
+
+    In the code, spaces are collapsed and each string is replaced by its index in the list, in quotes.
+    """
     strings: list[bytes] = []
 
     def blanked(found: re.Match[bytes]) -> bytes:

@@ -1,4 +1,4 @@
-"""The account of what a target could not hold."""
+"""Counts the data that a target cannot hold."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from rdbkit.text import counted, quoted
 _SAMPLES = 5
 RELEASED_CONSUMER = b"rdbkit-released"
 
-# What is counted, and what becomes of it if the loss is allowed.
+# Each kind has a noun, its plural, and what happens to the data if the loss is allowed.
 _KINDS = {
     "field_ttls": ("hash with field TTLs", "hashes with field TTLs", "the fields stay, and never expire"),
     "far_field_ttls": ("hash with a field TTL", "hashes with field TTLs", "cut back to the year 10889"),
@@ -28,8 +28,8 @@ _KINDS = {
         "left out",
     ),
     "member_ttls": (
-        "key with KeyDB's deadlines on its members",
-        "keys with KeyDB's deadlines on their members",
+        "key with KeyDB's TTLs on its members",
+        "keys with KeyDB's TTLs on their members",
         "the members stay, and never expire",
     ),
     "missing_slots": (
@@ -53,7 +53,7 @@ _KINDS = {
 
 @dataclass
 class Loss:
-    """One kind of data that the target has no place for. `samples` are the first few keys or libraries."""
+    """Counts one kind of data that the target cannot hold. `samples` are the first few keys or libraries."""
 
     kind: str
     module: str | None = None
@@ -76,7 +76,7 @@ class Loss:
 class Ledger:
     def __init__(self) -> None:
         self._losses: dict[tuple[str, str | None], Loss] = {}
-        self.notes: dict[str, None] = {}  # in order, and each once
+        self.notes: dict[str, None] = {}  # The dict serves as an ordered set.
 
     @property
     def losses(self) -> list[Loss]:
@@ -95,7 +95,7 @@ class Ledger:
             own.samples = [*own.samples, *loss.samples][:_SAMPLES]
 
     def note(self, message: str) -> None:
-        """Of bookkeeping that was dropped, on which no client's data depends."""
+        """Records a change that loses no client data, such as dropped bookkeeping."""
         self.notes[message] = None
 
 

@@ -1,4 +1,4 @@
-"""What DUMP gives and RESTORE takes: [key metadata], type, value, u16 RDB version, CRC-64.
+"""Reads and writes the payload of DUMP and RESTORE: [key metadata], type, value, u16 RDB version, CRC-64.
 
 FUNCTION DUMP has function records before the same ending.
 """
@@ -44,7 +44,7 @@ def functions_payload(sources: Iterable[bytes], rdb_version: int) -> bytes:
 
 
 def payload_value(payload: bytes, *, is_from_server: bool = False) -> Packed:
-    """Checked, and not empty."""
+    """Returns the payload's value, after checking that it is valid and not empty."""
     dialect, body = opened_payload(payload, is_from_server=is_from_server)
     if not body or (encoding := dialect.encoding_table[body[0]]) is None:
         raise Damaged("the payload does not begin with a type")
@@ -81,9 +81,9 @@ def payload_version(payload: bytes) -> tuple[Dialect, int]:
 
 
 def opened_payload(payload: bytes, *, is_from_server: bool = False) -> tuple[Dialect, bytes]:
-    """One that a server has sent or logged may be of a newer version, and may have no checksum.
+    """A payload that a server has sent or logged may be of a newer version, and may have no checksum.
 
-    A Redis 8 node that imports slots logs payloads without one.
+    A Redis 8 node that imports slots writes payloads with no checksum to its AOF.
     """
     dialect, version = payload_version(payload)
     stored = int.from_bytes(payload[-8:], "little")

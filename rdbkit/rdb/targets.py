@@ -1,4 +1,4 @@
-"""The server releases that a file can be meant for."""
+"""Lists the server releases that a file can be written for."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -19,10 +19,10 @@ _TIGHT = Trait.TIGHT_BACKLEN
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
-    release: tuple[int, int]  # the oldest that the name covers
+    release: tuple[int, int]  # This is the oldest release that the name covers.
     dialect: Dialect
-    version: int  # of the RDB files that it writes
-    modules: frozenset[str] = frozenset()  # built in
+    version: int  # The server writes this RDB version.
+    modules: frozenset[str] = frozenset()  # These modules are built in.
     backlen: Trait = Trait.PADDED_BACKLEN
     last_field_deadline: int = LAST_REDIS_FIELD_DEADLINE
 
@@ -73,7 +73,7 @@ class Target:
         return self.dialect is REDIS and self.version >= 14
 
     def module_version(self, module: str, added: Collection[str]) -> int | None:
-        """The newest encoding of that module's data that it loads, or None if it lacks the module.
+        """Returns the newest encoding of the module's data that the target loads, or None without the module.
 
         Each of the `added` modules is a NAME, for the build that goes with this release, or NAME:VERSION.
         """
@@ -119,7 +119,7 @@ TARGETS = {
     )
 }
 
-# For values on their way to a real target: it holds whatever any server can.
+# This target holds whatever any server can. It is for values on their way to a real target.
 LOSSLESS = replace(TARGETS["redis-8.8"], last_field_deadline=LAST_DEADLINE)
 
 
@@ -138,7 +138,7 @@ def find_target(name: str) -> Target:
 
 
 def nearest_target(family: str, version: str) -> Target | None:
-    """One that is newer than any known takes what the newest does. None if it is older, or no version."""
+    """Returns the newest known target up to `version`, or None if `version` is too old or invalid."""
     if (found := re.match(r"(\d{1,3})\.(\d{1,3})", version)) is None:
         return None
     release, known = (
@@ -154,7 +154,7 @@ def target_of_server(info: Mapping[str, str]) -> Target | None:
 
 
 def own_target(dialect: Dialect, version: int, family: str, release: tuple[int, int] | None) -> Target:
-    """The target nearest to the server that wrote a file."""
+    """Returns the target that is nearest to the server that wrote a file."""
     readers = [target for target in TARGETS.values() if target.reads_version(dialect, version)]
     kin = [target for target in readers if target.family == family] or readers
     writers = [target for target in kin if target.version == kin[0].version]

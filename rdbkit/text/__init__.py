@@ -1,4 +1,4 @@
-"""Bytes as text: reversibly for JSON, CSV and flags, and safely for a terminal."""
+"""Converts bytes to text: reversibly for JSON, CSV and flags, and safely for a terminal."""
 
 import binascii
 
@@ -8,7 +8,7 @@ BASE64_MARK = "base64:"
 
 
 def to_text(data: bytes) -> str:
-    """Valid UTF-8 as it is; anything else, or anything that begins with the mark, as marked Base64."""
+    """Returns valid UTF-8 as it is. Other data, or text that begins with "base64:", becomes Base64."""
     try:
         text = data.decode()
     except UnicodeDecodeError:
@@ -21,21 +21,21 @@ def to_base64(data: bytes) -> str:
 
 
 def from_text(text: str) -> bytes:
-    """Undo `to_text`. Raises ValueError for broken Base64."""
+    """Undoes `to_text`. Raises ValueError for invalid Base64."""
     if text.startswith(BASE64_MARK):
         return binascii.a2b_base64(text[len(BASE64_MARK) :], strict_mode=True)
     return text.encode(errors="surrogateescape")
 
 
 def printable(data: bytes | str) -> str:
-    """For people: control, invisible and undecodable characters become backslash escapes."""
+    """Replaces control, invisible and undecodable characters by backslash escapes, for display."""
     if isinstance(data, bytes):
         return escape_bytes(data, False)
     return data if data.isprintable() else escape_text(str(data))
 
 
 def quoted(data: bytes, limit: int = 100) -> str:
-    """A name or value for a message: in double quotes, escaped, and cut to about `limit` bytes."""
+    """Formats a name or value for a message: in double quotes, escaped, and cut to about `limit` bytes."""
     shown = escape_bytes(data[:limit], True)
     return f'"{shown}"' if len(data) <= limit else f'"{shown}"...'
 

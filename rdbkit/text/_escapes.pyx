@@ -47,7 +47,7 @@ fill_tables()
 
 
 cdef inline size_t printable_width(const uint8_t* data, size_t size) noexcept:
-    """The length of the printable character of three or four bytes that begins here, or 0."""
+    """Returns the length of the printable character of three or four bytes that begins here, or 0."""
     cdef uint32_t character
     if size < 3 or data[2] & 0xC0 != 0x80:
         return 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rdbkit.io.stores import Store, sha256_of
 from rdbkit.rdb.read.compatibility import SCANNED
-from rdbkit.rdb.read.compressed_copy import pack
+from rdbkit.rdb.read.compressed_copy import write_compressed_copy
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.backups.locking import draft_label, pending_name
 from rdbtool.cluster.shard_sets import DESCRIPTION, SetFolder
@@ -30,7 +30,7 @@ class ShrinkCheck(NamedTuple):
 
 def take(reader: Reader, store: Store, planned: Backup, check: ShrinkCheck) -> Backup:
     with store.publish(planned.file, label=draft_label(planned.name)) as file:
-        packed = pack(reader, file)
+        packed = write_compressed_copy(reader, file)
         facts = packed.facts
         backup = replace(
             planned,

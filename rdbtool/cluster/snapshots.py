@@ -14,7 +14,7 @@ from rdbkit.errors import Unreachable, Unsupported
 from rdbkit.io.inputs import OnProgress
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.read.compatibility import SCANNED, SHARDS
-from rdbkit.rdb.read.compressed_copy import pack
+from rdbkit.rdb.read.compressed_copy import write_compressed_copy
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import LISTED_FAULTS
 from rdbkit.rdb.write.writer import aux_record, extra_record
@@ -125,7 +125,7 @@ def _fetch(master: Node, server: LiveServer, shared: set[int], folder: SetFolder
             # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
             taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
             reader = Reader(received := Received(stream, connection.name))
-            keys, faults, facts, sha256 = pack(reader, file, placement)
+            keys, faults, facts, sha256 = write_compressed_copy(reader, file, placement)
             size = file.tell()
     except Unreachable as error:
         if error.kind == "denied":

@@ -3,7 +3,7 @@
 import re
 from contextlib import ExitStack, closing
 
-from rdbkit.client.reconnecting import Line
+from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.rdb.targets import Target
 from rdbtool.cluster.topology import masters_of, slot_ranges
 from rdbtool.live.servers import Server
@@ -36,5 +36,5 @@ class Cluster:
 
     def _open(self, server: Server) -> Destination:
         connection = self._stack.enter_context(server.connection())
-        line = self._stack.enter_context(closing(Line(connection, server.dial)))
+        line = self._stack.enter_context(closing(ReconnectingLink(connection, server.dial)))
         return Destination(line, self._target, in_cluster=True)

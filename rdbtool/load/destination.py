@@ -5,7 +5,7 @@ from functools import cache
 from itertools import count
 
 from rdbkit.client.connection import Connection, is_error, is_withheld
-from rdbkit.client.reconnecting import Line
+from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Refused, Unsupported
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.targets import TARGETS, Target, target_of_server
@@ -17,7 +17,7 @@ _COMMAND_ROOM = 64 << 10
 
 
 class Destination:
-    def __init__(self, line: Line, target: Target | None, *, in_cluster: bool = False) -> None:
+    def __init__(self, line: ReconnectingLink, target: Target | None, *, in_cluster: bool = False) -> None:
         self.line, self._in_cluster, connection = line, in_cluster, line.connection
         facts = connection.about()
         mode = facts.get("server_mode", facts.get("redis_mode", "standalone"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
-from rdbkit.client.reconnecting import Line
+from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Error, Unreachable
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
 from rdbkit.rdb.read.reader import Reader
@@ -52,7 +52,7 @@ def receiver_at(server: ServerDestination, target: Target | None) -> Iterator[Re
             cluster = Cluster(server, target, stack)
             yield Receiver(connection.name, cluster.masters, cluster)
         else:
-            line = stack.enter_context(closing(Line(connection, server.dial)))
+            line = stack.enter_context(closing(ReconnectingLink(connection, server.dial)))
             yield Receiver(connection.name, [Destination(line, target)])
 
 

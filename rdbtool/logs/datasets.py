@@ -64,7 +64,7 @@ def replay_warnings(replay: "Replay") -> Iterator[str]:
         failed, position = counted(replay.failure_count, "command"), log.position(place)
         yield f"{failed} failed and changed nothing, as in a server; the first, at {position}: {message}"
     for index in range(len(log.parts)):
-        if stray := log.stray_in(index):
+        if stray := log.misplaced_multi_or_exec(index):
             position = log.position(Place(index, stray[0]))
             yield f"The {stray[1].name.decode()} at {position} is out of turn: a transaction is not whole."
 

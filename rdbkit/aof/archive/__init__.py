@@ -1,1 +1,1 @@
-"""What `aoftool follow` keeps: bases, the sealed segments between them, and an index."""
+"""Reads the archive that `aoftool follow` writes: bases, the sealed segments between them, and an index."""

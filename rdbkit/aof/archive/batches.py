@@ -1,7 +1,7 @@
-"""A segment is a row of batches. Each is some commands, or none, then two annotations and a seal.
+"""Reads and writes the batches of a segment. A batch is zero or more commands, two annotations and a seal.
 
-`#AFTER:MS` says that the server had run none of them at that moment, or is 0 if that is not known. The seal
-has a moment by which it had run them all. `#OFFSET:N` is where its stream stood after them.
+`#AFTER:MS` says that the server had run none of the commands at that time, or is 0 if that is not known. The
+seal has a time by which the server had run them all. `#OFFSET:N` is the replication offset after them.
 """
 
 import re
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
     @property
     def lag_ms(self) -> int:
-        """The most by which its commands' time can be late."""
+        """The time of the batch's commands is late by at most this much."""
         return max(self.time_ms - self.after_ms, 0) if self.has_commands and self.after_ms else 0
 
 
@@ -46,7 +46,10 @@ def sealed_batch(commands: bytes, offset: int, after_ms: int, time_ms: int) -> b
 
 
 def batches_before(source: Input, end: int) -> Iterator[Batch]:
-    """The last first. A seal's length leads to the one before, so no stored value can pass for an ending."""
+    """Yields the batches, last first.
+
+    Each seal's length leads to the previous batch, so a stored value is never mistaken for a batch's ending.
+    """
     while end > 0:
         origin = max(end - _ENDING_BYTES, 0)
         if not (found := _LAST_ENDING.search(read_range(source, origin, end))):
@@ -56,7 +59,7 @@ def batches_before(source: Input, end: int) -> Iterator[Batch]:
 
 
 def batches_from(source: Input, start: int, end: int) -> Iterator[Batch]:
-    """The first is the one that holds the byte at `start`."""
+    """Yields the batches, beginning with the batch that holds the byte at `start`."""
     origin = max(start - _ENDING_BYTES, 0)
     for found in _ENDING.finditer(read_range(source, origin, end)):
         if (batch := _batch(found, origin)).start <= start < batch.end:
@@ -65,7 +68,7 @@ def batches_from(source: Input, start: int, end: int) -> Iterator[Batch]:
 
 
 def has_writes(source: Input, batch: Batch) -> bool:
-    """A server chooses a database even for a message that it only passes on."""
+    """SELECT does not count, since a server sends it even before a message that changes no data."""
     return batch.has_commands and not _CHOICES.fullmatch(read_range(source, batch.start, batch.commands_end))
 
 

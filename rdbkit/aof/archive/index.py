@@ -1,4 +1,7 @@
-"""The index of an archive, and the spans of time that it can answer for. A file counts once it is listed."""
+"""Reads and writes an archive's index, and computes the spans of time that can be recovered.
+
+A file is part of the archive only once the index lists it.
+"""
 
 import json
 import re
@@ -11,9 +14,9 @@ from rdbkit.errors import Damaged
 from rdbkit.io.metadata_files import MetadataFormat, typed
 from rdbkit.io.stores import Store
 
-READERS_NAME = "readers.lock"  # nothing is pruned while someone has a shared lock on it
+READERS_NAME = "readers.lock"  # Nothing is pruned while a reader has a shared lock on this file.
 FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
-BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one log."
+BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one AOF."
 
 FORMAT = MetadataFormat("rdbkit-archive", 2, "an archive", longest_bytes=256 << 20, hint=BY_HAND)
 _LATE = "the commands of that time arrived late, and do not say when they ran"
@@ -22,36 +25,37 @@ _REPLACED = "another server had taken over from the one that was followed"
 
 @dataclass(frozen=True)
 class Base:
-    """The dataset as it was before a segment's first command."""
+    """Describes a snapshot of the dataset as it was before a segment's first command."""
 
     rdb_bytes: int
     keys: int
-    source: str | None  # the server that sent it; None if it was made from earlier segments
-    cause: str | None  # why the server could not go on from the segment before
-    sync: str | None = None  # the kind that brought it: "disk" or "diskless"
-    created_at_ms: int | None = None  # by the clock of the server that sent it
+    source: str | None  # This server sent the base. It is None if the base was made from earlier segments.
+    cause: str | None  # This says why the server could not continue from the previous segment.
+    sync: str | None = None  # The kind of full sync is "disk" or "diskless".
+    created_at_ms: int | None = None  # This is by the clock of the server that sent the base.
 
 
 @dataclass(frozen=True)
 class Segment:
-    """The replication id and offset, and the database, are those at its start."""
+    """The replication ID, the offset and the database are those at the start of the segment."""
 
     number: int
     first_ms: int
     replication_id: str
     offset: int
     db: int
-    is_late: bool  # the server has not shown when its commands ran, so their times are only upper bounds
+    is_late: bool  # The server did not show when the commands ran, so their times are only upper bounds.
     base: Base | None
-    last_ms: int | None  # this and the rest once it is closed
+    last_ms: int | None  # This field and the later ones are set when the segment is closed.
     size: int
-    writes: int  # its commands but SELECT
-    lag_ms: int | None = None  # the most by which a time in it can be late; None if that is not known
-    diverged_ms: int | None = None  # from then on, this and earlier segments can be of a replaced master
+    writes: int  # This counts all commands except SELECT.
+    lag_ms: int | None = None  # A time in the segment is late by at most this much. None means unknown.
+    # After this time, this segment and earlier ones may be from a master that was replaced.
+    diverged_ms: int | None = None
 
     @property
     def name(self) -> str:
-        """Once it is compressed, its file has `.lz4` after that."""
+        """After compression, the file's name is this plus `.lz4`."""
         return f"{self.number:010}.aof"
 
     @property
@@ -83,7 +87,7 @@ def read_index(store: Store) -> list[Segment]:
         or (segments and segments[0].base is None)
     ):
         raise Damaged(
-            "its segments do not follow from a base, one after another",
+            "the archive's segments do not form an unbroken sequence after a base",
             path=store.locate(INDEX_NAME),
             hint=BY_HAND,
         )
@@ -91,7 +95,7 @@ def read_index(store: Store) -> list[Segment]:
 
 
 def spans_and_gaps(segments: Sequence[Segment]) -> tuple[list[tuple[int, int]], list[Gap]]:
-    """All of them have their `last_ms`. There is a gap between each two spans."""
+    """Every segment must have its `last_ms`. One gap lies between each pair of neighbouring spans."""
     spans: list[tuple[int, int]] = []
     gaps: list[Gap] = []
     broken_by: str | None = None

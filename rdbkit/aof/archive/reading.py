@@ -1,4 +1,4 @@
-"""An archive as a log. It can have thousands of files, so each is read only when it is needed."""
+"""Presents an archive as an AOF. An archive can have thousands of files, so each is read only on demand."""
 
 import fcntl
 import time
@@ -74,7 +74,7 @@ class BaseFile(ArchiveFile):
         self._source = InMemory(b"", store.locate(self.name), origin=self.size)
 
     def preamble(self) -> Reader:
-        """It closes the previous base's reader, which must have reached its end."""
+        """This closes the previous base's reader, which must have reached its end."""
         self._held.close()
         reader = self._reader(self._held)
         self._facts = reader.facts
@@ -141,14 +141,14 @@ class Archive(Log):
 
     @property
     def is_followed(self) -> bool:
-        """A follower closes its segment as soon as it loses the server, and otherwise keeps touching it."""
+        """A follower keeps touching its open segment, and closes it as soon as it loses the server."""
         last = self.whole.parts[-1].segment
         if last.last_ms is not None:
             return False
         path = self.store.directory / last.name
         with suppress(FileNotFoundError):
             return time.time() - path.stat().st_mtime < _ALIVE_SECONDS and is_being_written(path) is not False
-        return True  # it was closed and compressed just now
+        return True  # The segment was closed and compressed just now.
 
     @property
     def goes_on(self) -> bool:
@@ -198,7 +198,7 @@ def open_archive(
 ) -> Iterator[Archive]:
     store = LocalStore(directory)
     with ExitStack() as lock, ExitStack() as held:
-        with suppress(OSError):  # a copy can lack the file, and its file system locks
+        with suppress(OSError):  # A copy may lack the file, or its file system may lack locks.
             fcntl.flock(lock.enter_context((directory / READERS_NAME).open("rb")), fcntl.LOCK_SH)
         if not (segments := read_index(store)):
             hint = "`aoftool follow` has yet to receive the server's snapshot."

@@ -15,13 +15,13 @@ from rdbkit.io.stores import Store
 
 
 def reached(source: Input, end: int, segment: Segment) -> tuple[int, int]:
-    """The replication offset and the time of the batch that ends there."""
+    """Returns the replication offset and the time of the batch that ends at `end`."""
     last = next(batches_before(source, end), None)
     return (last.offset, last.time_ms) if last else (segment.offset, segment.first_ms)
 
 
 def lag_in(source: Input, end: int, segment: Segment) -> int | None:
-    """For a segment that was not closed by its follower."""
+    """Computes the lag of a segment that its follower has not closed."""
     if segment.lag_ms is None:
         return None
     return max((each.lag_ms for each in batches_before(source, end)), default=0)
@@ -32,7 +32,7 @@ def writes_in(totals: Scanner) -> int:
 
 
 def load_segment(store: Store, segment: Segment, start: int = 0) -> InMemory:
-    """Reads a segment from `start` on. Its plain file is deleted only once the compressed one is there."""
+    """Reads a segment from `start` on. The plain file is deleted only after the compressed file exists."""
     with suppress(FileNotFoundError), store.read(segment.name) as file:
         file.seek(start)
         return InMemory(file.read(), store.locate(segment.name), origin=start)
@@ -50,7 +50,7 @@ def missing(path: str) -> Damaged:
 
 
 def survey_segment(source: InMemory, segment: Segment, vocabulary: Vocabulary) -> Survey:
-    """What follows the last seal of an open one is a write under way, or one that a crash has torn."""
+    """In an open segment, bytes after the last seal are a write in progress or were torn by a crash."""
     found = survey(source, source.origin, vocabulary)
     damage, end = found.damage, min(found.end, found.totals.sealed)
     if segment.last_ms is None and (damage is None or damage.flaw.is_left_by_a_crash):
@@ -63,7 +63,9 @@ def survey_segment(source: InMemory, segment: Segment, vocabulary: Vocabulary) -
     elif (damage is None and not end == source.size == segment.size) or (
         damage is not None and damage.flaw.is_left_by_a_crash
     ):
-        cause = f"it had {segment.size:,} sealed bytes when it was closed, and has {end:,} of {source.size:,}"
+        cause = (
+            f"the segment was closed with {segment.size:,} sealed bytes, and has {end:,} of {source.size:,}"
+        )
         damage = LogDamage(Flaw.SEAL, cause, path=source.name, offset=end)
     if damage is not None:
         damage.hint = "Moments before this, and from the archive's next base on, can still be recovered."

@@ -1,1 +1,1 @@
-"""Finds the whole commands and transactions in a damaged log, and invents none."""
+"""Finds the whole commands and transactions in a damaged AOF, and never invents any."""

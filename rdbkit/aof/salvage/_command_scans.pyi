@@ -7,7 +7,7 @@ class Stop(IntEnum):
     UNFIT = ...
     NESTED_MULTI = ...
 
-class Sifter:
+class CommandChecker:
     whole: int
     db: int
     last_record: int

@@ -1,4 +1,4 @@
-"""The scans that a repair makes of every command."""
+"""Runs the loops over every command that an AOF repair needs."""
 
 cimport cython
 from libc.stdint cimport uint64_t
@@ -8,13 +8,16 @@ from rdbkit.rdb.grammar._cursor cimport offset_of
 
 cpdef enum Stop:
     END
-    UNFIT  # a command that would stop a server, or an EXEC with no MULTI
+    UNFIT  # A command would stop a server from loading, or an EXEC has no MULTI.
     NESTED_MULTI
 
 
 @cython.final
-cdef class Sifter:
-    """What it has passed up to `whole` can stand alone, but for `omitted`, a seal of bytes from before it."""
+cdef class CommandChecker:
+    """Finds the offset `whole`, up to which the commands can be loaded on their own.
+
+    `omitted` is the range of a seal that must be left out, because it covers bytes before the start.
+    """
 
     cdef readonly uint64_t whole, db, last_record
     cdef readonly set databases
@@ -30,9 +33,9 @@ cdef class Sifter:
             scanner.read_record()
             self.last_record = scanner.start
             if scanner.in_annotation:
-                if scanner.seals + scanner.stamps == known:  # garbage can pass for an unknown one
+                if scanner.seals + scanner.stamps == known:  # Garbage can look like an unknown annotation.
                     continue
-                if scanner.stretch_end == scanner.start and scanner.stretch_start < origin and scanner.seals:
+                if scanner.covered_end == scanner.start and scanner.covered_start < origin and scanner.seals:
                     self.omitted = range(scanner.start, offset_of(scanner.cursor))
             elif scanner.nested_multi is not None:
                 return Stop.NESTED_MULTI
@@ -46,7 +49,7 @@ cdef class Sifter:
 
 
 def meets_exec_first(Scanner scanner not None, uint64_t most_commands):
-    """Whether an EXEC comes before any MULTI or seal; None if none of them does."""
+    """Returns whether an EXEC comes before any MULTI or seal, or None if none of the three is found."""
     scanner.is_shallow = True
     while scanner.advance():
         if scanner.seals or scanner.verb.role == MULTI or scanner.commands > most_commands:
@@ -65,7 +68,7 @@ def seek_select(Scanner scanner not None):
 
 
 def note_databases(Scanner scanner not None, dict databases not None):
-    """For each key of `databases`, adds to its set the databases in which a command names it."""
+    """For each key in `databases`, adds to its set every database in which a command names the key."""
     cdef size_t number, place
     while scanner.advance():
         for number in range(<size_t>scanner.find_keys(False)):

@@ -1,4 +1,4 @@
-"""Tells a command's name that damage has changed from a module's or a renamed one."""
+"""Tells a damaged command name from the name of a module command or a renamed command."""
 
 from rdbkit.protocol.signatures import SIGNATURES
 
@@ -10,7 +10,7 @@ _LOGGED = [
 
 
 def is_misspelt(name: bytes, uses: int) -> bool:
-    """Of an unknown name: it comes once, and is unprintable or one byte from a known one."""
+    """An unknown name is misspelt if it occurs once, and is unprintable or one byte from a known name."""
     if uses > 1:
         return False
     if b"\\x20" in name or not (name.isascii() and name.decode().isprintable()):

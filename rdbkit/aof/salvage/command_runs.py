@@ -1,4 +1,4 @@
-"""Divides one file of a log into runs of whole commands and transactions, with gaps between them."""
+"""Divides one file of an AOF into runs of whole commands and transactions, with gaps between them."""
 
 import re
 from bisect import bisect_right, insort
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.reader import cursor_at, swallowed_seal
-from rdbkit.aof.salvage._command_scans import Sifter, Stop, meets_exec_first
+from rdbkit.aof.salvage._command_scans import CommandChecker, Stop, meets_exec_first
 from rdbkit.aof.salvage.command_names import is_misspelt
 from rdbkit.aof.salvage.resync import Resync
 from rdbkit.aof.vocabulary import Vocabulary
@@ -23,13 +23,14 @@ from rdbkit.errors import BadChecksum, Damaged, Truncated
 UNKNOWN_DB = 1 << 40
 
 _SPARE_ARGUMENT = re.compile(rb"\$\d+\r\n")
-_RUN_ON = re.compile(rb"\r\n(\*\d|#TS:)")  # a length that is too high has taken in the next record
+# This shows that a length was too high and swallowed the next record.
+_RUN_ON = re.compile(rb"\r\n(\*\d|#TS:)")
 _BLOCK_BYTES = 4096
 _LONGEST_OLD_TRANSACTION = 10_000
 
 
-class Blind(NamedTuple):
-    """Bytes that cannot be read, and the database before them, which may itself be unknown."""
+class UnreadableRange(NamedTuple):
+    """Holds a range that cannot be read, and the database before it, which may be UNKNOWN_DB."""
 
     span: range
     db_before: int
@@ -37,47 +38,50 @@ class Blind(NamedTuple):
 
 @dataclass
 class Run:
-    """`db` and `closing_db` are UNKNOWN_DB where they depend on what the latest blind spot hides."""
+    """`db` and `closing_db` are UNKNOWN_DB if the latest unreadable range may hide their SELECT."""
 
     span: range
     db: int
     closing_db: int
-    blind: Blind | None
+    unreadable: UnreadableRange | None
     omitted: range | None
 
 
 @dataclass
-class Sifted:
-    """The commands of `source` from `start` on. `allows_lone_exec` is for Redis 6.2, which writes those."""
+class CommandRuns:
+    """Divides `source` into runs, from `start` on. Redis 6.2 needs `allows_lone_exec`."""
 
     source: Spliced
     start: int
     vocabulary: Vocabulary
     allows_lone_exec: bool
     follows_hole: bool = False
-    holes: Sequence[range] = ()  # that are known beforehand
+    holes: Sequence[range] = ()  # These holes are known in advance.
     runs: list[Run] = field(default_factory=list)
-    blinds: list[Blind] = field(default_factory=list)
+    unreadable_ranges: list[UnreadableRange] = field(default_factory=list)
     repeats: list[range] = field(default_factory=list)
     databases: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.end = start_of_zeros(self.source, self.start, self.source.size)
         self.resync = Resync(self.source, self.end, self.vocabulary)
-        self._barred = list(self.holes)  # what parses well, and is damage all the same
-        self._sift()
+        self._barred = list(self.holes)  # These ranges are damaged even if they parse.
+        self._find_runs()
         finder = CopyFinder(self.source, self.end)
-        self.repeats = list(dict.fromkeys(filter(None, (finder.beside(each.span) for each in self.blinds))))
-        self.repeats += _misplaced_blocks([each.span for each in self.blinds])
+        self.repeats = list(
+            dict.fromkeys(filter(None, (finder.beside(each.span) for each in self.unreadable_ranges)))
+        )
+        self.repeats += _misplaced_blocks([each.span for each in self.unreadable_ranges])
         misspelt = (at for name, at in self._first_uses.items() if is_misspelt(name, self._uses[name]))
         if barred := [*self.repeats, *(range(at, at + 1) for at in misspelt if not self._is_sealed(at))]:
-            self._barred = list(self.holes)  # a stretch that failed its seal may now have its damage located
+            # The damage in a range that failed its seal may now be located more exactly.
+            self._barred = list(self.holes)
             for each in barred:
                 self._bar(each)
-            self._sift()
+            self._find_runs()
 
     def leave_out(self, spans: Sequence[range]) -> list[Run]:
-        """Drops the commands and transactions that touch them, and returns those."""
+        """Drops the commands and transactions that touch `spans`, and returns the dropped runs."""
         if not spans:
             return []
         earlier = self.runs
@@ -86,11 +90,11 @@ class Sifted:
                 bar for bar in self._barred if not each.start <= bar.start <= bar.stop <= each.stop
             ]
             self._bar(each)
-        self._sift()
+        self._find_runs()
         return [part for run in earlier for part in self._dropped_of(run)]
 
     def unsealed_in(self, span: range) -> list[range]:
-        """Returns the parts of it for which no seal vouches. Gaps are among them."""
+        """Returns the parts of `span` that no seal covers, including the gaps."""
         gaps = pairwise([range(self.start), *(run.span for run in self.runs), range(self.end, self.end)])
         unsealed = [*self._unsealed, *(range(before.stop, after.start) for before, after in gaps)]
         parts: list[range] = []
@@ -112,20 +116,29 @@ class Sifted:
             yield replace(run, span=range(start, run.span.stop), db=db)
 
     def scanner(self, start: int, end: int, db: int, *, checks_seals: bool = False) -> Scanner:
-        checker = partial(crc_of, self.source) if checks_seals else None
+        crc_of_range = partial(crc_of, self.source) if checks_seals else None
         return Scanner(
-            cursor_at(self.source, start, is_brief=True), end, self.vocabulary, crc_of_range=checker, db=db
+            cursor_at(self.source, start, is_brief=True),
+            end,
+            self.vocabulary,
+            crc_of_range=crc_of_range,
+            db=db,
         )
 
-    def _sift(self) -> None:
-        self.runs, self.blinds, self._uses, self._first_uses = [], [], Counter[bytes](), dict[bytes, int]()
+    def _find_runs(self) -> None:
+        self.runs, self.unreadable_ranges, self._uses, self._first_uses = (
+            [],
+            [],
+            Counter[bytes](),
+            dict[bytes, int](),
+        )
         self._unsealed: list[range] = []
         self.tail_start, self.is_torn = self.end, False
-        self._open_since: int | None = None  # the runs from this one on may lie inside a transaction
+        self._open_since: int | None = None  # The runs from this index on may lie inside a transaction.
         offset: int | None = self.start
         db, is_resumed = 0, self.follows_hole
         if is_resumed:
-            self.blinds.append(Blind(range(self.start, self.start), db))
+            self.unreadable_ranges.append(UnreadableRange(range(self.start, self.start), db))
             db = UNKNOWN_DB
         while offset is not None and offset < self.end:
             if is_resumed:
@@ -140,27 +153,27 @@ class Sifted:
         return min(later, key=lambda each: each.start, default=range(self.end, self.end))
 
     def _run_from(self, offset: int, db: int) -> tuple[int | None, int, bool]:
-        """Where to go on, in which database, and whether that can be inside a transaction."""
-        bar, sifter, error, stop = self._next_bar(offset), Sifter(), None, None
+        """Reads one run. Returns the next offset, its database, and whether it may be in a transaction."""
+        bar, checker, error, stop = self._next_bar(offset), CommandChecker(), None, None
         scanner = self.scanner(offset, max(bar.start, offset), db, checks_seals=True)
         try:
-            stop = sifter.run(scanner, self.allows_lone_exec)
+            stop = checker.run(scanner, self.allows_lone_exec)
         except Damaged as failure:
             error = failure
-        if (unsound := self._unsound_in(scanner, sifter.last_record, error)) and unsound not in self._barred:
+        if (unsound := self._unsound_in(scanner, checker.last_record, error)) and unsound not in self._barred:
             self._bar(unsound)
             return offset, db, False
         self._keep(
             Run(
-                range(offset, sifter.whole),
+                range(offset, checker.whole),
                 db,
-                sifter.db,
-                self.blinds[-1] if self.blinds else None,
-                sifter.omitted,
+                checker.db,
+                self.unreadable_ranges[-1] if self.unreadable_ranges else None,
+                checker.omitted,
             ),
             scanner,
         )
-        self.databases |= sifter.databases - {UNKNOWN_DB}
+        self.databases |= checker.databases - {UNKNOWN_DB}
         if stop is Stop.NESTED_MULTI:
             return scanner.start, scanner.db, False
         if scanner.in_transaction and self._open_since is None:
@@ -169,20 +182,23 @@ class Sifted:
             return scanner.offset, scanner.db, scanner.in_transaction
         damaged = scanner.offset if error is None else scanner.start
         if damaged == self.end:
-            self.tail_start, self.is_torn = sifter.whole, True
+            self.tail_start, self.is_torn = checker.whole, True
             return None, db, False
         is_barred = bool(bar) and (error is None or isinstance(error, Truncated))
         is_open = isinstance(error, Truncated) and not is_barred
         if is_barred and error is not None and bar.start - damaged > len(bar) + (1 << 20):
-            is_barred = False  # a wrong length of its own, and no command that reaches into the bar
+            # The command has a wrong length of its own, and does not really reach the barred range.
+            is_barred = False
         resumed = self.resync.next_command(damaged, bar.stop if is_barred else damaged + 1, is_open=is_open)
-        self.blinds.append(Blind(range(damaged, self.end if resumed is None else resumed), scanner.db))
+        self.unreadable_ranges.append(
+            UnreadableRange(range(damaged, self.end if resumed is None else resumed), scanner.db)
+        )
         if resumed is None and not is_barred and (is_open or not self.resync.has_commands(damaged + 1)):
-            self.tail_start, self.is_torn = sifter.whole, is_open
+            self.tail_start, self.is_torn = checker.whole, is_open
         return resumed, UNKNOWN_DB, True
 
     def _unsound_in(self, scanner: Scanner, previous: int, error: Damaged | None) -> range | None:
-        """What the scanner passed, and should not have."""
+        """Returns a range that the scanner accepted although it is damaged."""
         if swallowed := swallowed_seal(self.source, scanner):
             return swallowed
         if isinstance(error, BadChecksum) and error.offset is not None:
@@ -210,7 +226,7 @@ class Sifted:
         return not any(offset in each for each in self._unsealed)
 
     def _past_transaction(self, offset: int, db: int) -> tuple[int, int]:
-        """Past its rest, if the commands from there on end in an EXEC that has no MULTI."""
+        """Skips the rest of a transaction, if the commands from `offset` end in an EXEC with no MULTI."""
         scanner = self.scanner(offset, max(self._next_bar(offset).start, offset), db)
         is_doubtful = self.allows_lone_exec and self._open_since is None
         verdict = None
@@ -223,7 +239,7 @@ class Sifted:
 
 
 def _misplaced_blocks(seams: list[range]) -> Iterator[range]:
-    """Between two small breaks that each lie on a boundary of the disk's blocks."""
+    """Yields each range between two small breaks that both lie on a boundary of disk blocks."""
     edges = [(seam.stop // _BLOCK_BYTES * _BLOCK_BYTES, seam) for seam in seams]
     for (start, first), (end, second) in pairwise(edges):
         is_aligned = first.start <= start < end and second.start <= end

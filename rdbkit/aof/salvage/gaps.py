@@ -1,4 +1,4 @@
-"""What is left of one file when its gaps are taken out, and what was in them."""
+"""Lists what remains of one file without its gaps, and what the gaps held."""
 
 import re
 from bisect import bisect_left
@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rdbkit.aof.locate import RECORD_START
-from rdbkit.aof.salvage.command_runs import Sifted
+from rdbkit.aof.salvage.command_runs import CommandRuns
 from rdbkit.damage.holes import Look, look_of
 from rdbkit.damage.ranges import Slice, blocks, read_range
 from rdbkit.errors import Error
@@ -22,14 +22,14 @@ _MOST_COMMANDS = 100_000
 class Gap(NamedTuple):
     span: range
     looks_like: Look
-    is_tail: bool  # nothing in it was a whole write, as far as can be told
+    is_tail: bool  # The gap ends the file, and seems to hold no whole write.
 
 
 def select_command(db: int) -> bytes:
     return b"*2\r\n$6\r\nSELECT\r\n$%d\r\n%d\r\n" % (len(str(db)), db)
 
 
-def kept_slices(part: Sifted) -> Iterator[Slice]:
+def kept_slices(part: CommandRuns) -> Iterator[Slice]:
     db = 0
     for run in part.runs:
         if run.db != db:
@@ -43,7 +43,7 @@ def kept_slices(part: Sifted) -> Iterator[Slice]:
         db = run.closing_db
 
 
-def gaps_in(part: Sifted) -> Iterator[Gap]:
+def gaps_in(part: CommandRuns) -> Iterator[Gap]:
     size = part.source.size
     for before, after in pairwise([range(part.start), *(run.span for run in part.runs), range(size, size)]):
         if span := range(before.stop, after.start):
@@ -51,8 +51,8 @@ def gaps_in(part: Sifted) -> Iterator[Gap]:
             yield Gap(span, _look(part, span), is_tail)
 
 
-def keys_in(part: Sifted, span: range) -> Iterator[bytes]:
-    """Those that its commands write, the broken ones' too where they can be read."""
+def keys_in(part: CommandRuns, span: range) -> Iterator[bytes]:
+    """Yields the keys that the commands in `span` write, including readable keys of broken commands."""
     passed, count = span.start, 0
     yield from _first_argument(part, span)
     for offset, block in blocks(part.source, span.start, span.stop, _OVERLAP_BYTES):
@@ -68,19 +68,19 @@ def keys_in(part: Sifted, span: range) -> Iterator[bytes]:
             yield from _first_argument(part, range(scanner.start, span.stop)) if passed < span.stop else ()
 
 
-def _first_argument(part: Sifted, span: range) -> Iterator[bytes]:
+def _first_argument(part: CommandRuns, span: range) -> Iterator[bytes]:
     head = read_range(part.source, span.start, min(span.start + _HEAD_BYTES, span.stop))
     if (found := _KEY.match(head)) and head.startswith(b"\r\n", end := found.end() + int(found[1])):
         yield head[found.end() : end]
 
 
-def _look(part: Sifted, span: range) -> Look:
+def _look(part: CommandRuns, span: range) -> Look:
     if any(each.start < span.stop and span.start < each.stop for each in part.repeats):
         return "repeat"
     if span.stop > part.end:
         return "zeros"
     if span.stop == part.end and part.is_torn:
         return "cut"
-    number = bisect_left(part.blinds, span.start, key=lambda each: each.span.start)
-    is_readable = not any(each.span.start in span for each in part.blinds[number : number + 1])
+    number = bisect_left(part.unreadable_ranges, span.start, key=lambda each: each.span.start)
+    is_readable = not any(each.span.start in span for each in part.unreadable_ranges[number : number + 1])
     return "malformed" if is_readable else look_of(part.source, span.start, span.stop)

@@ -1,4 +1,4 @@
-"""Says which files make up a multi-part log, when its manifest may be lost or wrong."""
+"""Finds the files of a multi-part AOF whose manifest may be lost or wrong."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -63,11 +63,11 @@ def find_parts(path: Path) -> Parts:
 
 
 def _rebuilt(path: Path, bases: list[Part], incrementals: list[Part], problem: str) -> Parts:
-    """The newest base, and the incremental files that were written after its snapshot was taken."""
+    """Lists the newest base, and the incremental files that were written after its snapshot was taken."""
     base, live, is_guess = bases[-1] if bases else None, incrementals, False
     if base is not None and live and (len(bases) > 1 or live[0].sequence < base.sequence):
         live = [each for each in live if each.sequence >= base.sequence] or live[-1:]
-        if is_guess := len(live) > 1:  # some rewrites failed, and the numbers do not say which
+        if is_guess := len(live) > 1:  # Some rewrites failed, and the numbers do not say which.
             taken = _time_taken(path.with_name(base.name))
             live = [each for each in live[:-1] if path.with_name(each.name).stat().st_mtime > taken] + live[
                 -1:

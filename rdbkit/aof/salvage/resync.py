@@ -1,4 +1,4 @@
-"""Finds the next true command after damage. A value can hold text that reads as commands, too."""
+"""Finds the next real command after damage. A value can also hold text that looks like commands."""
 
 import re
 from collections.abc import Iterator
@@ -25,10 +25,10 @@ _SECTOR_BYTES = 512
 class Resync:
     def __init__(self, source: Input, end: int, vocabulary: Vocabulary) -> None:
         self._source, self._end, self._vocabulary = source, end, vocabulary
-        self.quotations: set[range] = set()  # the chains that were found to lie inside a value
+        self.quotations: set[range] = set()  # These chains of commands were found to lie inside a value.
 
     def next_command(self, damaged: int, offset: int, *, is_open: bool = False) -> int | None:
-        """`damaged` is where the unreadable begins. If `is_open`, an argument there passes the end."""
+        """The damage begins at `damaged`. `is_open` means that an argument there runs past the file's end."""
         searched, argument_ends, has_doubted = damaged, list[int](), False
         while (
             at := next((found for found, _ in self._matches(_START, offset, self._end)), None)
@@ -53,7 +53,7 @@ class Resync:
         return None
 
     def could_hide_a_length(self, gap: range) -> bool:
-        """If not, the commands on its two sides are both true ones, or lie in one value."""
+        """If this is False, the commands on both sides of the gap are real, or all lie in one value."""
         if gap and self.chain(gap.start, gap.stop).stop == gap.stop:
             return False
         text = read_range(self._source, gap.start, min(gap.stop, gap.start + _SECTOR_BYTES))
@@ -61,7 +61,10 @@ class Resync:
         return not (is_legible and text.endswith(b"\r\n")) or bool(_BROKEN_LENGTH.search(text))
 
     def opens_a_value(self, gap: range) -> bool:
-        """Whether a length in it claims the rest of the file: just that much, or from the gap's end on."""
+        """Returns whether a length in the gap claims the rest of the file.
+
+        The length must claim exactly that much, or claim more and start its value at the gap's end.
+        """
         for at, found in self._matches(_LENGTH, gap.start, gap.stop):
             start = at + len(found[0])
             spare = start + int(found[1]) - self._end
@@ -70,13 +73,13 @@ class Resync:
         return False
 
     def has_commands(self, offset: int) -> bool:
-        """From there on, true or not."""
+        """Returns whether anything from `offset` on looks like a command."""
         return next(self._matches(_START, offset, self._end), None) is not None
 
     def _matches(
         self, pattern: re.Pattern[bytes], start: int, end: int
     ) -> Iterator[tuple[int, re.Match[bytes]]]:
-        """In growing blocks, since most are near."""
+        """Searches in growing blocks, since most matches are near."""
         size = 1024
         while start < end:
             block = read_range(self._source, start, min(start + size + _OVERLAP_BYTES, end))
@@ -86,7 +89,7 @@ class Resync:
             start, size = start + size, min(4 * size, 1 << 20)
 
     def _argument_ends(self, start: int, end: int) -> Iterator[int]:
-        """Of those whose lengths survive, and lead to a line's end."""
+        """Yields the end of each argument whose length has survived and leads to a CR LF."""
         for at, found in self._matches(_LENGTH, start, end):
             stop = at + len(found[0]) + int(found[1])
             if end < stop < self._end and END_OF_ARGUMENT.match(
@@ -103,7 +106,7 @@ class Resync:
         return Chain(start, end, scanner.commands, True)
 
     def _lies_before(self, chain: Chain, end: int, begins_value: bool) -> bool:
-        """If it runs on past that end, the length is what is wrong; unless the value lacks its last CR LF."""
+        """A chain that runs past `end` shows a wrong length, unless the value lacks its last CR LF."""
         return chain.stop <= end or (begins_value and self.chain(chain.start, end + 2).stop == end + 2)
 
     def _ends_a_value(self, chain: Chain) -> bool:
@@ -120,7 +123,7 @@ class Resync:
         return bool(fragment.strip()) and not fragment.startswith((b"*", b"\0"))
 
     def _is_quotation(self, chain: Chain, damaged: int, before: bytes) -> bool:
-        """A lost length may have led to it, and too little is wrong after it for a new hole."""
+        """A chain is in a value if a lost length may lead to it, and the damage after it is too small."""
         could_be_value = (
             chain.start - damaged >= _SECTOR_BYTES
             or not before.endswith(b"\r\n")

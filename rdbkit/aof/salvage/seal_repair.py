@@ -1,4 +1,4 @@
-"""Mends an error of up to two neighbouring bytes in each sealed stretch, or in its seal."""
+"""Repairs an error of up to two neighbouring bytes in each sealed range, or in its seal."""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def mend_seals(source: Spliced, start: int) -> tuple[Spliced, list[Fix]]:
 
 
 def _first_trouble(source: Spliced, start: int) -> tuple[int, int] | None:
-    """The end of the last right seal before it, and the record at which it shows."""
+    """Returns the end of the last good seal before the first fault, and the offset of that fault."""
     scanner = Scanner(
         cursor_at(source, start), source.size, Vocabulary(), crc_of_range=partial(crc_of, source)
     )
@@ -50,7 +50,7 @@ def _first_trouble(source: Spliced, start: int) -> tuple[int, int] | None:
         trouble = None
     except Error:
         trouble = scanner.seal_end, scanner.start
-    return (stretch.start, stretch.start) if (stretch := swallowed_seal(source, scanner)) else trouble
+    return (span.start, span.start) if (span := swallowed_seal(source, scanner)) else trouble
 
 
 def _seals(source: Spliced, start: int) -> Iterator[int]:
@@ -68,7 +68,7 @@ def _fixes(source: Spliced, sealed: int, offset: int) -> Iterator[Fix]:
 
 
 def _fix_under(source: Spliced, place: int, line: bytes, length: int) -> Fix | None:
-    """Given its place and length, all of a seal is known but its time and its CRC."""
+    """A seal's place and length determine all of it except its time and its CRC."""
     fields = _OPENING + line[_TIME] + b":%d:" % length
     digits = line[len(fields) : len(fields) + _CRC_DIGITS]
     if len(digits) < _CRC_DIGITS or len(_changed(line, fields + digits + b"\r\n")) > 2:
@@ -91,7 +91,7 @@ def _fix_under(source: Spliced, place: int, line: bytes, length: int) -> Fix | N
 
 
 def _changed(present: bytes, right: bytes) -> range:
-    """From the first byte that differs to the last. One that is missing is not changed, but cut."""
+    """Returns the range from the first byte that differs to the last, or all if `present` is too short."""
     if len(present) < len(right):
         return range(len(right))
     difference = (int.from_bytes(present[: len(right)]) ^ int.from_bytes(right)).to_bytes(len(right))

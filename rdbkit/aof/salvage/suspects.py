@@ -1,9 +1,9 @@
-"""Leaves out the whole commands that may not be the log's own, and reads them again on request."""
+"""Leaves out whole commands that may not be the AOF's own, and reads them again on request."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from rdbkit.aof.salvage.command_runs import UNKNOWN_DB, Run, Sifted
+from rdbkit.aof.salvage.command_runs import UNKNOWN_DB, CommandRuns, Run
 from rdbkit.aof.salvage.gaps import gaps_in, select_command
 from rdbkit.aof.salvage.nested_logs import undecided_spans
 from rdbkit.damage.decompressed import Check, Recovery
@@ -19,16 +19,17 @@ class Suspect(NamedTuple):
 
 
 def leave_out_suspects(
-    part: Sifted, recovery: Recovery, earlier_breaks: Sequence[range], *, is_in_a_value: bool
+    part: CommandRuns, recovery: Recovery, earlier_breaks: Sequence[range], *, is_in_a_value: bool
 ) -> list[Suspect]:
     """`earlier_breaks` are the damaged ranges of the file's snapshot."""
-    may_be_cut = recovery.check is not Check.BROKEN  # Garbled bytes can claim more than there is.
+    # Garbled bytes can claim a length past the end, which looks like a cut.
+    may_be_cut = recovery.check is not Check.BROKEN
     breaks = [
         *earlier_breaks,
         *(gap.span for gap in gaps_in(part) if not (gap.looks_like == "cut" and may_be_cut)),
     ]
     garbled = [each for span in recovery.doubted(breaks, part.source.size) for each in part.unsealed_in(span)]
-    islands = undecided_spans(part, is_in_a_value=is_in_a_value) if part.blinds else []
+    islands = undecided_spans(part, is_in_a_value=is_in_a_value) if part.unreadable_ranges else []
     suspects = []
     for run in part.leave_out([*garbled, *filter(None, islands)]):
         (scanner := part.scanner(run.span.start, run.span.stop, 0)).skip_all()
@@ -38,10 +39,10 @@ def leave_out_suspects(
     return suspects
 
 
-def commands_of(part: Sifted, suspect: Suspect) -> Iterator[bytes]:
-    """They begin with a SELECT: of the database before their hole, if their own is not known."""
+def commands_of(part: CommandRuns, suspect: Suspect) -> Iterator[bytes]:
+    """Yields a SELECT and then the commands. An unknown database is taken from before the hole."""
     run = suspect.run
-    known = (db for db in (run.db, run.blind.db_before if run.blind else 0) if db != UNKNOWN_DB)
+    known = (db for db in (run.db, run.unreadable.db_before if run.unreadable else 0) if db != UNKNOWN_DB)
     yield select_command(next(known, 0))
     for _ in (scanner := part.scanner(run.span.start, run.span.stop, 0)):
         yield read_range(part.source, scanner.start, scanner.offset)

@@ -1,1 +1,1 @@
-"""The one grammar of an RDB file. Every reader is a visitor of its walk."""
+"""Parses the RDB format. Every reader is a visitor of this package's walk."""

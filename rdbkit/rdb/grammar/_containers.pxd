@@ -5,15 +5,15 @@ from rdbkit.rdb.grammar._visitor cimport LISTPACK, Container
 
 
 cdef struct Entries:
-    Span span  # the entries not yet read, without the end marker
+    Span span  # These are the unread entries, without the end marker.
     Container container
     bint strict
-    int64_t claimed  # the header's count, or -1 where it says "count them"
+    int64_t claimed  # This is the header's count, or -1 if the header has none.
     int64_t count
     int traits
-    int width  # of an intset's numbers
-    int64_t previous  # an intset's last number, or the size of a ziplist's last entry
-    uint64_t claimed_last_size  # what a ziplist's tail offset implies
+    int width  # Each number of an intset has this many bytes.
+    int64_t previous  # This is an intset's last number, or the size of a ziplist's last entry.
+    uint64_t claimed_last_size  # A ziplist's tail offset implies this size.
 
 
 cdef int open_entries(Entries* entries, Container container, Item* blob, bint strict) except -1

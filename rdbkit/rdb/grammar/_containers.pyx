@@ -1,4 +1,4 @@
-"""The four containers that pack many entries into one string.
+"""Parses the four containers that pack many entries into one string.
 
     listpack  u32 bytes, u16 count, { encoding, data, back-length }, 0xFF
     ziplist   u32 bytes, u32 offset of the last entry, u16 count, { previous size, encoding, data }, 0xFF
@@ -28,7 +28,7 @@ cdef int refuse(Entries* entries, str problem) except -1:
 
 
 cdef int flaw(Entries* entries, str problem) except -1:
-    """Wrong, but the entries can still be read, and servers load it unless told to check."""
+    """Notes a fault that leaves the entries readable. Servers load such data unless told to check it."""
     entries.traits |= FLAW
     return refuse(entries, problem) if entries.strict else 0
 

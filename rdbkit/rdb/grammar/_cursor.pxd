@@ -5,16 +5,16 @@ from rdbkit.kernels._span cimport Item, Span, left_in, little64
 
 
 cdef enum Want:
-    NOTHING  # step over the string
-    SOUNDNESS  # check that it decompresses
+    NOTHING  # Skip the string.
+    SOUNDNESS  # Check that the string decompresses.
     CONTENT
 
 
 cdef class Cursor:
-    cdef Span window  # what is in memory and unread
+    cdef Span window  # These bytes are in memory and not yet read.
     cdef const uint8_t* start
     cdef uint64_t start_offset
-    cdef uint64_t origin  # the offset of the first byte of `stream`
+    cdef uint64_t origin  # This is the offset of the first byte of `stream`.
     cdef int64_t size
     cdef object stream
     cdef object backing
@@ -24,8 +24,9 @@ cdef class Cursor:
     cdef Spool capture
     cdef const uint8_t* captured
     cdef bint saw_compression
-    cdef uint64_t passed_over  # of the latest long string, beyond what its item has
-    cdef public list long_strings  # if it is a list, strings past the limit are noted there and not refused
+    cdef uint64_t passed_over  # This is the size of the latest long string, if its content was skipped.
+    # If this is a list, strings past the limit are noted in it and not refused.
+    cdef public list long_strings
 
     cdef int refill(self, size_t count) except -1
     cdef int fill(self, size_t count) except -1
@@ -45,7 +46,7 @@ cdef inline uint64_t offset_of(Cursor cursor) noexcept:
 
 
 cdef inline const uint8_t* read(Cursor cursor, size_t count) except NULL:
-    """The next few bytes. Any later read may move them."""
+    """Returns the next `count` bytes. Any later read may move them."""
     if count > left_in(&cursor.window):
         cursor.fill(count)
     cursor.window.at += count
@@ -62,7 +63,7 @@ cdef inline uint64_t read_length(Cursor cursor) except? 0:
 
 
 cdef inline uint64_t read_count(Cursor cursor) except? 0:
-    """A number of things that follow, each of which takes at least a byte."""
+    """Reads a count of items, and checks that at least one byte follows for each."""
     cdef uint64_t count = read_length(cursor)
     if count > left_in(&cursor.window):
         cursor.claim(count, "elements")
@@ -80,7 +81,7 @@ cdef inline int read_string(Cursor cursor, Item* item, Buffer scratch, Want want
 
 
 cdef inline int read_kept_string(Cursor cursor, Item* item, Buffer scratch, Want want) except -1:
-    """Like `read_string`, but the content lasts until `scratch` is used again."""
+    """Works like `read_string`, but the content lasts until `scratch` is used again."""
     read_string(cursor, item, scratch, want)
     if want == CONTENT and item.data != NULL and item.data != scratch.data:
         scratch.size = 0

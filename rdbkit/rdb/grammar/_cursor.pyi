@@ -7,7 +7,7 @@ class _Readable(Protocol):
     def readinto(self, buffer: memoryview, /) -> int: ...
 
 class Cursor:
-    long_strings: list[int] | None  # the offsets of their data
+    long_strings: list[int] | None  # Each item is the offset of a long string's data.
     @staticmethod
     def over_bytes(data: bytes) -> Cursor: ...
     @staticmethod

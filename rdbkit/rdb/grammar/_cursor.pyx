@@ -16,11 +16,11 @@ from rdbkit.rdb.grammar._lzf cimport MAX_EXPANSION, MAX_OPERATION, inflate, meas
 from rdbkit.errors import Damaged, Truncated
 from rdbkit.io.limits import StringTooLong, past_the_limit
 
-MAX_STRING_BYTES = 4 << 30  # eight times what a server accepts by default
+MAX_STRING_BYTES = 4 << 30  # This is eight times what a server accepts by default.
 
 cdef enum:
     WINDOW_BYTES = 256 << 10
-    SMALLEST_WINDOW = 256  # holds any fixed-size field, short string, text score or LZF operation
+    SMALLEST_WINDOW = 256  # This holds any fixed-size field, short string, text score or LZF operation.
 
 
 @cython.final
@@ -52,12 +52,12 @@ cdef class Cursor:
         return offset_of(self)
 
     def checksum(self):
-        """The CRC of everything read so far."""
+        """Returns the CRC of everything that was read so far."""
         self.refill(0)
         return self.crc
 
     def peek(self, size_t count):
-        """Up to `count` bytes, and at most a window's worth. Empty only at the end of the input."""
+        """Returns up to `count` bytes, at most one window. The result is empty only at the end."""
         if count > left_in(&self.window):
             self.refill(count)
         return self.window.at[:min(count, left_in(&self.window))]
@@ -68,7 +68,7 @@ cdef class Cursor:
         return data
 
     def seek(self, uint64_t offset):
-        """Only over a stream that can seek, and with no checksum."""
+        """The stream must be seekable, and the cursor must not be keeping a checksum."""
         if 0 <= <int64_t>(offset - self.start_offset) <= self.window.end - self.start:
             self.window.at = self.start + (offset - self.start_offset)
         else:
@@ -77,7 +77,7 @@ cdef class Cursor:
             self.window.at = self.window.end = self.start
 
     cdef int refill(self, size_t count) except -1:
-        """Drop what was read, and load until `count` bytes are unread or the input ends."""
+        """Drops the bytes that were read, and loads until `count` bytes are unread or the input ends."""
         if self.stream is None:
             return 0
         cdef size_t used = self.window.at - self.start, held = left_in(&self.window), got
@@ -121,7 +121,7 @@ cdef class Cursor:
             if size <= following:
                 return self.refuse_long_string(size)
         else:
-            # Only reading on tells a damaged length in a pipe from a string that is really there.
+            # In a pipe, the only way to tell a damaged length from a real long string is to keep reading.
             self.refill(1)
             while left_in(&self.window):
                 self.window.at = self.window.end
@@ -160,8 +160,8 @@ cdef class Cursor:
             item.data, item.size = read(self, size), size
             return 0
         self.check_string_size(size)
-        scratch.size, self.passed_over = 0, size * (want != CONTENT)
-        while size:  # in pieces, so that memory follows the bytes that arrive and not the claim
+        scratch.size, self.passed_over = 0, size if want != CONTENT else 0
+        while size:  # Read in pieces, so that a false length cannot use up memory.
             if not left_in(&self.window):
                 self.fill(1)
             piece = min(size, left_in(&self.window))
@@ -182,7 +182,7 @@ cdef class Cursor:
             raise Damaged(f"a length claims that {left:,} compressed bytes expand to {plain_size:,}")
         if plain_size > WINDOW_BYTES and plain_size > MAX_STRING_BYTES:  # The first test is the quicker one.
             self.refuse_long_string(plain_size)
-        scratch.size, self.passed_over = 0, plain_size * (want != CONTENT)
+        scratch.size, self.passed_over = 0, plain_size if want != CONTENT else 0
         while left:
             if left_in(&self.window) < min(left, <uint64_t>MAX_OPERATION):
                 self.fill(min(left, <uint64_t>MAX_OPERATION))
@@ -210,7 +210,7 @@ cdef class Cursor:
         return item_bytes(&item)
 
     cdef int start_capture(self, Spool spool) except -1:
-        """Copy the raw bytes from here on into `spool`."""
+        """Starts to copy the raw bytes that are read into `spool`."""
         self.capture, self.captured = spool, self.window.at
         return 0
 

@@ -5,8 +5,8 @@ from rdbkit.kernels._span cimport Span
 
 
 cdef enum:
-    MAX_EXPANSION = 88  # a three-byte reference gives at most 264 bytes
-    MAX_OPERATION = 33  # the most input that one operation takes
+    MAX_EXPANSION = 88  # A three-byte reference gives at most 264 bytes.
+    MAX_OPERATION = 33  # One operation takes at most this many bytes of input.
 
 
 cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1

@@ -1,1 +1,1 @@
-# Only other kernels use this one.
+# Only other kernels use this module.

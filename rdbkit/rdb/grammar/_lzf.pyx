@@ -1,9 +1,8 @@
-"""LZF, the compression of strings inside an RDB.
+"""Implements LZF, which compresses the strings inside an RDB.
 
-A control byte below 32 is followed by that many literal bytes, plus one. Any other is a reference:
-three bits of length (7 means that another byte adds to it), then 13 bits of distance.
-
-The readers take whole operations only and leave the rest in `source`, so input can come in pieces.
+A control byte below 32 is followed by that many literal bytes, plus one. Any other is a reference: three bits
+of length (7 means that another byte adds to it), then 13 bits of distance. The readers take whole operations
+only and leave the rest in `source`, so input can come in pieces.
 """
 
 from libc.stdint cimport uint32_t
@@ -16,7 +15,7 @@ from rdbkit.errors import Damaged
 
 cdef enum:
     STRIDE = 16
-    SLACK = 264 + 2 * STRIDE  # the last operation may overshoot, and copies go in whole strides
+    SLACK = 264 + 2 * STRIDE  # The last operation may overshoot, and copies are made in whole strides.
     MAX_LITERALS = 32
     MAX_LENGTH = 264
     MAX_DISTANCE = 8192
@@ -40,7 +39,7 @@ cdef inline size_t reference_distance(const uint8_t* at) noexcept:
 
 
 cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1:
-    """Append to `out`. It stops soon after `plain_size` bytes; the caller compares the sizes."""
+    """Decompresses into `out`, and stops soon after `plain_size` bytes. The caller must check the size."""
     if out.size > plain_size:
         return 0
     room(out, min(plain_size - out.size, left_in(source) * MAX_EXPANSION) + SLACK)
@@ -79,7 +78,7 @@ cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1:
 
 
 cdef int measure(Span* source, size_t* produced) except -1:
-    """Check what `inflate` checks and add up the output, without making it."""
+    """Makes the same checks as `inflate` and adds up the size of the output, without producing it."""
     cdef const uint8_t* at = source.at
     cdef const uint8_t* end = source.end
     cdef size_t size = produced[0], used
@@ -124,7 +123,7 @@ cdef inline size_t literal_cost(size_t count) noexcept:
 
 cdef size_t deflate(const uint8_t* data, size_t size, uint8_t* out, size_t limit) noexcept:
     """Returns the compressed size, or 0 if that would be more than `limit`."""
-    cdef uint32_t latest[1 << MAX_TABLE_BITS]  # where three bytes were last seen
+    cdef uint32_t latest[1 << MAX_TABLE_BITS]  # This maps three bytes to the place where they were last seen.
     cdef int bits = 8
     while bits < MAX_TABLE_BITS and <size_t>1 << bits < 4 * size:
         bits += 1

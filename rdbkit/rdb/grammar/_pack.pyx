@@ -14,7 +14,7 @@ from rdbkit.rdb.grammar._lzf cimport deflate
 
 cdef enum:
     SMALLEST_COMPRESSED = 21
-    LZF_HEADER_ROOM = 19  # the tag and two lengths
+    LZF_HEADER_ROOM = 19  # The header is a tag and two lengths.
     UNCOUNTED = 0xFFFF
     ZIPLIST_HEADER = 10
 
@@ -145,7 +145,7 @@ cdef int end_listpack(Buffer blob, size_t entries) except -1:
 
 
 cdef int start_ziplist(Buffer blob, size_t* last) except -1:
-    """`last` is kept at the offset of the last entry."""
+    """Starts a ziplist. `last` tracks the offset of its last entry."""
     blob.size, last[0] = 0, ZIPLIST_HEADER
     put_little(blob, 0, 8)
     return put_little(blob, 0, 2)
@@ -157,7 +157,7 @@ cdef int put_ziplist_entry(Buffer blob, const uint8_t* data, size_t size, size_t
     last[0] = blob.size
     put_little(blob, previous if previous < 0xFE else previous << 8 | 0xFE, 1 if previous < 0xFE else 5)
     if not parse_canonical_integer(data, size, &number):
-        put_length(blob, size)  # the same three forms as an RDB length
+        put_length(blob, size)  # A ziplist's length has the same three forms as an RDB length.
         return put(blob, data, size)
     if 0 <= number <= 12:
         return put_byte(blob, 0xF1 + number)
@@ -205,7 +205,7 @@ def pack_ziplist(list entries not None):
 
 
 def pack_intset(members):
-    """None unless every member is an integer."""
+    """Returns None unless every member is an integer."""
     cdef Buffer blob = Buffer()
     cdef int64_t number
     cdef list numbers = []

@@ -1,4 +1,4 @@
-"""The grammar of streams: nodes of entries, then the counters, groups and idempotency records.
+"""Parses streams: nodes of entries, then the counters, groups and idempotency records.
 
 A node is a 16-byte master id and a listpack:
 

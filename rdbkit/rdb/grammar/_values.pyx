@@ -1,4 +1,4 @@
-"""The grammar of values. A value is walked in steps, so that a huge one is never held whole."""
+"""Parses the values of an RDB. A value is walked in steps, so that a huge value is never held whole."""
 
 cimport cython
 from libc.math cimport INFINITY, NAN, isnan
@@ -74,7 +74,7 @@ cdef inline void note_size(Head head, const Item* item) noexcept:
 
 
 cdef inline size_t size_of(Cursor cursor, const Item* item) noexcept:
-    """Of the string that was just read, even if it was only stepped over."""
+    """Returns the size of the string that was just read, even if its content was skipped."""
     cdef Item number
     cdef size_t passed_over = cursor.passed_over
     cursor.passed_over = 0
@@ -115,7 +115,7 @@ cdef class ValueWalker:
             if self.minimum_deadline < 0:
                 head.traits |= FLAW
                 if visitor.strict:
-                    raise Damaged("a hash's earliest field deadline is negative")
+                    raise Damaged("a hash's earliest field expiry time is negative")
         if layout == Layout.MODULE:
             start = offset_of(self.cursor)
             head.module_id = read_length(self.cursor)
@@ -135,7 +135,7 @@ cdef class ValueWalker:
         return 0
 
     cdef int step(self) except -1:
-        """One element, or one node of many."""
+        """Walks one element, or one node of elements."""
         cdef Layout layout = self.head.encoding.layout
         self.steps_left -= 1
         if layout in (Layout.STRING, Layout.STRINGS):
@@ -207,7 +207,7 @@ cdef class ValueWalker:
         self.head.elements += 1
         if deadline != NO_DEADLINE:
             if deadline < 0:
-                raise Damaged("a hash field's deadline is negative")
+                raise Damaged("a hash field's expiry time is negative")
             self.head.expiring_fields += 1
             self.head.last_field_deadline = max(self.head.last_field_deadline, deadline)
             self.head.traits |= FIELD_TTL | (FAR_FIELD_TTL if deadline > LAST_REDIS_DEADLINE else 0)
@@ -283,7 +283,7 @@ cdef class ValueWalker:
         return 0
 
     cdef int walk_expiring_fields(self, Entries* entries) except -1:
-        """Triples of field, value and deadline (0 for none), soonest first."""
+        """Walks triples of field, value and expiry time (0 for none), which are sorted soonest first."""
         cdef Item name, value, deadline
         cdef uint64_t rank, previous_rank = 0
         while has_entry(entries):
@@ -293,14 +293,14 @@ cdef class ValueWalker:
             if deadline.data != NULL and not parse_canonical_integer(
                 deadline.data, deadline.size, &deadline.number
             ):
-                raise Damaged("a hash field's deadline is not a number")
+                raise Damaged("a hash field's expiry time is not a number")
             if deadline.number < 0:
-                raise Damaged("a hash field's deadline is negative")
+                raise Damaged("a hash field's expiry time is negative")
             rank = <uint64_t>deadline.number - 1
             if rank < previous_rank:
                 self.head.traits |= FLAW
                 if self.visitor.strict:
-                    raise Damaged("a hash's fields are not in the order of their deadlines")
+                    raise Damaged("a hash's fields are not in the order of their expiry times")
             previous_rank = rank
             self.report_field(&name, &value, deadline.number or NO_DEADLINE)
         return 0
@@ -333,7 +333,7 @@ cdef class ValueWalker:
         return self.visitor.slot(index, &value) if self.want == CONTENT else 0
 
     cdef int walk_module_fields(self, list fields) except -1:
-        """Every module's data is tagged fields, which is all that is needed to carry it."""
+        """Walks a module's data. All modules write tagged fields, so no module needs to be understood."""
         cdef Item item
         cdef uint64_t tag, number
         while True:

@@ -7,7 +7,7 @@ cdef enum:
     NO_DEADLINE = -1
 
 
-cdef enum Kind:  # in the order of rdbkit.values.TYPE_NAMES
+cdef enum Kind:  # The order is that of rdbkit.values.TYPE_NAMES.
     KIND_STRING
     KIND_LIST
     KIND_SET
@@ -45,13 +45,13 @@ cpdef enum Container:
 
 cpdef enum Trait:
     FIELD_TTL = 1
-    FAR_FIELD_TTL = 2  # past what Redis can store
-    PADDED_BACKLEN = 4  # see _containers.pyx
+    FAR_FIELD_TTL = 2  # A field expires later than Redis can store.
+    PADDED_BACKLEN = 4  # See _containers.pyx.
     TIGHT_BACKLEN = 8
     WRONG_STREAM_LENGTH = 16
-    LONG_ITEM = 32  # too long for a compact encoding; known only to a visitor that wants content
-    UNCOMPRESSED = 64  # nothing up to here was compressed, so the producer may not have tried
-    FLAW = 128  # a fault that servers load because they do not look; a strict visitor gets an error instead
+    LONG_ITEM = 32  # An item is too long for a compact encoding. Only `wants_content` detects this.
+    UNCOMPRESSED = 64  # Nothing so far was compressed, so the producer may have had compression off.
+    FLAW = 128  # Servers load this fault without noticing it. A strict visitor gets an error instead.
 
 
 cdef struct Id:
@@ -61,7 +61,7 @@ cdef struct Id:
 
 cdef struct StreamState:
     Id last_id
-    Id max_deleted_id  # this and the next from stream version 2
+    Id max_deleted_id  # This field and the next exist from stream version 2.
     uint64_t entries_added
 
 
@@ -78,21 +78,21 @@ cdef class Encoding:
 
 cdef class Head:
     cdef uint64_t db
-    cdef Item key  # always spelled
+    cdef Item key  # `key.data` is never NULL, even for an integer.
     cdef Encoding encoding
     cdef int64_t deadline
-    cdef int64_t idle_seconds  # this and the next are -1 when absent
+    cdef int64_t idle_seconds  # This field and the next are -1 when absent.
     cdef int frequency
     cdef tuple metadata
     cdef uint64_t offset
-    cdef uint64_t next_index  # of an array
-    # The rest are known by `end_key`.
+    cdef uint64_t next_index  # Only an array has this.
+    # The remaining fields are set before `end_key` is called.
     cdef uint64_t size
     cdef uint64_t elements
     cdef uint64_t expiring_fields
     cdef int64_t last_field_deadline
     cdef uint64_t module_id
-    cdef size_t module_id_size  # the bytes of the body before the module's own fields
+    cdef size_t module_id_size  # This many bytes of the body precede the module's own fields.
     cdef int traits
     cdef object body
 

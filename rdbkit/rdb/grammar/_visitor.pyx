@@ -1,4 +1,4 @@
-"""What the walk of an RDB reports, and to whom.
+"""Defines the Visitor, which receives what the walk of an RDB finds.
 
 There is one walk, and every consumer (totals, checks, JSON, decoding) is a Visitor of it.
 """
@@ -10,7 +10,7 @@ from rdbkit.values import TYPE_NAMES
 
 @cython.final
 cdef class Encoding:
-    """One type byte of a dialect: what it holds and how it is laid out."""
+    """Describes one type byte of a dialect: the data type that it holds and its layout."""
 
     def __init__(
         self, code, type, name, layout, container=NO_CONTAINER, *, stream_version=0, has_minimum=False
@@ -27,11 +27,11 @@ cdef class Encoding:
 @cython.final
 @cython.no_gc
 cdef class Head:
-    """The key being walked. The walker reuses it, so a visitor copies what it keeps."""
+    """Describes the key being walked. The walker reuses this object, so a visitor must copy what it keeps."""
 
 
 cdef class Visitor:
-    """Ignores everything. An Item is valid only during the call that passes it.
+    """The base class ignores every call. An Item is valid only during the call that passes it.
 
     A subclass says what it needs by setting these:
 
@@ -44,13 +44,13 @@ cdef class Visitor:
     """
 
     def extra(self, record):
-        """A function library or a module's own data."""
+        """Receives a function library or a module's auxiliary data."""
 
     def finish(self):
-        """The last record has been walked."""
+        """Is called after the last record."""
 
     cdef int expect_keys(self, uint64_t count) except -1:
-        """A hint from the file, which may be wrong."""
+        """Receives the file's hint of the number of keys, which may be wrong."""
 
     cdef int begin_key(self, Head head) except -1:
         pass
@@ -59,19 +59,22 @@ cdef class Visitor:
         pass
 
     cdef int drop_key(self, Head head) except -1:
-        """In place of `end_key` for an empty collection, which servers skip."""
+        """Is called in place of `end_key` for an empty collection, which servers skip."""
 
     cdef int sized(self, Head head, const Item* item, size_t size, size_t value_size) except -1:
-        """A string value, or an element outside any container. Only `item.data == NULL` can be relied on."""
+        """Receives the size of a string value, or of an element outside any container.
+
+        The content of `item` may be missing. Rely only on `item.data == NULL`, which marks an integer.
+        """
 
     cdef int node(self, size_t size) except -1:
-        """A container, or a node of a list or a stream."""
+        """Receives the size of a container, or of a node of a list or a stream."""
 
     cdef int expect_elements(self, uint64_t count) except -1:
-        """The count that a hash table claims."""
+        """Receives the number of elements that a hash table claims."""
 
     cdef int element(self, Item* item) except -1:
-        """A string value, a list element or a set member."""
+        """Receives a string value, a list element or a set member."""
 
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
         pass
@@ -80,16 +83,16 @@ cdef class Visitor:
         pass
 
     cdef int slot(self, uint64_t index, Item* value) except -1:
-        """An array element."""
+        """Receives an array element."""
 
     cdef int entry(self, Id id) except -1:
-        """A live stream entry; its fields follow."""
+        """Starts a stream entry that is not deleted. Its fields follow."""
 
     cdef int entry_field(self, Item* name, Item* value) except -1:
         pass
 
     cdef int stream_state(self, StreamState* state) except -1:
-        """Comes once, after the entries."""
+        """Is called once, after the entries."""
 
     cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
         pass
@@ -101,7 +104,7 @@ cdef class Visitor:
         pass
 
     cdef int owned(self, Id id) except -1:
-        """A pending id of the latest consumer."""
+        """Receives a pending ID of the latest consumer."""
 
     cdef int nacked(self, Id id) except -1:
         pass

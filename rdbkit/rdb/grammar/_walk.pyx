@@ -1,4 +1,4 @@
-"""The grammar of an RDB between its header and its checksum.
+"""Parses an RDB between its header and its checksum.
 
     record = opcode and payload  |  [deadline] [idle | frequency] [metadata] type, key, value
 """
@@ -56,13 +56,13 @@ cdef enum:
 
 @cython.final
 cdef class Walker:
-    """Tells `facts` what the file as a whole needs of a server, and the visitor about its records."""
+    """Walks the records, reports them to `visitor`, and notes in `facts` what a server needs to load them."""
 
     cdef Cursor cursor
     cdef object dialect
     cdef object facts
     cdef Visitor visitor
-    cdef Visitor bystander  # walks the keys that the filter leaves out
+    cdef Visitor skipper  # This walks the keys that the filter leaves out.
     cdef KeyFilter selection
     cdef uint8_t opcodes[256]
     cdef bint noted[256]
@@ -71,7 +71,7 @@ cdef class Walker:
     cdef Head head
     cdef bint head_started
     cdef bint in_value
-    cdef bint follows_chosen_key  # KeyDB writes the deadlines of a key's members after the key
+    cdef bint follows_chosen_key  # KeyDB writes the TTLs of a key's members after the key.
     cdef ValueWalker values
     cdef Buffer key_scratch
     cdef Buffer scratch
@@ -82,7 +82,7 @@ cdef class Walker:
     ):
         self.cursor, self.dialect, self.facts, self.visitor = cursor, dialect, facts, visitor
         self.selection = selection or None
-        self.bystander = Visitor()
+        self.skipper = Visitor()
         self.encodings = dialect.encoding_table
         self.opcodes[:] = dialect.opcode_table
         self.head = Head()
@@ -92,7 +92,7 @@ cdef class Walker:
         self.clear_head()
 
     def advance(self, uint64_t budget):
-        """Walk whole records for at least `budget` bytes. Returns False after the end opcode."""
+        """Walks whole records for at least `budget` bytes. Returns False after the end opcode."""
         cdef uint64_t start = offset_of(self.cursor)
         try:
             while self.head_started or offset_of(self.cursor) - start < budget:
@@ -107,7 +107,7 @@ cdef class Walker:
         return True
 
     def jump(self, uint64_t offset, uint64_t db):
-        """Go on from another record, also after an error."""
+        """Continues from the record at `offset`. This also works after an error."""
         self.cursor.capture = None
         if self.spool.size or self.spool.drained:
             self.spool = Spool()
@@ -117,7 +117,7 @@ cdef class Walker:
 
     @property
     def record_offset(self):
-        """Of the latest record, whole or not."""
+        """This is the offset of the latest record, even if that record is incomplete."""
         return self.head.offset
 
     cdef void clear_head(self) noexcept:
@@ -160,7 +160,7 @@ cdef class Walker:
         if self.selection is not None and not self.selection.admits(
             head.db, kind, head.key.data, head.key.size
         ):
-            visitor = self.bystander
+            visitor = self.skipper
 
         visitor.begin_key(head)
         if visitor.wants_body or (kind == KIND_MODULE and visitor.wants_module_body):
@@ -184,7 +184,7 @@ cdef class Walker:
         return 0
 
     cdef int refuse_zeros(self, uint8_t code) except -1:
-        """Zeros parse as string keys with no name and no value; a sound file never has two in a row."""
+        """Zero bytes parse as empty keys with empty values. An undamaged file never has two in a row."""
         if code == 0 and not self.head_started and self.cursor.peek(4) == bytes(4):
             raise Damaged("there is a run of zero bytes where a record should be")
         return 0
@@ -248,7 +248,7 @@ cdef class Walker:
             self.facts.note_aux(name, value)
         elif self.follows_chosen_key:
             self.facts.uncarried.lose("member_ttls", item_bytes(&self.head.key))
-            self.follows_chosen_key = False  # each key counts once
+            self.follows_chosen_key = False  # Each key counts once.
         return 0
 
     cdef int report_extra(self, record) except -1:
@@ -270,11 +270,11 @@ cdef class Walker:
         return self.report_extra(ModuleAux(name, version, when == 2, self.read_module_fields()))
 
     cdef int walk_draft_function(self) except -1:
-        """The 7.0 release candidates kept apart what later became the source's first line."""
+        """Reads a function from a 7.0 release candidate, which stored its name and engine separately."""
         name = self.cursor.read_bytes(self.scratch)
         engine = self.cursor.read_bytes(self.scratch)
         if read_length(self.cursor):
-            self.cursor.read_bytes(self.scratch)  # a description, for which no release has a place
+            self.cursor.read_bytes(self.scratch)  # Skip the description, which no release keeps.
         code = self.cursor.read_bytes(self.scratch)
         return self.report_extra(Function(b"#!" + engine.lower() + b" name=" + name + b"\n" + code))
 

@@ -1,4 +1,4 @@
-"""Module identifiers: names of 6-bit characters, packed with a version into one number."""
+"""Packs and unpacks module IDs, which hold a name of 6-bit characters and a version in one number."""
 
 from rdbkit.values import KeyMetadata
 
@@ -6,12 +6,12 @@ _ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 
 
 def split_module_id(module_id: int) -> tuple[str, int]:
-    """Nine characters, then ten bits of version."""
+    """The ID has nine characters, and then ten bits of version."""
     return _unpack_name(module_id >> 10, 9), module_id & 1023
 
 
 def key_metadata(spec: int, data: bytes) -> KeyMetadata:
-    """Four characters, five bits of version, three of flags."""
+    """`spec` has four characters, five bits of version and three bits of flags."""
     return KeyMetadata(_unpack_name(spec >> 8, 4), spec >> 3 & 31, spec & 7, data)
 
 

@@ -8,7 +8,7 @@ from rdbkit.rdb.grammar._visitor cimport Head, Id, Visitor
 
 cdef enum:
     QUEUE_SIZE = 16
-    SHOWN_BYTES = 101  # one more than a message shows, so that it can tell a longer name
+    SHOWN_BYTES = 101  # This is one more than a message shows, so that a longer name can be marked as cut.
 
 
 cdef struct Candidate:

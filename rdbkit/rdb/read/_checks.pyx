@@ -1,4 +1,4 @@
-"""The checks that need memory: repeated keys and members, score order, and pending ids' owners."""
+"""Makes the checks that need memory: repeated keys and members, score order, and owners of pending IDs."""
 
 cimport cython
 from libc.math cimport isnan
@@ -20,7 +20,7 @@ from rdbkit.values import Function
 cdef class Uniqueness:
     """Raises `complain(name, db, offset)` for a repeated name, by the next `settle` at the latest.
 
-    In a large set each lookup misses the cache, so names wait in a short queue while it is fetched.
+    In a large set each lookup misses the CPU cache, so names wait in a queue while their slots are fetched.
     """
 
     def __init__(self, complain):
@@ -87,9 +87,9 @@ cdef int add_name(set names, bytes name, str what) except -1:
 
 
 cdef class Checker(Visitor):
-    """Raises Damaged for anything that a server would refuse, or load and then get wrong.
+    """Raises Damaged for anything that a server would refuse, or would load and then handle wrongly.
 
-    With `allows_flaws`, what a server loads passes, and `flawed` has each such key with its offset.
+    With `allows_flaws`, faults that a server loads are accepted, and `flawed` lists those keys and offsets.
     `expired_count` is the number of keys that a server would drop if it loaded them at `now_ms`.
     """
 
@@ -212,7 +212,7 @@ cdef class Checker(Visitor):
             f"the {self.pending_count:,} ids pending in group {quoted(self.group_name)} "
             f"are not the {self.claimed_count:,} that its consumers hold"
         )
-        if self.pending_count <= self.claimed_count:  # servers overlook only an id that has no owner
+        if self.pending_count <= self.claimed_count:  # Servers overlook only an ID that has no owner.
             raise Damaged(cause)
         return self.flaw(cause)
 

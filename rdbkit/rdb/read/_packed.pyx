@@ -1,4 +1,4 @@
-"""A value as its RDB bytes, decoded only on demand."""
+"""Holds a value as its RDB bytes, and decodes it only on demand."""
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
@@ -33,7 +33,7 @@ from rdbkit.rdb.grammar.module_ids import split_module_id
 
 cdef enum:
     PART_BYTES = 1 << 20
-    OBJECT_BYTES = 100  # about what Python spends on each element
+    OBJECT_BYTES = 100  # Python uses about this much memory for each element.
 
 
 @cython.final
@@ -55,11 +55,11 @@ cdef class Packed:
         return ValueWalker(Cursor.over_stream(file_section(self.body.fileno(), 0), size=len(self.body)), head)
 
     def check(self, Checker checker not None):
-        """Raises Damaged unless a server can safely load it."""
+        """Raises Damaged unless a server can safely load the value."""
         cdef ValueWalker walker
         if not self.checked:
             walker = self.walker()
-            checker.members.forget()  # what a value that failed left behind
+            checker.members.forget()  # A value that failed its check may have left members behind.
             checker.begin_key(walker.head)
             walker.walk(checker)
             checker.members.reset()
@@ -72,9 +72,9 @@ cdef class Packed:
         return next(self.parts(whole=True))
 
     def parts(self, bint whole=False):
-        """The value as several of its own type, each with about a megabyte of the elements.
+        """Yields the value in parts of its own type, each with about a megabyte of the elements.
 
-        What belongs to a stream as a whole (counters, groups) is in the last part.
+        A stream's counters and groups are in the last part.
         """
         cdef ValueWalker walker = self.walker()
         cdef Decoder decoder = Decoder(walker.head)
@@ -98,7 +98,7 @@ cdef class Packed:
         yield decoder.take()
 
     def stream_outline(self):
-        """A stream with everything but its entries."""
+        """Returns the stream without its entries."""
         cdef ValueWalker walker = self.walker()
         cdef Decoder decoder = Decoder(walker.head)
         decoder.wants_content = False
@@ -106,14 +106,14 @@ cdef class Packed:
         return decoder.take()
 
     def module_id(self):
-        """The module's name, and the version of its encoding."""
+        """Returns the module's name and the version of its encoding."""
         cdef ValueWalker walker = self.walker()
         walker.begin(Visitor())
         return split_module_id(walker.head.module_id)
 
 
 def readable_part(Encoding encoding not None, bytes body not None):
-    """The elements of a torn collection, up to the first that cannot be read."""
+    """Returns the elements of a truncated collection, up to the first element that cannot be read."""
     cdef Head head = Head()
     head.encoding = encoding
     cdef Decoder decoder = Decoder(head)
@@ -127,7 +127,7 @@ def readable_part(Encoding encoding not None, bytes body not None):
 
 
 def module_fields(bytes data not None):
-    """A module's tagged fields as a list, which is the same however its strings were compressed."""
+    """Returns a module's tagged fields as a list, which is the same with or without compression."""
     cdef list fields = []
     cdef ValueWalker walker = ValueWalker(Cursor.over_bytes(data), Head())
     walker.walk_module_fields(fields)
@@ -149,7 +149,7 @@ cdef class Decoder(Visitor):
     cdef dict deadlines
     cdef list entry_fields
     cdef object stream
-    cdef object current  # the group, or the producer's list, that is being filled
+    cdef object current  # This is the group, or the producer's list, that is being filled.
     cdef object owned_ids
 
     def __init__(self, Head head):

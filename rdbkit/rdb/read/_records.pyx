@@ -1,4 +1,4 @@
-"""Keys as objects, and the visitors that gather them into batches."""
+"""Defines Record, which holds one key, and the visitors that collect records in batches."""
 
 cimport cython
 
@@ -13,7 +13,7 @@ from rdbkit.values import type_name
 @cython.final
 @cython.no_gc
 cdef class Record:
-    """A key with its database, deadline, eviction data and value."""
+    """Holds a key with its database, expiry time, eviction data and value."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ cdef class Record:
 
     @property
     def value(self):
-        """Decoded on first use and then kept, so that changes to it count when the record is written."""
+        """The value is decoded on first use and then kept, so changes to it are written with the record."""
         if isinstance(self._content, Packed):
             self._content = self._content.decode()
         return self._content
@@ -49,18 +49,18 @@ cdef class Record:
 
     @property
     def _packed(self):
-        """For a record straight from a reader."""
+        """This works only for a record whose value has not been decoded."""
         return <Packed?>self._content
 
     def parts(self):
-        """The value in pieces of its own type, for a collection too large to hold at once."""
+        """Returns the value in parts of its own type, for a collection too large to hold at once."""
         return self._content.parts() if isinstance(self._content, Packed) else iter((self._content,))
 
     def __repr__(self):
         return f"<Record {self.type} {self.key!r} in db {self.db}>"
 
     def __reduce__(self):
-        """The value goes decoded, since packed bytes can lie in a temporary file."""
+        """Pickles the decoded value, since the packed bytes may be in a temporary file."""
         value = self._content.decode() if isinstance(self._content, Packed) else self._content
         names = ("db", "expires_at_ms", "idle_seconds", "frequency", "metadata", "_origin")
         return Record, (self.key, value), (None, {name: getattr(self, name) for name in names})

@@ -1,4 +1,4 @@
-"""Whether a server would load a file, and if not, why."""
+"""Works out whether a server would load a file, and if not, why."""
 
 from collections.abc import Collection, Iterator
 
@@ -10,12 +10,13 @@ from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.text import counted, printable, quoted
 
 DEFAULT_DATABASES = 16
-SCANNED = "rdbkit-scanned"  # the aux field of a dump that was read from a server key by key
-SHARDS = "rdbkit-shards"  # and of a cluster's, saying how many and how far apart
+SCANNED = "rdbkit-scanned"  # This aux field marks a dump that was read from a server key by key.
+# This aux field gives a cluster dump's number of shards, and the time between their snapshots.
+SHARDS = "rdbkit-shards"
 
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
-    """What stops a stock server of that release, with `extra_modules` loaded. Empty if nothing does."""
+    """Lists what stops a stock server of that release, with `extra_modules`, from loading the file."""
     if facts.rendering is not None:
         found = facts.rendering.obstacles(target, extra_modules)
         if facts.rendering.format == "jsonl":
@@ -37,7 +38,7 @@ def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ())
 
 
 def oldest_target_for(facts: Facts) -> Target:
-    """Of a file's data, whatever its header says. The newest Redis, if no server holds all of it."""
+    """Returns the oldest target that holds all the data, whatever the header says, or the newest Redis."""
 
     def holds_all(target: Target) -> bool:
         return (
@@ -51,16 +52,18 @@ def oldest_target_for(facts: Facts) -> Target:
 
 
 def cautions(facts: Facts) -> list[str]:
-    """What is sound, but may surprise someone who loads the file."""
-    found = [f"Converting it would lose something: {loss.description}." for loss in facts.uncarried.losses]
+    """Lists what is valid in the file, but may surprise someone who loads it."""
+    found = [
+        f"Converting the file would lose something: {loss.description}." for loss in facts.uncarried.losses
+    ]
     if facts.is_newer:
         found.append(newer_version_note(facts))
     if facts.checksum is None and facts.rendering is None:
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
     if SCANNED.encode() in facts.aux:
-        found.append("It was read from a server key by key, so it is no single point in time.")
+        found.append("The dump was read from a server key by key, so it is no single point in time.")
     if shards := facts.aux.get(SHARDS.encode()):
-        found.append(f"It is a cluster: {printable(shards)}.")
+        found.append(f"The dump is of a cluster: {printable(shards)}.")
     if facts.highest_db >= DEFAULT_DATABASES:
         found.append(f"The server needs `databases {facts.highest_db + 1}` or more.")
     if facts.empty_keys:
@@ -77,7 +80,7 @@ def newer_version_note(facts: Facts) -> str:
 
 
 def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
-    """Data that the target has no place for, in any file."""
+    """Yields the kinds of data that the target cannot hold in any file format."""
     if facts.libraries and not target.has_functions:
         yield "functions"
     elif facts.has_valkey_library and not target.has_valkey_lua:
@@ -91,7 +94,7 @@ def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
 
 
 def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
-    """What stops the target although the header lets the file in."""
+    """Yields what stops the target from loading the file, even though it accepts the header."""
     for encoding, key in facts.encodings.items():
         if not target.knows(encoding):
             yield f"value type {encoding.code} in key {quoted(key)}"
@@ -109,4 +112,4 @@ def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
         elif trait == Trait.WRONG_STREAM_LENGTH and target.checks_stream_lengths:
             yield f"the wrong length of stream {quoted(key)}"
         elif trait == Trait.FAR_FIELD_TTL and not target.has_far_field_ttls:
-            yield f"a field deadline out of range in key {quoted(key)}"
+            yield f"a field TTL out of range in key {quoted(key)}"

@@ -12,24 +12,24 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
 
 
-class Stored(NamedTuple):
+class CompressedCopy(NamedTuple):
     keys: int | None  # This is None if only the checksum could be checked.
     faults: list[str]
     facts: Facts
     sha256: str  # This is the hash of the compressed bytes.
 
 
-def pack(reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None) -> Stored:
-    packer = _Packer(reader.source, file)
-    copy = Reader(
-        Input(cast(io.BufferedIOBase, packer), reader.source.name), rendering=reader.facts.rendering
-    )
+def write_compressed_copy(
+    reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None
+) -> CompressedCopy:
+    tee = _CompressingTee(reader.source, file)
+    copy = Reader(Input(cast(io.BufferedIOBase, tee), reader.source.name), rendering=reader.facts.rendering)
     keys, faults = check_for_keeping(copy, checker)
-    packer.finish()
-    return Stored(keys, faults, copy.facts, packer.digest.hexdigest())
+    tee.finish()
+    return CompressedCopy(keys, faults, copy.facts, tee.digest.hexdigest())
 
 
-class _Packer(io.RawIOBase):
+class _CompressingTee(io.RawIOBase):
     """Passes a source through to a reader, and compresses each byte that passes."""
 
     def __init__(self, source: Input, file: io.BufferedIOBase) -> None:

@@ -13,7 +13,7 @@ _RESTORE = "It holds one value, without its key. `redis-cli -x RESTORE KEY 0 < F
 _DECRYPT = "Decrypt it first; the result can be piped in with `-`."
 _FAILED_DOWNLOAD = "The download probably failed and saved an error message. Fetch the dump again."
 
-# A pattern at the start of the file, what it looks like, and what to do.
+# Each row has a pattern for the start of the file, what the file looks like, and what to do.
 _LOOKALIKES: tuple[tuple[bytes, str, str | None], ...] = (
     (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|h1|title)", "an HTML page", _FAILED_DOWNLOAD),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|error)", "an XML document", _FAILED_DOWNLOAD),
@@ -60,7 +60,7 @@ _TELLING_ZEROS = 16
 
 
 def parse_header(head: bytes, tail: bytes = b"") -> tuple[Dialect, int]:
-    """`head` is the start of the file, and all of it if it is short. The version can be a newer one."""
+    """`head` is the start of the file, or all of a short file. The version may be newer than we know."""
     for dialect in DIALECTS:
         digits = head[len(dialect.magic) : HEADER_BYTES]
         if head.startswith(dialect.magic) and len(head) >= HEADER_BYTES and digits.isdigit():
@@ -71,7 +71,7 @@ def parse_header(head: bytes, tail: bytes = b"") -> tuple[Dialect, int]:
 
 
 def explain(error: Damaged, head: bytes, tail: bytes) -> Damaged:
-    """A better account of `error`, if the ends of the file give one. `tail` is empty when not known."""
+    """Returns a clearer error if the file's two ends explain `error`. `tail` is empty when not known."""
     zeros = len(tail) - len(tail.rstrip(b"\0"))
     if how := _mangling(head):
         better: Damaged = _mangled(how)
@@ -125,7 +125,7 @@ def not_an_rdb(head: bytes, tail: bytes = b"") -> Error:
 
 
 def _is_payload(head: bytes, tail: bytes) -> bool:
-    """One that redis-cli has printed ends in a line break. A long one is known by its two ends alone."""
+    """A payload that redis-cli printed ends in a line break. A long payload is judged by its two ends."""
     for ending in (b"", b"\n"):
         if len(head) > PAYLOAD_ENDING_BYTES and not crc64(head.removesuffix(ending), 0):
             return True

@@ -1,4 +1,4 @@
-"""What a walk learns about a file as a whole, whatever keys the filters choose."""
+"""Collects what a walk learns about the whole file, whichever keys the filters select."""
 
 import re
 from collections.abc import Callable, Collection
@@ -14,18 +14,19 @@ from rdbkit.rdb.targets import Target, own_target
 from rdbkit.text import printable
 from rdbkit.values import Extra, Function, KeyMetadata
 
-FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an append-only log"}  # of renderings
+# These are the sources that are rendered as a temporary RDB.
+FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an AOF"}
 
-_MAX_AUX_FIELDS = 1000  # servers write a handful of aux fields
+_MAX_AUX_FIELDS = 1000  # Servers write only a few aux fields.
 _MAX_AUX_BYTES = 1024
 _YEAR_10000 = 253402300800
 
 
 def faults_in(dialect: Dialect | None) -> dict[Trait, str]:
-    """The traits that make a value unsound, with their causes."""
+    """Maps each trait that makes a value invalid to its error message."""
     faults = {Trait.WRONG_STREAM_LENGTH: "the stream's length is not its number of entries"}
     if dialect is REDIS:
-        faults[Trait.FAR_FIELD_TTL] = "a hash field's deadline is past the last that Redis accepts"
+        faults[Trait.FAR_FIELD_TTL] = "a hash field's expiry time is past the last that Redis accepts"
     return faults
 
 
@@ -35,17 +36,17 @@ class ModuleUse:
     bytes: int = 0
     aux_bytes: int = 0
     annotated_keys: int = 0
-    version: int = 0  # the highest encoding version of its keys and its own data
-    required: bool = False  # False if it only added metadata that a server may skip
+    version: int = 0  # This is the highest encoding version of the module's keys and auxiliary data.
+    required: bool = False  # This is False if the module only added metadata that a server may skip.
 
 
 class Rendering(NamedTuple):
-    """What an RDB stands for, if it is only our own temporary form of another source."""
+    """Describes the real source, when an RDB is only our temporary form of that source."""
 
     format: Literal["jsonl", "aof"]
     target: Target
     producer: str | None
-    obstacles: Callable[[Target, Collection[str]], list[str]]  # given a target and its added modules
+    obstacles: Callable[[Target, Collection[str]], list[str]]  # This takes a target and its added modules.
 
 
 @dataclass
@@ -58,20 +59,22 @@ class Facts:
     aux: dict[bytes, bytes] = field(default_factory=dict)
     cached_scripts: int = 0
     opcodes: set[Opcode] = field(default_factory=set)
-    encodings: dict[Encoding, bytes] = field(default_factory=dict)  # with the first key of each
-    traits: dict[Trait, tuple[bytes, int]] = field(default_factory=dict)  # first key, and its offset
+    encodings: dict[Encoding, bytes] = field(default_factory=dict)  # Each encoding maps to its first key.
+    # Each trait maps to its first key and that key's offset.
+    traits: dict[Trait, tuple[bytes, int]] = field(default_factory=dict)
     modules: dict[str, ModuleUse] = field(default_factory=dict)
-    libraries: dict[bytes, int] = field(default_factory=dict)  # with their sizes
+    libraries: dict[bytes, int] = field(default_factory=dict)  # Each library maps to its size.
     has_valkey_library: bool = False
-    size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)  # keys, and keys that expire
+    # Each database maps to its numbers of keys and of keys with a TTL.
+    size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)
     highest_db: int = 0
     empty_keys: int = 0
     rendering: Rendering | None = None
-    uncarried: Ledger = field(default_factory=Ledger)  # what the source holds, and its records do not
+    uncarried: Ledger = field(default_factory=Ledger)  # The source holds this data, but its records do not.
 
     @property
     def is_newer(self) -> bool:
-        """Whether its RDB version came after this rdbkit."""
+        """This is True if the RDB version is newer than this rdbkit knows."""
         return self.version not in self.dialect.versions
 
     @property

@@ -21,7 +21,7 @@ from rdbkit.values import Extra
 Batch: TypeAlias = list[Record | Extra]
 
 MARKER_BYTES = 40
-MARKER = re.compile(rb"[0-9a-f]{%d}\Z" % MARKER_BYTES)  # which ends a diskless transfer
+MARKER = re.compile(rb"[0-9a-f]{%d}\Z" % MARKER_BYTES)  # This marker ends a diskless sync.
 
 _BATCH_BYTES = 64 << 10
 _FINDER_BYTES = 8 << 10
@@ -29,7 +29,7 @@ _AUX_OPCODE = b"\xfa"
 
 
 class Reader:
-    """For one pass. The facts are complete, and the file known to be whole, only once the pass ends."""
+    """Makes one pass. The facts are complete, and the file is known to be whole, only when the pass ends."""
 
     def __init__(
         self, source: Input, *, rendering: Rendering | None = None, is_preamble: bool = False
@@ -41,15 +41,15 @@ class Reader:
             raise self._located(error) from None
 
     def again(self) -> "Reader":
-        """For another pass. Not for a pipe."""
+        """Returns a reader for another pass. The source must not be a pipe."""
         reader = Reader(self.source.reopened(), rendering=self.facts.rendering)
-        if self.facts.rendering is not None:  # a pass cannot find out what was left out of it
+        if self.facts.rendering is not None:  # A pass cannot find out what the temporary RDB left out.
             reader.facts.uncarried = self.facts.uncarried
         return reader
 
     @contextmanager
     def rereadable(self) -> Iterator["Reader"]:
-        """Before the pass. A pipe or a compressed file is first copied to a temporary file."""
+        """Call this before the pass. A pipe or a compressed file is copied to a temporary file."""
         if self.source.size is not None:
             yield self
             return
@@ -57,12 +57,12 @@ class Reader:
             yield Reader(copy, rendering=self.facts.rendering, is_preamble=self._is_preamble)
 
     def opening_facts(self) -> Facts:
-        """What the aux fields at the start of the file say, without beginning the pass."""
+        """Returns what the aux fields at the start of the file say, without beginning the pass."""
         facts = Facts(self.facts.dialect, self.facts.version, rendering=self.facts.rendering)
         cursor = Cursor.over_bytes(self.source.head)
         cursor.read_up_to(HEADER_BYTES)
         walker = Walker(cursor, facts.dialect, facts, Visitor())
-        with suppress(Error):  # the pass will meet it again, and report it
+        with suppress(Error):  # The pass will meet the error again, and report it.
             while cursor.peek(1) == _AUX_OPCODE:
                 walker.advance(1)
         return facts
@@ -79,7 +79,7 @@ class Reader:
             yield batch
 
     def key_finder(self) -> Callable[[int, int], Record]:
-        """Reads a key again, given the offset and database that the pass reported. Not for a pipe."""
+        """Returns a function that rereads a key from its offset and database. This fails on a pipe."""
         collector = Collector()
         cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
         walker = Walker(cursor, self.facts.dialect, Facts(self.facts.dialect, self.facts.version), collector)

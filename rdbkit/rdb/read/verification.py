@@ -24,24 +24,24 @@ def check_structure(reader: Reader, checker: Checker | None = None) -> int:
     return checker.key_count
 
 
-class Kept(NamedTuple):
+class CheckResult(NamedTuple):
     # This is None if the records are too new to be read, so that only the checksum was checked.
     keys: int | None
     faults: list[str]
 
 
-def check_for_keeping(reader: Reader, checker: Checker | None = None) -> Kept:
-    """Passes whatever the server that wrote the file would load. `checker` must allow flaws."""
+def check_for_keeping(reader: Reader, checker: Checker | None = None) -> CheckResult:
+    """Accepts whatever the server that wrote the file would load. `checker` must allow flaws."""
     checker, facts = checker or Checker(allows_flaws=True), reader.facts
     try:
         reader.visit(checker)
     except TooNew as error:
         if reader.rest_has_right_checksum():
-            return Kept(None, [])
+            return CheckResult(None, [])
         # The file has no checksum, or commands follow it.
         if reader.source.tail().endswith((bytes(8), b"\r\n")):
             raise
-        cause = "it is cut short, or its checksum is wrong"
+        cause = "the file is cut short, or its checksum is wrong"
         raise BadChecksum(f"{cause}; and {error.cause}", path=reader.source.name) from None
     faults = [(key, offset, "the value is malformed") for key, offset in checker.flawed[:LISTED_FAULTS]]
     for trait, cause in faults_in(None if facts.rendering else facts.dialect).items():
@@ -50,6 +50,6 @@ def check_for_keeping(reader: Reader, checker: Checker | None = None) -> Kept:
             if trait is not Trait.WRONG_STREAM_LENGTH or facts.own_target.checks_stream_lengths:
                 raise Damaged(cause, path=reader.source.name, offset=offset, key=key)
             faults.append((key, offset, cause))
-    return Kept(
+    return CheckResult(
         checker.key_count, [f"key {quoted(key)} at offset {at}: {cause}" for key, at, cause in faults]
     )

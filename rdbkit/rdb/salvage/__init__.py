@@ -1,1 +1,1 @@
-"""Finds the whole records in a damaged RDB, and invents none."""
+"""Finds the whole records in a damaged RDB, and never invents any."""

@@ -1,4 +1,4 @@
-"""Checks each key deeply, and notes where it lies. Keys are known by their numbers in this index."""
+"""Checks each key in depth and records its position. A key is identified by its number in this index."""
 
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
@@ -29,9 +29,10 @@ cdef struct Entry:
 
 @cython.final
 cdef class Index(Checker):
-    """`faults` gives the cause for each trait that is one.
+    """`faults` maps each trait that counts as a fault to its error message.
 
-    `versions` has the version that each type needs. If `is_wary`, what garbage often parses as is an error.
+    `versions` has the RDB version that each type needs. With `is_wary`, records that garbage often parses as
+    are errors too.
     """
 
     cdef Buffer entries
@@ -40,8 +41,8 @@ cdef class Index(Checker):
     cdef uint8_t versions[256]
     cdef bint is_wary
     cdef readonly bytearray needed_versions
-    cdef readonly list interludes  # the next key's number, and the range of other records before it
-    cdef readonly list bulky  # keys with long plain strings, which can swallow others
+    cdef readonly list interludes  # Each item is a key's number and the range of the other records before it.
+    cdef readonly list bulky  # These keys have long plain strings, which can swallow other keys.
     cdef readonly uint64_t reached, longest_key
 
     def __init__(self, dialect, int version, dict faults not None, *, bint is_wary):
@@ -73,8 +74,11 @@ cdef class Index(Checker):
         if isinstance(record, Function):
             check_function(record)
 
-    def repeats(self, stretches):
-        """`stretches` pairs ranges of keys with databases. Gives (earlier, later, count) for each run."""
+    def repeats(self, key_ranges):
+        """Finds repeated keys, given (range of keys, database) pairs.
+
+        Returns (earlier, later, count) runs.
+        """
         cdef Buffer space = Buffer()
         cdef size_t capacity = 2 * len(self) + 1, number, slot, other
         cdef uint32_t* table = <uint32_t*>room(space, capacity * sizeof(uint32_t))
@@ -83,7 +87,7 @@ cdef class Index(Checker):
         cdef uint32_t db
         cdef list runs = []
         memset(table, 0, capacity * sizeof(uint32_t))
-        for keys, db in stretches:
+        for keys, db in key_ranges:
             for number in range(<size_t>keys.start, min(<size_t>keys.stop, <size_t>len(self))):
                 entry = &entries[number]
                 entry.db, slot = db, mix(entry.name.high, db) % capacity
@@ -149,7 +153,7 @@ class HeadRead(Error):
 
 @cython.final
 cdef class HeadReader(Visitor):
-    """Gives a record with no value, the value's encoding, and its offset."""
+    """Reads the head of one key: a record with no value, the value's encoding, and the value's offset."""
 
     cdef Cursor cursor
     cdef readonly tuple found

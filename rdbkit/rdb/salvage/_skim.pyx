@@ -1,6 +1,6 @@
-"""Rules out places where no chain of records can begin, by lengths alone and without raising.
+"""Quickly rules out places where no chain of records can begin, using lengths alone.
 
-The walk decides. This only spares it the trials, each of which costs as much as skimming a thousand places.
+The real walk makes the decision. One trial walk costs as much as skimming a thousand places.
 """
 
 cimport cython
@@ -20,17 +20,17 @@ cpdef enum:
     CHAIN_KEYS = 8
 
 cdef enum:
-    GLANCE = 16  # the most that is read at one place
+    GLANCE = 16  # At most this many bytes are read at one place.
     WINDOW_BYTES = 4 << 20
     FAR_BYTES = 256
     FREE_HOPS = 64
-    FAR_HOP = 100  # a read outside the window costs as much as so many hops
+    FAR_HOP = 100  # A read outside the window costs as much as this many hops.
     ENDING_BYTES = 48
 
 cdef enum Verdict:
     NO
     YES
-    MAYBE  # it could begin here, but where it ends is not known
+    MAYBE  # A value could begin here, but its end is not known.
 
 cdef enum Shape:
     NOT_A_RECORD
@@ -43,7 +43,7 @@ cdef enum Shape:
 
 cdef struct Form:
     Shape shape
-    int count  # of bytes, lengths or strings
+    int count  # This counts bytes, lengths or strings, depending on the shape.
     bint can_lead
     Layout layout
     Container container
@@ -93,7 +93,7 @@ cdef class Skimmer:
                 form.layout, form.container = encoding.layout, encoding.container
 
     def next_start(self, uint64_t offset, uint64_t limit):
-        """The first place before `limit` that is not ruled out, or None."""
+        """Returns the first offset before `limit` that is not ruled out, or None."""
         cdef uint64_t stop
         cdef const uint8_t* byte
         limit = min(limit, self.size)
@@ -111,7 +111,7 @@ cdef class Skimmer:
         return None
 
     cdef int load(self, uint8_t* space, uint64_t offset, size_t size) except -1:
-        """With a glance more, and zeros past the end of the file."""
+        """Reads `size` plus GLANCE bytes, and fills in zeros past the end of the file."""
         cdef size_t held = 0, got = 1
         size += GLANCE
         self.section.seek(min(offset, self.size))
@@ -131,13 +131,13 @@ cdef class Skimmer:
         return self.far + (self.at - self.far_start)
 
     cdef inline bint may_hop(self) noexcept:
-        """Long chains are paid for by the places that were passed, so that the whole search is linear."""
+        """Limits long chains by a credit that each skimmed place adds to, so that the search is linear."""
         self.hops += 1
         self.credit -= self.hops > FREE_HOPS
         return self.at < self.size and (self.hops <= FREE_HOPS or self.credit > 0)
 
     cdef inline bint length(self, uint64_t* number) except -1:
-        """Only in its shortest form, as every server writes it."""
+        """Reads a length, and accepts only its shortest form, which is what every server writes."""
         cdef const uint8_t* data = self.glance()
         if data[0] < 0x40:
             number[0], self.at = data[0], self.at + 1
@@ -168,7 +168,7 @@ cdef class Skimmer:
             return False
         if is_compressed or container != NO_CONTAINER:
             data = self.glance()
-            if is_compressed and data[0] >= 32:  # LZF begins with at least two bytes as they are
+            if is_compressed and data[0] >= 32:  # LZF begins with at least two literal bytes.
                 return False
             if not could_open(container, data + is_compressed, plain_size):
                 return False

@@ -1,4 +1,4 @@
-"""Joins what is kept into a new RDB, byte for byte and in the file's own version, which `Writer` cannot."""
+"""Joins the kept records into a new RDB, byte for byte and in the file's own version, unlike `Writer`."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,15 +10,15 @@ from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.grammar._pack import pack_length
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.salvage.damaged_ranges import has_its_end, holes_in
-from rdbkit.rdb.salvage.foreign_blocks import stray_blocks
-from rdbkit.rdb.salvage.key_verdicts import Fate, Fates
+from rdbkit.rdb.salvage.foreign_blocks import find_foreign_blocks
+from rdbkit.rdb.salvage.key_verdicts import KeyVerdict, KeyVerdicts
 from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Survey
 from rdbkit.rdb.salvage.report import Guess, Hole, Malformed, Report
 from rdbkit.rdb.salvage.suspects import Suspects
 from rdbkit.rdb.salvage.value_repair import mended
 from rdbkit.values import Function
 
-# Not the replication state, by which a replica with missing keys would pass for one that is up to date.
+# The replication state is dropped, or a replica with missing keys would seem to be up to date.
 _KEPT_AUX = (b"redis-ver", b"valkey-ver", b"redis-bits", b"ctime", b"aof-", b"rdbkit-")
 _FIRST_HINT_VERSION = 7
 _OLDEST_GUESSED_VERSION = 9
@@ -26,12 +26,12 @@ _FUNCTIONS_VERSION = 10
 
 
 class Salvage:
-    """`size` is the file's, which is more than the survey's if it ends in zeros."""
+    """`size` is the file's size, which exceeds the survey's if the file ends in zeros."""
 
     def __init__(self, survey: Survey, size: int, recovery: Recovery, *, has_header: bool) -> None:
         self._survey, self._probe = survey, survey.probe
-        self._fates = Fates(survey, stray_blocks(survey), _garbled(survey, size, recovery))
-        self._layout, self.suspects = self._fates.layout, Suspects(survey, self._fates)
+        self._verdicts = KeyVerdicts(survey, find_foreign_blocks(survey), _garbled(survey, size, recovery))
+        self._layout, self.suspects = self._verdicts.layout, Suspects(survey, self._verdicts)
         self.target = survey.probe.target
         self.version = self._probe.version if has_header else self._needed_version()
         self.report = report = Report(
@@ -40,13 +40,13 @@ class Salvage:
         self.output = self._assembled()
         self._report_malformed()
         report.damage = sorted(
-            [*report.damage, *holes_in(survey, self._fates, size)], key=lambda each: each[:2]
+            [*report.damage, *holes_in(survey, self._verdicts, size)], key=lambda each: each[:2]
         )
         report.lost_bytes = sum(each.length for each in report.damage) if has_its_end(survey) else None
 
     def _needed_version(self) -> int:
         needed = self._survey.index.needed_versions
-        kept = (max(needed[each.start : each.stop]) for each in self._fates.kept_in(range(len(needed))))
+        kept = (max(needed[each.start : each.stop]) for each in self._verdicts.kept_in(range(len(needed))))
         has_functions = any(isinstance(extra, Function) for extra, _ in self._layout.extras)
         oldest = _FUNCTIONS_VERSION if has_functions else _OLDEST_GUESSED_VERSION
         return max(*kept, oldest, self._probe.dialect.versions[0])
@@ -57,7 +57,9 @@ class Salvage:
         extras = list(self._loadable_extras())
         slices += (span for span, is_last in extras if not is_last)
         for section in self._layout.sections:
-            kept = [each for stretch in section.stretches for each in self._fates.kept_in(stretch.keys)]
+            kept = [
+                each for key_range in section.key_ranges for each in self._verdicts.kept_in(key_range.keys)
+            ]
             if count := sum(map(len, kept)):
                 slices.append(b"\xfe" + pack_length(section.db))
                 if self.version >= _FIRST_HINT_VERSION:
@@ -70,11 +72,12 @@ class Salvage:
                 self.report.guessed_databases.append(Guess(section.db, offset, sum(map(len, guessed))))
         slices += (*(span for span, is_last in extras if is_last), b"\xff")
         body = Spliced(self._probe.source, slices)
-        checksum = crc_of(body, 0, body.size).to_bytes(8, "little") * (self.version >= FIRST_CHECKSUM_VERSION)
-        return Spliced(self._probe.source, [*slices, checksum])
+        if self.version >= FIRST_CHECKSUM_VERSION:
+            slices.append(crc_of(body, 0, body.size).to_bytes(8, "little"))
+        return Spliced(self._probe.source, slices)
 
     def _loadable_extras(self) -> Iterator[tuple[range, bool]]:
-        """Each with whether it comes after the keys."""
+        """Yields the range of each loadable record that is not a key, and whether it follows the keys."""
         checker, seen = Checker(), []
         for extra, span in self._layout.extras:
             try:
@@ -106,12 +109,12 @@ class Salvage:
         for reject in self._survey.rejects:
             if reject.record is None:
                 self._note_malformed(reject.error.key, reject.span, reject.error.cause, is_mended=False)
-        for number, fate in self._fates.not_kept() if self._survey.is_vouched else ():
-            if fate in (Fate.COPY, Fate.CONFLICT):
+        for number, verdict in self._verdicts.not_kept() if self._survey.is_vouched else ():
+            if verdict in (KeyVerdict.COPY, KeyVerdict.CONFLICT):
                 offset = self._survey.index.span(number).start
                 repeat = Malformed(self._probe.key_at(offset), offset, "the key occurs twice", "dropped")
                 self.report.malformed.append(
-                    repeat._replace(action="mended") if fate is Fate.COPY else repeat
+                    repeat._replace(action="mended") if verdict is KeyVerdict.COPY else repeat
                 )
 
 
@@ -123,7 +126,7 @@ def _garbled(survey: Survey, size: int, recovery: Recovery) -> list[range]:
     breaks = [range(*sorted((before.stop, after.start))) for before, after in pairwise(pieces)]
     if pieces and pieces[0].follows_hole:
         breaks.append(range(pieces[0].start))
-    # Garbled bytes can claim more than there is, which looks like a cut.
+    # Garbled bytes can claim a length past the end, which looks like a cut.
     ends_as_a_dump = read_range(survey.probe.source, size - ENDING_BYTES, size).startswith(b"\xff")
     may_be_cut = recovery.check is Check.CUT or not (recovery.check is Check.BROKEN or ends_as_a_dump)
     if pieces and not (pieces[-1].ends_file or (pieces[-1].is_cut and may_be_cut)):

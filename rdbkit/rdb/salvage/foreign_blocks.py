@@ -1,4 +1,4 @@
-"""Finds blocks that were copied from another database. Within one, repeated keys show them better."""
+"""Finds blocks that were copied from another database. Repeated keys reveal copies within one database."""
 
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ from rdbkit.rdb.salvage.key_databases import Layout
 from rdbkit.rdb.salvage.record_runs import Survey
 
 
-def stray_blocks(survey: Survey) -> list[range]:
+def find_foreign_blocks(survey: Survey) -> list[range]:
     placed = [] if survey.is_vouched else list(Layout(survey, ()).placed())
     if len({db for _, db in placed}) < 2:
         return []
@@ -21,7 +21,10 @@ def stray_blocks(survey: Survey) -> list[range]:
 
 
 def _both_copies(survey: Survey, placed: list[tuple[range, int]]) -> list[range]:
-    """With no hole beside it, there is no telling which is the stray. Like databases have many such runs."""
+    """Returns both copies, since without a hole nothing shows which is misplaced.
+
+    Several such runs mean that the databases are simply alike, and then nothing is returned.
+    """
     index, source = survey.index, survey.probe.source
     runs = [each for each in index.repeats((keys, 0) for keys, _ in placed) if each[2] >= CHAIN_KEYS]
     if len(runs) != 1 or not survey.own_pieces[0].ends_file:

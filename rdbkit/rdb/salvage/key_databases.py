@@ -1,4 +1,4 @@
-"""Works out each key's database, from the switches that survive and from the size hints."""
+"""Works out each key's database, from the surviving SELECTDB records and size hints."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,8 +19,8 @@ _LIKELY_SPREAD = 1.5
 
 
 @dataclass
-class Stretch:
-    """Keys that lie side by side."""
+class KeyRange:
+    """Holds consecutive keys of one piece."""
 
     keys: range
     piece: Piece
@@ -34,17 +34,17 @@ class Stretch:
 
 @dataclass
 class Section:
-    """The keys of one database, up to the next switch. `guessed_from` is the number of a key."""
+    """Holds the keys of one database, up to the next SELECTDB. `guessed_from` is the number of a key."""
 
     db: int
     hint: int | None = None
     expiring_hint: int = 0
-    stretches: list[Stretch] = field(default_factory=list)
+    key_ranges: list[KeyRange] = field(default_factory=list)
     guessed_from: int | None = None
 
 
 class Note(NamedTuple):
-    """A record that is no key."""
+    """Describes a record that is not a key."""
 
     span: range
     opcode: Opcode
@@ -53,13 +53,15 @@ class Note(NamedTuple):
 
 
 class Layout:
-    def __init__(self, survey: Survey, strays: Sequence[range], garbled: Sequence[range] = ()) -> None:
-        """Records in `strays` are copies from elsewhere in the file. Those in `garbled` may be wrong."""
-        self._survey, self._strays, self._garbled = survey, strays, garbled
+    def __init__(
+        self, survey: Survey, foreign_blocks: Sequence[range], garbled: Sequence[range] = ()
+    ) -> None:
+        """`foreign_blocks` hold copies from elsewhere in the file. Records in `garbled` may be wrong."""
+        self._survey, self._foreign_blocks, self._garbled = survey, foreign_blocks, garbled
         self.sections = [Section(0)]
         self.aux: list[tuple[bytes, range]] = []
         self.extras: list[tuple[Extra, range]] = []
-        self.closing_dbs: dict[int, int] = {}  # by the offset at which a piece stops
+        self.closing_dbs: dict[int, int] = {}  # The keys are the offsets at which pieces stop.
         self._hinted: set[int] = set()
         for piece in survey.own_pieces:
             first = piece.keys.start
@@ -70,26 +72,28 @@ class Layout:
             self._add_keys(range(first, piece.keys.stop), piece)
             self.closing_dbs[piece.stop] = self.sections[-1].db
         opening, *later = self.sections
-        if opening.stretches and opening.stretches[0].piece.follows_hole and not (later and later[0].db == 1):
-            opening.guessed_from = opening.stretches[0].keys.start
+        if (
+            opening.key_ranges
+            and opening.key_ranges[0].piece.follows_hole
+            and not (later and later[0].db == 1)
+        ):
+            opening.guessed_from = opening.key_ranges[0].keys.start
 
     @property
     def expected_keys(self) -> int | None:
-        hints = [each.hint for each in self.sections if each.hint is not None or each.stretches]
+        hints = [each.hint for each in self.sections if each.hint is not None or each.key_ranges]
         return sum(filter(None, hints)) if hints and None not in hints else None
 
     def placed(self) -> Iterator[tuple[range, int]]:
-        return ((stretch.keys, section.db) for section in self.sections for stretch in section.stretches)
+        return ((key_range.keys, section.db) for section in self.sections for key_range in section.key_ranges)
 
     def interrupting_piece(self) -> Piece | None:
-        """An island with switches of its own, inside a database whose keys on its two sides fill its hint."""
-        index, counts = (
-            self._survey.index,
-            Counter[tuple[int, int]](),
-        )  # by a section's number and a piece's start
+        """Returns an island with its own SELECTDB, if the keys on its two sides fill one database's hint."""
+        index = self._survey.index
+        counts = Counter[tuple[int, int]]()  # The keys are a section's number and a piece's start.
         for number, section in enumerate(self.sections):
-            for stretch in section.stretches:
-                counts[number, stretch.piece.start] += len(stretch.trusted)
+            for key_range in section.key_ranges:
+                counts[number, key_range.piece.start] += len(key_range.trusted)
         pieces = self._survey.own_pieces
         first_sections = {start: number for number, start in reversed(counts)}
         for before, island, after in zip(pieces, pieces[1:], pieces[2:], strict=False):
@@ -116,19 +120,19 @@ class Layout:
         return None
 
     def weigh_hints(self, repeated: Sequence[range]) -> None:
-        """Finds the switches that holes have swallowed, and the pieces for which there is no room."""
+        """Finds the SELECTDB records that holes have swallowed, and pieces that exceed a size hint."""
         sections = []
         for section, following in pairwise([*self.sections, None]):
             assert section is not None
-            sections += _Weighing(self._survey, section, following, repeated).settled()
+            sections += _HintCheck(self._survey, section, following, repeated).settled()
         self.sections = sections
 
     def _add_keys(self, keys: range, piece: Piece) -> None:
         if keys:
-            self.sections[-1].stretches.append(Stretch(keys, piece))
+            self.sections[-1].key_ranges.append(KeyRange(keys, piece))
 
     def _take_notes(self, piece: Piece, number: int, span: range) -> None:
-        """`number` is that of the next key."""
+        """`number` is the number of the next key."""
         is_last = number == piece.keys.stop and not (piece.ends_file or self._survey.is_vouched)
         is_among_suspects = (piece.follows_hole and number <= piece.trusted.start) or (
             number >= piece.trusted.stop and not (piece.ends_file or piece.is_cut)
@@ -136,7 +140,7 @@ class Layout:
         for note, following in pairwise([*self._notes_in(span), None]):
             assert note is not None
             if (is_last and following is None and not piece.is_cut) or any(
-                note.span.start in each for each in self._strays
+                note.span.start in each for each in self._foreign_blocks
             ):
                 continue
             is_garbled = any(
@@ -150,7 +154,7 @@ class Layout:
                 self.aux += [(name, note.span) for name in note.facts.aux]
             elif note.opcode is Opcode.SELECT_DB:
                 db, sizes = note.facts.highest_db, following.facts.size_hints.get(0) if following else None
-                # Garbage can pass for a switch, but not for one with its hint. A second is a stray copy.
+                # Garbage can look like a SELECTDB, but not like one with a hint. A repeat is a stray copy.
                 if sizes is not None and (db not in self._hinted or self._survey.is_vouched):
                     self._hinted.add(db)
                     self.sections.append(Section(db) if is_last else Section(db, *sizes))
@@ -171,12 +175,12 @@ class Layout:
 
 
 class _Hole(NamedTuple):
-    place: int  # among the section's stretches
+    place: int  # This is an index into the section's key ranges.
     keys_before: int
-    bytes_so_far: int  # of it and the holes before it, suspects included
+    bytes_so_far: int  # This is the size of this hole and the earlier holes, including suspects.
 
 
-class _Weighing:
+class _HintCheck:
     def __init__(
         self, survey: Survey, section: Section, following: Section | None, repeated: Sequence[range]
     ) -> None:
@@ -184,11 +188,11 @@ class _Weighing:
         self._repeated = [
             each
             for each in repeated
-            if section.stretches
-            and section.stretches[0].keys.start <= each.start < section.stretches[-1].keys.stop
+            if section.key_ranges
+            and section.key_ranges[0].keys.start <= each.start < section.key_ranges[-1].keys.stop
         ]
         if section.hint is not None and 2 * sum(map(len, self._repeated)) > section.hint:
-            self._repeated = []  # so many are those of a like database, and no stray block
+            self._repeated = []  # So many repeats mean a similar database, not a copied block.
 
     def settled(self) -> list[Section]:
         section, following = self._section, self._following
@@ -225,47 +229,47 @@ class _Weighing:
         return len(keys) - sum(map(len, overlaps))
 
     def _holes(self) -> tuple[list[_Hole], int, int]:
-        """Those that trusted keys follow; and the number and size of these."""
-        index, stretches = self._survey.index, self._section.stretches
+        """Returns the holes that trusted keys follow, and the number and size of the trusted keys."""
+        index, key_ranges = self._survey.index, self._section.key_ranges
         holes, total, size, lost = [], 0, 0, 0
         piece, end = (
-            (stretches[0].piece, index.span(stretches[0].keys.start).start) if stretches else (None, 0)
+            (key_ranges[0].piece, index.span(key_ranges[0].keys.start).start) if key_ranges else (None, 0)
         )
-        for place, stretch in enumerate(stretches):
-            if keys := stretch.trusted:
+        for place, key_range in enumerate(key_ranges):
+            if keys := key_range.trusted:
                 start = index.span(keys.start).start
-                if stretch.piece is not piece:
+                if key_range.piece is not piece:
                     lost += start - end
                     holes.append(_Hole(place, total, lost))
-                piece, end = stretch.piece, index.span(keys.stop - 1).stop
+                piece, end = key_range.piece, index.span(keys.stop - 1).stop
                 total, size = total + self._count(keys), size + end - start
         return holes, total, size
 
     def _guess_from(self, hole: _Hole | None) -> None:
         if hole is not None and self._section.guessed_from is None:
-            self._section.guessed_from = self._section.stretches[hole.place].keys.start
+            self._section.guessed_from = self._section.key_ranges[hole.place].keys.start
 
     def _split(self, hole: _Hole) -> list[Section]:
         section, following = self._section, self._following
-        later = Section(section.db + 1, stretches=section.stretches[hole.place :])
-        del section.stretches[hole.place :]
+        later = Section(section.db + 1, key_ranges=section.key_ranges[hole.place :])
+        del section.key_ranges[hole.place :]
         if following is None or following.db != later.db + 1:
-            later.guessed_from = later.stretches[0].keys.start
+            later.guessed_from = later.key_ranges[0].keys.start
         return [section, later]
 
     def _drop_islands(self, excess: int, most_lost: int) -> None:
-        """The smallest that explains it; or the largest first, until it is explained."""
-        stretches = self._section.stretches
+        """Drops the smallest island that explains the excess, or else the largest islands first."""
+        key_ranges = self._section.key_ranges
         islands = {
             id(each.piece): each.piece
-            for each in stretches
+            for each in key_ranges
             if each.piece.follows_hole and not each.piece.ends_file
         }
         by_size = sorted(islands.values(), key=lambda piece: len(piece.trusted))
         while excess > 0 and by_size:
             piece = next((each for each in by_size if len(each.trusted) >= excess), by_size[-1])
             if len(piece.trusted) > excess + most_lost:
-                break  # it cannot be the cause, so the hint is wrong
+                break  # The island cannot be the cause, so the hint is wrong.
             by_size.remove(piece)
             piece.is_nested, excess = True, excess - len(piece.trusted)
-        stretches[:] = [each for each in stretches if not each.piece.is_nested]
+        key_ranges[:] = [each for each in key_ranges if not each.piece.is_nested]

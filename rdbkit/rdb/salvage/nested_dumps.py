@@ -1,4 +1,4 @@
-"""Finds the keys after a hole that could be those of a dump inside a value, with nothing to rule that out."""
+"""Finds keys after a hole that could belong to another dump stored inside a value."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rdbkit.damage.holes import look_of
 from rdbkit.damage.ranges import read_range
-from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Ends, Likeness, Sample, like_the_file
+from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Ends, Sample, Similarity, resembling_the_file
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, HEADER_BYTES
 from rdbkit.rdb.salvage.key_databases import SMALLEST_RECORD_BYTES, Layout, Section
 from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Piece, Survey
@@ -16,10 +16,10 @@ _SECTOR_BYTES = 512
 
 
 class _Tally(NamedTuple):
-    """It sets the size hint of a database against the keys that were found between its two ends."""
+    """Compares the size hint of a database with the keys that were found between its two ends."""
 
     missing: int
-    most_lost: float  # so many keys could have stood in the holes
+    most_lost: float  # The holes could have held at most this many keys.
     likely_lost: float
     counts: dict[Piece, int]
 
@@ -32,7 +32,7 @@ class _Tally(NamedTuple):
 
 
 class Islands:
-    """It takes the `foreign_starts` out of the keys that their pieces trust."""
+    """The constructor removes the `foreign_starts` from the trusted keys of their pieces."""
 
     def __init__(self, survey: Survey, layout: Layout) -> None:
         self._survey, self._layout, self._probe = survey, layout, survey.probe
@@ -52,7 +52,7 @@ class Islands:
             *(piece.keys for piece in self._survey.pieces if piece.is_nested),
             *self.foreign_starts.values(),
         )
-        tied = like_the_file(
+        tied = resembling_the_file(
             {piece: self._ends_of(piece.trusted or piece.keys) for piece in unmarked},
             self._samples_of(sure),
             [self._sampled(keys[:SAMPLED_AT_AN_END]) for keys in runs],
@@ -77,21 +77,21 @@ class Islands:
                     yield piece
 
     def _find_foreign_starts(self) -> Iterator[tuple[Piece, range]]:
-        """A value that holds only part of a dump can lead straight on into the true keys after it."""
-        stretches = [
+        """A value that holds only part of a dump can run straight into the real keys after it."""
+        key_ranges = [
             (each.piece, range(each.keys.start, each.trusted.stop))
             for section in self._layout.sections
-            for each in section.stretches
+            for each in section.key_ranges
             if each.piece.follows_hole and each.piece.trusted.start in each.keys and not each.piece.is_nested
         ]
-        if not (stretches and self._openings):
+        if not (key_ranges and self._openings):
             return
-        likeness = Likeness(self._samples_of(self._openings))
-        for piece, keys in stretches:
-            if likeness.begins_foreign(self._sampled(keys[:8])) and likeness.fits_most(
+        similarity = Similarity(self._samples_of(self._openings))
+        for piece, keys in key_ranges:
+            if similarity.begins_foreign(self._sampled(keys[:8])) and similarity.fits_most(
                 self._sampled(keys[-8:])
             ):
-                first = likeness.first_familiar((number, self._sample(number)) for number in keys)
+                first = similarity.first_familiar((number, self._sample(number)) for number in keys)
                 yield piece, range(keys.start, self._survey.after(first or keys.stop, keys.stop))
 
     def _opens_the_file(self, piece: Piece) -> bool:
@@ -99,7 +99,7 @@ class Islands:
 
     def _closes_the_file(self, piece: Piece) -> bool:
         """A file that is cut at the end of an inner dump lacks more keys than its holes can have held."""
-        sections = [each for each in self._layout.sections if any(s.piece is piece for s in each.stretches)]
+        sections = [each for each in self._layout.sections if any(s.piece is piece for s in each.key_ranges)]
         tallies = (self._tally(each, set(self._pieces)) for each in sections if each.hint is not None)
         source, end = self._probe.source, piece.stop + ENDING_BYTES
         has_checksum = end <= source.size or self._probe.version < FIRST_CHECKSUM_VERSION
@@ -131,27 +131,27 @@ class Islands:
                 is_in_a_value = (piece.error.key or b"\0").decode("latin-1").isprintable()
 
     def _tallies(self, own: set[Piece], counted: set[Piece]) -> Iterator[_Tally]:
-        """Only of the databases that both begin and end in `own`, since an inner dump has hints too."""
+        """Tallies only databases that begin and end in `own`, since an inner dump has hints too."""
         for section in self._layout.sections:
-            if section.hint is not None and section.stretches:
-                first, last = section.stretches[0], section.stretches[-1]
+            if section.hint is not None and section.key_ranges:
+                first, last = section.key_ranges[0], section.key_ranges[-1]
                 is_closed = last.piece.ends_file or last.keys.stop < last.piece.keys.stop
                 if is_closed and first.piece in own and last.piece in own:
                     yield self._tally(section, counted)
 
     def _tally(self, section: Section, counted: set[Piece]) -> _Tally:
         span, counts, kept_bytes = self._survey.index.span, dict[Piece, int](), 0
-        for stretch in section.stretches:
-            if stretch.piece in counted and (keys := stretch.trusted):
-                counts[stretch.piece] = counts.get(stretch.piece, 0) + len(keys)
+        for key_range in section.key_ranges:
+            if key_range.piece in counted and (keys := key_range.trusted):
+                counts[key_range.piece] = counts.get(key_range.piece, 0) + len(keys)
                 kept_bytes += span(keys[-1]).stop - span(keys[0]).start
-        extent = span(section.stretches[-1].keys[-1]).stop - span(section.stretches[0].keys[0]).start
+        extent = span(section.key_ranges[-1].keys[-1]).stop - span(section.key_ranges[0].keys[0]).start
         lost_bytes, found = extent - kept_bytes, sum(counts.values())
         likely_lost = lost_bytes * found / max(kept_bytes, 1)
         return _Tally((section.hint or 0) - found, lost_bytes / SMALLEST_RECORD_BYTES, likely_lost, counts)
 
     def _samples_of(self, pieces: Iterable[Piece]) -> list[Sample]:
-        """Takes the keys at both ends of each, and some from all over it."""
+        """Samples the keys at both ends of each piece, and some keys from all over the piece."""
         samples: list[Sample] = []
         for keys in (piece.trusted or piece.keys for piece in pieces):
             spread = keys[:: len(keys) // SAMPLED_AT_AN_END + 1]

@@ -1,4 +1,4 @@
-"""Tries the walk at any offset of a damaged file, and finds where the true records begin again."""
+"""Tries the walk at any offset of a damaged file, and finds where the real records begin again."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rdbkit.damage.ranges import Spliced
-from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Likeness, Sample
+from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Sample, Similarity
 from rdbkit.errors import Error
 from rdbkit.io.limits import StringTooLong
 from rdbkit.rdb.dialects import Dialect
@@ -27,9 +27,9 @@ _SWALLOWED_KEYS = 3
 
 
 class Trial(NamedTuple):
-    end: int  # of the last whole record
+    end: int  # The last whole record ends here.
     keys: int
-    has_ended: bool  # the end opcode is at `end`
+    has_ended: bool  # The end opcode is at `end`.
     starts: set[int]
 
 
@@ -43,7 +43,7 @@ class Probe:
         self._cursor = Cursor.over_stream(
             source.section(0), size=source.size, window_bytes=_TRIAL_WINDOW_BYTES
         )
-        self._cursor.long_strings = []  # only the survey can tell whether such a length is damaged
+        self._cursor.long_strings = []  # Only the survey can tell whether such a length is damaged.
         self._index, self._heads, self._collector = self.new_index(), HeadReader(self._cursor), Collector()
         self._trying, self._peeking, self._collecting = (
             self.walker(self._cursor, each) for each in (self._index, self._heads, self._collector)
@@ -67,7 +67,7 @@ class Probe:
         return Walker(cursor, self.dialect, facts or Facts(self.dialect, self.version), visitor)
 
     def trial(self, offset: int, limit: int, most_keys: int | None = None) -> Trial:
-        """Walks deeply until an error, or until it has reached either bound."""
+        """Walks with all checks until an error, the offset `limit`, or `most_keys` keys."""
         index, starts, has_ended = self._index, set(), False
         index.truncate(0)
         index.resume(offset)
@@ -87,7 +87,7 @@ class Probe:
         return trial if trial.keys == CHAIN_KEYS or (trial.has_ended and self.is_end(trial.end)) else None
 
     def next_chain(self, offset: int) -> int | None:
-        """Of all chains, the one that ends earliest. The first to begin may swallow true records."""
+        """Returns the chain that ends earliest, since the first chain to begin may swallow real records."""
         best, limit, passed = None, self.source.size, set[int]()
         while (found := self.skimmer.next_start(offset, limit)) is not None:
             offset = found + 1
@@ -97,13 +97,13 @@ class Probe:
         return best
 
     def swallows_records(self, record: range) -> bool:
-        """Whether records inside it lead on to those after it. Those of a dump that it holds do not."""
+        """Returns whether records inside this record chain into those after it, as an inner dump's do not."""
         offset = max(record.start + 1, record.stop - _SEARCHED_TAIL_BYTES)
         while (found := self.skimmer.next_start(offset, record.stop)) is not None:
             trial = self.trial(found, record.stop)
             if trial.end >= record.stop and trial.keys >= _SWALLOWED_KEYS and self.chain_at(trial.end):
                 return self.chain_at(record.stop) is None or self._is_like_what_follows(trial)
-            # A second wrong length can leap over the very records that lead on.
+            # A second wrong length can jump over the records that chain on.
             passed = trial.end if trial.end <= record.stop else max(trial.starts) + 1
             offset = passed if trial.keys >= CHAIN_KEYS else found + 1
         return False
@@ -113,13 +113,13 @@ class Probe:
         return Sample(head[1].code, head[0].key, len(span)) if head else Sample(None, b"", len(span))
 
     def _is_like_what_follows(self, inner: Trial) -> bool:
-        """A value that holds part of a dump can lead on to the true records by chance."""
+        """A value that holds part of a dump can chain into the real records by chance."""
         later = self.trial(inner.end, self.source.size, SAMPLED_AT_AN_END)
         last, following = (
             [self.sample_at(range(*span)) for span in pairwise([*sorted(each.starts), each.end][-count:])]
             for each, count in ((inner, CHAIN_KEYS), (later, SAMPLED_AT_AN_END))
         )
-        return any(map(Likeness(following).fits, last))
+        return any(map(Similarity(following).fits, last))
 
     def apply_limit(self, offset: int) -> None:
         """Reads the record as any reader does, which refuses a string past the limit."""
@@ -131,7 +131,7 @@ class Probe:
             raise
 
     def head_at(self, offset: int) -> tuple[Record, Encoding, int] | None:
-        """The key and its deadline, the value's encoding, and the value's offset."""
+        """Returns the key with its expiry time, the value's encoding, and the value's offset."""
         self._peeking.jump(offset, 0)
         try:
             self._peeking.advance(1)
@@ -144,7 +144,7 @@ class Probe:
         return b"" if head is None else head[0].key
 
     def record_at(self, offset: int) -> tuple[Record | Extra | None, int] | None:
-        """Without the deep checks, and with its end."""
+        """Returns the record and its end offset, without the deep checks."""
         self._collecting.jump(offset, 0)
         try:
             self._collecting.advance(1)

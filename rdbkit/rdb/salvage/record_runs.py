@@ -18,7 +18,7 @@ ENDING_BYTES = 9
 
 _BATCH_BYTES = 1 << 20
 _SUSPECTS = 3
-_SUSPECT_BYTES = 64 << 10  # no garbage passes for a record this long, so those beyond it are sound
+_SUSPECT_BYTES = 64 << 10  # Garbage never parses as a record this long, so the records beyond it are valid.
 _LONGEST_CUT_HEAD = 300
 _HEADER = re.compile(rb"(REDIS\d{4}|VALKEY\d{3})[\xfa\xfe]")
 _OPENING_BYTES = 64
@@ -32,9 +32,9 @@ class Piece:
     keys: range
     interludes: list[tuple[int, range]]
     follows_hole: bool
-    error: Error | None = None  # None if the end opcode is at `stop`
-    error_reach: int = 0  # how far the walk had read
-    is_nested: bool = False  # its records are those of a dump inside a value
+    error: Error | None = None  # This is None if the end opcode is at `stop`.
+    error_reach: int = 0  # The walk had read this far when it failed.
+    is_nested: bool = False  # The records belong to a dump inside a value.
     ends_file: bool = False
     is_cut: bool = False
     trusted: range = range(0)
@@ -42,7 +42,7 @@ class Piece:
 
 @dataclass
 class Reject:
-    """A record that is as its producer wrote it, and that no server would load."""
+    """Describes a record that is as its producer wrote it, but that no server would load."""
 
     span: range
     error: Error
@@ -66,7 +66,7 @@ class Survey:
     def __post_init__(self) -> None:
         source = self.probe.source
         self.index = self.probe.new_index(is_wary=not self.is_vouched)
-        self.mendable: dict[int, Reject] = {}  # by the key's number
+        self.mendable: dict[int, Reject] = {}  # The keys are the keys' numbers in the index.
         self._cursor = Cursor.over_stream(source.section(0, with_progress=True), size=source.size)
         self._cursor.long_strings = []
         self._walker = self.probe.walker(self._cursor, self.index)
@@ -86,11 +86,11 @@ class Survey:
                 piece.follows_hole and self._continues_a_dump(piece, doubted.start)
             )
             if edge in doubted and not piece.ends_file and (piece.is_nested or self._opens_a_value(start)):
-                self.index.truncate(piece.keys.start)  # it is part of a value that was read already
+                self.index.truncate(piece.keys.start)  # The piece is part of a value that was already read.
             else:
                 self.pieces.append(piece)
                 doubted = range(piece.stop if piece.is_nested or self.is_vouched else edge, piece.stop)
-            # A wrong length would hardly lead to the very last byte.
+            # A wrong length is unlikely to lead to the very last byte.
             if piece.ends_file or piece.stop == self.probe.source.size:
                 break
             is_behind = piece.is_nested or self.is_vouched
@@ -113,7 +113,7 @@ class Survey:
                     self.probe.apply_limit(span.start)
 
     def before(self, number: int, first: int) -> int:
-        """The number of the first suspect before that key."""
+        """Returns the number of the first suspect key before the key `number`."""
         lowest, size = max(number - _SUSPECTS, first), 0
         while number > lowest and size < _SUSPECT_BYTES:
             number -= 1
@@ -121,7 +121,7 @@ class Survey:
         return number
 
     def after(self, number: int, stop: int) -> int:
-        """The number of the first sound key from that one on."""
+        """Returns the number of the first trusted key from the key `number` on."""
         highest, size = min(number + _SUSPECTS, stop), 0
         while number < highest and size < _SUSPECT_BYTES:
             size += len(self.index.span(number))
@@ -168,9 +168,8 @@ class Survey:
         if end is not None:
             reject = Reject(range(start, end), error, record if isinstance(record, Record) else None)
             self.rejects.append(reject)
-            self.index.interludes.append(
-                (len(self.index), range(start, start))
-            )  # it parts the keys around it
+            # An empty interlude separates the keys around the rejected record.
+            self.index.interludes.append((len(self.index), range(start, start)))
             if reject.record is not None:
                 self.mendable[len(self.index)] = reject
                 self.index.resume(start)
@@ -178,7 +177,7 @@ class Survey:
         return end
 
     def edge_of(self, piece: Piece) -> int:
-        """Where its last suspects begin."""
+        """Returns the offset at which the piece's last suspect keys begin."""
         number = self.before(piece.keys.stop, piece.keys.start)
         return piece.start if number == piece.keys.start else self.index.span(number).start
 
@@ -188,11 +187,11 @@ class Survey:
         return any(0 < offset - self.index.span(number).start < _SMALLEST_HOLE_BYTES for number in keys)
 
     def _closes_a_dump(self, piece: Piece) -> bool:
-        """True records go on right after its checksum, and it is no stray copy of the file's own end."""
+        """Returns whether real records follow the piece's checksum, unless it copies the file's end."""
         source, end = self.probe.source, piece.stop + ENDING_BYTES
         if piece.error is not None or piece.ends_file:
             return False
-        if END_OF_ARGUMENT.match(read_range(source, end, end + 3)):  # it is a value in a command
+        if END_OF_ARGUMENT.match(read_range(source, end, end + 3)):  # The dump is a value in a command.
             return True
         if self.probe.chain_at(end) is None:
             return False
@@ -202,7 +201,7 @@ class Survey:
         return not is_own
 
     def _continues_a_dump(self, piece: Piece, start: int) -> bool:
-        """Records lead to it from a header in the hole, which is no stray copy of the file's own."""
+        """Returns whether records lead to the piece from a header in the hole, other than the file's own."""
         source = self.probe.source
         own_opening = source.head[:_OPENING_BYTES] if _HEADER.match(source.head) else None
         for magic in (dialect.magic + b"0" for dialect in DIALECTS):
@@ -237,13 +236,13 @@ class Survey:
             piece.trusted = range(self.after(first, stop) if piece.follows_hole else first, stop)
 
     def claims_past_the_end(self, piece: Piece) -> bool:
-        """Garbage too can claim more bytes than there are, but seldom after a readable key."""
+        """Garbage can also claim a length past the end, but seldom after a readable key."""
         if not isinstance(piece.error, Truncated):
             return False
         is_short = self.probe.source.size - piece.stop <= _LONGEST_CUT_HEAD
         return is_short or len(piece.error.key or b"") in range(1, self.probe.skimmer.longest_key + 1)
 
     def _fails_deep_inside(self, piece: Piece) -> bool:
-        """Of a collection whose many sound elements show that it began where it seemed to."""
+        """Returns whether the error is in a collection whose many valid elements confirm its start."""
         head = self.probe.head_at(piece.stop) if piece.error_reach - piece.stop > _SUSPECT_BYTES else None
         return head is not None and head[1].type != "string" and not self.is_vouched

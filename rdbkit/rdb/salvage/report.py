@@ -1,4 +1,4 @@
-"""What a repair did to a dump. The fields of these classes are those of `repair --json`."""
+"""Describes what a repair did to a dump. These fields are the JSON fields of the repair's report."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from rdbkit.damage.holes import Look
 
 
 class Hole(NamedTuple):
-    """From the last key that is kept to the next, so it has the suspects in it."""
+    """A hole reaches from one kept key to the next, so it includes the suspect keys."""
 
     offset: int
     length: int
@@ -21,7 +21,7 @@ class Suspect(NamedTuple):
     db: int
     key: bytes
     offset: int
-    reason: str  # edge, nested, island, conflict, stray, garbled or torn
+    reason: str  # The reason is edge, nested, island, conflict, stray, garbled or torn.
 
 
 class Malformed(NamedTuple):
@@ -40,7 +40,7 @@ class Guess(NamedTuple):
 @dataclass
 class Report:
     outcome: Literal["healthy", "exact", "probable", "salvaged"]
-    keys: int | None = 0  # None if its records are too new to be read
+    keys: int | None = 0  # This is None if the records are too new to be read.
     expected_keys: int | None = None
     damage: list[Hole] = field(default_factory=list)
     compressed_damage: list[StoredDamage] = field(default_factory=list)
@@ -48,6 +48,6 @@ class Report:
     malformed: list[Malformed] = field(default_factory=list)
     guessed_databases: list[Guess] = field(default_factory=list)
     unlocated: bool = False
-    lost_bytes: int | None = 0  # None if that cannot be measured
+    lost_bytes: int | None = 0  # This is None if the loss cannot be measured.
     false_fix_odds: float | None = None
     warnings: list[str] = field(default_factory=list)

@@ -36,7 +36,7 @@ def survey_dump(
     *,
     is_vouched: bool = False,
 ) -> Survey:
-    """Without a header, the dialect is the one in which more keys can be read."""
+    """Without a header, this picks the dialect in which more keys can be read."""
     if source.size - (end := start_of_zeros(source, 0, source.size)) >= _TELLING_ZEROS:
         source = between(source, 0, end)
     surveys = []
@@ -55,7 +55,7 @@ class _Ends:
         self._are_own_commands = cache(self._judge_commands)
 
     def is_end(self, offset: int) -> bool:
-        """Whether an end opcode there can be the file's own."""
+        """Returns whether an end opcode at `offset` can be the file's own."""
         source, end = self._source, offset + (ENDING_BYTES if self._version >= FIRST_CHECKSUM_VERSION else 1)
         return (
             end >= source.size
@@ -64,7 +64,7 @@ class _Ends:
         )
 
     def _judge_commands(self, start: int) -> bool:
-        """A value can hold a log with its preamble. The rest of a command or of a dump then follows."""
+        """A value can hold an AOF with its preamble. The rest of a command or of a dump then follows."""
         source = self._source
         chain = self._commands_from(source, start)
         is_argument = END_OF_ARGUMENT.match(read_range(source, chain.stop, chain.stop + 3))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rdbkit.damage.ranges import read_range
 from rdbkit.rdb.read._packed import readable_part
 from rdbkit.rdb.read._records import Record
-from rdbkit.rdb.salvage.key_verdicts import Fate, Fates
+from rdbkit.rdb.salvage.key_verdicts import KeyVerdict, KeyVerdicts
 from rdbkit.rdb.salvage.record_runs import Piece, Survey
 from rdbkit.rdb.salvage.report import Suspect
 from rdbkit.rdb.salvage.value_repair import mended
@@ -15,24 +15,25 @@ _TORN_ZEROS = bytes(64)
 
 
 class Suspects:
-    def __init__(self, survey: Survey, fates: Fates) -> None:
+    def __init__(self, survey: Survey, verdicts: KeyVerdicts) -> None:
         self._probe, self._pieces = survey.probe, survey.own_pieces
         self._torn = {piece.stop: piece for piece in self._pieces if self._has_torn_collection(piece)}
-        placed = fates.placed()
-        places = [(offset, fates.layout.closing_dbs[offset], "torn") for offset in self._torn]
-        for number, fate in fates.not_kept():
+        placed = verdicts.placed()
+        places = [(offset, verdicts.layout.closing_dbs[offset], "torn") for offset in self._torn]
+        for number, verdict in verdicts.not_kept():
             place = bisect_right(placed, number, key=lambda each: each[0].start) - 1
             db = placed[place][1] if place >= 0 and number in placed[place][0] else 0
-            places += [(survey.index.span(number).start, db, fate.name.lower())] * (fate is not Fate.COPY)
+            if verdict is not KeyVerdict.COPY:
+                places.append((survey.index.span(number).start, db, verdict.name.lower()))
         self.listed = [Suspect(db, self._probe.key_at(at), at, reason) for at, db, reason in sorted(places)]
 
     def records(self) -> Iterator[Record]:
-        """Two of one name cannot be in a dump, so the later has `@` and its offset added."""
+        """Yields the suspect keys. A repeated name gets `@` and its offset appended, to make it unique."""
         names = set[tuple[int, bytes]]()
         for db, key, offset, _ in self.listed:
             piece = self._torn.get(offset)
             if (record := self._whole(offset) if piece is None else self._readable_part(piece)) is not None:
-                record.db, record.key = db, key + b"@%d" % offset * ((db, key) in names)
+                record.db, record.key = db, key + b"@%d" % offset if (db, key) in names else key
                 names.add((db, record.key))
                 yield record
 

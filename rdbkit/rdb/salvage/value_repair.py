@@ -1,4 +1,4 @@
-"""Makes a sound record of one whose value no server would load."""
+"""Rebuilds a record whose value no server would load."""
 
 from rdbkit.damage.ranges import Spliced
 from rdbkit.errors import Error
@@ -11,7 +11,10 @@ from rdbkit.rdb.write.adapt import Adapter
 
 
 def mended(record: Record, db: int, probe: Probe) -> bytes:
-    """Decoding keeps one of each member, and encoding puts them in order. Empty if that is not enough."""
+    """Returns the re-encoded record, or no bytes if it is still invalid.
+
+    Decoding drops repeated members, and encoding puts the members in order.
+    """
     chunks: list[bytes] = []
     out = Sink(lambda data: chunks.append(bytes(data)))
     try:

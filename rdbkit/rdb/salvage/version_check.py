@@ -25,7 +25,7 @@ def claims_newer_version(source: Spliced) -> bool:
 
 
 def is_far_off(source: Spliced) -> bool:
-    """Whether no release will reach its version for years."""
+    """Returns whether the version is so high that no release will reach it for years."""
     return bool(_FAR_OFF.match(source.head))
 
 
@@ -37,7 +37,7 @@ def names_a_known_server(source: Spliced) -> bool:
 
 
 def may_have_unknown_records(survey: Survey) -> bool:
-    """Garbage begins with an unknown byte too, but no name follows that, and it fills a sector or more."""
+    """Garbage also begins with an unknown byte, but it has no key name and fills a sector or more."""
     source, opcodes = survey.probe.source, survey.probe.dialect.opcode_table
     for piece, following in pairwise([*survey.pieces, None]):
         assert piece is not None
@@ -52,7 +52,7 @@ def may_have_unknown_records(survey: Survey) -> bool:
 
 def too_new_to_salvage(source: Spliced) -> TooNew:
     dialect, version = parse_header(source.head)
-    error = dialect.too_new(version, "no right checksum vouches for it, so it cannot be repaired", None)
+    error = dialect.too_new(version, "it has no correct checksum, so it cannot be repaired", None)
     error.path = source.name
     error.hint = "A salvage could take its new records for damage. Look for a sound copy, or upgrade rdbkit."
     return error

@@ -49,7 +49,7 @@ cdef class Repacker:
         self.body, self.blob, self.scratch = Buffer(), Buffer(), Buffer()
 
     def repacked(self, Packed packed not None):
-        """None if that is not all it needs: the target would keep it in another shape, or it is huge."""
+        """Returns None if repacking is not enough: the target would use another encoding, or it is huge."""
         cdef Encoding given = packed.encoding, wanted = self.wanted.get(given)
         if wanted is None or type(packed.body) is not bytes or not packed.elements:
             return None
@@ -78,7 +78,7 @@ cdef class Repacker:
         return True
 
     cdef bint put_container(self, Cursor cursor, Container given, Container wanted, size_t longest) except -1:
-        """With no container wanted, the entries become plain strings."""
+        """If `wanted` is NO_CONTAINER, the entries are written as plain strings."""
         cdef Item blob, entry
         cdef Entries entries
         cdef size_t last = 0

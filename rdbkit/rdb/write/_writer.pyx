@@ -29,10 +29,11 @@ cdef enum:
 
 @cython.final
 cdef class KeyWriter:
-    """Whatever cannot be copied goes through `adapter`.
+    """Copies packed values where it can, and passes every other value through `adapter`.
 
-    `copied` maps each encoding that can to the size up to which a compact encoding is better, or 0.
-    `size_hints` maps a database to its numbers of keys and of deadlines, and is used up on the way.
+    `copied` maps each encoding that can be copied to the size up to which a compact encoding is better, or 0.
+    `size_hints` maps a database to its numbers of keys and of keys with a TTL. Each hint is removed once
+    used.
     """
 
     cdef Sink out
@@ -98,7 +99,7 @@ cdef class KeyWriter:
         if record.expires_at_ms is not None:
             deadline = record.expires_at_ms
             if deadline == -1:
-                raise ValueError("servers disagree on a deadline of -1; a key without one has None")
+                raise ValueError("servers disagree on an expiry time of -1; use None for a key with no TTL")
             put_byte(out, DEADLINE_MS)
             put_little(out, deadline, 8)
         if record.idle_seconds is not None:

@@ -1,4 +1,4 @@
-"""Fits records to a target, and tells the ledger what that costs."""
+"""Fits records to a target, and records any loss in the ledger."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -21,7 +21,7 @@ _BACKLENS = Trait.PADDED_BACKLEN | Trait.TIGHT_BACKLEN
 
 
 class Adapter:
-    """`modules` are those that the target has besides its built-in ones; None stands for all."""
+    """`modules` are loaded in the target besides its built-in modules. None means every module."""
 
     def __init__(self, target: Target, ledger: Ledger, modules: Collection[str] | None = None) -> None:
         self.target, self.ledger = target, ledger
@@ -30,7 +30,7 @@ class Adapter:
         self.modules_kept: set[str] = set()
 
     def value(self, record: Record) -> Packed | None:
-        """Checked bytes that the target loads, or None if the key is to be left out."""
+        """Returns checked bytes that the target loads, or None if the key must be left out."""
         content, kind = record._content, record.type
         if isinstance(content, Packed):
             content.check(self._checker)
@@ -54,7 +54,7 @@ class Adapter:
         packed = encode(lambda: (self._fitted(record.key, part) for part in record.parts()), self.target)
         if packed is None:
             self.ledger.note("Empty collections were left out, since no server holds one.")
-        elif kind in ("stream", "module", "array"):  # the types whose values can be ill-formed
+        elif kind in ("stream", "module", "array"):  # Only these types can be invalid after encoding.
             packed.check(self._checker)
         return packed
 
@@ -90,7 +90,7 @@ class Adapter:
         return True
 
     def _keeps(self, kind: str, key: bytes | None, module: str, version: int) -> bool:
-        """If the target cannot load that module's data, it is a loss of that kind."""
+        """Returns whether the target loads that module's data. If not, it records a loss of that kind."""
         newest = version if self._modules is None else self.target.module_version(module, self._modules)
         if newest is None or version > newest:
             self.ledger.lose(kind if newest is None else "module_version", key, module)
@@ -100,7 +100,7 @@ class Adapter:
         return True
 
     def _needs_no_change(self, packed: Packed) -> bool:
-        """For the two types that the writer's own fast path does not decide."""
+        """Decides for streams and module values, which the writer's fast path does not handle."""
         if packed.encoding.type != "stream":
             return packed.encoding.type == "module"
         if packed.traits & Trait.WRONG_STREAM_LENGTH:
@@ -137,7 +137,7 @@ class Adapter:
 
 
 def _with_owner_for_nacked(group: Group) -> Group:
-    """Dropping them instead would mean that they are never delivered again."""
+    """Gives released (XNACK) IDs to a consumer. If they were dropped, they would never be delivered."""
     if not group.nacked:
         return group
     consumers = {consumer.name: consumer for consumer in group.consumers}

@@ -23,7 +23,7 @@ from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.encode_stream import encode_stream
 from rdbkit.values import Array, Hash, ModuleValue, SortedSet, Stream, Value, type_name
 
-# Gives the value's parts anew each time, since a huge hash is read twice.
+# Each call returns a fresh iterator over the value's parts, since a huge hash is read twice.
 Parts: TypeAlias = Callable[[], Iterator[Any]]
 
 COMPACT_FIELDS = 512
@@ -35,9 +35,9 @@ _MILLISECONDS = struct.Struct("<q")
 
 
 def encode(parts: Parts, target: Target) -> Packed | None:
-    """None for an empty collection, which no server holds.
+    """Returns None for an empty collection, which no server holds.
 
-    Field deadlines and stream features that the target lacks are left out: the caller reports them.
+    Field TTLs and stream features that the target lacks are left out, and the caller must report them.
     """
     remaining = parts()
     first: Value = next(remaining)
@@ -78,7 +78,7 @@ def _table(
     before_count: bytes = b"",
     after_count: bytes = b"",
 ) -> Packed | None:
-    """A count, then pieces that each hold some of the counted things."""
+    """Writes a count of elements, and then the pieces that hold those elements."""
     spool, count = Spool(), 0
     for things, piece in pieces:
         count += len(things)
@@ -119,7 +119,7 @@ def _nodes(items: Iterable[bytes]) -> Iterator[list[Any]]:
 
 
 def _tagged_node(node: list[Any]) -> bytes:
-    # A large element stands bare, which also keeps it clear of the disputed back-lengths.
+    # A large element gets a plain node, which also avoids the back-lengths that servers disagree on.
     return b"\x01" + pack_strings(node) if len(node[0]) > LIST_NODE_BYTES else b"\x02" + pack_listpack(node)
 
 
@@ -148,7 +148,7 @@ def _compact_sorted_set(value: SortedSet, target: Target) -> Packed | None:
 
 
 def _deadlines(value: Hash, target: Target) -> dict[bytes, int]:
-    """From 1 up, since Redis takes 0 for none."""
+    """Returns the fields' expiry times, raised to at least 1, since Redis reads 0 as no TTL."""
     return {
         name: min(max(deadline, 1), target.last_field_deadline)
         for name, deadline in value.expires_at_ms.items()

@@ -27,7 +27,7 @@ def newest_stream_version(target: Target) -> int:
 
 
 def needed_stream_version(stream: Stream) -> int:
-    """The oldest that has a place for everything in it."""
+    """Returns the oldest stream version that can hold everything in the stream."""
     if any(group.nacked for group in stream.groups):
         return 5
     if stream.idempotency is not None:

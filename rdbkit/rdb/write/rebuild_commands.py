@@ -1,4 +1,4 @@
-"""A key as the commands that make it again."""
+"""Converts a key to the commands that recreate it."""
 
 import heapq
 from bisect import bisect_left
@@ -30,14 +30,14 @@ from rdbkit.values import (
 Argument: TypeAlias = bytes | int | StreamId | Spilled
 Command: TypeAlias = tuple[Argument, ...]
 
-_ARGUMENTS_A_COMMAND = 1000  # even, so that pairs stay together
+_ARGUMENTS_A_COMMAND = 1000  # This is even, so that pairs stay together.
 _pending_id = attrgetter("id")
 
 
 def key_commands(
     record: Record, packed: Packed, rdb_version: int, *, replaces: bool = True
 ) -> Iterator[Command]:
-    """`replaces` deletes any key of that name first. `rdb_version` is for what only RESTORE can carry."""
+    """`replaces` deletes any key of that name first. `rdb_version` is for values that need RESTORE."""
     key = record.key
     kind = packed.encoding.type
     if kind == "module" or record.metadata:
@@ -47,10 +47,12 @@ def key_commands(
             assert isinstance(piece, bytes)
             yield b"APPEND" if number else b"SET", key, piece
     elif kind == "stream":
-        yield from [(b"DEL", key)] * replaces
+        if replaces:
+            yield b"DEL", key
         yield from _stream_commands(key, packed)
     else:
-        yield from [(b"DEL", key)] * replaces
+        if replaces:
+            yield b"DEL", key
         for part in packed.parts():
             yield from _collection_commands(key, part)
     if record.expires_at_ms is not None:
@@ -58,7 +60,7 @@ def key_commands(
 
 
 def without_module_aux(batch: list[Record | Extra], ledger: Ledger) -> list[Record | Extra]:
-    """No command carries a module's own data. Search saves records with only zeros, which are no loss."""
+    """Drops modules' auxiliary data, which no command can carry. Search's all-zero records are no loss."""
     for each in batch:
         if isinstance(each, ModuleAux) and any(field != (2, 0) for field in module_fields(each.data)):
             ledger.lose("module_aux", None, each.module)
@@ -94,14 +96,8 @@ def _collection_commands(key: bytes, part: Value) -> Iterator[Command]:
 def _stream_commands(key: bytes, packed: Packed) -> Iterator[Command]:
     stream = packed.stream_outline()
     if not stream.groups:
-        yield (
-            b"XGROUP",
-            b"CREATE",
-            key,
-            b"",
-            0,
-            b"MKSTREAM",
-        )  # the one way to an empty stream that adds nothing
+        # This is the only way to create an empty stream without adding an entry.
+        yield b"XGROUP", b"CREATE", key, b"", 0, b"MKSTREAM"
         yield b"XGROUP", b"DESTROY", key, b""
     for group in stream.groups:
         yield b"XGROUP", b"CREATE", key, group.name, group.last_id, b"MKSTREAM"
@@ -117,14 +113,15 @@ def _stream_commands(key: bytes, packed: Packed) -> Iterator[Command]:
         counters = (b"ENTRIESADDED", stream.entries_added, b"MAXDELETEDID", stream.max_deleted_id)
         yield b"XSETID", key, stream.last_id, *counters
     for group in stream.groups:
-        if group.entries_read is not None:  # last, because servers cap it at the entries added
+        if group.entries_read is not None:  # This comes last, because servers cap it at the entries added.
             yield b"XGROUP", b"SETID", key, group.name, group.last_id, b"ENTRIESREAD", group.entries_read
 
 
 def _reference_commands(key: bytes, stream: Stream) -> Iterator[Command]:
-    """Pending ids and idempotency records outlive their entries, but can be made only for entries that exist.
+    """Pending IDs and idempotency records outlive their entries, but can be created only for live entries.
 
-    So they are made first, on stand-ins. Trimming those away leaves no trace, as deleting them would.
+    So they are created first, on placeholder entries. XTRIM then removes those, since XDEL would leave a
+    trace.
     """
     idempotency = stream.idempotency or Idempotency()
     pending_lists = [_sorted_pending(group.pending) for group in stream.groups]
@@ -163,7 +160,7 @@ def _group_commands(key: bytes, group: Group, pending: Sequence[Pending]) -> Ite
 def _rows_of(ids: Iterable[StreamId], pending: Sequence[Pending]) -> Iterator[Pending]:
     position = -1
     for id in ids:
-        position += 1  # a consumer's ids mostly come in runs
+        position += 1  # A consumer's IDs mostly come in runs.
         if position >= len(pending) or pending[position].id != id:
             position = bisect_left(pending, id, key=_pending_id)
         if position >= len(pending) or (row := pending[position]).id != id:

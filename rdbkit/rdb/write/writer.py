@@ -21,7 +21,7 @@ _BUFFER_BYTES = 128 << 10
 
 
 class Writer:
-    """The caller sees to it that no key comes twice. Until `finish`, the output is no valid file."""
+    """The caller must not add a key twice. The output is not a valid file until `finish`."""
 
     def __init__(
         self,
@@ -43,7 +43,8 @@ class Writer:
         aux = {f"{target.family}-ver": target.server_version, "redis-bits": "64", "rdbkit-ver": VERSION}
         if created_at_ms is not None:
             aux["ctime"] = str(created_at_ms // 1000)
-            if created_at_ms % 1000:  # seals tell time this finely, and recovery must not go before the base
+            # Seals have milliseconds, and a recovery must not go to a time before the base.
+            if created_at_ms % 1000:
                 aux["rdbkit-ctime-ms"] = str(created_at_ms % 1000)
         self._created_at_ms = created_at_ms
         for name, value in {**aux, **more_aux}.items():
@@ -59,19 +60,19 @@ class Writer:
 
     @property
     def size(self) -> int:
-        """Once finished."""
+        """This is valid only after `finish`."""
         return self._out.drained
 
     def add_all(self, records: Iterable[Record | Extra]) -> None:
         self._keys.write_all(records, self._add_extra)
 
     def add_kept_extra(self, record: Extra) -> None:
-        """One that the adapter has already passed, as when several files share it."""
+        """Adds a record that the adapter has already accepted, as when several files share the record."""
         is_last = isinstance(record, ModuleAux) and record.after_keys
         (self._after_keys.append if is_last else self._out.write)(extra_record(record))
 
     def date_back(self, created_at_ms: int | None) -> None:
-        """For data that turns out to be older than the header says. The last `ctime` in a file counts."""
+        """Makes the file's time earlier than its header says. The last `ctime` in a file counts."""
         if (
             created_at_ms is not None
             and self._created_at_ms is not None
@@ -113,7 +114,7 @@ def extra_record(record: Extra) -> bytes:
 
 
 def _copied_encodings(target: Target) -> dict[Encoding, int]:
-    """Those that the target writes itself. Streams and module values are for the adapter to judge."""
+    """Returns the encodings that the target writes itself. The adapter decides on streams and modules."""
     compact = [dialects.LIST_OF_LISTPACKS, dialects.HASH_LISTPACK, dialects.ZSET_LISTPACK]
     if not target.knows(dialects.HASH_LISTPACK):
         compact = [dialects.LIST_OF_ZIPLISTS, dialects.HASH_ZIPLIST, dialects.ZSET_ZIPLIST]

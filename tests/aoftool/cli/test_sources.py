@@ -91,8 +91,8 @@ def test_an_interrupted_upgrade(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"<html>", "not a log: it looks like an HTML page"),
-        (b'{"db":0}\n', "not a log: it looks like JSON"),
+        (b"<html>", "not an AOF: it looks like an HTML page"),
+        (b'{"db":0}\n', "not an AOF: it looks like JSON"),
         (WRITES.replace(b"\r\n", b"\n"), "each CR LF became LF"),
         (WRITES.replace(b"\n", b"\r\n"), "each LF byte became CR LF"),
         (b"\xef\xbb\xbf" + WRITES, "byte order mark"),

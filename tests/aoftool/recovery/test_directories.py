@@ -51,7 +51,7 @@ def test_an_existing_directory(tmp_path, command):
     assert "data directory" in aoftool(command, log, "-o", old.parent, "--force", expect=6).stderr
     assert "create it first" in aoftool(command, log, "-o", tmp_path / "a" / "b", expect=5).stderr
     with (old / "2").open("ab"):
-        assert "writing to it" in aoftool(command, log, "-o", old, "--force", expect=6).stderr
+        assert "writing to the file" in aoftool(command, log, "-o", old, "--force", expect=6).stderr
     aoftool(command, log, "-o", old, "--force")
     assert (values_in(old), len(list(old.iterdir())), (old / "notes.txt").read_text()) == (
         {"new": "1"},

@@ -77,8 +77,8 @@ def test_unsealed_stretches_and_large_writes(read):
     ("log", "cause"),
     [
         (WRITES[0] + bytes(100) + WRITES[2], "the byte 0x00 where a \\* belongs"),
-        (WRITES[0].replace(b"$11", b"$9999") + WRITES[2], "sound records follow"),
-        (sealed(WRITES[0]).replace(b"$11", b"$9999"), "sound records follow"),
+        (WRITES[0].replace(b"$11", b"$9999") + WRITES[2], "valid records follow"),
+        (sealed(WRITES[0]).replace(b"$11", b"$9999"), "valid records follow"),
         (WRITES[0].replace(b"$11", b"$10"), "does not end where its length says"),
         (WRITES[0] + b"junk", "the byte 0x6a"),
         (b"*0\r\n", "no name"),

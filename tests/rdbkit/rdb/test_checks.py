@@ -56,7 +56,7 @@ REFUSED_BY_SERVERS = {
     "empty plain node": (key(18, b"k", length(1), length(1), string(b"")), "plain list node is empty"),
     "wrong LZF size": (key(0, b"k", b"\xc3\x02\x05\x00a"), "does not expand"),
     "LZF reference too far": (key(0, b"k", b"\xc3\x04\x04\x00a\x20\x05"), "before its own start"),
-    "unknown type": (key(8, b"k", string(b"v")), "no type or opcode"),
+    "unknown type": (key(8, b"k", string(b"v")), "not a type or opcode"),
     "wrong stream length": (stream(claimed_length=2), "length is not its number of entries"),
     "stream node twice": (stream(nodes=[NODE, NODE], claimed_length=2), "repeated or out of order"),
     "short node id": (stream(nodes=[string(b"short") + NODE[17:]]), "5 bytes, not 16"),
@@ -80,7 +80,7 @@ REFUSED_BY_SERVERS = {
     ),
     "deadlines out of order": (
         key(25, b"k", milliseconds(0), listpack(b"a", 1, YEAR_2100 + 1, b"b", 2, YEAR_2100)),
-        "order of their deadlines",
+        "order of their expiry times",
     ),
 }
 MISSED_BY_SERVERS = {

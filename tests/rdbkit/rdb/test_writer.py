@@ -98,7 +98,7 @@ ID = StreamId(1, 0)
         ([Record(b"k", "text")], TypeError, "strings must be bytes"),
         ([Record(b"k", ["text"])], TypeError, "bytes"),
         ([b"k"], TypeError, "not a Record"),
-        ([Record(b"k", b"v", expires_at_ms=-1)], ValueError, "deadline of -1"),
+        ([Record(b"k", b"v", expires_at_ms=-1)], ValueError, "expiry time of -1"),
         ([Record(b"k", b"v", db=2**31)], ValueError, "out of range"),
         ([Record(b"k", SortedSet({b"m": float("nan")}))], ValueError, "NaN"),
         ([Record(b"k", Stream([Entry(ID, [(b"f", b"v")])] * 2))], rdbkit.Damaged, "repeated or out of order"),

@@ -67,7 +67,7 @@ def test_a_set_is_one_source_for_every_command(release, folder, tmp_path):
         rdbtool("diff", folder, cluster.url, "--cluster", "--scan", "--ttl-tolerance", "5s", **login)
     assert_same(dataset(folder), held)
     assert rdbtool("inspect", folder, "--json").json["keys"] == 90
-    assert "It is a cluster: 2 shards" in rdbtool("verify", folder, "--max-age", "1h").stderr
+    assert "The dump is of a cluster: 2 shards" in rdbtool("verify", folder, "--max-age", "1h").stderr
     rdbtool("restore", folder, "--dir", tmp_path / "data")
     with serving(release, tmp_path / "data" / "dump.rdb") as single:
         assert_same(held_by(single), held)

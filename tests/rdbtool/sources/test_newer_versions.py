@@ -52,7 +52,7 @@ def test_known_records_are_read_under_a_newer_version(header, release, saved, tm
     "dump", [UNKNOWN, rdb(key(11, b"k", string(b"new layout")), header=b"REDIS0016")], ids=range(2)
 )
 def test_an_unknown_record_is_unsupported_and_not_damage(command, dump):
-    assert "no sign of damage" in rdbtool(command, "-", stdin=dump, expect=4).stderr
+    assert "not a sign of damage" in rdbtool(command, "-", stdin=dump, expect=4).stderr
 
 
 def test_a_backup_keeps_what_it_cannot_read(saved, tmp_path):

@@ -120,7 +120,7 @@ def test_a_torn_part_is_cut_only_if_nothing_follows(start_logging, data):
     (data / INCREMENTAL).write_bytes(FIRST + FIRST[:5])
     (data / MANIFEST).write_bytes((data / MANIFEST).read_bytes() + b"file next seq 2 type i\n")
     (data / "appendonlydir/next").write_bytes(FIRST)
-    assert_refused(start_logging, data, "the log goes on in next")
+    assert_refused(start_logging, data, "the AOF goes on in next")
     (data / "appendonlydir/next").write_bytes(b"")
     with start_logging() as server:
         assert server("GET", "a") == b"1"
