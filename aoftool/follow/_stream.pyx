@@ -14,7 +14,7 @@ cdef frozenset LINK_TRAFFIC = frozenset({b"PING", b"REPLCONF", b"PUBLISH", b"SPU
 
 
 @cython.final
-cdef class Sifter:
+cdef class StreamFilter:
     """`db` is the database that the stream has selected, as of the last whole transaction."""
 
     cdef Scanner scanner
@@ -23,7 +23,7 @@ cdef class Sifter:
     def __init__(self, uint64_t db):
         self.scanner, self.db = Scanner(Cursor.over_bytes(b""), 0, Vocabulary()), db
 
-    def sift(self, bytes data not None):
+    def filter(self, bytes data not None):
         """Returns the length of the whole transactions, the bytes to keep, and the number of writes."""
         cdef Scanner scanner = self.scanner
         cdef Buffer kept = Buffer()

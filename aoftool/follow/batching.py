@@ -1,6 +1,6 @@
 """Cuts the stream into segments and batches, and records the two moments between which each batch ran."""
 
-from aoftool.follow._stream import Sifter
+from aoftool.follow._stream import StreamFilter
 from aoftool.follow.archive_files import Resumption
 from aoftool.follow.maintenance import Schedule
 from aoftool.follow.segment_writer import SegmentWriter
@@ -24,8 +24,8 @@ class Batcher:
         self, writer: SegmentWriter, schedule: Schedule, timeline: Timeline, start: Resumption
     ) -> None:
         self._writer, self._schedule, self._timeline = writer, schedule, timeline
-        (self._replication_id, self.offset), self._sifter = start.position, Sifter(start.db)
-        self._db, self._held, self._sifted_bytes = start.db, bytearray(), 0
+        (self._replication_id, self.offset), self._stream_filter = start.position, StreamFilter(start.db)
+        self._db, self._held, self._filtered_bytes = start.db, bytearray(), 0
         self._is_late, self._heartbeat_ms = True, _FIRST_HEARTBEAT_MS
         self.commands = 0
 
@@ -38,10 +38,12 @@ class Batcher:
         self._held += data
         size = len(self._held)
         # A long command is not parsed again for each piece of it that arrives.
-        if size > self._sifted_bytes and not (data and _LONG_COMMAND_BYTES < size < 2 * self._sifted_bytes):
+        if size > self._filtered_bytes and not (
+            data and _LONG_COMMAND_BYTES < size < 2 * self._filtered_bytes
+        ):
             while self._held and self._record_batch(arrived_ms):
                 pass
-            self._sifted_bytes = len(self._held)
+            self._filtered_bytes = len(self._held)
         self.confirm(self._heartbeat_ms)
         if self._schedule.is_full(self._writer, arrived_ms):
             self._begin(0, is_late=self._is_late)
@@ -60,7 +62,7 @@ class Batcher:
         """Records whole transactions up to the server's next answer. Returns whether more are held."""
         ahead, size = self._timeline.pass_to(self.offset), len(self._held)
         wanted = size if ahead is None else min(ahead.position.offset - self.offset, size)
-        used, kept, writes = self._sifter.sift(bytes(memoryview(self._held)[:wanted]))
+        used, kept, writes = self._stream_filter.filter(bytes(memoryview(self._held)[:wanted]))
         after_ms = self._timeline.confirmed_ms
         if used:
             # Only a write needs an upper bound. Any other batch claims no more than the server has confirmed.
@@ -69,7 +71,11 @@ class Batcher:
                 self._choose_segment(after_ms, time_ms)
                 self._heartbeat_ms = _FIRST_HEARTBEAT_MS
             del self._held[:used]
-            self.offset, self._db, self.commands = self.offset + used, self._sifter.db, self.commands + writes
+            self.offset, self._db, self.commands = (
+                self.offset + used,
+                self._stream_filter.db,
+                self.commands + writes,
+            )
             self._writer.append(kept, writes, self.offset, after_ms, time_ms)
         if used < wanted < size:  # That answer's offset is inside a transaction.
             self._timeline.discard_next()

@@ -1,5 +1,6 @@
 """Repairs a whole AOF in memory, verifies the result, and reports the loss. Nothing here changes a file."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -97,6 +98,9 @@ class RepairedLog(NamedTuple):
     located: Located
     files: list[RepairedFile]
     report: Report
+    statuses: list[
+        os.stat_result
+    ]  # These are from before the repair, since a running server changes its files.
 
 
 def locate(name: str) -> Located:
@@ -117,6 +121,7 @@ def repaired_log(
 ) -> Iterator[RepairedLog]:
     report, is_single = Report(), located.parts is None
     with ExitStack() as stack:
+        statuses = [path.stat() for path in located.files if path.is_file()]
         opened = [stack.enter_context(open_damaged(str(path), on_progress)) for path in located.files]
         files: list[RepairedFile] = []
         for path, (source, recovery) in zip(located.files, opened, strict=True):
@@ -131,7 +136,7 @@ def repaired_log(
             _account_for_compression(report, recovery)
         _account(report, located, files)
         _verify(report, located, files, vocabulary)
-        yield RepairedLog(located, files, report)
+        yield RepairedLog(located, files, report, statuses)
 
 
 def _why_no_log(source: Spliced) -> Error | None:

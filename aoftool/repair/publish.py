@@ -30,8 +30,8 @@ def write_into(repaired: RepairedLog, directory: Path) -> None:
     ) as outputs:
         for file, output in zip(repaired.files, outputs, strict=True):
             copy_range(file.output, 0, file.output.size, output.write)
-    for original, copy in zip(located.files, copies, strict=True):
-        set_times(copy, original.stat())
+    for original, copy in zip(repaired.statuses, copies, strict=True):
+        set_times(copy, original)
 
 
 def set_times(path: Path, original: os.stat_result) -> None:

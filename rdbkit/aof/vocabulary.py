@@ -11,7 +11,7 @@ from rdbkit.text import quoted
 
 class UnknownCommand(Unsupported):
     kind = "unknown_command"
-    remedy = "unknown_command"
+    remedy: str | None = "unknown_command"
 
     def __init__(self, name: bytes, cause: str) -> None:
         super().__init__(f"the command {quoted(name)} {cause}")

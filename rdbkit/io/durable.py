@@ -69,7 +69,9 @@ def _overlaps(output: Path, source: Path) -> bool:
 
 
 def _exists(path: Path) -> Refused:
-    return Refused("the output already exists", path=str(path), remedy="overwrite")
+    return Refused(
+        "the output already exists", path=str(path), hint="Choose another name.", remedy="overwrite"
+    )
 
 
 def remove_drafts(directory: Path, name: str) -> None:

@@ -40,7 +40,7 @@ def replayed(log: Log, until_ms: int | None = None) -> Iterator[Reader]:
     try:
         replay.run_to(stop)
     except UnknownCommand as error:
-        error.remedy = "renamed_command"
+        error.remedy = error.remedy and "renamed_command"
         raise
     for message in replay_warnings(replay):
         notify(message)

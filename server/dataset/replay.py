@@ -183,6 +183,7 @@ class Replay(Dataset):
             message = harmless_failure(scanner.verb.name, error)
         except UnknownCommand as refusal:
             refusal.hint = f"To leave out just this one: `aoftool replay --skip {self.log.position(place)}`."
+            refusal.remedy = None  # The name is known, and skipping every such command would lose data.
             raise
         self.failure_count += 1
         if len(self.failures) < _LISTED_FAILURES:

@@ -3,10 +3,11 @@
 Data is written first, then the manifest that names it, and deletions come last.
 """
 
+import glob
 from dataclasses import replace
 from pathlib import Path
 
-from rdbkit.aof.locate import missing_part, part_paths, parts_on_disk
+from rdbkit.aof.locate import missing_part, part_paths
 from rdbkit.aof.manifest import Manifest, Part, read_manifest
 from rdbkit.aof.writer import write_manifest
 from rdbkit.errors import Refused
@@ -43,8 +44,12 @@ class LogDirectory:
         return part_paths(self._manifest_path, self.manifest)
 
     def _refuse_orphans(self) -> None:
-        names = (part.name for parts in parts_on_disk(self._manifest_path) for part in parts)
-        if orphans := sorted(name for name in names if (self.path / name).stat().st_size):
+        """The patterns are wider than the names that a server makes, since a part may have been renamed."""
+        patterns = (
+            glob.escape(self.name) + ending for ending in ("", ".*.base.rdb", ".*.base.aof", ".*.incr.aof")
+        )
+        parts = (path for each in patterns for path in self.path.glob(each) if path.stat().st_size)
+        if orphans := sorted(path.name for path in parts):
             raise Refused(
                 f"the manifest is lost, but parts of the AOF are there: {', '.join(orphans)}",
                 path=str(self._manifest_path),

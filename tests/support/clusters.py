@@ -78,5 +78,7 @@ def cluster_of(release, shards, *, replicas=0, tls=None, **settings):
             replica("CLUSTER", "REPLICATE", master.id)
             wait_for(lambda replica=replica: b"master_link_status:up" in replica("INFO", "replication"))
         wait_for(lambda: all(node("CLUSTER", "NODES").count(b"slave") == replicas for node in nodes))
-        wait_for(lambda: all(b"cluster_state:ok" in node("CLUSTER", "INFO") for node in nodes))
+        # Without full coverage, the state is ok before every node has heard of all slots.
+        for fact in (b"cluster_state:ok", b"cluster_slots_assigned:16384"):
+            wait_for(lambda fact=fact: all(fact in node("CLUSTER", "INFO") for node in nodes))
         yield Cluster(nodes[:shards], nodes[shards:])

@@ -15,7 +15,7 @@ from rdbtool.common.units import size_text
 
 @takes(given=config_option)
 def backup(
-    log: options.LogName,
+    log: options.ServerLogName,
     output: options.Directory,
     force: shared.Force = False,
     as_json: shared.AsJson = False,

@@ -33,7 +33,7 @@ from rdbtool.sources.identify import Purpose, identified
 
 @takes(given=log_options)
 def repair(
-    log: options.LogName,
+    log: options.ServerLogName,
     output: Annotated[
         str | None,
         option("OUT", "Write the result here: a file if LOG is one, or else a directory.", "--output", "-o"),

@@ -26,6 +26,13 @@ LogName = Annotated[
         help="An AOF's file, manifest or directory, a data directory, an archive, a tar, or `-` for a pipe.",
     ),
 ]
+ServerLogName = Annotated[
+    str,
+    typer.Argument(
+        metavar="LOG",
+        help="An AOF's file, manifest or directory, a data directory, a tar, or `-` for a pipe.",
+    ),
+]
 SkipCommands = Annotated[
     list[str] | None,
     option(

@@ -36,7 +36,7 @@ REMEDIES = {
     "no_cluster": ("Leave out --cluster."),
     "other_databases": ("Or move the keys with --move-db, or choose databases with --db."),
     "other_output": "Name an output with -o.",
-    "overwrite": ("Add --force to replace it."),
+    "overwrite": ("Or add --force to replace the file."),
     "overwrite_log": ("Add --force to replace the AOF in it."),
     "password": ("Give the password in the address, with --password-file, or in REDISCLI_AUTH."),
     "rdb_base": ("Use --base rdb."),

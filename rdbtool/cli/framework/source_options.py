@@ -30,7 +30,7 @@ def _connection(metavar: str, text: str, *names: str) -> Any:
     return option(metavar, text, *names, section=Section.CONNECTION)
 
 
-_NAME_HELP = "In a backup directory, take the backups of this name."
+_NAME_HELP = "The name that a source's backups have in a backup directory."
 _AS_OF_HELP = (
     "Read the data as it was at TIME: the newest backup taken by then, or the AOF replayed up to then."
 )

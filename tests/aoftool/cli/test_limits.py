@@ -9,7 +9,7 @@ import tracemalloc
 
 import pytest
 
-from aoftool.follow._stream import Sifter
+from aoftool.follow._stream import StreamFilter
 from rdbkit import Damaged, Unsupported
 from rdbkit.aof.archive.batches import sealed_batch
 from rdbkit.aof.archive.index import Segment
@@ -127,7 +127,7 @@ def test_rdbserver_does_not_start_and_cuts_nothing(tmp_path):
 
 def test_a_follower_refuses_before_the_string_has_arrived():
     with pytest.raises(Unsupported, match="limit of 4 GiB"):
-        Sifter(0).sift(FIRST + DECLARED)
+        StreamFilter(0).filter(FIRST + DECLARED)
 
 
 def test_a_segment_of_an_archive(monkeypatch):

@@ -208,3 +208,9 @@ def test_our_own_log_answers_to_the_millisecond(replay, refusal, data, preamble)
         moments = [(next_millisecond(), server("SET", key, 1))[0] for key in "bcd"]
     assert [replay(data, "--until", moment)[0] for moment in moments] == ["a", "ab", "abc"]
     assert "too early" in refusal(data, "--until", too_early)
+
+
+def test_one_command_that_cannot_run_is_no_reason_to_skip_all_of_its_name(log, out):
+    path = log(commands("SET a 1", "SET a 1 BOGUS"))
+    for outcome in (aoftool("replay", path, "-o", out, expect=4), rdbtool("verify", path, expect=4)):
+        assert outcome.stderr.endswith(f"`aoftool replay --skip {path.name}:27`.\n")

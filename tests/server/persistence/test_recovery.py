@@ -18,6 +18,12 @@ FIRST = request("SET", "a", 1)
 MANIFEST, INCREMENTAL = "appendonlydir/appendonly.aof.manifest", "appendonlydir/appendonly.aof.1.incr.aof"
 
 
+def lose_all_but_a_renumbered_part(data):
+    kept = (data / INCREMENTAL).rename(data / INCREMENTAL.replace(".1.", ".0."))
+    for path in set(kept.parent.iterdir()) - {kept}:
+        path.unlink()
+
+
 def files_of(data):
     return {path: path.read_bytes() for path in data.rglob("*") if path.is_file()}
 
@@ -45,6 +51,7 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
     ("harm", "cause"),
     [
         (lambda data: (data / MANIFEST).unlink(), "the manifest is lost"),
+        (lose_all_but_a_renumbered_part, "the manifest is lost"),
         (lambda data: (data / MANIFEST).write_bytes(b"# nothing\n"), "the manifest is lost"),
         (lambda data: (data / MANIFEST).write_bytes(b""), "the manifest is empty"),
         (lambda data: (data / INCREMENTAL).unlink(), "which is missing"),
@@ -71,7 +78,7 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
 )
 def test_it_refuses_and_changes_nothing(start_logging, data, harm, cause):
     with start_logging() as server:
-        server("SET", "k", "value")
+        server("SET", "renumbered part", "k", "value")
     harm(data)
     assert_refused(start_logging, data, cause)
 
