@@ -74,11 +74,11 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
             "not allowed in an AOF",
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_it_refuses_and_changes_nothing(start_logging, data, harm, cause):
     with start_logging() as server:
-        server("SET", "renumbered part", "k", "value")
+        server("SET", "k", "value")
     harm(data)
     assert_refused(start_logging, data, cause)
 
