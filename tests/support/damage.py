@@ -199,7 +199,7 @@ def repaired_file(data):
     """Returns the output and the report for an AOF in one file."""
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
-        with repaired_log(locate(file.name), Vocabulary(), None) as (_, (only,), report):
+        with repaired_log(locate(file.name), Vocabulary(), None) as (_, (only,), report, _):
             return read_range(only.output, 0, only.output.size), report
 
 
