@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rdbkit.aof.archive.reading import open_archive
 from rdbkit.aof.locate import (
     archive_at,
     is_manifest,
@@ -28,6 +27,8 @@ def open_log(
 ) -> Iterator[Log]:
     vocabulary = vocabulary or Vocabulary()
     if directory := archive_at(path):
+        from rdbkit.aof.archive.reading import open_archive  # Most runs need not wait for this import.
+
         with open_archive(directory, vocabulary, on_progress) as archive:
             yield archive
     elif is_manifest(path):

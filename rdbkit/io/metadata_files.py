@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from rdbkit.errors import Damaged, Unsupported
-from rdbkit.io.stores import Store
+
+if TYPE_CHECKING:
+    from rdbkit.io.stores import Store
 
 Fields = TypeVar("Fields")
 
@@ -20,7 +22,7 @@ class MetadataFormat(NamedTuple):
     hint: str | None = None
 
     @contextmanager
-    def read(self, store: Store, name: str) -> Iterator[dict[str, Any]]:
+    def read(self, store: "Store", name: str) -> Iterator[dict[str, Any]]:
         """If the caller finds a field missing or wrong, the file is reported as damaged."""
         path = store.locate(name)
         try:

@@ -13,7 +13,6 @@ from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, man
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.io.inputs import Input, OnProgress, joint_progress, open_input
-from rdbkit.io.stores import LocalStore
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.read.compatibility import newer_version_note
 from rdbkit.rdb.read.reader import Reader
@@ -149,6 +148,7 @@ def _decompresses(path: Path) -> bool:
 
 def _described(name: str, path: Path) -> Source | None:
     """Identifies a directory, or the file that describes one."""
+    from rdbkit.io.stores import LocalStore
     from rdbtool.cluster.shard_sets import set_at
     from rdbtool.sources.backup_catalog import has_backups
     from rdbtool.sources.backups import BackupDirectory, ClusterBackup

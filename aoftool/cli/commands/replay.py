@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated
 
 from aoftool.cli.framework import options
+from aoftool.cli.framework.outputs import dump_file
 from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
 from aoftool.recovery.output import dataset_for, write_rdb_of
 from aoftool.recovery.replay import Recovered, recover
@@ -92,7 +93,7 @@ def replay(
         return {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
 
     if output is not None:
-        with options.dump_file(output, log, force=force, as_json=as_json) as file, opening as opened:
+        with dump_file(output, log, force=force, as_json=as_json) as file, opening as opened:
             converted = write_rdb_of((recovered := replay_of(opened)).replay, plan, file, output)
         written = WrittenReplay(recovered.replay, plan, converted, output, recovered.warnings)
         written.tell(lines(), is_silent=quiet or as_json)

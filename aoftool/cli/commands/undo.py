@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from aoftool.choices import OnConflict
 from aoftool.cli.framework import options
+from aoftool.cli.framework.outputs import dump_file
 from aoftool.cli.printers.replays import WrittenReplay
 from aoftool.recovery.output import write_rdb_of
 from rdbkit.errors import BadArgument, Finding
@@ -63,7 +64,7 @@ def undo(
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
     plan = shared.plan_of(target, with_modules, allow_loss, shared.key_filter())
     with (
-        options.dump_file(output, log, force=force, as_json=as_json) as file,
+        dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
     ):
         choice = choose_last(opened, command_name(last or "")) if at is None else choose_at(opened, at)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, BinaryIO, cast
+from typing import Annotated
 
 import typer
 
@@ -10,11 +10,9 @@ from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
 from rdbtool.cli.framework.declaring import Section, option, takes
 from rdbtool.cli.framework.options import COMPRESSION_HELP
-from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, log_options
-from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import Purpose, identified
@@ -75,13 +73,3 @@ def advise(damage: LogDamage, log: Log) -> None:
             f"`aoftool replay --before {log.position(found[0])}` writes the data as it was before the damage"
         )
         damage.hint = f"{damage.hint} `aoftool repair` makes a sound AOF of all that is left; {before}."
-
-
-@contextmanager
-def dump_file(output: str, log_name: str, *, force: bool, as_json: bool) -> Iterator[BinaryIO]:
-    require_rdb_name(output)
-    with (
-        refusing_losses(as_json=as_json),
-        open_outputs([output], sources=[log_name], force=force, as_json=as_json, binary=True) as (file,),
-    ):
-        yield cast(BinaryIO, file)

@@ -7,12 +7,15 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Gap
 from rdbkit.errors import Damaged
 from rdbkit.io.metadata_files import MetadataFormat, typed
-from rdbkit.io.stores import Store
+
+if TYPE_CHECKING:
+    from rdbkit.io.stores import Store
 
 READERS_NAME = "readers.lock"  # Nothing is pruned while a reader has a shared lock on this file.
 FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
@@ -77,7 +80,7 @@ def encode_index(segments: Sequence[Segment]) -> bytes:
     return f'{{{heading}, "segments": [\n{lines}\n]}}\n'.encode()
 
 
-def read_index(store: Store) -> list[Segment]:
+def read_index(store: "Store") -> list[Segment]:
     with FORMAT.read(store, INDEX_NAME) as document:
         segments = typed(document["segments"], list[Segment])
     first = segments[0].number if segments else 0
