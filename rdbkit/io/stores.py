@@ -1,6 +1,5 @@
 """A store holds the files of backups or of an archive. A local directory is the only kind so far."""
 
-import hashlib
 import io
 import os
 import shutil
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from rdbkit.io.durable import Draft, make_directory, sync_directory
-from rdbkit.io.locks import Claims
 
 Names = list[str]
 
@@ -105,11 +103,15 @@ class LocalStore(Store):
 
     @contextmanager
     def lock(self, name: str, cause: str, hint: str) -> Iterator[None]:
+        from rdbkit.io.locks import Claims
+
         with Claims(cause, hint) as claims:
             claims.claim(self.directory / name)
             yield
 
 
 def sha256_of(store: Store, name: str) -> str:
+    import hashlib  # It loads OpenSSL, which readers of an archive need not pay 3 MiB for.
+
     with store.read(name) as file:
         return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
