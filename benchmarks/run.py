@@ -2,6 +2,7 @@
 
 import compileall
 import importlib
+import os
 import sys
 
 from tests.support.servers import ROOT
@@ -21,6 +22,7 @@ SUITES = (
 )
 
 if __name__ == "__main__":
+    os.environ["COLD"] = "1"  # A fork of a warm interpreter would have no start-up time, and other memory.
     for package in ("rdbkit", "server", "rdbtool", "aoftool"):  # An installed copy is compiled too.
         compileall.compile_dir(ROOT / package, quiet=1)
     for suite in sys.argv[1:] or SUITES:
