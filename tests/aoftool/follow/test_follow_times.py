@@ -117,6 +117,7 @@ def test_a_replaced_master_answers_for_no_later_moment(release, has_lost_write, 
     ):
         sentinel("SENTINEL", "DEBUG", "PUBLISH-PERIOD", 2000)  # The old master then lives on for 8 seconds.
         old("SET", "a", "old")
+        wait_for(lambda: new("GET", "a"))  # After a diskless sync, the stream can start up to a second late.
         before = follower.catch_up(old)
         pass_ms(300)
         sentinel.fail_over(new.port)
