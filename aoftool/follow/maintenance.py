@@ -1,5 +1,6 @@
 """Compresses closed segments, makes bases, and prunes the archive, while the stream is recorded."""
 
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from aoftool.follow.segment_writer import SegmentWriter
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Damaged, Error
-from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.io.lz4_writer import Lz4File
 from rdbkit.io.stores import Store
 from rdbkit.text import counted
 from rdbtool.common.notices import notify
@@ -62,11 +63,12 @@ class Schedule:
 
 def _compress(store: Store, name: str) -> None:
     if store.size(name) is not None:
-        with store.read(name) as source, store.publish(f"{name}.lz4", replace=True) as file:
-            frame = FrameWriter(file.write)
-            while block := source.read(_BLOCK_BYTES):
-                frame.add(block)
-            frame.finish()
+        with (
+            store.read(name) as source,
+            store.publish(f"{name}.lz4", replace=True) as file,
+            Lz4File(file) as compressed,
+        ):
+            shutil.copyfileobj(source, compressed, _BLOCK_BYTES)
         store.delete(name)
 
 

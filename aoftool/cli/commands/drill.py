@@ -11,9 +11,9 @@ from rdbkit.errors import Finding, Unsupported
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
-from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.exits import fail, finish
 from rdbtool.cli.framework.outputs import open_outputs
-from rdbtool.cli.framework.printing import abridged, print_json, show, warn_all
+from rdbtool.cli.framework.printing import abridged, show, warn_all
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.common.units import parse_duration_ms
 
@@ -146,5 +146,4 @@ def drill(
         hint = f"--seed {seed} repeats the workload and the faults."
         hint = hint if keep else f"{hint} --keep keeps the files."
         fail(BrokenPromise(cause, hint=hint), as_json=as_json, fields=document)
-    if as_json:
-        print_json({"ok": True, **document})
+    finish(document, as_json=as_json)

@@ -85,19 +85,12 @@ def replay(
     given = Options({"--until": until_ms, **of_log, **of_server})
     opening = options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
     replay_of = partial(recover, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
-
-    def lines() -> list[str]:
-        return [*reading_notes(until), *_lines(recovered, is_by_position=before is not None)]
-
-    def places() -> dict[str, object]:
-        return {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
-
     if output is not None:
         with dump_file(output, log, force=force, as_json=as_json) as file, opening as opened:
             converted = write_rdb_of((recovered := replay_of(opened)).replay, plan, file, output)
         written = WrittenReplay(recovered.replay, plan, converted, output, recovered.warnings)
-        written.tell(lines(), is_silent=quiet or as_json)
-        finish({**written.as_json(), **places()} if as_json else {}, as_json=as_json)
+        written.tell(_lines(recovered, until, before), is_silent=quiet or as_json)
+        finish({**written.as_json(), **_places(recovered, until_ms)} if as_json else {}, as_json=as_json)
         return
     # Writing a file need not wait for the modules that talk to servers.
     from rdbtool.cli.printers.loads import conclude_load
@@ -112,12 +105,17 @@ def replay(
     ):
         load, problem = load_into(receiver, reader, plan, policy, None, dry_run=dry_run)
     load.outcome.warnings += [*recovered.warnings, *warnings_about(recovered.replay)]
-    show(() if quiet or as_json else lines())
-    more = {**replay_json(recovered.replay), **places()}
+    show(() if quiet or as_json else _lines(recovered, until, before))
+    more = {**replay_json(recovered.replay), **_places(recovered, until_ms)}
     conclude_load(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
 
 
-def _lines(recovered: Recovered, *, is_by_position: bool) -> Iterator[str]:
+def _places(recovered: Recovered, until_ms: int | None) -> dict[str, object]:
+    return {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
+
+
+def _lines(recovered: Recovered, until: str | None, before: str | None) -> Iterator[str]:
+    yield from reading_notes(until)
     done = recovered.replay
     extent = "to the end of the AOF" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
     yield f"Replayed {counted(done.commands, 'command')}, {extent}."
@@ -128,5 +126,5 @@ def _lines(recovered: Recovered, *, is_by_position: bool) -> Iterator[str]:
     if done.time_ms is None:
         yield "The AOF does not say what moment that is."
     else:
-        second = ", or within that second" if is_by_position else ", to the end of that second"
+        second = ", or within that second" if before is not None else ", to the end of that second"
         yield f"The moment reached is {moment_text(done.time_ms)}{'' if done.time_is_exact else second}."

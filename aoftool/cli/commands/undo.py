@@ -12,9 +12,8 @@ from rdbkit.errors import BadArgument, Finding
 from rdbkit.text import counted, quoted, to_text
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, takes
-from rdbtool.cli.framework.exits import fail
+from rdbtool.cli.framework.exits import fail, finish
 from rdbtool.cli.framework.parsing import command_name
-from rdbtool.cli.framework.printing import print_json
 from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text
@@ -79,8 +78,7 @@ def undo(
         )
         hint = "--on-conflict takes keep-new, keep-old or merge."
         fail(Conflicts(cause, hint=hint), as_json=as_json, fields=document)
-    if as_json:
-        print_json({"ok": True, **document})
+    finish(document, as_json=as_json)
 
 
 def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
