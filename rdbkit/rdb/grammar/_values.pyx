@@ -153,6 +153,7 @@ cdef class ValueWalker:
         if layout == Layout.ARRAY:
             return self.step_slot()
         self.head.elements = 1
+        self.visitor.module(self.head, self.cursor)
         return self.walk_module_fields(None)
 
     cdef int end(self) except -1:

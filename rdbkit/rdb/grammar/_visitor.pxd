@@ -118,6 +118,7 @@ cdef class Visitor:
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1
     cdef int scored(self, Item* member, double score) except -1
     cdef int slot(self, uint64_t index, Item* value) except -1
+    cdef int module(self, Head head, object cursor) except -1
 
     cdef int entry(self, Id id) except -1
     cdef int entry_field(self, Item* name, Item* value) except -1

@@ -85,6 +85,9 @@ cdef class Visitor:
     cdef int slot(self, uint64_t index, Item* value) except -1:
         """Receives an array element."""
 
+    cdef int module(self, Head head, object cursor) except -1:
+        """May read whole fields of a module's value from the Cursor. The walk skips the others."""
+
     cdef int entry(self, Id id) except -1:
         """Starts a stream entry that is not deleted. Its fields follow."""
 

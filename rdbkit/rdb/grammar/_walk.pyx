@@ -76,6 +76,8 @@ cdef class Walker:
     cdef Buffer key_scratch
     cdef Buffer scratch
     cdef Spool spool
+    cdef uint64_t module_id  # This field and the next are of the latest module value.
+    cdef object module_use
 
     def __init__(
         self, Cursor cursor, dialect, facts, Visitor visitor not None, KeyFilter selection=None, db=0
@@ -172,8 +174,10 @@ cdef class Walker:
             self.values.walk(visitor)
         head.size = offset_of(cursor) - head.offset
 
-        if not self.noted[code] or head.traits & ~self.noted_traits or kind == KIND_MODULE or head.metadata:
+        if not self.noted[code] or head.traits & ~self.noted_traits or head.metadata:
             self.note_key(code)
+        if kind == KIND_MODULE:
+            self.note_module_key()
         if head.elements or kind == KIND_STREAM:
             visitor.end_key(head)
         else:
@@ -195,10 +199,16 @@ cdef class Walker:
         self.noted[code] = True
         self.noted_traits |= head.traits
         self.facts.note_key(key, head.offset, head.encoding, head.traits)
-        if head.encoding.kind == KIND_MODULE:
-            self.facts.note_module_key(*split_module_id(head.module_id), head.size)
         for metadata in head.metadata:
             self.facts.note_metadata(metadata)
+        return 0
+
+    cdef int note_module_key(self) except -1:
+        if self.module_use is None or self.module_id != self.head.module_id:
+            self.module_id = self.head.module_id
+            self.module_use = self.facts.use_of(*split_module_id(self.module_id))
+        self.module_use.keys += 1
+        self.module_use.bytes += self.head.size
         return 0
 
     cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1:

@@ -1,10 +1,13 @@
 """Packs and unpacks module IDs, which hold a name of 6-bit characters and a version in one number."""
 
+from functools import lru_cache
+
 from rdbkit.values import KeyMetadata
 
 _ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 
 
+@lru_cache
 def split_module_id(module_id: int) -> tuple[str, int]:
     """The ID has nine characters, and then ten bits of version."""
     return _unpack_name(module_id >> 10, 9), module_id & 1023

@@ -126,22 +126,17 @@ class Facts:
             if traits & trait:
                 self.traits.setdefault(trait, (key, offset))
 
-    def note_module_key(self, module: str, version: int, size: int) -> None:
-        use = self._use_of(module, version, required=True)
-        use.keys += 1
-        use.bytes += size
-
     def note_metadata(self, metadata: KeyMetadata) -> None:
-        self._use_of(metadata.module, 0, required=not metadata.skippable).annotated_keys += 1
+        self.use_of(metadata.module, 0, required=not metadata.skippable).annotated_keys += 1
 
     def note_extra(self, record: Extra, size: int) -> None:
         if isinstance(record, Function):
             self.libraries[record.library] = len(record.source)
             self.has_valkey_library |= loads_only_on_valkey(record)
         else:
-            self._use_of(record.module, record.version, required=True).aux_bytes += size
+            self.use_of(record.module, record.version).aux_bytes += size
 
-    def _use_of(self, module: str, version: int, *, required: bool) -> ModuleUse:
+    def use_of(self, module: str, version: int, *, required: bool = True) -> ModuleUse:
         use = self.modules.setdefault(module, ModuleUse())
         use.required |= required
         use.version = max(use.version, version)
