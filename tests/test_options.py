@@ -120,6 +120,7 @@ FORMS = {
         f"{{}} --output x --before a:1 --skip a:1 --script-timeout 1s {LOSSES} --force {TYPED} {EDITS}",
         "{} --to {to} --dry-run --on-conflict skip",
     ],
+    ("aoftool", "cut"): ["{} -o x", "{} --output x --before a:1 --skip a:1 --appendfilename b --force"],
     ("aoftool", "undo"): [
         "{} -o x --last DEL",
         f"{{}} --output x --at a:1 --on-conflict merge {LOSSES} --force",
@@ -192,8 +193,9 @@ def test_every_command_is_walked():
 def test_an_option_is_used_or_refused(tool, name, inputs, tmp_path):
     shortest, *longer = ([*form.split(), "--json", "--quiet"] for form in FORMS[tool, name])
     by_source = dict(SOURCE_OPTIONS)
-    if name in ("verify", "replay") and tool == "aoftool":
+    if name in ("verify", "replay", "cut") and tool == "aoftool":
         by_source |= {"--since": (["now"], set()), "--until": (["now"], LOGS)}
+        by_source |= {"--appenddirname": (["c"], KINDS - {"single log", "piped log", "dump", "piped dump"})}
     walked, cases = {word for form in (shortest, *longer) for word in form} | TESTED_ELSEWHERE, []
     for spellings in flags_of(COMMANDS[tool, name]):
         assert (walked | by_source.keys()) & {*spellings}, f"{spellings} is not walked"
@@ -227,6 +229,7 @@ def test_as_of_goes_back_in_every_command(kind, inputs, tmp_path):
         "rdbtool restore {} --dir x",
         "rdbtool backup {} x",
         "aoftool replay {} -o x",
+        "aoftool cut {} -o x",
         "rdbtool diff {} {dump}",
         "aoftool diff {} {dump}",
     ]
@@ -235,8 +238,8 @@ def test_as_of_goes_back_in_every_command(kind, inputs, tmp_path):
         for form in forms
     ]
     *written, first, second = run_all(lines, tmp_path)
-    assert [each.code for each in written] == [0] * 5
-    assert [values_in(tmp_path / str(number) / "x") for number in range(5)] == [{"k": "early"}] * 5
+    assert [each.code for each in written] == [0] * 6
+    assert [values_in(tmp_path / str(number) / "x") for number in range(6)] == [{"k": "early"}] * 6
     assert all('"early" -> "late"' in each.text for each in (first, second))
 
 
@@ -326,6 +329,7 @@ DESTINATIONS = [
     "aoftool follow {to} X",
     "aoftool rewrite {dump} -o X",
     "aoftool backup {dump} -o X",
+    "aoftool cut {dump} -o X",
 ]
 
 

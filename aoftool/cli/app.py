@@ -9,6 +9,7 @@ _NAMES = (
     "dump",
     "diff",
     "replay",
+    "cut",
     "undo",
     "repair",
     "rewrite",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
 from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import Log, Place
@@ -97,14 +98,21 @@ def _check_base(reader: Reader, health: Health, *, is_for_keeping: bool) -> int:
     return keys or 0
 
 
-def _bad_commands(log: Log, index: int, health: Health) -> Iterator[Error]:
-    totals, path = log.parts[index].survey.totals, log.parts[index].source.name
+def malformed_commands(log: Log, index: int, totals: Scanner) -> Iterator[LogDamage]:
+    """Yields the first wrong number of arguments and the first broken transaction that `totals` has read."""
+    part = log.parts[index]
     if totals.misfit:
-        yield wrong_arity(totals.misfit[1].name, path, totals.misfit[0])
-    if stray := log.misplaced_multi_or_exec(index):
+        yield wrong_arity(totals.misfit[1].name, part.source.name, totals.misfit[0])
+    if stray := log.misplaced_multi_or_exec(index, totals):
         offset, verb = stray
         where = "is inside another transaction" if b"MULTI" in verb.names() else "has no MULTI"
-        yield LogDamage(Flaw.STRAY, f"the {printable(verb.name)} {where}", path=path, offset=offset)
+        cause = f"the {printable(verb.name)} {where}"
+        yield LogDamage(Flaw.STRAY, cause, path=part.source.name, offset=offset)
+
+
+def _bad_commands(log: Log, index: int, health: Health) -> Iterator[Error]:
+    totals, path = log.parts[index].survey.totals, log.parts[index].source.name
+    yield from malformed_commands(log, index, totals)
     for verb in totals.verbs.values():
         if verb.count and verb.signature is None and not verb.is_skipped:
             health.unknown.append(verb.name)

@@ -1,4 +1,4 @@
-"""Moves a scanner to a time or a command, and finds the start of the transaction that holds it."""
+"""Moves a scanner to a time, a command or an annotation, and finds the start of a command's transaction."""
 
 from libc.stdint cimport int64_t, uint64_t
 
@@ -42,6 +42,25 @@ def seek_commit(Scanner scanner not None):
     while scanner.in_transaction and scanner.advance():
         pass
     return scanner.committed
+
+
+def seek_annotation(Scanner scanner not None):
+    """Reads past the next annotation, and returns whether there was one."""
+    scanner.is_shallow = True
+    while offset_of(scanner.cursor) < scanner.end:
+        scanner.read_record()
+        if scanner.in_annotation:
+            return True
+    return False
+
+
+def seek_seal(Scanner scanner not None):
+    """Reads past the next seal. Returns the start of the bytes that it covers and its time, or None."""
+    cdef uint64_t known = scanner.seals
+    while seek_annotation(scanner):
+        if scanner.seals > known:
+            return scanner.covered_start, scanner.sealed_ms
+    return None
 
 
 def offsets_of(Scanner scanner not None, bytes name not None):

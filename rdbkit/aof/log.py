@@ -11,7 +11,7 @@ from rdbkit.aof._seek import seek_offset
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.locate import PART_NAME, has_preamble, refuse_other_files
 from rdbkit.aof.manifest import Manifest
-from rdbkit.aof.reader import Survey, survey, valid_commands
+from rdbkit.aof.reader import Survey, cursor_at, end_by_checksum, survey, valid_commands
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.io.inputs import Input, OnProgress, copied
 from rdbkit.rdb.dialects import TooNew
@@ -52,6 +52,7 @@ class LogFile:
 
     replaces_all = False  # If True, the file's snapshot replaces all earlier data.
     gap_cause: str | None = None  # This says why commands may be missing just before the file.
+    is_snapshot_unread = False  # If True, the snapshot is too new, and only its checksum was checked.
 
     def __init__(self, source: Input, name: str, vocabulary: Vocabulary) -> None:
         self._source, self.name, self.vocabulary = source, name, vocabulary
@@ -82,13 +83,29 @@ class LogFile:
     @property
     def facts(self) -> Facts | None:
         if self.has_preamble and (self._facts is None or not self._facts.size):
-            reader = self.preamble()
-            try:
-                reader.visit(Visitor())
-            except TooNew:  # The AOF can still be read if this file ends where its snapshot ends.
-                if not reader.rest_has_right_checksum():
-                    raise
+            self._read_snapshot()
         return self._facts
+
+    def checked_facts(self) -> Facts | None:
+        """Returns the facts once the snapshot's framing and checksum are known to be right."""
+        return self.facts
+
+    def _read_snapshot(self) -> Facts:
+        """A snapshot that is too new to be read is accepted if a right checksum shows where it ends."""
+        reader = self.preamble()
+        try:
+            reader.visit(Visitor())
+        except TooNew:
+            if not reader.rest_has_right_checksum():
+                if (end := end_by_checksum(self.preamble().source)) is None:
+                    raise
+                reader.facts.size = end
+            self._facts, self.is_snapshot_unread = reader.facts, True
+        return reader.facts
+
+    def scanner(self, span: range) -> Scanner:
+        """Returns a scanner for these records. It knows neither their times nor the database before them."""
+        return Scanner(cursor_at(self.source, span.start), span.stop, self.vocabulary)
 
     @cached_property
     def survey(self) -> Survey:
@@ -190,12 +207,13 @@ class Log:
             return TARGETS["redis-8.6"]
         return named if named and named.has_multi_part_aof else None
 
-    def misplaced_multi_or_exec(self, index: int) -> tuple[int, Verb] | None:
-        """Returns the first misplaced MULTI or EXEC.
+    def misplaced_multi_or_exec(self, index: int, totals: Scanner | None = None) -> tuple[int, Verb] | None:
+        """Returns the first misplaced MULTI or EXEC of the part, or of what `totals` has read of it.
 
         A lone EXEC from Redis 6.2 is allowed, since that release writes one for some empty transactions.
         """
-        totals, is_old = self.parts[index].survey.totals, self.producer_of(index) is TARGETS["redis-6.2"]
+        totals = self.parts[index].survey.totals if totals is None else totals
+        is_old = totals.lone_exec is not None and self.producer_of(index) is TARGETS["redis-6.2"]
         found = (totals.nested_multi, None if is_old else totals.lone_exec)
         return min(filter(None, found), default=None)
 

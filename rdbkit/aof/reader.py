@@ -1,5 +1,6 @@
 """Scans the commands in one file of an AOF, and finds how far they are valid."""
 
+import re
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -14,8 +15,11 @@ from rdbkit.damage.ranges import blocks, crc_of, read_range, start_of_zeros
 from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
 from rdbkit.io.inputs import Input
 from rdbkit.io.limits import LengthPastTheEnd, StringTooLong
+from rdbkit.kernels.crc64 import crc64
 from rdbkit.rdb.grammar._cursor import Cursor
 
+_END_OF_PREAMBLE = re.compile(rb"(?s)\xff(?=(.{8})(\*\d{1,10}\r\n\$|#[A-Z]{2,8}:\d))")
+_BLOCK_BYTES = 64 << 10
 _OVERLAP_BYTES = 64
 _MAX_CANDIDATES = 1000
 _CUT_HINT = (
@@ -39,6 +43,20 @@ def cursor_at(source: Input, offset: int, *, is_brief: bool = False) -> Cursor:
     return Cursor.over_stream(
         source.section(offset, with_progress=True), offset=offset, window_bytes=window_bytes
     )
+
+
+def end_by_checksum(source: Input) -> int | None:
+    """Finds the end of a preamble that records follow, in one pass and without reading its keys."""
+    crc, offset, held = 0, 0, b""
+    while block := source.read(_BLOCK_BYTES):
+        held += block
+        for found in _END_OF_PREAMBLE.finditer(held):
+            # The CRC of bytes that end with their own CRC is zero.
+            if not crc64(memoryview(held)[: found.end(1)], crc):
+                return offset + found.end(1)
+        passed = max(len(held) - _OVERLAP_BYTES, 0)
+        crc, offset, held = crc64(memoryview(held)[:passed], crc), offset + passed, held[passed:]
+    return None
 
 
 def swallowed_seal(source: Input, scanner: Scanner) -> range | None:

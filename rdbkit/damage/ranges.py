@@ -1,6 +1,9 @@
 """Reads byte ranges of a plain file, and joins them into a new input without copying."""
 
 import io
+import os
+import weakref
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -41,9 +44,18 @@ def crc_of(source: Input, start: int, end: int) -> int:
     return crc
 
 
-def copy_range(source: Input, start: int, end: int, write: Callable[[bytes], int]) -> None:
-    if sum(write(block) for _, block in blocks(source, start, end)) != end - start:
-        raise Truncated("the file shrank while it was being copied", path=source.name)
+def copy_range(source: Input, start: int, end: int, write: Callable[[memoryview], object]) -> None:
+    """`write` must be done with each block when it returns."""
+    copy_next(source.section(start, with_progress=True), end - start, write, source.name)
+
+
+def copy_next(stream: io.RawIOBase, size: int, write: Callable[[memoryview], object], name: str) -> None:
+    buffer = memoryview(bytearray(min(size, _BLOCK_BYTES)))
+    while size:
+        if not (count := stream.readinto(buffer[:size])):
+            raise Truncated("the file shrank while it was being copied", path=name)
+        write(buffer[:count])
+        size -= count
 
 
 def start_of_zeros(source: Input, start: int, end: int) -> int:
@@ -116,14 +128,14 @@ class Spliced(Input):
         return len(part)
 
 
-class InMemory(Input):
+class Fragment(Input):
     """Holds the end of a file, from `origin` on. It can be read only through `section`."""
 
     size: int
 
-    def __init__(self, data: bytes, name: str, *, origin: int = 0) -> None:
+    def __init__(self, name: str, origin: int, size: int) -> None:
         super().__init__(io.BytesIO(), name)
-        self._data, self.origin, self.size = memoryview(data), origin, origin + len(data)
+        self.origin, self.size = origin, size
 
     def section(self, offset: int, *, with_progress: bool = False) -> Section:
         return Section(self._read_at, max(offset, self.origin))
@@ -134,10 +146,31 @@ class InMemory(Input):
     def _read_head(self) -> bytes:
         return b""
 
+    @abstractmethod
+    def _read_at(self, buffer: memoryview, offset: int) -> int: ...
+
+
+class InMemory(Fragment):
+    def __init__(self, data: bytes, name: str, *, origin: int = 0) -> None:
+        super().__init__(name, origin, origin + len(data))
+        self._data = memoryview(data)
+
     def _read_at(self, buffer: memoryview, offset: int) -> int:
         part = self._data[offset - self.origin :][: len(buffer)]
         buffer[: len(part)] = part
         return len(part)
+
+
+class InFile(Fragment):
+    """It has a descriptor of its own, which stays open as long as it or any of its sections is in use."""
+
+    def __init__(self, descriptor: int, size: int, name: str, *, origin: int = 0) -> None:
+        super().__init__(name, origin, max(size, origin))
+        self._descriptor = os.dup(descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def _read_at(self, buffer: memoryview, offset: int) -> int:
+        return os.preadv(self._descriptor, [buffer[: max(self.size - offset, 0)]], offset)
 
 
 def between(source: Input, start: int = 0, end: int | None = None) -> Spliced:

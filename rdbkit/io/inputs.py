@@ -64,6 +64,9 @@ class Input(io.RawIOBase):
         self._file.seek(self._origin)
         return Input(self._file, self.name, self.on_progress)
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
 

@@ -84,9 +84,14 @@ def staged(directory: Path) -> Iterator[Path]:
 
 def install(layout: Layout, dataset: Path, *, is_single_file: bool) -> tuple[list[str], Path | None]:
     """`dataset` must be staged and synced. Returns the names written, and where the old files went."""
-    directory, stage = layout.directory, dataset.parent
-    (new := stage / "new").mkdir()
+    (new := dataset.with_name("new")).mkdir()
     _lay_out(layout, dataset, new, is_single=is_single_file)
+    return install_files(layout, new)
+
+
+def install_files(layout: Layout, new: Path) -> tuple[list[str], Path | None]:
+    """`new` is a folder on the stage, which holds the synced files as the data directory is to hold them."""
+    directory, stage = layout.directory, new.parent
     for path in new.rglob("*"):
         hand_over(path, directory)
     refuse_servers(layout)
@@ -155,6 +160,10 @@ def _link(source: str | Path, target: str | Path) -> None:
 
 def _put_in_place(new: Path, place: Path) -> None:
     """An existing AOF directory gets the parts first and then the manifest. Its other files go last."""
+    parts = (each for each in new.glob("*") if each.suffix != ".manifest")
+    if any((place / each.name).exists() for each in parts):
+        # The old manifest would name a mixture of old and new parts, which is worse than no AOF.
+        place.rename(new.parent.with_name(f"old {place.name}"))
     if not (new.is_dir() and place.is_dir()):
         new.replace(place)
         sync_directory(place.parent)

@@ -40,15 +40,9 @@ def replay(
     to: Annotated[
         str | None, option("URL", "Load the dataset into this running server instead.", "--to")
     ] = None,
-    until: Annotated[
-        str | None,
-        option("TIME", "Stop after the commands of this time, such as '10m ago'.", "--until", "--as-of"),
-    ] = None,
-    before: Annotated[str | None, option("POSITION", "Stop before the command at this position.")] = None,
-    skip: Annotated[
-        list[str] | None,
-        option("POSITION", "Leave out the command at this position, or its whole transaction."),
-    ] = None,
+    until: options.Until = None,
+    before: options.Before = None,
+    skip: options.Skips = None,
     script_timeout: Annotated[
         str | None, option("DURATION", "Give up on an EVAL in the AOF after this long. Default: 30s.")
     ] = None,

@@ -37,6 +37,14 @@ SkipCommands = Annotated[
         "GLOB", "Skip commands with such names, as in 'JSON.*'.", "--skip-command", section=Section.SOURCE
     ),
 ]
+Until = Annotated[
+    str | None,
+    option("TIME", "Stop after the commands of this time, such as '10m ago'.", "--until", "--as-of"),
+]
+Before = Annotated[str | None, option("POSITION", "Stop before the command at this position.")]
+Skips = Annotated[
+    list[str] | None, option("POSITION", "Leave out the command at this position, or its whole transaction.")
+]
 Dump = Annotated[str, option("PATH", f"Write the RDB file here. {COMPRESSION_HELP}", "--output", "-o")]
 Directory = Annotated[str, option("DIR", "Write into this new or empty directory.", "--output", "-o")]
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rdbkit.aof.seals import seal
-from rdbkit.damage.ranges import read_range
+from rdbkit.damage.ranges import blocks, read_range
 from rdbkit.io.inputs import Input
 from rdbkit.kernels.crc64 import crc64
 
@@ -60,11 +60,11 @@ def batches_before(source: Input, end: int) -> Iterator[Batch]:
 
 def batches_from(source: Input, start: int, end: int) -> Iterator[Batch]:
     """Yields the batches, beginning with the batch that holds the byte at `start`."""
-    origin = max(start - _ENDING_BYTES, 0)
-    for found in _ENDING.finditer(read_range(source, origin, end)):
-        if (batch := _batch(found, origin)).start <= start < batch.end:
-            yield batch
-            start = batch.end
+    for origin, block in blocks(source, max(start - _ENDING_BYTES, 0), end, _ENDING_BYTES):
+        for found in _ENDING.finditer(block):
+            if (batch := _batch(found, origin)).start <= start < batch.end:
+                yield batch
+                start = batch.end
 
 
 def has_writes(source: Input, batch: Batch) -> bool:

@@ -16,7 +16,7 @@ from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, 
 from rdbkit.aof.log import Gap, Lag, Log, LogFile, Place
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.damage.ranges import InMemory
+from rdbkit.damage.ranges import Fragment, InMemory
 from rdbkit.errors import OutOfRange
 from rdbkit.io.inputs import OnProgress, open_input
 from rdbkit.io.open_writers import is_being_written
@@ -33,14 +33,14 @@ class ArchiveFile(LogFile):
 
 
 class SegmentFile(ArchiveFile):
-    def __init__(self, segment: Segment, load: Callable[[Segment], InMemory], vocabulary: Vocabulary) -> None:
+    def __init__(self, segment: Segment, load: Callable[[Segment], Fragment], vocabulary: Vocabulary) -> None:
         self.segment, self.name, self.vocabulary, self._load = segment, segment.name, vocabulary, load
         self.has_preamble, self._facts = False, None
         self._open = load(segment) if segment.last_ms is None else None
         self.size = segment.size if self._open is None else self._open.size
 
     @property
-    def source(self) -> InMemory:
+    def source(self) -> Fragment:
         return self._open or self._load(self.segment)
 
     @cached_property
@@ -87,6 +87,9 @@ class BaseFile(ArchiveFile):
             with ExitStack() as stack:
                 return self._reader(stack).opening_facts()
         return self._facts
+
+    def checked_facts(self) -> Facts:
+        return self._facts if self._facts is not None and self._facts.size else self._read_snapshot()
 
     @property
     def created_at_ms(self) -> int:
@@ -206,7 +209,7 @@ def open_archive(
         starts = [0, *accumulate(each.size for each in segments)]
 
         @lru_cache(maxsize=1)
-        def load(segment: Segment) -> InMemory:
+        def load(segment: Segment) -> Fragment:
             if on_progress is not None:
                 on_progress(starts[segment.number - segments[0].number], starts[-1] or None)
             return load_segment(store, segment)

@@ -43,7 +43,8 @@ def test_undo_a_flushall(release, data):
     assert strings_after_a_start(release, data) == {b"lost": b"FLUSHALL", b"both": b"new", b"later": b"1"}
 
 
-def test_recover_to_a_point_in_time(release, data):
+@pytest.mark.parametrize("heading", ["Recover to a point in time", "Go back without a replay"])
+def test_recover_to_a_point_in_time(release, data, heading):
     with logging_server(release, data, aof_timestamp_enabled="yes", appendfsync="always") as server:
         (log,) = data.glob("appendonlydir/*.incr.aof")
 
@@ -54,7 +55,7 @@ def test_recover_to_a_point_in_time(release, data):
         moment = timestamp_of_a_write()
         wait_for(lambda: timestamp_of_a_write() > moment)
         server("MSET", "price", "rubbish", "more", "rubbish")
-        follow("Recover to a point in time", server, data, MOMENT=str(moment))
+        follow(heading, server, data, MOMENT=str(moment))
     assert strings_after_a_start(release, data) == {b"price": b"10"}
 
 
