@@ -1,9 +1,11 @@
 """Compares aoftool with redis-check-aof 8.8, and with Redis 8.8 loading the AOF."""
 
+import os
+import shutil
 import time
 
 from benchmarks.dumps import FOLDER, log_of
-from benchmarks.measure import AOFTOOL, Cost, process, race, report_memory, report_speed
+from benchmarks.measure import AOFTOOL, MIB, Cost, process, race, report, report_memory, report_speed
 from benchmarks.persisting import directory_with, redis
 from tests.support.servers import REDIS_8_8
 
@@ -29,3 +31,42 @@ def main():
     costs = race(ours=replay, peer=lambda: load(log))
     report_speed("replay", costs["ours"], costs["peer"], 0.5)
     output.unlink()
+    cutting(log)
+    repairing(log)
+
+
+def cutting(log):
+    """With a position, all but the last command is kept. A cut is synced, so the copy is synced too."""
+    output, copy = FOLDER / "cut", FOLDER / "copied.aof"
+    with log.open("rb") as file:
+        start = file.seek(-4096, os.SEEK_END)
+        last = start + file.read().rindex(b"\r\n*") + 2
+
+    def cut(*flags):
+        cost = process(AOFTOOL, "cut", log, "-o", output, "--quiet", *flags)()
+        shutil.rmtree(output)
+        return cost
+
+    def verify_and_copy():
+        steps = (
+            [AOFTOOL, "verify", log, "--quiet"],
+            [shutil.which("cp"), log, copy],
+            [shutil.which("sync"), copy],
+        )
+        cost = Cost(sum(process(*step)().seconds for step in steps))
+        copy.unlink()
+        return cost
+
+    costs = race(whole=cut, before=lambda: cut("--before", f"{log.name}:{last}"), peer=verify_and_copy)
+    for name, job in (("cut", "whole"), ("cut --before", "before")):
+        report_speed(name, costs[job], costs["peer"], 1)
+        report(f"{name}: memory", costs[job].peak_bytes / MIB, "MiB", at_most=64)
+
+
+def repairing(log):
+    costs = race(
+        ours=process(AOFTOOL, "repair", log, "--dry-run", "--quiet"),
+        peer=process(AOFTOOL, "verify", log, "--quiet"),
+    )
+    report_speed("repair of a healthy AOF", costs["ours"], costs["peer"], 0.8)
+    report_memory("repair of a healthy AOF", costs["ours"])

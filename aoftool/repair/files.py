@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 
 from rdbkit.aof.locate import PART_NAME, has_preamble
+from rdbkit.aof.log import LogFile
 from rdbkit.aof.salvage.command_runs import CommandRuns
+from rdbkit.aof.salvage.first_scan import first_scan
 from rdbkit.aof.salvage.gaps import Gap, gaps_in, kept_slices
 from rdbkit.aof.salvage.resync import Resync, commands_from
 from rdbkit.aof.salvage.seal_repair import mend_seals
@@ -20,13 +22,15 @@ from rdbkit.damage.ranges import Spliced, between, blocks, crc_of, find_all
 from rdbkit.errors import BadChecksum, Error
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
 from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_structure
 from rdbkit.rdb.salvage.key_databases import Layout
 from rdbkit.rdb.salvage.nested_dumps import Islands
 from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Survey
 from rdbkit.rdb.salvage.search import has_commands_at, header_of, survey_dump
 from rdbkit.rdb.targets import TARGETS
-from rdbtool.repair.dumps import Repaired, repair_content
+from rdbtool.repair.dumps import Repaired, repair_content, repair_well_formed
 
 _END_BEFORE_COMMANDS = re.compile(rb"(?s)\xff.{8}(?=\*\d+\r\n\$|#TS:\d)")
 _TRIED_ENDS = 4
@@ -47,6 +51,7 @@ class RepairedFile:
     fixes: list[Fix]
     command_runs: CommandRuns
     suspects: list[Suspect]
+    facts: Facts | None  # These are known if the snapshot passed every check as it was.
 
     @cached_property
     def gaps(self) -> list[Gap]:
@@ -77,6 +82,16 @@ class RepairedFile:
         return self.snapshot.output if self.snapshot and self.snapshot.report.keys is not None else None
 
     @property
+    def as_checked(self) -> LogFile | None:
+        """Returns an unchanged file with what the repair has read of it, which spares another pass."""
+        runs = self.command_runs
+        if self.is_changed or runs.first is None or (self.snapshot and self.facts is None):
+            return None
+        part = LogFile(self.source, self.name, runs.vocabulary)
+        part.adopt(self.facts, runs.first.as_survey(runs.start))
+        return part
+
+    @property
     def is_only_cut(self) -> bool:
         return self.output.slices in ([], [range(self.output.size)])
 
@@ -85,21 +100,31 @@ def repair_file(
     name: str, source: Spliced, recovery: Recovery, vocabulary: Vocabulary, *, is_first: bool
 ) -> RepairedFile:
     may_have_snapshot = is_first or has_preamble(source.head)
-    start, ending = _end_of_snapshot(name, source, vocabulary) if may_have_snapshot else (0, _Ending.WHOLE)
-    snapshot = repair_content(between(source, 0, start), recovery, is_known_to_be_one=True) if start else None
+    if checked := _checked_snapshot(name, source):
+        facts, start, ending = checked[0], checked[0].size, _Ending.WHOLE
+        snapshot: Repaired | None = repair_well_formed(between(source, 0, start), recovery, *checked)
+    else:
+        start, ending = (
+            _end_of_snapshot(name, source, vocabulary) if may_have_snapshot else (0, _Ending.WHOLE)
+        )
+        content, facts = between(source, 0, start), None
+        snapshot = repair_content(content, recovery, is_known_to_be_one=True) if start else None
     is_salvaged = snapshot is not None and snapshot.report.outcome == "salvaged"
     breaks = (
         [range(at, at + size) for at, size, *_ in snapshot.report.damage] if snapshot and is_salvaged else []
     )
-    mended, fixes = mend_seals(source, start)
+    mended, fixes = mend_seals(source, start, first := first_scan(source, start, vocabulary))
     holes = [range(max(each.start, start), each.stop) for each in recovery.unreadable if each.stop > start]
-    is_old, follows_hole = _is_of_redis_6(name, mended, snapshot), is_salvaged and ending is not _Ending.WHOLE
-    command_runs = CommandRuns(mended, start, vocabulary, is_old, follows_hole, holes)
+    is_old = cache(partial(_is_of_redis_6, name, mended, snapshot))
+    follows_hole = is_salvaged and ending is not _Ending.WHOLE
+    command_runs = CommandRuns(
+        mended, start, vocabulary, is_old, follows_hole, holes, None if fixes else first
+    )
     suspects = leave_out_suspects(command_runs, recovery, breaks, is_in_a_value=ending is _Ending.OPEN)
     if ending is _Ending.DOUBTFUL and not any(run.span.start == start for run in command_runs.runs):
         # Nothing ties the commands after that end to the AOF, so the end is no proof for the keys before it.
         snapshot = repair_content(between(source, 0, start - ENDING_BYTES), recovery, is_known_to_be_one=True)
-    return RepairedFile(name, source, snapshot, fixes, command_runs, suspects)
+    return RepairedFile(name, source, snapshot, fixes, command_runs, suspects, facts)
 
 
 def _is_of_redis_6(name: str, source: Spliced, snapshot: Repaired | None) -> bool:
@@ -108,6 +133,24 @@ def _is_of_redis_6(name: str, source: Spliced, snapshot: Repaired | None) -> boo
     if PART_NAME.fullmatch(name) or (header and header[1] > TARGETS["redis-6.2"].version):
         return False
     return all(next(find_all(source, mark, 0, source.size), None) is None for mark in (b"#TS:", MARK))
+
+
+def _checked_snapshot(name: str, source: Spliced) -> tuple[Facts, int] | None:
+    """Returns the facts and the number of keys, if the snapshot passes every check and its end is certain."""
+    if not has_preamble(source.head):
+        return None
+    try:
+        keys = check_structure(reader := Reader(source.reopened(), is_preamble=True))
+    except Error:
+        return None
+    is_whole_base = name.endswith(".base.rdb") and reader.facts.size == source.size
+    return (reader.facts, keys) if is_whole_base or _is_vouched(source, reader.facts) else None
+
+
+def _is_vouched(source: Spliced, facts: Facts) -> bool:
+    return bool(facts.checksum) or (
+        facts.version >= FIRST_CHECKSUM_VERSION and has_commands_at(source, facts.size)
+    )
 
 
 def _vouched_end(source: Spliced) -> int | None:
@@ -119,10 +162,7 @@ def _vouched_end(source: Spliced) -> int | None:
         return end if only_fix(source, 0, end, crc_of(source, 0, end)) else None
     except Error:
         return None if header_of(source) else _end_by_checksum(source)
-    is_vouched = facts.checksum or (
-        facts.version >= FIRST_CHECKSUM_VERSION and has_commands_at(source, facts.size)
-    )
-    return facts.size if is_vouched else None
+    return facts.size if _is_vouched(source, facts) else None
 
 
 def _end_by_checksum(source: Spliced) -> int | None:

@@ -210,15 +210,16 @@ def _account_for_manifest(report: Report, parts: Parts) -> None:
         report.warnings.append(f"Taken as superseded ({basis}): {', '.join(parts.left_out) or 'none'}.")
 
 
-def _readable_parts(file: RepairedFile) -> list[Spliced]:
+def _readable_parts(file: RepairedFile, vocabulary: Vocabulary) -> list[LogFile]:
     """A reader cannot find the end of a preamble that is too new, so the preamble is checked separately."""
     if file.snapshot is None or file.readable_snapshot is not None:
-        return [file.output]
-    return [file.snapshot.output, between(file.output, file.snapshot.output.size)]
+        return [file.as_checked or LogFile(file.output, file.name, vocabulary)]
+    halves = (file.snapshot.output, between(file.output, file.snapshot.output.size))
+    return [LogFile(each, file.name, vocabulary) for each in halves]
 
 
 def _verify(report: Report, located: Located, files: Sequence[RepairedFile], vocabulary: Vocabulary) -> None:
-    parts = [LogFile(each, file.name, vocabulary) for file in files for each in _readable_parts(file)]
+    parts = [part for file in files for part in _readable_parts(file, vocabulary)]
     health = check_log(Log(parts, str(located.path)), accepts_unknown=True)
     if health.problem is not None:
         health.problem.cause = (

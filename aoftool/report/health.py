@@ -64,7 +64,7 @@ def _problems(log: Log, health: Health, *, is_for_keeping: bool) -> Iterator[tup
     for index, part in enumerate(log.parts):
         if is_emptied_base(part.name, part.size):
             yield LogDamage(Flaw.EMPTY_BASE, "the snapshot is empty", path=part.source.name, offset=0), None
-        if part.has_preamble:
+        if part.has_preamble and not part.is_snapshot_verified:
             try:
                 keys = _check_base(reader := part.preamble(), health, is_for_keeping=is_for_keeping)
             except Damaged as error:

@@ -53,6 +53,7 @@ class LogFile:
     replaces_all = False  # If True, the file's snapshot replaces all earlier data.
     gap_cause: str | None = None  # This says why commands may be missing just before the file.
     is_snapshot_unread = False  # If True, the snapshot is too new, and only its checksum was checked.
+    is_snapshot_verified = False  # If True, even the keys and values of the snapshot have been checked.
 
     def __init__(self, source: Input, name: str, vocabulary: Vocabulary) -> None:
         self._source, self.name, self.vocabulary = source, name, vocabulary
@@ -85,6 +86,10 @@ class LogFile:
         if self.has_preamble and (self._facts is None or not self._facts.size):
             self._read_snapshot()
         return self._facts
+
+    def adopt(self, facts: Facts | None, surveyed: Survey) -> None:
+        """Takes the results of a pass that has been made already. A snapshot must have passed every check."""
+        self._facts, self.survey, self.is_snapshot_verified = facts, surveyed, facts is not None
 
     def checked_facts(self) -> Facts | None:
         """Returns the facts once the snapshot's framing and checksum are known to be right."""

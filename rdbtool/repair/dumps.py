@@ -16,6 +16,7 @@ from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, TooNew
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.compatibility import newer_version_note
+from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import MARKER, MARKER_BYTES, Reader
 from rdbkit.rdb.read.verification import check_structure
 from rdbkit.rdb.salvage.assembly import Salvage
@@ -84,9 +85,7 @@ def repair_content(source: Spliced, recovery: Recovery, *, is_known_to_be_one: b
     except (Damaged, Unsupported) as error:
         problem = error
     else:
-        if reader.facts.checksum or not recovery.has_wrong_bytes:
-            return _sound(source, Report("healthy", keys))
-        return _salvaged(source, recovery, is_vouched=False)
+        return repair_well_formed(source, recovery, reader.facts, keys)
     end = _end_of(source)
     size = 0 if reader is None else reader.facts.size
     if (
@@ -115,6 +114,13 @@ def repair_content(source: Spliced, recovery: Recovery, *, is_known_to_be_one: b
     if not (header or repaired.report.keys or repaired.report.suspects or is_known_to_be_one):
         raise recovery.explaining(problem)
     return repaired
+
+
+def repair_well_formed(source: Spliced, recovery: Recovery, facts: Facts, keys: int) -> Repaired:
+    """Takes a dump that has passed `check_structure`. Only its compression can still cast doubt on it."""
+    if facts.checksum or not recovery.has_wrong_bytes:
+        return _sound(source, Report("healthy", keys))
+    return _salvaged(source, recovery, is_vouched=False)
 
 
 def write_suspects(repaired: Repaired, write: Callable[[memoryview], object]) -> None:

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right, insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.reader import cursor_at, swallowed_seal
-from rdbkit.aof.salvage._command_scans import CommandChecker, Stop, meets_exec_first
+from rdbkit.aof.salvage._command_scans import Stop, meets_exec_first
 from rdbkit.aof.salvage.command_names import is_misspelt
+from rdbkit.aof.salvage.first_scan import Scan, scan
 from rdbkit.aof.salvage.resync import Resync
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.damage.holes import LONGEST_COPY, CopyFinder
@@ -49,14 +50,18 @@ class Run:
 
 @dataclass
 class CommandRuns:
-    """Divides `source` into runs, from `start` on. Redis 6.2 needs `allows_lone_exec`."""
+    """Divides `source` into runs, from `start` on. Redis 6.2 needs `allows_lone_exec`.
+
+    That function searches the whole file, so it is called only if there is damage or a lone EXEC.
+    """
 
     source: Spliced
     start: int
     vocabulary: Vocabulary
-    allows_lone_exec: bool
+    allows_lone_exec: Callable[[], bool]
     follows_hole: bool = False
     holes: Sequence[range] = ()  # These holes are known in advance.
+    first: Scan | None = None  # This pass has been made over the same bytes already.
     runs: list[Run] = field(default_factory=list)
     unreadable_ranges: list[UnreadableRange] = field(default_factory=list)
     repeats: list[range] = field(default_factory=list)
@@ -154,12 +159,8 @@ class CommandRuns:
 
     def _run_from(self, offset: int, db: int) -> tuple[int | None, int, bool]:
         """Reads one run. Returns the next offset, its database, and whether it may be in a transaction."""
-        bar, checker, error, stop = self._next_bar(offset), CommandChecker(), None, None
-        scanner = self.scanner(offset, max(bar.start, offset), db, checks_seals=True)
-        try:
-            stop = checker.run(scanner, self.allows_lone_exec)
-        except Damaged as failure:
-            error = failure
+        bar = self._next_bar(offset)
+        scanner, checker, stop, error = self._scan(offset, max(bar.start, offset), db)
         if (unsound := self._unsound_in(scanner, checker.last_record, error)) and unsound not in self._barred:
             self._bar(unsound)
             return offset, db, False
@@ -197,6 +198,12 @@ class CommandRuns:
             self.tail_start, self.is_torn = checker.whole, is_open
         return resumed, UNKNOWN_DB, True
 
+    def _scan(self, start: int, end: int, db: int) -> Scan:
+        first, is_all = self.first, (start, end, db) == (self.start, self.source.size, 0)
+        if first is not None and is_all and (first.scanner.lone_exec is None or self.allows_lone_exec()):
+            return first
+        return scan(self.scanner(start, end, db, checks_seals=True), allows_lone_exec=self.allows_lone_exec())
+
     def _unsound_in(self, scanner: Scanner, previous: int, error: Damaged | None) -> range | None:
         """Returns a range that the scanner accepted although it is damaged."""
         if swallowed := swallowed_seal(self.source, scanner):
@@ -228,7 +235,7 @@ class CommandRuns:
     def _past_transaction(self, offset: int, db: int) -> tuple[int, int]:
         """Skips the rest of a transaction, if the commands from `offset` end in an EXEC with no MULTI."""
         scanner = self.scanner(offset, max(self._next_bar(offset).start, offset), db)
-        is_doubtful = self.allows_lone_exec and self._open_since is None
+        is_doubtful = self.allows_lone_exec() and self._open_since is None
         verdict = None
         with suppress(Damaged):
             verdict = meets_exec_first(scanner, _LONGEST_OLD_TRANSACTION if is_doubtful else self.end)

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.reader import cursor_at, swallowed_seal
+from rdbkit.aof.salvage.first_scan import Scan
 from rdbkit.aof.seals import LINE, MARK, VERSION
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.damage.crc_repair import Fix, only_fix
@@ -21,9 +22,12 @@ _CRC_DIGITS = 16
 _ODDS_OF_A_LIKE_SEAL = 2**-52
 
 
-def mend_seals(source: Spliced, start: int) -> tuple[Spliced, list[Fix]]:
+def mend_seals(source: Spliced, start: int, first: Scan | None) -> tuple[Spliced, list[Fix]]:
     fixes: list[Fix] = []
-    trouble = _first_trouble(source, start)
+    if first is None:
+        trouble = _first_trouble(source, start)
+    else:
+        trouble = _trouble_in(source, first.scanner, has_failed=first.error is not None)
     while trouble is not None:
         sealed, offset = trouble
         if fix := next(_fixes(source, sealed, offset), None):
@@ -47,10 +51,15 @@ def _first_trouble(source: Spliced, start: int) -> tuple[int, int] | None:
     )
     try:
         scanner.skip_all()
-        trouble = None
     except Error:
-        trouble = scanner.seal_end, scanner.start
-    return (span.start, span.start) if (span := swallowed_seal(source, scanner)) else trouble
+        return _trouble_in(source, scanner, has_failed=True)
+    return _trouble_in(source, scanner, has_failed=False)
+
+
+def _trouble_in(source: Spliced, scanner: Scanner, *, has_failed: bool) -> tuple[int, int] | None:
+    if span := swallowed_seal(source, scanner):
+        return span.start, span.start
+    return (scanner.seal_end, scanner.start) if has_failed else None
 
 
 def _seals(source: Spliced, start: int) -> Iterator[int]:
