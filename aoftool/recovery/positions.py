@@ -42,12 +42,17 @@ def parse_position(log: Log, text: str) -> Place:
 
 def command_at(log: Log, place: Place) -> tuple[Scanner, int]:
     """Returns a scanner that has just read the command, and the offset at which its unit begins."""
-    part, scanner = log.parts[place.part], log.commands(place.part)
+    scanner = log.commands(place.part)
+    return scanner, _seek(log, place, scanner)
+
+
+def _seek(log: Log, place: Place, scanner: Scanner) -> int:
+    part = log.parts[place.part]
     if place.offset >= part.survey.end and (damage := log.damage_in(place.part)):
         raise damage
     unit = seek_offset(scanner, place.offset)
     if unit is not None and scanner.start == place.offset:
-        return scanner, unit
+        return unit
     if place.offset < part.survey.start:
         hint = "That is inside the snapshot."
     elif unit is None:
@@ -58,7 +63,10 @@ def command_at(log: Log, place: Place) -> tuple[Scanner, int]:
 
 
 def unit_at(log: Log, place: Place) -> Unit:
-    scanner, start = command_at(log, place)
+    """A unit needs no database and no time, so the search can begin near it."""
+    start, end, totals, _ = (part := log.parts[place.part]).survey
+    nearest = max((each for each in totals.landmarks if each <= min(place.offset, end)), default=start)
+    start = _seek(log, place, scanner := part.scanner(range(nearest, end)))
     is_transaction = scanner.in_transaction or start < place.offset
     is_select = not is_transaction and b"SELECT" in scanner.verb.names()
     return Unit(Place(place.part, start), seek_commit(scanner), is_transaction, is_select)

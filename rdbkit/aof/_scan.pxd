@@ -62,7 +62,7 @@ cdef class Scanner:
     cdef readonly dict verbs
     cdef readonly Verb verb
     cdef readonly uint64_t start, committed, sealed, commands, db, highest_db
-    cdef readonly list unsealed
+    cdef readonly list unsealed, landmarks
     cdef readonly uint64_t seal_end, seals, vouched, stamps, unstamped
     cdef readonly int64_t stamp_ms, time_ms, first_ms, last_ms
     cdef readonly bint in_transaction, in_annotation, time_is_exact

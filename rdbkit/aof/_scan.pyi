@@ -34,6 +34,7 @@ class Scanner(Iterator[list[bytes]]):
     unstamped: int  # This counts the commands before the first timestamp.
     highest_db: int
     unsealed: list[range]  # If seals are checked, these ranges precede a seal that does not cover them.
+    landmarks: list[int]  # `skip_all` notes an offset outside any transaction every few megabytes.
     seal_end: int
     seals: int
     vouched: int  # This counts the bytes of the seals and the bytes that they cover.

@@ -24,6 +24,7 @@ cdef enum:
     LONGEST_ANNOTATION = 1024
     LONGEST_NAME = 128
     PLAIN_WORDS = 1024
+    LANDMARK_BYTES = 4 << 20
 
 cdef int64_t YEAR_10000 = 253402300800
 cdef dict ROLES = {"select": SELECT, "multi": MULTI, "exec": EXEC}
@@ -72,7 +73,7 @@ cdef class Scanner:
         self.cursor, self.end, self.vocabulary, self.crc_of_range = cursor, end, vocabulary, crc_of_range
         self.clock, self.stamp_ms, self.db = clock, stamp_ms, db
         self.text, self.index, self.places, self.verbs = Buffer(), Buffer(), Buffer(), {}
-        self.unsealed = []
+        self.unsealed, self.landmarks = [], []
         room(self.index, PLAIN_WORDS * sizeof(Word))
         self.start = self.committed = self.sealed = self.seal_end = offset_of(cursor)
         self.time_ms = self.first_ms = self.last_ms = UNTIMED
@@ -99,10 +100,13 @@ cdef class Scanner:
 
     def skip_all(self):
         """Reads to the end without holding long arguments in memory."""
+        cdef uint64_t landmark = self.committed
         self.is_shallow = True
         try:
             while self.advance():
-                pass
+                if self.committed - landmark >= LANDMARK_BYTES:
+                    landmark = self.committed
+                    self.landmarks.append(landmark)
         finally:
             self.is_shallow = False
 

@@ -17,6 +17,7 @@ from rdbkit.kernels.crc64 import crc64
 Slice: TypeAlias = bytes | range  # A slice is either new bytes or a range of the source.
 
 _BLOCK_BYTES = 1 << 20
+_COPIED_BYTES = 128 << 10  # A block of this size stays in the processor's cache from its read to its write.
 
 
 def read_range(source: Input, start: int, end: int) -> bytes:
@@ -50,7 +51,7 @@ def copy_range(source: Input, start: int, end: int, write: Callable[[memoryview]
 
 
 def copy_next(stream: io.RawIOBase, size: int, write: Callable[[memoryview], object], name: str) -> None:
-    buffer = memoryview(bytearray(min(size, _BLOCK_BYTES)))
+    buffer = memoryview(bytearray(min(size, _COPIED_BYTES)))
     while size:
         if not (count := stream.readinto(buffer[:size])):
             raise Truncated("the file shrank while it was being copied", path=name)

@@ -146,6 +146,13 @@ def sync_file(descriptor: int, *, data_only: bool = False) -> None:
         os.fsync(descriptor)
 
 
+def start_writeback(descriptor: int, start: int, end: int) -> None:
+    """Asks the system to write that range to the disk now, so that a later sync has less to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # It is only advice, and the sync reports any failure.
+            os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
+
+
 def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:

@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from aoftool.recovery.cut.copying import Contents, copy_piece
+from aoftool.recovery.cut.copying import Contents, Write, copy_piece
 from aoftool.recovery.cut.layout import Shape
 from aoftool.recovery.selection import Selection
-from rdbkit.io.durable import sync_directory, sync_file
+from rdbkit.io.durable import start_writeback, sync_directory, sync_file
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES
 from rdbkit.text import counted
 from rdbtool.common.units import moment_text, size_text
@@ -19,7 +19,8 @@ from rdbtool.data_directory.contents import USUAL_NAMES
 from rdbtool.restore.install import claimed, install_files, staged
 from rdbtool.restore.layout import Layout, plan_layout
 
-_BUFFER_BYTES = 256 << 10
+_BUFFER_BYTES = 32 << 10
+_WRITEBACK_BYTES = 8 << 20
 
 
 class Cut(NamedTuple):
@@ -59,18 +60,27 @@ def _write_files(selection: Selection, shape: Shape, layout: Layout, new: Path, 
     folder = new if shape.manifest is None else new / layout.log_directory
     folder.mkdir(0o700, parents=True)
     for piece in shape.pieces:
-        with _synced(folder / piece.name) as file:
-            copy_piece(selection, piece, file.write, contents, has_annotations=shape.has_annotations)
+        with _synced(folder / piece.name) as write:
+            copy_piece(selection, piece, write, contents, has_annotations=shape.has_annotations)
     if shape.manifest is not None:
-        with _synced(folder / f"{layout.log}.manifest") as file:
-            file.write(shape.manifest.encode())
+        with _synced(folder / f"{layout.log}.manifest") as write:
+            write(shape.manifest.encode())
     sync_directory(folder)
 
 
 @contextmanager
-def _synced(path: Path) -> Iterator[BinaryIO]:
+def _synced(path: Path) -> Iterator[Write]:
+    started = written = 0
+
+    def write(data: bytes | memoryview) -> None:
+        nonlocal started, written
+        written += file.write(data)
+        if written - started >= _WRITEBACK_BYTES:
+            start_writeback(file.fileno(), started, written)
+            started = written
+
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER_BYTES) as file:
-        yield file
+        yield write
         file.flush()
         sync_file(file.fileno())
 

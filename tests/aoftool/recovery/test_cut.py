@@ -104,6 +104,19 @@ def test_a_cut_can_be_cut_again_by_time(cut, log):
     assert values_in(cut(first, "--until", 1000 * T0 + 2)[0]) == {"b": "1", "c": "1"}
 
 
+def test_a_position_deep_in_a_long_file_still_finds_its_transaction(cut, log):
+    """The search begins at an offset that the survey noted, which must never be inside a transaction."""
+    large = request("SET", "large", bytes(3 * MIB))
+    unit = commands("MULTI") + large * 2 + commands("SET a 1", "EXEC")
+    path = log(large + unit + commands("SET b 1") + unit + commands("SET c 1"))
+    skips = [
+        len(large + unit) - len(commands("EXEC")),
+        path.stat().st_size - len(commands("EXEC", "SET c 1")),
+    ]
+    directory, _ = cut(path, *(f"--skip=log.aof:{each}" for each in skips))
+    assert files_in(directory) == {"appendonly.aof": large + commands("SET b 1", "SET c 1")}
+
+
 def test_without_bounds_it_is_the_same_files(cut):
     directory, report = cut(FIXTURES / "bookmarked-v1")
     assert files_in(directory / "appendonlydir") == files_in(FIXTURES / "bookmarked-v1")
