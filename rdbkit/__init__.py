@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from rdbkit.rdb.read._records import Record
     from rdbkit.values import (
         Array,
+        Bitmap,
         Consumer,
         Entry,
+        ExpiringSet,
+        ForeignValue,
         Function,
         Group,
         Hash,
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
         KeyMetadata,
         ModuleAux,
         ModuleValue,
+        PathHash,
         Pending,
         SortedSet,
         Stream,
@@ -33,10 +37,13 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Array",
+    "Bitmap",
     "Consumer",
     "Damaged",
     "Entry",
     "Error",
+    "ExpiringSet",
+    "ForeignValue",
     "Function",
     "Group",
     "Hash",
@@ -45,6 +52,7 @@ __all__ = [
     "Loss",
     "ModuleAux",
     "ModuleValue",
+    "PathHash",
     "Pending",
     "RdbFile",
     "Record",

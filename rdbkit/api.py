@@ -11,6 +11,7 @@ from pathlib import Path
 from rdbkit.errors import Refused
 from rdbkit.io.inputs import PathOrFile, open_input
 from rdbkit.kernels._fingerprints import FingerprintSet
+from rdbkit.rdb.dragonfly.names import summary_for
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
@@ -62,7 +63,20 @@ def _with_origin(reader: Reader, origin: Origin) -> Iterator[Record | Extra]:
 
 @contextmanager
 def open_rdb(source: PathOrFile) -> Iterator[RdbFile]:
-    """Opens a path or a binary file, plain or compressed, for one pass."""
+    """Opens a path or a binary file, plain or compressed, for one pass.
+
+    The path of any of Dragonfly's `.dfs` files opens its whole set.
+    """
+    if (
+        isinstance(source, str | os.PathLike)
+        and (summary := summary_for(Path(source)))
+        and os.path.isfile(source)
+    ):
+        from rdbkit.rdb.dragonfly.sets import open_set
+
+        with open_set(summary, os.fspath(source)) as reader:
+            yield RdbFile(reader)
+        return
     with open_input(source) as opened:
         yield RdbFile(Reader(opened))
 

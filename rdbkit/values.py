@@ -9,13 +9,56 @@ from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
-TYPE_NAMES = ("string", "list", "set", "zset", "hash", "stream", "array", "module")
+TYPE_NAMES = (
+    "string",
+    "list",
+    "set",
+    "zset",
+    "hash",
+    "stream",
+    "array",
+    "module",
+    "pathhash",
+    "bitmap",
+    "foreign",
+)
 
 
 @dataclass(slots=True)
 class Hash:
     fields: dict[bytes, bytes] = field(default_factory=dict)
     expires_at_ms: dict[bytes, int] = field(default_factory=dict)  # This has only the fields that have a TTL.
+
+
+class ExpiringSet(set[bytes]):
+    """Is a set in which some members have a TTL. Like any set, it compares by its members alone."""
+
+    def __init__(self, members: Iterable[bytes] = (), expires_at_ms: dict[bytes, int] | None = None) -> None:
+        super().__init__(members)
+        self.expires_at_ms = expires_at_ms or {}  # This has only the members that have a TTL.
+
+
+@dataclass(slots=True)
+class PathHash:
+    """Maps each path to its own fields and values."""
+
+    paths: dict[bytes, dict[bytes, bytes]] = field(default_factory=dict)
+
+
+@dataclass(slots=True, frozen=True)
+class Bitmap:
+    """Stands for a string of `size` bytes. `roaring` has its set bits, in 64-bit portable Roaring form."""
+
+    size: int
+    roaring: bytes
+
+
+@dataclass(slots=True, frozen=True)
+class ForeignValue:
+    """Holds the bytes of a value that no stock Redis or Valkey has, such as Dragonfly's Bloom filter."""
+
+    format: str
+    data: bytes
 
 
 @dataclass(slots=True)
@@ -144,10 +187,34 @@ class ModuleAux:
     data: bytes
 
 
-Value: TypeAlias = bytes | list[bytes] | set[bytes] | Hash | SortedSet | Array | Stream | ModuleValue
+Value: TypeAlias = (
+    bytes
+    | list[bytes]
+    | set[bytes]
+    | Hash
+    | SortedSet
+    | Array
+    | Stream
+    | ModuleValue
+    | PathHash
+    | Bitmap
+    | ForeignValue
+)
 Extra: TypeAlias = Function | ModuleAux
 
-_VALUE_CLASSES = (bytes, list, set, SortedSet, Hash, Stream, Array, ModuleValue)
+_VALUE_CLASSES = (
+    bytes,
+    list,
+    set,
+    SortedSet,
+    Hash,
+    Stream,
+    Array,
+    ModuleValue,
+    PathHash,
+    Bitmap,
+    ForeignValue,
+)
 
 
 def type_name(value: Value) -> str:

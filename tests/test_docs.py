@@ -110,7 +110,7 @@ def test_help_lists_a_commands_own_options_and_then_named_groups():
         ("rdbtool ins", "inspect"),
         ("aoftool un", "undo"),
         ("rdbtool convert --ttl-j", "--ttl-jitter"),
-        ("rdbtool convert --target redis-6", "redis-6.2"),
+        ("rdbtool convert --target redis-5", "redis-5.0"),
         ("aoftool undo --target valkey-8", "valkey-8"),
     ],
 )

@@ -16,12 +16,12 @@ from tests.support.wire import request
 
 MIB = 1 << 20
 KEYS = [text_key(b"key:%d" % n, b"value %d" % n) for n in range(1000)]
-NEW_RECORD = key(30, b"template", string(bytes(range(200))))
+NEW_RECORD = key(40, b"template", string(bytes(range(200))))
 WRITES = commands("SELECT 0", *(f"SET k{n} {n}" for n in range(50)))
 
 
 def newer(server=b"9.2.0"):
-    return rdb(aux(b"redis-ver", server), *KEYS[:500], NEW_RECORD, *KEYS[500:], header=b"REDIS0015")
+    return rdb(aux(b"redis-ver", server), *KEYS[:500], NEW_RECORD, *KEYS[500:], header=b"REDIS0018")
 
 
 def zeroed(data, start, count=600):
@@ -37,7 +37,7 @@ def test_a_newer_dump_with_a_right_checksum_is_healthy(saved, tmp_path, padding)
         True,
     )
     assert (tmp_path / "out.rdb").read_bytes() == newer() + padding
-    report = repaired_dump(sealed(b"REDIS0015" + rdb(*KEYS)[9:-8]) + padding)[1]
+    report = repaired_dump(sealed(b"REDIS0018" + rdb(*KEYS)[9:-8]) + padding)[1]
     assert (report.outcome, report.keys, "is newer" in report.warnings[0]) == ("healthy", 1000, True)
 
 
@@ -67,7 +67,7 @@ def test_new_records_are_never_stripped(server, repair):
             repair(damaged)
 
 
-@pytest.mark.parametrize("digits", [b"0016", b"0032", b"0812"])
+@pytest.mark.parametrize("digits", [b"0016", b"0019", b"0032", b"0812"])
 @pytest.mark.parametrize("fill", [bytes, random.Random(1).randbytes])
 def test_changed_version_digits_beside_a_hole_are_salvaged(digits, fill):
     original = rdb(aux(b"redis-ver", b"7.4.7"), *KEYS, header=b"REDIS" + digits)[:-8] + b"checksum"

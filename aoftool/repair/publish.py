@@ -81,7 +81,9 @@ def replace_in_place(repaired: RepairedLog) -> list[Path]:
             raise Refused(
                 "the file changed while it was being repaired", path=str(path), hint="Stop its server first."
             )
-    if any(file.source.compression for file in repaired.files):
+    # A base that Valkey has compressed can stay as it is, if it is sound.
+    may_stay = located.parts is not None and not repaired.report.compressed_damage
+    if any(file.source.compression and (file.is_changed or not may_stay) for file in repaired.files):
         raise BadArgument(
             "a compressed AOF cannot be repaired in place", path=str(located.path), remedy="other_output"
         )

@@ -8,6 +8,7 @@ from rdbkit.aof.manifest import Manifest, Part, read_manifest
 from rdbkit.aof.seals import LINE
 from rdbkit.errors import BadArgument, Damaged, Mangled, WrongFormat
 from rdbkit.io.metadata_files import described_directory
+from rdbkit.rdb.dragonfly.names import files_of_set, summary_for
 from rdbkit.rdb.read.diagnosis import not_an_rdb
 
 USUAL_DIRECTORY = "appendonlydir"
@@ -109,6 +110,8 @@ def manifest_naming(path: Path) -> Path | None:
 def files_of(path: Path) -> list[Path]:
     """Returns every path that belongs to this input, so that no output overwrites any of them."""
     with suppress(Damaged, OSError):
+        if summary := summary_for(path):
+            return [path, *files_of_set(summary)]
         if directory := archive_at(path):
             return [directory]
         if is_manifest(path):

@@ -13,7 +13,7 @@ from rdbkit.aof.locate import PART_NAME, has_preamble, refuse_other_files
 from rdbkit.aof.manifest import Manifest
 from rdbkit.aof.reader import Survey, cursor_at, end_by_checksum, survey, valid_commands
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.io.inputs import Input, OnProgress, copied
+from rdbkit.io.inputs import Input, OnProgress, copied, unwrapped
 from rdbkit.rdb.dialects import TooNew
 from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.read.facts import Facts
@@ -207,7 +207,8 @@ class Log:
         if part.survey.totals.seals:
             return None
         if not (PART_NAME.fullmatch(part.name) or part.survey.totals.stamps):  # This is a single file.
-            return named or TARGETS["redis-6.2"]
+            # Earlier releases are replayed as 6.2 is, whose AOF is a superset of theirs.
+            return named if named and named.has_multi_part_aof else TARGETS["redis-6.2"]
         if self.manifest and self.manifest.has_offsets:
             return TARGETS["redis-8.6"]
         return named if named and named.has_multi_part_aof else None
@@ -301,5 +302,8 @@ def open_parts(
     with ExitStack() as stack:
         files = [stack.enter_context(path.open("rb")) for path in paths]
         for index, (path, file) in enumerate(zip(paths, files, strict=True)):
-            parts.append(LogFile(Input(file, str(path), progress_of(index)), path.name, vocabulary))
+            source = stack.enter_context(unwrapped(Input(file, str(path), progress_of(index))))
+            if source.compression:  # Valkey compresses a base as it does a dump.
+                source = stack.enter_context(copied(source))
+            parts.append(LogFile(source, path.name, vocabulary))
         yield parts

@@ -30,10 +30,13 @@ def _since(redis: Release | None, valkey: Release | None) -> frozenset[Target]:
     return frozenset(each for each in TARGETS.values() if (first[each.family] or (999, 0)) <= each.release)
 
 
+_REDIS_6_2 = _since((6, 2), (7, 2))
 _REDIS_7 = _since((7, 0), (7, 2))
 _COMMANDS = {
     name: targets
     for names, targets in (
+        ("copy getdel getex lmove blmove zdiffstore zrangestore geosearchstore", _REDIS_6_2),
+        ("xautoclaim xgroup|createconsumer", _REDIS_6_2),
         (
             "lmpop blmpop zmpop bzmpop fcall function|load function|delete function|flush function|restore",
             _REDIS_7,
@@ -46,22 +49,44 @@ _COMMANDS = {
         ("delex trimslots", _since((8, 4), None)),
         ("msetex", _since((8, 4), (9, 1))),
         ("xcfgset xidmprecord", _since((8, 6), None)),
-        ("increx xnack", _since((8, 8), None)),
+        ("xnack", _since((8, 8), None)),
+        ("increx", _since((8, 8), (9, 2))),
+        ("lmovem blmovem himport|set", _since((8, 10), None)),
+        (
+            "saddex sexpire sexpireat spexpire spexpireat spersist bless|set bless|clear",
+            _since((8, 12), None),
+        ),
+        ("zmove bzmove zmovemember bitconvert bitroarop", _since((8, 12), None)),
+        ("gcrasetvalue", _since(None, None)),  # Stock builds leave the rate limiter out.
+        ("phset phmset phdel phdelprefix phpathdel", _since(None, (9, 2))),
         (" ".join(name for name, each in SIGNATURES.items() if each.group == "array"), _since((8, 8), None)),
         ("delifeq cluster|flushslot", _since(None, (9, 0))),
         ("cluster|syncslots", _since((8, 4), (9, 0))),
     )
     for name in names.split()
 }
-_TRIM_OPTIONS = dict.fromkeys((b"keepref", b"delref", b"acked"), _since((8, 2), None))
+_TRIM_OPTIONS = {
+    **dict.fromkeys((b"minid", b"limit"), _REDIS_6_2),
+    **dict.fromkeys((b"keepref", b"delref", b"acked"), _since((8, 2), None)),
+}
 _CONDITIONS = dict.fromkeys((b"nx", b"xx", b"gt", b"lt"), _REDIS_7)
 _OPTIONS = {
     "set": {
+        b"keepttl": _since((6, 0), (7, 2)),
+        **dict.fromkeys((b"get", b"exat", b"pxat"), _REDIS_6_2),
         b"ifeq": _since((8, 4), (8, 1)),
         **dict.fromkeys((b"ifne", b"ifdeq", b"ifdne"), _since((8, 4), None)),
     },
     "bitop": dict.fromkeys((b"diff", b"diff1", b"andor", b"one"), _since((8, 2), None)),
-    "xadd": {**_TRIM_OPTIONS, **dict.fromkeys((b"idmp", b"idmpauto"), _since((8, 6), None))},
+    "zadd": dict.fromkeys((b"gt", b"lt"), _REDIS_6_2),
+    "geoadd": dict.fromkeys((b"nx", b"xx", b"ch"), _REDIS_6_2),
+    **{name: {b"sync": _REDIS_6_2} for name in ("flushall", "flushdb")},
+    **{name: {b"count": _REDIS_6_2} for name in ("lpop", "rpop")},
+    "xadd": {
+        b"nomkstream": _REDIS_6_2,
+        **_TRIM_OPTIONS,
+        **dict.fromkeys((b"idmp", b"idmpauto"), _since((8, 6), None)),
+    },
     "xtrim": _TRIM_OPTIONS,
     "xsetid": dict.fromkeys((b"entriesadded", b"maxdeletedid"), _REDIS_7),
     "geosearchstore": {b"bypolygon": _since(None, (9, 0))},
@@ -85,7 +110,10 @@ def _stream_options(argv: Sequence[bytes]) -> Sequence[bytes]:
 
 # These pick the arguments that can be options. For other commands, those are `argv[3:]`.
 _OPTION_WORDS: dict[str, Callable[[Sequence[bytes]], Sequence[bytes]]] = {
-    "bitop": lambda argv: argv[1:2],
+    **dict.fromkeys(("bitop", "flushall", "flushdb"), lambda argv: argv[1:2]),
+    **dict.fromkeys(("zadd", "geoadd"), lambda argv: [*takewhile(bytes.isalpha, argv[2:8])]),
+    **dict.fromkeys(("lpop", "rpop"), lambda argv: [b"count"] if argv[2:] else []),
+    "xtrim": lambda argv: argv[2:],
     "xadd": _stream_options,
     "geosearchstore": lambda argv: [
         word for before, word in pairwise(argv[2:]) if before.lower() != b"frommember"
@@ -133,7 +161,9 @@ def _needs_of_arguments(log: Log, index: int, watched: dict[bytes, str]) -> Iter
             for word in _OPTION_WORDS[name](argv) if name in _OPTION_WORDS else argv[3:]:
                 if targets := _OPTIONS[name].get(word[:16].lower()):
                     yield Need(f"{_spelled(name)} with {word.decode().upper()}", targets), scanner.start
-                    if name == "set":  # The next word is a value, not an option.
+                    if (
+                        name == "set" and word[:2].lower() == b"if"
+                    ):  # The next word is a value, not an option.
                         break
 
 

@@ -84,13 +84,13 @@ class Spliced(Input):
                 self.slices.append(part)
         self._starts = [0, *accumulate(map(len, self.slices))]
         super().__init__(io.BufferedReader(self.section(0), 1), source.name, source.on_progress)
-        self.compression = source.compression
+        self.compression, self.has_frame_checksum = source.compression, self._source.has_frame_checksum
 
     def section(self, offset: int, *, with_progress: bool = False) -> Section:
         return Section(partial(self._read_at, with_progress), offset)
 
-    def reopened(self) -> "Spliced":
-        return Spliced(self._source, self.slices)
+    def reopened(self, offset: int = 0) -> "Spliced":
+        return Spliced(self._source, self._within(offset) if offset else self.slices)
 
     def size_now(self) -> int:
         return self.size

@@ -55,6 +55,26 @@ CODECS = (
 )
 
 
+# Valkey puts seven bytes before the frame: VCS, a version, the codec, a zero, and 1 for an RDB.
+WRAPPER_BYTES = 7
+_WRAPPERS = (b"VCS\x01\x01\x00\x01", b"VCS\x01\x02\x00\x01")
+_CHECKSUM_FLAG = 4  # LZ4 and Zstandard both have it in the byte after their magic.
+
+
+def is_wrapped(head: bytes) -> bool:
+    return head.startswith(_WRAPPERS)
+
+
+def has_checked_frame(head: bytes) -> bool:
+    """Returns whether this is Valkey's wrapper around a frame that has a checksum of its content."""
+    return is_wrapped(head) and bool(int.from_bytes(head[WRAPPER_BYTES + 4 :][:1]) & _CHECKSUM_FLAG)
+
+
+def wrapped_codec(head: bytes) -> Codec | None:
+    name = dict(zip(_WRAPPERS, ("lz4", "zstd"), strict=True)).get(head[:WRAPPER_BYTES])
+    return next((codec for codec in CODECS if codec.name == name), None)
+
+
 def codec_of_content(head: bytes) -> Codec | None:
     return next((codec for codec in CODECS if head.startswith(codec.magics)), None)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, TypeAlias, cast
 
-from rdbkit.errors import Damaged, Truncated
-from rdbkit.io.compression import Codec, codec_of_content
+from rdbkit.errors import Damaged, Error, Truncated
+from rdbkit.io.compression import WRAPPER_BYTES, Codec, codec_of_content, has_checked_frame, wrapped_codec
 
 PathOrFile: TypeAlias = str | os.PathLike[str] | BinaryIO
 # The arguments are the bytes read so far, and the total if it is known.
@@ -24,6 +24,7 @@ class Input(io.RawIOBase):
     def __init__(self, file: io.BufferedIOBase, name: str, on_progress: OnProgress | None = None) -> None:
         self.name = name
         self.compression: str | None = None
+        self.has_frame_checksum = False
         self.position = 0
         self._file = file
         self.on_progress = on_progress
@@ -59,10 +60,12 @@ class Input(io.RawIOBase):
         on_read = self._report if with_progress and self.on_progress else None
         return file_section(self._file.fileno(), self._origin + offset, on_read)
 
-    def reopened(self) -> "Input":
+    def reopened(self, offset: int = 0) -> "Input":
         """Returns an input for another pass. Afterwards this one can only give sections."""
-        self._file.seek(self._origin)
-        return Input(self._file, self.name, self.on_progress)
+        self._file.seek(self._origin + offset)
+        again = Input(self._file, self.name, self.on_progress)
+        again.has_frame_checksum = self.has_frame_checksum
+        return again
 
     def fileno(self) -> int:
         return self._file.fileno()
@@ -114,15 +117,22 @@ class _Decompressed(Input):
         return count
 
 
+def decompressed(stream: io.BufferedIOBase, codec: Codec, offset: int) -> Iterator[bytes]:
+    """Yields what a reader of that codec gives. An error is placed at `offset`."""
+    with _decompressing(codec, None, offset):
+        while chunk := stream.read(_HEAD_BYTES):
+            yield chunk
+
+
 @contextmanager
-def _decompressing(codec: Codec, name: str, offset: int) -> Iterator[None]:
+def _decompressing(codec: Codec, name: str | None, offset: int) -> Iterator[None]:
     try:
         yield
     except EOFError:
         cause = f"the file is cut short: its {codec.name} data ends too soon"
         raise Truncated(cause, path=name, offset=offset) from None
     except Exception as error:  # Each library has its own error, and those of gzip and bzip2 are OSErrors.
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+        if isinstance(error, MemoryError | Error) or getattr(error, "errno", None):
             raise
         raise Damaged(f"the {codec.name} data is damaged: {error}", path=name, offset=offset) from None
 
@@ -198,11 +208,23 @@ def open_input(
             name = name or os.fspath(source)
             source = stack.enter_context(open(source, "rb"))
         name = name or str(getattr(source, "name", "the input"))
-        stored = Input(cast(io.BufferedIOBase, source), name, on_progress)
-        if codec := codec_of_content(stored.head):
-            yield _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(stored))), name, codec)
-        else:
-            yield stored
+        opened = Input(cast(io.BufferedIOBase, source), name, on_progress)
+        if codec := codec_of_content(opened.head):
+            opened = _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(opened))), name, codec)
+        yield stack.enter_context(unwrapped(opened))
+
+
+@contextmanager
+def unwrapped(source: Input) -> Iterator[Input]:
+    """Gives the RDB inside Valkey's whole-file compression, or else the input itself."""
+    if (codec := wrapped_codec(source.head)) is None:
+        yield source
+        return
+    source.read(WRAPPER_BYTES)
+    with codec.reader(io.BufferedReader(source)) as frame:
+        plain = _Decompressed(frame, source.name, codec)
+        plain.has_frame_checksum = has_checked_frame(source.head)
+        yield plain
 
 
 @contextmanager
@@ -215,5 +237,5 @@ def copied(source: Input) -> Iterator[Input]:
         shutil.copyfileobj(io.BufferedReader(source), copy, _HEAD_BYTES)
         copy.seek(0)
         plain = Input(copy, source.name)
-        plain.compression = source.compression
+        plain.compression, plain.has_frame_checksum = source.compression, source.has_frame_checksum
         yield plain

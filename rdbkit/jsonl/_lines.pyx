@@ -20,9 +20,12 @@ from rdbkit.kernels._span cimport Item, little32, little64
 from rdbkit.kernels._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
+    KIND_BITMAP,
+    KIND_FOREIGN,
     KIND_HASH,
     KIND_LIST,
     KIND_MODULE,
+    KIND_PATH_HASH,
     KIND_SET,
     KIND_STREAM,
     KIND_ZSET,
@@ -33,9 +36,10 @@ from rdbkit.rdb.grammar._visitor cimport (
     Visitor,
 )
 
-from rdbkit.jsonl.shapes import extra_line, metadata_json
+from rdbkit.jsonl.shapes import extra_line, metadata_json, opaque_json
 from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.grammar.module_ids import split_module_id
+from rdbkit.rdb.read._packed import Packed
 from rdbkit.values import TYPE_NAMES
 
 cdef enum:
@@ -46,7 +50,7 @@ cdef int64_t LARGEST_EXACT_INTEGER = 1LL << 53
 # Each entry is a byte's form in a JSON string: up to six bytes, with their count in the eighth. Entries from
 # 256 on are for the two bytes of a C1 control character, which make one escape together.
 cdef uint8_t ESCAPES[512][8]
-cdef char TYPE_MEMBERS[8][48]
+cdef char TYPE_MEMBERS[16][48]
 
 
 cdef int set_escape(size_t index, bytes text) except -1:
@@ -258,7 +262,7 @@ cdef class LineFormatter(Visitor):
         self.open_list(',"value":')
         if kind == KIND_LIST or kind == KIND_SET:
             put_byte(out, b"[")
-        elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY:
+        elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY or kind == KIND_PATH_HASH:
             put_byte(out, b"{")
         elif kind == KIND_STREAM:
             self.head = head
@@ -281,8 +285,12 @@ cdef class LineFormatter(Visitor):
             put_literal(out, "}" if head.encoding.stream_version >= 4 else "]}")
         elif kind == KIND_MODULE:
             self.put_module(head)
+        elif kind == KIND_PATH_HASH:
+            put_literal(out, "}}" if head.elements else "}")
+        elif kind == KIND_BITMAP or kind == KIND_FOREIGN:
+            out.write(opaque_json(Packed(head.encoding, head.body).decode()))
         if head.expiring_fields:
-            put_literal(out, ',"field_expires_at_ms":{')
+            put_literal(out, ',"member_expires_at_ms":{' if kind == KIND_SET else ',"field_expires_at_ms":{')
             self.field_deadlines.size -= 1  # Drop the last comma.
             out.write(self.field_deadlines.finish())
             put_byte(out, b"}")
@@ -295,6 +303,8 @@ cdef class LineFormatter(Visitor):
         if head.frequency >= 0:
             put_literal(out, ',"frequency":')
             put_unsigned(out, head.frequency)
+        if head.no_evict:
+            put_literal(out, ',"no_evict":true')
         if head.metadata:
             out.write(b',"metadata":' + metadata_json(head.metadata))
         put(out, b"}\n", 2)
@@ -324,11 +334,20 @@ cdef class LineFormatter(Visitor):
         put_byte(self.out, b":")
         put_item(self.out, value)
         if deadline != NO_DEADLINE:
-            drain_if_full(self.field_deadlines)
-            put_item(self.field_deadlines, name)
-            put_byte(self.field_deadlines, b":")
-            put_time(self.field_deadlines, deadline)
-            put_byte(self.field_deadlines, b",")
+            self.member_deadline(name, deadline)
+
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+        drain_if_full(self.field_deadlines)
+        put_item(self.field_deadlines, name)
+        put_byte(self.field_deadlines, b":")
+        put_time(self.field_deadlines, deadline)
+        return put_byte(self.field_deadlines, b",")
+
+    cdef int path(self, Item* name) except -1:
+        if not self.list_is_empty:
+            put_literal(self.out, "},")
+        put_item(self.out, name)
+        return self.open_list(":{")
 
     cdef int scored(self, Item* member, double score) except -1:
         self.next_in_list()

@@ -20,11 +20,12 @@ from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.compatibility import oldest_target_for
 from rdbkit.rdb.read.facts import Rendering
 from rdbkit.rdb.read.reader import Reader
-from rdbkit.rdb.targets import LOSSLESS, Target, find_target
+from rdbkit.rdb.targets import UNIVERSAL, Target, find_target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
 from rdbkit.values import Extra
 
+_OBSTACLE = "JSON Lines, which `rdbtool convert` turns into an RDB"
 _FIX_THE_LINE = "Correct or remove that line."
 
 
@@ -35,7 +36,7 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
         try:
             records = lines.records()
             first = list(islice(records, 1))  # This reads the header line, if there is one.
-            writer = Writer(file.write, Adapter(LOSSLESS, Ledger()), created_at_ms=lines.created_at_ms)
+            writer = Writer(file.write, Adapter(UNIVERSAL, Ledger()), created_at_ms=lines.created_at_ms)
             writer.add_all(chain(first, records))
             writer.finish()
         except (Error, ValueError, RecursionError) as error:
@@ -43,15 +44,12 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
         file.seek(-8, io.SEEK_END)
         file.write(bytes(8))  # The lines had no checksum, so the temporary RDB claims none.
 
-        def rendering() -> Input:
+        def reader_for(target: Target) -> Reader:
             file.seek(0)
-            return Input(file, source.name)
+            rendering = Rendering("jsonl", target, "rdbkit, as JSON Lines", lambda *_: [_OBSTACLE])
+            return Reader(Input(file, source.name), rendering=rendering)
 
-        target = lines.target or oldest_target_for(Reader(rendering()).visit(Visitor()))
-        obstacle = "JSON Lines, which `rdbtool convert` turns into an RDB"
-        reader = Reader(
-            rendering(), rendering=Rendering("jsonl", target, "rdbkit, as JSON Lines", lambda *_: [obstacle])
-        )
+        reader = reader_for(lines.target or oldest_target_for(reader_for(UNIVERSAL).visit(Visitor())))
         reader.facts.empty_keys = lines.keys - writer.keys
         yield reader
 

@@ -23,8 +23,11 @@ from rdbkit.rdb.read._records import Record
 from rdbkit.values import (
     TYPE_NAMES,
     Array,
+    Bitmap,
     Consumer,
     Entry,
+    ExpiringSet,
+    ForeignValue,
     Function,
     Group,
     Hash,
@@ -32,6 +35,7 @@ from rdbkit.values import (
     KeyMetadata,
     ModuleAux,
     ModuleValue,
+    PathHash,
     Pending,
     SortedSet,
     Stream,
@@ -61,6 +65,7 @@ def key_record(line: Members, kind: str | None) -> Record:
         expires_at_ms=line.take("expires_at_ms", _deadline, None),
         idle_seconds=line.take("idle_seconds", _not_negative, None),
         frequency=line.take("frequency", _frequency, None),
+        no_evict=line.take("no_evict", _truth, False),
         metadata=line.take("metadata", array_of(_metadata), ()),
     )
     return line.done(record)
@@ -87,6 +92,16 @@ def _deadline(value: Any) -> int:
     return deadline
 
 
+def _truth(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise Malformed("this is neither true nor false")
+    return value
+
+
+def _deadlines(line: Members, name: str) -> dict[bytes, int]:
+    return {member: at for member, at in line.take(name, _field_deadlines, {}).items() if at is not None}
+
+
 def _value(line: Members, kind: str | None) -> Value:
     match kind:
         case None:
@@ -96,12 +111,18 @@ def _value(line: Members, kind: str | None) -> Value:
         case "list":
             return line.take("value", _strings)
         case "set":
-            return set(line.take("value", _strings))
+            members, deadlines = line.take("value", _strings), _deadlines(line, "member_expires_at_ms")
+            return ExpiringSet(members, deadlines) if deadlines else set(members)
         case "zset":
             return SortedSet(line.take("value", _scores))
         case "hash":
-            deadlines = line.take("field_expires_at_ms", _field_deadlines, {})
-            return Hash(line.take("value", _fields), {k: at for k, at in deadlines.items() if at is not None})
+            return Hash(line.take("value", _fields), _deadlines(line, "field_expires_at_ms"))
+        case "pathhash":
+            return PathHash(line.take("value", object_of(data, _fields)))
+        case "bitmap":
+            return line.take("value", _bitmap)
+        case "foreign":
+            return line.take("value", _foreign_value)
         case "array":
             return Array(line.take("value", _slots), line.take("next_index", counter, 0))
         case "stream":
@@ -135,6 +156,16 @@ def _metadata(members: Members) -> KeyMetadata:
 def _module_value(members: Members) -> ModuleValue:
     version = members.take("version", _module_version, 0)
     return ModuleValue(members.take("module", text), version, members.take("data", data))
+
+
+@_object
+def _bitmap(members: Members) -> Bitmap:
+    return Bitmap(members.take("size", counter), members.take("roaring", data))
+
+
+@_object
+def _foreign_value(members: Members) -> ForeignValue:
+    return ForeignValue(members.take("format", text), members.take("data", data))
 
 
 @_object

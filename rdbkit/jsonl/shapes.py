@@ -1,11 +1,11 @@
-"""Formats the JSON lines that are not keys."""
+"""Formats the JSON lines that are not keys, and the rare parts of keys."""
 
 import json
 import re
 from collections.abc import Iterable
 
 from rdbkit.text import to_base64, to_text
-from rdbkit.values import Extra, Function, KeyMetadata
+from rdbkit.values import Bitmap, Extra, ForeignValue, Function, KeyMetadata
 
 FORMAT_NAME = "rdbkit-jsonl"
 FORMAT_VERSION = 1
@@ -53,6 +53,12 @@ def metadata_json(metadata: Iterable[KeyMetadata]) -> bytes:
             for each in metadata
         ]
     )
+
+
+def opaque_json(value: Bitmap | ForeignValue) -> bytes:
+    if isinstance(value, Bitmap):
+        return _compact({"size": str(value.size), "roaring": to_base64(value.roaring)})
+    return _compact({"format": value.format, "data": to_base64(value.data)})
 
 
 def _line(**members: object) -> bytes:

@@ -28,7 +28,7 @@ _STORES = [name for name in SIGNATURES if name.endswith("store") and not name.en
 
 REACHES = {
     **dict.fromkeys(("del", "unlink"), Reach("delete")),
-    **dict.fromkeys((*_STORES, "bitop", "pfmerge"), Reach(written=slice(1))),
+    **dict.fromkeys((*_STORES, "bitop", "bitroarop", "pfmerge"), Reach(written=slice(1))),
     **dict.fromkeys(("sort", "georadius", "georadiusbymember"), Reach(written=slice(1, None))),
     **dict.fromkeys(("restore", "restore-asking"), Reach(payload_at=3)),
     "function|restore": Reach(payload_at=2),

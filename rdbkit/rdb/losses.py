@@ -28,9 +28,45 @@ _KINDS = {
         "left out",
     ),
     "member_ttls": (
-        "key with KeyDB's TTLs on its members",
-        "keys with KeyDB's TTLs on their members",
+        "set with TTLs on its members",
+        "sets with TTLs on their members",
         "the members stay, and never expire",
+    ),
+    "sorted_set_ttls": (
+        "sorted set with KeyDB's TTLs on its members",
+        "sorted sets with KeyDB's TTLs on their members",
+        "the members stay, and never expire",
+    ),
+    "no_evict": (
+        "key that is marked no-evict",
+        "keys that are marked no-evict",
+        "the keys stay, and can be evicted",
+    ),
+    "path_hashes": ("path hash", "path hashes", "left out"),
+    "large_bitmaps": (
+        "bitmap that is too large for a string",
+        "bitmaps that are too large for a string",
+        "left out",
+    ),
+    "foreign_keys": (
+        "key of a type that no stock Redis or Valkey has",
+        "keys of types that no stock Redis or Valkey has",
+        "left out",
+    ),
+    "memcached_flags": (
+        "key with Memcached flags",
+        "keys with Memcached flags",
+        "the keys stay without them",
+    ),
+    "search_indexes": (
+        "search index of Dragonfly",
+        "search indexes of Dragonfly",
+        "the keys stay, and each index must be created again with its synonyms",
+    ),
+    "uncounted_shards": (
+        "set of .dfs files that does not say how many shards it has",
+        "sets of .dfs files that do not say how many shards they have",
+        "if a last shard file is missing, so are its keys",
     ),
     "missing_slots": (
         "hash slot that none of the shards covers",
@@ -104,7 +140,7 @@ class WouldLose(Unsupported):
 
     def __init__(self, target: str, losses: list[Loss]) -> None:
         kinds = ", ".join(dict.fromkeys(loss.kind.replace("_", " ") for loss in losses))
-        if any(loss.kind == "missing_slots" for loss in losses):
+        if any(loss.kind in ("missing_slots", "uncounted_shards") for loss in losses):
             super().__init__(f"the output would lack some of the data ({kinds}), so nothing was written")
         else:
             super().__init__(f"{target} cannot hold all of the data ({kinds}), so nothing was written")

@@ -12,6 +12,8 @@ from rdbkit.kernels.crc64 import crc64
 from rdbkit.rdb.dialects import PAYLOAD_ENDING_BYTES, REDIS, VALKEY, Dialect
 from rdbkit.rdb.grammar._cursor import Cursor
 from rdbkit.rdb.grammar._pack import pack_length, pack_strings
+from rdbkit.rdb.grammar._rewrite import Rewriter
+from rdbkit.rdb.grammar._visitor import Encoding
 from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.grammar.module_ids import metadata_spec
 from rdbkit.rdb.read._checks import Checker
@@ -46,13 +48,22 @@ def functions_payload(sources: Iterable[bytes], rdb_version: int) -> bytes:
 def payload_value(payload: bytes, *, is_from_server: bool = False) -> Packed:
     """Returns the payload's value, after checking that it is valid and not empty."""
     dialect, body = opened_payload(payload, is_from_server=is_from_server)
-    if not body or (encoding := dialect.encoding_table[body[0]]) is None:
+    if not body or (encoding := dialect.encoding_table(payload_version(payload)[1])[body[0]]) is None:
         raise Damaged("the payload does not begin with a type")
-    packed = Packed(encoding, body[1:])
+    packed = _rewritten(dialect, encoding, body[1:]) if encoding.is_rewritten else Packed(encoding, body[1:])
     packed.check(Checker())
     if not packed.elements and encoding.type != "stream":
         raise Damaged("the payload holds an empty collection")
     return packed
+
+
+def _rewritten(dialect: Dialect, encoding: Encoding, body: bytes) -> Packed:
+    """A payload has no templates to refer to, so a hash must bring its own field names."""
+    rewriter = Rewriter(cursor := Cursor.over_bytes(body), {}, dialect.plain_forms)
+    plain = rewriter.rewritten(encoding)
+    if cursor.peek(1):
+        raise Damaged("bytes follow the end of the value")
+    return Packed(rewriter.encoding, plain)
 
 
 def payload_functions(payload: bytes, *, is_from_server: bool = False) -> list[Function]:

@@ -141,9 +141,10 @@ def _take(source: Source, store: Store, name: str, check: ShrinkCheck) -> Backup
     if isinstance(source, ServerSource) and source.is_cluster:
         return take_cluster(source, store, Backup.planned(name, now_ms(), source.name), check)
     with open_dataset(source) as reader:
-        if reader.facts.rendering is not None and (losses := reader.facts.uncarried.losses):
+        if (rendering := reader.facts.rendering) is not None and (losses := reader.facts.uncarried.losses):
+            is_log = rendering.format == "aof"
             refusal = WouldLose("a replay", losses)
-            refusal.hint = "`aoftool backup` copies the AOF as it is."
+            refusal.hint = "`aoftool backup` copies the AOF as it is." if is_log else "Convert the set first."
             raise refusal
         return take(reader, store, Backup.planned(name, now_ms(), reader.source.name), check)
 

@@ -16,8 +16,12 @@ from rdbkit.io.inputs import Chunks, Input, OnProgress, open_input
 from rdbkit.io.metadata_files import MetadataFormat, described_directory, typed
 from rdbkit.io.stores import Store, sha256_of
 from rdbkit.kernels.crc64 import with_checksum
-from rdbkit.rdb.dialects import TooNew
+from rdbkit.rdb.dialects import HEADER_BYTES, TooNew
 from rdbkit.rdb.grammar._pack import pack_length
+from rdbkit.rdb.grammar._walk import Opcode
+from rdbkit.rdb.read.diagnosis import parse_header
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.write.expand import expanded_keys, template_records
 
 FORMAT = MetadataFormat("rdbkit-cluster", 2, "a cluster's backup", longest_bytes=256 << 20)
 DESCRIPTION = "cluster.json"
@@ -155,11 +159,33 @@ def open_set(
 def _keys_of(folder: SetFolder, shard: Shard) -> Iterator[bytes]:
     name = folder.name_of(shard.file)
     with folder.store.read(name) as file, open_input(file, name=folder.store.locate(name)) as source:
-        yield b"\xfe" + pack_length(shard.db)
-        for start, end in shard.ranges:
-            for goal, counts in ((start, False), (end, True)):
-                while source.position < goal:
-                    if not (chunk := source.read(min(goal - source.position, _CHUNK_BYTES))):
-                        raise Truncated(f"the file ends before {DESCRIPTION} says", path=source.name)
-                    if counts:
-                        yield chunk
+        if not (templates := _templates_of(folder, shard, source)):
+            yield from _ranges_of(source, shard)
+            return
+        # Each shard numbers its templates by itself, so its hashes cannot be joined as they are.
+        opening = [source.head[:HEADER_BYTES], template_records(templates)]
+        alone = Chunks(with_checksum(chain(opening, _ranges_of(source, shard), [b"\xff"])))
+        yield from expanded_keys(Reader(Input(cast(io.BufferedIOBase, alone), source.name)))
+
+
+def _templates_of(folder: SetFolder, shard: Shard, source: Input) -> dict[int, tuple[bytes, ...]]:
+    dialect, version = parse_header(source.head)
+    if Opcode.TEMPLATE not in dialect.opcode_table(version):
+        return {}
+    with folder.store.read(folder.name_of(shard.file)) as file, open_input(file, name=source.name) as again:
+        reader = Reader(again)
+        for _ in reader.batches():
+            if reader.facts.encodings:  # The templates come before the first key.
+                break
+        return reader.facts.templates
+
+
+def _ranges_of(source: Input, shard: Shard) -> Iterator[bytes]:
+    yield b"\xfe" + pack_length(shard.db)
+    for start, end in shard.ranges:
+        for goal, counts in ((start, False), (end, True)):
+            while source.position < goal:
+                if not (chunk := source.read(min(goal - source.position, _CHUNK_BYTES))):
+                    raise Truncated(f"the file ends before {DESCRIPTION} says", path=source.name)
+                if counts:
+                    yield chunk

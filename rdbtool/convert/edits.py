@@ -9,9 +9,9 @@ from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Batch
-from rdbkit.rdb.targets import LAST_DEADLINE, LOSSLESS
+from rdbkit.rdb.targets import LAST_DEADLINE, UNIVERSAL
 from rdbkit.rdb.write.encode import encode
-from rdbkit.values import Extra, Function, Hash
+from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
 from rdbtool.convert.choices import Ttl
 
 
@@ -76,7 +76,7 @@ class Editor:
 
     def _retime(self, record: Record, shift_ms: int) -> None:
         packed = record._packed
-        has_field_ttls = packed.traits & Trait.FIELD_TTL
+        has_field_ttls = packed.traits & (Trait.FIELD_TTL | Trait.MEMBER_TTL)
         if record.expires_at_ms is None and not has_field_ttls:
             return
         # A key gets one random number, so that its fields keep their order of expiry.
@@ -91,12 +91,13 @@ class Editor:
         if record.expires_at_ms is not None:
             record.expires_at_ms = None if drops else moved(record.expires_at_ms)
         if has_field_ttls:
-            retimed = encode(lambda: _retimed_fields(packed, None if drops else moved), LOSSLESS)
+            retimed = encode(lambda: _retimed_fields(packed, None if drops else moved), UNIVERSAL)
             assert retimed is not None
             record._content = retimed
 
 
-def _retimed_fields(packed: Packed, moved: Callable[[int], int] | None) -> Iterator[Hash]:
+def _retimed_fields(packed: Packed, moved: Callable[[int], int] | None) -> Iterator[Value]:
     for part in packed.parts():
-        assert isinstance(part, Hash)
-        yield Hash(part.fields, {name: moved(at) for name, at in part.expires_at_ms.items()} if moved else {})
+        if isinstance(part, Hash | ExpiringSet):
+            part.expires_at_ms = {name: moved(at) for name, at in part.expires_at_ms.items()} if moved else {}
+        yield part

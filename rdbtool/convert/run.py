@@ -205,5 +205,5 @@ def _notes_on_source(facts: Facts) -> Iterator[str]:
         yield "Cached Lua scripts were dropped; clients load them again."
     if facts.empty_keys:
         yield f"Left out {counted(facts.empty_keys, 'empty collection')}, since no server holds one."
-    if facts.checksum is None and facts.rendering is None:
+    if not facts.has_checksum and (facts.rendering is None or facts.rendering.format == "dfs"):
         yield "The source has no checksum, so damage inside a value would have been copied."

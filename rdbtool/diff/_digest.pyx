@@ -9,7 +9,9 @@ from libc.string cimport memcpy
 
 from rdbkit.kernels._fingerprints cimport mix, quick_hash
 from rdbkit.kernels._span cimport Item, spell
-from rdbkit.rdb.grammar._visitor cimport KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
+from rdbkit.rdb.grammar._visitor cimport (
+    KIND_BITMAP, KIND_FOREIGN, KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
+)
 
 from rdbkit.kernels._buffer import chunks_of
 
@@ -29,6 +31,7 @@ cdef enum:
     PRODUCED
     REPEATS
     EVICTION
+    NO_EVICT
 
 
 cdef inline uint64_t hash_of(Item* item, uint64_t salt) noexcept:
@@ -59,11 +62,13 @@ cdef class Digester(Visitor):
 
     cdef uint64_t digest(self, Head head) except? 0:
         """Returns the digest of the key that has just ended."""
-        if head.encoding.kind == KIND_MODULE:
+        if head.encoding.kind in (KIND_MODULE, KIND_BITMAP, KIND_FOREIGN):
             for chunk in chunks_of(head.body):
                 self.total = hash_bytes(chunk, self.total)
         if head.metadata:
             self.total += <uint64_t><int64_t>hash(head.metadata)
+        if head.no_evict:
+            self.add(NO_EVICT, 0, 0)
         if self.with_bookkeeping:
             self.add(EVICTION, head.idle_seconds, head.frequency)
         return mix(self.total, mix(head.encoding.kind, head.next_index))
@@ -73,10 +78,17 @@ cdef class Digester(Visitor):
         self.total += hash_of(item, self.place)
 
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
-        cdef uint64_t of_name = hash_of(name, 0)
+        cdef uint64_t of_name = hash_of(name, self.place)
         self.total += hash_of(value, of_name)
         if deadline != NO_DEADLINE and self.with_ttls:
             self.add(FIELD_DEADLINE, of_name, deadline)
+
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+        if self.with_ttls:
+            self.add(FIELD_DEADLINE, hash_of(name, 0), deadline)
+
+    cdef int path(self, Item* name) except -1:
+        self.place = hash_of(name, 1)
 
     cdef int scored(self, Item* member, double score) except -1:
         cdef uint64_t bits = 0  # Servers turn -0 into 0 in only one encoding.

@@ -6,15 +6,30 @@ _digest.pyx must cover the same facts.
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from rdbkit.rdb.grammar.roaring import blocks_of
 from rdbkit.rdb.read._packed import module_fields
 from rdbkit.rdb.read._records import Record
-from rdbkit.values import Array, Group, Hash, Idempotency, ModuleValue, SortedSet, Stream, StreamId, Value
+from rdbkit.values import (
+    Array,
+    Bitmap,
+    ExpiringSet,
+    ForeignValue,
+    Group,
+    Hash,
+    Idempotency,
+    ModuleValue,
+    PathHash,
+    SortedSet,
+    Stream,
+    StreamId,
+    Value,
+)
 
 # A name is the kind of fact, followed by whatever tells it from the others of its kind.
 Name: TypeAlias = tuple[Any, ...]
 Facet: TypeAlias = tuple[Name, Any]
 
-DEADLINES = ("ttl", "field_ttl")
+DEADLINES = ("ttl", "field_ttl", "member_ttl")
 
 
 class Rules(NamedTuple):
@@ -27,6 +42,8 @@ class Rules(NamedTuple):
 def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
     if record.expires_at_ms is not None and rules.tolerance_ms is not None:
         yield ("ttl",), record.expires_at_ms
+    if record.no_evict:
+        yield ("no_evict",), True
     for each in record.metadata:
         yield ("metadata", each.module.encode()), opaque(each.data, each.version, each.flags)
     if rules.bookkeeping:
@@ -36,6 +53,15 @@ def key_facets(record: Record, rules: Rules) -> Iterator[Facet]:
 def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
     """Handles every type except strings and lists, whose parts have no names."""
     match part:
+        case ExpiringSet():
+            lapsed = lapsed_fields(part, rules)
+            yield from ((("member", member), True) for member in part - lapsed)
+            if rules.tolerance_ms is not None:
+                yield from (
+                    (("member_ttl", name), at)
+                    for name, at in part.expires_at_ms.items()
+                    if name not in lapsed
+                )
         case set():
             yield from ((("member", member), True) for member in part)
         case SortedSet():
@@ -50,6 +76,14 @@ def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
         case Array():
             yield from ((("index", index), item) for index, item in part.items.items())
             yield ("next_index",), part.next_index
+        case PathHash():
+            for path, fields in part.paths.items():
+                yield from ((("path_field", path, name), value) for name, value in fields.items())
+        case Bitmap():
+            yield ("size",), part.size
+            yield from ((("bits", 8 * at), Opaque((hash(block),))) for at, block in blocks_of(part.roaring))
+        case ForeignValue():
+            yield ("foreign_data",), Opaque((part.format, part.data))
         case Stream():
             yield from _stream_facets(part, rules)
         case ModuleValue():
@@ -57,7 +91,7 @@ def value_facets(part: Value, rules: Rules) -> Iterator[Facet]:
             yield ("module_data",), opaque(part.data, part.version)
 
 
-def lapsed_fields(part: Hash, rules: Rules) -> set[bytes]:
+def lapsed_fields(part: Hash | ExpiringSet, rules: Rules) -> set[bytes]:
     limit_ms = rules.expired_by_ms
     return set() if limit_ms is None else {name for name, at in part.expires_at_ms.items() if at <= limit_ms}
 
@@ -67,9 +101,10 @@ def has_lapsed(record: Record, rules: Rules) -> bool:
         return False
     if record.expires_at_ms is not None and record.expires_at_ms <= rules.expired_by_ms:
         return True
-    hashes = (part for part in record.parts() if isinstance(part, Hash))
-    return record.type == "hash" and all(
-        len(lapsed_fields(each, rules)) == len(each.fields) for each in hashes
+    return record.type in ("hash", "set") and all(
+        isinstance(part, Hash | ExpiringSet)
+        and len(lapsed_fields(part, rules)) == len(part.fields if isinstance(part, Hash) else part)
+        for part in record.parts()
     )
 
 

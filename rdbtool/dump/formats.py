@@ -15,7 +15,7 @@ from rdbkit.rdb.losses import Ledger, Loss, WouldLose
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
-from rdbkit.rdb.write.rebuild_commands import key_commands, without_module_aux
+from rdbkit.rdb.write.rebuild_commands import count_uncommanded, key_commands, without_module_aux
 from rdbkit.values import Function
 from rdbtool.dump._csv import RowFormatter
 from rdbtool.report.memory import holder_of
@@ -47,10 +47,13 @@ def dump_csv(reader: Reader, selection: KeyFilter, out: Sink, target: Target | N
 
 def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) -> list[Loss]:
     """Checks the whole source first, since a server cannot take back commands after a later error."""
-    ledger = Ledger()
+    ledger, target = Ledger(), reader.opening_facts().own_target
     for batch in reader.batches(selection, checked=True):
         if not selection.narrows:
             without_module_aux(batch, ledger)
+        for record in batch:
+            if isinstance(record, Record):
+                count_uncommanded(record, target, ledger)
     ledger.add(reader.facts.uncarried.losses)
     if ledger.losses and not allow_loss:
         raise _refusal("RESP", ledger.losses)
@@ -59,14 +62,14 @@ def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) ->
 
 def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool = True) -> int:
     """Returns the number of keys. With `replaces`, each key is deleted before it is written."""
-    keys, db = 0, None
+    keys, db, target = 0, None, reader.opening_facts().own_target
     for batch in reader.batches(selection):
         for record in batch:
-            if isinstance(record, Record):
+            if isinstance(record, Record) and record.type != "foreign":
                 if record.db != db:
                     db = record.db
                     write_commands(out, [(b"SELECT", db)])
-                _write_key(out, record, reader, replaces)
+                _write_key(out, record, reader, replaces, target)
                 keys += 1
             elif isinstance(record, Function) and not selection.narrows:
                 write_commands(out, [(b"FUNCTION", b"LOAD", b"REPLACE", record.source)])
@@ -80,9 +83,12 @@ def _refusal(form: str, losses: list[Loss]) -> WouldLose:
     return refusal
 
 
-def _write_key(out: Sink, record: Record, reader: Reader, replaces: bool) -> None:
+def _write_key(out: Sink, record: Record, reader: Reader, replaces: bool, target: Target) -> None:
     try:
-        write_commands(out, key_commands(record, record._packed, reader.facts.version, replaces=replaces))
+        commands = key_commands(
+            record, record._packed, reader.facts.version, replaces=replaces, target=target
+        )
+        write_commands(out, commands)
     except Error as error:
         error.path, error.key, error.offset = reader.source.name, record.key, None
         raise

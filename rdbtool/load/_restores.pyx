@@ -21,9 +21,11 @@ def restore_commands(list records not None, int version, bint replaces, int64_t 
     cdef list carried = [], others = []
     cdef Record record
     cdef Packed packed
+    cdef bint is_large
     for record in records:
         packed = record._content
-        if record.metadata or type(packed.body) is not bytes or len(packed.body) + FRAMING_BYTES > limit:
+        is_large = type(packed.body) is not bytes or len(packed.body) + FRAMING_BYTES > limit
+        if is_large or record.metadata or record.no_evict:
             others.append(record)
         else:
             carried.append(record)

@@ -36,7 +36,9 @@ class Receiver:
     @property
     def target(self) -> Target:
         """During an upgrade the masters differ, and the oldest version counts."""
-        return min((each.target for each in self.destinations), key=lambda target: target.version)
+        return min(
+            (each.target for each in self.destinations), key=lambda target: (target.version, target.release)
+        )
 
 
 @contextmanager

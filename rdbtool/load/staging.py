@@ -10,7 +10,7 @@ from rdbkit.kernels._buffer import Sink, chunks_of
 from rdbkit.protocol._resp import write_commands
 from rdbkit.rdb.payload import restore_payload
 from rdbkit.rdb.read._records import Record
-from rdbkit.rdb.write.rebuild_commands import Argument, Command, key_commands
+from rdbkit.rdb.write.rebuild_commands import Argument, Command, key_commands, marking_commands
 from rdbtool.load.destination import Destination
 
 BUSY, EXPIRED = "BUSYKEY", "ERR no such key"
@@ -28,7 +28,7 @@ def write_staged(destination: Destination, records: Sequence[Record], *, replace
     """Returns the first error of each record, or None. A step begins only if the one before has succeeded."""
     names = [destination.staging_name(record.key) for record in records]
     errors: list[str | None] = [None] * len(records)
-    for step in (partial(_building, destination), _timing, partial(_renaming, replaces)):
+    for step in (partial(_building, destination), _timing, partial(_renaming, replaces), _marking):
         sound = [number for number, error in enumerate(errors) if error is None]
         commands = ((number, each) for number in sound for each in step(records[number], names[number]))
         for number, (verb,), reply in _exchange(destination, commands):
@@ -53,7 +53,7 @@ def _building(destination: Destination, record: Record, name: bytes) -> Iterator
         destination.accepts_restores or destination.knows_limits or record.type == "string"
     )
     if is_worth_trying or _fits(destination, stand_in):
-        commands = key_commands(stand_in, packed, version, replaces=False)
+        commands = key_commands(stand_in, packed, version, replaces=False, target=destination.target)
     else:
         commands = _joined(destination, stand_in)
     yield from islice(commands, 1)
@@ -95,6 +95,10 @@ def _timing(record: Record, name: bytes) -> Iterator[Command]:
 
 def _renaming(replaces: bool, record: Record, name: bytes) -> Iterator[Command]:
     yield b"RENAME" if replaces else b"RENAMENX", name, record.key
+
+
+def _marking(record: Record, _: bytes) -> Iterator[Command]:
+    return marking_commands(record)
 
 
 def _exchange(

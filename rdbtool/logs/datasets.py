@@ -92,5 +92,6 @@ def dataset_of(
 def write_dataset(replay: "Replay", file: BinaryIO, *, lossless: bool = False) -> Target:
     from rdbtool.logs.targets import likely_producers
 
-    targets = [LOSSLESS] if lossless else [*likely_producers(replay.log), LOSSLESS]
+    with_path_hashes = TARGETS["valkey-9.2"]
+    targets = [LOSSLESS, with_path_hashes] if lossless else [*likely_producers(replay.log), LOSSLESS]
     return replay.write_rdb(file, targets, replay.time_ms)

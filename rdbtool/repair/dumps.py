@@ -16,8 +16,9 @@ from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, TooNew
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.compatibility import newer_version_note
+from rdbkit.rdb.read.diagnosis import is_dragonfly
 from rdbkit.rdb.read.facts import Facts
-from rdbkit.rdb.read.reader import MARKER, MARKER_BYTES, Reader
+from rdbkit.rdb.read.reader import MARKER, MARKER_BYTES, PAGE_BYTES, Reader
 from rdbkit.rdb.read.verification import check_structure
 from rdbkit.rdb.salvage.assembly import Salvage
 from rdbkit.rdb.salvage.record_runs import ENDING_BYTES
@@ -26,8 +27,10 @@ from rdbkit.rdb.salvage.search import has_commands_at, header_of, survey_dump
 from rdbkit.rdb.salvage.version_check import (
     claims_newer_version,
     is_far_off,
+    is_version_belied,
     may_have_unknown_records,
     names_a_known_server,
+    refuse_unreadable_records,
     too_new_to_salvage,
 )
 from rdbkit.rdb.write.adapt import Adapter
@@ -95,7 +98,8 @@ def repair_content(source: Spliced, recovery: Recovery, *, is_known_to_be_one: b
     ):
         return _without_trailing_bytes(source, size, recovery)
     is_newer = claims_newer_version(source)
-    has_checksum = end > ENDING_BYTES and any(read_range(source, end - 8, end))
+    is_padded = is_dragonfly(source.head) and source.size % PAGE_BYTES == 0
+    has_checksum = end > ENDING_BYTES and any(read_range(source, end - 8, end)) and not is_padded
     # Zeros after a correct checksum leave the CRC of the whole file at zero.
     syndrome = crc_of(source, 0, end) if has_checksum or is_newer else None
     if is_newer and syndrome == 0:
@@ -179,10 +183,12 @@ def _mended(source: Spliced, end: int, syndrome: int) -> Repaired | None:
 
 
 def _salvaged(source: Spliced, recovery: Recovery, *, is_vouched: bool) -> Repaired:
-    survey = survey_dump(source, header := header_of(source), commands_from, is_vouched=is_vouched)
+    header = header_of(source) if is_vouched or not is_version_belied(source) else None
+    survey = survey_dump(source, header, commands_from, is_vouched=is_vouched)
     if claims_newer_version(source) and not is_far_off(source) and may_have_unknown_records(survey):
         raise too_new_to_salvage(source)
     survey.refuse_long_strings()
+    refuse_unreadable_records(survey)
     salvage = Salvage(survey, source.size, recovery, has_header=header is not None)
     if any(
         piece.ends_file and has_commands_at(source, piece.stop + ENDING_BYTES) for piece in survey.own_pieces

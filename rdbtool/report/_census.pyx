@@ -10,7 +10,7 @@ from rdbtool.report._outliers cimport Hotspots, TopKeys
 from rdbtool.report._prefixes cimport PrefixTree
 
 cdef enum:
-    KINDS = 8
+    KINDS = 11
     MAX_BUCKETS = 16
     FEW = 10
 

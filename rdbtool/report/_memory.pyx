@@ -156,7 +156,7 @@ cdef class Weigher(Visitor):
         cdef Cost listpack = block_of(self.design, compact)
         if kind == KIND_STREAM:
             return self.weigh_stream()
-        if kind == KIND_MODULE:  # Only the module knows the real size.
+        if kind >= KIND_MODULE:  # No server was measured for these types, so the size in the file stands in.
             return both(head.size)
         if kind == KIND_ARRAY:
             return plus(self.parts, both(160))

@@ -76,7 +76,7 @@ class Module(Count):
 
 class Summary(TypedDict):
     source: str
-    format: Literal["rdb", "jsonl", "aof"]
+    format: Literal["rdb", "jsonl", "aof", "dfs"]
     compression: str | None
     file_bytes: int
     rdb_version: int
@@ -128,7 +128,7 @@ def summarise(
         rdb_version=facts.version,
         producer=facts.producer,
         created_at_ms=facts.created_at_ms,
-        checksum="absent" if facts.checksum is None else "ok",
+        checksum="ok" if facts.has_checksum else "absent",
         aux={to_text(name): to_text(value) for name, value in facts.aux.items()},
         loads_on=[name for name, reasons in blocked.items() if not reasons],
         blocked_on={name: reasons for name, reasons in blocked.items() if reasons},

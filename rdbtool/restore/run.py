@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 from rdbkit.errors import Damaged, Unsupported
 from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import Input
+from rdbkit.rdb.dialects import DRAGONFLY
 from rdbkit.rdb.losses import Loss
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.reader import Reader
@@ -116,6 +117,8 @@ def _write(source: Source, plan: Plan, layout: Layout, file: BinaryIO, *, as_it_
     """
     with open_dataset(source) as reader:
         can_be_copied = plan.changes_nothing and reader.facts.rendering is None
+        # A dump of Dragonfly is restored for Redis or Valkey, which may not load it as it is.
+        can_be_copied &= reader.facts.dialect is not DRAGONFLY
         if as_it_is or (can_be_copied and reader.facts.is_newer):
             return _copied(reader, layout, file)
         try:

@@ -14,7 +14,9 @@ from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.io.inputs import Input, OnProgress, joint_progress, open_input
 from rdbkit.jsonl.shapes import is_json_lines
+from rdbkit.rdb.dragonfly.names import summaries_in, summary_for
 from rdbkit.rdb.read.compatibility import newer_version_note
+from rdbkit.rdb.read.diagnosis import is_dragonfly
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
@@ -99,6 +101,10 @@ class _Finder:
         return self._at(name, Path(name))
 
     def _at(self, name: str, path: Path) -> Source:
+        if summaries_in(path) if path.is_dir() else path.is_file() and summary_for(path):
+            from rdbtool.sources.dragonfly import DragonflySet
+
+            return DragonflySet(name, path)
         may_be_described = path.is_dir() or path.suffix == ".json" or is_manifest(path)
         if may_be_described and (described := _described(name, path)) is not None:
             return described
@@ -127,6 +133,8 @@ class _Finder:
         head, tail, expects_log = opened.head, opened.tail(), self._purpose is not Purpose.DATASET
         if is_json_lines(head) and not expects_log:
             return JsonLinesFile
+        if is_dragonfly(head) and not manifest:  # Its last bytes are padding, and can be anything.
+            return DumpFile
         is_whole_dump = has_preamble(head) and tail[-9:-8] == b"\xff"
         if manifest or may_be_log(head, tail) or (expects_log and not is_whole_dump):
             return _single_log()

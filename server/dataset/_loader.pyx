@@ -5,7 +5,9 @@ cimport cython
 from rdbkit.kernels._buffer cimport Buffer
 from rdbkit.kernels._span cimport Item, item_bytes
 from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_string
-from rdbkit.rdb.grammar._visitor cimport FIELD_TTL, KIND_STRING, NO_DEADLINE, Head
+from rdbkit.rdb.grammar._visitor cimport (
+    FIELD_TTL, KIND_FOREIGN, KIND_MODULE, KIND_STRING, MEMBER_TTL, NO_DEADLINE, Head
+)
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._records cimport packed_of
 from server.core.keyspace._store cimport Store
@@ -51,6 +53,13 @@ cdef class Loader(Checker):
         if head.deadline != NO_DEADLINE and head.deadline < db.shared.now_ms and db.shared.expires:
             self.expired += 1
             return 0
+        if head.encoding.kind == KIND_FOREIGN:
+            self.ledger.lose("foreign_keys", key)
+            return 0
+        if head.traits & MEMBER_TTL:
+            self.ledger.lose("member_ttls", key)
+        if head.no_evict:
+            self.ledger.lose("no_evict", key)
         cdef Py_ssize_t position = db.place(key, -1, self.stored(head))
         if head.deadline != NO_DEADLINE:
             db.keys.set_deadline(position, head.deadline)
@@ -70,7 +79,8 @@ cdef class Loader(Checker):
             read_string(Cursor.over_bytes(head.body), &item, self.scratch, CONTENT)
             return item_bytes(&item)
         packed = packed_of(head, True)
-        # A hash with field TTLs is unpacked now, because active expiry must know them.
-        if is_small and head.elements <= MOST_PACKED_ELEMENTS and not head.traits & FIELD_TTL:
+        # Active expiry must know a hash's field TTLs. A set loses its TTLs, and a bitmap becomes a string.
+        is_small &= not head.traits & (FIELD_TTL | MEMBER_TTL) and head.encoding.kind <= KIND_MODULE
+        if is_small and head.elements <= MOST_PACKED_ELEMENTS:
             return packed
         return from_value(packed.decode())

@@ -19,7 +19,7 @@ from server.core.engine import Engine
 from server.dataset._packer import record_batches
 
 # Version 11 is the newest that both Redis and Valkey load. Each other target holds something that it cannot.
-_AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0")
+_AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0", "valkey-9.2")
 
 
 def write_rdb(

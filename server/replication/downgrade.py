@@ -20,6 +20,8 @@ _OF_REDIS_8 = frozenset(
     {"delex", "msetex", "trimslots", "xackdel", "xcfgset", "xdelex", "xidmprecord", "xnack"}
     | {name for name, signature in SIGNATURES.items() if signature.group == "array"}
 )
+# No replica is asked to run these, since they have not been compared with a real server.
+_OF_LATEST_RELEASES = frozenset({"lmovem", "phset", "phmset", "phdel", "phdelprefix", "phpathdel"})
 _OPTIONS_OF_REDIS_8 = {
     "bitop": {b"diff", b"diff1", b"andor", b"one"},
     "xtrim": {b"delref", b"acked"},
@@ -30,13 +32,21 @@ _WORDS_BEFORE_COUNTERS = {"xgroup": 5, "xsetid": 3}
 _WITH_SCORES = ("zadd", "zincrby", "zremrangebyscore", "zrangestore", "zunionstore", "zinterstore")
 _HEXADECIMAL = re.compile(rb"(?i)[( +-]*0x")
 _BEYOND_KEYS = {name.partition("|")[0] for name in SWEEPS | TRANSFERS}
-_PREFERRED = ("redis-7.2", "redis-7.0", "redis-6.2", "redis-7.4", "redis-8.8", "valkey-9.0")
+_PREFERRED = ("redis-7.2", "redis-7.0", "redis-6.2", "redis-7.4", "redis-8.8", "valkey-9.0", "valkey-9.2")
 
 # Every server understands the commands with these spellings.
 PLAIN = frozenset(
     spelling.encode()
     for name in SIGNATURES.keys()
-    - {*_OF_REDIS_8, *_OPTIONS_OF_REDIS_8, *_OF_FIELD_TTLS, *PAYLOAD_AT, "function", *_WITH_SCORES}
+    - {
+        *_OF_LATEST_RELEASES,
+        *_OF_REDIS_8,
+        *_OPTIONS_OF_REDIS_8,
+        *_OF_FIELD_TTLS,
+        *PAYLOAD_AT,
+        "function",
+        *_WITH_SCORES,
+    }
     - _WORDS_BEFORE_COUNTERS.keys()
     for spelling in (name, name.upper())
 )
@@ -66,7 +76,9 @@ def without_counters(argv: Sequence[bytes]) -> Sequence[bytes]:
 
 def understands(target: Target, argv: Sequence[bytes]) -> bool:
     name = argv[0].lower().decode("latin-1")
-    if target is TARGETS["redis-6.2"] and len(without_counters(argv)) < len(argv):
+    if name in _OF_LATEST_RELEASES:
+        return False
+    if not target.has_multi_part_aof and len(without_counters(argv)) < len(argv):
         return False
     if (signature := find_signature(argv)) and signature.name in PAYLOAD_AT:
         return target.reads_version(*payload_version(argv[PAYLOAD_AT[signature.name]]))
@@ -77,7 +89,7 @@ def understands(target: Target, argv: Sequence[bytes]) -> bool:
     is_later = name in _OF_REDIS_8 or any(
         word.lower() in _OPTIONS_OF_REDIS_8.get(name, ()) for word in argv[1:]
     )
-    return not is_later or target is TARGETS["redis-8.8"]
+    return not is_later or (target.family == "redis" and target.release >= (8, 8))
 
 
 def as_state(engine: Engine, effects: list[Effect], targets: Collection[Target]) -> list[Effect] | None:

@@ -67,6 +67,12 @@ cdef class Cursor:
         read(self, len(data))
         return data
 
+    def read_size(self):
+        """Reads a length, and checks that so many bytes follow."""
+        size = read_length(self)
+        self.claim(size, "bytes")
+        return size
+
     def seek(self, uint64_t offset):
         """The stream must be seekable, and the cursor must not be keeping a checksum."""
         if 0 <= <int64_t>(offset - self.start_offset) <= self.window.end - self.start:

@@ -26,10 +26,16 @@ cdef class ValueWalker:
     cdef int step_element(self) except -1
     cdef int report_size(self, const Item* item) except -1
     cdef int step_pair(self) except -1
+    cdef int step_member(self) except -1
+    cdef int step_path(self) except -1
+    cdef int step_opaque(self) except -1
     cdef int step_score(self) except -1
     cdef int step_tagged_node(self) except -1
     cdef int step_container(self) except -1
     cdef int step_slot(self) except -1
     cdef int walk_expiring_fields(self, Entries* entries) except -1
     cdef int report_field(self, Item* name, Item* value, int64_t deadline) except -1
+    cdef int report_member(self, Item* member, int64_t deadline) except -1
+    cdef int note_deadline(self, int64_t deadline) except -1
+    cdef int64_t read_relative_deadline(self) except? 0
     cdef int walk_module_fields(self, list fields) except -1

@@ -26,14 +26,17 @@ from rdbkit.rdb.grammar._visitor cimport (
     FIELD_TTL,
     FLAW,
     KIND_HASH,
+    KIND_SET,
     KIND_ZSET,
     LONG_ITEM,
+    MEMBER_TTL,
     NO_DEADLINE,
     Layout,
 )
 
 from rdbkit.errors import Damaged
 from rdbkit.kernels._doubles import array_text
+from rdbkit.rdb.grammar.roaring import check_bitmap
 
 LAST_REDIS_FIELD_DEADLINE = (1 << 48) - 1
 cdef int64_t LAST_REDIS_DEADLINE = LAST_REDIS_FIELD_DEADLINE
@@ -66,6 +69,11 @@ cdef inline double read_double(Cursor cursor) except? -1:
     cdef double number
     memcpy(&number, &bits, 8)
     return number
+
+
+cdef object bad_deadline(Head head, str problem):
+    owner = "set member" if head.encoding.kind == KIND_SET else "hash field"
+    return Damaged(f"a {owner}'s expiry time {problem}")
 
 
 cdef inline void note_size(Head head, const Item* item) noexcept:
@@ -115,12 +123,12 @@ cdef class ValueWalker:
             if self.minimum_deadline < 0:
                 head.traits |= FLAW
                 if visitor.strict:
-                    raise Damaged("a hash's earliest field expiry time is negative")
+                    raise Damaged(f"a {head.encoding.type}'s earliest expiry time is negative")
         if layout == Layout.MODULE:
             start = offset_of(self.cursor)
             head.module_id = read_length(self.cursor)
             head.module_id_size = offset_of(self.cursor) - start
-        elif layout != Layout.ONE_CONTAINER and layout != Layout.TTL_CONTAINER:
+        elif layout not in (Layout.ONE_CONTAINER, Layout.TTL_CONTAINER, Layout.BITMAP, Layout.FOREIGN):
             self.steps_left = read_count(self.cursor)
             visitor.expect_elements(self.steps_left)
             self.stream.started = False
@@ -143,7 +151,7 @@ cdef class ValueWalker:
         if layout in (Layout.ONE_CONTAINER, Layout.NODES, Layout.TTL_CONTAINER):
             return self.step_container()
         if layout in (Layout.PAIRS, Layout.TTL_FIRST_PAIRS, Layout.TTL_LAST_PAIRS):
-            return self.step_pair()
+            return self.step_member() if self.head.encoding.kind == KIND_SET else self.step_pair()
         if layout in (Layout.BINARY_SCORES, Layout.TEXT_SCORES):
             return self.step_score()
         if layout == Layout.TAGGED_NODES:
@@ -152,7 +160,11 @@ cdef class ValueWalker:
             return walk_stream_node(self.cursor, self.head, self.visitor, self.first, &self.stream)
         if layout == Layout.ARRAY:
             return self.step_slot()
+        if layout == Layout.PATHS:
+            return self.step_path()
         self.head.elements = 1
+        if layout != Layout.MODULE:
+            return self.step_opaque()
         self.visitor.module(self.head, self.cursor)
         return self.walk_module_fields(None)
 
@@ -184,13 +196,8 @@ cdef class ValueWalker:
         cdef Item name, value
         cdef Layout layout = self.head.encoding.layout
         cdef int64_t deadline = NO_DEADLINE
-        cdef uint64_t stored
         if layout == Layout.TTL_FIRST_PAIRS:
-            stored = read_length(self.cursor)
-            if stored:
-                if self.head.encoding.has_minimum:
-                    stored += <uint64_t>self.minimum_deadline - 1
-                deadline = <int64_t>stored if <int64_t>stored >= 0 else NO_DEADLINE - 1
+            deadline = self.read_relative_deadline()
         read_kept_string(self.cursor, &name, self.first, self.want)
         cdef size_t name_size = size_of(self.cursor, &name) if self.visitor.wants_sizes else 0
         if layout == Layout.TTL_LAST_PAIRS:
@@ -207,12 +214,74 @@ cdef class ValueWalker:
     cdef int report_field(self, Item* name, Item* value, int64_t deadline) except -1:
         self.head.elements += 1
         if deadline != NO_DEADLINE:
-            if deadline < 0:
-                raise Damaged("a hash field's expiry time is negative")
-            self.head.expiring_fields += 1
-            self.head.last_field_deadline = max(self.head.last_field_deadline, deadline)
-            self.head.traits |= FIELD_TTL | (FAR_FIELD_TTL if deadline > LAST_REDIS_DEADLINE else 0)
+            self.note_deadline(deadline)
         return self.visitor.field(name, value, deadline) if self.want == CONTENT else 0
+
+    cdef inline int64_t read_relative_deadline(self) except? 0:
+        cdef uint64_t stored = read_length(self.cursor)
+        if not stored:
+            return NO_DEADLINE
+        if self.head.encoding.has_minimum:
+            stored += <uint64_t>self.minimum_deadline - 1
+        return <int64_t>stored if <int64_t>stored >= 0 else NO_DEADLINE - 1
+
+    cdef int note_deadline(self, int64_t deadline) except -1:
+        cdef Head head = self.head
+        if deadline < 0:
+            raise bad_deadline(head, "is negative")
+        head.expiring_fields += 1
+        head.last_field_deadline = max(head.last_field_deadline, deadline)
+        head.traits |= MEMBER_TTL if head.encoding.kind == KIND_SET else FIELD_TTL
+        head.traits |= FAR_FIELD_TTL if deadline > LAST_REDIS_DEADLINE else 0
+        return 0
+
+    cdef int step_member(self) except -1:
+        """A set with TTLs is laid out as a hash with TTLs is, without the values."""
+        cdef Item member
+        cdef bint is_first = self.head.encoding.layout == Layout.TTL_FIRST_PAIRS
+        cdef int64_t deadline = self.read_relative_deadline() if is_first else NO_DEADLINE
+        read_kept_string(self.cursor, &member, self.first, self.want)
+        if not is_first:
+            deadline = read_milliseconds(self.cursor)
+        self.report_size(&member)
+        note_size(self.head, &member)
+        return self.report_member(&member, deadline)
+
+    cdef int report_member(self, Item* member, int64_t deadline) except -1:
+        self.head.elements += 1
+        if deadline != NO_DEADLINE:
+            self.note_deadline(deadline)
+        if self.want == CONTENT:
+            self.visitor.element(member)
+            if deadline != NO_DEADLINE:
+                self.visitor.member_deadline(member, deadline)
+        return 0
+
+    cdef int step_path(self) except -1:
+        """Walks a path, the number of its fields, and those fields with their values."""
+        cdef Item name
+        read_string(self.cursor, &name, self.first, self.want)
+        if self.want == CONTENT:
+            self.visitor.path(&name)
+        self.cursor.passed_over = 0
+        cdef uint64_t fields = read_count(self.cursor)
+        if not fields:
+            raise Damaged("a path has no fields")
+        for _ in range(fields):
+            self.step_pair()
+        return 0
+
+    cdef int step_opaque(self) except -1:
+        """A bitmap is its size and a Roaring string. A foreign value is its format's name and its bytes."""
+        cdef Item item
+        if self.head.encoding.layout == Layout.FOREIGN:
+            read_string(self.cursor, &item, self.first, SOUNDNESS)
+            return read_string(self.cursor, &item, self.first, SOUNDNESS)
+        size = read_length(self.cursor)
+        if self.want == NOTHING:
+            return read_string(self.cursor, &item, self.first, NOTHING)
+        check_bitmap(size, self.cursor.read_bytes(self.first))
+        return 0
 
     cdef int step_score(self) except -1:
         cdef Item member
@@ -284,19 +353,27 @@ cdef class ValueWalker:
         return 0
 
     cdef int walk_expiring_fields(self, Entries* entries) except -1:
-        """Walks triples of field, value and expiry time (0 for none), which are sorted soonest first."""
+        """Walks triples of field, value and expiry time (0 for none), which are sorted soonest first.
+
+        A set has pairs of member and expiry time.
+        """
+        cdef bint is_set = self.head.encoding.kind == KIND_SET
         cdef Item name, value, deadline
         cdef uint64_t rank, previous_rank = 0
         while has_entry(entries):
             read_entry(entries, &name)
-            read_partner(entries, &value)
+            if not is_set:
+                read_partner(entries, &value)
             read_partner(entries, &deadline)
             if deadline.data != NULL and not parse_canonical_integer(
                 deadline.data, deadline.size, &deadline.number
             ):
-                raise Damaged("a hash field's expiry time is not a number")
+                raise bad_deadline(self.head, "is not a number")
             if deadline.number < 0:
-                raise Damaged("a hash field's expiry time is negative")
+                raise bad_deadline(self.head, "is negative")
+            if is_set:
+                self.report_member(&name, deadline.number or NO_DEADLINE)
+                continue
             rank = <uint64_t>deadline.number - 1
             if rank < previous_rank:
                 self.head.traits |= FLAW

@@ -16,6 +16,9 @@ cdef enum Kind:  # The order is that of rdbkit.values.TYPE_NAMES.
     KIND_STREAM
     KIND_ARRAY
     KIND_MODULE
+    KIND_PATH_HASH
+    KIND_BITMAP
+    KIND_FOREIGN
 
 
 cpdef enum Layout:
@@ -33,6 +36,23 @@ cpdef enum Layout:
     STREAM
     ARRAY
     MODULE
+    PATHS
+    BITMAP
+    FOREIGN
+    # _rewrite.pyx turns the rest into the layouts above, so no visitor meets them.
+    TEMPLATE_CONTAINER
+    TEMPLATE_STRINGS
+    NAMES_AND_CONTAINER
+    NAMES_AND_STRINGS
+    JSON_TEXT
+    SECONDS_LAST_PAIRS
+    BLOOM
+    CHUNKED_BLOOM
+    COUNT_MIN
+    TOP_K
+    CUCKOO
+    CRON
+    RATE_LIMIT
 
 
 cpdef enum Container:
@@ -52,6 +72,7 @@ cpdef enum Trait:
     LONG_ITEM = 32  # An item is too long for a compact encoding. Only `wants_content` detects this.
     UNCOMPRESSED = 64  # Nothing so far was compressed, so the producer may have had compression off.
     FLAW = 128  # Servers load this fault without noticing it. A strict visitor gets an error instead.
+    MEMBER_TTL = 256  # A member of a set has a TTL.
 
 
 cdef struct Id:
@@ -73,6 +94,7 @@ cdef class Encoding:
     cdef readonly Container container
     cdef readonly int stream_version
     cdef readonly bint has_minimum
+    cdef readonly bint is_rewritten
     cdef Kind kind
 
 
@@ -80,9 +102,11 @@ cdef class Head:
     cdef uint64_t db
     cdef Item key  # `key.data` is never NULL, even for an integer.
     cdef Encoding encoding
+    cdef int stored_code  # This is the type byte in the file. It differs for a rewritten value.
     cdef int64_t deadline
     cdef int64_t idle_seconds  # This field and the next are -1 when absent.
     cdef int frequency
+    cdef bint no_evict
     cdef tuple metadata
     cdef uint64_t offset
     cdef uint64_t next_index  # Only an array has this.
@@ -116,6 +140,8 @@ cdef class Visitor:
     cdef int expect_elements(self, uint64_t count) except -1
     cdef int element(self, Item* item) except -1
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1
+    cdef int path(self, Item* name) except -1
     cdef int scored(self, Item* member, double score) except -1
     cdef int slot(self, uint64_t index, Item* value) except -1
     cdef int module(self, Head head, object cursor) except -1

@@ -18,6 +18,7 @@ cdef class Encoding:
         self.code, self.type, self.name = code, type, name
         self.layout, self.container = layout, container
         self.stream_version, self.has_minimum = stream_version, has_minimum
+        self.is_rewritten = layout > FOREIGN
         self.kind = TYPE_NAMES.index(type)
 
     def __repr__(self):
@@ -39,7 +40,7 @@ cdef class Visitor:
     skips_strings      except for values of type string, which are only checked
     wants_sizes        the calls `sized` and `node`, which cost no decompressing
     wants_body         each value's raw bytes, in `head.body`
-    wants_module_body  the same for module values alone
+    wants_module_body  the same for module values, bitmaps and foreign values alone
     strict             also refuse what a server loads only because it does not look
     """
 
@@ -78,6 +79,12 @@ cdef class Visitor:
 
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
         pass
+
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+        """Receives the expiry time of a set's member, or of a field of KeyDB, after that member or field."""
+
+    cdef int path(self, Item* name) except -1:
+        """Starts a path of a path hash. Its fields follow."""
 
     cdef int scored(self, Item* member, double score) except -1:
         pass

@@ -1,14 +1,14 @@
 """Parses an RDB between its header and its checksum.
 
-    record = opcode and payload  |  [deadline] [idle | frequency] [metadata] type, key, value
+    record = opcode and payload  |  [deadline] [idle | frequency] [no-evict] [metadata] type, key, value
 """
 
 cimport cython
-from libc.stdint cimport INT64_MAX, uint8_t, uint64_t
+from libc.stdint cimport INT64_MAX, uint8_t, uint32_t, uint64_t
 
 from rdbkit.kernels._buffer cimport Buffer, Spool
 from rdbkit.kernels._filter cimport KeyFilter
-from rdbkit.kernels._span cimport item_bytes, little32, signed_little, spell
+from rdbkit.kernels._span cimport Item, item_bytes, left_in, little32, signed_little, spell
 from rdbkit.rdb.grammar._cursor cimport (
     CONTENT,
     Cursor,
@@ -19,13 +19,25 @@ from rdbkit.rdb.grammar._cursor cimport (
     read_length,
     read_milliseconds,
 )
+from rdbkit.rdb.grammar._rewrite cimport Rewriter, cursor_over
 from rdbkit.rdb.grammar._values cimport ValueWalker
 from rdbkit.rdb.grammar._visitor cimport (
-    KIND_MODULE, KIND_STREAM, NO_DEADLINE, UNCOMPRESSED, Encoding, Head, Visitor
+    KIND_HASH,
+    KIND_MODULE,
+    KIND_PATH_HASH,
+    KIND_SET,
+    KIND_STREAM,
+    NO_DEADLINE,
+    UNCOMPRESSED,
+    Encoding,
+    Head,
+    Layout,
+    Visitor,
 )
 
 from rdbkit.errors import Damaged, Error
 from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.grammar._rewrite import UnknownTemplate
 from rdbkit.rdb.grammar.module_ids import key_metadata, split_module_id
 from rdbkit.values import Function, ModuleAux
 
@@ -48,10 +60,23 @@ cpdef enum Opcode:
     SLOT_INFO
     SLOT_IMPORT
     ENTERPRISE_HINT
+    NO_EVICT
+    TEMPLATE
+    KEY_FLAGS
+    SEARCH_IDS
 
 
 cdef enum:
     LAST_DB = 0x7FFFFFFF
+    KEYDB_VERSION = 9
+
+cdef enum:  # These are Dragonfly's flags on a key.
+    STICKY = 1
+    HAS_MEMCACHED_FLAGS = 2
+
+
+cdef inline bint is_opaque(int kind) noexcept:
+    return kind >= KIND_MODULE and kind != KIND_PATH_HASH
 
 
 @cython.final
@@ -71,7 +96,12 @@ cdef class Walker:
     cdef Head head
     cdef bint head_started
     cdef bint in_value
-    cdef bint follows_chosen_key  # KeyDB writes the TTLs of a key's members after the key.
+    cdef bint may_be_keydb  # KeyDB writes the TTLs of a key's members after the key.
+    cdef bint has_memcached_flags
+    cdef Rewriter own_rewriter
+    # If this is a dict, a hash whose template is lost is stepped over, and noted here by its offset.
+    cdef public dict orphans
+    cdef public bint learns_templates
     cdef ValueWalker values
     cdef Buffer key_scratch
     cdef Buffer scratch
@@ -85,8 +115,9 @@ cdef class Walker:
         self.cursor, self.dialect, self.facts, self.visitor = cursor, dialect, facts, visitor
         self.selection = selection or None
         self.skipper = Visitor()
-        self.encodings = dialect.encoding_table
-        self.opcodes[:] = dialect.opcode_table
+        self.encodings = dialect.encoding_table(facts.version)
+        self.opcodes[:] = dialect.opcode_table(facts.version)
+        self.may_be_keydb, self.learns_templates = facts.version == KEYDB_VERSION, True
         self.head = Head()
         self.head.db = db
         self.values = ValueWalker(cursor, self.head)
@@ -114,7 +145,7 @@ cdef class Walker:
         if self.spool.size or self.spool.drained:
             self.spool = Spool()
         self.cursor.seek(offset)
-        self.head.db, self.follows_chosen_key = db, False
+        self.head.db = db
         self.clear_head()
 
     @property
@@ -122,11 +153,20 @@ cdef class Walker:
         """This is the offset of the latest record, even if that record is incomplete."""
         return self.head.offset
 
+    @property
+    def db(self):
+        return self.head.db
+
+    cdef Rewriter rewriter(self):
+        if self.own_rewriter is None:
+            self.own_rewriter = Rewriter(self.cursor, self.facts.templates, self.dialect.plain_forms)
+        return self.own_rewriter
+
     cdef void clear_head(self) noexcept:
         self.head.deadline = NO_DEADLINE
         self.head.idle_seconds = self.head.frequency = -1
         self.head.metadata = ()
-        self.head_started = self.in_value = False
+        self.head_started = self.in_value = self.head.no_evict = self.has_memcached_flags = False
 
     cdef int walk_record(self) except -1:
         if not self.head_started:
@@ -152,7 +192,7 @@ cdef class Walker:
         cdef Head head = self.head
         cdef Cursor cursor = self.cursor
         cdef Visitor visitor = self.visitor
-        head.encoding = <Encoding>self.encodings[code]
+        head.encoding, head.stored_code = <Encoding>self.encodings[code], code
         cdef int kind = head.encoding.kind
         read_kept_string(cursor, &head.key, self.key_scratch, CONTENT)
         spell(&head.key)
@@ -164,14 +204,23 @@ cdef class Walker:
         ):
             visitor = self.skipper
 
-        visitor.begin_key(head)
-        if visitor.wants_body or (kind == KIND_MODULE and visitor.wants_module_body):
+        if head.encoding.is_rewritten:
+            if not self.walk_rewritten(visitor):
+                self.clear_head()
+                return 0
+        elif visitor.wants_body or (is_opaque(kind) and visitor.wants_module_body):
+            visitor.begin_key(head)
             cursor.start_capture(self.spool)
             self.values.walk(visitor)
             head.body = cursor.end_capture()
             head.traits |= 0 if cursor.saw_compression else UNCOMPRESSED
         else:
+            visitor.begin_key(head)
             self.values.walk(visitor)
+        if self.may_be_keydb and (not left_in(&cursor.window) or cursor.window.at[0] == 0xFA):
+            self.walk_member_deadlines(visitor)
+        if self.has_memcached_flags and visitor is self.visitor:
+            self.facts.uncarried.lose("memcached_flags", item_bytes(&head.key))
         head.size = offset_of(cursor) - head.offset
 
         if not self.noted[code] or head.traits & ~self.noted_traits or head.metadata:
@@ -184,7 +233,49 @@ cdef class Walker:
             self.facts.empty_keys += 1
             visitor.drop_key(head)
         self.clear_head()
-        self.follows_chosen_key = visitor is self.visitor
+        return 0
+
+    cdef bint walk_rewritten(self, Visitor visitor) except -1:
+        """Returns False for a hash that was stepped over."""
+        cdef Head head = self.head
+        cdef Rewriter rewriter = self.rewriter()
+        try:
+            head.body = rewriter.rewritten(head.encoding)
+        except UnknownTemplate:
+            if self.orphans is None or head.encoding.layout != Layout.TEMPLATE_CONTAINER:
+                raise
+            self.orphans[head.offset] = item_bytes(&head.key), offset_of(self.cursor)
+            return False
+        head.encoding = rewriter.encoding
+        visitor.begin_key(head)
+        try:
+            ValueWalker(cursor_over(head.body), head).walk(visitor)
+        except Error as error:
+            error.offset = None  # That offset is in the rewritten bytes.
+            raise
+        head.traits |= UNCOMPRESSED
+        return True
+
+    cdef int walk_member_deadlines(self, Visitor visitor) except -1:
+        """KeyDB keeps the TTL of a deleted member. Only a visitor that has the body is spared those."""
+        cdef Head head = self.head
+        cdef Item name
+        cdef bytes member
+        cdef dict deadlines = self.rewriter().read_member_deadlines()
+        if not (deadlines and head.elements):
+            return 0
+        self.facts.keys_with_keydb_ttls += 1
+        if head.encoding.kind != KIND_HASH and head.encoding.kind != KIND_SET:
+            if visitor is self.visitor:
+                self.facts.uncarried.lose("sorted_set_ttls", item_bytes(&head.key))
+            return 0
+        if visitor.wants_body:
+            deadlines = self.own_rewriter.add_deadlines(head, deadlines)
+        for member, deadline in deadlines.items():
+            self.values.note_deadline(deadline)
+            if visitor.wants_content:
+                name.data, name.size = member, len(member)
+                visitor.member_deadline(&name, deadline)
         return 0
 
     cdef int refuse_zeros(self, uint8_t code) except -1:
@@ -198,7 +289,7 @@ cdef class Walker:
         key = item_bytes(&head.key)
         self.noted[code] = True
         self.noted_traits |= head.traits
-        self.facts.note_key(key, head.offset, head.encoding, head.traits)
+        self.facts.note_key(key, head.offset, self.encodings[code], head.traits)
         for metadata in head.metadata:
             self.facts.note_metadata(metadata)
         return 0
@@ -215,7 +306,8 @@ cdef class Walker:
         cdef Cursor cursor = self.cursor
         cdef uint64_t number
         if opcode == UNKNOWN:
-            raise self.dialect.unknown_record(code, self.facts.version, offset_of(cursor) - 1)
+            offset = offset_of(cursor) - 1
+            raise self.dialect.unknown_record(code, self.facts.version, offset, cursor.peek(128))
         self.facts.opcodes.add(opcode)
         if opcode == SELECT_DB:
             number = read_length(cursor)
@@ -231,8 +323,17 @@ cdef class Walker:
             self.head.deadline, self.head_started = 1000 * signed_little(read(cursor, 4), 4), True
         elif opcode == KEY_METADATA:
             self.walk_metadata()
+        elif opcode == NO_EVICT:
+            self.head.no_evict = self.head_started = True
+        elif opcode == KEY_FLAGS:
+            self.walk_key_flags()
+        elif opcode == TEMPLATE:
+            self.walk_template()
+        elif opcode == SEARCH_IDS:
+            self.walk_search_ids()
         elif opcode == AUX:
-            self.walk_aux()
+            name = cursor.read_bytes(self.scratch)
+            self.facts.note_aux(name, cursor.read_bytes(self.scratch))
         elif opcode == MODULE_AUX:
             self.walk_module_aux()
         elif opcode == FUNCTION:
@@ -251,14 +352,29 @@ cdef class Walker:
             read_length(cursor)
         return 0
 
-    cdef int walk_aux(self) except -1:
-        name = self.cursor.read_bytes(self.scratch)
-        value = self.cursor.read_bytes(self.scratch)
-        if not name.startswith(b"keydb-subexpire-"):
-            self.facts.note_aux(name, value)
-        elif self.follows_chosen_key:
-            self.facts.uncarried.lose("member_ttls", item_bytes(&self.head.key))
-            self.follows_chosen_key = False  # Each key counts once.
+    cdef int walk_key_flags(self) except -1:
+        """Dragonfly never evicts a sticky key, so that flag is the no-evict mark."""
+        cdef uint32_t flags = little32(read(self.cursor, 4))
+        if flags & ~(STICKY | HAS_MEMCACHED_FLAGS):
+            raise Damaged(f"a key has the unknown flags 0x{flags:x}")
+        self.has_memcached_flags = flags & HAS_MEMCACHED_FLAGS and little32(read(self.cursor, 4)) != 0
+        self.head.no_evict, self.head_started = flags & STICKY != 0, True
+        self.facts.has_sticky_keys |= self.head.no_evict
+        return 0
+
+    cdef int walk_template(self) except -1:
+        number, names = self.rewriter().read_template()
+        if self.learns_templates and self.facts.templates.setdefault(number, names) is not names:
+            raise Damaged(f"the hash template {number} is defined twice")
+        return 0
+
+    cdef int walk_search_ids(self) except -1:
+        """Skips the numbers that a search index of Dragonfly has given to keys."""
+        read_length(self.cursor)
+        self.cursor.read_bytes(self.scratch)
+        for _ in range(read_count(self.cursor)):
+            self.cursor.read_bytes(self.scratch)
+            read_length(self.cursor)
         return 0
 
     cdef int report_extra(self, record) except -1:

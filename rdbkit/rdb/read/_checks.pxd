@@ -54,6 +54,7 @@ cdef class Checker(Visitor):
     cdef set group_names
     cdef set inner_names
     cdef bytes group_name
+    cdef uint64_t path_number  # Fields of different paths may have the same name.
     cdef uint64_t pending_count
     cdef uint64_t claimed_count
     cdef uint64_t unclaimed_sum

@@ -117,7 +117,7 @@ cdef class Checker(Visitor):
         # An intset's order, which the walk checks, already rules out repeats.
         self.has_members = head.encoding.kind != KIND_LIST and head.encoding.container != INTSET
         self.is_ordered = head.encoding.container != NO_CONTAINER
-        self.has_previous = False
+        self.has_previous, self.path_number = False, 0
         self.members.allows_repeats = self.is_ordered and not self.strict
 
     cdef int end_key(self, Head head) except -1:
@@ -143,13 +143,18 @@ cdef class Checker(Visitor):
 
     cdef int member(self, Item* item) except -1:
         spell(item)
-        return self.members.add(item.data, item.size, 0, 0)
+        return self.members.add(item.data, item.size, self.path_number, 0)
 
     cdef int element(self, Item* item) except -1:
         return self.member(item) if self.has_members else 0
 
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
         return self.member(name)
+
+    cdef int path(self, Item* name) except -1:
+        self.path_number += 1
+        spell(name)
+        return self.members.add(name.data, name.size, 0, 0)
 
     cdef int slot(self, uint64_t index, Item* value) except -1:
         cdef Item name

@@ -4,12 +4,16 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from rdbkit.kernels._span cimport Item, item_bytes, spell
-from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_string
+from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_length, read_string
+from rdbkit.rdb.grammar._rewrite cimport cursor_over
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
+    KIND_BITMAP,
+    KIND_FOREIGN,
     KIND_HASH,
     KIND_LIST,
     KIND_MODULE,
+    KIND_PATH_HASH,
     KIND_SET,
     KIND_STREAM,
     KIND_STRING,
@@ -27,7 +31,6 @@ from contextlib import suppress
 
 from rdbkit import values
 from rdbkit.errors import Damaged, Error
-from rdbkit.io.inputs import file_section
 from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.grammar.module_ids import split_module_id
 
@@ -50,9 +53,7 @@ cdef class Packed:
     cdef ValueWalker walker(self):
         cdef Head head = Head()
         head.encoding = self.encoding
-        if isinstance(self.body, bytes):
-            return ValueWalker(Cursor.over_bytes(self.body), head)
-        return ValueWalker(Cursor.over_stream(file_section(self.body.fileno(), 0), size=len(self.body)), head)
+        return ValueWalker(cursor_over(self.body), head)
 
     def check(self, Checker checker not None):
         """Raises Damaged unless a server can safely load the value."""
@@ -84,6 +85,14 @@ cdef class Packed:
         if self.encoding.kind == KIND_MODULE:
             fields = b"".join(chunks_of(self.body))[walker.head.module_id_size:]
             yield values.ModuleValue(*split_module_id(walker.head.module_id), fields)
+            return
+        if self.encoding.kind == KIND_BITMAP:
+            size = read_length(walker.cursor)
+            yield values.Bitmap(size, walker.cursor.read_bytes(walker.first))
+            return
+        if self.encoding.kind == KIND_FOREIGN:
+            name = walker.cursor.read_bytes(walker.first).decode("latin-1")
+            yield values.ForeignValue(name, walker.cursor.read_bytes(walker.first))
             return
         if self.encoding.kind == KIND_STRING and not whole:
             read_string(walker.cursor, &text, walker.first, CONTENT)
@@ -166,7 +175,9 @@ cdef class Decoder(Visitor):
         if kind == KIND_LIST:
             return elements
         if kind == KIND_SET:
-            return set(elements)
+            return values.ExpiringSet(elements, deadlines) if deadlines else set(elements)
+        if kind == KIND_PATH_HASH:
+            return values.PathHash(dict(elements))
         if kind == KIND_HASH:
             return values.Hash(mapping, deadlines)
         if kind == KIND_ZSET:
@@ -191,6 +202,13 @@ cdef class Decoder(Visitor):
         self.mapping[key] = self.keep(value)
         if deadline != NO_DEADLINE:
             self.deadlines[key] = deadline
+
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+        self.deadlines[self.keep(name)] = deadline
+
+    cdef int path(self, Item* name) except -1:
+        self.mapping = {}
+        self.elements.append((self.keep(name), self.mapping))
 
     cdef int scored(self, Item* member, double score) except -1:
         self.mapping[self.keep(member)] = score

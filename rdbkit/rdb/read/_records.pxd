@@ -10,6 +10,7 @@ cdef class Record:
     cdef public object expires_at_ms
     cdef public object idle_seconds
     cdef public object frequency
+    cdef public bint no_evict
     cdef public tuple metadata
     cdef public object _content
     cdef public object _origin

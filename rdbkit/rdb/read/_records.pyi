@@ -12,6 +12,7 @@ class Record:
     expires_at_ms: int | None
     idle_seconds: int | None
     frequency: int | None
+    no_evict: bool
     metadata: tuple[KeyMetadata, ...]
     value: Value
     _content: Value | Packed
@@ -25,6 +26,7 @@ class Record:
         expires_at_ms: int | None = None,
         idle_seconds: int | None = None,
         frequency: int | None = None,
+        no_evict: bool = False,
         metadata: Iterable[KeyMetadata] = (),
     ) -> None: ...
     @property

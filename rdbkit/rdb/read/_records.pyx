@@ -24,11 +24,12 @@ cdef class Record:
         expires_at_ms=None,
         idle_seconds=None,
         frequency=None,
+        bint no_evict=False,
         metadata=(),
     ):
         self.db, self.key, self._content = db, key, value
         self.expires_at_ms, self.idle_seconds, self.frequency = expires_at_ms, idle_seconds, frequency
-        self.metadata = tuple(metadata)
+        self.no_evict, self.metadata = no_evict, tuple(metadata)
 
     @property
     def type(self):
@@ -62,7 +63,7 @@ cdef class Record:
     def __reduce__(self):
         """Pickles the decoded value, since the packed bytes may be in a temporary file."""
         value = self._content.decode() if isinstance(self._content, Packed) else self._content
-        names = ("db", "expires_at_ms", "idle_seconds", "frequency", "metadata", "_origin")
+        names = ("db", "expires_at_ms", "idle_seconds", "frequency", "no_evict", "metadata", "_origin")
         return Record, (self.key, value), (None, {name: getattr(self, name) for name in names})
 
 
@@ -76,7 +77,7 @@ cdef Packed packed_of(Head head, bint checked):
 cdef Record record_of(Head head, bint checked):
     cdef Record record = Record.__new__(Record)
     record.db, record.key, record._content = head.db, item_bytes(&head.key), packed_of(head, checked)
-    record.metadata = head.metadata
+    record.no_evict, record.metadata = head.no_evict, head.metadata
     if head.deadline != NO_DEADLINE:
         record.expires_at_ms = head.deadline
     if head.idle_seconds >= 0:

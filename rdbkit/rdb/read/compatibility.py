@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from rdbkit.rdb.dialects import REDIS
+from rdbkit.rdb.dialects import DRAGONFLY, HASH_TTL_VALKEY
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read.facts import Facts
-from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
+from rdbkit.rdb.targets import LOSSLESS, TARGETS, USUAL_OLDEST, Target
 from rdbkit.text import counted, printable, quoted
 
 DEFAULT_DATABASES = 16
@@ -14,18 +14,26 @@ SCANNED = "rdbkit-scanned"  # This aux field marks a dump that was read from a s
 # This aux field gives a cluster dump's number of shards, and the time between their snapshots.
 SHARDS = "rdbkit-shards"
 
+_FOREIGN = "types that no stock server has"
+_OPTIONAL_TYPES = {
+    "array": "arrays",
+    "pathhash": "path hashes",
+    "bitmap": "Roaring bitmaps",
+    "foreign": _FOREIGN,
+}
+
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
     """Lists what stops a stock server of that release, with `extra_modules`, from loading the file."""
     if facts.rendering is not None:
         found = facts.rendering.obstacles(target, extra_modules)
-        if facts.rendering.format == "jsonl":
+        if facts.rendering.format != "aof":
             return found
         found += _missing_features(facts, target)
     elif target.reads_version(facts.dialect, facts.version):
         found = [*_missing_features(facts, target), *_unsafe_bytes(facts, target)]
     else:
-        version = f"RDB version {facts.version}" if facts.dialect is REDIS else "Valkey's RDB format"
+        version = f"RDB version {facts.version}" if facts.dialect.has_redis_magic else "Valkey's RDB format"
         found = [version, *_missing_features(facts, target)]
     for name, use in sorted(facts.modules.items()):
         if not use.required:
@@ -42,7 +50,8 @@ def oldest_target_for(facts: Facts) -> Target:
 
     def holds_all(target: Target) -> bool:
         return (
-            not any(_missing_features(facts, target))
+            target.release >= USUAL_OLDEST.release
+            and all(each == _FOREIGN for each in _missing_features(facts, target))
             and all(target.knows(encoding) for encoding in facts.encodings if encoding.type == "stream")
             and (target.has_far_field_ttls or Trait.FAR_FIELD_TTL not in facts.traits)
             and facts.modules.keys() & LOSSLESS.modules <= target.modules
@@ -58,7 +67,10 @@ def cautions(facts: Facts) -> list[str]:
     ]
     if facts.is_newer:
         found.append(newer_version_note(facts))
-    if facts.checksum is None and facts.rendering is None:
+    if facts.keys_with_keydb_ttls:
+        keys = counted(facts.keys_with_keydb_ttls, "key")
+        found.append(f"Only KeyDB loads the TTLs on the members of {keys}. Convert the file to keep them.")
+    if not facts.has_checksum and (facts.rendering is None or facts.dialect is DRAGONFLY):
         found.append("The file has no checksum, so damage inside a value would go unnoticed.")
     if SCANNED.encode() in facts.aux:
         found.append("The dump was read from a server key by key, so it is no single point in time.")
@@ -85,10 +97,18 @@ def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
         yield "functions"
     elif facts.has_valkey_library and not target.has_valkey_lua:
         yield "functions that use Valkey's `server` table"
-    if Trait.FIELD_TTL in facts.traits and not target.has_field_ttls:
-        yield "field TTLs"
-    if any(encoding.type == "array" and not target.knows(encoding) for encoding in facts.encodings):
-        yield "arrays"
+    if not facts.keys_with_keydb_ttls:  # Other servers step over the aux fields that hold KeyDB's TTLs.
+        if Trait.FIELD_TTL in facts.traits and not target.has_field_ttls:
+            yield "field TTLs"
+        if Trait.MEMBER_TTL in facts.traits and not target.has_member_ttls:
+            yield "TTLs on the members of sets"
+    for encoding in facts.encodings:
+        if encoding.type in _OPTIONAL_TYPES and not target.knows(encoding):
+            yield _OPTIONAL_TYPES[encoding.type]
+    if (Opcode.NO_EVICT in facts.opcodes or facts.has_sticky_keys) and not target.has_no_evict:
+        yield "the no-evict mark"
+    if Opcode.MODULE_AUX in facts.opcodes and not target.has_module_aux:
+        yield "a module's own data"
     if Opcode.KEY_METADATA in facts.opcodes and not target.has_key_metadata:
         yield "key metadata"
 
@@ -96,7 +116,9 @@ def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
 def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
     """Yields what stops the target from loading the file, even though it accepts the header."""
     for encoding, key in facts.encodings.items():
-        if not target.knows(encoding):
+        # Valkey refuses its own types under the header of Redis, where Dragonfly puts one of them.
+        is_misplaced = encoding is HASH_TTL_VALKEY and facts.dialect is DRAGONFLY
+        if is_misplaced or not target.knows(encoding):
             yield f"value type {encoding.code} in key {quoted(key)}"
     if Opcode.SLOT_INFO in facts.opcodes and target.version < 12:
         yield "cluster slot records"
@@ -104,6 +126,8 @@ def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
         yield "a slot import, which only a cluster node loads"
     if Opcode.DRAFT_FUNCTION in facts.opcodes:
         yield "functions of a 7.0 release candidate"
+    if facts.opcodes & {Opcode.KEY_FLAGS, Opcode.SEARCH_IDS}:
+        yield "Dragonfly's own records"
     if Opcode.ENTERPRISE_HINT in facts.opcodes:
         yield "Redis Enterprise records"
     for trait, (key, _) in facts.traits.items():
@@ -111,5 +135,5 @@ def _unsafe_bytes(facts: Facts, target: Target) -> Iterator[str]:
             yield f"a listpack back-length that crashes it, in key {quoted(key)}"
         elif trait == Trait.WRONG_STREAM_LENGTH and target.checks_stream_lengths:
             yield f"the wrong length of stream {quoted(key)}"
-        elif trait == Trait.FAR_FIELD_TTL and not target.has_far_field_ttls:
+        elif trait == Trait.FAR_FIELD_TTL and not (target.has_far_field_ttls or facts.keys_with_keydb_ttls):
             yield f"a field TTL out of range in key {quoted(key)}"

@@ -4,12 +4,16 @@ import hashlib
 import io
 from typing import NamedTuple, cast
 
+from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import Input
 from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.rdb.dialects import UNIVERSAL_DIALECT
+from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
+from rdbkit.rdb.targets import LOSSLESS
 
 
 class CompressedCopy(NamedTuple):
@@ -24,9 +28,20 @@ def write_compressed_copy(
 ) -> CompressedCopy:
     tee = _CompressingTee(reader.source, file)
     copy = Reader(Input(cast(io.BufferedIOBase, tee), reader.source.name), rendering=reader.facts.rendering)
+    copy.facts.has_frame_checksum = reader.facts.has_frame_checksum
     keys, faults = check_for_keeping(copy, checker)
+    if copy.facts.dialect is UNIVERSAL_DIALECT:
+        _refuse_private_records(copy.facts, reader.source.name)
     tee.finish()
     return CompressedCopy(keys, faults, copy.facts, tee.digest.hexdigest())
+
+
+def _refuse_private_records(facts: Facts, name: str) -> None:
+    if Opcode.NO_EVICT in facts.opcodes or not all(map(LOSSLESS.knows, facts.encodings)):
+        cause = (
+            f"the lines hold data that is newer than {LOSSLESS.name}, so they cannot be stored as they are"
+        )
+        raise Unsupported(cause, path=name, hint="Convert them to a dump for their server, and back that up.")
 
 
 class _CompressingTee(io.RawIOBase):

@@ -4,7 +4,7 @@ import re
 
 from rdbkit.errors import Damaged, Error, Mangled, Truncated, Unsupported, WrongFormat
 from rdbkit.kernels.crc64 import crc64
-from rdbkit.rdb.dialects import DIALECTS, HEADER_BYTES, PAYLOAD_ENDING_BYTES, Dialect
+from rdbkit.rdb.dialects import DIALECTS, DRAGONFLY, HEADER_BYTES, PAYLOAD_ENDING_BYTES, Dialect
 
 _MAGIC = rb"(?:REDIS\d{4}|VALKEY\d{3})"
 _EXTRACT = "Extract the dump from it first."
@@ -54,6 +54,7 @@ _MANGLINGS = (
     (rb"(?s).{9,80}?\xfa\r+\n(redis-bits|valkey-ver)", "each LF byte became CR LF"),
     (rb"(?s).{9,80}?\xfa\r(redis-bits|valkey-ver)", "each LF byte became CR"),
 )
+_OPENING_BYTES = 512
 _ENOUGH_LINE_FEEDS = 8
 _ENOUGH_EXPECTED_PAIRS = 12
 _TELLING_ZEROS = 16
@@ -66,8 +67,21 @@ def parse_header(head: bytes, tail: bytes = b"") -> tuple[Dialect, int]:
         if head.startswith(dialect.magic) and len(head) >= HEADER_BYTES and digits.isdigit():
             if (version := int(digits)) < dialect.versions.start:
                 raise Damaged(f"the header is damaged: {dialect.name} has no RDB version {version}", offset=0)
-            return dialect, version
+            return DRAGONFLY if is_dragonfly(head) else dialect, version
     raise not_an_rdb(head, tail)
+
+
+def is_dragonfly(head: bytes) -> bool:
+    """Looks for Dragonfly's version among the first aux fields, which all have short strings."""
+    at = HEADER_BYTES
+    while head.startswith(b"REDIS0009") and head.startswith(b"\xfa", at) and at < _OPENING_BYTES:
+        if head.startswith(b"\xfa\x06df-ver", at):
+            return True
+        at += 1
+        for _ in range(2):
+            first = int.from_bytes(head[at : at + 1])
+            at += 1 + {0xC0: 1, 0xC1: 2, 0xC2: 4}.get(first, first)
+    return False
 
 
 def explain(error: Damaged, head: bytes, tail: bytes) -> Damaged:
@@ -103,9 +117,11 @@ def not_an_rdb(head: bytes, tail: bytes = b"") -> Error:
         )
     if re.fullmatch(rb"R(E(D(I(S\d{0,3})?)?)?)?|V(A(L(K(E(Y\d{0,2})?)?)?)?)?", head):
         return Truncated("the file is cut short, inside its header", offset=len(head))
-    if head.startswith(b"VCS\x01"):
+    if re.match(rb"(?s)VCS.{0,7}\Z", head):
+        return Truncated("the file is cut short, inside its header", offset=len(head))
+    if re.match(rb"VCS[\x01-\x08]", head):
         return Unsupported(
-            "this is Valkey's whole-file compression, which is newer than this rdbkit",
+            f"this is Valkey's whole-file compression, in the unknown form {head[3:7].hex(' ')}",
             offset=0,
             hint="Upgrade rdbkit, or have the server save without it.",
         )
@@ -132,7 +148,7 @@ def _is_payload(head: bytes, tail: bytes) -> bool:
         footer = tail.removesuffix(ending)[-PAYLOAD_ENDING_BYTES:]
         version = int.from_bytes(footer[:2], "little")
         if not head.endswith(tail) and any(
-            version in each.versions and each.encoding_table[head[0]] for each in DIALECTS
+            version in each.versions and each.encoding_table(version)[head[0]] for each in DIALECTS
         ):
             return True
     return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rdbkit.rdb.dialects import REDIS, Dialect
+from rdbkit.rdb.dialects import DRAGONFLY, KEYDB_CRON, REDIS, Dialect
 from rdbkit.rdb.functions import loads_only_on_valkey
 from rdbkit.rdb.grammar._visitor import Encoding, Trait
 from rdbkit.rdb.grammar._walk import Opcode
@@ -15,10 +15,11 @@ from rdbkit.text import printable
 from rdbkit.values import Extra, Function, KeyMetadata
 
 # These are the sources that are rendered as a temporary RDB.
-FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an AOF"}
+FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an AOF", "dfs": "a set of .dfs files"}
 
 _MAX_AUX_FIELDS = 1000  # Servers write only a few aux fields.
 _MAX_AUX_BYTES = 1024
+_KEYDB_FIELDS = frozenset({b"mvcc-tstamp", b"repl-masters"})
 _YEAR_10000 = 253402300800
 
 
@@ -43,10 +44,11 @@ class ModuleUse:
 class Rendering(NamedTuple):
     """Describes the real source, when an RDB is only our temporary form of that source."""
 
-    format: Literal["jsonl", "aof"]
+    format: Literal["jsonl", "aof", "dfs"]
     target: Target
     producer: str | None
     obstacles: Callable[[Target, Collection[str]], list[str]]  # This takes a target and its added modules.
+    is_known_whole: bool = True  # This is False if nothing says how many files the source should have.
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Facts:
     version: int
     size: int = 0
     checksum: int | None = None
+    has_frame_checksum: bool = False  # Valkey checks a compressed file with this, in place of its own.
     has_replication_marker: bool = False
     aux: dict[bytes, bytes] = field(default_factory=dict)
     cached_scripts: int = 0
@@ -67,6 +70,9 @@ class Facts:
     has_valkey_library: bool = False
     # Each database maps to its numbers of keys and of keys with a TTL.
     size_hints: dict[int, tuple[int, int]] = field(default_factory=dict)
+    templates: dict[int, tuple[bytes, ...]] = field(default_factory=dict)  # Each ID maps to field names.
+    keys_with_keydb_ttls: int = 0
+    has_sticky_keys: bool = False
     highest_db: int = 0
     empty_keys: int = 0
     rendering: Rendering | None = None
@@ -76,6 +82,19 @@ class Facts:
     def is_newer(self) -> bool:
         """This is True if the RDB version is newer than this rdbkit knows."""
         return self.version not in self.dialect.versions
+
+    @property
+    def has_checksum(self) -> bool:
+        return self.checksum is not None or self.has_frame_checksum
+
+    @property
+    def is_keydb(self) -> bool:
+        """KeyDB writes no name. Redis never had a release 6.3, and has none of the other marks."""
+        return self.dialect is REDIS and (
+            (self.server_version or "").startswith("6.3.")
+            or bool(self.keys_with_keydb_ttls or _KEYDB_FIELDS & self.aux.keys())
+            or KEYDB_CRON in self.encodings
+        )
 
     @property
     def family(self) -> str:
@@ -90,9 +109,13 @@ class Facts:
     def producer(self) -> str | None:
         if self.rendering is not None:
             return self.rendering.producer
+        if self.dialect is DRAGONFLY:
+            return (
+                f"Dragonfly {printable(self.aux.get(b'df-ver', b'')).removeprefix('df-').lstrip('v')}".strip()
+            )
         if self.server_version is None:
-            return None
-        server = f"{self.family.title()} {self.server_version}"
+            return "KeyDB" if self.is_keydb else None
+        server = f"{'KeyDB' if self.is_keydb else self.family.title()} {self.server_version}"
         ours = self.aux.get(b"rdbkit-ver")
         return f"rdbkit {printable(ours)} for {server}" if ours else server
 
@@ -114,6 +137,8 @@ class Facts:
     def note_aux(self, name: bytes, value: bytes) -> None:
         if name == b"lua":
             self.cached_scripts += 1
+        elif name == b"search-index" and self.dialect is DRAGONFLY:
+            self.uncarried.lose("search_indexes", value.partition(b" ")[0])
         elif len(self.aux) < _MAX_AUX_FIELDS:
             self.aux[name[:_MAX_AUX_BYTES]] = value[:_MAX_AUX_BYTES]
 

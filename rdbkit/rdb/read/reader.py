@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
-from rdbkit.errors import BadChecksum, Damaged, Error, Truncated
+from rdbkit.errors import BadArgument, BadChecksum, Damaged, Error, Truncated
 from rdbkit.io.inputs import Input, copied
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.kernels.crc64 import crc64
-from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, HEADER_BYTES, TooNew
+from rdbkit.rdb.dialects import (
+    DRAGONFLY,
+    FIRST_CHECKSUM_VERSION,
+    HEADER_BYTES,
+    UNIVERSAL_DIALECT,
+    TooNew,
+    Unreadable,
+)
 from rdbkit.rdb.grammar._cursor import Cursor
 from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.grammar._walk import Walker
@@ -22,6 +29,9 @@ Batch: TypeAlias = list[Record | Extra]
 
 MARKER_BYTES = 40
 MARKER = re.compile(rb"[0-9a-f]{%d}\Z" % MARKER_BYTES)  # This marker ends a diskless sync.
+
+PAGE_BYTES = 4096  # Dragonfly fills the last page of a file with whatever its buffer held.
+SHARD_FIELDS = frozenset({b"shard-count", b"shard-id"})
 
 _BATCH_BYTES = 64 << 10
 _FINDER_BYTES = 8 << 10
@@ -36,14 +46,24 @@ class Reader:
     ) -> None:
         self.source, self._is_preamble = source, is_preamble
         try:
-            self.facts = Facts(*parse_header(source.head, source.tail()), rendering=rendering)
+            dialect, version = parse_header(source.head, source.tail())
         except Error as error:
             raise self._located(error) from None
+        if rendering is not None and rendering.format == "jsonl":
+            dialect = UNIVERSAL_DIALECT
+        self.facts = Facts(
+            dialect, version, has_frame_checksum=source.has_frame_checksum, rendering=rendering
+        )
+        if rendering is not None and not rendering.is_known_whole:
+            self.facts.uncarried.lose("uncounted_shards", None)
+        if dialect is DRAGONFLY:
+            self._refuse_part_of_set(self.opening_facts())
 
     def again(self) -> "Reader":
         """Returns a reader for another pass. The source must not be a pipe."""
         reader = Reader(self.source.reopened(), rendering=self.facts.rendering)
-        if self.facts.rendering is not None:  # A pass cannot find out what the temporary RDB left out.
+        # A pass cannot find out what the replay of an AOF left out.
+        if self.facts.rendering is not None and self.facts.rendering.format == "aof":
             reader.facts.uncarried = self.facts.uncarried
         return reader
 
@@ -79,10 +99,14 @@ class Reader:
             yield batch
 
     def key_finder(self) -> Callable[[int, int], Record]:
-        """Returns a function that rereads a key from its offset and database. This fails on a pipe."""
+        """Returns a function that rereads a key from its offset and database. This fails on a pipe.
+
+        Call that function after the pass, which finds the templates of hashes.
+        """
         collector = Collector()
+        facts = Facts(self.facts.dialect, self.facts.version, templates=self.facts.templates)
         cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
-        walker = Walker(cursor, self.facts.dialect, Facts(self.facts.dialect, self.facts.version), collector)
+        walker = Walker(cursor, facts.dialect, facts, collector)
 
         def find(offset: int, db: int) -> Record:
             walker.jump(offset, db)
@@ -119,6 +143,9 @@ class Reader:
         except Error as error:
             if error.path is not None:
                 raise
+            self._refuse_part_of_set(self.facts)
+            if isinstance(error, Unreadable) and self._is_only_damaged(error):
+                error = Damaged("there is a byte that begins no known kind of record", offset=error.offset)
             if isinstance(error, Damaged) and self._is_only_too_new(error):
                 problem = f"a record cannot be read, although the checksum is right: {error.cause}"
                 key, error = error.key, self._too_new(problem, error.offset)
@@ -126,7 +153,22 @@ class Reader:
             elif isinstance(error, Damaged):
                 error = explain(error, self.source.head, self.source.tail())
             raise self._located(error) from None
+        self._refuse_part_of_set(self.facts)
         yield
+
+    def _refuse_part_of_set(self, facts: Facts) -> None:
+        if facts.dialect is DRAGONFLY and SHARD_FIELDS & facts.aux.keys():
+            hint = "Keep the files of the set together under their own names, and name any one of them."
+            cause = "this is one file of a set of Dragonfly's .dfs files, and cannot be read alone"
+            raise BadArgument(cause, path=self.source.name, hint=hint)
+
+    def _is_only_damaged(self, error: Unreadable) -> bool:
+        """Damage can produce the same byte. The checksum tells, or else whether a key's name follows."""
+        if self._is_preamble or self.rest_has_right_checksum():
+            return False
+        if self.facts.dialect is DRAGONFLY or self.source.tail().endswith(bytes(8)):
+            return not is_likely_real(error)
+        return True
 
     def _is_only_too_new(self, error: Damaged) -> bool:
         """A newer version may have changed what a known kind of record holds."""
@@ -147,12 +189,14 @@ class Reader:
     def _read_ending(self, cursor: Cursor) -> None:
         if self.facts.version >= FIRST_CHECKSUM_VERSION:
             self.facts.checksum = _read_checksum(cursor)
-        if self.facts.is_newer and self.facts.checksum is None:
+        if self.facts.is_newer and not self.facts.has_checksum:
             raise self._too_new("no checksum shows that it was read correctly", cursor.offset - 8)
         self.facts.size = cursor.offset
         rest = b"" if self._is_preamble else cursor.peek(MARKER_BYTES + 1)
         if MARKER.match(rest):
             self.facts.has_replication_marker = True
+        elif self.facts.dialect is DRAGONFLY and is_only_padding_left(cursor):
+            return
         elif rest and not (self.facts.checksum and _has_only_zeros_left(cursor)):
             raise self._trailing_bytes(rest)
 
@@ -178,6 +222,15 @@ class Reader:
             if facts.checksum is not None
             else None,
         )
+
+
+def is_likely_real(error: Unreadable) -> bool:
+    """Garbage seldom has a printable key after a type byte. An opcode gives no such clue."""
+    return error.cause.startswith("opcode") or (error.key or b"\0").decode(errors="replace").isprintable()
+
+
+def is_only_padding_left(cursor: Cursor) -> bool:
+    return len(cursor.peek(PAGE_BYTES)) == -cursor.offset % PAGE_BYTES
 
 
 def _has_only_zeros_left(cursor: Cursor) -> bool:

@@ -13,6 +13,7 @@ from rdbkit.rdb.read._checks cimport Checker
 
 from rdbkit.errors import Damaged, Error
 from rdbkit.rdb.functions import check_function
+from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read._records import Record
 from rdbkit.values import Function
 
@@ -37,7 +38,7 @@ cdef class Index(Checker):
 
     cdef Buffer entries
     cdef dict faults
-    cdef int faulty_traits, version
+    cdef int faulty_traits, version, no_evict_version
     cdef uint8_t versions[256]
     cdef bint is_wary
     cdef readonly bytearray needed_versions
@@ -51,6 +52,7 @@ cdef class Index(Checker):
         self.faults, self.faulty_traits, self.version, self.is_wary = faults, sum(faults), version, is_wary
         for encoding, since in dialect.encodings.items():
             self.versions[encoding.code] = since
+        self.no_evict_version = dialect.opcodes_since.get(Opcode.NO_EVICT, 0)
 
     def __len__(self):
         return self.entries.size // sizeof(Entry)
@@ -128,18 +130,19 @@ cdef class Index(Checker):
             raise Damaged("a collection is empty")
 
     cdef int end_key(self, Head head) except -1:
-        cdef int version = self.versions[head.encoding.code]
+        cdef int version = self.versions[head.stored_code]
         if self.members.seen.small_count:
             self.members.reset()
         if head.traits & self.faulty_traits:
             raise Damaged([cause for trait, cause in self.faults.items() if head.traits & trait][0])
         if self.is_wary:
             if version > self.version:
-                raise Damaged(f"RDB version {self.version} has no type {head.encoding.code}")
+                raise Damaged(f"RDB version {self.version} has no type {head.stored_code}")
             if not head.key.size and head.size == EMPTY_RECORD_BYTES:
                 raise Damaged("there are zero bytes where a record should be")
             if (head.size if head.encoding.container == NO_CONTAINER else head.key.size) > BULKY_BYTES:
                 self.bulky.append(len(self))
+        version = max(version, self.no_evict_version) if head.no_evict else version
         return self.append(head.key.data, head.key.size, head.offset, head.offset + head.size, version)
 
 
@@ -153,16 +156,20 @@ class HeadRead(Error):
 
 @cython.final
 cdef class HeadReader(Visitor):
-    """Reads the head of one key: a record with no value, the value's encoding, and the value's offset."""
+    """Reads the head of one key: a record with no value, the file's encoding, and the value's offset.
+
+    A rewritten value has been read by then, so the offset is that of its end.
+    """
 
     cdef Cursor cursor
+    cdef list encodings
     cdef readonly tuple found
 
-    def __init__(self, Cursor cursor not None):
-        self.cursor = cursor
+    def __init__(self, Cursor cursor not None, list encodings not None):
+        self.cursor, self.encodings = cursor, encodings
 
     cdef int begin_key(self, Head head) except -1:
         deadline = None if head.deadline == NO_DEADLINE else head.deadline
         record = Record(item_bytes(&head.key), b"", expires_at_ms=deadline)
-        self.found = record, head.encoding, offset_of(self.cursor)
+        self.found = record, self.encodings[head.stored_code], offset_of(self.cursor)
         raise HeadRead("the head was read")

@@ -10,9 +10,11 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from rdbkit.kernels._buffer cimport Buffer, room
-from rdbkit.kernels._span cimport big32, big64, little16
+from rdbkit.kernels._span cimport big32, big64, little16, little32
 from rdbkit.rdb.grammar._lzf cimport MAX_EXPANSION
-from rdbkit.rdb.grammar._visitor cimport INTSET, LISTPACK, NO_CONTAINER, ZIPMAP, Container, Encoding, Layout
+from rdbkit.rdb.grammar._visitor cimport (
+    INTSET, KIND_SET, LISTPACK, NO_CONTAINER, ZIPMAP, Container, Encoding, Layout
+)
 
 from rdbkit.rdb.grammar._walk import Opcode
 
@@ -37,6 +39,7 @@ cdef enum Shape:
     KEY
     END
     FIXED
+    FLAGS
     LENGTHS
     STRINGS
     RARE
@@ -48,6 +51,7 @@ cdef struct Form:
     Layout layout
     Container container
     bint has_minimum
+    bint has_values
 
 FORMS = {
     Opcode.END: (END, 0, True),
@@ -59,6 +63,9 @@ FORMS = {
     Opcode.RESIZE_DB: (LENGTHS, 2, False),
     Opcode.SLOT_INFO: (LENGTHS, 3, False),
     Opcode.ENTERPRISE_HINT: (LENGTHS, 1, False),
+    Opcode.NO_EVICT: (FIXED, 0, True),
+    Opcode.KEY_FLAGS: (FLAGS, 4, True),
+    Opcode.TEMPLATE: (RARE, 0, False),
     Opcode.FUNCTION: (STRINGS, 1, True),
     Opcode.AUX: (STRINGS, 2, False),
     Opcode.MODULE_AUX: (RARE, 0, False),
@@ -83,7 +90,7 @@ cdef class Skimmer:
         self.section, self.size, self.window = section, size, Buffer()
         self.far_start, self.credit, self.longest_key = UINT64_MAX - FAR_BYTES, 1 << 22, 1024
         room(self.window, WINDOW_BYTES + GLANCE)
-        for code, opcode in enumerate(dialect.opcode_table):
+        for code, opcode in enumerate(dialect.opcode_table(version)):
             form = &self.forms[code]
             form.shape, form.count, form.can_lead = FORMS.get(opcode, (NOT_A_RECORD, 0, False))
         for encoding, since in dialect.encodings.items():
@@ -91,6 +98,7 @@ cdef class Skimmer:
                 form = &self.forms[encoding.code]
                 form.shape, form.can_lead, form.has_minimum = KEY, True, encoding.has_minimum
                 form.layout, form.container = encoding.layout, encoding.container
+                form.has_values = encoding.kind != KIND_SET
 
     def next_start(self, uint64_t offset, uint64_t limit):
         """Returns the first offset before `limit` that is not ruled out, or None."""
@@ -191,22 +199,44 @@ cdef class Skimmer:
             return self.string(LISTPACK if number == 2 else NO_CONTAINER, UINT64_MAX)
         if not self.string(form.container, UINT64_MAX):
             return False
-        if layout in (Layout.PAIRS, Layout.TTL_FIRST_PAIRS, Layout.TTL_LAST_PAIRS):
-            if not self.string(NO_CONTAINER, UINT64_MAX):
+        if layout in (Layout.PAIRS, Layout.TTL_FIRST_PAIRS, Layout.TTL_LAST_PAIRS, Layout.SECONDS_LAST_PAIRS):
+            if form.has_values and not self.string(NO_CONTAINER, UINT64_MAX):
                 return False
+        if layout == Layout.SECONDS_LAST_PAIRS:
+            return 0xC0 <= self.glance()[0] < 0xC3 and self.string(NO_CONTAINER, UINT64_MAX)
         if layout == Layout.TEXT_SCORES:
             first = self.glance()[0]
             self.at += 1 + first * (first < 253)
         self.at += 8 * (layout in (Layout.BINARY_SCORES, Layout.TTL_LAST_PAIRS))
         return True
 
+    cdef bint ends_two_times(self) except -1:
+        """The top two bytes of any real time are zero."""
+        cdef const uint8_t* data = self.glance()
+        return not (little16(data + 6) or little16(data + 14))
+
     cdef int value(self, Form* form) except -1:
         cdef uint64_t count = 1, _number
         cdef const uint8_t* data
         if form.layout == Layout.MODULE:
             return MAYBE if self.glance()[0] == 0x81 else NO
+        if form.layout in (Layout.BLOOM, Layout.CHUNKED_BLOOM, Layout.TOP_K):
+            return NO if self.glance()[0] else MAYBE
+        if form.layout in (Layout.NAMES_AND_CONTAINER, Layout.NAMES_AND_STRINGS):
+            return MAYBE if self.glance()[0] <= 1 else NO
+        if form.layout in (
+            Layout.PATHS, Layout.BITMAP, Layout.TEMPLATE_STRINGS, Layout.COUNT_MIN, Layout.CUCKOO
+        ):
+            return MAYBE if self.length(&count) else NO
+        if form.layout == Layout.RATE_LIMIT:
+            return YES if self.length(&count) else NO
+        if form.layout == Layout.CRON:
+            return MAYBE if self.string(NO_CONTAINER, UINT64_MAX) and self.ends_two_times() else NO
         self.at += 8 * form.has_minimum
-        if form.layout not in (Layout.STRING, Layout.ONE_CONTAINER, Layout.TTL_CONTAINER):
+        if form.layout not in (
+            Layout.STRING, Layout.ONE_CONTAINER, Layout.TTL_CONTAINER,
+            Layout.TEMPLATE_CONTAINER, Layout.JSON_TEXT,
+        ):
             if not self.length(&count) or count > self.size:
                 return NO
         if form.layout in (Layout.STREAM, Layout.ARRAY):
@@ -235,6 +265,10 @@ cdef class Skimmer:
                 keys += 1
             elif form.shape == FIXED:
                 self.at += form.count
+            elif form.shape == FLAGS:
+                if (number := little32(self.glance())) > 3:
+                    return False
+                self.at += 8 if number & 2 else 4
             elif form.shape in (LENGTHS, STRINGS):
                 for _ in range(form.count):
                     if form.shape == LENGTHS and not self.length(&number):

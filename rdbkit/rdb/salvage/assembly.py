@@ -6,8 +6,9 @@ from itertools import pairwise
 from rdbkit.damage.decompressed import Check, Recovery
 from rdbkit.damage.ranges import Slice, Spliced, crc_of, read_range
 from rdbkit.errors import Error
-from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION
-from rdbkit.rdb.grammar._pack import pack_length
+from rdbkit.rdb.dialects import DRAGONFLY, FIRST_CHECKSUM_VERSION
+from rdbkit.rdb.grammar._pack import pack_length, pack_strings
+from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.salvage.damaged_ranges import has_its_end, holes_in
 from rdbkit.rdb.salvage.foreign_blocks import find_foreign_blocks
@@ -16,10 +17,11 @@ from rdbkit.rdb.salvage.record_runs import ENDING_BYTES, Survey
 from rdbkit.rdb.salvage.report import Guess, Hole, Malformed, Report
 from rdbkit.rdb.salvage.suspects import Suspects
 from rdbkit.rdb.salvage.value_repair import mended
+from rdbkit.rdb.write.expand import template_records
 from rdbkit.values import Function
 
 # The replication state is dropped, or a replica with missing keys would seem to be up to date.
-_KEPT_AUX = (b"redis-ver", b"valkey-ver", b"redis-bits", b"ctime", b"aof-", b"rdbkit-")
+_KEPT_AUX = (b"redis-ver", b"valkey-ver", b"df-ver", b"redis-bits", b"ctime", b"aof-", b"rdbkit-")
 _FIRST_HINT_VERSION = 7
 _OLDEST_GUESSED_VERSION = 9
 _FUNCTIONS_VERSION = 10
@@ -53,9 +55,13 @@ class Salvage:
 
     def _assembled(self) -> Spliced:
         slices: list[Slice] = [self._probe.dialect.header(self.version)]
+        if self._probe.dialect is DRAGONFLY and b"df-ver" not in dict(self._layout.aux):
+            slices.append(b"\xfa" + pack_strings([b"df-ver", b""]))  # Its types are known by this field.
         slices += (span for name, span in self._layout.aux if name.startswith(_KEPT_AUX))
         extras = list(self._loadable_extras())
         slices += (span for span, is_last in extras if not is_last)
+        if Opcode.TEMPLATE in self._probe.dialect.opcode_table(self.version):
+            slices.append(template_records(self._probe.templates))
         for section in self._layout.sections:
             kept = [
                 each for key_range in section.key_ranges for each in self._verdicts.kept_in(key_range.keys)
@@ -106,6 +112,8 @@ class Salvage:
         self.report.damage.append(Hole(span.start, len(span), "malformed"))
 
     def _report_malformed(self) -> None:
+        for key, span in self._survey.orphans:
+            self._note_malformed(key, span, "the hash's template is lost", is_mended=False)
         for reject in self._survey.rejects:
             if reject.record is None:
                 self._note_malformed(reject.error.key, reject.span, reject.error.cause, is_mended=False)

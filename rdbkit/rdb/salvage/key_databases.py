@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rdbkit.damage.ranges import read_range
+from rdbkit.rdb.dialects import DRAGONFLY
 from rdbkit.rdb.grammar._cursor import Cursor
 from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read._records import Collector, Record
@@ -197,7 +198,9 @@ class _HintCheck:
     def settled(self) -> list[Section]:
         section, following = self._section, self._following
         holes, total, size = self._holes()
-        has_room = following is None or following.db != section.db + 1
+        # Dragonfly goes back and forth between databases, so any hole can hide a change.
+        is_unordered = self._survey.probe.dialect is DRAGONFLY
+        has_room = following is None or following.db != section.db + 1 or is_unordered
         if not holes or self._survey.is_vouched:
             return [section]
         if section.hint is None:

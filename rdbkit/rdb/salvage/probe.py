@@ -18,6 +18,7 @@ from rdbkit.rdb.read._records import Collector, Record
 from rdbkit.rdb.read.facts import Facts, faults_in
 from rdbkit.rdb.salvage._index import HeadRead, HeadReader, Index
 from rdbkit.rdb.salvage._skim import CHAIN_KEYS, Skimmer
+from rdbkit.rdb.salvage.templates import Templates
 from rdbkit.rdb.targets import Target, own_target
 from rdbkit.values import Extra
 
@@ -37,14 +38,24 @@ class Probe:
     """`is_end` says whether an end opcode at that offset can be the file's own."""
 
     def __init__(
-        self, source: Spliced, dialect: Dialect, version: int, is_end: Callable[[int], bool]
+        self,
+        source: Spliced,
+        dialect: Dialect,
+        version: int,
+        is_end: Callable[[int], bool],
+        templates: Templates,
     ) -> None:
         self.source, self.dialect, self.version, self.is_end = source, dialect, version, is_end
+        self.templates = templates
         self._cursor = Cursor.over_stream(
             source.section(0), size=source.size, window_bytes=_TRIAL_WINDOW_BYTES
         )
         self._cursor.long_strings = []  # Only the survey can tell whether such a length is damaged.
-        self._index, self._heads, self._collector = self.new_index(), HeadReader(self._cursor), Collector()
+        self._index, self._heads, self._collector = (
+            self.new_index(),
+            HeadReader(self._cursor, dialect.encoding_table(version)),
+            Collector(),
+        )
         self._trying, self._peeking, self._collecting = (
             self.walker(self._cursor, each) for each in (self._index, self._heads, self._collector)
         )
@@ -58,13 +69,18 @@ class Probe:
         return own_target(self.dialect, self.version, self.dialect.name.lower(), None)
 
     def over(self, source: Spliced) -> "Probe":
-        return Probe(source, self.dialect, self.dialect.versions[-1], self.is_end)
+        return Probe(source, self.dialect, self.dialect.versions[-1], self.is_end, self.templates)
 
     def new_index(self, *, is_wary: bool = True) -> Index:
         return Index(self.dialect, self.version, faults_in(self.dialect), is_wary=is_wary)
 
     def walker(self, cursor: Cursor, visitor: Visitor, facts: Facts | None = None) -> Walker:
-        return Walker(cursor, self.dialect, facts or Facts(self.dialect, self.version), visitor)
+        """Garbage can parse as a template, so the walker knows only those that were found beforehand."""
+        facts = facts or Facts(self.dialect, self.version)
+        facts.templates = self.templates
+        walker = Walker(cursor, self.dialect, facts, visitor)
+        walker.learns_templates, walker.orphans = False, {}
+        return walker
 
     def trial(self, offset: int, limit: int, most_keys: int | None = None) -> Trial:
         """Walks with all checks until an error, the offset `limit`, or `most_keys` keys."""

@@ -72,6 +72,12 @@ class Survey:
         self._walker = self.probe.walker(self._cursor, self.index)
 
     @property
+    def orphans(self) -> list[tuple[bytes, range]]:
+        """Returns the hashes that are whole, but whose templates are lost."""
+        found = sorted((self._walker.orphans or {}).items())
+        return [(key, range(start, end)) for start, (key, end) in found]
+
+    @property
     def own_pieces(self) -> list[Piece]:
         return [piece for piece in self.pieces if not piece.is_nested]
 

@@ -39,7 +39,9 @@ class Suspects:
 
     def _has_torn_collection(self, piece: Piece) -> bool:
         head = self._probe.head_at(piece.stop) if piece.error else None
-        return head is not None and bool(head[0].key) and head[1].type not in ("string", "module")
+        if head is None or head[1].is_rewritten:
+            return False
+        return bool(head[0].key) and head[1].type not in ("string", "module", "bitmap")
 
     def _whole(self, offset: int) -> Record | None:
         record, _ = self._probe.record_at(offset) or (None, 0)

@@ -17,11 +17,14 @@ def mended(record: Record, db: int, probe: Probe) -> bytes:
     """
     chunks: list[bytes] = []
     out = Sink(lambda data: chunks.append(bytes(data)))
+    ledger = Ledger()
     try:
         record.db, record.value = db, record.value
-        KeyWriter(out, Adapter(probe.target, Ledger()), {}, 0, {}).write_all([record], lambda _: None)
+        KeyWriter(out, Adapter(probe.target, ledger), {}, 0, {}).write_all([record], lambda _: None)
         out.drain()
     except (Error, ValueError):
+        return b""
+    if ledger.losses:
         return b""
     result = Spliced(probe.source, chunks)
     return b"".join(chunks) if probe.over(result).trial(0, result.size).keys == 1 else b""

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 from rdbkit.damage.ranges import Spliced, read_range
 from rdbkit.errors import Error
-from rdbkit.rdb.dialects import TooNew
+from rdbkit.rdb.dialects import TooNew, Unreadable
 from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read.diagnosis import parse_header
-from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.reader import Reader, is_likely_real
 from rdbkit.rdb.salvage.record_runs import Survey
-from rdbkit.rdb.targets import TARGETS
+from rdbkit.rdb.targets import TARGETS, nearest_target
 
 _FAR_OFF = re.compile(rb"REDIS(?!00[0-2])\d{4}|VALKEY[1-9]\d\d")
 _SECTOR_BYTES = 512
@@ -36,9 +36,18 @@ def names_a_known_server(source: Spliced) -> bool:
     return found is not None and (int(found[1]), int(found[2])) <= newest
 
 
+def is_version_belied(source: Spliced) -> bool:
+    """One flipped bit turns version 12 into 16, which the server that the file names never wrote."""
+    with suppress(Error):
+        facts = Reader(source.reopened()).opening_facts()
+        server = nearest_target(facts.family, facts.server_version or "")
+        return server is not None and server.version < facts.dialect.exact_from <= facts.version
+    return False
+
+
 def may_have_unknown_records(survey: Survey) -> bool:
     """Garbage also begins with an unknown byte, but it has no key name and fills a sector or more."""
-    source, opcodes = survey.probe.source, survey.probe.dialect.opcode_table
+    source, opcodes = survey.probe.source, survey.probe.dialect.opcode_table(survey.probe.version)
     for piece, following in pairwise([*survey.pieces, None]):
         assert piece is not None
         if piece.error is not None and (at := piece.error.offset) is not None:
@@ -48,6 +57,14 @@ def may_have_unknown_records(survey: Survey) -> bool:
             if opcodes[kind] is Opcode.UNKNOWN and (has_name or is_brief):
                 return True
     return not survey.pieces
+
+
+def refuse_unreadable_records(survey: Survey) -> None:
+    """A salvage would drop such a key as if it were damage."""
+    for piece in survey.own_pieces:
+        if isinstance(error := piece.error, Unreadable) and is_likely_real(error):
+            error.path = survey.probe.source.name
+            raise error
 
 
 def too_new_to_salvage(source: Spliced) -> TooNew:

@@ -18,6 +18,7 @@ from rdbkit.rdb.payload import metadata_record
 from rdbkit.text import quoted
 
 cdef enum:
+    NO_EVICT = 0xF1
     IDLE = 0xF8
     FREQUENCY = 0xF9
     RESIZE_DB = 0xFB
@@ -108,6 +109,8 @@ cdef class KeyWriter:
         if record.frequency is not None:
             put_byte(out, FREQUENCY)
             put_byte(out, record.frequency)
+        if record.no_evict and self.adapter.keeps_no_evict(record):
+            put_byte(out, NO_EVICT)
         return out.write(metadata_record(self.adapter.metadata(record))) if record.metadata else 0
 
     cdef int select(self, uint64_t db) except -1:

@@ -6,18 +6,37 @@ from dataclasses import replace
 from rdbkit.rdb import dialects
 from rdbkit.rdb.functions import loads_only_on_valkey, valkey_calls
 from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.grammar.roaring import check_bitmap, plain_string
 from rdbkit.rdb.losses import RELEASED_CONSUMER, Ledger
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read._packed import Packed, module_fields
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write._repack import Repacker
-from rdbkit.rdb.write.encode import encode
+from rdbkit.rdb.write.encode import encode, member_deadlines
 from rdbkit.rdb.write.encode_stream import needed_stream_version, newest_stream_version
 from rdbkit.text import quoted
-from rdbkit.values import Consumer, Extra, Function, Group, Hash, KeyMetadata, ModuleValue, Stream, Value
+from rdbkit.values import (
+    Bitmap,
+    Consumer,
+    Extra,
+    Function,
+    Group,
+    Hash,
+    KeyMetadata,
+    ModuleValue,
+    Stream,
+    Value,
+)
 
 _BACKLENS = Trait.PADDED_BACKLEN | Trait.TIGHT_BACKLEN
+LONGEST_STRING = 512 << 20  # A server with default settings takes no longer string.
+# Each type that some targets lack has its encoding, and the kind of loss.
+_OPTIONAL_TYPES = {
+    "array": (dialects.ARRAY, "arrays"),
+    "pathhash": (dialects.PATH_HASH, "path_hashes"),
+    "foreign": (dialects.FOREIGN, "foreign_keys"),
+}
 
 
 class Adapter:
@@ -36,9 +55,11 @@ class Adapter:
             content.check(self._checker)
             if repacked := self._repacker.repacked(content):
                 return repacked
-        if kind == "array" and not self.target.knows(dialects.ARRAY):
-            self.ledger.lose("arrays", record.key)
+        if kind in _OPTIONAL_TYPES and not self.target.knows(_OPTIONAL_TYPES[kind][0]):
+            self.ledger.lose(_OPTIONAL_TYPES[kind][1], record.key)
             return None
+        if kind == "bitmap" and not self.target.knows(dialects.BITMAP):
+            return self._bitmap_as_string(record)
         if kind == "module":
             name, version = (
                 (content.module, content.version)
@@ -51,10 +72,12 @@ class Adapter:
             return content
         if kind == "hash":
             self._account_for_deadlines(record)
+        elif kind == "set":
+            self._account_for_member_deadlines(record)
         packed = encode(lambda: (self._fitted(record.key, part) for part in record.parts()), self.target)
         if packed is None:
             self.ledger.note("Empty collections were left out, since no server holds one.")
-        elif kind in ("stream", "module", "array"):  # Only these types can be invalid after encoding.
+        elif kind in ("stream", "module", "array", "bitmap"):  # Only these can be invalid after encoding.
             packed.check(self._checker)
         return packed
 
@@ -68,11 +91,19 @@ class Adapter:
                 kept.append(each)
         return kept
 
+    def keeps_no_evict(self, record: Record) -> bool:
+        if not self.target.has_no_evict:
+            self.ledger.lose("no_evict", record.key)
+        return self.target.has_no_evict
+
     def keeps_extra(self, record: Extra) -> bool:
         self._checker.extra(record)
         if isinstance(record, Function):
             return self._keeps_function(record)
         module_fields(record.data)
+        if self._modules is not None and not self.target.has_module_aux:
+            self.ledger.lose("module_aux", None, record.module)
+            return False
         return self._keeps("module_aux", None, record.module, record.version)
 
     def _keeps_function(self, function: Function) -> bool:
@@ -120,6 +151,31 @@ class Adapter:
             self.ledger.lose("field_ttls", record.key)
         elif far:
             self.ledger.lose("far_field_ttls", record.key)
+
+    def _account_for_member_deadlines(self, record: Record) -> None:
+        if isinstance(content := record._content, set):
+            deadlines = member_deadlines(content).values()
+            expires, far = bool(deadlines), max(deadlines, default=0) > self.target.last_field_deadline
+        else:
+            traits = record._packed.traits
+            expires = bool(traits & Trait.MEMBER_TTL)
+            far = bool(traits & Trait.FAR_FIELD_TTL) and not self.target.has_far_field_ttls
+        if expires and not self.target.has_member_ttls:
+            self.ledger.lose("member_ttls", record.key)
+        elif far:
+            self.ledger.lose("far_field_ttls", record.key)
+
+    def _bitmap_as_string(self, record: Record) -> Packed | None:
+        bitmap = next(record.parts())
+        assert isinstance(bitmap, Bitmap)
+        check_bitmap(bitmap.size, bitmap.roaring)
+        if bitmap.size > LONGEST_STRING:
+            self.ledger.lose("large_bitmaps", record.key)
+            return None
+        self.ledger.note(
+            "Roaring bitmaps became strings with the same bits, which can take much more memory."
+        )
+        return encode(lambda: iter([plain_string(bitmap.size, bitmap.roaring)]), self.target)
 
     def _fitted(self, key: bytes, part: Value) -> Value:
         if not isinstance(part, Stream):

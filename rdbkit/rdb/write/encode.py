@@ -21,7 +21,19 @@ from rdbkit.rdb.grammar.module_ids import module_id
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.encode_stream import encode_stream
-from rdbkit.values import Array, Hash, ModuleValue, SortedSet, Stream, Value, type_name
+from rdbkit.values import (
+    Array,
+    Bitmap,
+    ExpiringSet,
+    ForeignValue,
+    Hash,
+    ModuleValue,
+    PathHash,
+    SortedSet,
+    Stream,
+    Value,
+    type_name,
+)
 
 # Each call returns a fresh iterator over the value's parts, since a huge hash is read twice.
 Parts: TypeAlias = Callable[[], Iterator[Any]]
@@ -37,7 +49,7 @@ _MILLISECONDS = struct.Struct("<q")
 def encode(parts: Parts, target: Target) -> Packed | None:
     """Returns None for an empty collection, which no server holds.
 
-    Field TTLs and stream features that the target lacks are left out, and the caller must report them.
+    Inner TTLs and stream features that the target lacks are left out, and the caller must report them.
     """
     remaining = parts()
     first: Value = next(remaining)
@@ -49,6 +61,8 @@ def encode(parts: Parts, target: Target) -> Packed | None:
         case list():
             return _list(chain.from_iterable(every), target)
         case set():
+            if target.has_member_ttls and (expiring := _expiring_set(parts, target)):
+                return expiring
             compact = _compact_set(first, target) if second is None else None
             return compact or _table(
                 dialects.SET_TABLE, ((part, pack_strings(sorted(part))) for part in every)
@@ -68,6 +82,12 @@ def encode(parts: Parts, target: Target) -> Packed | None:
             return encode_stream(every, target)
         case ModuleValue():
             return Packed(dialects.MODULE, pack_length(module_id(first.module, first.version)) + first.data)
+        case PathHash():
+            return _table(dialects.PATH_HASH, map(_paths, every))
+        case Bitmap():
+            return Packed(dialects.BITMAP, pack_length(first.size) + pack_strings([first.roaring]))
+        case ForeignValue():
+            return Packed(dialects.FOREIGN, pack_strings([first.format.encode("latin-1"), first.data]))
     raise TypeError(type_name(first))
 
 
@@ -129,6 +149,39 @@ def _compact_set(members: set[bytes], target: Target) -> Packed | None:
     if target.knows(dialects.SET_LISTPACK) and _fits(len(members), COMPACT_MEMBERS, members):
         return Packed(dialects.SET_LISTPACK, pack_listpack([*sorted(members)]))
     return None
+
+
+def member_deadlines(members: set[bytes]) -> dict[bytes, int]:
+    deadlines = members.expires_at_ms if isinstance(members, ExpiringSet) else {}
+    return {member: deadline for member, deadline in deadlines.items() if member in members}
+
+
+def _expiring_set(parts: Parts, target: Target) -> Packed | None:
+    """Returns None if no member has a TTL."""
+
+    def fitted(deadline: int) -> int:
+        return min(max(deadline, 1), target.last_field_deadline)
+
+    earliest = min((fitted(at) for part in parts() for at in member_deadlines(part).values()), default=None)
+    if earliest is None:
+        return None
+
+    def rows(part: set[bytes]) -> Iterator[bytes]:
+        offsets = {member: fitted(at) - earliest + 1 for member, at in member_deadlines(part).items()}
+        return (pack_length(offsets.get(member, 0)) + pack_strings([member]) for member in sorted(part))
+
+    pieces = ((part, b"".join(rows(part))) for part in parts())
+    return _table(dialects.SET_TTL_TABLE, pieces, before_count=_MILLISECONDS.pack(earliest))
+
+
+def _paths(part: PathHash) -> tuple[Sized, bytes]:
+    """A path without fields is left out, as a server deletes it."""
+    rows = [
+        pack_strings([path]) + pack_length(len(fields)) + pack_strings(chain.from_iterable(fields.items()))
+        for path, fields in part.paths.items()
+        if fields
+    ]
+    return rows, b"".join(rows)
 
 
 def _checked(scores: dict[bytes, float]) -> dict[bytes, float]:

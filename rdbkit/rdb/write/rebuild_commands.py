@@ -9,10 +9,14 @@ from typing import TypeAlias
 
 from rdbkit.errors import Damaged
 from rdbkit.kernels._buffer import Spilled
+from rdbkit.rdb.dialects import REDIS
+from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import restore_payload
 from rdbkit.rdb.read._packed import Packed, module_fields
 from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.targets import UNIVERSAL, Target
+from rdbkit.rdb.write.encode import member_deadlines
 from rdbkit.values import (
     Array,
     Extra,
@@ -20,6 +24,7 @@ from rdbkit.values import (
     Hash,
     Idempotency,
     ModuleAux,
+    PathHash,
     Pending,
     SortedSet,
     Stream,
@@ -35,12 +40,22 @@ _pending_id = attrgetter("id")
 
 
 def key_commands(
-    record: Record, packed: Packed, rdb_version: int, *, replaces: bool = True
+    record: Record,
+    packed: Packed,
+    rdb_version: int,
+    *,
+    replaces: bool = True,
+    target: Target = UNIVERSAL,
 ) -> Iterator[Command]:
-    """`replaces` deletes any key of that name first. `rdb_version` is for values that need RESTORE."""
+    """`replaces` deletes any key of that name first. `rdb_version` is for values that need RESTORE.
+
+    `count_uncommanded` lists what this leaves out for `target`. The caller must skip foreign values.
+    """
     key = record.key
     kind = packed.encoding.type
-    if kind == "module" or record.metadata:
+    if kind in ("module", "bitmap") or record.metadata:
+        if kind != "module":  # The file's own version may be that of a temporary RDB.
+            rdb_version = max(rdb_version, REDIS.encodings.get(packed.encoding, 0))
         yield b"RESTORE", key, 0, restore_payload(packed, record.metadata, rdb_version), b"REPLACE"
     elif kind == "string":
         for number, piece in enumerate(packed.parts()):
@@ -49,14 +64,36 @@ def key_commands(
     elif kind == "stream":
         if replaces:
             yield b"DEL", key
-        yield from _stream_commands(key, packed)
+        yield from _stream_commands(key, packed, target)
     else:
         if replaces:
             yield b"DEL", key
         for part in packed.parts():
             yield from _collection_commands(key, part)
+            if isinstance(part, set) and target.has_member_ttls:
+                for deadline, expiring in groupby(member_deadlines(part).items(), itemgetter(1)):
+                    members = [member for member, _ in expiring]
+                    yield b"SPEXPIREAT", key, deadline, b"MEMBERS", len(members), *members
     if record.expires_at_ms is not None:
         yield b"PEXPIREAT", key, record.expires_at_ms
+    if target.has_no_evict:
+        yield from marking_commands(record)
+
+
+def count_uncommanded(record: Record, target: Target, ledger: Ledger) -> None:
+    """Dragonfly and KeyDB have their own commands for these, which no other server knows."""
+    if record.type == "foreign":
+        ledger.lose("foreign_keys", record.key)
+        return
+    if record.no_evict and not target.has_no_evict:
+        ledger.lose("no_evict", record.key)
+    if record._packed.traits & Trait.MEMBER_TTL and not target.has_member_ttls:
+        ledger.lose("member_ttls", record.key)
+
+
+def marking_commands(record: Record) -> Iterator[Command]:
+    if record.no_evict:
+        yield b"BLESS", b"SET", record.key, b"NO-EVICT"
 
 
 def without_module_aux(batch: list[Record | Extra], ledger: Ledger) -> list[Record | Extra]:
@@ -79,6 +116,10 @@ def _collection_commands(key: bytes, part: Value) -> Iterator[Command]:
             yield from _in_batches(b"RPUSH", key, part)
         case set():
             yield from _in_batches(b"SADD", key, sorted(part))
+        case PathHash():
+            for path, pairs in part.paths.items():
+                for _, _, *words in _in_batches(b"PHSET", key, chain.from_iterable(pairs.items())):
+                    yield b"PHSET", key, path, b"FIELDS", len(words) // 2, *words
         case SortedSet():
             scored = ((repr(score).encode(), member) for member, score in part.scores.items())
             yield from _in_batches(b"ZADD", key, chain.from_iterable(scored))
@@ -93,7 +134,7 @@ def _collection_commands(key: bytes, part: Value) -> Iterator[Command]:
                 yield b"ARSEEK", key, part.next_index
 
 
-def _stream_commands(key: bytes, packed: Packed) -> Iterator[Command]:
+def _stream_commands(key: bytes, packed: Packed, target: Target) -> Iterator[Command]:
     stream = packed.stream_outline()
     if not stream.groups:
         # This is the only way to create an empty stream without adding an entry.
@@ -101,6 +142,11 @@ def _stream_commands(key: bytes, packed: Packed) -> Iterator[Command]:
         yield b"XGROUP", b"DESTROY", key, b""
     for group in stream.groups:
         yield b"XGROUP", b"CREATE", key, group.name, group.last_id, b"MKSTREAM"
+        for consumer in group.consumers:
+            if target.has_create_consumer:
+                yield b"XGROUP", b"CREATECONSUMER", key, group.name, consumer.name
+            else:  # Reading its own history, which is still empty, only creates the consumer.
+                yield b"XREADGROUP", b"GROUP", group.name, consumer.name, b"STREAMS", key, 0
     yield from _reference_commands(key, stream)
 
     for part in packed.parts():
@@ -149,7 +195,6 @@ def _sorted_pending(pending: Sequence[Pending]) -> Sequence[Pending]:
 
 def _group_commands(key: bytes, group: Group, pending: Sequence[Pending]) -> Iterator[Command]:
     for consumer in group.consumers:
-        yield b"XGROUP", b"CREATECONSUMER", key, group.name, consumer.name
         for id, delivered_at_ms, count in _rows_of(consumer.pending, pending):
             delivery = (b"TIME", delivered_at_ms, b"RETRYCOUNT", count)
             yield b"XCLAIM", key, group.name, consumer.name, 0, id, *delivery, b"JUSTID", b"FORCE"

@@ -37,8 +37,7 @@ class Writer:
         self._out = Sink(self._write_counted, _BUFFER_BYTES)
         self._after_keys: list[bytes] = []
         target = adapter.target
-        hints = {} if size_hints is None else size_hints
-        self._keys = KeyWriter(self._out, adapter, _copied_encodings(target), _unfit_traits(target), hints)
+        self._keys = key_writer(self._out, adapter, {} if size_hints is None else size_hints)
         self._out.write(target.dialect.header(target.version))
         aux = {f"{target.family}-ver": target.server_version, "redis-bits": "64", "rdbkit-ver": VERSION}
         if created_at_ms is not None:
@@ -97,6 +96,11 @@ class Writer:
     def _write_counted(self, data: memoryview) -> None:
         self._crc = crc64(data, self._crc)
         self._write(data)
+
+
+def key_writer(out: Sink, adapter: Adapter, size_hints: MutableMapping[int, tuple[int, int]]) -> KeyWriter:
+    target = adapter.target
+    return KeyWriter(out, adapter, _copied_encodings(target), _unfit_traits(target), size_hints)
 
 
 def aux_record(name: str, value: str) -> bytes:

@@ -61,7 +61,7 @@ def verify(
         identified([source], given, on_progress) as (chosen,),
     ):
         found = verify_source(chosen, gates, config, boot)
-    facts, checksum = found.facts, "absent" if found.facts.checksum is None else "ok"
+    facts, checksum = found.facts, "ok" if found.facts.has_checksum else "absent"
     if not (as_json or quiet or found.problem):
         form = f"RDB version {facts.version}, checksum {checksum}"
         form = FORMAT_NAMES[facts.rendering.format] if facts.rendering else form

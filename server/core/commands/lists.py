@@ -161,6 +161,58 @@ def brpoplpush(c: Session, source: bytes, destination: bytes, timeout: bytes) ->
     return _moved_or_block(c, timeout, (b"right", b"left"), b"RPOPLPUSH", source, destination)
 
 
+def _move_many(
+    c: Session, source: bytes, destination: bytes, from_end: bytes, to_end: bytes, how_many: tuple[bytes, ...]
+) -> list[bytes] | None:
+    """Returns the elements in the destination's order. All are taken before the first is put."""
+    from_left, to_left = _is_left(from_end), _is_left(to_end)
+    selector, amount, order = how_many if len(how_many) == 3 else (b"count", b"1", b"bulk")
+    selector, order = selector.lower(), order.lower()
+    if (
+        len(how_many) not in (0, 3)
+        or selector not in (b"count", b"exactly")
+        or order not in (b"obo", b"bulk")
+    ):
+        raise syntax_error()
+    if (count := integer(amount)) < 1:
+        raise ReplyError("count should be greater than 0")
+    giver = c.db.fetch(source, List)
+    if giver is None or (selector == b"exactly" and len(giver.items) < count):
+        return None
+    taker = c.db.fetch(destination, List) or List()
+    taken = giver.pop(count, left=from_left)
+    is_reversed = to_left if order == b"obo" else not from_left
+    moved = taken[::-1] if is_reversed else taken
+    taker.push(moved[::-1] if to_left else moved, left=to_left)
+    c.db.changed(destination, taker)
+    c.db.changed(source, giver)
+    return moved
+
+
+@command("lmovem")
+def lmovem(
+    c: Session, source: bytes, destination: bytes, from_end: bytes, to_end: bytes, *how_many: bytes
+) -> Reply:
+    return _move_many(c, source, destination, from_end, to_end, how_many)
+
+
+@command("blmovem")
+def blmovem(
+    c: Session,
+    source: bytes,
+    destination: bytes,
+    from_end: bytes,
+    to_end: bytes,
+    timeout: bytes,
+    *how_many: bytes,
+) -> Reply:
+    timeout_ms = timeout_from_seconds(timeout, c.now_ms)
+    if (moved := _move_many(c, source, destination, from_end, to_end, how_many)) is None:
+        return Block((source,), List, timeout_ms, otherwise=None)
+    c.log_as(b"LMOVEM", source, destination, from_end, to_end, *how_many)
+    return moved
+
+
 @command("llen")
 def llen(c: Session, key: bytes) -> Reply:
     return len(value.items) if (value := c.db.read(key, List)) else 0

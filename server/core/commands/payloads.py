@@ -2,6 +2,7 @@
 
 from rdbkit.errors import BadChecksum, Error
 from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import payload_value, restore_payload
 from rdbkit.rdb.read._records import Record
@@ -20,7 +21,7 @@ OWN_TARGET = TARGETS["redis-7.4"]
 def payload_of(value: Stored) -> bytes:
     """Uses the format of Redis 7.4, unless the value needs a newer format."""
     record = Record(b"", to_value(value))
-    for target in (OWN_TARGET, LOSSLESS):
+    for target in (OWN_TARGET, LOSSLESS, TARGETS["valkey-9.2"]):
         packed = Adapter(target, ledger := Ledger()).value(record)
         if not ledger.losses:
             break
@@ -54,7 +55,10 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
     if (amount := integer(ttl)) < 0:
         raise ReplyError("Invalid TTL value, must be >= 0")
     try:
-        value = from_value(payload_value(payload, is_from_server=c.is_replaying).decode())
+        packed = payload_value(payload, is_from_server=c.is_replaying)
+        if packed.traits & Trait.MEMBER_TTL or packed.encoding.type == "foreign":
+            raise ReplyError("rdbserver does not hold sets with TTLs on their members, or GCRA rate limiters")
+        value = from_value(packed.decode())
     except BadChecksum:
         raise ReplyError("DUMP payload version or checksum are wrong") from None
     except Error:

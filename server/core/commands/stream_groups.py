@@ -56,7 +56,7 @@ def _as_producer_kept(c: Session, stream: Stream, entries_read: int | None, *wor
     if (
         entries_read is None
         or entries_read <= stream.entries_added
-        or not c.is_replaying_log_of("redis-8.6", "redis-8.8")
+        or not c.is_replaying_log_of("redis-8.6", "redis-8.8", "redis-8.10", "redis-8.12")
     ):
         return entries_read
     c.log_as(b"XGROUP", *words, b"ENTRIESREAD", stream.entries_added)

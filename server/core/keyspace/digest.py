@@ -11,7 +11,17 @@ from server.core.types.kinds import to_value
 
 _SIZE = 20
 _MOST_ARRAY_GAPS = 1 << 16  # Redis digests each gap, which can take years for a sparser array.
-_TYPE_CODES = {"string": 0, "list": 1, "set": 2, "zset": 3, "hash": 4, "module": 5, "stream": 6, "array": 7}
+_TYPE_CODES = {
+    "string": 0,
+    "list": 1,
+    "set": 2,
+    "zset": 3,
+    "hash": 4,
+    "module": 5,
+    "stream": 6,
+    "array": 7,
+    "pathhash": 8,
+}
 
 
 def _added(state: int, data: bytes) -> int:
@@ -48,6 +58,8 @@ def _with_value(state: int, db: Database, key: bytes) -> int:
         case values.Stream():
             for id, fields in value.entries:
                 state = _mixed(state, b"%d.%d" % id, *(each for pair in fields for each in pair))
+        case values.PathHash():
+            parts = (_mixed(0, path, *pair) for path, pairs in value.paths.items() for pair in pairs.items())
         case values.ModuleValue():
             state = _mixed(state, value.data)
         case values.Array() if (length := max(value.items) + 1) - len(value.items) <= _MOST_ARRAY_GAPS:

@@ -34,7 +34,9 @@ _EMPTYING = {
     *("lpop", "rpop", "lrem", "ltrim", "srem", "spop", "hdel", "ardel", "ardelrange"),
     *("zrem", "zremrangebyscore", "zremrangebyrank", "zremrangebylex", "zpopmin", "zpopmax"),
 }
-_NAMING_KEYS_AGAIN = frozenset({"mset", "msetnx", "lmove", "blmove", "rpoplpush", "brpoplpush"})
+_NAMING_KEYS_AGAIN = frozenset(
+    {"mset", "msetnx", "lmove", "lmovem", "blmovem", "blmove", "rpoplpush", "brpoplpush"}
+)
 _MAKING_ANEW = frozenset({"rename", "renamenx", "move", "copy", "restore", "restore-asking"})
 _TAKES_DEADLINE = frozenset({"set", "setex", "psetex", "msetex", "increx"})
 
@@ -71,7 +73,7 @@ class Events:
 
 def _plain_name(name: str, argv: Sequence[bytes], step: int) -> str:
     """Returns the simple command that is equivalent to this step of a compound command."""
-    if name in ("lmove", "blmove"):
+    if name in ("lmove", "blmove", "lmovem", "blmovem"):
         return argv[4 - step][:1].lower().decode() + ("pop" if step else "push")
     if name in ("rpoplpush", "brpoplpush", "smove"):
         return (("srem", "sadd") if name == "smove" else ("lpush", "rpop"))[step]

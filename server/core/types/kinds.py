@@ -1,7 +1,10 @@
 """Converts between the keyspace's values and rdbkit's values."""
 
 from rdbkit import values
+from rdbkit.errors import Unsupported
+from rdbkit.rdb.grammar.roaring import plain_string
 from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.write.adapt import LONGEST_STRING
 from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
@@ -36,6 +39,10 @@ def to_value(stored: Stored | Packed) -> values.Value:
 def from_value(value: values.Value) -> Stored:
     if isinstance(value, bytes):
         return value
+    if isinstance(value, values.Bitmap):  # The commands for bits work alike on both.
+        if value.size > LONGEST_STRING:
+            raise Unsupported(f"a Roaring bitmap of {value.size:,} bytes is too large to be held as a string")
+        return plain_string(value.size, value.roaring)
     name = values.type_name(value).encode()
     return next((kind for kind in Collection.__subclasses__() if kind.type_name == name), Opaque).from_value(
         value

@@ -153,11 +153,11 @@ def test_the_base_is_mended_salvaged_or_left_alone(tmp_path):
     (path / "base").write_bytes(first[:2000])
     in_place(path, "--max-loss", "1gb", expect=6)
     assert in_place(path, expect=1)["base"]["keys"] + 100 == len(values_in(path))
-    (path / "base").write_bytes(sealed(b"REDIS0015" + first[9:-8]))
+    (path / "base").write_bytes(sealed(b"REDIS0018" + first[9:-8]))
     before = contents(path)
     assert in_place(path)["outcome"] == "healthy"
     assert contents(path) == before
-    (path / "base").write_bytes(b"REDIS0015" + bytes(100) + first[109:])
+    (path / "base").write_bytes(b"REDIS0018" + bytes(100) + first[109:])
     before = contents(path)
     in_place(path, expect=4)
     assert contents(path) == before

@@ -4,6 +4,22 @@ from rdbkit.protocol.signatures import SIGNATURES
 from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1, running
 
 UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
+# These are of Redis 8.10 and 8.12 and of Valkey 9.2, which cannot be installed.
+OF_LATER_RELEASES = {
+    *("lmovem", "blmovem", "himport", "himport|set", "zmove", "bzmove", "zmovemember", "gcrasetvalue"),
+    *("saddex", "sexpire", "sexpireat", "spexpire", "spexpireat", "spersist", "bitconvert", "bitroarop"),
+    *(
+        "bless",
+        "bless|set",
+        "bless|clear",
+        "phset",
+        "phmset",
+        "phdel",
+        "phdelprefix",
+        "phpathdel",
+        "phgetall",
+    ),
+}
 
 
 def test_the_table_is_what_redis_says():
@@ -22,6 +38,7 @@ def test_the_table_is_what_redis_says():
             set() if "module" in each.flags else set(map(str.encode, each.categories)),
         ]
         for name, each in SIGNATURES.items()
+        if name not in OF_LATER_RELEASES
     } == {entry[0].lower(): [entry[1], set(entry[2]), tuple(entry[3:6]), set(entry[6])] for entry in entries}
 
 

@@ -60,7 +60,7 @@ def test_target_names_as_people_type_them(typed, meant):
     assert find_target(typed).name == meant
 
 
-@pytest.mark.parametrize("typed", ["redis-5.0", "redis-9.0", "valkey-9.2", "7.4", ""])
+@pytest.mark.parametrize("typed", ["redis-4.0", "redis-9.0", "valkey-9.3", "7.4", ""])
 def test_unknown_target(typed):
-    with pytest.raises(BadArgument, match="choose from redis-6"):
+    with pytest.raises(BadArgument, match="choose from redis-5"):
         find_target(typed)

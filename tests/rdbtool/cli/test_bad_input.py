@@ -38,10 +38,10 @@ CASES = {
     "wrong checksum": (GOOD.replace(b"in database 15", b"in database 16"), 3, "checksum", "wrong checksum"),
     "all zeros": (bytes(100_000), 3, "corrupt", "all zeros"),
     "zeros at the end": (rdb(text_key(b"k"))[:-9] + bytes(4096), 3, "truncated", "its end was never written"),
-    "newer Redis": (rdb(key(30, b"k"), header=b"REDIS0015"), 4, "unsupported", "version 15 is newer"),
+    "newer Redis": (rdb(key(40, b"k"), header=b"REDIS0018"), 4, "unsupported", "version 18 is newer"),
     "newer Valkey": (rdb(key(30, b"k"), header=b"VALKEY099"), 4, "unsupported", "version 99 is newer"),
-    "a version that the checksum belies": (b"REDIS0015" + GOOD[9:], 3, "checksum", "wrong checksum"),
-    "Valkey's envelope": (b"VCS\x01\x01\x00\x01", 4, "unsupported", "whole-file compression"),
+    "a version that the checksum belies": (b"REDIS0018" + GOOD[9:], 3, "checksum", "wrong checksum"),
+    "Valkey's envelope": (b"VCS\x02\x01\x00\x01" + GOOD, 4, "unsupported", "whole-file compression"),
     "version 0": (b"REDIS0000" + GOOD[9:], 3, "corrupt", "no RDB version 0"),
     "one bit from version 14": (
         b"REDIS0004" + GOOD[9:],

@@ -203,7 +203,7 @@ def test_a_library_that_only_valkey_loads(convert):
     )
     assert (loads(VALKEY_9_1, dump), loads(REDIS_7_4, dump)) == (True, False)
     loads_on = rdbtool("inspect", "-", "--json", stdin=dump).json["loads_on"]
-    assert loads_on == ["valkey-8", "valkey-9.0", "valkey-9.1"]
+    assert loads_on == ["valkey-8", "valkey-9.0", "valkey-9.1", "valkey-9.2"]
     (loss,) = convert(dump, flags="--target redis-7.4 --json", expect=4).json["losses"]
     assert (loss["kind"], loss["samples"]) == ("valkey_functions", ["lib"])
     assert loads(REDIS_7_4, convert(dump, flags="--target redis-7.4 --allow-loss").dump)
@@ -257,7 +257,7 @@ def test_explicit_slot_ranges(convert, saved, tmp_path):
         ("--move-db 1=2 --move-db 1=3", "two different replacements"),
         ("--rename-prefix a=b=c", "base64:"),
         ("--ttl drop --ttl-jitter 1h", "cannot go with"),
-        ("--target redis-5", "unknown target"),
+        ("--target redis-4", "unknown target"),
     ],
 )
 def test_wrong_usage(convert, flags, message):

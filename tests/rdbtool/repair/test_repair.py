@@ -323,8 +323,8 @@ def test_a_wrong_stream_length_and_a_repeated_library(repair, out):
 @pytest.mark.parametrize(
     ("data", "code", "words"),
     [
-        (b"REDIS0015" + zeroed(DUMP, 9, 500)[9:], 4, "newer"),
-        (b"REDIS0015" + DUMP[9:-8] + bytes(8), 4, "newer"),
+        (b"REDIS0018" + zeroed(DUMP, 9, 500)[9:], 4, "newer"),
+        (b"REDIS0018" + DUMP[9:-8] + bytes(8), 4, "newer"),
         (bytes(10_000), 3, "all zeros"),
         (b"<html>403</html>", 3, "HTML"),
         (DUMP.replace(b"\xfa", "\ufffd".encode()), 3, "mangled"),

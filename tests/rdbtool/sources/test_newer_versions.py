@@ -12,9 +12,8 @@ from tests.support.programs import aoftool, rdbtool, run_all
 from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, ROOT, VALKEY_9_1, loads, running
 from tests.support.wire import request
 
-UNKNOWN = rdb(
-    text_key(b"a"), key(30, b"template", string(bytes(range(200)))), text_key(b"z"), header=b"REDIS0015"
-)
+RECORDS = text_key(b"a"), key(30, b"template", string(bytes(range(200)))), text_key(b"z")
+UNKNOWN = rdb(RECORDS[0], key(40, b"template", string(bytes(range(200)))), RECORDS[2], header=b"REDIS0018")
 
 
 def under(header, release):
@@ -23,7 +22,7 @@ def under(header, release):
 
 @pytest.mark.parametrize(
     ("header", "release"),
-    [(b"REDIS0015", REDIS_8_8), (b"REDIS0017", REDIS_8_8), (b"VALKEY081", VALKEY_9_1)],
+    [(b"REDIS0018", REDIS_8_8), (b"REDIS0020", REDIS_8_8), (b"VALKEY082", VALKEY_9_1)],
     ids=str,
 )
 def test_known_records_are_read_under_a_newer_version(header, release, saved, tmp_path):
@@ -33,7 +32,7 @@ def test_known_records_are_read_under_a_newer_version(header, release, saved, tm
     report = rdbtool("verify", path, "--json").json
     assert (report["rdb_version"], "is newer" in report["warnings"][0]) == (int(header[-3:]), True)
     rdbtool("verify", path, "--target", release.target, expect=1)
-    rdbtool("convert", path, "-o", tmp_path / "older.rdb")
+    rdbtool("convert", path, "-o", tmp_path / "older.rdb", "--target", release.target)
     assert loads(release, tmp_path / "older.rdb")
     assert rdbtool("backup", path, tmp_path / "backups", "--json").json["keys"] == report["keys"]
     rdbtool("restore", tmp_path / "backups", "--dir", tmp_path / "data")
@@ -49,7 +48,7 @@ def test_known_records_are_read_under_a_newer_version(header, release, saved, tm
 
 @pytest.mark.parametrize("command", ["inspect", "verify", "dump"])
 @pytest.mark.parametrize(
-    "dump", [UNKNOWN, rdb(key(11, b"k", string(b"new layout")), header=b"REDIS0016")], ids=range(2)
+    "dump", [UNKNOWN, rdb(key(11, b"k", string(b"new layout")), header=b"REDIS0019")], ids=range(2)
 )
 def test_an_unknown_record_is_unsupported_and_not_damage(command, dump):
     assert "not a sign of damage" in rdbtool(command, "-", stdin=dump, expect=4).stderr
@@ -79,7 +78,7 @@ def test_version_3_of_a_backup_keeps_opening(tmp_path):
         1,
     )
     rdbtool("restore", frozen, "--name", "newer", "--dir", tmp_path / "data")
-    assert (tmp_path / "data" / "dump.rdb").read_bytes() == UNKNOWN
+    assert (tmp_path / "data" / "dump.rdb").read_bytes() == rdb(*RECORDS, header=b"REDIS0015")
 
 
 def test_the_log_behind_a_base_that_cannot_be_read(tmp_path):
@@ -101,8 +100,8 @@ def test_the_log_behind_a_base_that_cannot_be_read(tmp_path):
 
 
 def test_a_logged_payload_of_a_newer_version(tmp_path):
-    writes = request("RESTORE", "k", "0", sealed(b"\x00\x01v\x0f\x00"))
-    assert values_in(directory_log(tmp_path, rdb(text_key(b"a"), header=b"REDIS0015"), writes)) == {
+    writes = request("RESTORE", "k", "0", sealed(b"\x00\x01v\x12\x00"))
+    assert values_in(directory_log(tmp_path, rdb(text_key(b"a"), header=b"REDIS0018"), writes)) == {
         "a": "v",
         "k": "v",
     }

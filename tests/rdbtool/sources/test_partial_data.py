@@ -142,7 +142,7 @@ def test_what_a_replay_cannot_keep_is_a_loss(tmp_path, dump, kind):
 def test_keydb_deadlines_on_members(saved, tmp_path):
     path, out = saved(KEYDB), tmp_path / "out.rdb"
     assert rdbtool("convert", path, "-o", out, "--json", expect=4).json["losses"][0]["samples"] == ["set"]
-    assert rdbtool("dump", path, expect=4).lines[-1]["type"] == "error"
+    assert any(line.get("member_expires_at_ms") for line in rdbtool("dump", path).lines)
     assert rdbtool("dump", path, "--format", "resp", expect=4).stdout == b""
     assert "KeyDB" in rdbtool("inspect", path, "--json").json["warnings"][0]
     with pytest.raises(rdbkit.Unsupported, match="member ttls"), rdbkit.open_rdb(path) as dump:

@@ -1,0 +1,1 @@
+"""Reads the set of `.dfs` files that Dragonfly saves by default as one RDB."""
