@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from aoftool.report.health import Health, check_log
+from rdbkit.aof.health import Health, check_log
 from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.writer import publish_log
 from rdbkit.damage.ranges import copy_range

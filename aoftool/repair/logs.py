@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from aoftool.repair.files import RepairedFile, repair_file
-from aoftool.report.health import check_log
+from rdbkit.aof.health import check_log
 from rdbkit.aof.locate import is_manifest, manifest_naming, one_part_only, part_paths, refuse_other_files
 from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.salvage.databases import place_runs

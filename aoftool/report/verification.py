@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from aoftool.report.health import Health, check_log
 from rdbkit.aof.flaws import LogDamage
+from rdbkit.aof.health import Health, check_log
 from rdbkit.aof.log import Log
 from rdbkit.errors import Error
 from rdbtool.logs.targets import LogObstacles

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from aoftool.recovery.selection import Selection
-from aoftool.report.health import malformed_commands
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import Flaw, LogDamage
+from rdbkit.aof.health import malformed_commands
 from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import LogFile, Place
 
