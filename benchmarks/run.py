@@ -14,6 +14,7 @@ SUITES = (
     "persisting",
     "logs",
     "binary_data",
+    "modules",
     "repairing",
     "backing_up",
     "estimating",

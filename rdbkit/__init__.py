@@ -12,6 +12,13 @@ if TYPE_CHECKING:
     from rdbkit.api import RdbFile, open_rdb, write_rdb
     from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
     from rdbkit.rdb.losses import Loss
+    from rdbkit.rdb.modules.decoders.filters import BloomFilter, CuckooFilter
+    from rdbkit.rdb.modules.decoders.json_documents import JsonDocument
+    from rdbkit.rdb.modules.decoders.search import SearchDictionaries, SearchIndexes, Suggestions
+    from rdbkit.rdb.modules.decoders.sketches import CountMinSketch, TDigest, TopK
+    from rdbkit.rdb.modules.decoders.time_series import TimeSeries
+    from rdbkit.rdb.modules.decoders.vector_sets import VectorSet
+    from rdbkit.rdb.modules.registry import decode_module
     from rdbkit.rdb.read._records import Record
     from rdbkit.values import (
         Array,
@@ -38,7 +45,10 @@ __version__ = VERSION
 __all__ = [
     "Array",
     "Bitmap",
+    "BloomFilter",
     "Consumer",
+    "CountMinSketch",
+    "CuckooFilter",
     "Damaged",
     "Entry",
     "Error",
@@ -48,6 +58,7 @@ __all__ = [
     "Group",
     "Hash",
     "Idempotency",
+    "JsonDocument",
     "KeyMetadata",
     "Loss",
     "ModuleAux",
@@ -57,15 +68,31 @@ __all__ = [
     "RdbFile",
     "Record",
     "Refused",
+    "SearchDictionaries",
+    "SearchIndexes",
     "SortedSet",
     "Stream",
     "StreamId",
+    "Suggestions",
+    "TDigest",
+    "TimeSeries",
+    "TopK",
     "Truncated",
     "Unsupported",
+    "VectorSet",
+    "decode_module",
     "open_rdb",
     "write_rdb",
 ]
-_HOMES = ("errors", "values", "rdb.losses", "rdb.read._records", "api")
+_DECODERS = ("json_documents", "time_series", "vector_sets", "filters", "sketches", "search")
+_HOMES = (
+    "errors",
+    "values",
+    "rdb.losses",
+    "rdb.read._records",
+    "api",
+    *(f"rdb.modules.decoders.{name}" for name in _DECODERS),
+)
 
 if not TYPE_CHECKING:
     # Names are imported on first use, so that a command loads only the modules that it needs.

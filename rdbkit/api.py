@@ -119,6 +119,7 @@ def write_rdb(
             adapter.ledger.add(origin.uncarried.losses)
             if created_at_ms is None:
                 writer.date_back(origin.created_at_ms)
+        adapter.links.settle(adapter.ledger, lambda key: 0)
         if (losses := adapter.ledger.losses) and not allow_loss:
             raise WouldLose(adapter.target.name, losses)
         writer.finish()

@@ -187,6 +187,17 @@ class ModuleAux:
     data: bytes
 
 
+class Opaque(NamedTuple):
+    """This content is compared, but never shown."""
+
+    content: tuple[object, ...]
+
+
+# A facet is one fact about a value. Its name is the kind of fact, followed by whatever tells it from the
+# others of its kind.
+FacetName: TypeAlias = tuple[Any, ...]
+Facet: TypeAlias = tuple[FacetName, Any]
+
 Value: TypeAlias = (
     bytes
     | list[bytes]

@@ -68,8 +68,8 @@ EXCEPTIONS = {
 FILTERS = "--db 0 --key k --match k* --exclude x"
 TYPED = f"{FILTERS} --type string"
 EDITS = "--ttl shift --snapshot-time now --ttl-jitter 1s --seed 1 --move-db 1=2 --rename-prefix a=b"
-EDITS += " --drop-module m --drop-functions"
-TARGET = "--target redis-7.4 --with-module m"
+EDITS += " --drop-module m --drop-functions --json-as-string"
+TARGET = "--target redis-7.4 --with-module m --without-module n"
 LOSSES = f"{TARGET} --allow-loss"
 KEEP = "--keep-last 1 --keep-hourly 1 --keep-daily 1 --keep-weekly 1 --keep-monthly 1"
 # Each command has its shortest form first. Its later forms have all of its other options between them.

@@ -14,6 +14,7 @@ from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES, cautions
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping, check_structure
 from rdbkit.text import counted, printable
+from rdbtool.logs.targets import module_commands
 
 
 @dataclass
@@ -46,6 +47,8 @@ def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
     if highest_db >= DEFAULT_DATABASES:
         needed = f"The server needs `databases {highest_db + 1}` or more"
         health.notes.append(f"{needed}; with fewer, Redis puts those keys in another database.")
+    if groups := module_commands(log):
+        health.notes.append(f"The server needs the modules for these commands: {', '.join(sorted(groups))}.")
     if gaps := log.gaps:
         health.notes.append(f"The archive has {counted(len(gaps), 'gap')}, which `aoftool inspect` shows.")
     surveys = (part.survey for part in log.parts)

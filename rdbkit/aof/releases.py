@@ -45,6 +45,8 @@ _COMMANDS = {
         ("hgetex hsetex", _since((8, 0), (9, 0))),
         ("hgetdel", _since((8, 0), (9, 1))),
         ("vadd vrem vsetattr", _since((8, 0), None)),
+        ("json.merge json.numpowby", _since((0, 0), None)),
+        ("bf.load", _since(None, (0, 0))),
         ("xackdel xdelex", _since((8, 2), None)),
         ("delex trimslots", _since((8, 4), None)),
         ("msetex", _since((8, 4), (9, 1))),

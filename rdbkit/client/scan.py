@@ -19,15 +19,20 @@ from rdbkit.errors import Unreachable, Unsupported
 from rdbkit.io.inputs import Chunks
 from rdbkit.kernels._fingerprints import FingerprintSet
 from rdbkit.kernels.crc64 import with_checksum
+from rdbkit.rdb.dialects import MODULE
 from rdbkit.rdb.grammar._pack import pack_length, pack_strings
+from rdbkit.rdb.grammar.module_ids import module_id
 from rdbkit.rdb.payload import opened_payload, payload_version
 from rdbkit.rdb.read.compatibility import SCANNED
+from rdbkit.rdb.read.facts import LOST_RULES
 from rdbkit.rdb.write.writer import aux_record
 
 _KEYS_AT_ONCE = 200
 _EMPTY_HEADER = b"REDIS0009"
 _METADATA = 0xF3
 _GONE = -2
+# The last two bytes of a module's ID have its version.
+_TIME_SERIES = pack_length(MODULE.code, module_id("TSDB-TYPE", 0))[:-2]
 _FIRST_WITH_FUNCTIONS, _FIRST_WITH_NO_TOUCH = (7, 0), (7, 2)
 
 
@@ -130,7 +135,7 @@ class Scan:
             yield [key for key in keys if seen.add(0, key)]
 
     def _dumped(self, keys: list[bytes]) -> bytes:
-        connection, records = self._connection, list[bytes]()
+        connection, records, series = self._connection, list[bytes](), list[bytes]()
         payloads = [*self._pace.payloads(connection, keys)]
         for reply in map(str, filter(is_error, payloads)):
             if reply.startswith("MOVED") and is_error(self._readonly_reply):
@@ -143,9 +148,23 @@ class Scan:
                 raise Unsupported("a scan cannot carry a module's metadata", path=connection.name, key=key)
             expiry = b"\xfc" + deadline.to_bytes(8, "little") if deadline >= 0 else b""
             records += (expiry, body[:1], pack_strings([key]), body[1:])
+            if body.startswith(_TIME_SERIES):
+                series.append(key)
+        records += (aux_record(LOST_RULES, key) for key in self._with_rules(series))
         if self._is_replica:  # A replica is empty for a while during a full resync.
             replica_silence_seconds(connection)
         return b"".join(records)
+
+    def _with_rules(self, series: list[bytes]) -> Iterator[bytes]:
+        """DUMP leaves out the rules of a time series, and no command gives the state of their buckets."""
+        for key, reply in zip(
+            series, self._connection.call_all(("TS.INFO", key) for key in series), strict=True
+        ):
+            if not is_error(reply):
+                if dict(zip(reply[::2], reply[1::2], strict=True)).get(b"rules"):
+                    yield key
+            elif is_withheld(str(reply)):
+                self._connection.refuse("TS.INFO", str(reply))
 
     def _deadlines(self, keys: list[bytes]) -> list[int]:
         """Returns the keys' expiry times. Redis 6.2 lacks PEXPIRETIME, so they are computed from PTTL."""

@@ -1,6 +1,7 @@
 """Formats each key as one line of JSON while it is walked."""
 
 cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.math cimport isfinite, isnan
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
@@ -17,7 +18,7 @@ from rdbkit.kernels._buffer cimport (
     room,
 )
 from rdbkit.kernels._span cimport Item, little32, little64
-from rdbkit.kernels._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of
+from rdbkit.kernels._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of, unplain_bytes
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
     KIND_BITMAP,
@@ -35,10 +36,9 @@ from rdbkit.rdb.grammar._visitor cimport (
     StreamState,
     Visitor,
 )
+from rdbkit.rdb.modules._reader cimport ModuleReader
 
 from rdbkit.jsonl.shapes import extra_line, metadata_json, opaque_json
-from rdbkit.kernels._buffer import chunks_of
-from rdbkit.rdb.grammar.module_ids import split_module_id
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.values import TYPE_NAMES
 
@@ -80,13 +80,6 @@ cdef inline uint8_t* escape_byte(uint8_t* at, size_t index) noexcept:
     cdef uint8_t size = ESCAPES[index][7]
     memcpy(at, ESCAPES[index], 8)
     return at + size
-
-
-cdef inline uint64_t unplain_bytes(uint64_t word) noexcept:
-    """Returns nonzero if any of the eight bytes is a quote, a backslash, or not printable ASCII."""
-    cdef uint64_t ones = 0x0101010101010101ULL
-    cdef uint64_t quote = word ^ ones * 0x22, backslash = word ^ ones * 0x5C
-    return (word | (word + ones) | (word - ones * 0x20) | (quote - ones) | (backslash - ones)) & ones * 0x80
 
 
 cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) noexcept:
@@ -204,6 +197,9 @@ cdef enum GroupPart:
 cdef class LineFormatter(Visitor):
     cdef Sink out
     cdef Spool field_deadlines
+    cdef ModuleReader modules
+    cdef Spool decoded
+    cdef bint has_decoded
     cdef Head head
     cdef bint with_extras
     cdef readonly uint64_t keys
@@ -215,7 +211,7 @@ cdef class LineFormatter(Visitor):
 
     def __init__(self, Sink out not None, *, bint with_extras):
         self.out, self.with_extras = out, with_extras
-        self.field_deadlines = Spool()
+        self.field_deadlines, self.modules, self.decoded = Spool(), ModuleReader(), Spool()
         self.wants_content = self.wants_module_body = True
 
     def extra(self, record):
@@ -307,21 +303,30 @@ cdef class LineFormatter(Visitor):
             put_literal(out, ',"no_evict":true')
         if head.metadata:
             out.write(b',"metadata":' + metadata_json(head.metadata))
+        if kind == KIND_MODULE and self.has_decoded:  # A reader relies on this being the last member.
+            put_literal(out, ',"decoded":')
+            out.write(self.decoded.finish())
         put(out, b"}\n", 2)
         self.keys += 1
         return drain_if_full(out)
 
+    cdef int module(self, Head head, object cursor) except -1:
+        self.has_decoded = self.modules.read(head.module_id, cursor, self.decoded)
+
     cdef int put_module(self, Head head) except -1:
         cdef bytes data = b""
-        cdef size_t whole
-        name, version = split_module_id(head.module_id)
-        self.out.write(f'{{"module":"{name}","version":{version},"data":"base64:'.encode())
-        for number, chunk in enumerate(chunks_of(head.body)):
-            data += chunk if number else chunk[head.module_id_size:]
-            whole = len(data) // 3 * 3
-            put_base64(self.out, data, whole)
-            data = data[whole:]
-        put_base64(self.out, data, len(data))
+        cdef size_t start = head.module_id_size, end
+        put_literal(self.out, '{"module":"')
+        put_literal(self.out, PyUnicode_AsUTF8(self.modules.module))
+        put_literal(self.out, '","version":')
+        put_unsigned(self.out, self.modules.version)
+        put_literal(self.out, ',"data":"base64:')
+        for chunk in (head.body,) if type(head.body) is bytes else head.body:
+            data, start = (data[start:] + chunk, 0) if data else (chunk, start)
+            end = len(data) - (len(data) - start) % 3
+            put_base64(self.out, <const uint8_t*>data + start, end - start)
+            start = end
+        put_base64(self.out, <const uint8_t*>data + start, len(data) - start)
         return put_literal(self.out, '"}')
 
     cdef int element(self, Item* item) except -1:

@@ -73,9 +73,10 @@ class Members:
         result: Result = default
         return result
 
-    def done(self, result: Result) -> Result:
+    def done(self, result: Result, *read_elsewhere: str) -> Result:
         for name in self._members:
-            raise Malformed(f"{json.dumps(name[:60])} is not a field of this kind of object")
+            if name not in read_elsewhere:
+                raise Malformed(f"{json.dumps(name[:60])} is not a field of this kind of object")
         return result
 
 

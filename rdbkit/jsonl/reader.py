@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 from rdbkit.errors import BadArgument, Damaged, Error, Truncated, Unsupported
 from rdbkit.io.inputs import Input
+from rdbkit.jsonl.decoded import with_decoded
 from rdbkit.jsonl.members import Malformed, Members, counter, moment, parse_json, text
 from rdbkit.jsonl.records import function_record, key_record, module_aux_record
 from rdbkit.jsonl.shapes import FORMAT_NAME, FORMAT_VERSION
@@ -23,7 +24,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import UNIVERSAL, Target, find_target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
-from rdbkit.values import Extra
+from rdbkit.values import Extra, ModuleValue
 
 _OBSTACLE = "JSON Lines, which `rdbtool convert` turns into an RDB"
 _FIX_THE_LINE = "Correct or remove that line."
@@ -36,7 +37,8 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
         try:
             records = lines.records()
             first = list(islice(records, 1))  # This reads the header line, if there is one.
-            writer = Writer(file.write, Adapter(UNIVERSAL, Ledger()), created_at_ms=lines.created_at_ms)
+            adapter = Adapter(UNIVERSAL, Ledger())
+            writer = Writer(file.write, adapter, created_at_ms=lines.created_at_ms)
             writer.add_all(chain(first, records))
             writer.finish()
         except (Error, ValueError, RecursionError) as error:
@@ -51,6 +53,7 @@ def read_json_lines(source: Input) -> Iterator[Reader]:
 
         reader = reader_for(lines.target or oldest_target_for(reader_for(UNIVERSAL).visit(Visitor())))
         reader.facts.empty_keys = lines.keys - writer.keys
+        adapter.links.settle(reader.facts.uncarried, lambda key: 0)
         yield reader
 
 
@@ -59,6 +62,8 @@ class _Lines:
         self._source = source
         self._number = 0
         self._is_last = False
+        self._line_with_decoded: str | None = None
+        self._key: bytes | None = None  # This is set while a key's `decoded` is read.
         self._in_frame = False
         self._count = 0  # This counts the records since the last header or footer.
         self._seen = FingerprintSet()
@@ -87,6 +92,7 @@ class _Lines:
             del raw
             if line := line.strip():
                 members = Members(parse_json(line))
+                self._line_with_decoded = line if "decoded" in members else None
                 del line
                 yield members
 
@@ -113,6 +119,7 @@ class _Lines:
             cause = "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
             found = Damaged(place + cause, hint=_FIX_THE_LINE)
         found.path, found.line = self._source.name, self._number
+        found.key = found.key if self._key is None else self._key
         if not isinstance(found, LineTooLong):  # Any other offset is one in the temporary RDB.
             found.offset = None
         return found
@@ -124,7 +131,8 @@ class _Lines:
                 case "function":
                     return function_record(line)
                 case "module_aux":
-                    return module_aux_record(line)
+                    aux = module_aux_record(line)
+                    return with_decoded(aux, self._line_with_decoded) if self._line_with_decoded else aux
                 case "error":
                     message = line.take("message", text, "no cause is given")
                     cause = f"the dump that wrote these lines failed: {message}"
@@ -138,6 +146,9 @@ class _Lines:
                     self._close_frame(line.take("count", counter))
                     return None
         record = key_record(line, kind)
+        if self._line_with_decoded and isinstance(value := record.value, ModuleValue):
+            self._key = record.key
+            record.value, self._key = with_decoded(value, self._line_with_decoded), None
         if not self._seen.add(record.db, record.key):
             raise Damaged(f"an earlier line has the same key in database {record.db}", key=record.key)
         self.keys += 1

@@ -68,7 +68,7 @@ def key_record(line: Members, kind: str | None) -> Record:
         no_evict=line.take("no_evict", _truth, False),
         metadata=line.take("metadata", array_of(_metadata), ()),
     )
-    return line.done(record)
+    return line.done(record, "decoded") if kind == "module" else line.done(record)
 
 
 def function_record(line: Members) -> Function:
@@ -83,7 +83,7 @@ def module_aux_record(line: Members) -> ModuleAux:
     if when not in ("before_keys", "after_keys"):
         raise Malformed('"when" is neither "before_keys" nor "after_keys"')
     name, version = line.take("module", text), line.take("version", _module_version, 0)
-    return line.done(ModuleAux(name, version, when == "after_keys", line.take("data", data)))
+    return line.done(ModuleAux(name, version, when == "after_keys", line.take("data", data)), "decoded")
 
 
 def _deadline(value: Any) -> int:
@@ -128,7 +128,10 @@ def _value(line: Members, kind: str | None) -> Value:
         case "stream":
             return line.take("value", _stream)
         case "module":
-            return line.take("value", _module_value)
+            value = line.take("value", module_value)
+            if not value.data and "decoded" not in line:
+                raise Malformed('"value" has no "data"')
+            return value
     raise Malformed(f'"type" is not one of {", ".join(TYPE_NAMES)}')
 
 
@@ -153,9 +156,9 @@ def _metadata(members: Members) -> KeyMetadata:
 
 
 @_object
-def _module_value(members: Members) -> ModuleValue:
+def module_value(members: Members) -> ModuleValue:
     version = members.take("version", _module_version, 0)
-    return ModuleValue(members.take("module", text), version, members.take("data", data))
+    return ModuleValue(members.take("module", text), version, members.take("data", data, b""))
 
 
 @_object

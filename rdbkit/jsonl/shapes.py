@@ -4,11 +4,16 @@ import json
 import re
 from collections.abc import Iterable
 
+from rdbkit.kernels._buffer import Spilled, Spool, chunks_of
+from rdbkit.rdb.modules._reader import write_json
+from rdbkit.rdb.modules.registry import json_pieces, parts_of
 from rdbkit.text import to_base64, to_text
 from rdbkit.values import Bitmap, Extra, ForeignValue, Function, KeyMetadata
+from rdbkit.values import Extra, Function, KeyMetadata, ModuleAux, ModuleValue
 
 FORMAT_NAME = "rdbkit-jsonl"
 FORMAT_VERSION = 1
+DECODED_MEMBER = b',"decoded":'
 
 
 def is_json_lines(head: bytes) -> bool:
@@ -32,13 +37,24 @@ def failure_line(db: int, message: str) -> bytes:
 def extra_line(record: Extra) -> bytes:
     if isinstance(record, Function):
         return _line(type="function", library=to_text(record.library), source=to_text(record.source))
-    return _line(
+    line = _line(
         type="module_aux",
         module=record.module,
         version=record.version,
         when="after_keys" if record.after_keys else "before_keys",
         data=to_base64(record.data),
     )
+    if (decoded := decoded_text(record)) is None:
+        return line
+    return line[:-2] + DECODED_MEMBER + b"".join(chunks_of(decoded)) + b"}\n"
+
+
+def decoded_text(data: ModuleValue | ModuleAux) -> bytes | Spilled | None:
+    """Returns the `decoded` of a dump line, or None if the line has none."""
+    if (parts := parts_of(data, keeps_bulk=False)) is None:
+        return None
+    write_json(spool := Spool(), json_pieces(parts))
+    return spool.finish()
 
 
 def metadata_json(metadata: Iterable[KeyMetadata]) -> bytes:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from rdbkit.kernels._buffer cimport Buffer, Sink
 
@@ -19,3 +19,13 @@ cdef bint parse_canonical_integer(const uint8_t* data, size_t size, int64_t* num
 cdef inline bint is_c1_control(const uint8_t* utf8) noexcept:
     """Whether valid UTF-8 starts with U+0080 to U+009F, which some terminals obey."""
     return utf8[0] == 0xC2 and utf8[1] < 0xA0
+
+
+cdef inline uint64_t unplain_bytes(uint64_t word) noexcept:
+    """Returns nonzero if any of the eight bytes is a quote, a backslash, or not printable ASCII.
+
+    The lowest set bit is in the first such byte.
+    """
+    cdef uint64_t ones = 0x0101010101010101ULL
+    cdef uint64_t quote = word ^ ones * 0x22, backslash = word ^ ones * 0x5C
+    return (word | (word + ones) | (word - ones * 0x20) | (quote - ones) | (backslash - ones)) & ones * 0x80

@@ -4,7 +4,7 @@ from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
 from libc.math cimport fabs, signbit
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from rdbkit.kernels._buffer cimport drain_if_full, put_byte, put_literal, put_unsigned, room
 from rdbkit.kernels._span cimport little64
@@ -35,6 +35,16 @@ cdef enum:
     AFTER_F4 = 48
 
 cdef uint64_t NEXT_STATES[256]
+cdef char LETTER_PAIRS[4096][2]  # This has the Base64 of each 12 bits.
+
+
+cdef void fill_letter_pairs() noexcept:
+    cdef int bits
+    for bits in range(4096):
+        LETTER_PAIRS[bits][0], LETTER_PAIRS[bits][1] = ALPHABET[bits >> 6], ALPHABET[bits & 63]
+
+
+fill_letter_pairs()
 
 
 cdef void allow(uint64_t state, int lowest, int highest, uint64_t next_state) noexcept:
@@ -97,14 +107,15 @@ cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1:
     while size:
         piece = min(size, <size_t>BASE64_PIECE)
         at = room(out, piece // 3 * 4 + 4)
-        for i in range(0, piece, 3):
-            bits = data[i] << 16
-            bits |= data[i + 1] << 8 if i + 1 < piece else 0
-            bits |= data[i + 2] if i + 2 < piece else 0
-            at[0] = ALPHABET[bits >> 18]
-            at[1] = ALPHABET[bits >> 12 & 63]
-            at[2] = ALPHABET[bits >> 6 & 63] if i + 1 < piece else 61
-            at[3] = ALPHABET[bits & 63] if i + 2 < piece else 61
+        for i in range(piece // 3):
+            bits = data[3 * i] << 16 | data[3 * i + 1] << 8 | data[3 * i + 2]
+            memcpy(at, LETTER_PAIRS[bits >> 12], 2)
+            memcpy(at + 2, LETTER_PAIRS[bits & 4095], 2)
+            at += 4
+        if piece % 3:
+            bits = data[piece - 1] << 4 if piece % 3 == 1 else data[piece - 2] << 4 | data[piece - 1] >> 4
+            memcpy(at, LETTER_PAIRS[bits], 2)
+            at[2], at[3] = 61 if piece % 3 == 1 else ALPHABET[(data[piece - 1] & 15) << 2], 61
             at += 4
         out.size = at - out.data
         drain_if_full(out)

@@ -11,7 +11,9 @@ from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.protocol.signatures import SIGNATURES, Signature
 
 KeyName: TypeAlias = tuple[int, bytes]  # This is a database's number and a key.
-Action: TypeAlias = Literal["write", "delete", "transfer", "flush", "swap", "drop slots", "script", "select"]
+Action: TypeAlias = Literal[
+    "write", "delete", "transfer", "flush", "swap", "drop slots", "script", "select", "define"
+]
 
 _NUMBER = re.compile(rb"0|[1-9]\d{0,17}")
 
@@ -25,10 +27,11 @@ class Reach(NamedTuple):
 
 
 _STORES = [name for name in SIGNATURES if name.endswith("store") and not name.endswith("restore")]
+_DEFINITIONS = [name for name, each in SIGNATURES.items() if each.group == "search" and not each.key_range[0]]
 
 REACHES = {
     **dict.fromkeys(("del", "unlink"), Reach("delete")),
-    **dict.fromkeys((*_STORES, "bitop", "bitroarop", "pfmerge"), Reach(written=slice(1))),
+    **dict.fromkeys((*_STORES, "bitop", "bitroarop", "pfmerge", "cms.merge", "tdigest.merge"), Reach(written=slice(1))),
     **dict.fromkeys(("sort", "georadius", "georadiusbymember"), Reach(written=slice(1, None))),
     **dict.fromkeys(("restore", "restore-asking"), Reach(payload_at=3)),
     "function|restore": Reach(payload_at=2),
@@ -40,6 +43,7 @@ REACHES = {
     "flushall": Reach("flush", in_every_database=True),
     **dict.fromkeys(("trimslots", "cluster|flushslot"), Reach("drop slots", in_every_database=True)),
     **dict.fromkeys(("eval", "evalsha", "fcall"), Reach("script")),
+    **dict.fromkeys(_DEFINITIONS, Reach("define")),
 }
 
 
@@ -52,6 +56,7 @@ FLUSHES = _commands_that("flush")
 # Scripts can change any key. Only old servers write them to the AOF as they were sent.
 SCRIPTS = _commands_that("script")
 SWEEPS = _commands_that("flush", "swap", "drop slots")  # They change keys that they do not name.
+DEFINITIONS = _commands_that("define")  # They change a module's own data, and no key.
 TRANSFERS = _commands_that("transfer")  # They can write a key in another database.
 READS_SOME_KEYS = frozenset(name for name, reach in REACHES.items() if reach.written != slice(None))
 PAYLOAD_AT = {name: reach.payload_at for name, reach in REACHES.items() if reach.payload_at}

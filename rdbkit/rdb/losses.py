@@ -27,6 +27,11 @@ _KINDS = {
         "keys and records in a newer encoding than the target's module reads",
         "left out",
     ),
+    "series_rules": (
+        "time series with rules that cannot be carried",
+        "time series with rules that cannot be carried",
+        "the samples stay, but the rules are gone",
+    ),
     "member_ttls": (
         "set with TTLs on its members",
         "sets with TTLs on their members",

@@ -1,7 +1,7 @@
 """Lists the server releases that a file can be written for."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rdbkit.errors import BadArgument
@@ -13,7 +13,6 @@ from rdbkit.rdb.grammar._walk import Opcode
 LAST_DEADLINE = (1 << 63) - 1
 
 _VECTOR_SETS = frozenset({"vectorset"})
-_ANY_MODULE_VERSION = 1023
 _TIGHT = Trait.TIGHT_BACKLEN
 
 
@@ -89,25 +88,6 @@ class Target:
     @property
     def checks_stream_lengths(self) -> bool:
         return self.dialect is REDIS and self.version >= 14
-
-    def module_version(self, module: str, added: Collection[str]) -> int | None:
-        """Returns the newest encoding of the module's data that the target loads, or None without the module.
-
-        Each of the `added` modules is a NAME, for the build that goes with this release, or NAME:VERSION.
-        """
-        versions = [version for name, _, version in (each.partition(":") for each in added) if name == module]
-        if stated := [int(version) for version in versions if version]:
-            return max(stated)
-        if not versions and module not in self.modules:
-            return None
-        redis_release = self.release if self.family == "redis" else (0, 0)
-        usual = {
-            "ReJSON-RL": 4 if redis_release >= (8, 8) else 3,
-            "TSDB-TYPE": 9 if redis_release >= (8, 6) else 8,
-            **dict.fromkeys(("MBbloom--", "MBbloomCF"), 4),
-            **dict.fromkeys(("CMSk-TYPE", "TopK-TYPE", "TDIS-TYPE", "vectorset"), 0),
-        }
-        return usual.get(module, _ANY_MODULE_VERSION)
 
     def reads_version(self, dialect: Dialect, version: int) -> bool:
         if dialect.has_redis_magic:

@@ -5,13 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from rdbkit.errors import Unsupported
+from rdbkit.rdb.dialects import STRING
+from rdbkit.rdb.grammar._pack import pack_strings
 from rdbkit.rdb.grammar._visitor import Trait
+from rdbkit.rdb.module_builds import is_called
+from rdbkit.rdb.modules.registry import kind_of, read_parts
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import LAST_DEADLINE, UNIVERSAL
 from rdbkit.rdb.write.encode import encode
 from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
+from rdbkit.rdb.write.linked_keys import with_keys_renamed
+from rdbkit.values import Extra, Function, Hash
 from rdbtool.convert.choices import Ttl
 
 
@@ -25,6 +32,7 @@ class Edits:
     seed: int | None = None
     dropped_modules: Collection[str] = ()
     drops_functions: bool = False
+    json_as_string: bool = False
 
     @property
     def renames(self) -> bool:
@@ -35,13 +43,17 @@ class Editor:
     def __init__(self, edits: Edits, now_ms: int) -> None:
         self._edits, self._now_ms = edits, now_ms
         self._prefixes = sorted(edits.prefixes.items(), key=lambda pair: -len(pair[0]))
-        self._modules = {name.casefold(): name for name in edits.dropped_modules}
         self._chance = random.Random(edits.seed)
         self._retimes = edits.ttl is not Ttl.KEEP or edits.jitter_ms > 0
         self.dropped: Counter[str] = Counter()  # This counts keys and other records for each module.
+        self.documents = 0  # This counts the JSON documents that became strings.
 
     def edited(self, batch: Batch, shift_ms: int) -> Batch:
-        if self._modules or self._edits.drops_functions:
+        if self._edits.json_as_string:
+            for record in batch:
+                if isinstance(record, Record) and record.type == "module":
+                    self._make_string(record)
+        if self._edits.dropped_modules or self._edits.drops_functions:
             batch = [record for record in batch if self._keeps(record)]
         if self._edits.renames or self._retimes:
             for record in batch:
@@ -52,7 +64,7 @@ class Editor:
         return batch
 
     def drops(self, module: str | None) -> bool:
-        return module is not None and module.casefold() in self._modules
+        return module is not None and self._dropped_as(module) is not None
 
     def _keeps(self, record: Record | Extra) -> bool:
         if isinstance(record, Function):
@@ -63,16 +75,40 @@ class Editor:
         return record.type != "module" or self._keeps_module(record._packed.module_id()[0])
 
     def _keeps_module(self, module: str) -> bool:
-        if (as_typed := self._modules.get(module.casefold())) is not None:
+        if (as_typed := self._dropped_as(module)) is not None:
             self.dropped[as_typed] += 1
         return as_typed is None
 
+    def _dropped_as(self, module: str) -> str | None:
+        return next((name for name in self._edits.dropped_modules if is_called(module, name)), None)
+
+    def _make_string(self, record: Record) -> None:
+        fields = record._packed.module_reader()
+        if kind_of(fields.module) != "json":
+            return
+        if (parts := read_parts(fields)) is None:
+            cause = f"this JSON document of version {fields.version} is too new or too deep to be read"
+            raise Unsupported(cause, key=record.key, hint="Leave that key out, or upgrade rdbkit.")
+        record._content = Packed(STRING, pack_strings([next(parts).json_text()]))
+        self.documents += 1
+
     def _rename(self, record: Record) -> None:
         record.db = self._edits.databases.get(record.db, record.db)
+        old, record.key = record.key, self._new_name(record.key)
+        if self._prefixes and record.type == "module":
+            try:
+                record._content = with_keys_renamed(
+                    record._packed, self._new_name, is_renamed=old != record.key
+                )
+            except Unsupported as error:
+                error.key = old
+                raise
+
+    def _new_name(self, key: bytes) -> bytes:
         for old, new in self._prefixes:
-            if record.key.startswith(old):
-                record.key = new + record.key[len(old) :]
-                break
+            if key.startswith(old):
+                return new + key[len(old) :]
+        return key
 
     def _retime(self, record: Record, shift_ms: int) -> None:
         packed = record._packed

@@ -8,6 +8,7 @@ from rdbkit.errors import BadArgument, Error
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol._slots import slot_of
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
+from rdbkit.rdb.module_builds import EVERY_MODULE, stated_by_writers
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES
 from rdbkit.rdb.read.facts import Facts
@@ -65,7 +66,8 @@ def convert(
     # The server that wrote a file has the modules that the file uses.
     is_own = plan.target is None or all(facts.own_target is target for facts in openings)
     ledger = Ledger()
-    adapter = Adapter(target, ledger, None if is_own else plan.modules)
+    assumed = [EVERY_MODULE] if is_own else stated_by_writers(target, (each.own_target for each in openings))
+    adapter = Adapter(target, ledger, [*assumed, *plan.modules])
     editor = Editor(plan.edits, now_ms)
     slots = [set[int]() if len(readers) > 1 else None for _ in readers]
     feeds = [
@@ -92,6 +94,7 @@ def convert(
     if len(readers) > 1:
         sources = [(reader.facts, used or set()) for reader, used in zip(readers, slots, strict=True)]
         check_coverage(sources, plan.shards, ledger)
+    adapter.links.settle(ledger, router.output_of)
     if ledger.losses and not plan.allow_loss:
         raise WouldLose(target.name, ledger.losses)
     for writer in writers:
@@ -143,7 +146,11 @@ def _feed(
         for batch in reader.batches(plan.selection, checked=True):
             if used_slots is not None:
                 used_slots.update(slot_of(each.key) for each in batch if isinstance(each, Record))
-            batch = editor.edited(batch, shift_ms)
+            try:
+                batch = editor.edited(batch, shift_ms)
+            except Error as error:
+                error.path = reader.source.name
+                raise
             if plan.is_for_commands and any(type(each) is ModuleAux for each in batch):
                 batch = without_module_aux(batch, Ledger() if plan.selection.narrows else ledger)
             yield batch
@@ -176,6 +183,9 @@ class _Router:
             else:
                 self._writers[owner].add_all(records)
 
+    def output_of(self, key: bytes) -> int | None:
+        return 0 if self._owners is None else self._owners[slot_of(key)]
+
     def notes(self) -> Iterator[str]:
         highest_db = max(writer.highest_db for writer in self._writers)
         if self._unowned:
@@ -192,6 +202,8 @@ def _notes_on_modules(edits: Edits, editor: Editor, adapter: Adapter) -> Iterato
             yield f"Dropped {counted(count, 'key or record', 'keys and records')} of module {name}."
         else:
             yield f"Nothing belongs to a module named {name}; `rdbtool inspect` lists the names."
+    if edits.json_as_string:
+        yield f"Wrote {counted(editor.documents, 'JSON document')} as strings."
     for name in sorted(adapter.modules_kept):
         yield f"The server needs module {name}."
 

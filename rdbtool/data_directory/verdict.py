@@ -146,9 +146,7 @@ class _Evidence:
         )
 
     def _key_unknown_to(self, log: Log) -> bytes | None:
-        """Also returns None if the AOF has commands whose keys are unknown, such as scripts or module
-        commands.
-        """
+        """Also returns None if the AOF has commands whose keys are unknown, such as scripts."""
         verbs = [verb for part in log.parts for verb in part.survey.totals.verbs.values() if verb.count]
         if any(verb.signature is None or verb.signature.name.startswith(("eval", "fcall")) for verb in verbs):
             return None

@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from rdbkit.rdb.grammar._visitor cimport Head, Id, Visitor
+from rdbkit.rdb.modules._reader cimport ModuleReader
 
 
 cdef class Digester(Visitor):
@@ -10,6 +11,7 @@ cdef class Digester(Visitor):
     cdef uint64_t total
     cdef uint64_t place
     cdef uint64_t owner
+    cdef ModuleReader modules
 
     cdef uint64_t digest(self, Head head) except? 0
     cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept

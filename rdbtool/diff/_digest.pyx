@@ -49,6 +49,7 @@ cdef class Digester(Visitor):
     def __init__(self, *, bint with_ttls, bint with_bookkeeping):
         self.with_ttls, self.with_bookkeeping = with_ttls, with_bookkeeping
         self.wants_content = self.wants_module_body = True
+        self.modules = ModuleReader()
 
     cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept:
         self.total += mix(mix(what, a), b)
@@ -98,6 +99,9 @@ cdef class Digester(Visitor):
 
     cdef int slot(self, uint64_t index, Item* value) except -1:
         self.total += hash_of(value, index)
+
+    cdef int module(self, Head head, object cursor) except -1:
+        self.modules.read(head.module_id, cursor, None)
 
     cdef int entry(self, Id id) except -1:
         self.place = mix(id.ms, id.seq)

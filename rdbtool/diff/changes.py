@@ -10,10 +10,11 @@ from difflib import SequenceMatcher
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
+from rdbkit.rdb.modules.registry import decode_module, read_parts
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
-from rdbkit.values import Function
-from rdbtool.diff.facets import DEADLINES, Facet, Name, Rules, key_facets, value_facets
+from rdbkit.values import Facet, FacetName, Function, ModuleAux
+from rdbtool.diff.facets import DEADLINES, Rules, key_facets, opaque, value_facets
 
 EXCERPT_BYTES = 100
 
@@ -22,13 +23,14 @@ _FACET_BYTES = 300  # Python needs about this much memory for a facet.
 _MAX_BUCKETS = 200
 _ALIGNED_ELEMENTS = 1000  # Aligning takes quadratic time.
 
+_FacetParts: TypeAlias = Iterator[Iterator[Facet]]
 _Edit: TypeAlias = tuple[int | None, int | None]  # An edit has a position in each list.
 
 
 class Change(NamedTuple):
     """`a` or `b` is None if that side lacks the item."""
 
-    name: Name
+    name: FacetName
     a: Any
     b: Any
 
@@ -54,7 +56,7 @@ class Changes:
         self.shown = first[: self._limit]
 
 
-def _order(change: Change) -> tuple[bool, Name]:
+def _order(change: Change) -> tuple[bool, FacetName]:
     return len(change.name) > 1, change.name
 
 
@@ -70,8 +72,9 @@ def key_changes(a: Record, b: Record, rules: Rules) -> Changes:
     elif a.type == "list":
         _add_list_changes(changes, a._packed, b._packed, rules.max_changes)
     else:
-        count = min(1 + max(map(_weight, (a._packed, b._packed))) // _BUCKET_BYTES, _MAX_BUCKETS)
-        for first, second in zip(_buckets(a, count, rules), _buckets(b, count, rules), strict=True):
+        weight, of_a, of_b = _facets_of(a._packed, b._packed, rules)
+        count = min(1 + weight // _BUCKET_BYTES, _MAX_BUCKETS)
+        for first, second in zip(_buckets(of_a, count), _buckets(of_b, count), strict=True):
             changes.extend(_differing(first, second, rules))
     return changes
 
@@ -83,7 +86,18 @@ def function_changes(a: Function, b: Function, rules: Rules) -> Changes:
     return changes
 
 
-def _differing(a: dict[Name, Any], b: dict[Name, Any], rules: Rules) -> Iterator[Change]:
+def module_aux_changes(a: ModuleAux, b: ModuleAux, rules: Rules) -> Changes:
+    decoded = [each for each in map(decode_module, (a, b)) if each is not None]
+    if len(decoded) == 2:
+        first, second = (dict(each.facets()) for each in decoded)
+    else:
+        first, second = ({("module_data",): opaque(each.data, each.version)} for each in (a, b))
+    changes = Changes(rules.max_changes)
+    changes.extend(_differing(first, second, rules))
+    return changes
+
+
+def _differing(a: dict[FacetName, Any], b: dict[FacetName, Any], rules: Rules) -> Iterator[Change]:
     for name, old in a.items():
         new = b.pop(name, None)
         if old != new and (new is None or name[0] not in DEADLINES or abs(old - new) > rules.tolerance_ms):
@@ -95,16 +109,36 @@ def _weight(packed: Packed) -> int:
     return 4 * len(packed.body) + _FACET_BYTES * packed.elements
 
 
-def _buckets(record: Record, count: int, rules: Rules) -> Iterator[dict[Name, Any]]:
+def _facets_of(a: Packed, b: Packed, rules: Rules) -> tuple[int, _FacetParts, _FacetParts]:
+    """Returns the greater weight, and the facets of each value. Module values are decoded if both can be."""
+    if a.encoding.type == "module" and a.module_id()[0] == b.module_id()[0]:
+        weights = [_decoded_weight(each) for each in (a, b)]
+        if all(weights):
+            return max(weights), _decoded_facets(a), _decoded_facets(b)
+    of_a, of_b = ((value_facets(part, rules) for part in each.parts()) for each in (a, b))
+    return max(_weight(a), _weight(b)), of_a, of_b
+
+
+def _decoded_weight(packed: Packed) -> int:
+    """Returns 0 for a value that cannot be decoded."""
+    parts = read_parts(packed.module_reader(keeps_bulk=False))
+    return 0 if parts is None else _weight(packed) + _FACET_BYTES * sum(part.facet_count() for part in parts)
+
+
+def _decoded_facets(packed: Packed) -> _FacetParts:
+    return (part.facets() for part in read_parts(packed.module_reader()) or ())
+
+
+def _buckets(parts: _FacetParts, count: int) -> Iterator[dict[FacetName, Any]]:
     """Splits the facets into `count` dicts by the hash of their names, using temporary files."""
     if count == 1:
-        yield dict(facet for part in record.parts() for facet in value_facets(part, rules))
+        yield dict(chain.from_iterable(parts))
         return
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(count)]
-        for part in record.parts():
+        for part in parts:
             sorted_out: list[list[Facet]] = [[] for _ in files]
-            for facet in value_facets(part, rules):
+            for facet in part:
                 sorted_out[hash(facet[0]) % count].append(facet)
             for file, facets in zip(files, sorted_out, strict=True):
                 pickle.dump(facets, file)

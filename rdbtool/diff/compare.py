@@ -8,8 +8,8 @@ from rdbkit.rdb.read._checks import repeated_key
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.values import Extra, Function, ModuleAux
 from rdbtool.diff._index import Index
-from rdbtool.diff.changes import Change, Changes, function_changes, key_changes
-from rdbtool.diff.facets import Rules, has_lapsed, opaque
+from rdbtool.diff.changes import Changes, function_changes, key_changes, module_aux_changes
+from rdbtool.diff.facets import Rules, has_lapsed
 
 # Beyond this, differences come in file order, so that their names need no memory.
 _SORTED_DIFFERENCES = 50_000
@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 
     @property
     def is_real(self) -> bool:
-        """A module need not save the same data as the same bytes."""
+        """A module that rdbkit cannot decode need not save the same data as the same bytes."""
         return not self.changes or [*self.changes.kinds] != ["module_data"]
 
 
@@ -85,11 +85,8 @@ class Comparison:
     def _extra_changes(self, a: Extra, b: Extra) -> Changes:
         if isinstance(a, Function) and isinstance(b, Function):
             return function_changes(a, b, self._rules)
-        changes = Changes(self._rules.max_changes)
-        old, new = (opaque(each.data, each.version) for each in (a, b) if isinstance(each, ModuleAux))
-        if old != new:
-            changes.extend([Change(("module_data",), old, new)])
-        return changes
+        first, second = (each for each in (a, b) if isinstance(each, ModuleAux))
+        return module_aux_changes(first, second, self._rules)
 
 
 def _by_name(extras: Iterable[Extra]) -> dict[tuple[str, bytes, bool], Extra]:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from rdbkit.text import counted, printable, quoted, to_text
-from rdbkit.values import StreamId
+from rdbkit.values import Opaque, StreamId
 from rdbtool.common.units import moment_text
 from rdbtool.diff.changes import EXCERPT_BYTES, Change
 from rdbtool.diff.compare import Difference
-from rdbtool.diff.facets import DEADLINES, Opaque
+from rdbtool.diff.facets import DEADLINES
 
 SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 
@@ -76,25 +77,36 @@ def _json(value: Any) -> Any:
             return str(value)
         case Opaque():
             return True
+        case Decimal() if value.as_tuple().exponent == 0:
+            return _json(int(value))
+        case Decimal():  # A number that a double cannot hold stays text.
+            return float(value) if Decimal(repr(float(value))) == value else str(value)
         case float() if not math.isfinite(value):
             return repr(value)
         case int() if abs(value) > _LARGEST_EXACT_INTEGER:
             return str(value)
         case dict():
-            return {name: _json(item) for name, item in value.items()}
+            return {name: _json(item) for name, item in _shown_members(value)}
         case list() | tuple():
             return [_json(item) for item in value[:_SHOWN_FIELDS]]
     return value
 
 
+def _shown_members(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    return ((name, item) for name, item in value.items() if item is not None and not isinstance(item, Opaque))
+
+
 def _change_text(change: Change) -> str:
     kind, *place = change.name
-    name = " ".join([kind.replace("_", " "), *map(_text, place)])
+    name = printable(place[0]) if kind == "path" else " ".join([kind.replace("_", " "), *map(_text, place)])
     sides = [side for side in (change.a, change.b) if side is not None and side is not True]
     if not sides or isinstance(sides[0], Opaque):
         return name
     show: Any = moment_text if kind in DEADLINES else printable if kind in ("type", "module") else _text
-    return f"{name}: {' -> '.join(map(show, sides))}"
+    shown = [*map(show, sides)]
+    if isinstance(sides[0], dict) and shown[:1] == shown[1:]:  # They differ only in what is not shown.
+        return name
+    return f"{name}: {' -> '.join(shown)}"
 
 
 def _text(value: Any) -> str:
@@ -104,7 +116,7 @@ def _text(value: Any) -> str:
         case dict():
             return (
                 "("
-                + ", ".join(f"{name.replace('_', ' ')} {_text(item)}" for name, item in value.items())
+                + ", ".join(f"{name.replace('_', ' ')} {_text(item)}" for name, item in _shown_members(value))
                 + ")"
             )
         case list():

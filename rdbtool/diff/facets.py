@@ -4,7 +4,7 @@ _digest.pyx must cover the same facts.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rdbkit.rdb.grammar.roaring import blocks_of
 from rdbkit.rdb.read._packed import module_fields
@@ -14,20 +14,18 @@ from rdbkit.values import (
     Bitmap,
     ExpiringSet,
     ForeignValue,
+    Facet,
     Group,
     Hash,
     Idempotency,
     ModuleValue,
     PathHash,
+    Opaque,
     SortedSet,
     Stream,
     StreamId,
     Value,
 )
-
-# A name is the kind of fact, followed by whatever tells it from the others of its kind.
-Name: TypeAlias = tuple[Any, ...]
-Facet: TypeAlias = tuple[Name, Any]
 
 DEADLINES = ("ttl", "field_ttl", "member_ttl")
 
@@ -106,12 +104,6 @@ def has_lapsed(record: Record, rules: Rules) -> bool:
         and len(lapsed_fields(part, rules)) == len(part.fields if isinstance(part, Hash) else part)
         for part in record.parts()
     )
-
-
-class Opaque(NamedTuple):
-    """This content is compared, but never shown."""
-
-    content: tuple[object, ...]
 
 
 def opaque(module_data: bytes, *numbers: int) -> Opaque:

@@ -8,6 +8,7 @@ from rdbkit.client.connection import Connection, is_error, is_withheld
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Refused, Unsupported
 from rdbkit.protocol._slots import SLOTS, slot_of
+from rdbkit.rdb.module_builds import stated_by_server
 from rdbkit.rdb.targets import TARGETS, Target, target_of_server
 from rdbtool.common.units import now_ms
 
@@ -28,6 +29,7 @@ class Destination:
         bulk, buffer = (
             connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
         )
+        self.modules = _stated_modules(connection)
         self.knows_limits = bulk is not None
         self.accepts_restores: bool | None = None  # This is None until a RESTORE has been tried.
         self.longest_string = int(bulk or _LEAST_LIMIT)
@@ -96,6 +98,15 @@ class Destination:
                 f"redis {version} is older than {next(iter(TARGETS))}", path=self.connection.name
             )
         raise BadArgument("the server does not tell its version", path=self.connection.name, remedy="target")
+
+
+def _stated_modules(connection: Connection) -> list[str]:
+    """A server that hides its modules is taken to have only those that are built in."""
+    listed = connection.optional("MODULE", "LIST")
+    if listed is None and (listed := connection.greeting().get("modules")) is None:
+        return ["bundled:none"]
+    modules = (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
+    return [*stated_by_server({each[b"name"].decode("latin-1"): int(each[b"ver"]) for each in modules})]
 
 
 @cache

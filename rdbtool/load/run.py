@@ -40,6 +40,10 @@ class Receiver:
             (each.target for each in self.destinations), key=lambda target: (target.version, target.release)
         )
 
+    @property
+    def modules(self) -> list[str]:
+        return min(self.destinations, key=lambda each: (len(each.modules), each.target.version)).modules
+
 
 @contextmanager
 def receiver_at(server: ServerDestination, target: Target | None) -> Iterator[Receiver]:
@@ -97,7 +101,11 @@ def _prepared(
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in destinations]
         plan = replace(
-            plan, target=receiver.target, shards=cluster.shards if cluster else None, is_for_commands=True
+            plan,
+            target=receiver.target,
+            shards=cluster.shards if cluster else None,
+            modules=[*receiver.modules, *plan.modules],
+            is_for_commands=True,
         )
         converted = convert([reader], [file.write for file in files], plan, destinations[0].now_ms())
         deliveries, report = list[Delivery](), joint_progress(on_progress)

@@ -5,8 +5,10 @@ from functools import cached_property
 
 from rdbkit.aof.log import Log, Place
 from rdbkit.aof.releases import Need, needs_of
+from rdbkit.rdb.module_builds import TYPES_OF_COMMAND_GROUPS, newest_version
 from rdbkit.rdb.read.compatibility import obstacles
 from rdbkit.rdb.targets import TARGETS, Target
+from rdbkit.text import printable
 
 
 def likely_producers(log: Log) -> list[Target]:
@@ -31,6 +33,16 @@ def _needs_redis_7(log: Log) -> bool:
     return log.manifest is not None or any(each.seals or each.stamps for each in totals)
 
 
+def module_commands(log: Log) -> dict[str, tuple[bytes, Place]]:
+    """Maps each module's group of commands to the first of them in the AOF, and its place."""
+    found: dict[str, tuple[bytes, Place]] = {}
+    for index, part in enumerate(log.parts):
+        for verb in sorted(part.survey.totals.verbs.values(), key=lambda verb: verb.first_at):
+            if verb.count and verb.signature and verb.signature.group in TYPES_OF_COMMAND_GROUPS:
+                found.setdefault(verb.signature.group, (verb.name, Place(index, verb.first_at)))
+    return found
+
+
 class LogObstacles:
     """Finds what stops a target from loading the AOF up to `stop`. The commands are scanned only once."""
 
@@ -47,4 +59,11 @@ class LogObstacles:
         if not target.has_multi_part_aof and _needs_redis_7(log):
             found.append("a manifest or annotations")
         lacking = ((need, place) for need, place in self._needs.items() if target not in need.targets)
+        for group, (name, place) in module_commands(log).items():
+            is_lacking = all(
+                newest_version(target, each, modules) is None for each in TYPES_OF_COMMAND_GROUPS[group]
+            )
+            # A release without vector sets is among the needs already.
+            if is_lacking and place < (self._stop or log.end) and (group != "vectorset" or target.modules):
+                found.append(f"the module of {printable(name)} at {log.position(place)}")
         return found + [f"{need.what} at {log.position(place)}" for need, place in lacking]

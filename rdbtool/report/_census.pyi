@@ -14,6 +14,8 @@ class Census(Weigher):
     hottest: TopKeys
     hotspots: Hotspots
     tallies: dict[tuple[int, int], tuple[int, int, int, int, int]]
+    module_tallies: dict[str, tuple[int, int, int, int, int]]
+    index_names: list[bytes]
     expiring_fields: int
     emptied_hashes: int
     big_keys: int

@@ -2,12 +2,14 @@
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memset
 
-from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head
+from rdbkit.rdb.grammar._visitor cimport KIND_MODULE, NO_DEADLINE, Head
 from rdbtool.report._memory cimport Cost, Weigher
 from rdbtool.report._outliers cimport Hotspots, TopKeys
 from rdbtool.report._prefixes cimport PrefixTree
+
+from rdbkit.rdb.modules.registry import decode_module
+from rdbkit.values import ModuleAux
 
 cdef enum:
     KINDS = 11
@@ -23,6 +25,23 @@ cdef struct Tally:
     uint64_t memory
 
 
+cdef inline void count_key(Tally* tally, Head head, uint64_t memory) noexcept:
+    tally.keys += 1
+    tally.bytes += head.size
+    tally.elements += head.elements
+    tally.expires += head.deadline != NO_DEADLINE
+    tally.memory += memory
+
+
+cdef int settle(Tally* tally, dict totals, object name) except -1:
+    """Moves what was counted into `totals`."""
+    if tally.keys:
+        more = (tally.keys, tally.bytes, tally.elements, tally.expires, tally.memory)
+        totals[name] = tuple([a + b for a, b in zip(totals.get(name, (0, 0, 0, 0, 0)), more)])
+        tally[0] = Tally(0, 0, 0, 0, 0)
+    return 0
+
+
 @cython.final
 cdef class Census(Weigher):
     """`bounds` are ascending times, starting with now. Bucket i counts the keys expiring before bound i."""
@@ -31,6 +50,8 @@ cdef class Census(Weigher):
     cdef readonly TopKeys biggest, heaviest, hottest
     cdef readonly Hotspots hotspots
     cdef readonly dict tallies  # This maps (db, kind) to the fields of a Tally.
+    cdef readonly dict module_tallies  # This maps a module's name to the same.
+    cdef readonly list index_names
     cdef readonly uint64_t big_keys, big_memory, hot_keys, hot_memory
     cdef readonly uint64_t expiring_fields
     cdef readonly uint64_t emptied_hashes  # These keys have not expired, but all their fields have.
@@ -38,6 +59,8 @@ cdef class Census(Weigher):
     cdef int64_t least_hot_frequency, least_cold_seconds
     cdef uint64_t db
     cdef Tally current[KINDS]
+    cdef Tally of_module
+    cdef str tallied_module
     cdef int64_t bounds[MAX_BUCKETS]
     cdef Tally buckets[MAX_BUCKETS + 1]
     cdef int bound_count
@@ -47,7 +70,7 @@ cdef class Census(Weigher):
         if not 1 <= len(bounds) <= MAX_BUCKETS:
             raise ValueError("too many or too few bounds")
         self.prefixes, self.cold, self.tallies = PrefixTree(), PrefixTree(), {}
-        self.hotspots = Hotspots(origin_ms)
+        self.hotspots, self.module_tallies, self.index_names = Hotspots(origin_ms), {}, []
         self.biggest, self.heaviest, self.hottest = TopKeys(top), TopKeys(max(top, <size_t>FEW)), TopKeys(FEW)
         self.least_big_memory, self.least_big_elements = thresholds.big_memory, thresholds.big_elements
         self.least_hot_frequency, self.least_cold_seconds = thresholds.hot_frequency, thresholds.cold_seconds
@@ -58,15 +81,14 @@ cdef class Census(Weigher):
     def deadline_buckets(self):
         return [(each.keys, each.bytes, each.memory) for each in self.buckets[:self.bound_count + 1]]
 
+    def extra(self, record):
+        if isinstance(record, ModuleAux):
+            self.index_names += getattr(decode_module(record), "indexes", ())
+
     def finish(self):
-        cdef Tally* tally
         for kind in range(KINDS):
-            tally = &self.current[kind]
-            if tally.keys:
-                earlier = self.tallies.get((self.db, kind), (0, 0, 0, 0, 0))
-                more = (tally.keys, tally.bytes, tally.elements, tally.expires, tally.memory)
-                self.tallies[self.db, kind] = tuple([a + b for a, b in zip(earlier, more)])
-        memset(self.current, 0, sizeof(self.current))
+            settle(&self.current[kind], self.tallies, (self.db, kind))
+        settle(&self.of_module, self.module_tallies, self.tallied_module)
 
     cdef int end_key(self, Head head) except -1:
         cdef bint expires = head.deadline != NO_DEADLINE
@@ -76,13 +98,13 @@ cdef class Census(Weigher):
         if head.db != self.db:
             self.finish()
             self.db = head.db
-        cdef Tally* tally = &self.current[<int>head.encoding.kind]
-        tally.keys += 1
-        tally.bytes += head.size
-        tally.elements += head.elements
-        tally.memory += memory
+        count_key(&self.current[<int>head.encoding.kind], head, memory)
+        if head.encoding.kind == KIND_MODULE:
+            if self.modules.module is not self.tallied_module:
+                settle(&self.of_module, self.module_tallies, self.tallied_module)
+                self.tallied_module = self.modules.module
+            count_key(&self.of_module, head, memory)
         if expires:
-            tally.expires += 1
             for index in range(self.bound_count):
                 bucket += head.deadline >= self.bounds[index]
             self.buckets[bucket].keys += 1

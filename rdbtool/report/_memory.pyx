@@ -7,6 +7,7 @@ leaves out some rounding and the entry for each TTL, and counts some entries tha
 from libc.math cimport exp
 from libc.stdint cimport int64_t
 
+from rdbkit.kernels._allocation cimport allocation, power_of_two
 from rdbkit.kernels._span cimport Item
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
@@ -53,10 +54,6 @@ cdef inline Cost plus(Cost a, Cost b) noexcept:
     return Cost(a.reported + b.reported, a.allocated + b.allocated)
 
 
-cdef inline uint64_t power_of_two(uint64_t least) noexcept:
-    return 1 if least < 2 else <uint64_t>1 << (64 - leading_zeros(least - 1))
-
-
 cdef inline double skiplist_node(uint64_t size) noexcept:
     """One node in four has a second level, and one in four of those has a third."""
     return 0.75 * allocation(size) + 0.1875 * allocation(size + 16) + 0.0625 * allocation(size + 37)
@@ -91,6 +88,7 @@ cdef class Weigher(Visitor):
 
     def __init__(self, Design design, bint is_loaded):
         self.design, self.is_loaded, self.wants_sizes = design, is_loaded, True
+        self.modules = ModuleReader()
 
     def index_bytes(self, uint64_t keys, uint64_t expiring):
         """Returns the size of a database's two hash tables, beyond what is charged to its keys."""
@@ -113,6 +111,11 @@ cdef class Weigher(Visitor):
         self.part_count, self.last_size = self.part_count + 1, size
         self.content_bytes += size
         self.parts = plus(self.parts, block_of(self.design, size))
+
+    cdef int module(self, Head head, object cursor) except -1:
+        self.is_decoded = self.modules.read(head.module_id, cursor, None)
+        if self.is_decoded:
+            head.elements = self.modules.elements
 
     cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
         self.parts = plus(self.parts, by_design(self.design, 284, 190, 80))
@@ -156,6 +159,8 @@ cdef class Weigher(Visitor):
         cdef Cost listpack = block_of(self.design, compact)
         if kind == KIND_STREAM:
             return self.weigh_stream()
+        if kind == KIND_MODULE and self.is_decoded:
+            return both(OBJECT + self.modules.memory)
         if kind >= KIND_MODULE:  # No server was measured for these types, so the size in the file stands in.
             return both(head.size)
         if kind == KIND_ARRAY:

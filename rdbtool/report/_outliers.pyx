@@ -1,13 +1,15 @@
 """Finds the top keys, and the crowded hash slots and expiry times, in one pass and bounded memory."""
 
 cimport cython
+from rdbkit.kernels._allocation cimport leading_zeros
 from rdbkit.kernels._fingerprints cimport prefetch
 from rdbkit.kernels._span cimport item_bytes
 from rdbkit.protocol._slots cimport slot_at
-from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE
-from rdbtool.report._memory cimport leading_zeros
+from rdbkit.rdb.grammar._visitor cimport KIND_MODULE, NO_DEADLINE
 
 import heapq
+
+from rdbkit.rdb.grammar.module_ids import split_module_id
 
 
 @cython.final
@@ -23,8 +25,9 @@ cdef class TopKeys:
     cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1:
         """The score must be above `to_beat`."""
         deadline = None if head.deadline == NO_DEADLINE else head.deadline
+        module = split_module_id(head.module_id)[0] if head.encoding.kind == KIND_MODULE else None
         key = (head.db, item_bytes(&head.key), head.encoding, head.size, head.elements, deadline, memory)
-        heapq.heappush(self.heap, (score, -<int64_t>head.offset, *key))
+        heapq.heappush(self.heap, (score, -<int64_t>head.offset, *key, module))
         if <size_t>len(self.heap) > self.most:
             heapq.heappop(self.heap)
         if <size_t>len(self.heap) == self.most:

@@ -1,11 +1,12 @@
 """Scans a dataset and sums it up. The fields of these classes are the fields of `inspect --json`."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypedDict, TypeVar
 
 from rdbkit.kernels._filter import KeyFilter
-from rdbkit.rdb.read.compatibility import cautions, obstacles
+from rdbkit.rdb.modules.registry import kind_of
+from rdbkit.rdb.read.compatibility import bundle_cautions, cautions, obstacles
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.text import to_text
@@ -44,6 +45,7 @@ class BigKey(TypedDict):
     db: int
     key: str
     type: str
+    module_kind: str | None
     encoding: str
     bytes: int
     elements: int
@@ -70,6 +72,8 @@ class Library(TypedDict):
 
 class Module(Count):
     module: str
+    kind: str
+    version: int
     aux_bytes: int
     keys_with_metadata: int
 
@@ -96,6 +100,7 @@ class Summary(TypedDict):
     expired: int
     expiring_fields: int
     types: dict[str, Totals]
+    module_kinds: dict[str, Totals]
     databases: dict[str, DatabaseTotals]
     biggest_keys: list[BigKey]
     heaviest_keys: list[BigKey]
@@ -106,6 +111,7 @@ class Summary(TypedDict):
     findings: list[DatasetFinding]
     functions: list[Library]
     modules: list[Module]
+    search_indexes: list[str]
     warnings: list[str]
 
 
@@ -142,6 +148,9 @@ def summarise(
         expired=histogram["expired"]["keys"] + census.emptied_hashes,
         expiring_fields=census.expiring_fields,
         types=_by_size(_grouped(census, lambda db, kind: TYPE_NAMES[kind])),
+        module_kinds=_by_size(
+            _summed((kind_of(name), tally) for name, tally in census.module_tallies.items())
+        ),
         databases=databases,
         biggest_keys=_keys(census.biggest),
         heaviest_keys=_keys(census.heaviest)[:top],
@@ -157,6 +166,8 @@ def summarise(
         modules=[
             Module(
                 module=name,
+                kind=kind_of(name),
+                version=use.version,
                 keys=use.keys,
                 bytes=use.bytes,
                 aux_bytes=use.aux_bytes,
@@ -164,7 +175,8 @@ def summarise(
             )
             for name, use in sorted(facts.modules.items())
         ],
-        warnings=cautions(facts),
+        search_indexes=sorted(map(to_text, census.index_names)),
+        warnings=cautions(facts) + bundle_cautions(facts),
     )
 
 
@@ -173,9 +185,13 @@ def _no_totals() -> Totals:
 
 
 def _grouped(census: Census, label_of: Callable[[int, int], Label]) -> dict[Label, Totals]:
+    return _summed((label_of(db, kind), tally) for (db, kind), tally in sorted(census.tallies.items()))
+
+
+def _summed(tallies: Iterable[tuple[Label, tuple[int, ...]]]) -> dict[Label, Totals]:
     groups: dict[Label, Totals] = {}
-    for (db, kind), (keys, size, elements, expires, memory) in sorted(census.tallies.items()):
-        totals = groups.setdefault(label_of(db, kind), _no_totals())
+    for label, (keys, size, elements, expires, memory) in tallies:
+        totals = groups.setdefault(label, _no_totals())
         totals["keys"] += keys
         totals["bytes"] += size
         totals["memory_bytes"] += memory
@@ -203,13 +219,14 @@ def _keys(leaders: TopKeys) -> list[BigKey]:
             db=db,
             key=to_text(key),
             type=encoding.type,
+            module_kind=module and kind_of(module),
             encoding=encoding.name,
             bytes=size,
             elements=elements,
             expires_at_ms=deadline,
             memory_bytes=memory,
         )
-        for _, db, key, encoding, size, elements, deadline, memory in leaders.ranked()
+        for _, db, key, encoding, size, elements, deadline, memory, module in leaders.ranked()
     ]
 
 

@@ -80,7 +80,8 @@ def find_command(argv: Sequence[bytes]) -> Command:
             raise ReplyError(f"unknown subcommand '{shown(word)}'. Try {name.upper()} HELP.")
         name = f"{name} {shown(word.lower())}"
     if found is None:
-        known = name.replace(" ", "|") in SIGNATURES and b"|" not in argv[0]
+        # Clients look for "unknown command" to tell that a module is absent.
+        known = name.replace(" ", "|") in SIGNATURES and b"|" not in argv[0] and "." not in name
         raise ReplyError(f"rdbserver does not support '{name}'") if known else _unknown(argv)
     return found
 

@@ -8,6 +8,7 @@ from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels.crc64 import crc64
 from rdbkit.protocol._resp import write_commands
 from rdbkit.rdb.losses import Ledger, WouldLose
+from rdbkit.rdb.module_builds import EVERY_MODULE
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import TARGETS, Target
@@ -27,7 +28,7 @@ def write_rdb(
     file: BinaryIO,
     target: Target | None,
     aux: Mapping[str, str] = {},
-    modules: Collection[str] | None = None,
+    modules: Collection[str] = (EVERY_MODULE,),
 ) -> None:
     """Writes a snapshot of the running server. Without a target, it uses the most portable version."""
     targets = [target] if target else [TARGETS[name] for name in _AUTOMATIC]
@@ -42,7 +43,7 @@ def write_for_first(
     created_at_ms: int | None,
     has_idle_times: bool,
     aux: Mapping[str, str] = {},
-    modules: Collection[str] | None = None,
+    modules: Collection[str] = (EVERY_MODULE,),
 ) -> Target:
     """Writes for the first target that holds all the data, and returns it. Raises WouldLose if none does."""
     if any(len(db.expiring_hashes) for db in engine.databases):

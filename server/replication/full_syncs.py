@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO
 
+from rdbkit.rdb.module_builds import EVERY_MODULE
 from rdbkit.rdb.targets import TARGETS, Target, nearest_target
 from server.dataset import snapshot
 from server.persistence.bookmarks import Bookmark
@@ -110,7 +111,7 @@ class FullSyncs:
 
         def write(file: BinaryIO) -> None:
             is_valkey = target is not None and target.family == "valkey"  # Valkey has no vector sets.
-            snapshot.write_rdb(engine, file, target, aux, modules=() if is_valkey else None)
+            snapshot.write_rdb(engine, file, target, aux, modules=() if is_valkey else [EVERY_MODULE])
 
         try:
             self._child = Child(

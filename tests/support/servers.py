@@ -151,7 +151,7 @@ class Server:
 
 
 @contextmanager
-def running(release, dump=None, *, log=None, **settings):
+def running(release, dump=None, *, log=None, modules=(), **settings):
     """`dump` is bytes or a path, which is never written to. Settings are directives, with `_` for `-`."""
     with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
         directory = Path(name)
@@ -171,9 +171,11 @@ def running(release, dump=None, *, log=None, **settings):
                 f"--{directive.replace('_', '-')}",
                 *map(str, value if isinstance(value, tuple) else [value]),
             ]
+        command += (word for module in modules for word in ("--loadmodule", module))
+        environment = {"LD_LIBRARY_PATH": str(modules[0].parent)} if modules else {}
         silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         # Without our environment, a sanitizer that is preloaded into the tests stays out of the server.
-        with subprocess.Popen(command, env={}, process_group=0, **silent) as process:
+        with subprocess.Popen(command, env=environment, process_group=0, **silent) as process:
             server = Server(release, directory, process)
             try:
                 server.wait_until_loaded()

@@ -27,6 +27,7 @@ from rdbtool.live.servers import ServerDestination
 
 
 @takes(
+    modules=shared.target_modules,
     edits=dataset_edits,
     selection=shared.key_filter,
     of_log=options.skipping_options,
@@ -48,13 +49,13 @@ def replay(
     ] = None,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
-    with_modules: shared.WithModules = None,
     force: shared.Force = False,
     on_conflict: shared.OnExistingKey = None,
     dry_run: shared.DryRun = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
+    modules: list[str],
     edits: Edits,
     selection: KeyFilter,
     of_log: Given,
@@ -75,7 +76,7 @@ def replay(
     require_with("--force", force, "-o", output)
     until_ms = None if until is None else parse_moment_ms(until)
     script_ms = None if script_timeout is None else parse_duration_ms(script_timeout)
-    plan = shared.plan_of(target, with_modules, allow_loss, selection, edits, is_for_server=to is not None)
+    plan = shared.plan_of(target, modules, allow_loss, selection, edits, is_for_server=to is not None)
     given = Options({"--until": until_ms, **of_log, **of_server})
     opening = options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
     replay_of = partial(recover, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)

@@ -19,7 +19,7 @@ from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path, source_paths
 
 
-@takes(selection=shared.key_filter, given=options.skipping_options)
+@takes(modules=shared.target_modules, selection=shared.key_filter, given=options.skipping_options)
 def rewrite(
     log: options.LogName,
     output: options.Directory,
@@ -29,11 +29,11 @@ def rewrite(
     ] = None,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
-    with_modules: shared.WithModules = None,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
+    modules: list[str],
     selection: KeyFilter,
     given: Given,
 ) -> None:
@@ -51,7 +51,7 @@ def rewrite(
     if name is not None and (name in ("", ".", "..") or "/" in name or codec_of_name(name)):
         raise BadArgument(f"--name takes the bare name of a plain file, not {name!r}")
     directory = local_path(output, "the output")
-    plan = shared.plan_of(target, with_modules, allow_loss, selection)
+    plan = shared.plan_of(target, modules, allow_loss, selection)
     with (
         refusing_losses(as_json=as_json),
         output_directory(directory, replace=force, inputs=source_paths(log)),

@@ -28,7 +28,7 @@ class Conflicts(Finding):
     kind = "conflicts"
 
 
-@takes(given=options.skipping_options)
+@takes(modules=shared.target_modules, given=options.skipping_options)
 def undo(
     log: options.LogName,
     output: options.Dump,
@@ -39,11 +39,11 @@ def undo(
     ] = OnConflict.KEEP_NEW,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
-    with_modules: shared.WithModules = None,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
+    modules: list[str],
     given: Given,
 ) -> None:
     """Write the dataset as it is now, plus what one command destroyed.
@@ -61,7 +61,7 @@ def undo(
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
-    plan = shared.plan_of(target, with_modules, allow_loss, shared.key_filter())
+    plan = shared.plan_of(target, modules, allow_loss, shared.key_filter())
     with (
         dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,

@@ -19,13 +19,12 @@ from rdbtool.common.units import now_ms, parse_duration_ms
 from rdbtool.verify.gates import Gates
 
 
-@takes(given=options.skipping_options)
+@takes(modules=shared.target_modules, given=options.skipping_options)
 def verify(
     log: options.LogName,
     target: Annotated[
         str | None, shared.target_option("Exit 1 unless this server, such as redis-7.4, loads the AOF.")
     ] = None,
-    with_modules: shared.WithModules = None,
     max_age: Annotated[
         str | None,
         option("DURATION", "Exit 1 if the latest time that can be recovered is older than this, such as 1m."),
@@ -36,6 +35,7 @@ def verify(
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
+    modules: list[str],
     given: Given,
 ) -> None:
     """Check that a server would load all of an AOF. Exit 3 if not.
@@ -49,7 +49,7 @@ def verify(
     started_ms, since_ms = now_ms(), parse_moment(since)
     gates = Gates(
         target=shared.target_of(target),
-        modules=shared.modules_of(with_modules, has_target=target is not None),
+        modules=shared.modules_of(modules, has_target=target is not None),
         max_age_ms=None if max_age is None else parse_duration_ms(max_age),
     )
     with options.opened(

@@ -8,6 +8,15 @@ from rdbkit.rdb.grammar._streams cimport StreamProgress
 from rdbkit.rdb.grammar._visitor cimport Head, Visitor
 
 
+cdef enum:
+    MODULE_END
+    MODULE_SIGNED
+    MODULE_UNSIGNED
+    MODULE_FLOAT
+    MODULE_DOUBLE
+    MODULE_STRING
+
+
 cdef class ValueWalker:
     cdef Cursor cursor
     cdef Head head

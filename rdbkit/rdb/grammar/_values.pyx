@@ -55,14 +55,6 @@ cdef enum:
     SLOT_DOUBLE
     SLOT_SHORT_STRING
 
-cdef enum:
-    MODULE_END
-    MODULE_SIGNED
-    MODULE_UNSIGNED
-    MODULE_FLOAT
-    MODULE_DOUBLE
-    MODULE_STRING
-
 
 cdef inline double read_double(Cursor cursor) except? -1:
     cdef uint64_t bits = little64(read(cursor, 8))

@@ -227,7 +227,7 @@ cdef class Walker:
             self.note_key(code)
         if kind == KIND_MODULE:
             self.note_module_key()
-        if head.elements or kind == KIND_STREAM:
+        if head.elements or kind == KIND_STREAM or kind == KIND_MODULE:
             visitor.end_key(head)
         else:
             self.facts.empty_keys += 1

@@ -4,6 +4,7 @@ from rdbkit.kernels._buffer cimport Buffer
 from rdbkit.kernels._fingerprints cimport Fingerprint, FingerprintSet
 from rdbkit.kernels._span cimport Item
 from rdbkit.rdb.grammar._visitor cimport Head, Id, Visitor
+from rdbkit.rdb.modules._reader cimport ModuleReader
 
 
 cdef enum:
@@ -39,6 +40,7 @@ cdef class Uniqueness:
 cdef class Checker(Visitor):
     cdef Uniqueness keys
     cdef Uniqueness members
+    cdef ModuleReader modules
     cdef readonly uint64_t key_count
     cdef readonly uint64_t expired_count
     cdef readonly list flawed

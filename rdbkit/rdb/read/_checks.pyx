@@ -12,6 +12,8 @@ from rdbkit.rdb.grammar._visitor cimport FLAW, INTSET, KIND_LIST, NO_CONTAINER, 
 
 from rdbkit.errors import Damaged
 from rdbkit.rdb.functions import check_function, function_names
+from rdbkit.rdb.modules.faults import BadContents
+from rdbkit.rdb.modules.registry import decode_module
 from rdbkit.text import quoted
 from rdbkit.values import Function
 
@@ -97,7 +99,7 @@ cdef class Checker(Visitor):
         self.wants_content = self.skips_strings = True
         self.strict, self.flawed, self.now_ms = not allows_flaws, [], now_ms
         self.keys, self.members = Uniqueness(repeated_key), Uniqueness(_repeated_member)
-        self.previous_member = Buffer()
+        self.previous_member, self.modules = Buffer(), ModuleReader()
         self.libraries, self.functions, self.group_names, self.inner_names = set(), set(), set(), set()
 
     def extra(self, record):
@@ -106,6 +108,8 @@ cdef class Checker(Visitor):
             add_name(self.libraries, record.library, "function library")
             for name in sorted(function_names(record)):
                 add_name(self.functions, name, "function")
+        elif self.strict:
+            decode_module(record)
 
     def finish(self):
         self.keys.settle()
@@ -164,6 +168,12 @@ cdef class Checker(Visitor):
             text = b"%d" % index
             name.data, name.size = text, len(text)
         return self.member(&name)
+
+    cdef int module(self, Head head, object cursor) except -1:
+        try:
+            self.modules.read(head.module_id, cursor, None)
+        except BadContents as error:
+            self.flaw(error.cause)
 
     cdef int scored(self, Item* member, double score) except -1:
         cdef Buffer previous

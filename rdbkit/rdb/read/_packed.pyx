@@ -33,6 +33,7 @@ from rdbkit import values
 from rdbkit.errors import Damaged, Error
 from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.grammar.module_ids import split_module_id
+from rdbkit.rdb.modules._fields import Fields
 
 cdef enum:
     PART_BYTES = 1 << 20
@@ -114,11 +115,16 @@ cdef class Packed:
         walker.walk(decoder)
         return decoder.take()
 
-    def module_id(self):
-        """Returns the module's name and the version of its encoding."""
+    def module_reader(self, bint keeps_bulk=True):
+        """Returns the module's fields, for its decoder to read."""
         cdef ValueWalker walker = self.walker()
         walker.begin(Visitor())
-        return split_module_id(walker.head.module_id)
+        return Fields(walker.cursor, *split_module_id(walker.head.module_id), keeps_bulk)
+
+    def module_id(self):
+        """Returns the module's name and the version of its encoding."""
+        fields = self.module_reader()
+        return fields.module, fields.version
 
 
 def readable_part(Encoding encoding not None, bytes body not None):

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Iterator
 
 from rdbkit.api import Origin
 from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.modules.decoded import Decoded
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.values import Extra, KeyMetadata, Value
@@ -31,6 +32,8 @@ class Record:
     ) -> None: ...
     @property
     def type(self) -> str: ...
+    @property
+    def decoded(self) -> Decoded | None: ...
     @property
     def _packed(self) -> Packed: ...
     def parts(self) -> Iterator[Value]: ...

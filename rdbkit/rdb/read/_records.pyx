@@ -7,6 +7,7 @@ from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head, Visitor
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._packed cimport Packed
 
+from rdbkit.rdb.modules.registry import decode_module
 from rdbkit.values import type_name
 
 
@@ -47,6 +48,11 @@ cdef class Record:
     @value.setter
     def value(self, value):
         self._content = value
+
+    @property
+    def decoded(self):
+        """This is a module's value as a typed value, or None. It is made anew on each use."""
+        return decode_module(self.value) if self.type == "module" else None
 
     @property
     def _packed(self):

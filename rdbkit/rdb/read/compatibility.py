@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from rdbkit.rdb.dialects import DRAGONFLY, HASH_TTL_VALKEY
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.grammar._walk import Opcode
+from rdbkit.rdb.module_builds import is_bundled, newest_version, stated_by_writers, usual_version
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, USUAL_OLDEST, Target
 from rdbkit.text import counted, printable, quoted
@@ -24,7 +25,7 @@ _OPTIONAL_TYPES = {
 
 
 def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ()) -> list[str]:
-    """Lists what stops a stock server of that release, with `extra_modules`, from loading the file."""
+    """Lists what stops a server of that release from loading the file, with the modules as stated."""
     if facts.rendering is not None:
         found = facts.rendering.obstacles(target, extra_modules)
         if facts.rendering.format != "aof":
@@ -35,10 +36,11 @@ def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ())
     else:
         version = f"RDB version {facts.version}" if facts.dialect.has_redis_magic else "Valkey's RDB format"
         found = [version, *_missing_features(facts, target)]
+    stated = [*stated_by_writers(target, [facts.own_target]), *extra_modules]
     for name, use in sorted(facts.modules.items()):
         if not use.required:
             continue
-        if (newest := target.module_version(name, extra_modules)) is None:
+        if (newest := newest_version(target, name, stated)) is None:
             found.append(f"module {name}")
         elif use.version > newest:
             found.append(f"module {name} in encoding version {use.version}")
@@ -55,6 +57,10 @@ def oldest_target_for(facts: Facts) -> Target:
             and all(target.knows(encoding) for encoding in facts.encodings if encoding.type == "stream")
             and (target.has_far_field_ttls or Trait.FAR_FIELD_TTL not in facts.traits)
             and facts.modules.keys() & LOSSLESS.modules <= target.modules
+            and all(
+                min(use.version, usual_version(LOSSLESS, name)) <= usual_version(target, name)
+                for name, use in facts.modules.items()
+            )
         )
 
     return next(filter(holds_all, TARGETS.values()), TARGETS[LOSSLESS.name])
@@ -81,6 +87,14 @@ def cautions(facts: Facts) -> list[str]:
     if facts.empty_keys:
         found.append(f"Servers skip the {counted(facts.empty_keys, 'empty collection')} here, and so do we.")
     return found
+
+
+def bundle_cautions(facts: Facts) -> list[str]:
+    """Qualifies a list of the servers that load the file."""
+    names = sorted(name for name, use in facts.modules.items() if use.required and is_bundled(LOSSLESS, name))
+    return (
+        [f"A Redis 8 that was built without its bundled modules lacks {', '.join(names)}."] if names else []
+    )
 
 
 def newer_version_note(facts: Facts) -> str:

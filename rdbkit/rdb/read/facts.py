@@ -17,6 +17,9 @@ from rdbkit.values import Extra, Function, KeyMetadata
 # These are the sources that are rendered as a temporary RDB.
 FORMAT_NAMES = {"jsonl": "JSON Lines", "aof": "an AOF", "dfs": "a set of .dfs files"}
 
+# This aux field names a time series whose rules a scan could not read.
+LOST_RULES = "rdbkit-lost-rules"
+
 _MAX_AUX_FIELDS = 1000  # Servers write only a few aux fields.
 _MAX_AUX_BYTES = 1024
 _KEYDB_FIELDS = frozenset({b"mvcc-tstamp", b"repl-masters"})
@@ -139,6 +142,8 @@ class Facts:
             self.cached_scripts += 1
         elif name == b"search-index" and self.dialect is DRAGONFLY:
             self.uncarried.lose("search_indexes", value.partition(b" ")[0])
+        elif name == LOST_RULES.encode():
+            self.uncarried.lose("series_rules", value, "TSDB-TYPE")
         elif len(self.aux) < _MAX_AUX_FIELDS:
             self.aux[name[:_MAX_AUX_BYTES]] = value[:_MAX_AUX_BYTES]
 

@@ -75,6 +75,8 @@ cdef class Index(Checker):
     def extra(self, record):
         if isinstance(record, Function):
             check_function(record)
+        else:
+            Checker.extra(self, record)
 
     def repeats(self, key_ranges):
         """Finds repeated keys, given (range of keys, database) pairs.

@@ -2,19 +2,24 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 
 from rdbkit.rdb import dialects
 from rdbkit.rdb.functions import loads_only_on_valkey, valkey_calls
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.grammar.roaring import check_bitmap, plain_string
 from rdbkit.rdb.losses import RELEASED_CONSUMER, Ledger
+from rdbkit.rdb.module_builds import ANY_VERSION, EVERY_MODULE, newest_version
+from rdbkit.rdb.modules.registry import decoders, read_parts
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read._packed import Packed, module_fields
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write._repack import Repacker
 from rdbkit.rdb.write.encode import encode, member_deadlines
+from rdbkit.rdb.write.encode import encode, encode_module
 from rdbkit.rdb.write.encode_stream import needed_stream_version, newest_stream_version
+from rdbkit.rdb.write.linked_keys import Links
 from rdbkit.text import quoted
 from rdbkit.values import (
     Bitmap,
@@ -40,11 +45,13 @@ _OPTIONAL_TYPES = {
 
 
 class Adapter:
-    """`modules` are loaded in the target besides its built-in modules. None means every module."""
+    """`modules` says how the target's modules differ from its release's, as module_builds.py describes."""
 
-    def __init__(self, target: Target, ledger: Ledger, modules: Collection[str] | None = None) -> None:
+    def __init__(self, target: Target, ledger: Ledger, modules: Collection[str] = (EVERY_MODULE,)) -> None:
         self.target, self.ledger = target, ledger
         self._modules = modules
+        self._newest = cache(lambda module: newest_version(target, module, modules))
+        self.links = Links()
         self._checker, self._repacker = Checker(), Repacker(target)
         self.modules_kept: set[str] = set()
 
@@ -61,13 +68,7 @@ class Adapter:
         if kind == "bitmap" and not self.target.knows(dialects.BITMAP):
             return self._bitmap_as_string(record)
         if kind == "module":
-            name, version = (
-                (content.module, content.version)
-                if isinstance(content, ModuleValue)
-                else record._packed.module_id()
-            )
-            if not self._keeps("module_keys", record.key, name, version):
-                return None
+            return self._module_value(record)
         if isinstance(content, Packed) and self._needs_no_change(content):
             return content
         if kind == "hash":
@@ -77,7 +78,7 @@ class Adapter:
         packed = encode(lambda: (self._fitted(record.key, part) for part in record.parts()), self.target)
         if packed is None:
             self.ledger.note("Empty collections were left out, since no server holds one.")
-        elif kind in ("stream", "module", "array", "bitmap"):  # Only these can be invalid after encoding.
+        elif kind in ("stream", "array", "bitmap"):  # Only these can be invalid after encoding.
             packed.check(self._checker)
         return packed
 
@@ -101,10 +102,29 @@ class Adapter:
         if isinstance(record, Function):
             return self._keeps_function(record)
         module_fields(record.data)
-        if self._modules is not None and not self.target.has_module_aux:
+        if not self.target.has_module_aux and EVERY_MODULE not in self._modules:
             self.ledger.lose("module_aux", None, record.module)
             return False
         return self._keeps("module_aux", None, record.module, record.version)
+
+    def _module_value(self, record: Record) -> Packed | None:
+        content = record._content
+        packed = encode_module(content) if isinstance(content, ModuleValue) else record._packed
+        packed.check(self._checker)
+        fields = packed.module_reader()
+        module, version, newest = fields.module, fields.version, self._newest(fields.module)
+        decoder = decoders().get(module)
+        if newest is not None and decoder is not None and decoder.portable is not None:
+            is_refused = version > newest or (version in decoder.rare_versions and newest != ANY_VERSION)
+            if is_refused and (parts := read_parts(fields)) is not None:
+                portable = decoder.portable(next(parts))
+                self.ledger.note(
+                    f"{module} values of version {version} were rewritten as {portable.version}."
+                )
+                packed, version = encode_module(portable), portable.version
+        if not self._keeps("module_keys", record.key, module, version):
+            return None
+        return self.links.fitted(record.db, record.key, packed)
 
     def _keeps_function(self, function: Function) -> bool:
         if not self.target.has_functions:
@@ -122,7 +142,7 @@ class Adapter:
 
     def _keeps(self, kind: str, key: bytes | None, module: str, version: int) -> bool:
         """Returns whether the target loads that module's data. If not, it records a loss of that kind."""
-        newest = version if self._modules is None else self.target.module_version(module, self._modules)
+        newest = self._newest(module)
         if newest is None or version > newest:
             self.ledger.lose(kind if newest is None else "module_version", key, module)
             return False
@@ -131,9 +151,9 @@ class Adapter:
         return True
 
     def _needs_no_change(self, packed: Packed) -> bool:
-        """Decides for streams and module values, which the writer's fast path does not handle."""
+        """Decides for streams, which the writer's fast path does not handle."""
         if packed.encoding.type != "stream":
-            return packed.encoding.type == "module"
+            return False
         if packed.traits & Trait.WRONG_STREAM_LENGTH:
             self.ledger.note("A stream's stored length was not its number of entries, and was corrected.")
         unfit = Trait.WRONG_STREAM_LENGTH | Trait.UNCOMPRESSED | _BACKLENS ^ self.target.backlen

@@ -81,7 +81,7 @@ def encode(parts: Parts, target: Target) -> Packed | None:
         case Stream():
             return encode_stream(every, target)
         case ModuleValue():
-            return Packed(dialects.MODULE, pack_length(module_id(first.module, first.version)) + first.data)
+            return encode_module(first)
         case PathHash():
             return _table(dialects.PATH_HASH, map(_paths, every))
         case Bitmap():
@@ -89,6 +89,10 @@ def encode(parts: Parts, target: Target) -> Packed | None:
         case ForeignValue():
             return Packed(dialects.FOREIGN, pack_strings([first.format.encode("latin-1"), first.data]))
     raise TypeError(type_name(first))
+
+
+def encode_module(value: ModuleValue) -> Packed:
+    return Packed(dialects.MODULE, pack_length(module_id(value.module, value.version)) + value.data)
 
 
 def _table(

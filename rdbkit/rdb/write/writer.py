@@ -103,8 +103,8 @@ def key_writer(out: Sink, adapter: Adapter, size_hints: MutableMapping[int, tupl
     return KeyWriter(out, adapter, _copied_encodings(target), _unfit_traits(target), size_hints)
 
 
-def aux_record(name: str, value: str) -> bytes:
-    return b"\xfa" + pack_strings([name.encode(), value.encode()])
+def aux_record(name: str, value: str | bytes) -> bytes:
+    return b"\xfa" + pack_strings([name.encode(), value.encode() if isinstance(value, str) else value])
 
 
 def extra_record(record: Extra) -> bytes:

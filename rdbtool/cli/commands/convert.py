@@ -29,7 +29,9 @@ from rdbtool.convert.slots import label, parse_ranges, parse_split, shard_file_n
 from rdbtool.sources.identify import open_sources
 
 
-@takes(selection=options.key_filter, edits=dataset_edits, given=source_options)
+@takes(
+    modules=options.target_modules, selection=options.key_filter, edits=dataset_edits, given=source_options
+)
 def convert(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="The sources. Several are merged.")
@@ -39,7 +41,6 @@ def convert(
     ],
     target: options.Target = None,
     allow_loss: options.AllowLoss = False,
-    with_modules: options.WithModules = None,
     on_conflict: Annotated[
         OnConflict | None, option(None, "Which source wins if two have the same key. Default: fail.")
     ] = None,
@@ -56,6 +57,7 @@ def convert(
     *,
     selection: KeyFilter,
     edits: Edits,
+    modules: list[str],
     given: Options,
 ) -> None:
     """Write a dump for another server, or filter, merge or split dumps.
@@ -72,7 +74,7 @@ def convert(
     if split is not None and (slots is not None or output == STANDARD_STREAM):
         raise BadArgument("--split writes several files, so it goes with neither --slots nor `-o -`")
     shards = parse_split(split) if split is not None else None if slots is None else [parse_ranges(slots)]
-    plan = options.plan_of(target, with_modules, allow_loss, selection, edits)
+    plan = options.plan_of(target, modules, allow_loss, selection, edits)
     plan = replace(plan, on_conflict=on_conflict or OnConflict.FAIL, shards=shards)
     names = [shard_file_name(output, each) for each in shards] if shards and split and output else [output]
     with (

@@ -18,7 +18,9 @@ from rdbtool.load.run import load_into, receiver_at
 from rdbtool.sources.identify import identified, open_dataset
 
 
-@takes(edits=dataset_edits, selection=options.key_filter, given=source_options)
+@takes(
+    modules=options.target_modules, edits=dataset_edits, selection=options.key_filter, given=source_options
+)
 def replay(
     source: options.Source,
     to: Annotated[str, option("URL", "Load the data into this running server.", "--to")],
@@ -27,13 +29,13 @@ def replay(
         str | None, options.target_option("Name the server's version, if it does not tell.")
     ] = None,
     allow_loss: options.AllowLoss = False,
-    with_modules: options.WithModules = None,
     dry_run: options.DryRun = False,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
     edits: Edits,
     selection: KeyFilter,
+    modules: list[str],
     given: Options,
 ) -> None:
     """Load a dataset into a running server or cluster, of any version.
@@ -44,7 +46,7 @@ def replay(
       rdbtool replay /var/backups/redis --match 'user:*' --on-conflict replace --to rediss://db.internal
       rdbtool replay /var/backups/cluster --cluster --to redis://node1
     """
-    plan = options.plan_of(target, with_modules, allow_loss, selection, edits, is_for_server=True)
+    plan = options.plan_of(target, modules, allow_loss, selection, edits, is_for_server=True)
     server, policy = ServerDestination.at(to, given), on_conflict or OnExisting.FAIL
     with (
         progress_bar("Loading", hidden=quiet) as on_progress,

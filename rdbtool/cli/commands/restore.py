@@ -26,7 +26,9 @@ from rdbtool.sources.identify import identified
 _ADOPTED = "The server would have overlooked that data and written over it, so SOURCE was not used."
 
 
-@takes(edits=dataset_edits, selection=options.key_filter, given=source_options)
+@takes(
+    modules=options.target_modules, edits=dataset_edits, selection=options.key_filter, given=source_options
+)
 def restore(
     source: options.Source,
     directory: Annotated[
@@ -44,7 +46,6 @@ def restore(
     ] = None,
     target: options.Target = None,
     allow_loss: options.AllowLoss = False,
-    with_modules: options.WithModules = None,
     force: Annotated[bool, switch("--force", "Move the data that is already there aside.")] = False,
     if_empty: Annotated[
         bool,
@@ -56,6 +57,7 @@ def restore(
     *,
     edits: Edits,
     selection: KeyFilter,
+    modules: list[str],
     given: Options,
 ) -> None:
     """Fill a stopped server's data directory, so that it starts with this data.
@@ -73,7 +75,7 @@ def restore(
     names = {"dbfilename": dbfilename, "appendfilename": appendfilename, "appenddirname": appenddirname}
     flags = {name: value for name, value in names.items() if value is not None}
     layout = plan_layout(_data_directory(directory, config), config, flags, appendonly=appendonly)
-    plan = options.plan_of(target, with_modules, allow_loss, selection, edits)
+    plan = options.plan_of(target, modules, allow_loss, selection, edits)
     refuse_other_dumps(layout, inputs := source_paths(source))
     existing, overlooked = [each.name for each in layout.existing], None
     with refusing_losses(as_json=as_json), progress_bar("Restoring", hidden=quiet) as on_progress:

@@ -21,14 +21,13 @@ from rdbtool.verify.gates import Gates
 from rdbtool.verify.run import verify_source
 
 
-@takes(given=source_options)
+@takes(modules=options.target_modules, given=source_options)
 def verify(
     source: options.Source,
     target: Annotated[
         str | None,
         options.target_option("Exit 1 unless this server, such as redis-7.2, loads the data."),
     ] = None,
-    with_modules: options.WithModules = None,
     max_age: Annotated[
         str | None, option("DURATION", "Exit 1 if the snapshot is older than this, such as 26h.")
     ] = None,
@@ -39,6 +38,7 @@ def verify(
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
+    modules: list[str],
     given: Options,
 ) -> None:
     """Check a dump. Exit 3 if it is damaged, and 1 if it fails a check below.
@@ -51,7 +51,7 @@ def verify(
     """
     gates = Gates(
         target=options.target_of(target),
-        modules=options.modules_of(with_modules, has_target=target is not None),
+        modules=options.modules_of(modules, has_target=target is not None),
         max_age_ms=None if max_age is None else parse_duration_ms(max_age),
         min_keys=min_keys,
     )

@@ -32,6 +32,10 @@ def dataset_edits(
     drop_functions: Annotated[
         bool, switch("--drop-functions", "Leave out function libraries.", Section.CHANGES)
     ] = False,
+    json_as_string: Annotated[
+        bool,
+        switch("--json-as-string", "Write JSON documents as strings, which need no module.", Section.CHANGES),
+    ] = False,
 ) -> Edits:
     if (ttl is Ttl.DROP and ttl_jitter) or (ttl is not Ttl.SHIFT and snapshot_time):
         raise BadArgument("--ttl-jitter cannot go with --ttl drop, and --snapshot-time needs --ttl shift")
@@ -45,6 +49,7 @@ def dataset_edits(
         seed=seed,
         dropped_modules=drop_module or (),
         drops_functions=drop_functions,
+        json_as_string=json_as_string,
     )
 
 

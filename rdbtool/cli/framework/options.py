@@ -55,10 +55,6 @@ AllowLoss = Annotated[bool, switch("--allow-loss", "Write even if the target can
 MaxLoss = Annotated[
     str | None, option("SIZE", "Write nothing and exit 6 if more than this is lost, such as 64k.")
 ]
-WithModules = Annotated[
-    list[str] | None,
-    option("NAME[:VERSION]", "The target has this module. `inspect` shows the names.", "--with-module"),
-]
 MemoryTarget = Annotated[str | None, target_option("Estimate memory for this server, such as valkey-9.1.")]
 Target = Annotated[
     str | None,
@@ -94,12 +90,33 @@ def key_filter(
     )
 
 
-def modules_of(given: list[str] | None, *, has_target: bool) -> list[str]:
-    require_with("--with-module", given, "--target", has_target)
-    for text in given or ():
+def target_modules(
+    with_modules: Annotated[
+        list[str] | None,
+        option("NAME[:VERSION]", "The target has this module. `inspect` shows the names.", "--with-module"),
+    ] = None,
+    without_modules: Annotated[
+        list[str] | None,
+        option(
+            "NAME", "The target lacks this module. `bundled` is all that Redis 8 ships.", "--without-module"
+        ),
+    ] = None,
+) -> list[str]:
+    for text in with_modules or ():
         if not re.fullmatch(r"[^:]+(:[0-9]{1,4})?", text):
             raise BadArgument(f"--with-module takes NAME, or NAME:VERSION with a number, not {text!r}")
-    return given or []
+    for text in without_modules or ():
+        if not re.fullmatch(r"[^:]+", text):
+            raise BadArgument(f"--without-module takes a NAME, not {text!r}")
+    return [*(f"{name}:none" for name in without_modules or ()), *(with_modules or ())]
+
+
+def modules_of(stated: list[str], *, has_target: bool) -> list[str]:
+    for text in stated:
+        require_with(
+            "--without-module" if text.endswith(":none") else "--with-module", text, "--target", has_target
+        )
+    return stated
 
 
 def target_of(name: str | None) -> "targets.Target | None":
@@ -108,7 +125,7 @@ def target_of(name: str | None) -> "targets.Target | None":
 
 def plan_of(
     target: str | None,
-    with_modules: list[str] | None,
+    modules: list[str],
     allow_loss: bool,
     selection: KeyFilter,
     edits: "Edits | None" = None,
@@ -119,5 +136,5 @@ def plan_of(
     from rdbtool.convert.edits import Edits
     from rdbtool.convert.run import Plan
 
-    modules = modules_of(with_modules, has_target=is_for_server or target is not None)
+    modules = modules_of(modules, has_target=is_for_server or target is not None)
     return Plan(target_of(target), selection, edits or Edits(), modules=modules, allow_loss=allow_loss)

@@ -35,7 +35,8 @@ def summary_lines(summary: Summary, now: int, *, filtered: bool) -> Iterator[str
         for label, share in summary["ttl_histogram"].items()
         if share["keys"]
     }
-    yield from _shares("TYPE", dict(_by_memory(summary["types"])), summary)
+    types = {name: totals for name, totals in summary["types"].items() if name != "module"}
+    yield from _shares("TYPE", dict(_by_memory(types | summary["module_kinds"])), summary)
     yield from _shares("DATABASE", databases if len(databases) > 1 else {}, summary)
     yield from _shares(
         "PREFIX", {shown_name(prefix["pattern"]): prefix for prefix in summary["heaviest_prefixes"]}, summary
@@ -77,6 +78,7 @@ def _overview(summary: Summary, now: int, *, filtered: bool) -> Iterator[str]:
         yield from labelled("Expired", f"a server that loaded it now would drop {dropped}", colour="yellow")
     yield from labelled("Functions", ", ".join(shown_name(each["library"]) for each in summary["functions"]))
     yield from labelled("Modules", ", ".join(map(_module, summary["modules"])))
+    yield from labelled("Indexes", ", ".join(map(shown_name, summary["search_indexes"])))
     for warning in summary["warnings"]:
         yield from labelled("Note", warning, colour="yellow")
 
@@ -144,7 +146,7 @@ def _biggest_keys(summary: Summary, now: int) -> Iterator[str]:
     rows = [
         (
             shown_name(key["key"]),
-            key["type"],
+            key["module_kind"] or key["type"],
             str(key["db"]),
             f"{key['elements']:,}",
             size_text(key["memory_bytes"]),

@@ -25,6 +25,11 @@ def _ways_out(losses: Sequence[Loss]) -> str:
     kinds = {loss.kind for loss in losses}
     if "missing_slots" in kinds:
         return "Add the missing shard, name the slots that you want with --slots, or add --allow-loss."
+    if kinds == {"series_rules"}:
+        return (
+            "A rule needs both of its series in one output, under the names that it knows. Rename them with "
+            "--rename-prefix, give them one hash tag, or add --allow-loss."
+        )
     if kinds == {"member_ttls"}:
         return "Leave those keys out with --exclude, or add --allow-loss."
     hint = "Choose another --target, leave those keys out with --exclude, or add --allow-loss."
@@ -32,6 +37,8 @@ def _ways_out(losses: Sequence[Loss]) -> str:
         hint += " If the server's module is newer than usual, add --with-module NAME:VERSION."
     elif any(loss.module for loss in losses):
         hint += " For a module, add --with-module NAME if the server has it, or else --drop-module NAME."
+    if any(loss.module == "ReJSON-RL" for loss in losses):
+        hint += " --json-as-string keeps JSON documents as strings."
     return hint
 
 

@@ -64,6 +64,7 @@ def test_a_real_server_changes_exactly_the_declared_keys():
 def test_every_command_that_only_reads_some_keys_has_an_example():
     shown = {example.split()[0].lower() for example in EXAMPLES}
     shown.add("bitroarop")  # No server here has it. It is BITOP with another type of result.
+    shown |= {"cms.merge", "tdigest.merge"}  # test_module_commands.py has these.
     assert shown >= reach.READS_SOME_KEYS | reach.TRANSFERS | reach.DELETIONS | reach.FLUSHES
 
 
@@ -73,7 +74,7 @@ def test_every_write_without_keys_is_declared():
         for name, each in SIGNATURES.items()
         if "write" in each.flags and not (each.key_range[0] or each.key_rule or name.startswith("function|"))
     }
-    assert keyless == reach.SWEEPS
+    assert keyless == reach.SWEEPS | reach.DEFINITIONS
     assert reach.REACHES.keys() <= SIGNATURES.keys()
 
 

@@ -38,7 +38,7 @@ def test_the_table_is_what_redis_says():
             set() if "module" in each.flags else set(map(str.encode, each.categories)),
         ]
         for name, each in SIGNATURES.items()
-        if name not in OF_LATER_RELEASES
+        if name not in OF_LATER_RELEASES and "." not in name
     } == {entry[0].lower(): [entry[1], set(entry[2]), tuple(entry[3:6]), set(entry[6])] for entry in entries}
 
 

@@ -34,7 +34,7 @@ def test_ordinary_dump(release):
     [
         key(20, b"newer type than version", listpack(b"a")),
         function(LIBRARY),
-        module_aux("ReJSON-RL"),
+        module_aux("elsewhere"),
         stream(claimed_length=2),
         b"\xf4\x01\x01\x00" + text_key(b"slot info"),
         bytes.fromhex("f3 01 09 42 10 00 02 05 00") + text_key(b"skippable metadata"),

@@ -91,16 +91,26 @@ def records(dump):
 
 
 def test_module_data_is_named_sized_and_carried():
-    value = key(7, b"k", module_id("ReJSON-RL", 3), MODULE_FIELDS)
+    value = key(7, b"k", module_id("elsewhere", 3), MODULE_FIELDS)
     dump = rdb(module_aux("search-_9"), value, module_aux("search-_9", after_keys=True))
     before, record, after = records(dump)
     assert before == rdbkit.ModuleAux("search-_9", 0, False, MODULE_FIELDS)
-    assert record.value == rdbkit.ModuleValue("ReJSON-RL", 3, MODULE_FIELDS)
+    assert record.value == rdbkit.ModuleValue("elsewhere", 3, MODULE_FIELDS)
     assert after.after_keys
     assert summary(dump)["modules"] == [
-        {"module": "ReJSON-RL", "keys": 1, "bytes": len(value), "aux_bytes": 0, "keys_with_metadata": 0},
+        {
+            "module": "elsewhere",
+            "kind": "elsewhere",
+            "version": 3,
+            "keys": 1,
+            "bytes": len(value),
+            "aux_bytes": 0,
+            "keys_with_metadata": 0,
+        },
         {
             "module": "search-_9",
+            "kind": "search-_9",
+            "version": 0,
             "keys": 0,
             "bytes": 0,
             "aux_bytes": 2 * len(module_aux("search-_9")),

@@ -107,7 +107,7 @@ ID = StreamId(1, 0)
             rdbkit.Damaged,
             "hold",
         ),
-        ([Record(b"k", ModuleValue("vectorset", 0, b"\x00\x00"))], rdbkit.Damaged, "bytes follow the end"),
+        ([Record(b"k", ModuleValue("elsewhere", 0, b"\x00\x00"))], rdbkit.Damaged, "bytes follow the end"),
         ([Record(b"k", b"v", frequency=256)], ValueError, 'a number in key "k"'),
         ([Record(b"k", Stream([Entry(StreamId(-1, 0), [(b"f", b"v")])]))], ValueError, 'a number in key "k"'),
     ],

@@ -3,7 +3,6 @@ import time
 import pytest
 
 from tests.support.handmade import (
-    MODULE_FIELDS,
     YEAR_2100,
     aux,
     function,
@@ -99,7 +98,7 @@ def test_damage_is_not_copied(convert, damaged):
 
 
 def test_modules(convert):
-    value = key(7, b"doc", module_id("ReJSON-RL"), MODULE_FIELDS)
+    value = key(7, b"doc", module_id("ReJSON-RL", 3), b"\x05\x011\x00")
     dump = rdb(module_aux("scdtype00"), value, text_key(b"k"), module_aux("scdtype00", after_keys=True))
     assert [line["type"] for line in convert(dump).data] == ["module_aux", "module", "string", "module_aux"]
     losses = convert(dump, flags="--target valkey-9.1 --json", expect=4).json["losses"]

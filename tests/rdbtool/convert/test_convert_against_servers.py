@@ -93,8 +93,9 @@ def _lines(release):
 def test_sample(sample, target):
     dump = converted(sample, target.target)
     if summary(sample)["modules"]:
-        # The file's own target keeps its modules.
-        assert bool(summary(dump)["modules"]) == (target is REDIS_6_2)
+        # The file's own target keeps its modules, and Redis 8 bundles JSON.
+        is_bundled = target.has_vector_sets and sample.stem == "redis_40_with_module"
+        assert bool(summary(dump)["modules"]) == (target is REDIS_6_2 or is_bundled)
         return
     with running(REDIS_6_2, sample) as source, running(target, dump) as server:
         assert without(held_by(server), "counters", "idempotency") == held_by(source)

@@ -149,7 +149,7 @@ def test_bookkeeping_counts_only_when_asked(diff):
 
 def test_compression_inside_module_data_is_no_difference(diff):
     def vectors(field):
-        return [Record(b"v", ModuleValue("vectorset", 0, b"\x05" + field + b"\x00"))]
+        return [Record(b"v", ModuleValue("trietype0", 9, b"\x05" + field + b"\x00"))]
 
     compressed = vectors(bytes.fromhex("c3 09 1e 01 61 61 e0 11 00 01 61 61"))
     diff(compressed, vectors(b"\x1e" + b"a" * 30), expect=0)

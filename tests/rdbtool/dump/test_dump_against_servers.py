@@ -30,7 +30,8 @@ def test_json_lines_of_a_sample(sample):
     assert verified(sample) == len(described) == summary(sample)["keys"]
     if module := MODULE_SAMPLES.get(sample.stem):  # No installable server loads these two samples.
         assert [use["module"] for use in summary(sample)["modules"]] == [module]
-        assert summary(sample)["loads_on"] == []
+        assert ("redis-8.8" in summary(sample)["loads_on"]) == (module == "ReJSON-RL")
+        assert "redis-7.4" not in summary(sample)["loads_on"]
         return
     with running(REDIS_6_2, sample) as server:
         assert unexpired(described) == held_by(server)

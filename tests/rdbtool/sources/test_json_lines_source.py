@@ -90,7 +90,7 @@ BAD_LINES = [
     (b'{"key":"k","type":"stream","value":{"last_id":"x"}}', "in .value.last_id: expected a stream id"),
     (b'{"key":"k","type":"stream","value":{"groups":[{"name":"g","last_id":"0","nacked":["1"]}]}}', "hold"),
     (b'{"key":"k","type":"module","value":{"module":"short","data":"base64:AA=="}}', "is not 9 letters"),
-    (b'{"key":"k","type":"module","value":{"module":"ReJSON-RL","data":"base64:BQ=="}}', "ends too soon"),
+    (b'{"key":"k","type":"module","value":{"module":"elsewhere","data":"base64:BQ=="}}', "ends too soon"),
     (b'{"type":"function","source":"#!lua name=a\\n("}', "does not compile"),
     (b'{"type":"footer","count":5}', "counts 5 records, but 1"),
     (b'{"key":"k","value":' + b"[" * 100_000, "nested too deeply"),

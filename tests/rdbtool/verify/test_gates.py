@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rdbkit.aof.opening import open_log
-from rdbkit.aof.releases import needs_of
 from rdbkit.protocol.signatures import SIGNATURES
 from rdbkit.rdb.targets import TARGETS
+from rdbtool.logs.targets import LogObstacles
 from tests.rdbtool.backups.test_backup import dated
 from tests.support.handmade import (
     MODULE_FIELDS,
@@ -23,6 +23,7 @@ from tests.support.handmade import (
     text_key,
 )
 from tests.support.logs import commands, logging_server
+from tests.support.modules import fields
 from tests.support.programs import aoftool, rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8, loads, running
 from tests.support.wire import request
@@ -44,7 +45,7 @@ WITH_OPTIONS = [
 def is_said_to_run(release, content, path):
     path.write_bytes(content)
     with open_log(path) as log:
-        return all(TARGETS[release.target] in need.targets for need in needs_of(log))
+        return not LogObstacles(log)(TARGETS[release.target], ["bundled:none"])
 
 
 def test_the_commands_and_options_of_each_release(release, tmp_path):
@@ -102,7 +103,11 @@ def test_a_boot_gets_the_dumps_own_bytes(saved):
 
 def test_module_data_is_judged_by_its_encoding_version(saved, tmp_path):
     def holding(module, version):
-        return saved(rdb(key(7, b"k", module_id(module, version), MODULE_FIELDS), header=b"REDIS0011"))
+        series = fields(b"k", 0, 48, 2, 0, 0.0, 0, 0, 0, 0, 0.0, 0, 0, 0)
+        data = {"ReJSON-RL": fields(b"1" if version == 3 else b"\x01"), "TSDB-TYPE": series}.get(
+            module, MODULE_FIELDS
+        )
+        return saved(rdb(key(7, b"k", module_id(module, version), data), header=b"REDIS0011"))
 
     with running(REDIS_8_8) as server:
         server("VADD", "v", "VALUES", 2, 1, 2, "e")
@@ -119,10 +124,10 @@ def test_module_data_is_judged_by_its_encoding_version(saved, tmp_path):
     ):
         flags = [holding(module, version), "--target", target, "--with-module", added]
         rdbtool("verify", *flags, expect=code)
-        report = rdbtool(
-            "convert", *flags, "-o", tmp_path / "out.rdb", "--force", "--json", expect=4 * code
-        ).json
-        assert [each["kind"] for each in report["losses"]] == ["module_version"] * code
+        lost = ["module_version"] if code and module != "ReJSON-RL" else []  # A document is rewritten.
+        output = ["-o", tmp_path / "out.rdb", "--force", "--json"]
+        report = rdbtool("convert", *flags, *output, expect=4 if lost else 0).json
+        assert [each["kind"] for each in report["losses"]] == lost
 
 
 def test_only_the_keys_that_a_server_keeps_count(saved, tmp_path):

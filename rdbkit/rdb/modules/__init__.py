@@ -1,0 +1,1 @@
+"""Reads the insides of the values that modules store."""
