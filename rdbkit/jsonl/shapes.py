@@ -8,8 +8,7 @@ from rdbkit.kernels._buffer import Spilled, Spool, chunks_of
 from rdbkit.rdb.modules._reader import write_json
 from rdbkit.rdb.modules.registry import json_pieces, parts_of
 from rdbkit.text import to_base64, to_text
-from rdbkit.values import Bitmap, Extra, ForeignValue, Function, KeyMetadata
-from rdbkit.values import Extra, Function, KeyMetadata, ModuleAux, ModuleValue
+from rdbkit.values import Bitmap, Extra, ForeignValue, Function, KeyMetadata, ModuleAux, ModuleValue
 
 FORMAT_NAME = "rdbkit-jsonl"
 FORMAT_VERSION = 1

@@ -31,7 +31,9 @@ _DEFINITIONS = [name for name, each in SIGNATURES.items() if each.group == "sear
 
 REACHES = {
     **dict.fromkeys(("del", "unlink"), Reach("delete")),
-    **dict.fromkeys((*_STORES, "bitop", "bitroarop", "pfmerge", "cms.merge", "tdigest.merge"), Reach(written=slice(1))),
+    **dict.fromkeys(
+        (*_STORES, "bitop", "bitroarop", "pfmerge", "cms.merge", "tdigest.merge"), Reach(written=slice(1))
+    ),
     **dict.fromkeys(("sort", "georadius", "georadiusbymember"), Reach(written=slice(1, None))),
     **dict.fromkeys(("restore", "restore-asking"), Reach(payload_at=3)),
     "function|restore": Reach(payload_at=2),

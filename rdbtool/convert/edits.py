@@ -16,9 +16,8 @@ from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import LAST_DEADLINE, UNIVERSAL
 from rdbkit.rdb.write.encode import encode
-from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
 from rdbkit.rdb.write.linked_keys import with_keys_renamed
-from rdbkit.values import Extra, Function, Hash
+from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
 from rdbtool.convert.choices import Ttl
 
 

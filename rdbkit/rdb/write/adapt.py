@@ -16,8 +16,7 @@ from rdbkit.rdb.read._packed import Packed, module_fields
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write._repack import Repacker
-from rdbkit.rdb.write.encode import encode, member_deadlines
-from rdbkit.rdb.write.encode import encode, encode_module
+from rdbkit.rdb.write.encode import encode, encode_module, member_deadlines
 from rdbkit.rdb.write.encode_stream import needed_stream_version, newest_stream_version
 from rdbkit.rdb.write.linked_keys import Links
 from rdbkit.text import quoted
