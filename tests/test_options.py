@@ -133,7 +133,13 @@ FORMS = {
     ("aoftool", "backup"): ["{} -o x", "{} --output x --force"],
 }
 FORMS["aoftool", "diff"] = FORMS["rdbtool", "diff"]
-TAKE_NO_SOURCE = {("rdbtool", "backups"), ("rdbtool", "prune"), ("aoftool", "follow"), ("aoftool", "drill")}
+TAKE_NO_SOURCE = {
+    ("rdbtool", "backups"),
+    ("rdbtool", "doctor"),
+    ("rdbtool", "prune"),
+    ("aoftool", "follow"),
+    ("aoftool", "drill"),
+}
 # One of these never ends, and the other would change the inputs.
 TESTED_ELSEWHERE = {"--follow", "--in-place"}
 

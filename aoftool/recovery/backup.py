@@ -3,13 +3,13 @@
 import time
 from pathlib import Path
 
-from rdbkit.aof.health import Health, check_log
 from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.writer import publish_log
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import BadArgument
 from rdbkit.io.compression import codec_of_name
 from rdbtool.common.notices import notify
+from rdbtool.data_directory.health import Health, check_log
 
 _PATIENCE_SECONDS = 1
 _POLL_SECONDS = 0.01

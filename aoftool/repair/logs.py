@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from aoftool.repair.files import RepairedFile, repair_file
-from rdbkit.aof.health import check_log
 from rdbkit.aof.locate import is_manifest, manifest_naming, one_part_only, part_paths, refuse_other_files
 from rdbkit.aof.log import Log, LogFile
 from rdbkit.aof.salvage.databases import place_runs
@@ -24,6 +23,7 @@ from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.salvage.report import Report as SnapshotReport
 from rdbkit.text import printable
 from rdbtool.common.paths import STANDARD_STREAM
+from rdbtool.data_directory.health import check_log
 from rdbtool.repair.dumps import open_damaged
 
 Outcome = Literal["healthy", "exact", "trimmed", "probable", "salvaged"]

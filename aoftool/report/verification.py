@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from rdbkit.aof.flaws import LogDamage
-from rdbkit.aof.health import Health, check_log
 from rdbkit.aof.log import Log
 from rdbkit.errors import Error
+from rdbtool.data_directory.health import Health, check_log
 from rdbtool.logs.targets import LogObstacles
 from rdbtool.logs.times import time_span
 from rdbtool.verify.gates import Gates, Verdict, check_age, check_target, failed_gates

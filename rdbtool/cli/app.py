@@ -6,6 +6,7 @@ from rdbtool.cli.framework.program import program_with
 _NAMES = (
     "inspect",
     "verify",
+    "doctor",
     "dump",
     "diff",
     "convert",

@@ -46,6 +46,7 @@ class Verdict(NamedTuple):
     current: Path
     reason: str
     is_log_stale: bool = False  # This is true if the AOF is known to lack writes that the dump has.
+    is_log_damaged: bool = False  # If this is true, the two were not compared.
 
     def log_or_refusal(self, contents: Contents) -> Path:
         """Returns the AOF, or the dump if only the dump has data."""
@@ -65,7 +66,7 @@ def judge(contents: Contents, appendonly: bool | None, vocabulary: Vocabulary) -
     try:
         verdict = _Evidence(contents, log, dump, vocabulary).verdict()
     except (Damaged, FileNotFoundError):  # Whoever reads the AOF will meet this error again, and report it.
-        return Verdict(log, "the AOF is damaged")
+        return Verdict(log, "the AOF is damaged", is_log_damaged=True)
     # The dump can be someone's copy of other data.
     if verdict.current == dump and contents.named_dump is None:
         raise Ambiguous(contents, verdict.reason)

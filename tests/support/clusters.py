@@ -43,7 +43,7 @@ def migrate(source, target, *keys, copy=False):
     source("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, *["COPY"] * copy, "KEYS", *keys)
 
 
-def _port_with_free_bus():
+def port_with_free_bus():
     while True:
         with (
             suppress(OSError, OverflowError),
@@ -58,7 +58,7 @@ def cluster_of(release, shards, *, replicas=0, tls=None, **settings):
     with ExitStack() as stack:
         nodes = []
         for epoch in range(1, shards + replicas + 1):
-            own = {"port": _port_with_free_bus(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
+            own = {"port": port_with_free_bus(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
             secure = {"port": 0, "tls_port": own["port"], "tls_cluster": "yes", **tls.settings} if tls else {}
             nodes.append(node := stack.enter_context(serving(release, **own | secure, **settings)))
             if "requirepass" in settings:

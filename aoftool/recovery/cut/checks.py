@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from aoftool.recovery.selection import Selection
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import Flaw, LogDamage
-from rdbkit.aof.health import malformed_commands
 from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import LogFile, Place
+from rdbtool.data_directory.health import malformed_commands
 
 
 def torn_tail_of(selection: Selection, index: int) -> LogDamage | None:

@@ -1,0 +1,75 @@
+"""Holds what a dump or an AOF was found to contain."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.targets import Target
+from rdbtool.diff.compare import Comparison
+from rdbtool.diff.facets import Rules
+from rdbtool.doctor.findings import Finding
+from rdbtool.report.summary import summarise
+
+
+class Tally(NamedTuple):
+    keys: int = 0  # This leaves out the expired keys.
+    expired: int = 0
+    expiring: int = 0
+    memory_bytes: int = 0
+    databases: tuple[int, ...] = ()
+
+
+@dataclass
+class Holding:
+    """`tally` is None if the keys cannot be counted, and `uncounted` then says why."""
+
+    path: Path
+    is_log: bool
+    findings: list[Finding] = field(default_factory=list)
+    tally: Tally | None = None
+    uncounted: str | None = None
+    reader: Reader | None = None  # This reads the data as the server would load it.
+    files: list[Path] = field(default_factory=list)
+    is_damaged: bool = False
+    is_blank: bool = False  # There is no file, or only the empty AOF of a first start.
+    least_memory_bytes: int = 0
+    # A conversion needs these flags to read the files, and to write what the server can load.
+    reading_flags: list[str] = field(default_factory=list)
+    writing_flags: list[str] = field(default_factory=list)
+
+    @property
+    def stops_start(self) -> bool:
+        return any(each.stops_start for each in self.findings)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.tally is not None and not (self.tally.keys or self.tally.expired)
+
+    @property
+    def has_no_data(self) -> bool:
+        """This is also true for a zero-byte file, but not for an AOF that only its manifest hides."""
+        is_zero_bytes = bool(self.files) and not any(each.stat().st_size for each in self.files)
+        return (self.is_empty or is_zero_bytes) and not self.is_damaged
+
+    def count(self, reader: Reader, target: Target, now_ms: int) -> None:
+        self.reader, self.tally = reader, tally_of(reader.again(), target, now_ms)
+        self.least_memory_bytes = self.tally.memory_bytes
+
+
+def tally_of(reader: Reader, target: Target, now_ms: int) -> Tally:
+    found = summarise(reader, KeyFilter(), top=1, now_ms=now_ms, target=target)
+    expired, databases = found["expired"], tuple(sorted(map(int, found["databases"])))
+    memory = found["memory_bytes"] - found["ttl_histogram"]["expired"]["memory_bytes"]
+    return Tally(found["keys"] - expired, expired, found["expires"], memory, databases)
+
+
+def have_same_data(first: Holding, second: Holding, now_ms: int) -> bool | None:
+    """Returns None if one of them cannot be read."""
+    if first.reader is None or second.reader is None:
+        return None
+    readers = first.reader.again(), second.reader.again()
+    return not any(
+        each.is_real for each in Comparison(*readers, KeyFilter(), Rules(expired_by_ms=now_ms)).differences()
+    )

@@ -1,0 +1,55 @@
+"""Measures the memory and the disk space that this machine would give a server."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+class Limit(NamedTuple):
+    size: int
+    file: Path | None = None  # This is the control group's file that sets the limit.
+
+
+def memory_limit() -> Limit:
+    """Returns the machine's memory, or the lowest limit of this process's control groups."""
+    machine = Limit(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return min([machine, *_group_limits()], key=lambda limit: limit.size)
+
+
+def _group_limits() -> Iterator[Limit]:
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for each in (group, *group.parents):
+            file = (
+                _GROUPS / "memory" / each / "memory.limit_in_bytes"
+                if controllers
+                else _GROUPS / each / "memory.max"
+            )
+            with suppress(OSError, ValueError):  # A group without a limit says `max`.
+                yield Limit(int(file.read_text()), file)
+
+
+def free_bytes(directory: Path) -> int:
+    return shutil.disk_usage(directory).free
+
+
+def mount_of(directory: Path) -> Path:
+    return next(each for each in (directory.resolve(), *directory.resolve().parents) if each.is_mount())
+
+
+def other_disk(directory: Path, size: int) -> Path | None:
+    """Returns a folder with room for that much, on another file system."""
+    for folder in map(Path, ("/var/tmp", os.path.expanduser("~"), tempfile.gettempdir())):
+        with suppress(OSError):
+            if mount_of(folder) != mount_of(directory) and free_bytes(folder) > size:
+                return folder
+    return None

@@ -1,0 +1,146 @@
+"""Finds better data than the server would load: in the other kind of file, or under another name."""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from rdbkit.errors import Error
+from rdbkit.text import counted
+from rdbtool.common.units import moment_text
+from rdbtool.data_directory.contents import Contents
+from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge
+from rdbtool.doctor.findings import Finding
+from rdbtool.doctor.fixes import Fixes
+from rdbtool.doctor.holdings import Holding, have_same_data
+from rdbtool.doctor.leftovers import data_files, data_ms, is_temporary
+from rdbtool.doctor.logs import examine_log, loaded_log
+from rdbtool.doctor.setup import Setup
+from rdbtool.doctor.snapshots import examine_dump
+
+Standing: TypeAlias = Literal["newer", "unsure", "other keys"]
+
+_KEPT = "The command installs that data, and keeps the files that it replaces."
+
+
+def overlooked_data(
+    loaded: Holding, setup: Setup, fix: Fixes, stack: ExitStack
+) -> tuple[Finding, Holding] | None:
+    """Returns a finding about the newest such data, and that data."""
+    settings = setup.settings
+    own = (settings.dump, settings.single_log, settings.manifest)
+    candidates = sorted(
+        data_files(settings.directory), key=lambda each: data_ms(each[0], is_log=each[1]), reverse=True
+    )
+    for path, is_log in candidates:
+        # Beside a server's data, files with other names are backups or belong to other servers.
+        if path == loaded.path or not (path in own or is_temporary(path) or loaded.has_no_data):
+            continue
+        is_log = is_log and path != settings.dump
+        if (doubt := _standing(path, is_log, loaded, setup)) is None:
+            continue
+        with ExitStack() as trial, suppress(PermissionError):
+            other = (examine_log if is_log else examine_dump)(path, setup, fix, trial)
+            if _is_better(other, loaded, setup, is_own=path in own):
+                stack.push(trial.pop_all())
+                return _finding(other, loaded, doubt, setup, fix), other
+    return None
+
+
+def _standing(path: Path, is_log: bool, loaded: Holding, setup: Setup) -> Standing | None:
+    """Returns None if the file is no newer than the loaded one."""
+    settings = setup.settings
+    if loaded.is_blank or (loaded.has_no_data and loaded.stops_start):
+        return "newer"
+    is_newer = data_ms(path, is_log=is_log) > data_ms(loaded.path, is_log=loaded.is_log)
+    dump, log = (loaded.path, path) if is_log else (path, loaded.path)
+    if is_log == loaded.is_log or dump != settings.dump or is_temporary(log) or loaded.is_damaged:
+        is_other_name = not is_temporary(path) and path not in (
+            settings.single_log,
+            settings.manifest,
+            settings.dump,
+        )
+        return "newer" if is_newer or is_other_name else None
+    try:
+        verdict = judge(Contents(settings.directory, log, dump, []), None, settings.vocabulary)
+    except LogLacksKeys:
+        return "other keys"
+    except (
+        Ambiguous
+    ):  # A server with an AOF saves dumps too, so only a server without one gives cause for doubt.
+        return "unsure" if is_log else None
+    except Error:
+        return "newer" if is_newer else None
+    if is_log:
+        return "newer" if verdict.current == log and (is_newer or not verdict.is_log_damaged) else None
+    return "newer" if verdict.is_log_stale else None
+
+
+def _is_better(other: Holding, loaded: Holding, setup: Setup, *, is_own: bool) -> bool:
+    is_unreadable = other.tally is None and not (other.is_damaged or other.uncounted)
+    if other.is_blank or is_unreadable or (other.is_damaged and not is_own):
+        return False
+    if other.is_empty and not other.is_damaged and (loaded.is_empty or not is_own):
+        return False
+    return other.is_damaged or not have_same_data(other, loaded, setup.now_ms)
+
+
+def _finding(other: Holding, loaded: Holding, doubt: Standing, setup: Setup, fix: Fixes) -> Finding:
+    settings = setup.settings
+    name = other.path.relative_to(settings.directory)
+    held = f"{counted(other.tally.keys, 'key')}" if other.tally else "data"
+    held += f", last written {moment_text(int(data_ms(other.path, is_log=other.is_log)))}"
+    directives = () if other.findings else _directives_for(other, setup)
+    safer = fix.set_directives(*directives) if directives else ()
+    commands = (*safer, _install(other, fix))
+    advice = f"It loads that data with `{'` and `'.join(map(' '.join, directives))}`. " if directives else ""
+    advice = advice.rstrip() if safer else advice + _KEPT
+    reason = _why_ignored(other, setup)
+    if loaded.is_empty and not loaded.stops_start:
+        message = f"The server would start empty, although {name} has {held}: {reason}."
+        return Finding("starts_empty", f"{message} {advice}", commands)
+    if doubt == "other keys":
+        dump, log = (loaded, other) if other.is_log else (other, loaded)
+        message = (
+            f"{dump.path.name} has keys that the AOF never wrote, and the AOF has later writes, as after "
+            f"a start without the data. The server would ignore {name}: {reason}. The command merges the "
+            "two, lets the AOF's keys win, and keeps the files that it replaces."
+        )
+        return Finding("starts_stale", message, (fix.rebuild(dump, log),))
+    standing = "is newer" if doubt == "newer" else "differs and may be newer"
+    message = f"The server would read {loaded.path.name}, but {name} {standing} ({held}): {reason}."
+    return Finding("starts_stale", f"{message} {advice}", commands)
+
+
+def _install(other: Holding, fix: Fixes) -> str:
+    is_unread = other.tally is None and not (other.is_log or other.is_damaged)
+    return fix.install_as_it_is(other.path) if is_unread else fix.rebuild(other)
+
+
+def _why_ignored(other: Holding, setup: Setup) -> str:
+    settings, path = setup.settings, other.path
+    if is_temporary(path):
+        return "a save or a rewrite finished this file, but never renamed it"
+    if other.is_log != settings.appendonly:
+        return f"it has `appendonly {'yes' if settings.appendonly else 'no'}`"
+    if path.suffix == ".manifest" and not setup.release.target.has_multi_part_aof:
+        return f"{setup.release.name} reads no multi-part AOF"
+    if path == settings.single_log:
+        return "it ignores a single file once there is a manifest"
+    sought = loaded_log(setup) if other.is_log else settings.dump
+    return f"it looks only for {sought.relative_to(settings.directory)}"
+
+
+def _directives_for(other: Holding, setup: Setup) -> tuple[list[str], ...]:
+    """Returns the directives with which the server loads the file where it is.
+
+    A server's own AOF needs no conversion. A dump with another name may be a backup, which a save would harm.
+    """
+    settings, path = setup.settings, other.path
+    is_read = path.suffix != ".manifest" or setup.release.target.has_multi_part_aof
+    if not other.is_log or is_temporary(path) or not is_read:
+        return ()
+    if path in (settings.single_log, settings.manifest):
+        return (["appendonly", "yes"],) if path == loaded_log(setup) else ()
+    if path.suffix != ".manifest":
+        return ()
+    return ["appendonly", "yes"], ["appenddirname", path.parent.name], ["appendfilename", path.stem]
