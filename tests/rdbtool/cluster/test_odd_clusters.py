@@ -1,7 +1,9 @@
 """Backups of a cluster whose shards are too new to be read, or have a fault that their servers load."""
 
 import io
+from pathlib import Path
 
+import lz4.frame
 import pytest
 
 from rdbkit.io.stores import LocalStore
@@ -51,4 +53,6 @@ def test_such_a_set_is_kept_marked_and_restored(is_frozen, tmp_path):
     assert values_in(folder, "--name", "faulty", "--key", "a") == {"a": "kept"}
     assert "too new" in rdbtool("inspect", folder, "--name", "newer", expect=4).stderr
     rdbtool("restore", f"{newer['path']}/shard-001.rdb.lz4", "--dir", tmp_path / "data")
-    assert (tmp_path / "data" / "dump.rdb").read_bytes() == UNKNOWN
+    kept = lz4.frame.decompress(Path(newer["path"], "shard-001.rdb.lz4").read_bytes())
+    assert (tmp_path / "data" / "dump.rdb").read_bytes() == kept
+    assert kept.startswith(b"REDIS0015") if is_frozen else kept == UNKNOWN
