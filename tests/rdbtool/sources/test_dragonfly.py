@@ -7,6 +7,7 @@ import pytest
 from tests.support import later_formats as later
 from tests.support.handmade import key, length, milliseconds, select, string, strings, text_key
 from tests.support.logs import values_in
+from tests.support.modules import running_with
 from tests.support.programs import rdbtool
 from tests.support.servers import REDIS_6_2, REDIS_7_4, VALKEY_9_1, loads, running
 
@@ -60,6 +61,21 @@ def test_real_servers_load_the_converted_dump(release, saved, tmp_path):
     with running(release, tmp_path / "out.rdb") as server:
         assert server("DBSIZE") == 2007
         assert server("HPEXPIRETIME", "ttl-hash", "FIELDS", 2, "a", "b") == [later.DRAGONFLY_DEADLINE, -1]
+
+
+def test_json_is_decoded_and_checked_like_that_of_redis(saved):
+    line = rdbtool("dump", saved(MIXED), "--match", "doc").json
+    assert (line["value"]["module"], line["decoded"]) == ("ReJSON-RL", {"a": [1, 2]})
+    broken = saved(later.dragonfly(key(30, b"doc", string(b'{"a":'))))
+    assert rdbtool("verify", broken, "--json", expect=3).json["error"]["key"] == "doc"
+
+
+def test_the_real_module_loads_the_converted_json(saved, tmp_path):
+    source = saved(later.dragonfly(later.DRAGONFLY_JSON))
+    flags = ["--target", REDIS_7_4.target, "--with-module", "ReJSON-RL"]
+    rdbtool("convert", source, "-o", tmp_path / "out.rdb", *flags)
+    with running_with("redisjson", tmp_path / "out.rdb") as server:
+        assert server("JSON.GET", "doc") == later.DOCUMENT
 
 
 def test_commands_lose_what_only_dragonfly_can_be_told(saved):
