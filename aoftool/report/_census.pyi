@@ -1,5 +1,6 @@
 from collections import deque
 
+from aoftool.report._changes import Changes
 from rdbkit.aof._scan import Scanner
 from rdbtool.report._prefixes import PrefixTree
 
@@ -12,5 +13,5 @@ class Census:
     writes: int
     is_exact: bool
     def __init__(self, top: int, first_ms: int, step_ms: int, buckets: int) -> None: ...
-    def count(self, scanner: Scanner, part: int) -> None: ...
+    def count(self, scanner: Scanner, part: int, changes: Changes) -> None: ...
     def finish(self) -> tuple[list[int], list[tuple[int, bytes, int]]]: ...

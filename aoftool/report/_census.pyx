@@ -2,15 +2,14 @@
 
 cimport cython
 from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
 
-from rdbkit.aof._scan cimport UNTIMED, Scanner, Verb, key_place, word_data, word_size
-from rdbkit.kernels._fingerprints cimport prefetch, quick_hash
+from aoftool.report._changes cimport DELETE, FLUSH, Changes, Effect, next_key
+from rdbkit.aof._scan cimport UNTIMED, Scanner, key_place, word_data, word_size
+from rdbkit.kernels._fingerprints cimport map_table, prefetch, quick_hash, unmap_table
+from rdbkit.kernels._span cimport Span, left_in
 from rdbtool.report._prefixes cimport PrefixTree
 
 from collections import deque
-
-from rdbkit.protocol import reach
 
 cdef enum:
     SLOTS = 1 << 18
@@ -34,7 +33,6 @@ cdef struct Burst:
     int64_t first_ms, last_ms, peak_ms
 
 cdef uint32_t NAMED = 1U << 31
-cdef object OTHER = "other", DELETES = "deletes", SWEEPS = "sweeps"
 
 
 @cython.final
@@ -55,38 +53,37 @@ cdef class Census:
     cdef readonly bint is_exact
 
     def __cinit__(self, size_t top, int64_t first_ms, int64_t step_ms, size_t buckets):
-        self.tallies = <Tally*>calloc(SLOTS, sizeof(Tally))
-        if self.tallies == NULL:
-            raise MemoryError()
+        self.tallies = <Tally*>map_table(SLOTS * sizeof(Tally))
         self.top, self.first_ms, self.step_ms = top, first_ms, step_ms
         self.bucket_count = min(buckets, <size_t>256)
         self.leaders, self.prefixes, self.events = {}, PrefixTree(), deque(maxlen=LISTED_EVENTS)
         self.is_exact = True
 
     def __dealloc__(self):
-        free(self.tallies)
+        unmap_table(self.tallies, SLOTS * sizeof(Tally))
 
-    def count(self, Scanner scanner not None, size_t part):
-        cdef Verb verb
+    def count(self, Scanner scanner not None, size_t part, Changes changes not None):
+        """Passes each write on to `changes` too, so that one scan serves both."""
+        cdef Effect effect
         cdef size_t keys, number, place
         while scanner.advance():
-            verb = scanner.verb
-            if not verb.writes:
+            if not scanner.verb.writes:
                 continue
-            if verb.memo is None:
-                verb.memo = kind_of(verb)
+            effect = changes.effect_for(scanner.verb)
             self.writes += 1
             if self.bucket_count and scanner.time_ms != UNTIMED:
                 place = max(scanner.time_ms - self.first_ms, 0) // self.step_ms
                 self.buckets[min(place, self.bucket_count - 1)] += 1
             keys = scanner.find_keys(True)
+            self.look_ahead(scanner, changes)
             for number in range(keys):
                 place = key_place(scanner, number)
                 self.count_key(scanner.db, word_data(scanner, place), word_size(scanner, place))
-            if verb.memo is SWEEPS:
+            changes.apply(scanner, effect, keys)
+            if effect.action >= FLUSH or (not keys and effect.name == "function|flush"):
                 self.end_burst()
                 self.note(part, scanner.start, scanner.time_ms, scanner.db, scanner.argv(), 0, UNTIMED)
-            elif verb.memo is DELETES:
+            elif effect.action == DELETE:
                 self.count_deletions(scanner, part, keys)
             elif self.burst.lead:
                 self.burst.lead -= 1
@@ -100,13 +97,20 @@ cdef class Census:
         keys = [(*name, self.tallies[<size_t>at].count - NAMED) for at, name in self.leaders.items()]
         return writes, sorted(keys, key=lambda row: (-row[2], row))[:self.top]
 
+    cdef inline void look_ahead(self, Scanner scanner, Changes changes) noexcept:
+        """Both tables miss the processor's cache, so their entries for the next command are fetched now."""
+        cdef Span key = next_key(scanner)
+        cdef uint64_t hash
+        if left_in(&key):
+            hash = quick_hash(key.at, left_in(&key), scanner.db)
+            prefetch(&self.tallies[hash % SLOTS // NEIGHBOURS * NEIGHBOURS])
+            changes.warm(scanner.db, key)
+
     cdef inline int count_key(self, uint64_t db, const uint8_t* key, size_t size) except -1:
         cdef uint64_t hash = quick_hash(key, size, db)
         cdef size_t first = hash % SLOTS // NEIGHBOURS * NEIGHBOURS, at, other
         cdef uint64_t rank, least = UINT64_MAX
         cdef uint32_t tag = hash >> 32
-        prefetch(&self.tallies[first])
-        prefetch(&self.tallies[first + NEIGHBOURS - 1])
         self.prefixes.count_key(key, size, 0, 0, 0)
         for other in range(<size_t>NEIGHBOURS):  # This loop avoids branches, which the CPU would mispredict.
             rank = <uint64_t>self.tallies[first + other].count + 1
@@ -156,10 +160,3 @@ cdef class Census:
         self.events.append((part, offset, time_ms, db, argv, keys, last_ms))
         self.event_count += 1
         return 0
-
-
-cdef object kind_of(Verb verb):
-    name = "" if verb.signature is None else verb.signature.name
-    if name in reach.SWEEPS or name == "function|flush":
-        return SWEEPS
-    return DELETES if name in reach.DELETIONS else OTHER

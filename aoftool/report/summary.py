@@ -4,18 +4,16 @@ from collections import Counter
 from typing import Literal, TypedDict
 
 from aoftool.report._census import Census
+from aoftool.report._changes import Changes
+from aoftool.report._key_table import KeyTable
+from aoftool.report.change_scan import REMEMBERED_KEYS, Clock, clock_of, read_snapshot, scan, steps_of
+from aoftool.report.effects import effect_of
+from aoftool.report.incidents import Incident, incidents_in
 from rdbkit.aof.log import Log, LogFile, Place
 from rdbkit.text import printable, to_text
-from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND
-from rdbtool.logs.times import Span, time_span
+from rdbtool.common.units import SECOND
+from rdbtool.logs.times import time_span
 from rdbtool.report.prefixes import patterns_of
-
-_MOST_STEPS = 48
-_STEPS_MS = (
-    *(count * unit for unit in (SECOND, MINUTE) for count in (1, 2, 5, 10, 15, 30)),
-    *(count * HOUR for count in (1, 2, 3, 6, 12)),
-    *(DAY << power for power in range(40)),
-)
 
 
 class File(TypedDict):
@@ -45,6 +43,18 @@ class Timeline(TypedDict):
     writes: list[int]
 
 
+class Activity(TypedDict):
+    """Counts keys in steps of time, or in steps of writes if the times are missing or too few."""
+
+    first_ms: int | None
+    step_ms: int | None
+    step_commands: int | None
+    written: list[int]
+    deletions: list[int]
+    overwrites: list[int]
+    type_changes: list[int]
+
+
 class WrittenKey(TypedDict):
     db: int
     key: str
@@ -64,6 +74,7 @@ class Destructive(TypedDict):
     argv: list[str] | None
     keys: int | None  # `keys` and `last_time_ms` are set only for a burst.
     last_time_ms: int | None
+    is_migration: bool
 
 
 class Summary(TypedDict):
@@ -87,24 +98,30 @@ class Summary(TypedDict):
     prefixes: list[WrittenPrefix]
     destructive: list[Destructive]
     destructive_count: int
+    activity: Activity
+    incidents: list[Incident]
+    migrations: list[Incident]
+    key_sampling: int  # Changes were followed for one key in this many, and their counts are scaled up.
 
 
 def summarise(log: Log, top: int) -> Summary:
     """Covers the undamaged commands. Those of a text base are not counted as writes by clients."""
+    table = KeyTable(REMEMBERED_KEYS)
+    if log.parts:  # This pass also collects the base's facts, so it comes before anything asks for those.
+        read_snapshot(log, 0, table)
     span = time_span(log)
-    first_ms, step_ms, steps = _steps(span)
+    first_ms, step_ms, steps = steps_of(span)
+    changes = Changes(table, effect_of, clock := clock_of(log, span))
     census, counts, unknown = Census(top, first_ms, step_ms, steps), Counter[str](), set()
     files = []
-    for index, part in enumerate(log.parts):
-        scanner = log.commands(index)
-        if part.is_snapshot:
-            scanner.skip_all()
-        else:
-            census.count(scanner, index)
+    scanners = scan(log, table, changes, lambda scanner, index: census.count(scanner, index, changes))
+    for part, scanner in zip(log.parts, scanners, strict=True):
         files.append(_file(log, part, scanner.commands))
         counts += {printable(name): verb.count for name, verb in scanner.verbs.items()}
         unknown |= {printable(name) for name, verb in scanner.verbs.items() if verb.signature is None}
     writes, keys = census.finish()
+    incidents, migrations = incidents_in(log, changes, clock, table.level)
+    moves = [_bounds(log, each) for each in migrations]
     prefixes = sorted(patterns_of(census.prefixes), key=lambda prefix: (-prefix.keys, prefix.pattern))
     return Summary(
         source=log.name,
@@ -125,17 +142,36 @@ def summarise(log: Log, top: int) -> Summary:
         top_keys=[WrittenKey(db=db, key=to_text(key), writes=count) for db, key, count in keys],
         top_keys_exact=census.is_exact,
         prefixes=[WrittenPrefix(pattern=to_text(each.pattern), writes=each.keys) for each in prefixes[:top]],
-        destructive=[_destructive(log, *event) for event in census.events],
+        destructive=[_destructive(log, moves, *event) for event in census.events],
         destructive_count=census.event_count,
+        activity=_activity(changes, clock),
+        incidents=incidents,
+        migrations=migrations,
+        key_sampling=1 << table.level,
     )
 
 
-def _steps(span: Span | None) -> tuple[int, int, int]:
-    """Returns the start, the length and the number of the timeline's steps."""
-    if span is None:
-        return 0, 1, 0
-    step_ms = next(each for each in _STEPS_MS if span.last_ms // each - span.first_ms // each < _MOST_STEPS)
-    return span.first_ms // step_ms * step_ms, step_ms, span.last_ms // step_ms - span.first_ms // step_ms + 1
+def _activity(changes: Changes, clock: Clock) -> Activity:
+    deletions, overwrites, type_changes, *_, written = changes.by_step(clock.steps)
+    return Activity(
+        first_ms=None if clock.tick_commands else clock.origin_ms,
+        step_ms=None if clock.tick_commands else clock.step_ticks * SECOND,
+        step_commands=clock.step_ticks * clock.tick_commands or None,
+        written=written,
+        deletions=deletions,
+        overwrites=overwrites,
+        type_changes=type_changes,
+    )
+
+
+def _bounds(log: Log, window: Incident) -> tuple[Place, Place]:
+    numbers = {printable(part.name): index for index, part in enumerate(log.parts)}
+
+    def place(position: str) -> Place:
+        name, _, offset = position.rpartition(":")
+        return Place(numbers[name], int(offset))
+
+    return place(window["position"]), place(window["before"]) if window["before"] else log.end
 
 
 def _file(log: Log, part: LogFile, commands: int) -> File:
@@ -155,7 +191,15 @@ def _file(log: Log, part: LogFile, commands: int) -> File:
 
 
 def _destructive(
-    log: Log, part: int, offset: int, time_ms: int, db: int, argv: list[bytes] | None, keys: int, last_ms: int
+    log: Log,
+    moves: list[tuple[Place, Place]],
+    part: int,
+    offset: int,
+    time_ms: int,
+    db: int,
+    argv: list[bytes] | None,
+    keys: int,
+    last_ms: int,
 ) -> Destructive:
     return Destructive(
         command="DEL" if argv is None else printable(argv[0].upper()),
@@ -165,4 +209,5 @@ def _destructive(
         argv=None if argv is None else [*map(to_text, argv)],
         keys=keys if argv is None else None,
         last_time_ms=last_ms if argv is None and last_ms >= 0 else None,
+        is_migration=argv is None and any(start <= Place(part, offset) < end for start, end in moves),
     )

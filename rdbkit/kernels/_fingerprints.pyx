@@ -80,16 +80,24 @@ cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint 
     return &slots[index]
 
 
+cdef void* map_table(size_t size) except NULL:
+    """Returns zeros in huge pages, since address translation would dominate random lookups."""
+    cdef void* table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    if table == MAP_FAILED:
+        raise MemoryError()
+    madvise(table, size, MADV_HUGEPAGE)
+    return table
+
+
+cdef void unmap_table(void* table, size_t size) noexcept:
+    if table != NULL:
+        munmap(table, size)
+
+
 cdef Fingerprint* allocate(size_t capacity) except NULL:
-    """A large table gets huge pages: its lookups are random, and address translation would dominate."""
     cdef size_t size = capacity * sizeof(Fingerprint)
-    cdef void* slots
-    if capacity < MAPPED_SLOTS:
-        slots = calloc(1, size)
-    else:
-        slots = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-        madvise(slots, size, MADV_HUGEPAGE)
-    if slots == NULL or slots == MAP_FAILED:
+    cdef void* slots = calloc(1, size) if capacity < MAPPED_SLOTS else map_table(size)
+    if slots == NULL:
         raise MemoryError()
     return <Fingerprint*>slots
 
@@ -98,7 +106,7 @@ cdef void release(Shard* shard) noexcept:
     if shard.capacity < MAPPED_SLOTS:
         free(shard.slots)
     else:
-        munmap(shard.slots, shard.capacity * sizeof(Fingerprint))
+        unmap_table(shard.slots, shard.capacity * sizeof(Fingerprint))
 
 
 cdef int enlarge(Shard* shard, size_t expected) except -1:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from aoftool.cli.framework import options
 from aoftool.cli.printers.log_summary import log_summary_lines
+from aoftool.cli.printers.revert_lines import revert_line
 from aoftool.report.summary import summarise
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, takes
@@ -22,7 +23,7 @@ def inspect(
     *,
     given: Given,
 ) -> None:
-    """Show what an AOF holds, how far back it reaches, and what destroyed data.
+    """Show what an AOF holds, how far back it reaches, and the incidents that destroyed data.
 
     \b
     Examples:
@@ -31,6 +32,8 @@ def inspect(
     """
     with options.opened(log, Options(given), label="Reading", hidden=quiet) as opened:
         summary, damaged = summarise(opened, top), opened.first_damage()
+        for each in (*summary["incidents"], *summary["migrations"]):
+            each["revert"] = revert_line(log, each, given)
         if damaged:
             options.advise(damaged[1], opened)
     if not (as_json or quiet):

@@ -5,7 +5,9 @@ from itertools import islice, zip_longest
 
 import typer
 
-from aoftool.report.summary import Destructive, File, Summary, Timeline
+from aoftool.report.bursts import CHANGES
+from aoftool.report.incidents import Incident
+from aoftool.report.summary import Activity, Destructive, File, Summary, Timeline
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework.tables import bar, labelled, shown_name, table
 from rdbtool.common.units import duration_text, iso_text, moment_text, size_text
@@ -29,6 +31,7 @@ def log_summary_lines(summary: Summary, top: int) -> Iterator[str]:
     yield from _counts("COMMAND", "COUNT", commands, summary["commands"])
     if summary["timeline"]:
         yield from _chart(summary["timeline"])
+    yield from _changes(summary["activity"])
     keys = [
         (shown_name(each["key"]) + (f" (db {each['db']})" if each["db"] else ""), each["writes"])
         for each in summary["top_keys"]
@@ -37,6 +40,7 @@ def log_summary_lines(summary: Summary, top: int) -> Iterator[str]:
     prefixes = [(shown_name(each["pattern"]), each["writes"]) for each in summary["prefixes"]]
     yield from _counts("PREFIX", "WRITES", prefixes, summary["writes"])
     yield from _destructive(summary)
+    yield from _incidents(summary)
 
 
 def _overview(summary: Summary) -> Iterator[str]:
@@ -92,6 +96,42 @@ def _chart(timeline: Timeline) -> Iterator[str]:
     yield f"{first} to {last}"
 
 
+def _changes(activity: Activity) -> Iterator[str]:
+    """Without times, this is the only timeline. Each row has its own scale."""
+    rows = [(name.replace("_", " "), activity[name]) for name in CHANGES if any(activity[name])]
+    if not rows:
+        return
+    step_ms, width = activity["step_ms"], min(max(48 // len(activity["written"]), 1), 4)
+    step = duration_text(step_ms) if step_ms else counted(activity["step_commands"] or 0, "write")
+    yield ""
+    yield typer.style("CHANGED KEYS", bold=True) + f"  in steps of {step}"
+    for name, counts in rows:
+        cells = "".join(" ▁▂▃▄▅▆▇█"[-(-8 * count // max(counts))] * width for count in counts)
+        yield f"{typer.style(cells, fg='cyan')}  {name}, at most {max(counts):,}"
+
+
+def _incidents(summary: Summary) -> Iterator[str]:
+    yield ""
+    yield typer.style("INCIDENTS", bold=True) + ("" if summary["incidents"] else "  none")
+    for each in summary["incidents"]:
+        about = "about " if summary["key_sampling"] > 1 else ""
+        counts = ", ".join(counted(each[name], name[:-1].replace("_", " ")) for name in CHANGES if each[name])
+        counts = typer.style(about + counts, fg="red")
+        yield f"{_window(each)}  db{each['db']}  {counts} (usual: {each['usual']:,})"
+        prefixes = ", ".join(f"{shown_name(it['pattern'])} ({it['changes']:,})" for it in each["prefixes"])
+        yield f"  by {', '.join(each['commands'])} in {prefixes}"
+        yield f"  {each['revert']}"
+    for each in summary["migrations"]:
+        yield f"Not an incident: {counted(each['deletions'], 'key')} migrated away, {_window(each)}."
+
+
+def _window(incident: Incident) -> str:
+    first_ms, last_ms = incident["first_ms"], incident["last_ms"]
+    if first_ms is None or last_ms is None:
+        return f"{incident['position']} to {incident['before'] or 'the end'}"
+    return f"{iso_text(first_ms)} to {iso_text(last_ms)}"
+
+
 def _destructive(summary: Summary) -> Iterator[str]:
     """This is no table, because a position that is cut to fit cannot be copied."""
     shown = summary["destructive"][-_SHOWN_DESTRUCTIVE:]
@@ -107,6 +147,8 @@ def _destructive(summary: Summary) -> Iterator[str]:
 def _description(event: Destructive) -> str:
     if event["argv"] is not None:
         return " ".join([event["command"], *map(shown_name, event["argv"][1:5])])
+    if event["is_migration"]:
+        return f"a slot migration of {event['keys']:,} keys"
     lasting = (event["last_time_ms"] or 0) - (event["time_ms"] or 0)
     return f"a burst of {event['keys']:,} deletions" + (
         f" in {duration_text(lasting)}" if lasting > 0 else ""
