@@ -119,7 +119,7 @@ def test_the_base_is_checked_deeply(data, first):
     assert report["error"]["path"].endswith("base")
 
 
-@pytest.mark.parametrize("command", ["JSON.SET k $ 1", "XGROUP FORGET k g", "'SET k' v"])
+@pytest.mark.parametrize("command", ["MOD.SET k $ 1", "XGROUP FORGET k g", "'SET k' v"])
 def test_an_unknown_command(log, command):
     report = aoftool("verify", log(SOUND + commands(command)), "--json", expect=4).json
     assert (report["error"]["offset"], len(report["unknown_commands"])) == (len(SOUND), 1)
