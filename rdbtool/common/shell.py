@@ -11,7 +11,7 @@ def shell_line(*words: object) -> str:
 
 def path_word(path: str) -> str:
     """A program would take a name that begins with a dash for an option."""
-    return f"./{path}" if path.startswith("-") and path != "-" else path
+    return f"./{path}" if path.startswith("-") else path
 
 
 def _quoted(word: str) -> str:

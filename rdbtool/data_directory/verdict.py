@@ -73,6 +73,31 @@ def judge(contents: Contents, appendonly: bool | None, vocabulary: Vocabulary) -
     return verdict
 
 
+def key_unknown_to(log: Log, dump: Path) -> bytes | None:
+    """Returns a key of the dump that the AOF never wrote. With scripts in the AOF, that cannot be known."""
+    verbs = [verb for part in log.parts for verb in part.survey.totals.verbs.values() if verb.count]
+    if any(verb.signature is None or verb.signature.name.startswith(("eval", "fcall")) for verb in verbs):
+        return None
+    known = FingerprintSet()
+    try:
+        for index, part in enumerate(log.parts):
+            for batch in part.preamble().batches() if part.has_preamble else ():
+                for record in batch:
+                    if isinstance(record, Record):
+                        known.add(0, record.key)
+            for _ in (scanner := log.commands(index)):
+                for key in scanner.written_keys():
+                    known.add(0, key)
+        with open_input(dump) as opened:
+            for batch in Reader(opened).batches():
+                for record in batch:
+                    if isinstance(record, Record) and known.add(0, record.key):
+                        return record.key
+    except Unsupported:
+        return None
+    return None
+
+
 class _Evidence:
     def __init__(self, contents: Contents, log: Path, dump: Path, vocabulary: Vocabulary) -> None:
         self._contents, self._log_path, self._dump, self._vocabulary = contents, log, dump, vocabulary
@@ -101,7 +126,7 @@ class _Evidence:
             return Verdict(self._log_path, "the AOF records a later time than the dump")
         # Copying a file can only make its modification time later, so this holds for a copy too.
         ends_before_snapshot = snapshot_ms is not None and self._written_ms < snapshot_ms
-        if (key := self._key_unknown_to(log)) is not None:
+        if (key := key_unknown_to(log, self._dump)) is not None:
             reason = f"the dump has keys that the AOF never wrote, such as {quoted(key)}"
             if self._written_ms >= self._saved_ms:
                 raise LogLacksKeys(self._contents, f"{reason}, yet the AOF's files are no older")
@@ -145,30 +170,6 @@ class _Evidence:
             <= _SAVE_SLACK_MS + path.stat().st_size / _SLOWEST_SAVE_BYTES_A_MS
             for path, created_ms in snapshots
         )
-
-    def _key_unknown_to(self, log: Log) -> bytes | None:
-        """Also returns None if the AOF has commands whose keys are unknown, such as scripts."""
-        verbs = [verb for part in log.parts for verb in part.survey.totals.verbs.values() if verb.count]
-        if any(verb.signature is None or verb.signature.name.startswith(("eval", "fcall")) for verb in verbs):
-            return None
-        known = FingerprintSet()
-        try:
-            for index, part in enumerate(log.parts):
-                for batch in part.preamble().batches() if part.has_preamble else ():
-                    for record in batch:
-                        if isinstance(record, Record):
-                            known.add(0, record.key)
-                for _ in (scanner := log.commands(index)):
-                    for key in scanner.written_keys():
-                        known.add(0, key)
-            with open_input(self._dump) as opened:
-                for batch in Reader(opened).batches():
-                    for record in batch:
-                        if isinstance(record, Record) and known.add(0, record.key):
-                            return record.key
-        except Unsupported:
-            return None
-        return None
 
     def _holds_same_as(self, log: Log) -> bool | None:
         """Returns None if the AOF is too large to compare, or cannot be replayed whole."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rdbkit.aof.locate import is_manifest
 from rdbkit.protocol.quoted_words import joined_words
-from rdbtool.common.shell import shell_line
+from rdbtool.common.shell import path_word, shell_line
 from rdbtool.data_directory.contents import ASIDE_PREFIX, USUAL_NAMES
 from rdbtool.doctor.holdings import Holding
 from rdbtool.doctor.leftovers import data_files, is_temporary
@@ -24,13 +24,15 @@ REBUILD = (
     "rebuild"  # This stands for a command that can be written only once all of a file's faults are known.
 )
 
+_EACH_ON_A_LINE = r"\n%s\n"
+
 
 def dropping_modules(names: Iterable[str]) -> list[str]:
     return [f"--drop-module={name}" for name in names]
 
 
-def mapping_commands(usual_names: Mapping[str, str]) -> list[str]:
-    return [f"--map-command={logged}={usual}" for logged, usual in usual_names.items()]
+def keeping_databases(numbers: Iterable[int]) -> list[str]:
+    return [f"--db={number}" for number in numbers]
 
 
 def skipping_commands(globs: Iterable[str]) -> list[str]:
@@ -53,9 +55,9 @@ def _chain(*steps: str) -> str:
     return " && ".join(steps)
 
 
-def _lossy(*words: object) -> str:
+def _lossy(command: str) -> str:
     """A repair exits with 1 if it had to leave something out."""
-    return f"{{ {shell_line(*words)} || test $? = 1; }}"
+    return f"{{ {command} || test $? = 1; }}"
 
 
 class Fixes:
@@ -70,7 +72,23 @@ class Fixes:
 
     @property
     def _make_folder(self) -> str:
-        return shell_line("mkdir", "-p", "-m", "700", self.folder)
+        return self._line("mkdir", "-p", "-m", "700", self.folder)
+
+    def _inside(self, *steps: str) -> str:
+        """The steps run in the data directory, and the user's shell stays where it is."""
+        return f"({_chain(shell_line('cd', self._settings.directory), *steps)})"
+
+    def _line(self, *words: object) -> str:
+        """Writes a step for `_inside`, with short paths."""
+        top = self._settings.directory
+        return shell_line(
+            *(
+                path_word(str(word.relative_to(top)))
+                if isinstance(word, Path) and word.is_relative_to(top)
+                else word
+                for word in words
+            )
+        )
 
     def set_directives(self, *directives: Sequence[str]) -> tuple[str, ...]:
         """A later line of a configuration wins. There is no command if there is no configuration."""
@@ -90,18 +108,25 @@ class Fixes:
         steps = [self._make_folder]
         for path, words in filters.items():
             kept = self.folder / path.name
-            steps += [shell_line("test", "!", "-e", kept), shell_line("cp", "-p", path, kept)]
-            steps.append(f"{shell_line(*words)} < {shell_line(kept)} > {shell_line(path)}")
-        return _chain(*steps)
+            steps += [self._line("test", "!", "-e", kept), self._line("cp", "-p", path, kept)]
+            steps.append(f"{self._line(*words)} < {self._line(kept)} > {self._line(path)}")
+        return self._inside(*steps)
 
     def set_aside(self, path: Path) -> str:
         kept = self.folder / path.name
-        return _chain(self._make_folder, shell_line("test", "!", "-e", kept), shell_line("mv", path, kept))
+        return self._inside(
+            self._make_folder, self._line("test", "!", "-e", kept), self._line("mv", path, kept)
+        )
 
     def repair_log(self, holding: Holding) -> str:
+        return self._inside(self._repair(holding))
+
+    def _repair(self, holding: Holding) -> str:
         path = holding.path
         is_named = path.suffix != ".manifest" or (os.path.exists(path) and is_manifest(path))
-        return _lossy("aoftool", "repair", path if is_named else path.parent, "--in-place", *self._renames)
+        return _lossy(
+            self._line("aoftool", "repair", path if is_named else path.parent, "--in-place", *self._renames)
+        )
 
     def rebuild(self, *holdings: Holding, flags: Sequence[str] = ()) -> str:
         """Makes the files that the server loads from these. Of two keys with one name, the last wins."""
@@ -109,14 +134,14 @@ class Fixes:
         for number, holding in enumerate(holdings, 1):
             source = holding.path
             if holding.is_damaged and holding.is_log:
-                steps.append(self.repair_log(holding))
+                steps.append(self._repair(holding))
             elif holding.is_damaged:
                 source = self.folder / f"repaired-{number}.rdb"
-                steps.append(_lossy("rdbtool", "repair", holding.path, "-o", source, "--force"))
+                steps.append(_lossy(self._line("rdbtool", "repair", holding.path, "-o", source, "--force")))
             if holding.is_log and holding.reading_flags:
                 replayed, reading = self.folder / f"replayed-{number}.rdb", holding.reading_flags
                 steps.append(
-                    shell_line(
+                    self._line(
                         "aoftool", "replay", source, "-o", replayed, "--force", *reading, *self._renames
                     )
                 )
@@ -130,8 +155,8 @@ class Fixes:
             *(self._renames if is_log_read else ()),
         ]
         new = self.folder / "new.rdb"
-        steps.append(shell_line("rdbtool", "convert", *sources, "-o", new, "--force", *self._target, *words))
-        return _chain(*steps, self._restore(new))
+        steps.append(self._line("rdbtool", "convert", *sources, "-o", new, "--force", *self._target, *words))
+        return self._inside(*steps, self._restore(new))
 
     def complete(self, holding: Holding) -> Holding:
         """Puts the command in the place of each REBUILD."""
@@ -144,11 +169,13 @@ class Fixes:
     def install_as_it_is(self, dump: Path) -> str:
         """This needs no conversion, so it also takes a dump that only its own server can read."""
         copy = self.folder / "new.rdb"
-        return _chain(self._make_folder, shell_line("cp", dump, copy), self._restore(copy, converts=False))
+        return self._inside(
+            self._make_folder, self._line("cp", dump, copy), self._restore(copy, converts=False)
+        )
 
     def split(self, holding: Holding, parts: int) -> str:
         words = ["-o", self.folder / "part.rdb", "--split", parts, *(self._renames if holding.is_log else ())]
-        return _chain(self._make_folder, shell_line("rdbtool", "convert", holding.path, *words))
+        return self._inside(self._make_folder, self._line("rdbtool", "convert", holding.path, *words))
 
     def give_to_user(self, paths: Sequence[Path]) -> str:
         user = self._setup.user
@@ -201,10 +228,7 @@ class Fixes:
             if has_others or value != USUAL_NAMES[name]
         ]
         words = [*(["--appendonly"] if settings.appendonly else ()), *(self._target if converts else ())]
-        return shell_line("rdbtool", "restore", dump, "--dir", settings.directory, "--force", *words, *names)
-
-
-_EACH_ON_A_LINE = r"\n%s\n"
+        return self._line("rdbtool", "restore", dump, "--dir", settings.directory, "--force", *words, *names)
 
 
 def _as_sed_pattern(text: str) -> str:

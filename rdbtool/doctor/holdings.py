@@ -1,5 +1,6 @@
 """Holds what a dump or an AOF was found to contain."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
-from rdbtool.diff.compare import Comparison
+from rdbtool.diff.compare import Comparison, Difference
 from rdbtool.diff.facets import Rules
 from rdbtool.doctor.findings import Finding
 from rdbtool.report.summary import summarise
@@ -18,7 +19,6 @@ class Tally(NamedTuple):
     expired: int = 0
     expiring: int = 0
     memory_bytes: int = 0
-    databases: tuple[int, ...] = ()
 
 
 @dataclass
@@ -60,16 +60,22 @@ class Holding:
 
 def tally_of(reader: Reader, target: Target, now_ms: int) -> Tally:
     found = summarise(reader, KeyFilter(), top=1, now_ms=now_ms, target=target)
-    expired, databases = found["expired"], tuple(sorted(map(int, found["databases"])))
+    expired = found["expired"]
     memory = found["memory_bytes"] - found["ttl_histogram"]["expired"]["memory_bytes"]
-    return Tally(found["keys"] - expired, expired, found["expires"], memory, databases)
+    return Tally(found["keys"] - expired, expired, found["expires"], memory)
 
 
-def have_same_data(first: Holding, second: Holding, now_ms: int) -> bool | None:
-    """Returns None if one of them cannot be read."""
-    if first.reader is None or second.reader is None:
-        return None
-    readers = first.reader.again(), second.reader.again()
-    return not any(
-        each.is_real for each in Comparison(*readers, KeyFilter(), Rules(expired_by_ms=now_ms)).differences()
+def differences(first: Holding, second: Holding, now_ms: int) -> Iterator[Difference]:
+    assert first.reader is not None
+    assert second.reader is not None
+    comparison = Comparison(
+        first.reader.again(), second.reader.again(), KeyFilter(), Rules(expired_by_ms=now_ms)
     )
+    return (each for each in comparison.differences() if each.is_real)
+
+
+def have_same_data(first: Holding, second: Holding, now_ms: int) -> bool:
+    """Returns False if one of them cannot be read."""
+    if first.reader is None or second.reader is None:
+        return False
+    return next(differences(first, second, now_ms), None) is None

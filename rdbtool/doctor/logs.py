@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from rdbkit.aof.flaws import Flaw
@@ -19,6 +20,7 @@ from rdbtool.common.units import size_text
 from rdbtool.data_directory.health import malformed_commands
 from rdbtool.doctor import snapshots
 from rdbtool.doctor.commands import check_commands, is_known
+from rdbtool.doctor.databases import names_in_log, too_few_databases
 from rdbtool.doctor.findings import Finding, Kind
 from rdbtool.doctor.fixes import REBUILD, Fixes
 from rdbtool.doctor.holdings import Holding, Tally, tally_of
@@ -157,7 +159,7 @@ class _Examination:
         check_commands(holding, log, setup)
         for part in log.parts:
             if part.facts is not None:
-                snapshots.check_snapshot(holding, part.facts, setup, self._fix)
+                snapshots.check_snapshot(holding, part.facts, partial(names_in_log, log), setup, self._fix)
         self._check_databases(log)
         if not holding.uncounted:
             self._count(Log(loaded, log.name, log.manifest, log.manifest_path))
@@ -209,6 +211,7 @@ class _Examination:
             if not stops_start and damage.flaw in _MISHANDLED:
                 outcome = damage.flaw.outcome
             kind: Kind = "torn_tail" if damage.flaw.is_left_by_a_crash else "log_damaged"
+            kind = "base_damaged" if ".base." in part.name else kind
             self._damaged(kind, f"{snapshots.described(damage)} {outcome}", stops_start=stops_start)
         copy.seek(0)
         return LogFile(Input(copy, part.source.name), part.name, part.vocabulary)
@@ -233,12 +236,8 @@ class _Examination:
         highest = max(part.survey.totals.highest_db for part in log.parts)
         if highest < setup.settings.databases or any(each.kind == "databases" for each in holding.findings):
             return
-        used = {0, *(db for part in log.parts if part.facts for db in part.facts.size_hints)}
-        for index in range(len(log.parts)):
-            scanner = log.commands(index)
-            used.update(scanner.db for _ in scanner)
-        message, raised = snapshots.too_few_databases(holding, tuple(sorted(used)), setup, self._fix)
-        message += " As it is, the server would mix those keys into another database."
+        message, raised = too_few_databases(holding, partial(names_in_log, log), setup, self._fix)
+        message = f"The server would mix the keys of two databases. {message}"
         holding.findings.append(Finding("databases", message, (*raised, REBUILD)))
 
     def _count(self, log: Log) -> None:

@@ -4,21 +4,23 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from rdbkit.aof.opening import open_log
 from rdbkit.errors import Error
 from rdbkit.text import counted
 from rdbtool.common.units import moment_text
 from rdbtool.data_directory.contents import Contents
-from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge
+from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge, key_unknown_to
 from rdbtool.doctor.findings import Finding
 from rdbtool.doctor.fixes import Fixes
-from rdbtool.doctor.holdings import Holding, have_same_data
-from rdbtool.doctor.leftovers import data_files, data_ms, is_temporary
+from rdbtool.doctor.holdings import Holding, differences, have_same_data
+from rdbtool.doctor.leftovers import data_files, data_ms, files_of_log, is_temporary
 from rdbtool.doctor.logs import examine_log, loaded_log
 from rdbtool.doctor.setup import Setup
 from rdbtool.doctor.snapshots import examine_dump
 
-Standing: TypeAlias = Literal["newer", "unsure", "other keys"]
+Standing: TypeAlias = Literal["newer", "unsure", "other keys", "older"]
 
+_LEFT_BEHIND_SHARE = 0.9
 _KEPT = "The command installs that data, and keeps the files that it replaces."
 
 
@@ -40,6 +42,8 @@ def overlooked_data(
             continue
         with ExitStack() as trial, suppress(PermissionError):
             other = (examine_log if is_log else examine_dump)(path, setup, fix, trial)
+            if doubt == "older" and not _was_left_behind(other, loaded, setup):
+                continue
             if _is_better(other, loaded, setup, is_own=path in own):
                 stack.push(trial.pop_all())
                 return _finding(other, loaded, doubt, setup, fix), other
@@ -47,39 +51,68 @@ def overlooked_data(
 
 
 def _standing(path: Path, is_log: bool, loaded: Holding, setup: Setup) -> Standing | None:
-    """Returns None if the file is no newer than the loaded one."""
+    """Returns None if the times show that the loaded file has superseded this one."""
     settings = setup.settings
-    if loaded.is_blank or (loaded.has_no_data and loaded.stops_start):
+    is_other_name = not (
+        is_temporary(path) or path in (settings.single_log, settings.manifest, settings.dump)
+    )
+    if is_other_name or loaded.is_blank or (loaded.has_no_data and not loaded.is_log and is_log):
         return "newer"
     is_newer = data_ms(path, is_log=is_log) > data_ms(loaded.path, is_log=loaded.is_log)
     dump, log = (loaded.path, path) if is_log else (path, loaded.path)
     if is_log == loaded.is_log or dump != settings.dump or is_temporary(log) or loaded.is_damaged:
-        is_other_name = not is_temporary(path) and path not in (
-            settings.single_log,
-            settings.manifest,
-            settings.dump,
-        )
-        return "newer" if is_newer or is_other_name else None
+        return "newer" if is_newer or (loaded.has_no_data and loaded.stops_start) else None
+    try:
+        return _standing_of_pair(dump, log, setup, is_newer=is_newer)
+    except Error:
+        return "newer" if is_newer else None
+
+
+def _standing_of_pair(dump: Path, log: Path, setup: Setup, *, is_newer: bool) -> Standing | None:
+    """Judges the one of the server's own dump and AOF that it would not load."""
+    settings = setup.settings
     try:
         verdict = judge(Contents(settings.directory, log, dump, []), None, settings.vocabulary)
     except LogLacksKeys:
         return "other keys"
-    except (
-        Ambiguous
-    ):  # A server with an AOF saves dumps too, so only a server without one gives cause for doubt.
-        return "unsure" if is_log else None
-    except Error:
-        return "newer" if is_newer else None
-    if is_log:
-        return "newer" if verdict.current == log and (is_newer or not verdict.is_log_damaged) else None
-    return "newer" if verdict.is_log_stale else None
+    except Ambiguous:
+        # A server with an AOF saves dumps too, so only a server without one gives cause for doubt.
+        return None if settings.appendonly else "unsure"
+    if settings.appendonly and verdict.is_log_stale:
+        return "newer"
+    if not verdict.is_log_damaged and verdict.current == log and _began_without(log, dump, setup):
+        return "other keys"
+    if settings.appendonly:
+        return None
+    if verdict.current == log and (is_newer or not verdict.is_log_damaged):
+        return "newer"
+    log_bytes = sum(
+        each.stat().st_size for each in (files_of_log(log) if log == settings.manifest else [log])
+    )
+    return "older" if log_bytes > dump.stat().st_size else None
+
+
+def _began_without(path: Path, dump: Path, setup: Setup) -> bool:
+    """An AOF that began empty, and was never rewritten, has written every key that its server has had."""
+    with open_log(path, setup.settings.vocabulary) as log:
+        base, facts = log.manifest.base if log.manifest else None, log.base_facts
+        is_first = base is not None and base.sequence == 1 and facts is not None and not facts.encodings
+        return is_first and key_unknown_to(log, dump) is not None
+
+
+def _was_left_behind(log: Holding, dump: Holding, setup: Setup) -> bool:
+    """After a start without the AOF, the next dump is newer, but has few of the AOF's keys."""
+    if log.tally is None or dump.tally is None or log.tally.keys <= dump.tally.keys:
+        return False
+    lacking = sum(each.change == "removed" for each in differences(log, dump, setup.now_ms))
+    return lacking >= _LEFT_BEHIND_SHARE * log.tally.keys
 
 
 def _is_better(other: Holding, loaded: Holding, setup: Setup, *, is_own: bool) -> bool:
     is_unreadable = other.tally is None and not (other.is_damaged or other.uncounted)
     if other.is_blank or is_unreadable or (other.is_damaged and not is_own):
         return False
-    if other.is_empty and not other.is_damaged and (loaded.is_empty or not is_own):
+    if other.is_empty and not other.is_damaged and (loaded.is_empty or not (is_own and other.is_log)):
         return False
     return other.is_damaged or not have_same_data(other, loaded, setup.now_ms)
 
@@ -89,26 +122,41 @@ def _finding(other: Holding, loaded: Holding, doubt: Standing, setup: Setup, fix
     name = other.path.relative_to(settings.directory)
     held = f"{counted(other.tally.keys, 'key')}" if other.tally else "data"
     held += f", last written {moment_text(int(data_ms(other.path, is_log=other.is_log)))}"
-    directives = () if other.findings else _directives_for(other, setup)
-    safer = fix.set_directives(*directives) if directives else ()
+    directives = _directives_for(other, setup)
+    safer = fix.set_directives(*directives) if directives and not other.findings else ()
     commands = (*safer, _install(other, fix))
-    advice = f"It loads that data with `{'` and `'.join(map(' '.join, directives))}`. " if directives else ""
+    advice = (
+        f"It reads that data only with `{'` and `'.join(map(' '.join, directives))}`. " if directives else ""
+    )
     advice = advice.rstrip() if safer else advice + _KEPT
     reason = _why_ignored(other, setup)
     if loaded.is_empty and not loaded.stops_start:
         message = f"The server would start empty, although {name} has {held}: {reason}."
         return Finding("starts_empty", f"{message} {advice}", commands)
-    if doubt == "other keys":
-        dump, log = (loaded, other) if other.is_log else (other, loaded)
+    if pair := _to_merge(other, loaded, doubt, setup):
+        earlier, later = pair
         message = (
-            f"{dump.path.name} has keys that the AOF never wrote, and the AOF has later writes, as after "
-            f"a start without the data. The server would ignore {name}: {reason}. The command merges the "
-            "two, lets the AOF's keys win, and keeps the files that it replaces."
+            f"{later.path.name} has the later writes, but lacks keys of {earlier.path.name}, as after "
+            f"a start without that data. The server would ignore {name} ({held}): {reason}. The command "
+            "merges the two, lets the later keys win, and keeps the files that it replaces."
         )
-        return Finding("starts_stale", message, (fix.rebuild(dump, log),))
+        return Finding("starts_stale", message, (fix.rebuild(earlier, later),))
     standing = "is newer" if doubt == "newer" else "differs and may be newer"
     message = f"The server would read {loaded.path.name}, but {name} {standing} ({held}): {reason}."
     return Finding("starts_stale", f"{message} {advice}", commands)
+
+
+def _to_merge(
+    other: Holding, loaded: Holding, doubt: Standing, setup: Setup
+) -> tuple[Holding, Holding] | None:
+    """Returns the earlier and the later data, if neither is enough by itself."""
+    if doubt == "older" or (doubt == "other keys" and loaded.is_log):
+        return other, loaded
+    if doubt == "other keys" or (
+        loaded.is_log and not other.is_log and _was_left_behind(loaded, other, setup)
+    ):
+        return loaded, other
+    return None
 
 
 def _install(other: Holding, fix: Fixes) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.opening import open_log
+from rdbkit.client.connection import is_error
 from rdbkit.errors import BadArgument, Error
 from rdbkit.io.inputs import open_input
 from rdbkit.rdb.module_builds import EVERY_MODULE, stated_by_server
@@ -43,7 +44,8 @@ def release_of_binary(binary: str, settings: Settings) -> Release:
         except DidNotStart as error:
             raise BadArgument(f"it does not start even without data: {error.cause}", path=binary) from None
         with closing(server.connect(_PATIENCE_SECONDS)) as connection:
-            about, listed = connection.about(), connection.optional("MODULE", "LIST") or []
+            about, listed = connection.about(), connection.call("MODULE", "LIST")
+            listed = [] if is_error(listed) else listed
             commands = frozenset(each[0].upper() for each in connection.require("COMMAND"))
     if (target := target_of_server(about)) is None:
         raise BadArgument(f"{server_name(about) or 'this server'} is older than rdbkit knows", path=binary)

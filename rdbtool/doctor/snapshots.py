@@ -1,25 +1,28 @@
 """Checks a dump, or the snapshot in an AOF, as the server would load it."""
 
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from rdbkit.damage.ranges import copy_range
-from rdbkit.errors import BadChecksum, Damaged, Mangled, Unsupported, WrongFormat
+from rdbkit.errors import BadChecksum, Damaged, Error, Mangled, Unsupported
 from rdbkit.io.compression import WRAPPER_BYTES, is_wrapped
 from rdbkit.io.inputs import Input, open_input
+from rdbkit.rdb.dialects import HEADER_BYTES
 from rdbkit.rdb.read.compatibility import obstacles
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
 from rdbkit.text import counted
 from rdbtool.doctor import fixes
+from rdbtool.doctor.databases import Names, names_in, too_few_databases
 from rdbtool.doctor.findings import Finding, Kind
 from rdbtool.doctor.fixes import Fixes
 from rdbtool.doctor.holdings import Holding, Tally
 from rdbtool.doctor.mangling import filter_that_mends
 from rdbtool.doctor.setup import Setup
+from rdbtool.repair.dumps import open_damaged, repair_dump
 
 NOTHING_TO_SAVE = (
     "The command only moves it away, so that the server starts empty; restore a backup if there is one."
@@ -42,14 +45,22 @@ def examine_dump(path: Path, setup: Setup, fix: Fixes, stack: ExitStack) -> Hold
     except Mangled as error:
         mangled(holding, {path: error}, fix)
     except Damaged as error:
-        if isinstance(error, WrongFormat) and "repair" not in (error.hint or ""):
-            return beyond_repair(holding, "dump_damaged", f"{path.name} is {error.cause}.", fix)
+        if not error.key and (error.offset or 0) <= HEADER_BYTES and not _can_be_repaired(path):
+            return beyond_repair(holding, "dump_damaged", described(error), fix)
         holding.is_damaged = True
         message = f"{described(error)} {_SALVAGE}"
         holding.findings.append(Finding("dump_damaged", message, (fixes.REBUILD,), stops_start=True))
     except Unsupported as error:
         unreadable(holding, error.cause, setup, fix)
     return fix.complete(holding)
+
+
+def _can_be_repaired(path: Path) -> bool:
+    """Without a header, only a search for records shows whether the file was ever a dump."""
+    with suppress(Error), open_damaged(str(path), None) as (source, recovery):
+        repair_dump(source, recovery)
+        return True
+    return False
 
 
 def _read_dump(holding: Holding, setup: Setup, fix: Fixes, stack: ExitStack) -> None:
@@ -75,7 +86,7 @@ def _read_dump(holding: Holding, setup: Setup, fix: Fixes, stack: ExitStack) -> 
         return
     holding.count(reader, setup.release.target, setup.now_ms)
     holding.is_damaged = tolerated is not None
-    check_snapshot(holding, reader.facts, setup, fix)
+    check_snapshot(holding, reader.facts, lambda: names_in(reader.again()), setup, fix)
     if tolerated:
         message = f"{described(tolerated)} The server would load it all the same. {_SALVAGE}"
         holding.findings.append(Finding("dump_damaged", message, (fixes.REBUILD,)))
@@ -93,7 +104,7 @@ def is_own_compression(path: Path, setup: Setup) -> bool:
         return is_wrapped(file.read(WRAPPER_BYTES)) and target.family == "valkey" and target.release >= (9, 2)
 
 
-def check_snapshot(holding: Holding, facts: Facts, setup: Setup, fix: Fixes) -> None:
+def check_snapshot(holding: Holding, facts: Facts, names: Names, setup: Setup, fix: Fixes) -> None:
     """Finds what the release, its modules and its number of databases cannot take."""
     settings, release, name = setup.settings, setup.release, holding.path.name
     if settings.value("rdb-version-check").lower() == "relaxed" and facts.dialect.has_redis_magic:
@@ -121,31 +132,10 @@ def check_snapshot(holding: Holding, facts: Facts, setup: Setup, fix: Fixes) -> 
         )
         found.append(("module", message, ()))
     if facts.highest_db >= settings.databases:
-        used = holding.tally.databases if holding.tally else tuple(facts.size_hints)
-        message, raised = too_few_databases(holding, used, setup, fix)
+        message, raised = too_few_databases(holding, names, setup, fix)
         found.append(("databases", message, raised))
     for kind, message, safer in found:
         holding.findings.append(Finding(kind, message, (*safer, fixes.REBUILD), stops_start=True))
-
-
-def too_few_databases(
-    holding: Holding, used: tuple[int, ...], setup: Setup, fix: Fixes
-) -> tuple[str, tuple[str, ...]]:
-    """Returns a message, and the command that raises the number if there is one."""
-    settings, highest = setup.settings, max(used, default=0)
-    free = (db for db in range(settings.databases) if db not in used)
-    moves = {db: next(free, 0) for db in used if db >= settings.databases}
-    holding.writing_flags += fixes.moving_databases(moves)
-    number = counted(settings.databases, "database")
-    message = f"{holding.path.name} uses database {highest}, but the server has {number}"
-    directive = "cluster-databases" if settings.is_cluster else "databases"
-    if settings.is_cluster and not (
-        setup.release.target.family == "valkey" and setup.release.target.release >= (9, 0)
-    ):
-        return f"{message}, as a cluster node. The command moves the keys to database 0.", ()
-    raised = fix.set_directives([directive, str(highest + 1)])
-    renumbering = "" if raised else " The command instead gives the databases lower numbers."
-    return f"{message}. It needs `{directive} {highest + 1}`.{renumbering}", raised
 
 
 def described(error: Damaged) -> str:
@@ -155,8 +145,11 @@ def described(error: Damaged) -> str:
 
 def mangled(holding: Holding, errors: dict[Path, Mangled], fix: Fixes) -> None:
     names, cause = ", ".join(each.name for each in errors), next(iter(errors.values())).cause
-    filters = {path: words for path in errors if (words := filter_that_mends(path))}
-    if len(filters) < len(errors):
+    # One copy has mangled all parts of an AOF, though only some show it in their first bytes.
+    filters = {
+        path: words for path in holding.files if path.stat().st_size and (words := filter_that_mends(path))
+    }
+    if errors.keys() - filters.keys():
         beyond_repair(holding, "mangled", f"{names}: {cause}. Copy the original again in binary mode.", fix)
     else:
         message = f"{names}: {cause}. That can be undone exactly."

@@ -6,6 +6,7 @@ from typing import Any
 
 from aoftool.report.incidents import Incident
 from rdbkit.text import from_text, to_base64
+from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.shell import path_word, shell_line
 from rdbtool.common.units import iso_text
 
@@ -27,4 +28,5 @@ def revert_line(log: str, incident: Incident, given: Mapping[str, Any]) -> str:
         words += ["--config", config.path]
     for logged, usual in (given.get("--map-command") or {}).items():
         words += ["--map-command", os.fsdecode(logged + b"=" + usual)]
-    return shell_line("aoftool", "revert", path_word(log), *words, "--dry-run")
+    name = log if log == STANDARD_STREAM else path_word(log)
+    return shell_line("aoftool", "revert", name, *words, "--dry-run")

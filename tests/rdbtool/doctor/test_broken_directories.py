@@ -8,7 +8,7 @@ import pytest
 
 from rdbkit.protocol._slots import slot_of
 from tests.support.handmade import aux, module_aux, rdb, select, text_key
-from tests.support.logs import commands
+from tests.support.logs import commands, logging_server
 from tests.support.patients import HOUR, Patient, written_by
 from tests.support.servers import (
     REDIS_6_2,
@@ -90,6 +90,16 @@ def error_page_for_a_dump(it):
     it.put("dump.rdb", b"<html>Not found</html>")
 
 
+@case("dump_damaged", None, 0)
+def dump_of_zeros(it):
+    it.put("dump.rdb", bytes(3000))
+
+
+@case("dump_damaged", None, range(90, 101))
+def dump_without_its_start(it):
+    it.put("dump.rdb", bytes(40) + it.dump().read_bytes()[40:])
+
+
 @case("dump_empty", None, 0)
 def empty_dump(it):
     it.put("dump.rdb", b"")
@@ -160,6 +170,32 @@ def writes_after_an_empty_start(it):
     it.put("dump.rdb", dump_at(HOUR, *some_keys(100)), age_seconds=HOUR)
     it.put("appendonly.aof", commands("SET later 1"))
     it.set("appendonly yes")
+
+
+@case("starts_stale", 1, 101, MULTI_PART)
+def writes_to_the_log_of_a_real_empty_start(it):
+    it.put("dump.rdb", dump_at(HOUR, *some_keys(100)), age_seconds=HOUR)
+    with logging_server(it.release, it.dir, appendfsync="always") as server:
+        server("SET", "later", 1)
+    it.set("appendonly yes")
+
+
+@case("starts_stale", 1, 101)
+def dump_of_a_start_without_the_log(it):
+    it.log(is_on=False, age_seconds=HOUR)
+    it.put("dump.rdb", dump_at(-60, text_key(b"later")))
+
+
+@case("starts_stale", 100, 101)
+def log_turned_on_again_after_a_start_without_it(it):
+    it.log(age_seconds=HOUR)
+    it.put("dump.rdb", dump_at(-60, text_key(b"later")))
+
+
+@case("starts_empty", 0, 100)
+def empty_dump_of_a_start_without_the_log(it):
+    it.log(is_on=False, age_seconds=HOUR)
+    it.put("dump.rdb", dump_at(-60))
 
 
 @case("starts_stale", 10, 100)
@@ -287,6 +323,19 @@ def base_with_a_flipped_bit(it):
 def emptied_base(it):
     it.log()
     it.change(".base.rdb", lambda _: b"")
+
+
+@case("base_damaged", None, 40, MULTI_PART)
+def base_of_zeros(it):
+    it.log()
+    it.change(".base.rdb", lambda content: bytes(len(content)))
+
+
+@case("mangled", None, 100, MULTI_PART)
+def directory_copied_as_text(it):
+    it.log()
+    for ending in (".manifest", ".base.rdb", ".incr.aof"):
+        it.change(ending, lambda content: content.replace(b"\n", b"\r\n"))
 
 
 @case("compressed", None, 100, MULTI_PART)
@@ -431,6 +480,12 @@ def cluster_node_with_a_second_database(it):
     it.set("cluster-enabled yes")
 
 
+@case("databases", None, 5, RELEASES[:6])
+def cluster_node_with_one_name_in_two_databases(it):
+    it.put("dump.rdb", rdb(*some_keys(5), select(1), *some_keys(3)))
+    it.set("cluster-enabled yes")
+
+
 def foreign_keys(it):
     it.dump()
     it.put("nodes.conf", MYSELF + PEER + b" 8192-16383" + VARS)
@@ -529,6 +584,18 @@ def harmless_old_files(it):
     it.put("temp-1.rdb", dump_at(HOUR, *some_keys(3)))
     it.put("temp-2.rdb", dump_at(-HOUR, *some_keys(300))[:-9])
     it.put("backup.rdb", dump_at(-HOUR, *some_keys(300)))
+
+
+def harmless_flush_since_the_dump(it):
+    with logging_server(it.release, it.dir, appendfsync="always") as server:
+        server("SET", "gone", 1), server("SAVE"), server("FLUSHDB")
+        server.pipeline([("SET", n, 1) for n in range(100)])
+    it.set("appendonly yes")
+
+
+def harmless_log_that_was_turned_off(it):
+    it.log(is_on=False, age_seconds=HOUR)
+    it.put("dump.rdb", dump_at(-60, *some_keys(100, b"key")))
 
 
 def harmless_expiry(it):

@@ -10,12 +10,13 @@ from rdbtool.common.shell import shell_line
 from rdbtool.data_directory.config import read_config
 from rdbtool.doctor import machine
 from rdbtool.doctor.run import Request, diagnose
+from tests.support.clusters import cluster_of, migrate
 from tests.support.handmade import rdb, text_key
 from tests.support.logs import commands, logging_server
 from tests.support.modules import real_modules
 from tests.support.patients import Patient
 from tests.support.programs import rdbtool
-from tests.support.servers import REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 
 
 @pytest.fixture
@@ -55,6 +56,12 @@ def test_the_gravest_finding_comes_first(it):
     assert kinds(it.doctor()) == ["starts_empty", "cluster_config", "maxmemory"]
 
 
+def test_our_own_server_can_be_named(it):
+    it.dump()
+    found = it.doctor("--server", "rdbserver")
+    assert (found["server"].split()[0], found["keys"]) == ("rdbserver", 100)
+
+
 def test_wrong_usage(it):
     it.log()
     for arguments, code, words in (
@@ -76,6 +83,19 @@ def test_a_running_server_has_a_healthy_directory(tmp_path):
         server("SET", "b", 1)
         found = rdbtool("doctor", tmp_path / "data", "--appendonly", "--json").json
     assert (found["keys"], found["server"]) == (2, "valkey-9.1")
+
+
+@pytest.mark.parametrize("server", [REDIS_6_2, REDIS_7_2, REDIS_8_8, VALKEY_9_1], ids=str)
+def test_the_nodes_of_a_real_cluster_are_healthy(server):
+    with cluster_of(server, 2, replicas=1, repl_diskless_sync_delay=0) as cluster:
+        for number in range(50):
+            cluster("SET", number, 1)
+        target = next(each for each in cluster.masters if each is not cluster.owner(7))
+        migrate(cluster.open_migration(7, target)[1], target, 7)
+        for node in cluster.nodes:
+            keys, *_ = node.pipeline([("DBSIZE",), ("SAVE",), ("CLUSTER", "SAVECONFIG")])
+            found = rdbtool("doctor", node.directory, "--json").json
+            assert (found["keys"], "cluster-enabled yes" in found["assumptions"][0]) == (keys, True)
 
 
 def test_the_binary_counts_the_keys_that_a_replay_cannot(tmp_path):
