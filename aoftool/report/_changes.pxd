@@ -77,6 +77,7 @@ cdef class Changes:
     cdef uint32_t index[SERIES_SLOTS]
     cdef Recent recent[RECENT]
     cdef uint64_t totals[MEASURES][CELLS]
+    cdef uint64_t repeated_effects[CELLS]
     cdef uint64_t steps[MEASURES][STEPS]
     cdef uint64_t emptied_at[SLOT_COUNT]
     cdef list labels, watchers

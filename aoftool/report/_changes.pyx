@@ -87,6 +87,10 @@ cdef class Changes:
     def by_cell(self):
         return [[self.totals[measure][at] for at in range(CELLS)] for measure in range(<int>MEASURES)]
 
+    def repeated_commands(self):
+        """Returns, for each cell, a number that stands for the last command which followed itself."""
+        return self.repeated_effects
+
     def by_step(self, size_t count):
         count = min(count, <size_t>STEPS)
         return [[self.steps[measure][at] for at in range(count)] for measure in range(<int>MEASURES)]
@@ -125,7 +129,9 @@ cdef class Changes:
         if self.is_counting:
             self.follow_clock(scanner)
             self.measure(WRITTEN, max(keys, <size_t>1))
-            self.measure(REPEATED, max(keys, <size_t>1) * (effect.hash == self.last_effect))
+            if self.tick_commands and effect.hash == self.last_effect:
+                self.measure(REPEATED, max(keys, <size_t>1))
+                self.repeated_effects[self.cell] = effect.hash
             self.last_effect = effect.hash
         self.writes += self.is_counting
         if effect.action >= FLUSH:

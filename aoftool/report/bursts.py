@@ -3,9 +3,11 @@
 Only cells with writes count, so an idle server does not lower the usual rate.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
+from aoftool.report._changes import Changes
 from aoftool.report.change_scan import Clock
 
 Change: TypeAlias = Literal["deletions", "overwrites", "type_changes"]
@@ -17,8 +19,9 @@ _LEAST_RATIO = 3
 _MOST = 0.9
 _FEWEST_USUAL_CELLS = 3
 _LEAST_USUAL_SHARE = 0.1  # The cells that show the usual rate must be this share of a burst's length.
+_LONG_BATCH_SHARE = 0.15
 _ROUNDS = 3
-_ROUTINE_RUNS = 3.5  # Four runs of about one size add up to more than this many.
+_ROUTINE_RUNS = 3.1  # Four runs of about one size add up to more than this many.
 
 
 class Burst(NamedTuple):
@@ -31,16 +34,23 @@ class Burst(NamedTuple):
 class Traffic:
     """Sorts the cells by what all series together do in them."""
 
-    def __init__(self, rows: Sequence[Sequence[int]], clock: Clock) -> None:
-        deleted, _, retyped, self.created, repeated, self.written = rows
+    def __init__(self, counted: Changes, clock: Clock) -> None:
+        deleted, _, retyped, self.created, repeated, self.written = counted.by_cell()
         self.longest_pause = clock.longest_pause
         self.active = [at for at, count in enumerate(self.written) if count]
         # No steady traffic does nothing but destroy.
         self.ruinous = self._filled_by([*map(sum, zip(deleted, retyped, strict=True))])
         # A bulk load has nothing to overwrite or delete, so it shows no usual rate of those.
         self.loading = self._filled_by(self.created)
-        # Without times, a batch of one command thins out all other traffic.
-        self.batches = self._filled_by(repeated) if clock.tick_commands else set()
+        # Without times, a long batch of one command thins out all other traffic.
+        alike, commands = self._filled_by(repeated), counted.repeated_commands()
+        runs = (
+            [*run]
+            for command, run in groupby(self.active, lambda at: at in alike and commands[at])
+            if command
+        )
+        longest = _LONG_BATCH_SHARE * (len(self.active) - len(self.loading))
+        self.batches = {at for run in runs if len(run) > longest for at in run}
         self.mixed = {*self.active} - self.loading - self.batches
 
     def _filled_by(self, counts: Sequence[int]) -> set[int]:
@@ -61,20 +71,21 @@ def bursts_in(counts: Sequence[int], change: Change, traffic: Traffic) -> Iterat
 
 
 def _bursts_among(
-    searched: Sequence[int], cells: Sequence[int], counts: Sequence[int], change: Change, traffic: Traffic
+    typical: Sequence[int], cells: Sequence[int], counts: Sequence[int], change: Change, traffic: Traffic
 ) -> list[Burst]:
-    level = _mean(counts, searched)
-    if change != "overwrites" and (ruin := [at for at in searched if at in traffic.ruinous and counts[at]]):
+    """Judges the spans that rise above the mean of the `typical` cells."""
+    level = _mean(counts, typical)
+    if change != "overwrites" and (ruin := [at for at in typical if at in traffic.ruinous and counts[at]]):
         level = min(level, _mean(counts, ruin) / 2)  # The AOF may hold nothing but the burst.
-    spans = [*_spans_above(level, counts, searched, traffic.longest_pause)]
-    sizes = [(sum(counts[at] for at in span), len(span)) for span in spans]
+    spans = _without_repeats(
+        _spans_above(level, counts, cells, traffic.longest_pause), counts, cells, traffic.loading
+    )
     # Most spans are noise, which the sum of the other cells shows at little cost.
     total = sum(counts[at] for at in cells if at not in traffic.ruinous)
     return [
         burst
-        for span, size in zip(spans, sizes, strict=True)
-        if size[0] >= max(LEAST_EXCESS, _LEAST_RATIO * size[1] * (total - size[0]) / len(cells))
-        if not _is_routine(size, sizes)
+        for span, size in spans
+        if size >= max(LEAST_EXCESS, _LEAST_RATIO * len(span) * (total - size) / len(cells))
         if (burst := _judged(span, cells, counts, change, traffic))
     ]
 
@@ -100,13 +111,27 @@ def _spans_above(
         start = end + 1
 
 
-def _is_routine(size: tuple[int, int], sizes: Sequence[tuple[int, int]]) -> bool:
-    """A job that runs again and again is part of the usual traffic. A size is a count and a length."""
-    count, length = size
-    alike = (
-        each for each, its in sizes if _LEAST_RATIO * each / its >= count / length and 10 * each >= count
-    )
-    return sum(alike) > _ROUTINE_RUNS * count
+def _without_repeats(
+    spans: Iterable[Sequence[int]], counts: Sequence[int], cells: Sequence[int], loading: set[int]
+) -> Iterator[tuple[Sequence[int], int]]:
+    """Yields spans with their counts. Many like spans are a routine job if they go on for most of the AOF.
+
+    Otherwise they are one burst, of a job that works in batches.
+    """
+    left = sorted(((span, sum(counts[at] for at in span)) for span in spans), key=lambda each: -each[1])
+    every = [*left]
+    while left and sum(size for _, size in left) >= LEAST_EXCESS:
+        span, size = left[0]
+        alike = [each for each in every if _LEAST_RATIO * each[1] / len(each[0]) >= size / len(span)]
+        alike = [each for each in alike if _LEAST_RATIO**2 * each[1] >= size]
+        if sum(min(its, size) for _, its in alike) < _ROUTINE_RUNS * size:
+            yield left.pop(0)
+            continue
+        first, last = min(each[0] for each, _ in alike), max(each[-1] for each, _ in alike)
+        whole = [at for at in cells if first <= at <= last]
+        if 2 * len({*whole} - loading) < len({*cells} - loading) and all(each in left for each in alike):
+            yield whole, sum(counts[at] for at in whole)
+        left = [each for each in left if not first <= each[0][0] <= last]
 
 
 def _judged(
@@ -134,7 +159,8 @@ def _judged(
     )
     if not (is_comparable or is_ruinous):
         return None
-    models = [outside, *(each for each in (settled, mixed) if len(each) >= _FEWEST_USUAL_CELLS)]
+    rest = [at for at in cells if not inside[0] <= at <= inside[-1]]
+    models = [outside, rest, *(each for each in (settled, mixed) if len(each) >= _FEWEST_USUAL_CELLS)]
     model = max(models, key=lambda each: _mean(counts, each))
     usual = _mean(counts, model)
     # If all other traffic grows too, the server is merely busy.

@@ -156,7 +156,7 @@ def _tell(windows: Sequence[_Window], tick: int, *more: int) -> None:
 
 def _bursts(counted: Changes, clock: Clock) -> Iterator[tuple[_Series, Burst]]:
     """In a long AOF, a brief burst is lost in its cell's count, but stands out among the cells' peaks."""
-    traffic = Traffic(counted.by_cell(), clock)
+    traffic = Traffic(counted, clock)
     for number, change, db, command, prefix, counts, peaks in counted.series_of_at_least(LEAST_EXCESS):
         series = _Series(number, CHANGES[change], db, command, prefix)
         found = [*bursts_in(counts, series.change, traffic)]

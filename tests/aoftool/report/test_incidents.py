@@ -170,6 +170,23 @@ def test_a_log_with_nothing_but_the_incident(is_timed, tmp_path):
     assert counts(incident) == (1000, 0, 1000)
 
 
+@timed_or_not
+@pytest.mark.parametrize("batch", [50, 300])
+def test_a_deploy_in_batches(batch, is_timed, tmp_path):
+    deploy = [("SET", f"user:{n}", "oops") for n in range(10 * batch)]
+    log = written(tmp_path, spread(ordinary(range(4000), 10), range(1000, 2500, 150), deploy), is_timed)
+    assert [*map(counts, inspected(log)["incidents"])] == [(0, 0, 10 * batch)]
+
+
+def test_an_incident_at_the_end_of_pipelined_traffic(tmp_path):
+    """Each second has one batch of each command, and there are too few seconds to go by time."""
+    traffic = {
+        second: sorted(each, key=lambda it: it[0]) for second, each in ordinary(range(8), 2000).items()
+    }
+    (incident,) = inspected(written(tmp_path, spread(traffic, [6, 7], wreck())))["incidents"]
+    assert counts(incident) == (pytest.approx(1020, abs=20), 0, 1000)
+
+
 def test_a_brief_burst_in_a_long_log(tmp_path):
     """A cell of this log has more ordinary deletions than the burst has."""
     traffic = {
