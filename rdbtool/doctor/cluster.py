@@ -93,7 +93,7 @@ def check_slots(
     message = (
         f"{loaded.path.name} has {counted(keys, 'key')} in slots that belong to "
         f"other nodes. The server would {outcome}. The command installs only this node's keys, and keeps the "
-        "old files, from which `rdbtool replay --cluster` can load the others."
+        "old files, from which `rdbtool replay` can load the others."
     )
     runs = ([slot for _, slot in run] for _, run in groupby(enumerate(own), lambda pair: pair[1] - pair[0]))
     ranges = label(tuple(range(run[0], run[-1] + 1) for run in runs))

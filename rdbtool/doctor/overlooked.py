@@ -97,7 +97,11 @@ def _began_without(path: Path, dump: Path, setup: Setup) -> bool:
     with open_log(path, setup.settings.vocabulary) as log:
         base, facts = log.manifest.base if log.manifest else None, log.base_facts
         is_first = base is not None and base.sequence == 1 and facts is not None and not facts.encodings
-        return is_first and key_unknown_to(log, dump) is not None
+        return (
+            is_first
+            and data_ms(dump, is_log=False) <= data_ms(Path(log.parts[0].source.name), is_log=False)
+            and key_unknown_to(log, dump) is not None
+        )
 
 
 def _was_left_behind(log: Holding, dump: Holding, setup: Setup) -> bool:
