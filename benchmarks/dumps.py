@@ -1,5 +1,6 @@
 """Makes the benchmarks' inputs, as AOFs or as dumps saved by Redis 7.4, and keeps them in .bench/."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -26,8 +27,17 @@ def log_of(count=3_000_000):
     if not path.exists():
         FOLDER.mkdir(exist_ok=True)
         command = [sys.executable, ROOT / "benchmarks" / "workloads.py", "aof", str(count)]
-        path.write_bytes(subprocess.check_output(command))
+        with path.with_suffix(".tmp").open("wb") as file:
+            subprocess.run(command, stdout=file, check=True)
+        path.with_suffix(".tmp").rename(path)
     return path
+
+
+def last_position_in(log):
+    with log.open("rb") as file:
+        start = file.seek(-4096, os.SEEK_END)
+        offset = start + file.read().rindex(b"\r\n*") + 2
+    return f"{log.name}:{offset}"
 
 
 def keep(server, path):

@@ -1,36 +1,22 @@
-"""Compares aoftool with redis-check-aof 8.8, and with Redis 8.8 loading the AOF."""
+"""Compares aoftool with redis-check-aof 8.8."""
 
-import os
 import shutil
-import time
 
-from benchmarks.dumps import FOLDER, log_of
+from benchmarks.dumps import FOLDER, last_position_in, log_of
 from benchmarks.measure import AOFTOOL, MIB, Cost, process, race, report, report_memory, report_speed
-from benchmarks.persisting import directory_with, redis
 from tests.support.servers import REDIS_8_8
 
 TARGETS = {"verify": 4, "inspect": 2, "dump --key": 2, "dump --match": 2, "dump --command": 2}
 OPERANDS = {"dump --key": ["user:7"], "dump --match": ["board:1*"], "dump --command": ["del"]}
 
 
-def load(log):
-    with directory_with("appendonly.aof", log) as directory:
-        start = time.perf_counter()
-        with redis(dir=directory, appendonly="yes"):
-            return Cost(time.perf_counter() - start)
-
-
 def main():
-    log, output = log_of(), FOLDER / "replayed.rdb"
+    log = log_of()
     ours = {job: process(AOFTOOL, *job.split(), *OPERANDS.get(job, ()), log, "--quiet") for job in TARGETS}
     costs = race(peer=process(REDIS_8_8.program("redis-check-aof"), log), **ours)
     for job, target in TARGETS.items():
         report_speed(job, costs[job], costs["peer"], target)
         report_memory(job, costs[job])
-    replay = process(AOFTOOL, "replay", log, "-o", output, "--force", "--quiet")
-    costs = race(ours=replay, peer=lambda: load(log))
-    report_speed("replay", costs["ours"], costs["peer"], 0.5)
-    output.unlink()
     cutting(log)
     repairing(log)
 
@@ -38,9 +24,6 @@ def main():
 def cutting(log):
     """With a position, all but the last command is kept. A cut is synced, so the copy is synced too."""
     output, copy = FOLDER / "cut", FOLDER / "copied.aof"
-    with log.open("rb") as file:
-        start = file.seek(-4096, os.SEEK_END)
-        last = start + file.read().rindex(b"\r\n*") + 2
 
     def cut(*flags):
         cost = process(AOFTOOL, "cut", log, "-o", output, "--quiet", *flags)()
@@ -57,7 +40,7 @@ def cutting(log):
         copy.unlink()
         return cost
 
-    costs = race(whole=cut, before=lambda: cut("--before", f"{log.name}:{last}"), peer=verify_and_copy)
+    costs = race(whole=cut, before=lambda: cut("--before", last_position_in(log)), peer=verify_and_copy)
     for name, job in (("cut", "whole"), ("cut --before", "before")):
         report_speed(name, costs[job], costs["peer"], 1)
         report(f"{name}: memory", costs[job].peak_bytes / MIB, "MiB", at_most=64)

@@ -13,6 +13,7 @@ SUITES = (
     "serving",
     "persisting",
     "logs",
+    "replaying",
     "binary_data",
     "modules",
     "repairing",

@@ -34,6 +34,8 @@ SOURCE_OPTIONS = {
     "--skip-command": (["JSON.*"], LOGS),
     "--keep-command": (["JSON.*"], LOGS),
     "--config": (["{config}"], LOGS),
+    "--max-memory": (["64mb"], LOGS),
+    "--server": (["{program}"], LOGS),
     "--password-file": (["{config}"], SERVER),
     "--timeout": (["30s"], SERVER),
     "--sentinel": (["mymaster"], SERVER),
@@ -173,12 +175,13 @@ def inputs(tmp_path_factory):
             "server": source.url,
             "config": folder / "redis.conf",
             "to": destination.url,
+            "program": REDIS_7_4.program("server"),
         }
 
 
 def line_of(tool, name, words, kind, inputs):
     is_piped = kind.startswith("piped")
-    named = {key: inputs[key] for key in ("config", "to", "dump")}
+    named = {key: inputs[key] for key in ("config", "to", "dump", "program")}
     arguments = (word.format("-" if is_piped else inputs[kind], **named) for word in words)
     return [tool, inputs[kind] if is_piped else None, name, *arguments]
 

@@ -27,6 +27,7 @@ from rdbkit.errors import Damaged, Refused
 from rdbkit.io.durable import make_directory
 from rdbkit.io.locks import is_lock_file
 from rdbkit.io.stores import LocalStore, Store
+from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.compressed_copy import CompressedCopy, write_compressed_copy
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
@@ -44,6 +45,8 @@ class ArchiveFiles:
         self.store, self.segments = store, read_index(store)
         self.directory = store.directory  # The open segment and the readers' lock need local files.
         self.needs_new_base = False  # Damage keeps us from making a base, so the server must send one.
+        # This says why we cannot make a base from sound segments. The server should then send one.
+        self.wish_for_base: str | None = None
         self._lock = threading.Lock()
 
     def _change(self, edit: Callable[[list[Segment]], list[Segment]]) -> None:
@@ -122,9 +125,9 @@ class ArchiveFiles:
         self.store.delete(*(name for name in unlisted if _is_draft(name) or FILE_NAME.fullmatch(name)))
 
 
-def write_base(reader: Reader, store: Store, number: int) -> CompressedCopy:
+def write_base(reader: Reader, store: Store, number: int, checker: Checker | None = None) -> CompressedCopy:
     with store.publish(base_name(number), replace=True) as file:
-        return write_compressed_copy(reader, file)
+        return write_compressed_copy(reader, file, checker)
 
 
 @contextmanager

@@ -173,8 +173,9 @@ class Follower:
         """Asks for the stream, stores a base if one comes first, and begins a segment."""
         if self._archive.needs_new_base:
             self.reached, self._cause = None, "an earlier segment or base is damaged"
-        wanted = self.reached and self.reached.position
         takes_eof = announce_stream(connection, claims_version=claims_version)
+        wished = self._granted_wish(connection, takes_eof=takes_eof)
+        wanted = None if wished else self.reached and self.reached.position
         if not (self._allows_disk_sync or status.can_resume(wanted)):
             protect_dump(connection, self._last_copy(), takes_eof=takes_eof)
         ahead_ms, base, db = connection.clock_ahead_ms(), None, self.reached.db if self.reached else 0
@@ -184,7 +185,7 @@ class Follower:
             timeline = Timeline(samples, position.replication_id)
             if has_transfer:
                 first_ms = now_ms()
-                base, facts = self._receive_base(connection, position)
+                base, facts = self._receive_base(connection, position, wished)
                 first_ms, db = snapshot_time_ms(facts, first_ms, ahead_ms), stream_db(facts.aux)
                 ahead = timeline.pass_to(position.offset)
                 first_ms = min(first_ms, ahead.answered_ms) if ahead else first_ms
@@ -199,13 +200,28 @@ class Follower:
         self._writer.begin(position, db, first_ms, is_late=True, base=base)
         return position, timeline
 
+    def _granted_wish(self, connection: Connection, *, takes_eof: bool) -> str | None:
+        """Returns why a base is to be asked for. If that fails, the next attempt resumes the stream."""
+        wish, self._archive.wish_for_base = self._archive.wish_for_base, None
+        try:
+            if wish and not self._allows_disk_sync:
+                protect_dump(connection, self._last_copy(), takes_eof=takes_eof)
+        except Refused as refusal:
+            notify(f"Nothing can be pruned: {wish}, and {refusal.cause}", refusal.remedy)
+            return None
+        return wish
+
     def _last_copy(self) -> LastCopy:
         bases = [each.base for each in self._archive.segments if each.base]
         sent = next((each for each in reversed(bases) if each.source), Base(0, 0, None, None))
         return LastCopy(sent.sync, sent.created_at_ms, bases[-1].keys if bases else None)
 
-    def _receive_base(self, connection: Connection, position: Position) -> tuple[Base, Facts]:
-        if self.reached is not None:
+    def _receive_base(
+        self, connection: Connection, position: Position, wished: str | None
+    ) -> tuple[Base, Facts]:
+        if wished:
+            self._cause = wished
+        elif self.reached is not None:
             is_same_run = position.replication_id == self.reached.position.replication_id
             self._cause = (
                 "the server's backlog no longer reached back that far"
@@ -231,7 +247,9 @@ class Follower:
         space, first_offset = memoryview(bytearray(_SPACE_BYTES)), batcher.offset
         started = heard = ticked = time.monotonic()
         try:
-            while not (self._may_leave(timeline) or self._archive.needs_new_base):
+            while not (
+                self._may_leave(timeline) or self._archive.needs_new_base or self._archive.wish_for_base
+            ):
                 if (now := time.monotonic()) - ticked >= _TICK_SECONDS or now - started < _EAGER_SECONDS:
                     connection.send(acknowledgement(0))  # With offset 0, the follower never counts for WAIT.
                 if now - ticked >= _TICK_SECONDS:

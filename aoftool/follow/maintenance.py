@@ -13,19 +13,21 @@ from aoftool.follow.compaction import check_base, compact
 from aoftool.follow.segment_writer import SegmentWriter
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.errors import Damaged, Error
+from rdbkit.errors import Damaged, Error, Unsupported
 from rdbkit.io.lz4_writer import Lz4File
 from rdbkit.io.stores import Store
 from rdbkit.text import counted
 from rdbtool.common.notices import notify
 from rdbtool.common.units import HOUR, moment_text, now_ms
 from rdbtool.common.workers import in_processes
+from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY
 
 _PAUSE_SECONDS = 0.2
 _RETRY_SECONDS = 600
 _BLOCK_BYTES = 1 << 20
 _LEAST_LOG_BYTES = 1 << 30
 _LOG_TO_BASE = 4
+_MAKING_A_BASE = "Making a base, without which nothing later can be pruned,"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Schedule:
     segment_bytes: int
     base_every_ms: int  # 0 means never.
     retain_ms: int | None
+    max_memory: int = USUAL_MAX_MEMORY
 
     def is_full(self, writer: SegmentWriter, now_ms: int) -> bool:
         """A base can only be made where a segment begins."""
@@ -90,7 +93,7 @@ class _Maintenance:
             while not self.stopping.wait(_PAUSE_SECONDS):
                 self._attempt("Pruning", self._prune)
                 self._attempt("Compressing", self._compress)
-                self._attempt("Making a base, without which nothing later can be pruned,", self._make_base)
+                self._attempt(_MAKING_A_BASE, self._make_base)
 
     def _attempt(self, what: str, chore: Callable[[], None]) -> None:
         if self.stopping.is_set():
@@ -114,13 +117,21 @@ class _Maintenance:
                 self._compressed_before = segment.number + 1
 
     def _make_base(self) -> None:
-        if (segment := self._schedule.due_base(self._archive.segments)) is not None:
-            job = partial(compact, self._archive.directory, segment.number, self._vocabulary)
+        if not self._archive.wish_for_base and (segment := self._schedule.due_base(self._archive.segments)):
+            job = partial(
+                compact, self._archive.directory, segment.number, self._vocabulary, self._schedule.max_memory
+            )
             try:
                 (base,) = in_processes([job], partial(self._attempt, "Compressing", self._compress))
             except Damaged:
                 self._archive.needs_new_base = True
                 raise
+            except Unsupported as error:
+                self._archive.wish_for_base = f"no base could be made from the segments, since {error.cause}"
+                self._retry_at[_MAKING_A_BASE] = time.monotonic() + min(
+                    _RETRY_SECONDS, self._schedule.base_every_ms / 1000
+                )
+                return
             self._archive.add_base(segment.number, base)
             self._tell(f"Made a base of {counted(base.keys, 'key')}, for {moment_text(segment.first_ms)}.")
 

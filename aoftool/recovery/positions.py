@@ -1,7 +1,6 @@
 """Finds the place in an AOF that a position means, without ever splitting a transaction."""
 
 import os
-from typing import NamedTuple
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import seek_commit, seek_offset
@@ -11,18 +10,10 @@ from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
 from rdbtool.common.paths import is_address
+from rdbtool.logs.stretch import Unit
 from rdbtool.logs.times import OLDER_COPY
 
 _LISTED_FILES = 10
-
-
-class Unit(NamedTuple):
-    """A unit is a single command, or a whole transaction."""
-
-    start: Place
-    end: int
-    is_transaction: bool
-    is_choice_of_database: bool
 
 
 def parse_position(log: Log, text: str) -> Place:

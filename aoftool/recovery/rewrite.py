@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from aoftool.choices import Base
 from aoftool.recovery.output import dataset_for
 from rdbkit.aof.locate import USUAL_DIRECTORY
-from rdbkit.aof.log import Log
 from rdbkit.aof.manifest import fresh_manifest
 from rdbkit.aof.writer import present_manifest, publish_log
 from rdbkit.errors import Unsupported
@@ -21,24 +20,22 @@ from rdbkit.rdb.targets import Target
 from rdbtool.common.units import now_ms
 from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.dump.formats import check_for_resp, dump_resp
-from rdbtool.logs.datasets import begin_replay
 
 if TYPE_CHECKING:
-    from server.dataset import Replay
+    from rdbtool.logs.replay.result import Replayed
 
 
 def rewrite_log(
-    log: Log, plan: Plan, base: Base, directory: Path, name: str | None
-) -> tuple["Replay", Converted, list[str]]:
+    result: "Replayed[None]", plan: Plan, base: Base, directory: Path, name: str | None
+) -> tuple[Converted, list[str]]:
     """Also returns the names of the files. `name` is the server's appendfilename."""
-    replay = begin_replay(log.window(last := len(log.parts) - 1, last))
-    replay.run_to(replay.log.end)
+    log = result.log
     name = name or (log.manifest_path or Path("appendonly.aof.manifest")).stem
     manifest_path = directory / f"{name}.manifest"
     # No file that the present manifest names is touched until the new manifest is in place.
     number = 1 + max((part.sequence for part in present_manifest(manifest_path).parts), default=0)
     manifest = fresh_manifest(name, number, "rdb" if base is Base.RDB else "aof")
-    with dataset_for(replay, plan, plan.target, directory) as (reader, plan):
+    with dataset_for(result, plan, plan.target) as (reader, plan):
         target = plan.target or reader.facts.own_target
         names = [part.name for part in manifest.parts] if target.has_multi_part_aof else [name]
         paths = [directory / each for each in names]
@@ -55,7 +52,7 @@ def rewrite_log(
     if directory.name == USUAL_DIRECTORY:  # A server will use the AOF where it lies.
         for path in (directory, *(directory / each for each in names)):
             hand_over(path, directory.absolute().parent)
-    return replay, converted, names
+    return converted, names
 
 
 def _write_commands(reader: Reader, out: Sink, target: Target) -> None:

@@ -18,6 +18,17 @@ cdef enum Role:
     EXEC
 
 
+# A labelled command follows a 64-bit word, which has its offset in its own file above these bits. A word
+# follows for each of the last three bits that is set, and is otherwise as for the command before.
+cdef enum Label:
+    IN_TRANSACTION = 1
+    TIME_IS_EXACT = 2
+    HAS_DB = 4
+    HAS_TIME = 8
+    HAS_UNIT = 16  # Without this bit, the command is a unit of its own.
+    LABEL_BITS = 8
+
+
 cdef struct Word:
     size_t at
     size_t size
@@ -51,6 +62,7 @@ cdef class Scanner:
     cdef object crc_of_range
     cdef Scanner clock
     cdef bint is_shallow
+    cdef bint is_labelled
     cdef Buffer text, index, places
     cdef const uint8_t* base  # The latest command's words start here, in the window or in `text`.
     cdef size_t count
@@ -61,7 +73,7 @@ cdef class Scanner:
     cdef public uint64_t end
     cdef readonly dict verbs
     cdef readonly Verb verb
-    cdef readonly uint64_t start, committed, sealed, commands, db, highest_db
+    cdef readonly uint64_t start, unit, committed, sealed, commands, db, highest_db
     cdef readonly list unsealed, landmarks
     cdef readonly uint64_t seal_end, seals, vouched, stamps, unstamped
     cdef readonly int64_t stamp_ms, time_ms, first_ms, last_ms
@@ -69,6 +81,7 @@ cdef class Scanner:
     cdef readonly object nested_multi, lone_exec, misfit
 
     cdef bint advance(self) except -1
+    cdef bint read_labelled(self) except -1
     cpdef list argv(self)
     cdef Py_ssize_t find_keys(self, bint written) except -1
     cdef int read_record(self) except -1

@@ -4,6 +4,8 @@ from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.protocol.signatures import Signature
 from rdbkit.rdb.grammar._cursor import Cursor
 
+LAST_LABEL: bytes
+
 class Verb:
     name: bytes  # This is the name in the AOF, in upper case.
     signature: Signature | None  # For a renamed command, this is the signature of the original.
@@ -21,6 +23,7 @@ class Scanner(Iterator[list[bytes]]):
     # These describe the latest command.
     verb: Verb
     start: int
+    unit: int  # The command's transaction starts here, or else the command itself.
     db: int
     time_ms: int
     time_is_exact: bool  # If False, the command ran at some time in the second that starts at `time_ms`.
@@ -55,6 +58,7 @@ class Scanner(Iterator[list[bytes]]):
         clock: Scanner | None = None,
         stamp_ms: int = -1,
         db: int = 0,
+        is_labelled: bool = False,
     ) -> None: ...
     def __next__(self) -> list[bytes]: ...
     def argv(self) -> list[bytes]: ...

@@ -3,11 +3,11 @@
 cimport cython
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport INT32_MAX
+from libc.stdint cimport INT32_MAX, UINT64_MAX
 from libc.string cimport memchr, memcmp, memcpy
 
 from rdbkit.kernels._buffer cimport put, room
-from rdbkit.kernels._span cimport Span, left_in, little16
+from rdbkit.kernels._span cimport Span, left_in, little16, little64
 from rdbkit.kernels._text cimport parse_canonical_integer
 from rdbkit.protocol._headers cimport CRLF, take_header
 from rdbkit.rdb.grammar._cursor cimport offset_of, read
@@ -25,6 +25,8 @@ cdef enum:
     LONGEST_NAME = 128
     PLAIN_WORDS = 1024
     LANDMARK_BYTES = 4 << 20
+
+LAST_LABEL = b"\xff" * 32  # The reader of a header looks further ahead than one label.
 
 cdef int64_t YEAR_10000 = 253402300800
 cdef dict ROLES = {"select": SELECT, "multi": MULTI, "exec": EXEC}
@@ -57,6 +59,9 @@ cdef class Scanner:
     """Reads commands up to the offset `end`. It checks seals if `crc_of_range(start, end)` is given.
 
     A seal follows its commands, so their times come from `clock`, another scanner that runs ahead.
+
+    With `is_labelled`, it reads commands that were picked out of a file, and gives them the offsets, times
+    and databases that they have there. They must be followed by LAST_LABEL.
     """
 
     def __init__(
@@ -69,7 +74,9 @@ cdef class Scanner:
         clock=None,
         stamp_ms=-1,
         db=0,
+        is_labelled=False,
     ):
+        self.is_labelled = is_labelled
         self.cursor, self.end, self.vocabulary, self.crc_of_range = cursor, end, vocabulary, crc_of_range
         self.clock, self.stamp_ms, self.db = clock, stamp_ms, db
         self.text, self.index, self.places, self.verbs = Buffer(), Buffer(), Buffer(), {}
@@ -80,7 +87,7 @@ cdef class Scanner:
 
     @property
     def offset(self):
-        return offset_of(self.cursor)
+        return self.start + 1 if self.is_labelled else offset_of(self.cursor)
 
     def __iter__(self):
         return self
@@ -131,7 +138,29 @@ cdef class Scanner:
                 put(self.places, &place, sizeof(place) if place < self.count else 0)
         return self.places.size // sizeof(place)
 
+    cdef bint read_labelled(self) except -1:
+        if left_in(&self.cursor.window) < 8:
+            self.cursor.fill(8)
+        cdef uint64_t label = little64(self.cursor.window.at), end = self.end
+        if label >> LABEL_BITS >= end:
+            return False
+        read(self.cursor, 8)
+        self.in_transaction, self.time_is_exact = label & IN_TRANSACTION != 0, label & TIME_IS_EXACT != 0
+        if label & HAS_DB:
+            self.db = little64(read(self.cursor, 8))
+        if label & HAS_TIME:
+            self.time_ms = <int64_t>little64(read(self.cursor, 8))
+        self.unit = little64(read(self.cursor, 8)) if label & HAS_UNIT else label >> LABEL_BITS
+        self.start, self.end = offset_of(self.cursor), UINT64_MAX
+        if not self.read_plain_command():
+            self.read_any_command()
+        self.start, self.end, self.verb = label >> LABEL_BITS, end, self.find_verb()
+        self.commands += 1
+        return True
+
     cdef bint advance(self) except -1:
+        if self.is_labelled:
+            return self.read_labelled()
         try:
             while offset_of(self.cursor) < self.end:
                 self.read_record()
@@ -236,6 +265,8 @@ cdef class Scanner:
         if not self.verb.count:
             self.verb.first_at = self.start
         self.verb.count += 1
+        if not self.in_transaction:
+            self.unit = self.start
         self.commands += 1
         if not has_right_arity(self):
             self.misfit = self.misfit or (self.start, self.verb)

@@ -26,15 +26,10 @@ def seek_time(Scanner scanner not None, int64_t limit_ms, bint follows_untimed):
 
 def seek_offset(Scanner scanner not None, uint64_t offset):
     """Moves to the command at or after `offset`. Returns its start, or the start of its transaction."""
-    cdef uint64_t unit = scanner.committed
-    cdef bint was_in_transaction = scanner.in_transaction
     scanner.is_shallow = True
     while scanner.advance():
-        if not was_in_transaction:
-            unit = scanner.start
         if offset_of(scanner.cursor) > offset:
-            return unit
-        was_in_transaction = scanner.in_transaction
+            return scanner.unit
     return None
 
 
@@ -65,14 +60,9 @@ def seek_seal(Scanner scanner not None):
 
 def offsets_of(Scanner scanner not None, bytes name not None):
     """Yields the transaction's offset and the command's offset for each command that has this name."""
-    cdef uint64_t unit = scanner.committed
-    cdef bint was_in_transaction = scanner.in_transaction
     scanner.is_shallow = True
     while scanner.advance():
-        if not was_in_transaction:
-            unit = scanner.start
-        was_in_transaction = scanner.in_transaction
         if scanner.verb.memo is None:
             scanner.verb.memo = name in scanner.verb.names()
         if scanner.verb.memo is True:
-            yield unit, scanner.start
+            yield scanner.unit, scanner.start

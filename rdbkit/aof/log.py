@@ -124,6 +124,7 @@ class Log:
     """
 
     is_loadable = True  # A server can start from these files as they are.
+    on_progress: OnProgress | None = None  # This is for work on the AOF other than reading it.
 
     def __init__(
         self,
@@ -240,6 +241,10 @@ class Log:
             if damage := self.damage_in(index):
                 return Place(index, part.survey.end), damage
         return None
+
+    def snapshot(self, index: int) -> Reader | None:
+        """Returns a reader of the RDB that the part begins with, if it has one."""
+        return self.parts[index].preamble() if self.parts[index].has_preamble else None
 
     def commands(self, index: int) -> Scanner:
         """Returns a scanner for the valid commands of that part, with their times."""

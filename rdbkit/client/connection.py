@@ -131,6 +131,14 @@ class Connection:
             "redis_mode": said["mode"].decode(),
         }
 
+    def modules(self) -> dict[str, int] | None:
+        """Returns the release of each loaded module by its name, or None if the server does not tell."""
+        listed = self.optional("MODULE", "LIST")
+        if listed is None and (listed := self.greeting().get("modules")) is None:
+            return None
+        modules = (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
+        return {each[b"name"].decode("latin-1"): int(each[b"ver"]) for each in modules}
+
     def clock_ahead_ms(self) -> int | None:
         """Returns how far the server's clock is ahead of ours, or None if TIME is denied."""
         clock = self.optional("TIME")

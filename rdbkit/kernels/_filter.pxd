@@ -10,3 +10,5 @@ cdef class KeyFilter:
     cdef readonly bint narrows
 
     cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1
+    cdef int admits_db(self, uint64_t db) except -1
+    cdef int admits_name(self, const uint8_t* key, size_t size) except -1

@@ -1,6 +1,5 @@
 """Selects keys by database, name, type and Redis glob pattern."""
 
-cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
 from rdbkit.errors import Unsupported
@@ -95,7 +94,6 @@ def glob_filter(bytes pattern not None, texts):
     return found
 
 
-@cython.final
 cdef class KeyFilter:
     """A key must match one value of every argument that is given, and no pattern in `exclude`."""
 
@@ -113,8 +111,12 @@ cdef class KeyFilter:
     cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
         if self.type_mask and not self.type_mask >> kind & 1:
             return False
-        if self.dbs and db not in self.dbs:
-            return False
+        return self.admits_db(db) and self.admits_name(key, size)
+
+    cdef int admits_db(self, uint64_t db) except -1:
+        return not self.dbs or db in self.dbs
+
+    cdef int admits_name(self, const uint8_t* key, size_t size) except -1:
         if self.keys and key[:size] not in self.keys:
             return False
         if self.patterns and not matches_any(self.patterns, key, size):

@@ -48,6 +48,7 @@ cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) no
 cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept
 cdef void* map_table(size_t size) except NULL
 cdef void unmap_table(void* table, size_t size) noexcept
+cdef uint64_t stable_hash(const uint8_t* data, size_t size) noexcept
 cdef uint64_t mix(uint64_t a, uint64_t b) noexcept
 
 

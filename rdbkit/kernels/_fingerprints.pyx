@@ -28,6 +28,7 @@ cdef enum:
 
 cdef uint64_t SECRETS[6]
 SECRETS[:] = [int.from_bytes(os.urandom(8)) for _ in range(6)]
+cdef uint64_t[3] CONSTANTS = [0x243F6A8885A308D3ULL, 0x13198A2E03707344ULL, 0xA4093822299F31D0ULL]
 
 
 cdef uint64_t mix(uint64_t a, uint64_t b) noexcept:
@@ -58,6 +59,11 @@ cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const
 
 cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept:
     return lane(data, size, salt, SECRETS)
+
+
+cdef uint64_t stable_hash(const uint8_t* data, size_t size) noexcept:
+    """Is the same in every process, so it suits only a use in which a collision does no harm."""
+    return lane(data, size, 0, CONSTANTS)
 
 
 cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept:

@@ -4,7 +4,8 @@ A write command that is not listed here changes the keys that it names, in the s
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from rdbkit.protocol._slots import SLOTS, slot_of
@@ -127,3 +128,12 @@ def sweep_of(name: str, argv: Sequence[bytes], db: int) -> Sweep:
 
 def _numbers(words: Sequence[bytes]) -> list[int]:
     return [int(word) for word in words if _NUMBER.fullmatch(word)]
+
+
+def sort_patterns(argv: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the prefix and the suffix of each pattern by which a SORT reads other keys."""
+    for word, pattern in pairwise(argv[2:]):
+        visible = pattern.partition(b"\0")[0]
+        if word.lower() in (b"by", b"get") and (star := visible.find(b"*")) >= 0:
+            arrow = visible.find(b"->", star + 1, len(visible) - 1)
+            yield pattern[:star], pattern[star + 1 : arrow if arrow >= 0 else None]

@@ -16,9 +16,15 @@ _POLL_SECONDS = 0.1
 _MOST_AT_ONCE = 64
 
 
-def in_processes(jobs: Sequence[Callable[[], Result]], meanwhile: Callable[[], None]) -> list[Result]:
-    """The first failure of a job or of `meanwhile` ends all jobs, and is raised."""
-    context, results = multiprocessing.get_context("spawn"), dict[int, Result]()
+def in_processes(
+    jobs: Sequence[Callable[[], Result]], meanwhile: Callable[[], None], *, forks: bool = False
+) -> list[Result]:
+    """The first failure of a job or of `meanwhile` ends all jobs, and is raised.
+
+    With `forks`, a job starts with a copy of our memory and shares our open files.
+    """
+    context = multiprocessing.get_context("fork") if forks else multiprocessing.get_context("spawn")
+    results = dict[int, Result]()
     with ExitStack() as stack:
         waiting: dict[Connection, int] = {}
         unstarted = enumerate(jobs)
@@ -50,7 +56,7 @@ def _outcome(pipe: Connection) -> Any:
 
 def _work(job: Callable[[], object], pipe: Connection) -> None:
     def end_with_parent() -> None:
-        pipe.poll(None)
+        cast(multiprocessing.Process, multiprocessing.parent_process()).join()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -35,6 +35,7 @@ class Plan:
     on_conflict: OnConflict = OnConflict.FAIL
     shards: Sequence[Shard] | None = None  # There is one for each output.
     modules: Collection[str] = ()
+    assumed_modules: Collection[str] = ()  # The source suggests these, and `modules` overrule them.
     allow_loss: bool = False
     is_for_commands: bool = False  # This is true if the output will be sent to a server as commands.
 
@@ -67,7 +68,7 @@ def convert(
     is_own = plan.target is None or all(facts.own_target is target for facts in openings)
     ledger = Ledger()
     assumed = [EVERY_MODULE] if is_own else stated_by_writers(target, (each.own_target for each in openings))
-    adapter = Adapter(target, ledger, [*assumed, *plan.modules])
+    adapter = Adapter(target, ledger, [*assumed, *plan.assumed_modules, *plan.modules])
     editor = Editor(plan.edits, now_ms)
     slots = [set[int]() if len(readers) > 1 else None for _ in readers]
     feeds = [
@@ -102,12 +103,12 @@ def convert(
             writer.date_back(reader.facts.created_at_ms)
         writer.finish()
 
-    notes = [*ledger.notes, *router.notes(), *_notes_on_modules(plan.edits, editor, adapter)]
+    highest_db = max(writer.highest_db for writer in writers)
+    notes = [*ledger.notes, *router.notes(), *_notes_on_edits(plan.edits, editor)]
+    notes += notes_on_needs(highest_db, adapter.modules_kept)
     notes += dict.fromkeys(note for reader in readers for note in _notes_on_source(reader.facts))
     written = [Written(writer.keys, writer.size) for writer in writers]
-    return Converted(
-        target, written, merger.conflicts, ledger.losses, notes, max(writer.highest_db for writer in writers)
-    )
+    return Converted(target, written, merger.conflicts, ledger.losses, notes, highest_db)
 
 
 def _common_target(openings: Sequence[Facts]) -> Target:
@@ -192,11 +193,15 @@ class _Router:
             yield f"{counted(self._unowned, 'key')} in slots that were not named were left out."
         if self._owners is not None and highest_db:
             yield "Some keys are outside database 0, and a Redis cluster node refuses those."
-        if highest_db >= DEFAULT_DATABASES:
-            yield f"The server needs `databases {highest_db + 1}` or more."
 
 
-def _notes_on_modules(edits: Edits, editor: Editor, adapter: Adapter) -> Iterator[str]:
+def notes_on_needs(highest_db: int, modules: Collection[str]) -> Iterator[str]:
+    if highest_db >= DEFAULT_DATABASES:
+        yield f"The server needs `databases {highest_db + 1}` or more."
+    yield from (f"The server needs module {name}." for name in sorted(modules))
+
+
+def _notes_on_edits(edits: Edits, editor: Editor) -> Iterator[str]:
     for name in edits.dropped_modules:
         if count := editor.dropped[name]:
             yield f"Dropped {counted(count, 'key or record', 'keys and records')} of module {name}."
@@ -204,8 +209,6 @@ def _notes_on_modules(edits: Edits, editor: Editor, adapter: Adapter) -> Iterato
             yield f"Nothing belongs to a module named {name}; `rdbtool inspect` lists the names."
     if edits.json_as_string:
         yield f"Wrote {counted(editor.documents, 'JSON document')} as strings."
-    for name in sorted(adapter.modules_kept):
-        yield f"The server needs module {name}."
 
 
 def _notes_on_source(facts: Facts) -> Iterator[str]:

@@ -20,7 +20,9 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import quoted
 from rdbtool.common.units import SECOND, now_ms
 from rdbtool.data_directory.contents import Contents
-from rdbtool.logs.datasets import begin_replay, dataset_of
+from rdbtool.logs.datasets import dataset_of
+from rdbtool.logs.replay.settings import Settings
+from rdbtool.logs.stretch import Stretch
 
 _LARGEST_COMPARED_LOG = 64 << 20  # An exact comparison needs a replay, which holds the dataset in memory.
 _SAVE_SLACK_MS = 2 * SECOND
@@ -175,18 +177,19 @@ class _Evidence:
         """Returns None if the AOF is too large to compare, or cannot be replayed whole."""
         from rdbtool.diff.compare import Comparison
         from rdbtool.diff.facets import Rules
+        from rdbtool.logs.replay.run import replayed_stretch
 
         if sum(part.size for part in log.parts) > _LARGEST_COMPARED_LOG:
             return None
         try:
-            (replay := begin_replay(log)).run_to(log.end)
-            if replay.skipped or replay.ledger.losses:
-                return None
             with (
-                dataset_of(replay) as replayed,
+                replayed_stretch(Stretch(log, log.end), Settings()) as result,
+                dataset_of(result) as replayed,
                 open_input(self._dump) as opened,
                 Reader(opened).rereadable() as dump,
             ):
+                if result.skipped or result.ledger.losses:
+                    return None
                 comparison = Comparison(replayed, dump, KeyFilter(), Rules(expired_by_ms=now_ms()))
                 return not any(each.is_real for each in comparison.differences())
         except Unsupported:

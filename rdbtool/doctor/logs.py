@@ -16,7 +16,6 @@ from rdbkit.io.inputs import Input, open_input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
 from rdbkit.text import counted
-from rdbtool.common.units import size_text
 from rdbtool.data_directory.health import malformed_commands
 from rdbtool.doctor import snapshots
 from rdbtool.doctor.commands import check_commands, is_known
@@ -26,11 +25,12 @@ from rdbtool.doctor.fixes import REBUILD, Fixes
 from rdbtool.doctor.holdings import Holding, Tally, tally_of
 from rdbtool.doctor.leftovers import files_of_log
 from rdbtool.doctor.lenient import Ending, read_as_server
-from rdbtool.doctor.machine import memory_limit
 from rdbtool.doctor.setup import Setup
-from rdbtool.logs.datasets import begin_replay, dataset_of
+from rdbtool.logs.datasets import dataset_of
+from rdbtool.logs.replay.run import replayed_stretch
+from rdbtool.logs.replay.settings import Settings
+from rdbtool.logs.stretch import Stretch
 
-_REPLAY_COST = 3  # A replay takes up to this many times the memory that a server needs.
 _LARGEST_BLANK_LOG = 4096
 _MISHANDLED = (Flaw.TORN_TRANSACTION, Flaw.TORN_AFTER_PREAMBLE, Flaw.TORN_ANNOTATION)
 
@@ -253,13 +253,9 @@ class _Examination:
             return
         if snapshot is not None:
             holding.least_memory_bytes = tally_of(snapshot, target, setup.now_ms).memory_bytes
-        if _REPLAY_COST * holding.least_memory_bytes > (limit := memory_limit().size):
-            holding.uncounted = f"a replay of the AOF may need more than {size_text(limit)} of memory"
-            return
         try:
-            (replay := begin_replay(log)).run_to(log.end)
-            reader = self._stack.enter_context(dataset_of(replay))
-            replay.release()
+            with replayed_stretch(Stretch(log, log.end), Settings()) as result:
+                reader = self._stack.enter_context(dataset_of(result))
         except (Unsupported, Damaged) as error:
             holding.uncounted = error.cause
         else:

@@ -3,12 +3,12 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
-_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+from rdbtool.common.machine import memory_limits
 
 
 class Limit(NamedTuple):
@@ -19,23 +19,7 @@ class Limit(NamedTuple):
 def memory_limit() -> Limit:
     """Returns the machine's memory, or the lowest limit of this process's control groups."""
     machine = Limit(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min([machine, *_group_limits()], key=lambda limit: limit.size)
-
-
-def _group_limits() -> Iterator[Limit]:
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for each in (group, *group.parents):
-            file = (
-                _GROUPS / "memory" / each / "memory.limit_in_bytes"
-                if controllers
-                else _GROUPS / each / "memory.max"
-            )
-            with suppress(OSError, ValueError):  # A group without a limit says `max`.
-                yield Limit(int(file.read_text()), file)
+    return min([machine, *starmap(Limit, memory_limits())], key=lambda limit: limit.size)
 
 
 def free_bytes(directory: Path) -> int:

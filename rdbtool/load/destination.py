@@ -29,7 +29,9 @@ class Destination:
         bulk, buffer = (
             connection.setting(name) for name in ("proto-max-bulk-len", "client-query-buffer-limit")
         )
-        self.modules = _stated_modules(connection)
+        # A server that hides its modules is taken to have only those that are built in.
+        listed = connection.modules()
+        self.modules = ["bundled:none"] if listed is None else [*stated_by_server(listed)]
         self.knows_limits = bulk is not None
         self.accepts_restores: bool | None = None  # This is None until a RESTORE has been tried.
         self.longest_string = int(bulk or _LEAST_LIMIT)
@@ -98,15 +100,6 @@ class Destination:
                 f"redis {version} is older than {next(iter(TARGETS))}", path=self.connection.name
             )
         raise BadArgument("the server does not tell its version", path=self.connection.name, remedy="target")
-
-
-def _stated_modules(connection: Connection) -> list[str]:
-    """A server that hides its modules is taken to have only those that are built in."""
-    listed = connection.optional("MODULE", "LIST")
-    if listed is None and (listed := connection.greeting().get("modules")) is None:
-        return ["bundled:none"]
-    modules = (dict(zip(each[::2], each[1::2], strict=True)) for each in listed)
-    return [*stated_by_server({each[b"name"].decode("latin-1"): int(each[b"ver"]) for each in modules})]
 
 
 @cache

@@ -38,6 +38,10 @@ def main() -> None:
         resource.setrlimit(
             resource.RLIMIT_FSIZE, (options["file_size"], resource.getrlimit(resource.RLIMIT_FSIZE)[1])
         )
+    if "data_size" in options:
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (options["data_size"], resource.getrlimit(resource.RLIMIT_DATA)[1])
+        )
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         os.execv(command[0], command)  # SIGXFSZ stays ignored, so a write past the limit only fails.

@@ -5,7 +5,7 @@ The data comes from the dump or the AOF, whichever is current.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -73,15 +73,8 @@ class DataDirectory(LogSource):
                 raise BadArgument(cause, path=self.name, hint="Leave the time out.")
             return DumpFile(name, path, on_progress=self.on_progress)
         self.contents.require_manifest()
-        return (MultiPartLog if is_manifest(path) else SingleLog)(
-            name,
-            path,
-            on_progress=self.on_progress,
-            as_of_ms=self.as_of_ms,
-            aliases=self.aliases,
-            skipped=self.skipped,
-            config=self.config,
-        )
+        options = {each.name: getattr(self, each.name) for each in fields(LogSource) if each.kw_only}
+        return (MultiPartLog if is_manifest(path) else SingleLog)(name, path, **options)
 
     def _chosen(self, path: Path) -> DumpFile | LogSource:
         if path != self.contents.log and self.contents.log is not None:

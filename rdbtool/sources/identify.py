@@ -21,6 +21,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
 from rdbtool.common.paths import STANDARD_STREAM, is_address
+from rdbtool.common.units import now_ms
 from rdbtool.sources.base import Source
 from rdbtool.sources.files import DumpFile, FileSource, JsonLinesFile
 
@@ -67,6 +68,7 @@ def identified(
     if list(names).count(STANDARD_STREAM) > 1:
         raise BadArgument("only one source can be `-`", hint="Give the other as a file, or as <(command).")
     report = joint_progress(on_progress)
+    options.offer("clock", now_ms())  # What depends on the clock must come out the same in each replay.
     with ExitStack() as stack:
         sources: list[Source] = []
         for side, name in enumerate(names):

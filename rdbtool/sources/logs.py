@@ -11,12 +11,14 @@ from rdbkit.aof.locate import PART_NAME, manifest_naming, one_part_only
 from rdbkit.aof.log import Log, single_file
 from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
 from rdbtool.common.units import now_ms
 from rdbtool.data_directory.config import ServerConfig, vocabulary_of
 from rdbtool.logs.datasets import replayed
+from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
 from rdbtool.sources.base import LocalSource
 from rdbtool.sources.files import FileSource
 
@@ -30,6 +32,16 @@ class LogSource(LocalSource):
     aliases: Mapping[bytes, bytes] | None = option("--map-command")
     skipped: Sequence[bytes] = option("--skip-command", "--keep-command", default=())
     config: ServerConfig | None = option("--config")
+    max_memory: int = option("--max-memory", default=USUAL_MAX_MEMORY)
+    server: str | None = option("--server")
+    # A command offers its filter, so that the commands of other keys need not be run.
+    selection: KeyFilter | None = option("filters")
+    clock_ms: int | None = option("clock")
+
+    @property
+    def settings(self) -> Settings:
+        selection, clock_ms = self.selection or KeyFilter(), self.clock_ms or now_ms()
+        return Settings(self.max_memory, self.server, self.config, selection, clock_ms=clock_ms)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -37,13 +49,13 @@ class LogSource(LocalSource):
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
-        with self.open_log() as log, replayed(log, self.as_of_ms) as reader:
+        with self.open_log() as log, replayed(log, self.as_of_ms, self.settings) as reader:
             yield reader
 
     @contextmanager
     def open_log(self) -> Iterator[Log]:
         with open_log(self.path, self.vocabulary, self.on_progress) as log:
-            log.name = self.name
+            log.name, log.on_progress = self.name, self.on_progress
             yield log
 
 
@@ -96,13 +108,14 @@ class SingleLog(FileSource, LogSource):
                 yield Reader(part.source.reopened())
                 return
             self._refuse_part()
-            with replayed(log, self.as_of_ms) as reader:
+            with replayed(log, self.as_of_ms, self.settings) as reader:
                 yield reader
 
     @contextmanager
     def open_log(self) -> Iterator[Log]:
         self._refuse_part()
         with self.open_file() as opened, single_file(opened, self.vocabulary) as log:
+            log.on_progress = self.on_progress
             yield log
 
     def _refuse_part(self) -> None:

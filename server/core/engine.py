@@ -47,6 +47,8 @@ class Engine(EngineState):
         command.failed += 1
         if isinstance(error, ReplyError):
             return error.with_traceback(None)  # The traceback would keep the arguments alive in a cycle.
+        if isinstance(error, MemoryError) and not self.shared.expires:  # A replay cannot go on without it.
+            raise error
         log.error("%s failed unexpectedly", command.name.upper(), exc_info=error)
         return ReplyError(
             f"internal error in '{command.name}' ({type(error).__name__}); see the server's log"

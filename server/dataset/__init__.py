@@ -4,8 +4,22 @@ The server loads its own files through the same classes, so the two cannot disag
 """
 
 from server.core.lua.libraries import Library
+from server.core.replies import ReplyError
 from server.dataset.contents import Dataset
 from server.dataset.keys import Keys
-from server.dataset.replay import Replay
+from server.dataset.logged_commands import command_to_run, harmless_failure, is_beyond_us
+from server.dataset.replay import Failure, Replay
+from server.dataset.snapshot import Run
 
-__all__ = ["Dataset", "Keys", "Library", "Replay"]
+__all__ = [
+    "Dataset",
+    "Failure",
+    "Keys",
+    "Library",
+    "Replay",
+    "ReplyError",
+    "Run",
+    "command_to_run",
+    "harmless_failure",
+    "is_beyond_us",
+]

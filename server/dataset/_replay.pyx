@@ -1,5 +1,7 @@
 """Runs a scanner's commands, one after another."""
 
+from libc.stdint cimport int64_t
+
 from rdbkit.aof._scan cimport Scanner, has_right_arity
 from server.core._dispatch cimport Caller, Command, Dispatcher
 from server.core.keyspace._lookahead cimport look_ahead
@@ -15,7 +17,11 @@ def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller se
     cdef list argv
     cdef bint follows_clock = replay.has_relative_deadlines
     cdef size_t foreseen = 0
+    cdef int64_t db = -1
     while scanner.advance():
+        if scanner.is_labelled and <int64_t>scanner.db != db:
+            db = scanner.db
+            replay.select(db)
         foreseen = look_ahead((<Store>session.db).keys, scanner.cursor.window, foreseen)
         handling = scanner.verb.memo
         if handling is None or not has_right_arity(scanner):

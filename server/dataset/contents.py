@@ -1,14 +1,15 @@
 """Holds the keys and function libraries of a server in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from rdbkit.errors import Unsupported
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
-from rdbkit.values import Function
+from rdbkit.rdb.write.adapt import Adapter
+from rdbkit.values import Extra, Function, ModuleAux
 from server.core.engine import Engine
 from server.core.keyspace.database import Database
 from server.core.lua.libraries import Library
@@ -17,7 +18,7 @@ from server.core.replies import ReplyError
 from server.core.session import Session
 from server.dataset._loader import Loader
 from server.dataset.keys import Keys
-from server.dataset.snapshot import write_for_first
+from server.dataset.snapshot import Run, write_keys
 
 _MOST_DATABASES = 1 << 17
 
@@ -39,7 +40,7 @@ class Dataset:
             self._engine.shared.now_ms, self._engine.shared.expires = now_ms, False
         self._session = Session(self._engine)
         self._views: dict[int, Keys] = {}
-        self._has_idle_times = False
+        self.has_idle_times = False
         self.ledger = Ledger()  # It lists what the files held that cannot be kept in memory.
 
     @property
@@ -49,6 +50,18 @@ class Dataset:
     @property
     def libraries(self) -> dict[bytes, Library]:
         return self._engine.libraries
+
+    @property
+    def module_data(self) -> list[ModuleAux]:
+        return self._engine.module_data
+
+    @module_data.setter
+    def module_data(self, records: list[ModuleAux]) -> None:
+        self._engine.module_data = records
+
+    @property
+    def extras(self) -> list[Extra]:
+        return [*self.module_data, *(Function(each.source) for each in self.libraries.values())]
 
     @property
     def database_count(self) -> int:
@@ -75,7 +88,7 @@ class Dataset:
                 engine.libraries[record.library] = Library.of(record)
             else:
                 engine.module_data.append(record)
-        self._has_idle_times |= loader.has_idle_times
+        self.has_idle_times |= loader.has_idle_times
         engine.shared.counts_uses |= self._is_for_tool and loader.has_frequencies
         return loader.expired
 
@@ -93,9 +106,18 @@ class Dataset:
         late = (table for table in tables if (soonest := table.soonest()) and soonest[1] < now_ms)
         return sum(table.timed_at(rank)[1] < now_ms for table in late for rank in range(table.timed))
 
-    def write_rdb(self, file: BinaryIO, targets: Sequence[Target], created_at_ms: int | None) -> Target:
-        """Writes every record for the first target that can hold them all, and returns that target."""
-        return write_for_first(self._engine, file, targets, created_at_ms, self._has_idle_times)
+    def write_keys(self, write: Callable[[memoryview], object], adapter: Adapter) -> Iterator[Run]:
+        """Writes the records of the keys, and yields after each database. Raises WouldLose on any loss."""
+        return write_keys(self._engine, write, adapter, self.has_idle_times)
+
+    def keep_usage(self, *, idle_times: bool, frequencies: bool) -> None:
+        """Gives every key that eviction data, as if some of the loaded keys had it."""
+        self.has_idle_times |= idle_times
+        self._engine.shared.counts_uses |= frequencies
+
+    def clear(self) -> None:
+        self._engine.adopt(Engine(len(self._engine.databases)))
+        self._engine.discarded.clear()
 
     def release(self) -> None:
         """Frees the keys now. The garbage collector is too slow for so many objects, and never sees them."""

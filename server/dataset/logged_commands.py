@@ -34,6 +34,15 @@ def command_to_run(spelling: bytes, signature: Signature | None) -> Command | No
     return COMMANDS[signature.name]
 
 
+def is_beyond_us(signature: Signature | None) -> bool:
+    """Says whether only a real server can run the command. One that no AOF may hold is simply refused."""
+    if signature is None:
+        return True
+    return "write" in signature.flags and not (
+        signature.name in COMMANDS or signature.name.startswith("cluster|")
+    )
+
+
 def harmless_failure(spelling: bytes, error: ReplyError) -> str:
     """Returns the text of an error that servers ignore. Raises UnknownCommand if a write would be lost."""
     message = printable(error.line[:200])

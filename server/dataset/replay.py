@@ -1,7 +1,6 @@
 """Turns an AOF into a dataset, for start-up and for the tools alike. Nothing here changes a file."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ from rdbkit.aof.log import Log, Place
 from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.errors import Error
 from rdbkit.protocol.reach import FLUSHES, KeyName, named_databases
+from rdbkit.rdb.modules.definitions import after_flush
 from rdbkit.rdb.targets import TARGETS, Target
 from server.core._dispatch import Command
 from server.core.engine import Engine
@@ -49,12 +49,8 @@ class Replay(Dataset):
         self.log = log
         self.commands = self.failure_count = 0
         self.failures: list[Failure] = []
-        self.skipped: Counter[bytes] = Counter()
         self.skipped_keys: dict[tuple[int, bytes], None] = {}
-        self.last_flush: tuple[str, Place] | None = None
         self.script_seconds = 30.0
-        self.time_ms: int | None = None  # The last command ran then, or the base was made then.
-        self.time_is_exact = False
         self._part = -1
         self._scanner: Scanner | None = None
 
@@ -90,13 +86,6 @@ class Replay(Dataset):
         swept = (number for number, table in enumerate(tables) if engine.databases[number].keys is not table)
         return list(written), frozenset(swept)
 
-    def pass_over(self, end: int) -> None:
-        """Skips the current part's commands up to that offset, except for SELECT."""
-        assert self._scanner is not None
-        self._scanner.end = end
-        self._scanner.skip_all()
-        self._session.db = self._database(self._scanner.db)
-
     @contextmanager
     def _replaying(self) -> Iterator[None]:
         engine, shared = self._engine, self._engine.shared
@@ -113,14 +102,10 @@ class Replay(Dataset):
             running.stop_reason = ReplyError(f"{RUNAWAY_SCRIPT} {self.script_seconds:g} s")
 
     def _begin(self, index: int) -> None:
-        part = self.log.parts[index]
-        if part.replaces_all:
-            self._engine.adopt(Engine(len(self._engine.databases)))
-            self._engine.discarded.clear()
-        if part.has_preamble:
-            self.load(part.preamble())
-            self.time_ms = part.created_at_ms
-            self.time_is_exact = bool(self.time_ms and self.time_ms % 1000)
+        if self.log.parts[index].replaces_all:
+            self.clear()
+        if (snapshot := self.log.snapshot(index)) is not None:
+            self.load(snapshot)
         self._engine.log_producer = self.log.producer_of(index)
         self._part, self._scanner, self._session.db = index, self.log.commands(index), self._database(0)
 
@@ -132,17 +117,20 @@ class Replay(Dataset):
             raise damage
         scanner.end = min(goal, sound).offset
         try:
-            run_commands(scanner, self._engine, self._session, self)
+            self._execute(scanner)
         except Error as error:
             if not isinstance(error, LogDamage):
                 error.path, error.offset = part.source.name, scanner.start
             raise
-        if scanner.commands > before:
-            self.commands += scanner.commands - before
-            self.time_ms = None if scanner.time_ms < 0 else max(scanner.time_ms, self.time_ms or 0)
-            self.time_is_exact = scanner.time_is_exact
+        self.commands += scanner.commands - before
         if damage is not None:
             raise damage
+
+    def _execute(self, scanner: Scanner) -> None:
+        run_commands(scanner, self._engine, self._session, self)
+
+    def select(self, db: int) -> None:
+        self._session.db = self._database(db)
 
     def handling(self, scanner: Scanner) -> Command | Callable[[Scanner], None]:
         verb = scanner.verb
@@ -159,13 +147,12 @@ class Replay(Dataset):
         return partial(self._flush, command) if command.name in FLUSHES else command
 
     def _skip(self, scanner: Scanner) -> None:
-        self.skipped[scanner.verb.name] += 1
         self.skipped_keys.update(dict.fromkeys((scanner.db, key) for key in scanner.written_keys()))
 
     def _flush(self, command: Command, scanner: Scanner) -> None:
         self._call(scanner, command)
         self._engine.discarded.clear()
-        self.last_flush = command.name.upper(), Place(self._part, scanner.start)
+        self.module_data = after_flush(self.module_data)
 
     def _call(self, scanner: Scanner, command: Command) -> None:
         if type(reply := self._engine.call(self._session, command, scanner.argv())) is ReplyError:

@@ -1,7 +1,7 @@
 """Writes the whole dataset as an RDB, or as the commands that recreate it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import BinaryIO, NamedTuple
 
 from rdbkit.aof.seals import seal
 from rdbkit.kernels._buffer import Sink
@@ -14,13 +14,23 @@ from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import TARGETS, Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.rebuild_commands import key_commands
-from rdbkit.rdb.write.writer import Writer
+from rdbkit.rdb.write.writer import Writer, key_writer
 from rdbkit.values import Function
 from server.core.engine import Engine
+from server.core.keyspace.database import Database
 from server.dataset._packer import record_batches
 
 # Version 11 is the newest that both Redis and Valkey load. Each other target holds something that it cannot.
 _AUTOMATIC = ("redis-7.2", "redis-7.4", "redis-8.6", "redis-8.8", "valkey-8", "valkey-9.0", "valkey-9.2")
+
+
+class Run(NamedTuple):
+    """Describes the records of one database. They start where the run before them ends."""
+
+    db: int
+    keys: int
+    expiring_keys: int
+    end: int
 
 
 def write_rdb(
@@ -32,20 +42,7 @@ def write_rdb(
 ) -> None:
     """Writes a snapshot of the running server. Without a target, it uses the most portable version."""
     targets = [target] if target else [TARGETS[name] for name in _AUTOMATIC]
-    now_ms, is_lru = engine.shared.now_ms, engine.evictor.policy.endswith("lru")
-    write_for_first(engine, file, targets, now_ms, is_lru, aux, modules)
-
-
-def write_for_first(
-    engine: Engine,
-    file: BinaryIO,
-    targets: Sequence[Target],
-    created_at_ms: int | None,
-    has_idle_times: bool,
-    aux: Mapping[str, str] = {},
-    modules: Collection[str] = (EVERY_MODULE,),
-) -> Target:
-    """Writes for the first target that holds all the data, and returns it. Raises WouldLose if none does."""
+    created_at_ms, is_lru = engine.shared.now_ms, engine.evictor.policy.endswith("lru")
     if any(len(db.expiring_hashes) for db in engine.databases):
         targets = [each for each in targets if each.has_field_ttls] or targets
     for target in targets:
@@ -54,7 +51,7 @@ def write_for_first(
         writer = Writer(file.write, adapter, created_at_ms=created_at_ms, size_hints=hints, more_aux=aux)
         writer.add_all([*engine.module_data, *(Function(each.source) for each in engine.libraries.values())])
         try:
-            for batch in _batches(engine, adapter, has_idle_times):
+            for batch in _batches(engine.databases, adapter, is_lru):
                 writer.add_all(batch)
         except WouldLose:
             if target is targets[-1]:
@@ -63,7 +60,20 @@ def write_for_first(
         else:
             writer.finish()
             break
-    return target
+
+
+def write_keys(
+    engine: Engine, write: Callable[[memoryview], object], adapter: Adapter, has_idle_times: bool
+) -> Iterator[Run]:
+    out = Sink(write)
+    writer = key_writer(out, adapter, {})
+    for db in engine.databases:
+        before = writer.keys
+        for batch in _batches([db], adapter, has_idle_times) if len(db.keys) else ():
+            writer.write_all(batch, lambda _: None)
+        if writer.keys > before:
+            out.drain()
+            yield Run(db.number, writer.keys - before, db.keys.timed, out.drained)
 
 
 def write_text(
@@ -83,9 +93,11 @@ def _rewind(file: BinaryIO) -> None:
     file.truncate()
 
 
-def _batches(engine: Engine, adapter: Adapter, has_idle_times: bool = False) -> Iterator[list[Record]]:
+def _batches(
+    databases: Sequence[Database], adapter: Adapter, has_idle_times: bool = False
+) -> Iterator[list[Record]]:
     """Raises WouldLose after the first batch that loses anything."""
-    for db in engine.databases:
+    for db in databases:
         for batch in record_batches(db, db.number, has_idle_times):
             yield batch
             if adapter.ledger.losses:
@@ -103,7 +115,7 @@ def _write_commands(engine: Engine, file: BinaryIO, *, seals: bool, timestamp: b
     if timestamp:
         out.write(b"#TS:%d\r\n" % (engine.shared.now_ms // 1000))
     write_commands(out, [(b"FUNCTION", b"LOAD", each.source) for each in engine.libraries.values()])
-    for batch in _batches(engine, adapter):
+    for batch in _batches(engine.databases, adapter):
         for record in batch:
             if record.db != db:
                 write_commands(out, [(b"SELECT", db := record.db)])

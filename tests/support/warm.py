@@ -108,8 +108,6 @@ def be_a_runner():
         gc.enable()
         gc.set_threshold(*thresholds)
         warnings.onceregistry.clear()
-        # A process reads the clock once for all of its replays, and each command stands for a new process.
-        sys.modules["rdbtool.logs.datasets"]._started_ms.cache_clear()
         for name in [name for name in sys.modules if name.endswith(".app")]:
             del sys.modules[name]
 

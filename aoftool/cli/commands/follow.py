@@ -11,19 +11,20 @@ from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import Section, option, switch, takes
 from rdbtool.cli.framework.printing import print_json, warn
-from rdbtool.cli.framework.source_options import Given, connection_options, log_options
+from rdbtool.cli.framework.source_options import Given, connection_options, log_options, memory_option
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path
 from rdbtool.common.units import HOUR, iso_text, now_ms, parse_duration_ms, parse_size
 from rdbtool.data_directory.config import vocabulary_of
 from rdbtool.live.servers import Server
+from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY
 
 _USUAL_BASE_EVERY_MS = 6 * HOUR
 _BASES_A_WINDOW = 4
 _SEGMENT_SIZES = range(1 << 10, (1 << 30) + 1)
 
 
-@takes(of_log=log_options, of_server=connection_options)
+@takes(of_log=log_options, of_memory=memory_option, of_server=connection_options)
 def follow(
     url: Annotated[str, typer.Argument(metavar="URL", help="The server to follow, which may be a replica.")],
     directory: Annotated[
@@ -56,6 +57,7 @@ def follow(
     quiet: shared.Quiet = False,
     *,
     of_log: Given,
+    of_memory: Given,
     of_server: Given,
 ) -> None:
     """Archive a server's writes as a replica, for point-in-time recovery.
@@ -83,8 +85,10 @@ def follow(
     if retain_ms == 0 or parse_size(segment_size) not in _SEGMENT_SIZES:
         raise BadArgument("--retain must be above 0, and --segment-size from 1kb to 1gb")
     base_every_ms = usual_ms if base_every is None else parse_duration_ms(base_every)
-    schedule = Schedule(parse_size(segment_size), base_every_ms, retain_ms)
-    given, path = Options(of_log | of_server), local_path(directory, "DIR")
+    given, path = Options(of_log | of_memory | of_server), local_path(directory, "DIR")
+    schedule = Schedule(
+        parse_size(segment_size), base_every_ms, retain_ms, given.take("--max-memory") or USUAL_MAX_MEMORY
+    )
     vocabulary = vocabulary_of(given.take("--config"), given.take("--map-command"))
     server = Server.at(url, given)
     given.refuse_unused()

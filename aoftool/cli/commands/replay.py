@@ -1,14 +1,15 @@
 """Defines `aoftool replay`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from aoftool.cli.framework import options
 from aoftool.cli.framework.outputs import dump_file
 from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
-from aoftool.recovery.output import dataset_for, write_rdb_of
-from aoftool.recovery.replay import Recovered, recover
+from aoftool.recovery.output import dataset_for, settings_for, write_rdb_of
+from aoftool.recovery.replay import recovered
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted
@@ -24,13 +25,17 @@ from rdbtool.common.units import moment_text, parse_duration_ms, parse_moment_ms
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
+from rdbtool.logs.stretch import Stretch
+
+if TYPE_CHECKING:
+    from rdbtool.logs.replay.result import Replayed
 
 
 @takes(
     modules=shared.target_modules,
     edits=dataset_edits,
     selection=shared.key_filter,
-    of_log=options.skipping_options,
+    of_log=options.replaying_options,
     of_server=cluster_options,
 )
 def replay(
@@ -75,17 +80,24 @@ def replay(
     require_with("--on-conflict", on_conflict, "--to", to)
     require_with("--force", force, "-o", output)
     until_ms = None if until is None else parse_moment_ms(until)
-    script_ms = None if script_timeout is None else parse_duration_ms(script_timeout)
     plan = shared.plan_of(target, modules, allow_loss, selection, edits, is_for_server=to is not None)
+    settings = settings_for(options.settings_of(of_log), plan, output)
+    if script_timeout is not None:
+        settings = replace(settings, script_seconds=parse_duration_ms(script_timeout) / 1000)
     given = Options({"--until": until_ms, **of_log, **of_server})
+
     opening = options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
-    replay_of = partial(recover, until_ms=until_ms, before=before, skips=skip or (), script_ms=script_ms)
+    replaying = partial(recovered, settings=settings, until_ms=until_ms, before=before, skips=skip or ())
     if output is not None:
-        with dump_file(output, log, force=force, as_json=as_json) as file, opening as opened:
-            converted = write_rdb_of((recovered := replay_of(opened)).replay, plan, file, output)
-        written = WrittenReplay(recovered.replay, plan, converted, output, recovered.warnings)
-        written.tell(_lines(recovered, until, before), is_silent=quiet or as_json)
-        finish({**written.as_json(), **_places(recovered, until_ms)} if as_json else {}, as_json=as_json)
+        with (
+            dump_file(output, log, force=force, as_json=as_json) as file,
+            opening as opened,
+            replaying(opened) as (result, warnings),
+        ):
+            converted = write_rdb_of(result, plan, file)
+        written = WrittenReplay(result, plan, converted, output, warnings)
+        written.tell(_lines(result, until, before), is_silent=quiet or as_json)
+        finish({**written.as_json(), **_places(result.stretch, until_ms)} if as_json else {}, as_json=as_json)
         return
     # Writing a file need not wait for the modules that talk to servers.
     from rdbtool.cli.printers.loads import conclude_load
@@ -96,26 +108,28 @@ def replay(
         refusing_losses(as_json=as_json),
         opening as opened,
         receiver_at(server, plan.target) as receiver,
-        dataset_for((recovered := replay_of(opened)).replay, plan, receiver.target) as (reader, plan),
+        replaying(opened) as (result, warnings),
+        dataset_for(result, plan, receiver.target) as (reader, plan),
     ):
         load, problem = load_into(receiver, reader, plan, policy, None, dry_run=dry_run)
-    load.outcome.warnings += [*recovered.warnings, *warnings_about(recovered.replay)]
-    show(() if quiet or as_json else _lines(recovered, until, before))
-    more = {**replay_json(recovered.replay), **_places(recovered, until_ms)}
+    load.outcome.warnings += [*warnings, *warnings_about(result)]
+    show(() if quiet or as_json else _lines(result, until, before))
+    more = {**replay_json(result), **_places(result.stretch, until_ms)}
     conclude_load(load, problem, more, dry_run=dry_run, as_json=as_json, quiet=quiet)
 
 
-def _places(recovered: Recovered, until_ms: int | None) -> dict[str, object]:
-    return {"until_ms": until_ms, "stopped_at": recovered.stopped_at, "skipped": recovered.skipped}
+def _places(stretch: Stretch, until_ms: int | None) -> dict[str, object]:
+    return {"until_ms": until_ms, "stopped_at": stretch.stopped_at, "skipped": stretch.skipped_positions}
 
 
-def _lines(recovered: Recovered, until: str | None, before: str | None) -> Iterator[str]:
+def _lines(done: "Replayed[None]", until: str | None, before: str | None) -> Iterator[str]:
     yield from reading_notes(until)
-    done = recovered.replay
-    extent = "to the end of the AOF" if recovered.stopped_at is None else f"up to {recovered.stopped_at}"
-    yield f"Replayed {counted(done.commands, 'command')}, {extent}."
-    if recovered.skipped:
-        yield f"Left out {', '.join(recovered.skipped)}."
+    stopped_at, skipped = done.stretch.stopped_at, done.stretch.skipped_positions
+    extent = "to the end of the AOF" if stopped_at is None else f"up to {stopped_at}"
+    needed = f", of which the chosen keys needed {done.commands_run:,}" if done.settings.selection else ""
+    yield f"Replayed {counted(done.commands, 'command')}, {extent}{needed}."
+    if skipped:
+        yield f"Left out {', '.join(skipped)}."
     if flush := done.last_flush:
         yield f"That includes the {flush[0]} at {done.log.position(flush[1])}; see --before, and `undo`."
     if done.time_ms is None:

@@ -19,7 +19,7 @@ from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import local_path, source_paths
 
 
-@takes(modules=shared.target_modules, selection=shared.key_filter, given=options.skipping_options)
+@takes(modules=shared.target_modules, selection=shared.key_filter, given=options.replaying_options)
 def rewrite(
     log: options.LogName,
     output: options.Directory,
@@ -46,18 +46,22 @@ def rewrite(
       aoftool rewrite /var/lib/redis -o /srv/new/appendonlydir
       aoftool rewrite appendonly.aof -o appendonlydir --target valkey-9.1 --base text
     """
+    from aoftool.recovery.output import settings_for
+    from aoftool.recovery.replay import recovered
     from aoftool.recovery.rewrite import rewrite_log
 
     if name is not None and (name in ("", ".", "..") or "/" in name or codec_of_name(name)):
         raise BadArgument(f"--name takes the bare name of a plain file, not {name!r}")
     directory = local_path(output, "the output")
     plan = shared.plan_of(target, modules, allow_loss, selection)
+    settings = settings_for(options.settings_of(given), plan, str(directory / "base"))
     with (
         refusing_losses(as_json=as_json),
         output_directory(directory, replace=force, inputs=source_paths(log)),
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
+        recovered(opened, settings) as (replay, _),
     ):
-        replay, converted, files = rewrite_log(opened, plan, base, directory, name)
+        converted, files = rewrite_log(replay, plan, base, directory, name)
     written = WrittenReplay(replay, plan, converted, output)
     compacted = f"Compacted {counted(replay.commands, 'command')} into {printable(', '.join(files))}."
     written.tell([compacted], is_silent=quiet or as_json)

@@ -7,7 +7,8 @@ from aoftool.choices import OnConflict
 from aoftool.cli.framework import options
 from aoftool.cli.framework.outputs import dump_file
 from aoftool.cli.printers.replays import WrittenReplay
-from aoftool.recovery.output import write_rdb_of
+from aoftool.recovery.output import settings_for, write_rdb_of
+from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument, Finding
 from rdbkit.text import counted, quoted, to_text
 from rdbtool.cli.framework import options as shared
@@ -28,7 +29,7 @@ class Conflicts(Finding):
     kind = "conflicts"
 
 
-@takes(modules=shared.target_modules, given=options.skipping_options)
+@takes(modules=shared.target_modules, given=options.replaying_options)
 def undo(
     log: options.LogName,
     output: options.Dump,
@@ -62,14 +63,17 @@ def undo(
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
     plan = shared.plan_of(target, modules, allow_loss, shared.key_filter())
+    settings = settings_for(options.settings_of(given), plan, output)
     with (
         dump_file(output, log, force=force, as_json=as_json) as file,
         options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
     ):
-        choice = choose_last(opened, command_name(last or "")) if at is None else choose_at(opened, at)
-        undone = run.undo(choice, on_conflict)
-        converted = write_rdb_of(undone.replay, plan, file, output)
-    written = WrittenReplay(undone.replay, plan, converted, output, _warnings(undone, choice))
+        choice = (
+            choose_last(opened, command_name(last or ""), settings) if at is None else choose_at(opened, at)
+        )
+        with run.undo(choice, on_conflict, settings) as undone:
+            converted = write_rdb_of(undone.result, plan, file)
+    written = WrittenReplay(undone.result, plan, converted, output, _warnings(undone, choice))
     written.tell(_lines(undone, choice), is_silent=as_json or (quiet and not undone.conflicts))
     document = {**written.as_json(), **_fields(undone, choice)}
     if undone.conflicts:
@@ -102,15 +106,19 @@ def _lines(undone: "Undone", choice: "ChosenCommand") -> Iterator[str]:
         yield f"It passed over {passed_over} with which the server removed expired data."
     if undone.created:
         yield f"What it made stays: {counted(undone.created, 'key')}. `replay --skip` leaves that out too."
-    yield from _conflict_lines(undone.conflicts)
+    yield from _conflict_lines(undone.conflicts, choice.log)
     for db, key in undone.merged_into:
         yield f"also merged: db {db} {quoted(key)}, since later writes moved data between it and a conflict"
 
 
-def _conflict_lines(conflicts: "Sequence[Conflict]") -> Iterator[str]:
+def _conflict_lines(conflicts: "Sequence[Conflict]", log: Log) -> Iterator[str]:
     for each in conflicts:
-        what = f"library {quoted(each.key)}" if each.db is None else f"db {each.db} {quoted(each.key)}"
-        later = f", {counted(each.writes, 'later write')} from {each.first_write}" if each.writes else ""
+        what = f"{each.kind} {quoted(each.key)}" if each.db is None else f"db {each.db} {quoted(each.key)}"
+        later = (
+            f", {counted(each.writes, 'later write')} from {log.position(each.first_write)}"
+            if each.first_write
+            else ""
+        )
         problem = f" ({each.problem})" if each.problem else ""
         yield f"conflict: {what}{later}: {each.outcome}{problem}"
 
@@ -126,16 +134,17 @@ def _fields(undone: "Undone", choice: "ChosenCommand") -> dict[str, object]:
         },
         "later_expiries": choice.later_expiries,
         "restored": undone.restored,
-        "conflicts": [*map(_conflict_json, undone.conflicts)],
+        "conflicts": [_conflict_json(each, choice.log) for each in undone.conflicts],
         "merged_into": [{"db": db, "key": to_text(key)} for db, key in undone.merged_into],
     }
 
 
-def _conflict_json(conflict: "Conflict") -> dict[str, object]:
+def _conflict_json(conflict: "Conflict", log: Log) -> dict[str, object]:
     return {
         "db": conflict.db,
         "key": to_text(conflict.key),
-        "first_write": conflict.first_write,
+        "kind": conflict.kind if conflict.db is None else "key",
+        "first_write": conflict.first_write and log.position(conflict.first_write),
         "writes": conflict.writes,
         "outcome": conflict.outcome,
         "problem": conflict.problem,

@@ -1,8 +1,8 @@
 """Declares the arguments and flags that aoftool's commands share, and opens their AOF."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,8 +12,9 @@ from rdbtool.cli.framework.declaring import Section, option, takes
 from rdbtool.cli.framework.options import COMPRESSION_HELP
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.cli.framework.source_options import Given, log_options
+from rdbtool.cli.framework.source_options import Given, log_options, replay_options
 from rdbtool.common.endpoints import Options
+from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import Purpose, identified
 
@@ -52,6 +53,15 @@ Directory = Annotated[str, option("DIR", "Write into this new or empty directory
 @takes(given=log_options)
 def skipping_options(skip_commands: SkipCommands = None, *, given: Given) -> Given:
     return given | {"--skip-command": [*map(command_name, skip_commands or ())] or None}
+
+
+@takes(given=skipping_options, of_replays=replay_options)
+def replaying_options(*, given: Given, of_replays: Given) -> Given:
+    return given | of_replays
+
+
+def settings_of(given: Mapping[str, Any]) -> Settings:
+    return Settings(given["--max-memory"] or USUAL_MAX_MEMORY, given.get("--server"), given["--config"])
 
 
 @contextmanager

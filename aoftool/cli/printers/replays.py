@@ -1,39 +1,42 @@
 """Prints the result of a replay, for `replay`, `undo` and `rewrite`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli.framework.printing import show_beside, warn_all
 from rdbtool.cli.printers.losses import loss_json, tell_losses
 from rdbtool.common.paths import STANDARD_STREAM
-from rdbtool.common.units import now_ms
 from rdbtool.convert.choices import Ttl
 from rdbtool.convert.run import Converted, Plan
-from rdbtool.logs.datasets import replay_warnings
 
 if TYPE_CHECKING:
-    from server.dataset import Replay
+    from rdbtool.logs.replay.result import Replayed
 
 _SHOWN_KEYS = 20
 
 
-def replay_json(replay: "Replay") -> dict[str, object]:
+def replay_json(replay: "Replayed[Any]") -> dict[str, object]:
     return {
         "commands": replay.commands,
+        "commands_run": replay.commands_run,
         "reached_ms": replay.time_ms,
         "reached_is_exact": replay.time_is_exact,
         "failed_commands": replay.failure_count,
         "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
         "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+        "uncertain_keys": [
+            {"db": db, "key": to_text(key), "reason": reason}
+            for (db, key), reason in replay.uncertain.items()
+        ],
     }
 
 
-def warnings_about(replay: "Replay") -> Iterator[str]:
-    yield from replay_warnings(replay)
+def warnings_about(replay: "Replayed[Any]") -> Iterator[str]:
+    yield from replay.warnings()
     if replay.skipped:
         commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
-        keys = [f"{quoted(key)} in db {db}" for db, key in list(replay.skipped_keys)[:_SHOWN_KEYS]]
+        keys = [f"{quoted(key)} in db {db}" for db, key in replay.skipped_keys[:_SHOWN_KEYS]]
         if rest := len(replay.skipped_keys) - len(keys):
             keys.append(f"and {rest:,} more, which --json lists")
         affected = f" These keys lack those writes: {', '.join(keys)}." if keys else ""
@@ -43,7 +46,7 @@ def warnings_about(replay: "Replay") -> Iterator[str]:
 class WrittenReplay(NamedTuple):
     """Describes a replay whose dataset was written to `output`. `own_warnings` are those of the command."""
 
-    replay: "Replay"
+    replay: "Replayed[Any]"
     plan: Plan
     converted: Converted
     output: str
@@ -86,7 +89,7 @@ class WrittenReplay(NamedTuple):
         yield from self.converted.notes
         if self._is_target_guessed:
             yield "The AOF does not name its server. If that is not the target above, add --target."
-        if self.plan.edits.ttl is Ttl.KEEP and (expired := self.replay.count_expired(now_ms())):
+        if self.plan.edits.ttl is Ttl.KEEP and (expired := self.replay.expired):
             yield (
                 f"A server will drop {counted(expired, 'key')} whose TTL has run out. "
                 "`--ttl shift`, of `replay` or `rdbtool convert`, gives keys the time that they had left."

@@ -1,8 +1,6 @@
 """One run of `cut` writes its files on a stage, and moves them into the data directory once all are whole."""
 
-import errno
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +12,8 @@ from aoftool.recovery.selection import Selection
 from rdbkit.io.durable import start_writeback, sync_directory, sync_file
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES
 from rdbkit.text import counted
-from rdbtool.common.units import moment_text, size_text
+from rdbtool.common.disk_space import require_space
+from rdbtool.common.units import moment_text
 from rdbtool.data_directory.contents import USUAL_NAMES
 from rdbtool.restore.install import claimed, install_files, staged
 from rdbtool.restore.layout import Layout, plan_layout
@@ -46,14 +45,10 @@ def cut_log(selection: Selection, shape: Shape, directory: Path, names: Mapping[
 
 
 def _require_space(selection: Selection, directory: Path) -> None:
-    """A full disk can stop a running server, so a cut that cannot fit does not begin."""
     parts, stop = selection.log.parts, selection.stop
     needed = sum(stop.offset if index == stop.part else parts[index].size for index in selection.parts)
     needed -= sum(unit.end - unit.start.offset for unit in selection.skipped)
-    usage = shutil.disk_usage(directory)
-    if usage.total and usage.free < needed:  # Some network file systems report no sizes at all.
-        cause = f"the cut needs {size_text(needed)}, but the disk has only {size_text(usage.free)} free"
-        raise OSError(errno.ENOSPC, cause, str(directory))
+    require_space(directory, needed, "the cut")
 
 
 def _write_files(selection: Selection, shape: Shape, layout: Layout, new: Path, contents: Contents) -> None:

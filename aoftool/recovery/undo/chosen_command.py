@@ -1,21 +1,26 @@
 """Finds the command that `--last` or `--at` means, and the transaction around it."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Literal, NamedTuple
+from functools import partial
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
 
-from aoftool.recovery.positions import command_at, parse_position
+from aoftool.recovery.positions import command_at, parse_position, unit_at
 from aoftool.recovery.undo.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
 from aoftool.recovery.undo.writes import WriteReader
 from rdbkit.aof._seek import offsets_of
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
-from rdbtool.logs.datasets import begin_replay
+from rdbtool.logs.replay.run import replayed_by
+from rdbtool.logs.replay.settings import Settings
+from rdbtool.logs.stretch import Stretch
 from rdbtool.logs.times import OLDER_COPY, history_text
 from server.dataset import Replay
 
 _SHOWN_EARLIER = 3
+_ORIGINS = ("expiry", "unknown", "client")
 _LOGGED_AS = {
     **dict.fromkeys((b"EXPIRE", b"PEXPIRE", b"EXPIREAT"), "PEXPIREAT, or DEL"),
     **dict.fromkeys((b"SETEX", b"PSETEX", b"GETSET"), "SET"),
@@ -25,8 +30,8 @@ _LOGGED_AS = {
 
 
 class ChosenCommand(NamedTuple):
-    replay: Replay  # It has not gone past the start of the command's transaction.
-    place: Place  # This is a place in `replay.log`.
+    log: Log  # An archive is narrowed to the window that the command needs.
+    place: Place
     # These are the positions of the last few earlier commands with that name, one per transaction.
     earlier: Sequence[str] = ()
     has_many_earlier: bool = False
@@ -41,10 +46,10 @@ class _Candidate(NamedTuple):
 def choose_at(log: Log, position: str) -> ChosenCommand:
     window = log.window(parse_position(log, position).part, len(log.parts) - 1)
     command_at(window, place := parse_position(window, position))
-    return ChosenCommand(begin_replay(window), place)
+    return ChosenCommand(window, place)
 
 
-def choose_last(log: Log, name: bytes) -> ChosenCommand:
+def choose_last(log: Log, name: bytes, settings: Settings) -> ChosenCommand:
     """Skips the deletions that a server logged for expiries, since no one means to undo them."""
     found = _candidates(log, name)
     window = log.window(found[-1].place.part, len(log.parts) - 1)
@@ -52,17 +57,14 @@ def choose_last(log: Log, name: bytes) -> ChosenCommand:
     found = [
         _Candidate(Place(indexes[log.parts[place.part].name], place.offset), start) for place, start in found
     ]
-    replay, later_expiries = begin_replay(window), 0
+    later_expiries = 0
     signature = window.parts[-1].vocabulary.signature_of(name)
     if len(found) > 1 and signature is not None and signature.name in LOGGED_FOR_EXPIRY:
-        wanted = _without_expiries(replay, found, signature.name)
+        wanted = _without_expiries(window, found, name, settings)
         found, later_expiries = wanted, sum(each > wanted[-1] for each in found)
-        if later_expiries:
-            replay.release()
-            replay = begin_replay(window)
     *earlier, chosen = (each.place for each in found)
     shown = [window.position(place) for place in earlier[-_SHOWN_EARLIER:]]
-    return ChosenCommand(replay, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
+    return ChosenCommand(window, chosen, shown, len(earlier) > _SHOWN_EARLIER, later_expiries)
 
 
 def _candidates(log: Log, name: bytes) -> list[_Candidate]:
@@ -95,32 +97,41 @@ def _where_else(log: Log, name: bytes) -> Iterator[str]:
         yield f"If there was one before that, a rewrite has dropped the history. {OLDER_COPY}"
 
 
-def _without_expiries(replay: Replay, found: list[_Candidate], name: str) -> list[_Candidate]:
+def _without_expiries(log: Log, found: list[_Candidate], name: bytes, settings: Settings) -> list[_Candidate]:
     """If all candidates look like expiries, they are all returned, since the user must mean one of them."""
-    origins = list(_origins(replay, found, name))
+    stretch = Stretch(log, Place(found[-1].place.part, unit_at(log, found[-1].place).end))
+    with replayed_by(
+        partial(_origins, name, found[0].place.part), stretch, settings, is_rough=True
+    ) as result:
+        # A transaction or a deletion of several keys can be in several shares.
+        ranks = dict(sorted(chain.from_iterable(result.values), key=itemgetter(1)))
+    origins = [_ORIGINS[ranks.get(Place(place.part, start), -1)] for place, start in found]
     of_clients = [each for each, origin in zip(found, origins, strict=True) if origin == "client"]
     doubtful = [each for each, origin in zip(found, origins, strict=True) if origin == "unknown"]
     if of_clients and doubtful and doubtful[-1] > of_clients[-1]:
-        last, sure = (replay.log.position(each[-1].place) for each in (doubtful, of_clients))
+        last, sure = (log.position(each[-1].place) for each in (doubtful, of_clients))
         raise BadArgument(
-            f"the last {name.upper()}, at {last}, can be the server's own deletion of expired data, "
+            f"the last {printable(name)}, at {last}, can be the server's own deletion of expired data, "
             "and the AOF has no timestamp that would tell",
-            path=replay.log.name,
+            path=log.name,
             hint=f"The last one that was certainly not an expiry is at {sure}.",
             remedy="choose_position",
         )
     return of_clients or doubtful or found
 
 
-def _origins(
-    replay: Replay, found: list[_Candidate], name: str
-) -> Iterator[Literal["client", "expiry", "unknown"]]:
-    for part, candidates in groupby(found, lambda each: each.place.part):
+def _origins(name: bytes, first_part: int, replay: Replay) -> list[tuple[Place, int]]:
+    """Returns the start of each unit with such a command, and the number of its origin in _ORIGINS."""
+    found = []
+    for part in range(first_part, len(replay.log.parts)):
         reader = WriteReader(replay.log, part, replay.now_ms)
-        for _, start in candidates:
+        for start, last in dict(offsets_of(replay.log.commands(part), name)).items():
             replay.run_to(Place(part, start))
-            deletions = [write for write in reader.writes_of_unit(start) if write.name == name]
+            usual = getattr(replay.log.parts[part].vocabulary.signature_of(name), "name", None)
+            deletions = [write for write in reader.writes_between(start, last + 1) if write.name == usual]
             if not all(can_be_expiry(write, replay.database(write.db)) for write in deletions):
-                yield "client"
+                origin = "client"
             else:
-                yield "unknown" if deletions[0].earliest_ms is None else "expiry"
+                origin = "unknown" if deletions[0].earliest_ms is None else "expiry"
+            found.append((Place(part, start), _ORIGINS.index(origin)))
+    return found

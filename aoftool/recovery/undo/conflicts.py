@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from aoftool.recovery.undo.destroyed import Destroyed
 from aoftool.recovery.undo.writes import Write
+from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import KeyName
 from server.dataset import Replay
 
@@ -13,14 +14,15 @@ HIDDEN_BY_GAP = "a gap can hide writes to it"
 
 @dataclass(slots=True)
 class Conflict:
-    """`db` is None for a function library. `problem` says why the key was not merged."""
+    """`db` is None for what `kind` names, such as a library. `problem` says why the key was not merged."""
 
     db: int | None
     key: bytes
-    first_write: str | None = None
+    first_write: Place | None = None
     writes: int = 0
     outcome: str = "kept-new"
     problem: str | None = None
+    kind: str = "library"
 
 
 class Conflicts(dict[KeyName, Conflict]):
@@ -35,7 +37,7 @@ class Conflicts(dict[KeyName, Conflict]):
         for name in dict.fromkeys(touched) if len(touched) > 1 else touched:
             if (conflict := self.get(name)) is None:
                 conflict = self[name] = Conflict(*name)
-            conflict.first_write = conflict.first_write or self._replay.log.position(write.place)
+            conflict.first_write = conflict.first_write or write.place
             conflict.writes += 1
 
     def note_gap(self) -> None:

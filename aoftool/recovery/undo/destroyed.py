@@ -26,19 +26,21 @@ class Destroyed:
         self._whole: set[int] = set()  # These databases have been set aside with all of their keys.
         self._expiries: dict[KeyName, Write] = {}
         self.databases: dict[int, Keys] = {}
-        self.libraries_before = dict(replay.libraries)
-        self.write_count = 0
+        self.libraries_before, self.module_data_before = dict(replay.libraries), replay.module_data
         for write in writes:
             self._set_aside(write)
-            self.write_count += 1
         replay.run_to(end)
-        self.libraries_after = dict(replay.libraries)
+        self.libraries_after, self.module_data_after = dict(replay.libraries), replay.module_data
         for (number, key), expiry in self._expiries.items():
             if expiry.earliest_ms is not None and key in replay.database(number):
                 self.databases[number].remove(key)
         self.created = list(self._new_keys())
         self.overwritten = set(self._drop_unchanged())
         self.maybe_expired = [name for name in self._expiries if name in self.overwritten]
+
+    @property
+    def has_keys(self) -> bool:
+        return any(map(len, self.databases.values()))
 
     def __contains__(self, name: KeyName) -> bool:
         kept = self.databases.get(name[0])

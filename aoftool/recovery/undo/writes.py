@@ -44,29 +44,21 @@ class WriteReader:
     def __init__(self, log: Log, part: int, now_ms: int) -> None:
         self._part, self._now_ms = part, now_ms
         self._scanner = log.commands(part)
-        self._end = self._scanner.end
         self._assumed_ms = self._first_stamp_ms = log.assumed_opening_ms
         if self._assumed_ms >= 0:
             totals = (each.survey.totals for each in log.parts)
             self._first_stamp_ms = next(each.first_ms for each in totals if each.stamps)
 
-    def writes_from(self, offset: int) -> Iterator[Write]:
-        for argv in (scanner := self._scanner_at(offset)):
+    def writes_between(self, start: int, end: int) -> Iterator[Write]:
+        scanner = self._scanner_at(start)
+        scanner.end = end
+        for argv in scanner:
             if scanner.verb.writes:
                 yield self._write(argv)
-
-    def writes_of_unit(self, offset: int) -> Iterator[Write]:
-        """Yields the writes of the command, or of the whole transaction, that begins at the offset."""
-        for argv in (scanner := self._scanner_at(offset)):
-            if scanner.verb.writes:
-                yield self._write(argv)
-            if not scanner.in_transaction:
-                return
 
     def _scanner_at(self, offset: int) -> Scanner:
         self._scanner.end = offset
         self._scanner.skip_all()
-        self._scanner.end = self._end
         return self._scanner
 
     def _write(self, argv: list[bytes]) -> Write:
@@ -100,3 +92,13 @@ class WriteReader:
         # The commands between a rewrite and the first stamp are only assumed to be from the base's second.
         is_assumed = scanner.time_ms == self._assumed_ms
         return (self._first_stamp_ms if is_assumed else scanner.time_ms) + _REST_OF_SECOND_MS
+
+
+def writes_after(log: Log, start: Place, now_ms: int, stop: Place | None = None) -> Iterator[Write]:
+    """Yields the writes from `start` on, and before `stop`."""
+    stop = stop or log.end
+    for part in range(start.part, min(stop.part + 1, len(log.parts))):
+        end = min(stop, Place(part, log.parts[part].survey.end)).offset
+        yield from WriteReader(log, part, now_ms).writes_between(
+            start.offset if part == start.part else 0, end
+        )

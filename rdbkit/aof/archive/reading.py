@@ -119,6 +119,7 @@ class Archive(Log):
     ) -> None:
         super().__init__(parts, store.locate())
         self.store, self.whole = store, whole or self
+        self.on_progress = whole.on_progress if whole else None
         self.allow_pruning: Callable[[], None] = whole.allow_pruning if whole else lambda: None
 
     @property

@@ -314,7 +314,7 @@ cdef class Walker:
             if number > LAST_DB:
                 raise Damaged(f"the database number {number:,} is out of range")
             self.head.db = number
-            self.facts.highest_db = max(self.facts.highest_db, number)
+            self.facts.databases.add(number)
         elif opcode == RESIZE_DB:
             number = read_length(cursor)
             self.facts.note_sizes(self.head.db, number, read_length(cursor))

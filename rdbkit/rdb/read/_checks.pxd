@@ -39,6 +39,7 @@ cdef class Uniqueness:
 
 cdef class Checker(Visitor):
     cdef Uniqueness keys
+    cdef bint checks_keys
     cdef Uniqueness members
     cdef ModuleReader modules
     cdef readonly uint64_t key_count

@@ -93,9 +93,11 @@ cdef class Checker(Visitor):
 
     With `allows_flaws`, faults that a server loads are accepted, and `flawed` lists those keys and offsets.
     `expired_count` is the number of keys that a server would drop if it loaded them at `now_ms`.
+    `checks_keys` may be turned off where no key can come twice, since that check needs memory for each key.
     """
 
-    def __init__(self, *, bint allows_flaws=False, int64_t now_ms=0):
+    def __init__(self, *, bint allows_flaws=False, int64_t now_ms=0, bint checks_keys=True):
+        self.checks_keys = checks_keys
         self.wants_content = self.skips_strings = True
         self.strict, self.flawed, self.now_ms = not allows_flaws, [], now_ms
         self.keys, self.members = Uniqueness(repeated_key), Uniqueness(_repeated_member)
@@ -133,7 +135,7 @@ cdef class Checker(Visitor):
         if head.traits & FLAW or self.is_flawed or self.members.has_repeat:
             self.flawed.append((item_bytes(&head.key), head.offset))
             self.is_flawed = self.members.has_repeat = False
-        return self.keys.add(head.key.data, head.key.size, head.db, head.offset)
+        return self.keys.add(head.key.data, head.key.size, head.db, head.offset) if self.checks_keys else 0
 
     cdef int flaw(self, str cause) except -1:
         if self.strict:

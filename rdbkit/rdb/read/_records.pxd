@@ -17,3 +17,4 @@ cdef class Record:
 
 
 cdef Packed packed_of(Head head, bint checked)
+cdef Record record_of(Head head, bint checked)

@@ -43,3 +43,4 @@ class Collector(Visitor):
 
 class CheckingCollector(Checker):
     batch: list[Record | Extra]
+    def __init__(self, *, checks_keys: bool = True) -> None: ...

@@ -114,8 +114,8 @@ cdef class Collector(Visitor):
 cdef class CheckingCollector(Checker):
     cdef public list batch
 
-    def __init__(self):
-        Checker.__init__(self)
+    def __init__(self, *, checks_keys=True):
+        Checker.__init__(self, checks_keys=checks_keys)
         self.wants_body = True
         self.batch = []
 

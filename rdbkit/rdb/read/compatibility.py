@@ -30,12 +30,12 @@ def obstacles(facts: Facts, target: Target, extra_modules: Collection[str] = ())
         found = facts.rendering.obstacles(target, extra_modules)
         if facts.rendering.format != "aof":
             return found
-        found += _missing_features(facts, target)
+        found += missing_features(facts, target)
     elif target.reads_version(facts.dialect, facts.version):
-        found = [*_missing_features(facts, target), *_unsafe_bytes(facts, target)]
+        found = [*missing_features(facts, target), *_unsafe_bytes(facts, target)]
     else:
         version = f"RDB version {facts.version}" if facts.dialect.has_redis_magic else "Valkey's RDB format"
-        found = [version, *_missing_features(facts, target)]
+        found = [version, *missing_features(facts, target)]
     stated = [*stated_by_writers(target, [facts.own_target]), *extra_modules]
     for name, use in sorted(facts.modules.items()):
         if not use.required:
@@ -53,7 +53,7 @@ def oldest_target_for(facts: Facts) -> Target:
     def holds_all(target: Target) -> bool:
         return (
             target.release >= USUAL_OLDEST.release
-            and all(each == _FOREIGN for each in _missing_features(facts, target))
+            and all(each == _FOREIGN for each in missing_features(facts, target))
             and all(target.knows(encoding) for encoding in facts.encodings if encoding.type == "stream")
             and (target.has_far_field_ttls or Trait.FAR_FIELD_TTL not in facts.traits)
             and facts.modules.keys() & LOSSLESS.modules <= target.modules
@@ -105,7 +105,7 @@ def newer_version_note(facts: Facts) -> str:
     )
 
 
-def _missing_features(facts: Facts, target: Target) -> Iterator[str]:
+def missing_features(facts: Facts, target: Target) -> Iterator[str]:
     """Yields the kinds of data that the target cannot hold in any file format."""
     if facts.libraries and not target.has_functions:
         yield "functions"

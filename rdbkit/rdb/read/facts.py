@@ -76,10 +76,14 @@ class Facts:
     templates: dict[int, tuple[bytes, ...]] = field(default_factory=dict)  # Each ID maps to field names.
     keys_with_keydb_ttls: int = 0
     has_sticky_keys: bool = False
-    highest_db: int = 0
+    databases: set[int] = field(default_factory=lambda: {0})  # These were selected, and may have keys.
     empty_keys: int = 0
     rendering: Rendering | None = None
     uncarried: Ledger = field(default_factory=Ledger)  # The source holds this data, but its records do not.
+
+    @property
+    def highest_db(self) -> int:
+        return max(self.databases)
 
     @property
     def is_newer(self) -> bool:

@@ -93,7 +93,8 @@ class Reader:
         return self.facts
 
     def batches(self, selection: KeyFilter | None = None, *, checked: bool = False) -> Iterator[Batch]:
-        collector = CheckingCollector() if checked else Collector()
+        is_replayed = self.facts.rendering is not None and self.facts.rendering.format == "aof"
+        collector = CheckingCollector(checks_keys=not is_replayed) if checked else Collector()
         for _ in self._walk(collector, selection):
             batch, collector.batch = collector.batch, []
             yield batch

@@ -3,11 +3,11 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from rdbkit.kernels._buffer cimport Buffer, Sink, drain_if_full, put_byte, put_little
+from rdbkit.kernels._buffer cimport Buffer, drain_if_full, put_byte, put_little
 from rdbkit.kernels._span cimport Item, spell
 from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_string
 from rdbkit.rdb.grammar._pack cimport put_length, put_string
-from rdbkit.rdb.grammar._visitor cimport LONG_ITEM, UNCOMPRESSED, Encoding, Layout
+from rdbkit.rdb.grammar._visitor cimport LONG_ITEM, NO_DEADLINE, UNCOMPRESSED, Encoding, Layout
 from rdbkit.rdb.read._packed cimport Packed
 from rdbkit.rdb.read._records cimport Record
 
@@ -45,7 +45,7 @@ cdef class KeyWriter:
     cdef object size_hints
     cdef int64_t db
     cdef Buffer scratch
-    cdef readonly uint64_t keys
+    cdef public uint64_t keys
     cdef readonly uint64_t highest_db
 
     def __init__(self, Sink out not None, adapter, dict copied, int unfit_traits, size_hints):
@@ -113,7 +113,7 @@ cdef class KeyWriter:
             put_byte(out, NO_EVICT)
         return out.write(metadata_record(self.adapter.metadata(record))) if record.metadata else 0
 
-    cdef int select(self, uint64_t db) except -1:
+    cpdef int select(self, uint64_t db) except -1:
         if db > LAST_DB:
             raise ValueError(f"the database number {db} is out of range")
         self.db, self.highest_db = db, max(db, self.highest_db)
@@ -130,6 +130,26 @@ cdef class KeyWriter:
         read_string(Cursor.over_bytes(body), &item, self.scratch, CONTENT)
         spell(&item)
         return put_string(self.out, item.data, item.size)
+
+
+cdef int put_record(Sink out, Head head) except -1:
+    """Writes a key that has just been walked, with its value's bytes as they are."""
+    if head.deadline != NO_DEADLINE:
+        put_byte(out, DEADLINE_MS)
+        put_little(out, head.deadline, 8)
+    if head.idle_seconds >= 0:
+        put_byte(out, IDLE)
+        put_length(out, head.idle_seconds)
+    if head.frequency >= 0:
+        put_byte(out, FREQUENCY)
+        put_byte(out, head.frequency)
+    if head.no_evict:
+        put_byte(out, NO_EVICT)
+    if head.metadata:
+        out.write(metadata_record(head.metadata))
+    put_byte(out, head.encoding.code)
+    put_string(out, head.key.data, head.key.size)
+    return out.write(head.body)
 
 
 cdef inline bint is_uncompressed(Packed packed) except -1:

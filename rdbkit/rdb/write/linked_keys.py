@@ -24,6 +24,11 @@ def _names_in(packed: Packed) -> list[tuple[int, int, bytes]]:
     return [] if read_parts(fields) is None else fields.key_names
 
 
+def keys_named_in(packed: Packed) -> list[bytes]:
+    """Returns the other keys that a module's value names."""
+    return [name for *_, name in _names_in(packed)[1:]] if _names_keys(packed) else []
+
+
 def with_keys_renamed(packed: Packed, rename: Callable[[bytes], bytes], *, is_renamed: bool) -> Packed:
     """`is_renamed` says that the value's own key has a new name."""
     if not _names_keys(packed):

@@ -65,6 +65,14 @@ class Writer:
     def add_all(self, records: Iterable[Record | Extra]) -> None:
         self._keys.write_all(records, self._add_extra)
 
+    def sink_for(self, db: int) -> Sink:
+        """Selects a database for records that are already right for the target. Count them with `count`."""
+        self._keys.select(db)
+        return self._out
+
+    def count(self, keys: int) -> None:
+        self._keys.keys += keys
+
     def add_kept_extra(self, record: Extra) -> None:
         """Adds a record that the adapter has already accepted, as when several files share the record."""
         is_last = isinstance(record, ModuleAux) and record.after_keys
@@ -100,7 +108,7 @@ class Writer:
 
 def key_writer(out: Sink, adapter: Adapter, size_hints: MutableMapping[int, tuple[int, int]]) -> KeyWriter:
     target = adapter.target
-    return KeyWriter(out, adapter, _copied_encodings(target), _unfit_traits(target), size_hints)
+    return KeyWriter(out, adapter, _copied_encodings(target), unfit_traits(target), size_hints)
 
 
 def aux_record(name: str, value: str | bytes) -> bytes:
@@ -133,7 +141,7 @@ def _copied_encodings(target: Target) -> dict[Encoding, int]:
     return {encoding: limit for encoding, limit in limits.items() if target.knows(encoding)}
 
 
-def _unfit_traits(target: Target) -> int:
+def unfit_traits(target: Target) -> int:
     """Even the target's own back-length form is encoded away, so that the file survives an upgrade."""
     far = 0 if target.has_far_field_ttls else Trait.FAR_FIELD_TTL
     return Trait.PADDED_BACKLEN | Trait.TIGHT_BACKLEN | far

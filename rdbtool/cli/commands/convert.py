@@ -73,6 +73,7 @@ def convert(
     require_rdb_name(output)
     if split is not None and (slots is not None or output == STANDARD_STREAM):
         raise BadArgument("--split writes several files, so it goes with neither --slots nor `-o -`")
+    given.offer("filters", selection)
     shards = parse_split(split) if split is not None else None if slots is None else [parse_ranges(slots)]
     plan = options.plan_of(target, modules, allow_loss, selection, edits)
     plan = replace(plan, on_conflict=on_conflict or OnConflict.FAIL, shards=shards)

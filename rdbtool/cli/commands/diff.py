@@ -70,6 +70,7 @@ def diff(
         raise BadArgument("--ignore-ttl leaves nothing for --ttl-tolerance to do")
     if max_changes is not None and (summary or quiet) and not as_json:
         raise BadArgument("--max-changes has no effect with --summary or --quiet, which show no changes")
+    given.offer("filters", selection)
     shown_changes = _USUAL_CHANGES if max_changes is None else min(max_changes, sys.maxsize - 1)
     tolerance_ms = 0 if ttl_tolerance is None else min(parse_duration_ms(ttl_tolerance), sys.maxsize)
     rules = Rules(None if ignore_ttl else tolerance_ms, bookkeeping, shown_changes)

@@ -86,6 +86,7 @@ def dump(
         )
     holder = options.target_of(target)
     is_streamed = output == STANDARD_STREAM
+    given.offer("filters", selection)
     with (
         refusing_losses(as_json=as_json),
         open_outputs(

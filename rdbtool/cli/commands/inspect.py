@@ -44,6 +44,7 @@ def inspect(
     """
     require_with("--force", force, "--html", html)
     now, holder = now_ms(), options.target_of(target)
+    given.offer("filters", selection)
     with (
         open_outputs(
             [] if html is None else [html], sources=[source], force=force, as_json=as_json, binary=False

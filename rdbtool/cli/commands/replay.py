@@ -46,6 +46,7 @@ def replay(
       rdbtool replay /var/backups/redis --match 'user:*' --on-conflict replace --to rediss://db.internal
       rdbtool replay /var/backups/cluster --cluster --to redis://node1
     """
+    given.offer("filters", selection)
     plan = options.plan_of(target, modules, allow_loss, selection, edits, is_for_server=True)
     server, policy = ServerDestination.at(to, given), on_conflict or OnExisting.FAIL
     with (

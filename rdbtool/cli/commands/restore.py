@@ -75,6 +75,7 @@ def restore(
     names = {"dbfilename": dbfilename, "appendfilename": appendfilename, "appenddirname": appenddirname}
     flags = {name: value for name, value in names.items() if value is not None}
     layout = plan_layout(_data_directory(directory, config), config, flags, appendonly=appendonly)
+    given.offer("filters", selection)
     plan = options.plan_of(target, modules, allow_loss, selection, edits)
     refuse_other_dumps(layout, inputs := source_paths(source))
     existing, overlooked = [each.name for each in layout.existing], None

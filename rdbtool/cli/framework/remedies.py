@@ -1,5 +1,10 @@
 """The libraries name a remedy without knowing our flags. This table says which flags apply it."""
 
+_WAYS_OUT = (
+    "Add --server BINARY --config FILE to have a real server run it, or use `aoftool cut`, which executes "
+    "nothing. A filter works for the keys that no such command touches, and --skip-command leaves its "
+    "writes out."
+)
 REMEDIES = {
     "accept_loss": ("To accept the loss, leave out --max-loss."),
     "accept_shrink": ("If the loss is meant, run once with --accept-shrink."),
@@ -44,9 +49,10 @@ REMEDIES = {
         "If the command was renamed, add --map-command LOGGED=USUAL or the server's --config. `aoftool "
         "replay` can skip the command and write a dump of the rest."
     ),
-    "resync": (
-        "If the command was renamed, add --map-command. Or restart with --resync, to get a new base from "
-        "the server."
+    "real_server": _WAYS_OUT,
+    "unknown_or_real_server": f"If the command was renamed, add --map-command LOGGED=USUAL. {_WAYS_OUT}",
+    "config_with_modules": (
+        "Give --config FILE with the server's `loadmodule` lines, and --server a release that they suit."
     ),
     "scan": (
         "With --scan, the keys are read one by one instead, so the result is not from a single point in time."

@@ -10,7 +10,7 @@ from rdbkit.text import quoted
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
 from rdbtool.cli.framework.parsing import command_name, parse_moment, parse_pairs
 from rdbtool.common.endpoints import Options, PerSide
-from rdbtool.common.units import parse_duration_ms
+from rdbtool.common.units import parse_duration_ms, parse_size
 
 if TYPE_CHECKING:
     from rdbtool.data_directory.config import ServerConfig
@@ -34,7 +34,7 @@ _NAME_HELP = "The name that a source's backups have in a backup directory."
 _AS_OF_HELP = (
     "Read the data as it was at TIME: the newest backup taken by then, or the AOF replayed up to then."
 )
-_CONFIG_HELP = "Take file names, `appendonly` and renamed commands from this redis.conf."
+_CONFIG_HELP = "Take file names, `appendonly`, renamed commands and modules from this redis.conf."
 _TWICE_HELP = "If it is given twice, the first is for A and the second for B."
 
 Cluster = Annotated[
@@ -144,24 +144,48 @@ def log_options(map_commands: MapCommands = None, *, given: Given) -> Given:
     return given | {"--map-command": _aliases(map_commands)}
 
 
-@takes(of_logs=log_options, of_servers=server_options)
+def memory_option(
+    max_memory: Annotated[
+        str | None, _source("SIZE", "Replay an AOF within this much memory. Default: 512mb.")
+    ] = None,
+) -> Given:
+    if (size := None if max_memory is None else parse_size(max_memory)) == 0:
+        raise BadArgument("--max-memory must be above 0")
+    return {"--max-memory": size}
+
+
+@takes(given=memory_option)
+def replay_options(
+    server: Annotated[
+        str | None,
+        _source("BINARY", "Have this server run an AOF's module commands. --config names its modules."),
+    ] = None,
+    *,
+    given: Given,
+) -> Given:
+    return given | {"--server": server}
+
+
+@takes(of_logs=log_options, of_replays=replay_options, of_servers=server_options)
 def source_options(
     name: Annotated[str | None, _source("NAME", _NAME_HELP, "--name")] = None,
     as_of: Annotated[str | None, _source("TIME", _AS_OF_HELP)] = None,
     *,
     of_logs: Given,
+    of_replays: Given,
     of_servers: Given,
 ) -> Options:
-    return Options({"--name": name, "--as-of": parse_moment(as_of), **of_logs, **of_servers})
+    return Options({"--name": name, "--as-of": parse_moment(as_of), **of_logs, **of_replays, **of_servers})
 
 
-@takes(of_servers=server_options)
+@takes(of_replays=replay_options, of_servers=server_options)
 def two_source_options(
     name: Annotated[list[str] | None, _source("NAME", f"{_NAME_HELP} {_TWICE_HELP}", "--name")] = None,
     as_of: Annotated[list[str] | None, _source("TIME", f"{_AS_OF_HELP} {_TWICE_HELP}")] = None,
     map_commands: MapCommands = None,
     config: Annotated[list[str] | None, _source("FILE", f"{_CONFIG_HELP} {_TWICE_HELP}")] = None,
     *,
+    of_replays: Given,
     of_servers: Given,
 ) -> Options:
     sided = {
@@ -169,7 +193,7 @@ def two_source_options(
         "--as-of": _per_side("--as-of", as_of, parse_moment),
         "--config": _per_side("--config", config, _config),
     }
-    return Options({**sided, "--map-command": _aliases(map_commands), **of_servers})
+    return Options({**sided, "--map-command": _aliases(map_commands), **of_replays, **of_servers})
 
 
 def _per_side(flag: str, given: Sequence[str] | None, parse: Callable[[str], object]) -> object:

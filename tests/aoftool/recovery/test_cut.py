@@ -198,11 +198,11 @@ def test_a_base_that_is_too_new_is_checked_by_its_checksum(cut, tmp_path, saved,
 
 
 def test_unknown_and_renamed_commands_are_copied(cut, log):
-    path = log(commands("JSON.SET a $ 1", "BEGIN", "PICK 2", "SET b 1", "EXEC", "SET c 1"))
+    path = log(commands("MY.SET a $ 1", "BEGIN", "PICK 2", "SET b 1", "EXEC", "SET c 1"))
     renames = ("--map-command", "BEGIN=MULTI", "--map-command", "PICK=SELECT")
     directory, report = cut(path, "--skip", position_of(path, "SET b 1"), *renames)
-    assert files_in(directory) == {"appendonly.aof": commands("JSON.SET a $ 1", "PICK 2", "SET c 1")}
-    assert report["unknown_commands"] == ["JSON.SET"]
+    assert files_in(directory) == {"appendonly.aof": commands("MY.SET a $ 1", "PICK 2", "SET c 1")}
+    assert report["unknown_commands"] == ["MY.SET"]
 
 
 def test_the_output_says_how_to_start_the_server(tmp_path, log):

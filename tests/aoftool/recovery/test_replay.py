@@ -129,12 +129,12 @@ def test_nothing_expires_and_ttl_shift_works_on_the_result(replay, log, out):
 def test_unknown_commands(replay, refusal, log):
     lines = ["SET a 1", "JSON.SET doc $ 1", "SELECT 1", "VADD v VALUES 1 1 e", "my-set b 1", "json.del other"]
     path = log(commands(*lines))
-    assert 'log.aof, offset 27: the command "JSON.SET" is unknown' in refusal(path, expect=4)
+    assert 'log.aof, offset 27: the command "JSON.SET" is not one' in refusal(path, expect=4)
     flags = ["--skip-command", "json.*", "--map-command", "MY-SET=set"]
     assert "VADD" in refusal(path, *flags, expect=4)
     keys, report = replay(path, *flags, "--skip-command", "VADD")
     assert (keys, report["skipped_commands"]) == ("1/ba", {"JSON.SET": 1, "VADD": 1, "JSON.DEL": 1})
-    assert [tuple(each.values()) for each in report["skipped_keys"]] == [(0, "doc"), (1, "v"), (1, "other")]
+    assert [tuple(each.values()) for each in report["skipped_keys"]] == [(0, "doc"), (1, "other"), (1, "v")]
     assert "not a command" in refusal(path, "--map-command", "a=b")
 
 

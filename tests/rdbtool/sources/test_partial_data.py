@@ -125,7 +125,7 @@ def test_ordinary_dumps_are_not_taken_for_shards(saved, tmp_path):
     ("dump", "kind"), [(KEYDB, "member_ttls"), (annotated(1), "key_metadata")], ids=["keydb", "metadata"]
 )
 def test_what_a_replay_cannot_keep_is_a_loss(tmp_path, dump, kind):
-    log = directory_log(tmp_path / "data", dump, commands("SET later 1"))
+    log = directory_log(tmp_path / "data", dump, commands("PERSIST set", "PERSIST k"))
     for tool, command, *flags in (
         (rdbtool, "convert", "-o", tmp_path / "a.rdb"),
         (rdbtool, "dump", "-o", tmp_path / "a.jsonl"),
@@ -137,6 +137,20 @@ def test_what_a_replay_cannot_keep_is_a_loss(tmp_path, dump, kind):
             report = tool(command, log, *flags, *more, "--json", expect=code).json
             assert [(each["kind"], each["count"]) for each in report["losses"]] == [(kind, 1)]
     assert "aoftool backup" in rdbtool("backup", log, tmp_path / "backups", expect=4).stderr
+
+
+def test_a_key_that_no_command_touches_keeps_its_metadata(tmp_path):
+    out = tmp_path / "out.rdb"
+    aoftool("replay", directory_log(tmp_path / "data", annotated(1), commands("SET later 1")), "-o", out)
+    assert [bool(line.get("metadata")) for line in rdbtool("dump", out).lines] == [True, False]
+
+
+def test_an_untouched_key_that_the_target_cannot_hold_is_a_loss(tmp_path):
+    out = tmp_path / "out.rdb"
+    log = directory_log(tmp_path / "data", KEYDB, commands("SET later 1"))
+    for more, code in (([], 4), (["--allow-loss"], 0)):
+        report = aoftool("replay", log, "-o", out, *more, "--json", expect=code).json
+        assert [each["kind"] for each in report["losses"]] == ["member_ttls"]
 
 
 def test_keydb_deadlines_on_members(saved, tmp_path):

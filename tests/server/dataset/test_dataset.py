@@ -5,8 +5,10 @@ import pytest
 from rdbkit.aof.opening import open_log
 from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import Input
+from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import LOSSLESS
+from rdbkit.rdb.write.adapt import Adapter
 from server.core.engine import Engine
 from server.dataset import Dataset, Replay
 from tests.support.logs import commands
@@ -20,7 +22,9 @@ def apply(dataset, line, db=0):
 
 
 def rdb_of(dataset):
-    dataset.write_rdb(file := io.BytesIO(), [LOSSLESS], NOW_MS)
+    (file := io.BytesIO()).write(b"REDIS0014")
+    list(dataset.write_keys(file.write, Adapter(LOSSLESS, Ledger())))
+    file.write(b"\xff" + bytes(8))
     return Reader(Input(io.BytesIO(file.getvalue()), "the dataset"))
 
 

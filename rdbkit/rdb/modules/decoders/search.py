@@ -25,6 +25,7 @@ class SearchIndex:
     prefixes: list[bytes]
     aliases: list[bytes]
     definition: tuple[object, ...] = field(repr=False)
+    stored: list[int | float | bytes] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _read_indexes(fields: Fields) -> Iterator[SearchIndexes]:
 def _index(values: _Values, version: int) -> tuple[bytes, SearchIndex]:
     """The schema's layout changes often, so it is passed over by looking for the rule that follows it."""
     name, flags = values.take(bytes).removesuffix(b"\0"), values.take(int)
-    schema_at = values.at
+    schema_at, start = values.at, values.at - 2
     for at in range(schema_at, len(values.values)):
         if values.values[at] in _KEY_TYPES and (prefixes := _rule(values, at, version)) is not None:
             break
@@ -113,9 +114,8 @@ def _index(values: _Values, version: int) -> tuple[bytes, SearchIndex]:
     synonyms = sorted((values.take(bytes), sorted(values.texts())) for _ in range(count))
     values.take(int)  # This is the timeout of a temporary index.
     key_type = values.values[at][:-1].decode().lower()
-    return name, SearchIndex(
-        key_type, prefixes, sorted(values.texts()), (flags, settled, stop_words, synonyms)
-    )
+    aliases, definition = sorted(values.texts()), (flags, settled, stop_words, synonyms)
+    return name, SearchIndex(key_type, prefixes, aliases, definition, values.values[start : values.at])
 
 
 def _rule(values: _Values, at: int, version: int) -> list[bytes] | None:
