@@ -108,6 +108,14 @@ cdef class KeyFilter:
     def __bool__(self):
         return self.narrows or bool(self.exclusions)
 
+    def has_name(self, uint64_t db, bytes key not None):
+        return bool(self.admits_db(db) and self.admits_name(key, len(key)))
+
+    def has_type(self, str name):
+        """Any name that is not a built-in type's is a module's."""
+        kind = TYPE_NAMES.index(name if name in TYPE_NAMES else "module")
+        return not self.type_mask or bool(self.type_mask & 1 << kind)
+
     cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
         if self.type_mask and not self.type_mask >> kind & 1:
             return False

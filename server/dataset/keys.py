@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from server.core.commands.payloads import payload_of
 from server.core.keyspace.database import Database
 from server.core.types.base import Collection
 from server.core.types.hash import Hash
@@ -28,6 +29,10 @@ class Keys:
 
     def type_of(self, key: bytes) -> bytes | None:
         return None if (value := self._db.probe(key)) is None else type_name(value)
+
+    def payload(self, key: bytes) -> bytes | None:
+        """Returns what DUMP would."""
+        return None if (value := self._db.peek(key)) is None else payload_of(value)
 
     def field_names(self, key: bytes) -> Iterable[bytes] | None:
         """Returns None unless the key is a hash."""

@@ -4,8 +4,8 @@ A server logs such a move right after the write that filled the list. With the d
 client would not have waited, so the move would have run at some unknown moment before that write.
 """
 
-from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import KeyName
+from rdbtool.logs.writes import Write
 from server.dataset import Replay
 
 _MOVES = ("lmove", "rpoplpush")

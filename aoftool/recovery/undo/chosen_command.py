@@ -7,16 +7,16 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from aoftool.recovery.positions import command_at, parse_position, unit_at
-from aoftool.recovery.undo.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
-from aoftool.recovery.undo.writes import WriteReader
 from rdbkit.aof._seek import offsets_of
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.text import printable
+from rdbtool.logs.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
 from rdbtool.logs.replay.run import replayed_by
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.stretch import Stretch
 from rdbtool.logs.times import OLDER_COPY, history_text
+from rdbtool.logs.writes import WriteReader
 from server.dataset import Replay
 
 _SHOWN_EARLIER = 3
@@ -101,7 +101,7 @@ def _without_expiries(log: Log, found: list[_Candidate], name: bytes, settings: 
     """If all candidates look like expiries, they are all returned, since the user must mean one of them."""
     stretch = Stretch(log, Place(found[-1].place.part, unit_at(log, found[-1].place).end))
     with replayed_by(
-        partial(_origins, name, found[0].place.part), stretch, settings, is_rough=True
+        partial(_origins, name, found[0].place.part), stretch, settings, keeps_keys=False, is_rough=True
     ) as result:
         # A transaction or a deletion of several keys can be in several shares.
         ranks = dict(sorted(chain.from_iterable(result.values), key=itemgetter(1)))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from aoftool.recovery.undo.destroyed import Destroyed
-from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import KeyName
+from rdbtool.logs.writes import Write
 from server.dataset import Replay
 
 MAYBE_EXPIRED = "the old value can have expired before the transaction wrote the key anew"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from aoftool.recovery.undo.expiries import can_be_expiry
-from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, FLUSHES, SCRIPTS, KeyName, Sweep
+from rdbtool.logs.expiries import can_be_expiry
+from rdbtool.logs.writes import Write
 from server.dataset import Keys, Replay
 
 

@@ -15,10 +15,10 @@ from aoftool.recovery.undo.merge_rules import (
     doubt_about_inputs,
     is_plain_set,
 )
-from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import DELETIONS, SCRIPTS, TRANSFERS, KeyName, Sweep
 from rdbkit.text import printable, quoted
+from rdbtool.logs.writes import Write
 from server.dataset import Dataset, Replay
 
 # If one of these does nothing, the data that clients saw it move would be lost.

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from aoftool.recovery.undo.writes import Write
 from rdbkit.aof.log import Log
 from rdbkit.protocol.reach import DELETIONS
+from rdbtool.logs.writes import Write
 from server.dataset import Keys
 
 # A server logs these as the client sent them, or in place of a command that does the same on any value.

@@ -14,7 +14,6 @@ from aoftool.recovery.undo.definitions import restore_definitions
 from aoftool.recovery.undo.destroyed import Destroyed
 from aoftool.recovery.undo.libraries import restore_libraries
 from aoftool.recovery.undo.merge import Merge
-from aoftool.recovery.undo.writes import Write, WriteReader, writes_after
 from rdbkit.aof.log import Place
 from rdbkit.errors import BadArgument
 from rdbkit.protocol.reach import SCRIPTS, KeyName, Sweep
@@ -24,6 +23,7 @@ from rdbtool.logs.replay.result import Replayed
 from rdbtool.logs.replay.run import replayed_by
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.stretch import Stretch, Unit
+from rdbtool.logs.writes import Write, WriteReader, writes_after
 from server.dataset import Replay
 
 

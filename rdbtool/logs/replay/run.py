@@ -39,12 +39,14 @@ def replayed_by(
     *,
     has_history: bool = True,
     touches_all: bool = False,
+    keeps_keys: bool = True,
     is_rough: bool = False,
 ) -> Iterator[Replayed[Value]]:
     """Calls `task` with the replay of each share, perhaps in another process.
 
     The untouched keys of the result are as the stretch leaves them, so a task that changes the effect of a
-    flush or a swap needs `touches_all`. A replay that `is_rough` starts no server, and writes no RDB.
+    flush or a swap needs `touches_all`. Only a result that `keeps_keys` can write an RDB. A replay that
+    `is_rough` starts no server.
     """
     log, budget = stretch.log, Budget.of(settings.max_memory)
     if log.base_facts is not None and log.base_facts.is_newer:
@@ -67,9 +69,7 @@ def replayed_by(
         except MemoryError:
             raise TooLarge("finding the keys that depend on each other", budget.spare) from None
         targets = (
-            [(each, _modules_for(each, shares)) for each in _targets(shares, settings)]
-            if not is_rough
-            else []
+            [(each, _modules_for(each, shares)) for each in _targets(shares, settings)] if keeps_keys else []
         )
         with ExitStack() as serving:
             server = None

@@ -1,7 +1,7 @@
 """Tells a server's deletions of expired keys and fields from the deletions that a client asked for."""
 
-from aoftool.recovery.undo.writes import Write
 from rdbkit.protocol.reach import DELETIONS
+from rdbtool.logs.writes import Write
 from server.dataset import Keys
 
 LOGGED_FOR_EXPIRY = (*DELETIONS, "hdel")

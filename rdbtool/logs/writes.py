@@ -31,6 +31,7 @@ class Write(NamedTuple):
     latest_ms: int
     in_transaction: bool
     is_skipped: bool
+    unit: int  # Its transaction starts at this offset, or else the command itself.
 
     @property
     def is_as_sent(self) -> bool:
@@ -82,6 +83,7 @@ class WriteReader:
             self._latest_ms(scanner),
             scanner.in_transaction,
             scanner.verb.is_skipped,
+            scanner.unit,
         )
 
     def _latest_ms(self, scanner: Scanner) -> int:
