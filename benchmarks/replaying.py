@@ -34,16 +34,22 @@ def memory_of(pid):
     return 0
 
 
+def all_processes(*command):
+    """Runs the command, and samples the memory of all its processes together."""
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, memory_of(process.pid))
+            time.sleep(0.02)
+    if process.returncode:
+        raise SystemExit(f"{command} ended with {process.returncode}")
+    return Cost(time.perf_counter() - start, peak)
+
+
 def replay(log, *flags):
     def run():
-        command = [AOFTOOL, "replay", log, "-o", OUTPUT, "--quiet", *flags]
-        start, peak = time.perf_counter(), 0
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                peak = max(peak, memory_of(process.pid))
-                time.sleep(0.02)
-        cost = Cost(time.perf_counter() - start, peak)
-        OUTPUT.unlink()  # A replay that failed has left none.
+        cost = all_processes(AOFTOOL, "replay", log, "-o", OUTPUT, "--quiet", *flags)
+        OUTPUT.unlink()
         return cost
 
     return run

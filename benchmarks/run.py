@@ -14,6 +14,7 @@ SUITES = (
     "persisting",
     "logs",
     "replaying",
+    "reverting",
     "binary_data",
     "modules",
     "repairing",

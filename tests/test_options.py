@@ -64,7 +64,7 @@ EXCEPTIONS = {
     **{("rdbtool", "replay", flag): KINDS for flag in OF_DESTINATIONS},
     ("aoftool", "verify", "--since"): {"archive"},
     # A server takes these, and is then refused for being no log.
-    **{("aoftool", "replay", flag): SERVER for flag in OF_DESTINATIONS},
+    **{("aoftool", name, flag): SERVER for name in ("replay", "undo", "revert") for flag in OF_DESTINATIONS},
     ("aoftool", "rewrite", "--name"): KINDS,
 }
 FILTERS = "--db 0 --key k --match k* --exclude x"
@@ -126,6 +126,12 @@ FORMS = {
     ("aoftool", "undo"): [
         "{} -o x --last DEL",
         f"{{}} --output x --at a:1 --on-conflict merge {LOSSES} --force",
+        "{} --to {to} --last DEL --dry-run --rollback r --insist",
+    ],
+    ("aoftool", "revert"): [
+        f"{{}} -o x --since {T0 + 5}",
+        f"{{}} --output x --from a:1 --before a:1 --until now --command set {LOSSES} --force {TYPED}",
+        f"{{}} --to {{to}} --since {T0} --dry-run --on-conflict merge --rollback r --insist",
     ],
     ("aoftool", "repair"): ["{} --dry-run", "{} --output x --max-loss 1k --suspects s --force"],
     ("aoftool", "rewrite"): [
@@ -140,6 +146,7 @@ TAKE_NO_SOURCE = {
     ("rdbtool", "doctor"),
     ("rdbtool", "prune"),
     ("aoftool", "follow"),
+    ("aoftool", "rollback"),
     ("aoftool", "drill"),
 }
 # One of these never ends, and the other would change the inputs.

@@ -11,6 +11,8 @@ _NAMES = (
     "replay",
     "cut",
     "undo",
+    "revert",
+    "rollback",
     "repair",
     "rewrite",
     "backup",

@@ -108,6 +108,12 @@ cdef class KeyFilter:
     def __bool__(self):
         return self.narrows or bool(self.exclusions)
 
+    def with_keys(self, keys):
+        """Returns the filter for just those of its keys."""
+        cdef KeyFilter narrower = KeyFilter(dbs=self.dbs, keys=keys)
+        narrower.type_mask = self.type_mask
+        return narrower
+
     def has_name(self, uint64_t db, bytes key not None):
         return bool(self.admits_db(db) and self.admits_name(key, len(key)))
 

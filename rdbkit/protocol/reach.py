@@ -74,6 +74,9 @@ class Sweep(NamedTuple):
     def covers(self, db: int) -> bool:
         return self.databases is None or db in self.databases
 
+    def has(self, name: KeyName) -> bool:
+        return self.covers(name[0]) and (self.slots is None or slot_of(name[1]) in self.slots)
+
     def chosen_from(self, keys: Iterable[bytes]) -> list[bytes]:
         return list(keys) if self.slots is None else [key for key in keys if slot_of(key) in self.slots]
 

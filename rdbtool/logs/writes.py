@@ -14,6 +14,7 @@ from rdbkit.protocol.reach import (
     sweep_of,
     written_and_read,
 )
+from server.dataset import Replay
 
 _REST_OF_SECOND_MS = 999
 
@@ -104,3 +105,10 @@ def writes_after(log: Log, start: Place, now_ms: int, stop: Place | None = None)
         yield from WriteReader(log, part, now_ms).writes_between(
             start.offset if part == start.part else 0, end
         )
+
+
+def run_script(replay: Replay, script: Write) -> Write:
+    """Returns the script with the keys that it changed, which need not be the keys that it names."""
+    replay.run_to(script.place)
+    written, swept = replay.run_and_watch(Place(script.place.part, script.end))
+    return script._replace(written=written, sweep=Sweep(swept) if swept else None)

@@ -57,6 +57,10 @@ class Keys:
             own is others or to_value(own) == to_value(others)
         )
 
+    def agrees_on(self, key: bytes, other: "Keys") -> bool:
+        """Says whether both databases lack the key, or have the same."""
+        return self.has_same(key, other) if key in self and key in other else (key in self) == (key in other)
+
     def share(self, key: bytes, target: "Keys") -> None:
         """Gives `target` the same object. Neither side may change it while the other still needs it."""
         target._db.put(key, self._db.keys[key], self._db.deadline(key))

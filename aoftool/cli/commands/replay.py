@@ -40,9 +40,7 @@ if TYPE_CHECKING:
 )
 def replay(
     log: options.LogName,
-    output: Annotated[
-        str | None, option("PATH", "Write the dataset here, as an RDB file.", "--output", "-o")
-    ] = None,
+    output: options.OptionalDump = None,
     to: Annotated[
         str | None, option("URL", "Load the dataset into this running server instead.", "--to")
     ] = None,

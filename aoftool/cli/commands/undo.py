@@ -1,88 +1,142 @@
 """Defines `aoftool undo`."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from aoftool.choices import OnConflict
-from aoftool.cli.framework import options
+from aoftool.cli.framework import live_changes, options
+from aoftool.cli.framework.live_changes import LiveChange
 from aoftool.cli.framework.outputs import dump_file
-from aoftool.cli.printers.replays import WrittenReplay
+from aoftool.cli.printers.conflicts import conflict_finding, conflict_json, conflict_lines
+from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
 from aoftool.recovery.output import settings_for, write_rdb_of
-from rdbkit.aof.log import Log
-from rdbkit.errors import BadArgument, Finding
-from rdbkit.text import counted, quoted, to_text
+from rdbkit.errors import BadArgument
+from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import option, takes
-from rdbtool.cli.framework.exits import fail, finish
+from rdbtool.cli.framework.declaring import option, require_with, switch, takes
+from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.parsing import command_name
-from rdbtool.cli.framework.source_options import Given
+from rdbtool.cli.framework.printing import show, warn_all
+from rdbtool.cli.framework.source_options import Given, cluster_options
+from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text
+from rdbtool.live.servers import ServerDestination
 
 if TYPE_CHECKING:
+    from aoftool.recovery.swaps.live_server import LiveServer
     from aoftool.recovery.undo.chosen_command import ChosenCommand
-    from aoftool.recovery.undo.conflicts import Conflict
     from aoftool.recovery.undo.run import Undone
 
 
-class Conflicts(Finding):
-    kind = "conflicts"
-
-
-@takes(modules=shared.target_modules, given=options.replaying_options)
+@takes(modules=shared.target_modules, of_log=options.replaying_options, of_server=cluster_options)
 def undo(
     log: options.LogName,
-    output: options.Dump,
+    output: options.OptionalDump = None,
+    to: live_changes.To = None,
     last: Annotated[str | None, option("COMMAND", "Undo the latest command of this name.")] = None,
     at: Annotated[str | None, option("POSITION", "Undo the command at this position.")] = None,
     on_conflict: Annotated[
         OnConflict, option(None, "What to do with a destroyed key that later commands wrote to.")
     ] = OnConflict.KEEP_NEW,
+    rollback: live_changes.Rollback = None,
+    dry_run: shared.DryRun = False,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
+    insist: Annotated[bool, switch("--insist", "Go on even if the server seems to be another.")] = False,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
     modules: list[str],
-    given: Given,
+    of_log: Given,
+    of_server: Given,
 ) -> None:
-    """Write the dataset as it is now, plus what one command destroyed.
+    """Bring back what one command destroyed, in a dump or on a running server.
 
     A command in a transaction or a script is undone with all of that transaction.
-    If there are conflicts, they are listed and the exit code is 1. The output is still written.
+    If there are conflicts, they are listed and the exit code is 1. The rest is still brought back.
 
     \b
     Examples:
       aoftool undo /var/lib/redis --last FLUSHALL -o recovered.rdb
+      aoftool undo /var/lib/redis --last FLUSHALL --to redis://localhost
       aoftool undo /var/lib/redis --at appendonly.aof.3.incr.aof:5120 --on-conflict merge -o recovered.rdb
     """
+    from aoftool.recovery.swaps.run import server_of
     from aoftool.recovery.undo import run
     from aoftool.recovery.undo.chosen_command import choose_at, choose_last
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
-    plan = shared.plan_of(target, modules, allow_loss, shared.key_filter())
-    settings = settings_for(options.settings_of(given), plan, output)
-    with (
-        dump_file(output, log, force=force, as_json=as_json) as file,
-        options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
-    ):
+    if (output is None) == (to is None):
+        raise BadArgument("give either -o PATH or --to URL")
+    require_with("--dry-run", dry_run, "--to", to)
+    require_with("--force", force, "-o", output)
+    require_with("--insist", insist, "--to", to)
+    require_with("--rollback", rollback, "--to", to)
+    require_with("--with-module or --without-module", modules or None, "-o", output)
+    plan, given = (
+        shared.plan_of(target, modules, allow_loss, shared.key_filter()),
+        Options(of_log | of_server),
+    )
+    settings = settings_for(options.settings_of(of_log), plan, output)
+    change = LiveChange.of(ServerDestination.at(to, given), rollback, log, of_server) if to else None
+    with refusing_losses(as_json=as_json), ExitStack() as stack:
+        file = output and stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
+        opened = stack.enter_context(
+            options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
+        )
         choice = (
             choose_last(opened, command_name(last or ""), settings) if at is None else choose_at(opened, at)
         )
-        with run.undo(choice, on_conflict, settings) as undone:
+        if change is None:
+            assert file
+            undone = stack.enter_context(run.undo(choice, on_conflict, settings))
             converted = write_rdb_of(undone.result, plan, file)
-    written = WrittenReplay(undone.result, plan, converted, output, _warnings(undone, choice))
-    written.tell(_lines(undone, choice), is_silent=as_json or (quiet and not undone.conflicts))
-    document = {**written.as_json(), **_fields(undone, choice)}
-    if undone.conflicts:
-        cause = (
-            f"{counted(len(undone.conflicts), 'conflict')}, settled by {on_conflict}; the output is written"
-        )
-        hint = "--on-conflict takes keep-new, keep-old or merge."
-        fail(Conflicts(cause, hint=hint), as_json=as_json, fields=document)
-    finish(document, as_json=as_json)
+        else:
+            live = stack.enter_context(
+                server_of(opened, change.server, plan.target, settings, is_trusted=insist)
+            )
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            undone = stack.enter_context(run.undo(choice, on_conflict, settings, folder))
+            undone.result.refuse_losses(allows_loss=allow_loss)
+            undone, lines, document = _carry_out(undone, live, change, dry_run=dry_run)
+    is_silent, warnings = as_json or (quiet and not undone.conflicts), _warnings(undone, choice)
+    if output:
+        written = WrittenReplay(undone.result, plan, converted, output, warnings)
+        written.tell(_lines(undone, choice), is_silent=is_silent)
+        document, result = written.as_json(), "the output is written"
+    else:
+        document["warnings"] = warnings = [*warnings, *warnings_about(undone.result)]
+        warn_all(f"warning: {printable(each)}" for each in warnings)
+        show(() if is_silent else [*lines, *_lines(undone, choice, is_dry_run=dry_run)])
+        result = "nothing was changed" if dry_run else "the rest is brought back"
+    finish(document | _fields(undone, choice), conflict_finding(undone.conflicts, result), as_json=as_json)
+
+
+def _carry_out(
+    undone: "Undone", live: "LiveServer", change: LiveChange, *, dry_run: bool
+) -> tuple["Undone", list[str], dict[str, object]]:
+    """Returns what really came of the plan, and the lines and fields that say so."""
+    from aoftool.cli.printers.previews import preview_json, preview_lines
+    from aoftool.recovery.swaps.preview import preview_of
+    from aoftool.recovery.swaps.run import apply_plan
+    from aoftool.recovery.undo.live import load_definitions
+
+    preview, applied = preview_of(undone.swaps()), None
+    if not dry_run:
+        applied = apply_plan(undone.swaps, live, change.rollback, change.announce)
+        conflicts = applied.conflicts_with([*undone.conflicts, *load_definitions(undone, live)])
+        restored = max(undone.restored - (len(conflicts) - len(undone.conflicts)), 0)
+        undone = undone._replace(conflicts=conflicts, restored=restored)
+    lines = [*(change.lines(applied) if applied else ()), *preview_lines(preview, with_samples=dry_run)]
+    keys = applied.swapped if applied else preview.keys
+    fields = {"dry_run": dry_run, "keys": keys, **change.as_json(applied), **preview_json(preview)}
+    return undone, lines, fields | replay_json(undone.result)
 
 
 def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
@@ -96,31 +150,20 @@ def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
     return found
 
 
-def _lines(undone: "Undone", choice: "ChosenCommand") -> Iterator[str]:
+def _lines(undone: "Undone", choice: "ChosenCommand", *, is_dry_run: bool = False) -> Iterator[str]:
     when = "" if undone.time_ms is None else f", of {moment_text(undone.time_ms)}"
     whole = f", with its whole transaction of {counted(undone.writes, 'write')}" if undone.transaction else ""
     brought_back = counted(undone.restored, "key")
-    yield f"Undid {undone.name} at {undone.position}{when}{whole}, and brought back {brought_back}."
+    undid, brought = ("Would undo", "bring") if is_dry_run else ("Undid", "brought")
+    yield f"{undid} {undone.name} at {undone.position}{when}{whole}, and {brought} back {brought_back}."
     if choice.later_expiries:
         passed_over = counted(choice.later_expiries, f"later {undone.name}")
         yield f"It passed over {passed_over} with which the server removed expired data."
     if undone.created:
         yield f"What it made stays: {counted(undone.created, 'key')}. `replay --skip` leaves that out too."
-    yield from _conflict_lines(undone.conflicts, choice.log)
+    yield from conflict_lines(undone.conflicts, choice.log)
     for db, key in undone.merged_into:
         yield f"also merged: db {db} {quoted(key)}, since later writes moved data between it and a conflict"
-
-
-def _conflict_lines(conflicts: "Sequence[Conflict]", log: Log) -> Iterator[str]:
-    for each in conflicts:
-        what = f"{each.kind} {quoted(each.key)}" if each.db is None else f"db {each.db} {quoted(each.key)}"
-        later = (
-            f", {counted(each.writes, 'later write')} from {log.position(each.first_write)}"
-            if each.first_write
-            else ""
-        )
-        problem = f" ({each.problem})" if each.problem else ""
-        yield f"conflict: {what}{later}: {each.outcome}{problem}"
 
 
 def _fields(undone: "Undone", choice: "ChosenCommand") -> dict[str, object]:
@@ -134,18 +177,6 @@ def _fields(undone: "Undone", choice: "ChosenCommand") -> dict[str, object]:
         },
         "later_expiries": choice.later_expiries,
         "restored": undone.restored,
-        "conflicts": [_conflict_json(each, choice.log) for each in undone.conflicts],
+        "conflicts": [conflict_json(each, choice.log) for each in undone.conflicts],
         "merged_into": [{"db": db, "key": to_text(key)} for db, key in undone.merged_into],
-    }
-
-
-def _conflict_json(conflict: "Conflict", log: Log) -> dict[str, object]:
-    return {
-        "db": conflict.db,
-        "key": to_text(conflict.key),
-        "kind": conflict.kind if conflict.db is None else "key",
-        "first_write": conflict.first_write and log.position(conflict.first_write),
-        "writes": conflict.writes,
-        "outcome": conflict.outcome,
-        "problem": conflict.problem,
     }

@@ -46,7 +46,10 @@ Before = Annotated[str | None, option("POSITION", "Stop before the command at th
 Skips = Annotated[
     list[str] | None, option("POSITION", "Leave out the command at this position, or its whole transaction.")
 ]
-Dump = Annotated[str, option("PATH", f"Write the RDB file here. {COMPRESSION_HELP}", "--output", "-o")]
+OptionalDump = Annotated[
+    str | None,
+    option("PATH", f"Write the dataset here, as an RDB file. {COMPRESSION_HELP}", "--output", "-o"),
+]
 Directory = Annotated[str, option("DIR", "Write into this new or empty directory.", "--output", "-o")]
 
 

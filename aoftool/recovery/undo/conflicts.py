@@ -1,28 +1,12 @@
 """Tracks the destroyed keys that later writes touched."""
 
-from dataclasses import dataclass
-
+from aoftool.recovery.conflict import HIDDEN_BY_GAP, Conflict
 from aoftool.recovery.undo.destroyed import Destroyed
-from rdbkit.aof.log import Place
 from rdbkit.protocol.reach import KeyName
 from rdbtool.logs.writes import Write
 from server.dataset import Replay
 
 MAYBE_EXPIRED = "the old value can have expired before the transaction wrote the key anew"
-HIDDEN_BY_GAP = "a gap can hide writes to it"
-
-
-@dataclass(slots=True)
-class Conflict:
-    """`db` is None for what `kind` names, such as a library. `problem` says why the key was not merged."""
-
-    db: int | None
-    key: bytes
-    first_write: Place | None = None
-    writes: int = 0
-    outcome: str = "kept-new"
-    problem: str | None = None
-    kind: str = "library"
 
 
 class Conflicts(dict[KeyName, Conflict]):
@@ -37,8 +21,7 @@ class Conflicts(dict[KeyName, Conflict]):
         for name in dict.fromkeys(touched) if len(touched) > 1 else touched:
             if (conflict := self.get(name)) is None:
                 conflict = self[name] = Conflict(*name)
-            conflict.first_write = conflict.first_write or write.place
-            conflict.writes += 1
+            conflict.note(write.place)
 
     def note_gap(self) -> None:
         """The writes in a gap are not known. A destroyed key that existed at either end may have had some."""

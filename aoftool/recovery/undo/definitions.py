@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from aoftool.choices import OnConflict
-from aoftool.recovery.undo.conflicts import Conflict
+from aoftool.recovery.conflict import Conflict
 from aoftool.recovery.undo.destroyed import Destroyed
 from rdbkit.rdb.modules.definitions import Definition, definitions_in, holds_definitions, with_definitions
 from rdbkit.values import ModuleAux

@@ -1,7 +1,7 @@
 """Brings back the function libraries that the undone command deleted or replaced."""
 
 from aoftool.choices import OnConflict
-from aoftool.recovery.undo.conflicts import Conflict
+from aoftool.recovery.conflict import Conflict
 from aoftool.recovery.undo.destroyed import Destroyed
 from server.dataset import Library
 

@@ -6,6 +6,7 @@ _WAYS_OUT = (
     "writes out."
 )
 REMEDIES = {
+    "insist": "If you are sure, add --insist.",
     "accept_loss": ("To accept the loss, leave out --max-loss."),
     "accept_shrink": ("If the loss is meant, run once with --accept-shrink."),
     "allow_loss": ("To go ahead anyway, add --allow-loss."),

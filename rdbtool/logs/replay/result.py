@@ -109,12 +109,15 @@ class Replayed(Generic[Value]):
                 return number
         return len(self._targets) - 1
 
+    def refuse_losses(self, *, allows_loss: bool) -> None:
+        if self.ledger.losses and not allows_loss:
+            raise WouldLose("A replay", self.ledger.losses)
+
     def write_rdb(
         self, write: Callable[[memoryview], object], created_at_ms: int | None, *, allows_loss: bool = False
     ) -> Written:
         """Writes the chosen keys, once. A loss goes to the ledger, and raises WouldLose before the end."""
-        if self.ledger.losses and not allows_loss:
-            raise WouldLose("A replay", self.ledger.losses)
+        self.refuse_losses(allows_loss=allows_loss)
         adapter, selection = self._adapter(self._chosen), self.settings.selection
         databases, dropped_slots = self._fate_of_base()
         hints = {} if selection else self._size_hints(databases)

@@ -1,0 +1,1 @@
+"""Applies later writes to an earlier value, where the AOF makes the result certain."""

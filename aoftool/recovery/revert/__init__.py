@@ -1,0 +1,1 @@
+"""Takes back the chosen writes of a period."""

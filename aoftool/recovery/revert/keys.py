@@ -1,0 +1,222 @@
+"""Walks the writes of one share, and finds what each key that a chosen write changed must become."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from aoftool.choices import OnConflict
+from aoftool.recovery.conflict import HIDDEN_BY_GAP, NEEDS_A_SERVER, Conflict
+from aoftool.recovery.merging.merge import Merge
+from aoftool.recovery.revert.window import Window
+from aoftool.recovery.swaps.changer import changing
+from rdbkit.aof.log import Place
+from rdbkit.errors import Unsupported
+from rdbkit.protocol.reach import DELETIONS, SCRIPTS, KeyName, Sweep
+from rdbkit.text import printable
+from rdbtool.logs.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
+from rdbtool.logs.replay.real_server import DelegatedReplay
+from rdbtool.logs.writes import Write, run_script, writes_after
+from server.dataset import Dataset, Keys, Replay
+
+
+class InShare(NamedTuple):
+    plans: list[Path]
+    conflicts: list[Conflict]
+    writes: Counter[str]  # A command counts once for each of its chosen keys.
+    taken_units: set[Place]  # These are the transactions and commands with several keys that were chosen.
+    passed_units: set[Place]  # These have a key of another type than was asked for.
+    has_lost_definitions: bool
+
+
+def revert_share(window: Window, policy: OnConflict, folder: Path, replay: Replay) -> InShare:
+    log, walk = replay.log, _Walk(window, policy, replay)
+    replay.run_to(window.start)
+    definitions = replay.module_data
+    for part in range(window.start.part, len(log.parts)):
+        if part > window.start.part and log.parts[part].replaces_all:
+            walk.cross_gap(part)
+        for write in writes_after(log, max(window.start, Place(part, 0)), replay.now_ms, Place(part + 1, 0)):
+            if not (walk.changed or write.place < window.stop):
+                break
+            walk.take(write)
+    replay.run_to(log.end)
+    with changing(replay, folder) as changer:
+        for name in walk.changed:
+            if (source := walk.settle(name)) is not None:
+                changer.put(name, source)
+    conflicts, has_lost = [*walk.conflicts.values()], walk.has_flush and definitions != replay.module_data
+    return InShare(changer.plans, conflicts, walk.writes, walk.taken_units, walk.passed_units, has_lost)
+
+
+class _Walk:
+    """`changed` has the keys that are to be taken back, and `_earlier` has their values from before."""
+
+    def __init__(self, window: Window, policy: OnConflict, replay: Replay) -> None:
+        self._window, self._policy, self._replay = window, policy, replay
+        self._earlier = Dataset(now_ms=replay.now_ms)
+        self._merge = Merge(replay, is_by_key=True) if policy is OnConflict.MERGE else None
+        if self._merge and isinstance(replay, DelegatedReplay):
+            self._merge.give_up(NEEDS_A_SERVER)
+        self._of_other_type: set[KeyName] = set()
+        # The replay runs only when it must, since a real server starts anew each time. None means any key.
+        self._written_since_run: dict[KeyName, Place] | None = {}
+        self.changed: dict[KeyName, None] = {}
+        self.conflicts: dict[KeyName, Conflict] = {}
+        self.writes = Counter[str]()
+        self.taken_units, self.passed_units = set[Place](), set[Place]()
+        self.has_flush = False
+
+    def take(self, write: Write) -> None:
+        if self._is_expiry(write):
+            self._take_expiry(write)
+        elif self._window.chooses(write):
+            self._take_chosen(write)
+        elif self._puts_back(write):
+            self._forget(write.written[0])
+        else:
+            self._take_other(write)
+        if write.sweep is not None or write.name in SCRIPTS:
+            self._written_since_run = None
+        elif self._written_since_run is not None:
+            is_late = not write.place < self._window.stop
+            for name in write.written:
+                if not is_late or name in self.changed:
+                    self._written_since_run[name] = write.place
+
+    def cross_gap(self, part: int) -> None:
+        """The base after a gap shows whether the unknown writes changed a key."""
+        replay, last = self._replay, Dataset(now_ms=self._replay.now_ms)
+        replay.run_to(Place(part - 1, replay.log.parts[part - 1].survey.end))
+        for number, key in self.changed:
+            if key in (live := replay.database(number)):
+                live.copy(key, last.database(number))
+        self._run_to(Place(part, 0))
+        for number, key in self.changed:
+            if not replay.database(number).agrees_on(key, last.database(number)):
+                self._conflict((number, key)).problem = HIDDEN_BY_GAP
+                if self._merge:
+                    self._merge.doubt([(number, key)], HIDDEN_BY_GAP)
+
+    def settle(self, name: KeyName) -> Keys | None:
+        """Returns the database that has the key as it must become, or None if the key stays."""
+        number, key = name
+        earlier, live = self._earlier.database(number), self._replay.database(number)
+        if key not in earlier and key in live and not self._has_chosen_type(live, key):
+            self.conflicts.pop(name, None)
+            return None
+        if (conflict := self.conflicts.get(name)) is None:
+            return earlier
+        if self._policy is OnConflict.KEEP_OLD:
+            conflict.outcome = "kept-old"
+            return earlier
+        if self._merge:
+            conflict.problem = self._merge.problem_of(name)
+            if conflict.problem is None:
+                conflict.outcome, merged = "merged", self._merge.database(number)
+                if live.agrees_on(key, merged):  # The later writes have left nothing to take back.
+                    del self.conflicts[name]
+                return merged
+        return None
+
+    def _run_to(self, place: Place) -> None:
+        """The keys of a DEL or an MSET come one at a time, all with one place."""
+        self._replay.run_to(place)
+        self._written_since_run = {
+            name: at for name, at in (self._written_since_run or {}).items() if at == place
+        }
+
+    def _before(self, write: Write, name: KeyName) -> Keys:
+        """Returns the key's database, in which at least that key is as it was before the write."""
+        if self._written_since_run is None or name in self._written_since_run:
+            self._run_to(write.place)
+        return self._replay.database(name[0])
+
+    def _is_expiry(self, write: Write) -> bool:
+        """Without a timestamp, the deletion of a changed key counts as a client's."""
+        if write.name not in LOGGED_FOR_EXPIRY or write.is_as_sent or len(write.written) != 1:
+            return False
+        name = write.written[0]
+        is_open = write.earliest_ms is not None if name in self.changed else write.place < self._window.stop
+        return is_open and can_be_expiry(write, self._before(write, name))
+
+    def _take_expiry(self, write: Write) -> None:
+        name = write.written[0]
+        if write.name in DELETIONS and name in self.changed and name not in self.conflicts:
+            earlier = self._earlier.database(write.db)
+            if name[1] not in earlier or can_be_expiry(write, earlier):  # It would be gone in any case.
+                self._forget(name)
+
+    def _take_chosen(self, write: Write) -> None:
+        if write.name in SCRIPTS:
+            raise Unsupported(
+                f"the script at {self._window.log.position(write.place)} was logged without its effects",
+                hint="Choose other commands, or another window. `aoftool undo` takes back one script.",
+            )
+        names = write.written if write.sweep is None else [*self._swept_by(write, write.sweep)]
+        chosen = [name for name in dict.fromkeys(names) if self._window.keys.has_name(*name)]
+        taken = [name for name in chosen if name in self.changed or self._begin(write, name)]
+        self.has_flush |= write.sweep is not None
+        self.writes[write.name.upper().replace("|", " ") or printable(write.argv[0].upper())] += len(taken)
+        if write.in_transaction or (len(write.written) > 1 and write.name not in (*DELETIONS, "mset")):
+            unit = Place(write.place.part, write.unit)
+            self.taken_units.update([unit] if taken else ())
+            self.passed_units.update([unit] if len(taken) < len(chosen) else ())
+
+    def _swept_by(self, write: Write, sweep: Sweep) -> Iterator[KeyName]:
+        self._run_to(write.place)
+        numbers = sweep.databases or range(self._replay.database_count)
+        for number in numbers:
+            for key in self._replay.database(number):
+                yield from ((each, key) for each in (numbers if write.name == "swapdb" else [number]))
+
+    def _begin(self, write: Write, name: KeyName) -> bool:
+        """Keeps the key's earlier value. Returns False if it has another type than was asked for."""
+        number, key = name
+        live = self._before(write, name)
+        if name in self._of_other_type or (key in live and not self._has_chosen_type(live, key)):
+            self._of_other_type.add(name)
+            return False
+        self.changed[name] = None
+        if key in live:
+            live.copy(key, self._earlier.database(number))
+        if self._merge:
+            self._merge.follow(name, live)
+        return True
+
+    def _has_chosen_type(self, keys: Keys, key: bytes) -> bool:
+        return self._window.keys.has_type((keys.type_of(key) or b"").decode())
+
+    def _puts_back(self, write: Write) -> bool:
+        """Says whether the write makes the key what we would, as an earlier run of ours does."""
+        if write.name not in ("restore", *DELETIONS) or len(write.written) != 1 or write.is_skipped:
+            return False
+        if (name := write.written[0]) not in self.changed or (self._merge and self._merge.problem_of(name)):
+            return False
+        result = Dataset(now_ms=self._replay.now_ms)
+        if result.apply(write.db, write.name, write.argv, None).error:
+            return False
+        return result.database(write.db).agrees_on(name[1], (self._merge or self._earlier).database(write.db))
+
+    def _take_other(self, write: Write) -> None:
+        if self._merge:
+            self._merge.take(write)
+        if write.name in SCRIPTS:
+            write = run_script(self._replay, write)
+        names = [name for name in write.written if name in self.changed]
+        if write.sweep is not None:
+            names += (name for name in self.changed if write.sweep.has(name))
+        for name in dict.fromkeys(names):
+            self._conflict(name).note(write.place)
+
+    def _conflict(self, name: KeyName) -> Conflict:
+        if name not in self.conflicts:
+            self.conflicts[name] = Conflict(*name)
+        return self.conflicts[name]
+
+    def _forget(self, name: KeyName) -> None:
+        del self.changed[name]
+        self.conflicts.pop(name, None)
+        self._earlier.database(name[0]).remove(name[1])
+        if self._merge:
+            self._merge.forget(name)

@@ -1,0 +1,31 @@
+"""Compares the versions of a key by their meaning, since servers encode one value in many ways."""
+
+from aoftool.recovery.swaps.swap_file import Version
+from rdbkit.errors import Damaged, Unsupported
+from rdbkit.rdb.dialects import PAYLOAD_ENDING_BYTES
+from rdbkit.rdb.payload import payload_value
+from rdbkit.rdb.read._records import Record
+from rdbtool.diff.changes import key_changes
+from rdbtool.diff.facets import Rules, has_lapsed
+
+
+def record_of(key: bytes, version: Version, rules: Rules) -> Record | None:
+    """Returns None if there is no such key, or if it has expired by the rules."""
+    if not version.payload:
+        return None
+    record = Record(key, payload_value(version.payload, is_from_server=True), expires_at_ms=version.deadline)
+    return None if has_lapsed(record, rules) else record
+
+
+def is_same(live: Version, other: Version, rules: Rules) -> bool:
+    """A live value that cannot be read is like no other."""
+    bodies = (each.payload[:-PAYLOAD_ENDING_BYTES] for each in (live, other))
+    if live.deadline == other.deadline and next(bodies) == next(bodies):
+        return True
+    try:
+        first, second = record_of(b"", live, rules), record_of(b"", other, rules)
+    except (Damaged, Unsupported):
+        return False
+    if first is None or second is None:
+        return first is second
+    return not key_changes(first, second, rules).count
