@@ -7,6 +7,9 @@ from server.core.keyspace.database import Database
 from server.core.types.base import Collection
 from server.core.types.hash import Hash
 from server.core.types.kinds import to_value, type_name
+from server.core.types.list import List
+from server.core.types.set import Set
+from server.core.types.sorted_set import SortedSet
 from server.core.types.stream import Stream
 from server.core.types.stream_ids import split
 
@@ -33,6 +36,37 @@ class Keys:
     def payload(self, key: bytes) -> bytes | None:
         """Returns what DUMP would."""
         return None if (value := self._db.peek(key)) is None else payload_of(value)
+
+    def weight(self, key: bytes) -> int:
+        """Estimates the value's memory in bytes, without walking it."""
+        value = self._db.peek(key)
+        return value.weight if isinstance(value, Collection) else len(value or b"")
+
+    def length(self, key: bytes) -> int | None:
+        """Counts a string's bytes or a collection's elements. It is None for the rarer types."""
+        match value := self._db.peek(key):
+            case bytes() | bytearray():
+                return len(value)
+            case List():
+                return len(value.items)
+            case Hash():
+                return len(value.fields)
+            case Set():
+                return len(value.members)
+            case SortedSet():
+                return len(value.scores)
+            case Stream():
+                return value.length
+        return None
+
+    def member(self, key: bytes, name: bytes) -> float | None:
+        """Returns a member's score in a sorted set, and True for a member of a set."""
+        if isinstance(value := self._db.peek(key), SortedSet):
+            return value.scores.get(name)
+        return value.members.get(name) if isinstance(value, Set) else None
+
+    def elements(self, key: bytes, positions: range) -> list[bytes]:
+        return value.between(positions) if isinstance(value := self._db.peek(key), List) else []
 
     def field_names(self, key: bytes) -> Iterable[bytes] | None:
         """Returns None unless the key is a hash."""

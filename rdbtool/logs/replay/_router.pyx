@@ -142,6 +142,10 @@ cdef class Router:
                 if self.crosses_databases or self.selection.admits_db(db):
                     node_at(self.groups, number).needed_before = UINT64_MAX
 
+    def watch(self, bytes key not None):
+        """Sends the base's keys of that name to their share, even if no command lists the name."""
+        self.touch(self.groups.name_of(key, len(key)))
+
     def link_all(self, Scanner scanner not None):
         cdef Route route
         cdef size_t count, at

@@ -19,6 +19,7 @@ class Settings:
     server: str | None = None  # This program runs the commands that rdbkit cannot.
     config: "Directives | None" = None
     selection: KeyFilter = field(default_factory=KeyFilter)  # Only these keys are wanted.
+    watched: tuple[bytes, ...] = ()  # A task sees the keys of these names, even if no command lists them.
     scratch: Path | None = None  # Temporary files go here, or else to TMPDIR.
     script_seconds: float = 30
     # Commands that depend on the clock take this for the time. Replays that are compared must share it.

@@ -58,6 +58,7 @@ class Shares:
         self.routes = routes = Routes(stretch, self.parts, settings.selection)
         self._bases = [index for index in self.parts if self.log.parts[index].has_preamble]
         self.base = self._bases[-1] if self._bases else None  # The untouched keys are in this part.
+        self._watched = settings.watched
         has_server = settings.server is not None
         # Nothing says which keys a script or an unknown command reaches.
         is_unknown = has_server and any(verb.signature is None for verb in routes.foreign_verbs)
@@ -108,6 +109,8 @@ class Shares:
 
     def fill(self) -> None:
         self._link()
+        for key in self._watched:
+            self.router.watch(key)
         for index in self.parts:
             self._send_commands(index)
         for index in self._bases:
