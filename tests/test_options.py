@@ -91,6 +91,7 @@ FORMS = {
         f"{{}} {{dump}} --summary --ignore-ttl --bookkeeping --max-changes 1 {TYPED}",
         "{} {dump} --ttl-tolerance 1s",
     ],
+    ("rdbtool", "history"): ["{} k", "{} k --db 0 --max-changes 1 --no-values"],
     ("rdbtool", "convert"): [
         "{} -o x",
         f"{{}} {{dump}} --output x {LOSSES} --on-conflict last --split 2 --force {TYPED} {EDITS}",
@@ -212,6 +213,8 @@ def test_an_option_is_used_or_refused(tool, name, inputs, tmp_path):
     if name in ("verify", "replay", "cut") and tool == "aoftool":
         by_source |= {"--since": (["now"], set()), "--until": (["now"], LOGS)}
         by_source |= {"--appenddirname": (["c"], KINDS - {"single log", "piped log", "dump", "piped dump"})}
+    if name == "history":
+        by_source |= dict.fromkeys(("--since", "--until"), (["now"], LOGS | {"backups"}))
     walked, cases = {word for form in (shortest, *longer) for word in form} | TESTED_ELSEWHERE, []
     for spellings in flags_of(COMMANDS[tool, name]):
         assert (walked | by_source.keys()) & {*spellings}, f"{spellings} is not walked"

@@ -9,6 +9,7 @@ _NAMES = (
     "doctor",
     "dump",
     "diff",
+    "history",
     "convert",
     "repair",
     "replay",

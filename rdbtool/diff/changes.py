@@ -22,6 +22,7 @@ _BUCKET_BYTES = 12 << 20
 _FACET_BYTES = 300  # Python needs about this much memory for a facet.
 _MAX_BUCKETS = 200
 _ALIGNED_ELEMENTS = 1000  # Aligning takes quadratic time.
+_STREAM_SETTINGS = (("last_id",), ("idempotency",))
 
 _FacetParts: TypeAlias = Iterator[Iterator[Facet]]
 _Edit: TypeAlias = tuple[int | None, int | None]  # An edit has a position in each list.
@@ -76,6 +77,25 @@ def key_changes(a: Record, b: Record, rules: Rules) -> Changes:
         count = min(1 + weight // _BUCKET_BYTES, _MAX_BUCKETS)
         for first, second in zip(_buckets(of_a, count), _buckets(of_b, count), strict=True):
             changes.extend(_differing(first, second, rules))
+    return changes
+
+
+def key_contents(record: Record, rules: Rules) -> Changes:
+    """Lists all that a key holds, as the changes from nothing."""
+    packed = record._packed
+    facets: Iterable[Facet]
+    if record.type == "string":
+        facets = [(("value",), packed.decode())]
+    elif record.type == "list":
+        facets = ((("position", at), item) for at, item in enumerate(_elements(packed)))
+    elif record.type == "module" and _decoded_weight(packed):
+        facets = chain.from_iterable(_decoded_facets(packed))
+    else:
+        # Each part of a stream repeats its settings, and they are rarely what someone wrote.
+        every = chain.from_iterable(value_facets(part, rules) for part in packed.parts())
+        facets = (each for each in every if each[0] not in _STREAM_SETTINGS)
+    changes = Changes(rules.max_changes)
+    changes.extend(Change(name, None, value) for name, value in chain(key_facets(record, rules), facets))
     return changes
 
 

@@ -26,7 +26,7 @@ def difference_json(difference: Difference) -> dict[str, object]:
     document |= {_NAME_FIELDS.get(difference.type, "key"): to_text(difference.name), "type": difference.type}
     if (changes := difference.changes) is not None:
         document["kinds"] = sorted(changes.kinds)
-        document["details"] = [_change_json(change) for change in changes.shown]
+        document["details"] = [change_json(change) for change in changes.shown]
         document["more"] = changes.count - len(changes.shown)
     return document
 
@@ -37,17 +37,21 @@ def difference_lines(difference: Difference) -> Iterator[tuple[str, str]]:
     what = f"{_NAME_FIELDS[kind]} {quoted(name)}" if db is None else f"db {db} {quoted(name, 400)}"
     yield change, f"{SIGNS[change]} {what} ({kind})"
     if changes is not None:
-        for each in changes.shown:
-            yield _word(each), f"    {SIGNS[_word(each)]} {_change_text(each)}"
-        if more := changes.count - len(changes.shown):
-            yield "", f"      and {counted(more, 'more change')}"
+        yield from change_lines(changes.shown, changes.count - len(changes.shown))
+
+
+def change_lines(shown: list[Change], more: int) -> Iterator[tuple[str, str]]:
+    for each in shown:
+        yield _word(each), f"    {SIGNS[_word(each)]} {_change_text(each)}"
+    if more:
+        yield "", f"      and {counted(more, 'more change')}"
 
 
 def _word(change: Change) -> str:
     return "added" if change.a is None else "removed" if change.b is None else "changed"
 
 
-def _change_json(change: Change) -> dict[str, object]:
+def change_json(change: Change) -> dict[str, object]:
     kind, *place = change.name
     document = {
         "change": _word(change),

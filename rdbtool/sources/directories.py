@@ -38,7 +38,7 @@ class DataDirectory(LogSource):
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
-        source = self._chosen(self.verdict.current) if self.as_of_ms is None else self.current_log()
+        source = self.current() if self.as_of_ms is None else self.current_log()
         with source.open() as reader:
             yield reader
 
@@ -60,6 +60,9 @@ class DataDirectory(LogSource):
             return None
         setting = "yes" if appendonly else "no"
         return f"a server with `appendonly {setting}` would ignore {current.name}, and start empty"
+
+    def current(self) -> DumpFile | LogSource:
+        return self._chosen(self.verdict.current)
 
     def current_log(self) -> DumpFile | LogSource:
         """Returns the AOF for a replay, and refuses one that is known to lack the latest writes."""

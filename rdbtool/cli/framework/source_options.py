@@ -178,6 +178,18 @@ def source_options(
     return Options({"--name": name, "--as-of": parse_moment(as_of), **of_logs, **of_replays, **of_servers})
 
 
+@takes(of_logs=log_options, of_replays=replay_options, of_servers=server_options)
+def timeless_source_options(
+    name: Annotated[str | None, _source("NAME", _NAME_HELP, "--name")] = None,
+    *,
+    of_logs: Given,
+    of_replays: Given,
+    of_servers: Given,
+) -> Options:
+    """These are for a command that reads every moment of its source."""
+    return Options({"--name": name, **of_logs, **of_replays, **of_servers})
+
+
 @takes(of_replays=replay_options, of_servers=server_options)
 def two_source_options(
     name: Annotated[list[str] | None, _source("NAME", f"{_NAME_HELP} {_TWICE_HELP}", "--name")] = None,
