@@ -183,7 +183,7 @@ def inputs(tmp_path_factory):
             "server": source.url,
             "config": folder / "redis.conf",
             "to": destination.url,
-            "program": REDIS_7_4.program("server"),
+            "program": REDIS_7_4.program("redis-server"),
         }
 
 
