@@ -126,7 +126,9 @@ def test_the_shell_completes(typed, offered):
 
 def test_the_readme_from_top_to_bottom(tmp_path):
     (tmp_path / "var" / "lib").mkdir(parents=True)
-    with logging_server(REDIS_7_4, tmp_path / "var/lib/redis", appendfsync="always") as server:
+    with logging_server(
+        REDIS_7_4, tmp_path / "var/lib/redis", appendfsync="always", aof_timestamp_enabled="yes"
+    ) as server:
         server("SET", "user:1", "Ada"), server("FLUSHALL"), server("DEBUG", "POPULATE", 1000)
         for name in ("dump.rdb", "yesterday.rdb", "today.rdb"):
             server("SAVE"), (tmp_path / name).write_bytes((tmp_path / "var/lib/redis/dump.rdb").read_bytes())

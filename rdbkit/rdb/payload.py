@@ -23,6 +23,7 @@ from rdbkit.rdb.read.facts import Facts
 from rdbkit.values import Function, KeyMetadata
 
 _FUNCTION = b"\xf5"
+_SMALL_BYTES = 1 << 16
 
 
 def metadata_record(metadata: Sequence[KeyMetadata]) -> bytes:
@@ -38,6 +39,9 @@ def function_record(source: bytes) -> bytes:
 
 def restore_payload(packed: Packed, metadata: Sequence[KeyMetadata], rdb_version: int) -> bytes | Spilled:
     start = metadata_record(metadata) + bytes([packed.encoding.code])
+    if type(packed.body) is bytes and len(packed.body) < _SMALL_BYTES:
+        payload = start + packed.body + rdb_version.to_bytes(2, "little")
+        return payload + crc64(payload, 0).to_bytes(8, "little")
     return _with_ending(chain([start], chunks_of(packed.body)), rdb_version)
 
 

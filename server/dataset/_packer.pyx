@@ -92,6 +92,11 @@ def record_batches(Store db not None, size_t number, bint with_idle_time):
     yield batch
 
 
+def content_of(value):
+    """Returns the value packed, or as a library's value if it is not of a common kind."""
+    return Packer().content_of(<PyObject*>value)
+
+
 @cython.final
 cdef class Packer:
     """A collection is compact for as long as its mapping is a dict."""

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.payload import restore_payload
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.targets import LOSSLESS
 from server.core.commands.payloads import payload_of
 from server.core.keyspace.database import Database
 from server.core.types.base import Collection
@@ -12,6 +16,7 @@ from server.core.types.set import Set
 from server.core.types.sorted_set import SortedSet
 from server.core.types.stream import Stream
 from server.core.types.stream_ids import split
+from server.dataset._packer import content_of
 
 
 class Keys:
@@ -34,8 +39,12 @@ class Keys:
         return None if (value := self._db.probe(key)) is None else type_name(value)
 
     def payload(self, key: bytes) -> bytes | None:
-        """Returns what DUMP would."""
-        return None if (value := self._db.peek(key)) is None else payload_of(value)
+        """Returns the value in the format of DUMP."""
+        if (value := self._db.keys.get(key)) is None:
+            return None
+        if isinstance(packed := content_of(value), Packed) and LOSSLESS.knows(packed.encoding):
+            return b"".join(chunks_of(restore_payload(packed, (), LOSSLESS.version)))
+        return payload_of(value)
 
     def weight(self, key: bytes) -> int:
         """Estimates the value's memory in bytes, without walking it."""

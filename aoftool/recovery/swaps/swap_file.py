@@ -21,7 +21,7 @@ _MAGIC = b"RDBKIT-ROLLBACK "
 HEADER = _MAGIC + b"1\n"
 # These are the kind, the database, the size of the key, and each version's deadline and size.
 _HEAD = struct.Struct("<BQQqQqQ")
-_CRC_BYTES = 8
+_CRC = struct.Struct("<Q")
 _SWAP, _WITHDRAWAL = 1, 2  # A withdrawal has the number of an earlier entry in place of a database.
 _NO_DEADLINE = -1
 
@@ -45,39 +45,34 @@ class Swap(NamedTuple):
 
 
 def entry_of(swap: Swap, kind: int = _SWAP) -> bytes:
-    db, key = swap.db, swap.key
-    fields = (
-        each
-        for payload, deadline in (swap.expected, swap.wanted)
-        for each in (_NO_DEADLINE if deadline is None else deadline, len(payload))
+    db, key, (first, first_ms), (second, second_ms) = swap
+    first_ms = _NO_DEADLINE if first_ms is None else first_ms
+    second_ms = _NO_DEADLINE if second_ms is None else second_ms
+    head, body = (
+        _HEAD.pack(kind, db, len(key), first_ms, len(first), second_ms, len(second)),
+        key + first + second,
     )
-    head = _HEAD.pack(kind, db, len(key), *fields)
-    head += crc64(head, 0).to_bytes(_CRC_BYTES, "little")
-    body = b"".join((key, swap.expected.payload, swap.wanted.payload))
-    return head + body + crc64(body, 0).to_bytes(_CRC_BYTES, "little")
+    return head + _CRC.pack(crc64(head, 0)) + body + _CRC.pack(crc64(body, 0))
 
 
 def _entries(file: BinaryIO, name: str) -> Iterator[tuple[int, Swap]]:
     """Ends before an entry that is cut short, which was never synced and so never applied."""
-
-    def checked(size: int) -> bytes | None:
-        start = file.tell()
-        if len(data := file.read(size + _CRC_BYTES)) < size + _CRC_BYTES:
-            return None
-        if crc64(data[:size], 0) != int.from_bytes(data[size:], "little"):
-            raise BadChecksum("an entry's checksum is wrong", path=name, offset=start)
-        return data[:size]
-
     if (header := file.readline(len(HEADER) + 8)) != HEADER:
         if header.startswith(_MAGIC):
             raise Unsupported("this rollback file is from a newer release of rdbkit", path=name)
         raise WrongFormat("this is not a rollback file", path=name)
-    while head := checked(_HEAD.size):
-        kind, db, key_size, first_ms, first_size, second_ms, second_size = _HEAD.unpack(head)
-        if (body := checked((middle := key_size + first_size) + second_size)) is None:
+    head_size = _HEAD.size + _CRC.size
+    while len(head := file.read(head_size)) == head_size:
+        if crc64(head, 0):  # Bytes that end in their own CRC have the CRC 0.
+            raise BadChecksum("an entry's checksum is wrong", path=name, offset=file.tell() - head_size)
+        kind, db, key_size, first_ms, first_size, second_ms, second_size = _HEAD.unpack_from(head)
+        end = (middle := key_size + first_size) + second_size
+        if len(body := file.read(end + _CRC.size)) < end + _CRC.size:
             return
+        if crc64(body, 0) or kind not in (_SWAP, _WITHDRAWAL):
+            raise BadChecksum("an entry's checksum is wrong", path=name, offset=file.tell() - len(body))
         expected = Version(body[key_size:middle], None if first_ms == _NO_DEADLINE else first_ms)
-        wanted = Version(body[middle:], None if second_ms == _NO_DEADLINE else second_ms)
+        wanted = Version(body[middle:end], None if second_ms == _NO_DEADLINE else second_ms)
         yield kind, Swap(db, body[:key_size], expected, wanted)
 
 

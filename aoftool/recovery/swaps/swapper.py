@@ -9,10 +9,14 @@ from aoftool.recovery.swaps.versions import is_same, record_of
 from rdbkit.client.connection import Word, is_error, is_withheld
 from rdbkit.kernels._buffer import chunks_of
 from rdbkit.protocol._slots import slot_of
+from rdbkit.rdb.dialects import MODULE
+from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import restore_payload
+from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.linked_keys import keys_named_in
+from rdbkit.rdb.write.writer import unfit_traits
 from rdbtool.diff.facets import Rules
 from rdbtool.load.destination import Destination
 from rdbtool.load.memory_gauge import Gauge
@@ -26,6 +30,9 @@ _FULL = "the server is at its maxmemory"
 _LINKED = "it is a time series with rules, which replacing it would drop"
 
 _MOST_KEYS, _MOST_BYTES = 128, 256 << 10
+_SORTED_KEYS, _SORTED_BYTES = 1 << 16, 16 << 20
+_PLAIN_TYPES = ("string", "list", "set", "zset", "hash")
+_MODULE = bytes([MODULE.code])
 _ATTEMPTS = 5
 _RELATIVE_TOLERANCE_MS = 100
 _REDIRECTIONS = ("MOVED ", "ASK ", "TRYAGAIN ")
@@ -50,13 +57,14 @@ class Swapper:
         self._adapter = self._new_adapter()
         # Servers before Redis 7 tell only the time that a key has left.
         self._is_relative = is_withheld(str(destination.connection.call("PEXPIRETIME")))
+        self._unfit_traits = int(unfit_traits(destination.target) | Trait.FIELD_TTL | Trait.MEMBER_TTL)
         self._is_full = False
 
     def swap_all(self, swaps: Iterable[tuple[int, Swap]]) -> Iterator[Ending]:
         """Takes numbered swaps, and yields each with its ending."""
         self._destination.wake()
         gauge = Gauge(self._destination.connection)
-        for batch, size in _batches(swaps):
+        for batch, size in _batches(_by_slot(swaps) if self._in_cluster else swaps):
             self._is_full |= not gauge.takes(size)
             if self._is_full:
                 yield from ((number, swap, _FULL) for number, swap in batch)
@@ -132,14 +140,13 @@ class Swapper:
         return Rules(tolerance_ms, expired_by_ms=self._destination.now_ms())
 
     def _command(self, swap: Swap, rules: Rules) -> Sequence[Word]:
-        record, replaced = record_of(swap.key, swap.wanted, rules), None
-        if self._destination.modules:
-            replaced = record_of(swap.key, swap.expected, rules)
+        record, is_of_module = record_of(swap.key, swap.wanted, rules), swap.expected.payload[:1] == _MODULE
+        replaced = record_of(swap.key, swap.expected, rules) if is_of_module else None
         if any(each and each.type == "module" and keys_named_in(each._packed) for each in (record, replaced)):
             raise _Refusal(_LINKED)
         if record is None:
             return "UNLINK", swap.key
-        packed = self._adapter.value(record)
+        packed = record._packed if self._fits(record._packed) else self._adapter.value(record)
         if packed is None or self._adapter.ledger.losses:
             lost, self._adapter = self._adapter.ledger.losses, self._new_adapter()
             raise _Refusal(f"the server cannot hold it: {'; '.join(each.description for each in lost)}")
@@ -148,12 +155,32 @@ class Swapper:
             raise _Refusal("it is larger than the server's proto-max-bulk-len or query buffer")
         return "RESTORE", swap.key, record.expires_at_ms or 0, payload, "ABSTTL", "REPLACE"
 
+    def _fits(self, packed: Packed) -> bool:
+        is_plain = packed.encoding.type in _PLAIN_TYPES and not packed.traits & self._unfit_traits
+        return is_plain and self._destination.target.knows(packed.encoding)
+
     def _new_adapter(self) -> Adapter:
         return Adapter(self._destination.target, Ledger(), self._destination.modules)
 
 
 def _refusal_text(reply: Any) -> str:
     return _ELSEWHERE if str(reply).startswith(_REDIRECTIONS) else f"the server refused it: {reply}"
+
+
+def _by_slot(swaps: Iterable[tuple[int, Swap]]) -> Iterator[tuple[int, Swap]]:
+    """Brings the keys of a slot together, as far as a little memory allows, to share transactions."""
+    held, size = list[tuple[int, Swap]](), 0
+
+    def slot(each: tuple[int, Swap]) -> tuple[int, int]:
+        return each[1].db, slot_of(each[1].key)
+
+    for number, swap in swaps:
+        held.append((number, swap))
+        size += len(swap.key) + len(swap.expected.payload) + len(swap.wanted.payload)
+        if len(held) == _SORTED_KEYS or size > _SORTED_BYTES:
+            yield from sorted(held, key=slot)
+            held, size = [], 0
+    yield from sorted(held, key=slot)
 
 
 def _batches(swaps: Iterable[tuple[int, Swap]]) -> Iterator[tuple[list[tuple[int, Swap]], int]]:

@@ -3,10 +3,13 @@
 from aoftool.recovery.swaps.swap_file import Version
 from rdbkit.errors import Damaged, Unsupported
 from rdbkit.rdb.dialects import PAYLOAD_ENDING_BYTES
+from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.payload import payload_value
 from rdbkit.rdb.read._records import Record
 from rdbtool.diff.changes import key_changes
 from rdbtool.diff.facets import Rules, has_lapsed
+
+_INNER_TTLS = int(Trait.FIELD_TTL | Trait.MEMBER_TTL)
 
 
 def record_of(key: bytes, version: Version, rules: Rules) -> Record | None:
@@ -14,13 +17,14 @@ def record_of(key: bytes, version: Version, rules: Rules) -> Record | None:
     if not version.payload:
         return None
     record = Record(key, payload_value(version.payload, is_from_server=True), expires_at_ms=version.deadline)
-    return None if has_lapsed(record, rules) else record
+    can_lapse = version.deadline is not None or record._packed.traits & _INNER_TTLS
+    return None if can_lapse and has_lapsed(record, rules) else record
 
 
 def is_same(live: Version, other: Version, rules: Rules) -> bool:
     """A live value that cannot be read is like no other."""
-    bodies = (each.payload[:-PAYLOAD_ENDING_BYTES] for each in (live, other))
-    if live.deadline == other.deadline and next(bodies) == next(bodies):
+    body = slice(-PAYLOAD_ENDING_BYTES)
+    if live.deadline == other.deadline and live.payload[body] == other.payload[body]:
         return True
     try:
         first, second = record_of(b"", live, rules), record_of(b"", other, rules)

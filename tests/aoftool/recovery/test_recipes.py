@@ -20,7 +20,12 @@ def follow(heading, server, data, **variables):
     script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
     client = f'redis-cli() {{ {" ".join(map(str, server.cli()))} "$@"; }}\n'
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "DATA": str(data), **variables}
+    environment = os.environ | {
+        "PATH": path,
+        "DATA": str(data),
+        "URL": f"unix://{server.socket}",
+        **variables,
+    }
     done = subprocess.run(
         ["bash", "-euc", client + script], cwd=data.parent, env=environment, capture_output=True, text=True
     )
@@ -33,13 +38,14 @@ def strings_after_a_start(release, data):
         return {key: server("GET", key) for key in server("KEYS", "*")}
 
 
-def test_undo_a_flushall(release, data):
+@pytest.mark.parametrize("heading", ["Undo a FLUSHALL", "Undo with the server stopped"])
+def test_undo_a_flushall(release, data, heading):
     with logging_server(release, data, appendfsync="always") as server:
         server("MSET", "lost", "FLUSHALL", "both", "old")
         server("flushall")
         server("MSET", "both", "new", "later", 1)
-        assert "db0  FLUSHALL" in follow("I deleted data", server, data)
-        follow("Undo a FLUSHALL", server, data)
+        assert "db0  FLUSHALL" in follow("Find the incident", server, data)
+        follow(heading, server, data)
     assert strings_after_a_start(release, data) == {b"lost": b"FLUSHALL", b"both": b"new", b"later": b"1"}
 
 
@@ -57,6 +63,35 @@ def test_recover_to_a_point_in_time(release, data, heading):
         server("MSET", "price", "rubbish", "more", "rubbish")
         follow(heading, server, data, MOMENT=str(moment))
     assert strings_after_a_start(release, data) == {b"price": b"10"}
+
+
+def test_take_back_a_bad_deploy(release, data):
+    with logging_server(release, data, aof_timestamp_enabled="yes", appendfsync="always") as server:
+        (log,) = data.glob("appendonlydir/*.incr.aof")
+
+        def second_of_a_write():
+            server("INCR", "clock")
+            return int(re.findall(rb"#TS:(\d+)", log.read_bytes())[-1])
+
+        def next_second():
+            now = second_of_a_write()
+            wait_for(lambda: second_of_a_write() > now)
+            return now + 1
+
+        server("HSET", "user:1", "name", "ann", "visits", 1)
+        since = next_second()
+        server("HSET", "user:1", "name", "broken")
+        until = next_second() - 1
+        server("HINCRBY", "user:1", "visits", 1)
+        follow("Take back a bad deploy", server, data, SINCE=str(since), UNTIL=str(until))
+        assert server("HMGET", "user:1", "name", "visits") == [b"ann", b"2"]
+
+
+def test_the_doctor_names_the_fix(release, data, tmp_path):
+    with logging_server(release, data, appendfsync="always") as server:
+        server("SET", "key", 1)
+    (tmp_path / "redis.conf").write_text("appendonly no\n")
+    assert "appendonly yes" in follow("It will not start", server, data, CONFIG=str(tmp_path / "redis.conf"))
 
 
 def test_a_damaged_log(release, data):

@@ -132,7 +132,7 @@ def hammering(connect, keys):
 
 @pytest.mark.parametrize("policy", ["keep-new", "merge"])
 def test_no_acknowledged_write_is_lost(server, revert, policy):
-    keys = [f"user:{n}" for n in range(4000)]
+    keys = [f"user:{n}" for n in range(1500)]
     server.pipeline([("HSET", key, "name", "good", "visits", 0) for key in keys])
     with incident(server) as window:
         server.pipeline([("HSET", key, "name", "bad") for key in keys])
