@@ -24,6 +24,7 @@ def rollback(
     to: Annotated[str, option("URL", "The server that was changed.", "--to")],
     new_rollback: live_changes.Rollback = None,
     dry_run: shared.DryRun = False,
+    insist: live_changes.Insist = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
@@ -45,7 +46,11 @@ def rollback(
     change = LiveChange.of(ServerDestination.at(to, given), new_rollback, file, of_server)
     given.refuse_unused()
     preview = preview_of(reversed_plan(Path(file)))
-    applied = None if dry_run else roll_back(Path(file), change.server, change.rollback, change.announce)
+    applied = (
+        None
+        if dry_run
+        else roll_back(Path(file), change.server, change.rollback, change.announce, is_trusted=insist)
+    )
     conflicts = applied.conflicts_with([]) if applied else []
     if not as_json and (conflicts or not quiet):
         show(change.lines(applied) if applied else [f"Would change {counted(preview.keys, 'key')}."])

@@ -16,7 +16,7 @@ from aoftool.recovery.output import settings_for, write_rdb_of
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import option, require_with, switch, takes
+from rdbtool.cli.framework.declaring import option, require_with, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.printing import show, warn_all
@@ -46,7 +46,7 @@ def undo(
     dry_run: shared.DryRun = False,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
-    insist: Annotated[bool, switch("--insist", "Go on even if the server seems to be another.")] = False,
+    insist: live_changes.Insist = False,
     force: shared.Force = False,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,

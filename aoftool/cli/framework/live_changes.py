@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from rdbkit.io.durable import keep_clear
 from rdbkit.text import counted, printable
-from rdbtool.cli.framework.declaring import option
+from rdbtool.cli.framework.declaring import option, switch
 from rdbtool.cli.framework.printing import warn
 from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.shell import shell_line
@@ -27,6 +27,7 @@ Rollback = Annotated[
         "FILE", "Keep what is replaced in this file. Default: a new file in this directory.", "--rollback"
     ),
 ]
+Insist = Annotated[bool, switch("--insist", "Go on even if the server seems to be another.")]
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class _Walk:
         if self._merge and isinstance(replay, DelegatedReplay):
             self._merge.give_up(NEEDS_A_SERVER)
         self._of_other_type: set[KeyName] = set()
+        # An earlier run has put these keys back. A rollback would give them what is in `_replaced`.
+        self._put_back, self._replaced = set[KeyName](), Dataset(now_ms=replay.now_ms)
         # The replay runs only when it must, since a real server starts anew each time. None means any key.
         self._written_since_run: dict[KeyName, Place] | None = {}
         self.changed: dict[KeyName, None] = {}
@@ -68,12 +70,14 @@ class _Walk:
         self.has_flush = False
 
     def take(self, write: Write) -> None:
-        if self._is_expiry(write):
+        if self._put_back and self._rolls_back(write):
+            self._put_back.remove(write.written[0])
+        elif self._is_expiry(write):
             self._take_expiry(write)
         elif self._window.chooses(write):
             self._take_chosen(write)
         elif self._puts_back(write):
-            self._forget(write.written[0])
+            self._note_put_back(write)
         else:
             self._take_other(write)
         if write.sweep is not None or write.name in SCRIPTS:
@@ -102,7 +106,8 @@ class _Walk:
         """Returns the database that has the key as it must become, or None if the key stays."""
         number, key = name
         earlier, live = self._earlier.database(number), self._replay.database(number)
-        if key not in earlier and key in live and not self._has_chosen_type(live, key):
+        is_of_other_type = key not in earlier and key in live and not self._has_chosen_type(live, key)
+        if is_of_other_type or name in self._put_back:
             self.conflicts.pop(name, None)
             return None
         if (conflict := self.conflicts.get(name)) is None:
@@ -189,14 +194,28 @@ class _Walk:
 
     def _puts_back(self, write: Write) -> bool:
         """Says whether the write makes the key what we would, as an earlier run of ours does."""
-        if write.name not in ("restore", *DELETIONS) or len(write.written) != 1 or write.is_skipped:
+        if len(write.written) != 1 or (name := write.written[0]) not in self.changed:
             return False
-        if (name := write.written[0]) not in self.changed or (self._merge and self._merge.problem_of(name)):
-            return False
-        result = Dataset(now_ms=self._replay.now_ms)
-        if result.apply(write.db, write.name, write.argv, None).error:
-            return False
-        return result.database(write.db).agrees_on(name[1], (self._merge or self._earlier).database(write.db))
+        is_in_doubt = self._merge is not None and self._merge.problem_of(name) is not None
+        return not is_in_doubt and _installs(write, (self._merge or self._earlier).database(write.db))
+
+    def _note_put_back(self, write: Write) -> None:
+        number, key = name = write.written[0]
+        self._put_back.add(name)
+        self._replaced.database(number).remove(key)
+        if key in (live := self._before(write, name)):
+            live.copy(key, self._replaced.database(number))
+
+    def _rolls_back(self, write: Write) -> bool:
+        """After any other write, a key that was put back is no longer our concern."""
+        names = [name for name in write.written if name in self._put_back]
+        if names and len(write.written) == 1 and _installs(write, self._replaced.database(write.db)):
+            return True
+        if (sweep := Sweep() if write.name in SCRIPTS else write.sweep) is not None:
+            names += filter(sweep.has, self._put_back)
+        for name in set(names):
+            self._forget(name)
+        return False
 
     def _take_other(self, write: Write) -> None:
         if self._merge:
@@ -216,7 +235,17 @@ class _Walk:
 
     def _forget(self, name: KeyName) -> None:
         del self.changed[name]
+        self._put_back.discard(name)
         self.conflicts.pop(name, None)
         self._earlier.database(name[0]).remove(name[1])
         if self._merge:
             self._merge.forget(name)
+
+
+def _installs(write: Write, source: Keys) -> bool:
+    """Says whether the write is a swap that gives its one key the state that it has in `source`."""
+    if write.name not in ("restore", *DELETIONS) or write.is_skipped:
+        return False
+    result = Dataset()
+    has_failed = result.apply(write.db, write.name, write.argv, None).error is not None
+    return not has_failed and result.database(write.db).agrees_on(write.argv[1], source)

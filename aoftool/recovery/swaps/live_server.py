@@ -18,7 +18,7 @@ from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.payload import payload_value
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.targets import Target
-from rdbtool.cluster.topology import is_cluster_node, masters_of
+from rdbtool.cluster.topology import masters_of
 from rdbtool.live.servers import Server
 from rdbtool.load.destination import Destination
 from rdbtool.logs.replay.run import replayed_by
@@ -55,7 +55,9 @@ def live_server(server: Server, target: Target | None, names: Collection[KeyName
         raise BadArgument(f"the address names database {db}", path=server.name, hint=hint)
     with ExitStack() as stack:
         connection = stack.enter_context(server.connection())
-        if (in_cluster := is_cluster_node(connection)) and names:
+        facts = connection.about()
+        in_cluster = facts.get("server_mode", facts.get("redis_mode")) == "cluster"
+        if in_cluster and names:
             slots = Counter(slot_of(key) for _, key in names)
             server = max(masters_of(server), key=lambda node: sum(slots[each] for each in node.slots)).server
             connection = stack.enter_context(server.connection())
@@ -108,6 +110,13 @@ def require_kinship(live: LiveServer, log: Log, names: set[KeyName], settings: S
     else:
         return
     raise Stranger(f"the AOF does not seem to be this server's: {evidence}", path=live.name)
+
+
+def require_any_of(live: LiveServer, names: set[KeyName]) -> None:
+    """A rollback file gives these as keys that the server has."""
+    if len(names) >= _ENOUGH_NAMES and next(_beginnings_on(live.destination, names), None) is None:
+        cause = f"the file does not seem to be this server's: it has none of {len(names)} sampled keys"
+        raise Stranger(cause, path=live.name, hint="Nothing was changed.")
 
 
 def _random_names(destination: Destination) -> Iterator[KeyName]:

@@ -8,7 +8,13 @@ from itertools import islice
 from pathlib import Path
 
 from aoftool.recovery.conflict import Conflict
-from aoftool.recovery.swaps.live_server import LiveServer, live_server, require_kinship, some_names_in
+from aoftool.recovery.swaps.live_server import (
+    LiveServer,
+    live_server,
+    require_any_of,
+    require_kinship,
+    some_names_in,
+)
 from aoftool.recovery.swaps.swap_file import Swap, made_swaps, rollback_file
 from aoftool.recovery.swaps.swapper import BUSY, DIFFERS, SWAPPED, WAS_SO, Swapper
 from rdbkit.aof.log import Log
@@ -21,7 +27,7 @@ from rdbtool.logs.replay.settings import Settings
 Plan = Callable[[], Iterator[Swap]]  # Each call reads the swaps from the first.
 
 _ROUNDS = 4
-_NAMES_THAT_FIND_A_NODE = 1000
+_SAMPLED = 200
 
 
 @dataclass
@@ -56,9 +62,13 @@ def reversed_plan(rollback: Path) -> Iterator[Swap]:
     return (swap.reversed() for swap in made_swaps(rollback))
 
 
-def roll_back(path: Path, server: Server, rollback: Path, on_recorded: Callable[[], None]) -> Applied:
-    names = [(swap.db, swap.key) for swap in islice(made_swaps(path), _NAMES_THAT_FIND_A_NODE)]
-    with live_server(server, None, names) as live:
+def roll_back(
+    path: Path, server: Server, rollback: Path, on_recorded: Callable[[], None], *, is_trusted: bool
+) -> Applied:
+    sample = {(each.db, each.key): bool(each.wanted.payload) for each in islice(made_swaps(path), _SAMPLED)}
+    with live_server(server, None, sample) as live:
+        if not is_trusted:
+            require_any_of(live, {name for name, exists in sample.items() if exists})
         return apply_plan(partial(reversed_plan, path), live, rollback, on_recorded)
 
 

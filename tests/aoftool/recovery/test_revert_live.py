@@ -167,6 +167,28 @@ def test_the_rollback_keeps_later_writes(server, revert):
     assert server("MGET", "a", "b") == [b"later", b"bad"]
 
 
+@pytest.mark.parametrize("policy", ["keep-new", "merge"])
+def test_it_reverts_again_after_a_rollback(server, revert, policy):
+    server("MSET", "changed", "good", "deleted", "good", "moved on", "good")
+    with incident(server) as window:
+        server.pipeline([("MSET", "changed", "bad", "made", "bad", "moved on", "bad"), ("DEL", "deleted")])
+    report = revert(server, window, "--on-conflict", policy)
+    server("SET", "moved on", "later")
+    roll_back(report, expect=1)
+    assert revert(server, window, "--on-conflict", policy)["reverted"] == 3
+    assert server("MGET", "changed", "deleted", "made", "moved on") == [b"good", b"good", None, b"later"]
+
+
+def test_a_rollback_on_another_server_is_refused(server, revert):
+    fill(server, 10)
+    with incident(server) as window:
+        server.pipeline([("SET", "made", 1), ("DEL", *(f"key:{n}" for n in range(10)))])
+    report = revert(server, window)
+    with serving(REDIS_7_4) as stranger:
+        report["rollback_command"] = report["rollback_command"].replace(server.url, stranger.url)
+        assert (roll_back(report, expect=6)["error"]["kind"], stranger("DBSIZE")) == ("wrong_server", 0)
+
+
 def test_an_interrupted_run_is_finished_by_the_next(server, revert, tmp_path):
     fill(server, 8000)
     server("SET", "marker", 1)
