@@ -8,8 +8,9 @@ from pathlib import Path
 from rdbkit.rdb.module_builds import EVERY_MODULE, usual_version
 from rdbkit.rdb.read.compatibility import missing_features, newer_version_note
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
-from rdbtool.common.machine import memory_limited
-from rdbtool.common.notices import inform
+from rdbtool.common.machine import memory_limited, process_bytes
+from rdbtool.common.notices import inform, notify
+from rdbtool.common.units import size_text
 from rdbtool.logs.replay.budget import Budget, TooLarge
 from rdbtool.logs.replay.real_server import RealServer
 from rdbtool.logs.replay.result import Replayed
@@ -20,6 +21,7 @@ from rdbtool.logs.stretch import Stretch
 from rdbtool.logs.targets import likely_producers
 from server.dataset import Replay
 
+_NEGLIGIBLE_BYTES = 64 << 20
 _VERSIONED_MODULES = ("ReJSON-RL", "TSDB-TYPE")
 
 
@@ -58,16 +60,10 @@ def replayed_by(
             stack.enter_context(tempfile.TemporaryFile(dir=settings.scratch))
             for _ in range(1 + budget.workers)
         )
-        try:
-            with memory_limited(budget.spare):
-                shares = Shares(
-                    stretch, settings, budget, spill, has_history=has_history, touches_all=touches_all
-                )
-                if not settings.selection:
-                    shares.check_space(settings.scratch)
-                shares.fill()
-        except MemoryError:
-            raise TooLarge("finding the keys that depend on each other", budget.spare) from None
+        shares = Shares(stretch, settings, budget, spill, has_history=has_history, touches_all=touches_all)
+        if not settings.selection:
+            shares.check_space(settings.scratch)
+        _fill(shares, budget)
         targets = (
             [(each, _modules_for(each, shares)) for each in _targets(shares, settings)] if keeps_keys else []
         )
@@ -92,6 +88,18 @@ def replayed_by(
             outcomes = workers.run()
         spill.truncate(0)
         yield Replayed(shares, outcomes, files, targets, settings)
+
+
+def _fill(shares: Shares, budget: Budget) -> None:
+    """The names that commands list together are all in memory, and can raise the budget."""
+    before, what = process_bytes(), "finding the keys that depend on each other"
+    try:
+        with memory_limited(budget.spare):
+            shares.fill()
+    except MemoryError:
+        raise TooLarge(what, budget.spare) from None
+    if (grown := process_bytes() - before) > max(budget.total, _NEGLIGIBLE_BYTES):
+        notify(f"The replay took {size_text(grown)}, over its budget, for {what}.")
 
 
 def _targets(shares: Shares, settings: Settings) -> list[Target]:
