@@ -9,6 +9,7 @@ from pathlib import Path
 
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _KIB = 1024
+_ONLY_RESERVED_BYTES = 8 << 40  # A sanitizer reserves this much, and aborts when it meets a limit.
 
 
 def _text(path: Path) -> str:
@@ -74,7 +75,8 @@ def spare_bytes() -> int:
 def memory_limited(more_bytes: int) -> Iterator[None]:
     """Makes it a MemoryError to take more than that, where the kernel would otherwise kill the process."""
     soft, hard = usual = resource.getrlimit(resource.RLIMIT_DATA)
-    if (used := process_bytes("VmData")) and (soft == resource.RLIM_INFINITY or used + more_bytes < soft):
+    is_measurable = 0 < (used := process_bytes("VmData")) < _ONLY_RESERVED_BYTES
+    if is_measurable and (soft == resource.RLIM_INFINITY or used + more_bytes < soft):
         resource.setrlimit(resource.RLIMIT_DATA, (used + more_bytes, hard))
     try:
         yield

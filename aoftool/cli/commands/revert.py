@@ -106,14 +106,17 @@ def revert(
             server_of(opened, change.server, plan.target, settings, is_trusted=insist)
         )
         planned = stack.enter_context(reversal(window, on_conflict, settings, keeps_keys=bool(output)))
-        report = Report(planned, change, [*reading_notes(since, until)], is_dry_run=dry_run)
+        conflicts, applied = planned.conflicts, None
+        if change and live and not dry_run:
+            planned.result.refuse_losses(allows_loss=allow_loss)
+            catch_up = CatchUp(planned, on_conflict, settings, partial(opening, hidden=True), stack)
+            applied = apply_plan(planned.swaps, live, change.rollback, change.announce, catch_up)
+            conflicts = applied.conflicts_with(catch_up.conflicts)
+        report = Report(
+            planned, conflicts, change, applied, [*reading_notes(since, until)], is_dry_run=dry_run
+        )
         if file and output:
             report.written = WrittenReplay(
                 planned.result, plan, write_rdb_of(planned.result, plan, file), output
             )
-        elif change and live and not dry_run:
-            planned.result.refuse_losses(allows_loss=allow_loss)
-            catch_up = CatchUp(planned, on_conflict, settings, partial(opening, hidden=True), stack)
-            report.applied = apply_plan(planned.swaps, live, change.rollback, change.announce, catch_up)
-            report.conflicts = report.applied.conflicts_with(catch_up.conflicts)
     report.conclude(as_json=as_json, quiet=quiet)

@@ -6,9 +6,11 @@ from aoftool.cli.framework.live_changes import LiveChange
 from aoftool.cli.printers.conflicts import conflict_finding, conflict_json, conflict_lines
 from aoftool.cli.printers.previews import preview_json, preview_lines
 from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
+from aoftool.recovery.conflict import Conflict
 from aoftool.recovery.revert.run import Reversal
 from aoftool.recovery.swaps.preview import preview_of
 from aoftool.recovery.swaps.run import Applied
+from aoftool.recovery.undo.chosen_command import LOGGED_AS
 from rdbkit.errors import Finding
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework.exits import finish
@@ -22,22 +24,28 @@ class _Gap(Finding):
 
 
 class Report:
-    """Make it while the plan is open. Then set `written` for a dump, or `applied` for a server."""
+    """Make it while the plan is open. Then set `written` for a dump."""
 
     def __init__(
-        self, planned: Reversal, change: LiveChange | None, notes: list[str], *, is_dry_run: bool
+        self,
+        planned: Reversal,
+        conflicts: list[Conflict],
+        change: LiveChange | None,
+        applied: Applied | None,
+        notes: list[str],
+        *,
+        is_dry_run: bool,
     ) -> None:
         self._planned, self._change, self._notes, self._is_dry_run = planned, change, notes, is_dry_run
         self._window, self._log = planned.window, planned.window.log
+        self._conflicts, self._applied = conflicts, applied
         self._preview, self._writes = preview_of(planned.swaps()), planned.writes
-        self._partial = [*map(self._log.position, planned.partly_chosen())]
+        self._partial = [*map(self._log.position, planned.partly_reverted(conflicts))]
         self._has_lost_definitions = planned.has_lost_definitions()
-        self.conflicts = planned.conflicts
         self.written: WrittenReplay | None = None
-        self.applied: Applied | None = None
 
     def conclude(self, *, as_json: bool, quiet: bool) -> None:
-        is_silent, warnings = as_json or (quiet and not self.conflicts), [*self._warnings()]
+        is_silent, warnings = as_json or (quiet and not self._conflicts), [*self._warnings()]
         if self.written:
             written = self.written._replace(own_warnings=warnings)
             written.tell(self._lines(), is_silent=is_silent)
@@ -48,8 +56,8 @@ class Report:
             show(() if is_silent else self._lines())
             document = {**replay_json(self._planned.result), "warnings": warnings}
         result = "nothing was changed" if self._is_dry_run else "the other keys are taken back"
-        is_settled = all(each.outcome != "kept-new" for each in self.conflicts)
-        problem: Finding | None = None if is_settled else conflict_finding(self.conflicts, result)
+        is_settled = all(each.outcome != "kept-new" for each in self._conflicts)
+        problem: Finding | None = None if is_settled else conflict_finding(self._conflicts, result)
         if problem is None and self._window.has_gap:
             problem = _Gap("the archive has a gap in the window, and the writes in it cannot be taken back")
         finish(document | self._fields(), problem, as_json=as_json)
@@ -58,13 +66,16 @@ class Report:
         if partial := self._partial:
             more = ", and more that --json lists" if len(partial) > _SHOWN_POSITIONS else ""
             what = counted(len(partial), "transaction or command", "transactions or commands")
-            yield f"Only a part is chosen of {what}, at {', '.join(partial[:_SHOWN_POSITIONS])}{more}."
+            yield f"Only a part is taken back of {what}, at {', '.join(partial[:_SHOWN_POSITIONS])}{more}."
+        for name in self._planned.absent_commands():
+            usual = f" Servers mostly log it as {LOGGED_AS[name]}." if name in LOGGED_AS else ""
+            yield f"The window has no command named {printable(name)}.{usual}"
         if self._has_lost_definitions:
             yield "Function libraries and Search's definitions stay as they are. See `undo`."
 
     def _lines(self) -> Iterator[str]:
-        if self._change and self.applied:
-            yield from self._change.lines(self.applied)
+        if self._change and self._applied:
+            yield from self._change.lines(self._applied)
         yield from self._notes
         start, stop = map(self._log.position, (self._window.start, self._window.stop))
         yield f"The window is from {start} to before {stop}."
@@ -75,18 +86,18 @@ class Report:
         keys = counted(self._preview.keys, "key")
         yield f"The plan has {keys}.{' Nothing was changed.' * self._is_dry_run}"
         yield from preview_lines(self._preview, with_samples=self._is_dry_run)
-        yield from abridged([*conflict_lines(self.conflicts, self._log)])
+        yield from abridged([*conflict_lines(self._conflicts, self._log)])
 
     def _fields(self) -> dict[str, object]:
         return {
             "dry_run": self._is_dry_run,
             "from": self._log.position(self._window.start),
             "before": self._log.position(self._window.stop),
-            "reverted": self.applied.swapped if self.applied else self._preview.keys,
+            "reverted": self._applied.swapped if self._applied else self._preview.keys,
             "writes": dict(self._writes.most_common()),
             **preview_json(self._preview),
             "partial_transactions": self._partial,
-            "conflicts": [conflict_json(each, self._log) for each in self.conflicts],
+            "conflicts": [conflict_json(each, self._log) for each in self._conflicts],
             "rollback": None,
-            **(self._change.as_json(self.applied) if self._change else {}),
+            **(self._change.as_json(self._applied) if self._change else {}),
         }

@@ -2,15 +2,16 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from aoftool.choices import OnConflict
 from aoftool.recovery.conflict import Conflict
-from aoftool.recovery.revert.keys import InShare, revert_share
+from aoftool.recovery.revert.share import InShare, revert_share
 from aoftool.recovery.revert.window import Window
 from aoftool.recovery.swaps.swap_file import Swap, planned_swaps
 from rdbkit.aof._scan import Verb
@@ -45,16 +46,31 @@ class Reversal:
     def writes(self) -> Counter[str]:
         return sum((each.writes for each in self.result.values), Counter())
 
-    def partly_chosen(self) -> list[Place]:
-        """Returns the transactions, and the commands with several keys, of which only a part is chosen."""
+    def partly_reverted(self, conflicts: Iterable[Conflict]) -> list[Place]:
+        """Returns the transactions, and the commands with several keys, that only partly go back."""
         window, shares = self.window, self.result.values
+        staying = {(each.db, each.key) for each in conflicts if each.outcome == "kept-new"}
         taken = set[Place]().union(*(each.taken_units for each in shares))
-        passed = set[Place]().union(*(each.passed_units for each in shares))
-        for write in _writes_in(window) if taken and (window.keys or window.commands) else ():
-            is_whole = window.chooses(write) and all(window.keys.has_name(*name) for name in write.written)
-            if not is_whole and (unit := Place(write.place.part, write.unit)) in taken:
-                passed.add(unit)
-        return sorted(taken & passed)
+        passed, changing = set[Place]().union(*(each.passed_units for each in shares)), set[Place]()
+        if not (taken and (window.keys or window.commands or staying)):
+            return []
+        for write in _writes_in(window):
+            if (unit := Place(write.place.part, write.unit)) in taken:
+                is_chosen = window.chooses(write)
+                goes = [
+                    is_chosen and window.keys.has_name(*each) and each not in staying
+                    for each in write.written
+                ]
+                changing.update([unit] if any(goes or [is_chosen]) else ())
+                passed.update(() if all(goes or [is_chosen]) else [unit])
+        return sorted(changing & passed)
+
+    def absent_commands(self) -> list[bytes]:
+        """Returns the chosen names that no command of the window has."""
+        window = self.window
+        logged = [(verb.name, verb.signature.name if verb.signature else "") for verb in _verbs(window)]
+        alone = {name: replace(window, commands=frozenset([name])) for name in sorted(window.commands)}
+        return [name for name, each in alone.items() if not any(starmap(each.chooses_names, logged))]
 
     def has_lost_definitions(self) -> bool:
         """Says whether a chosen write changed a function library or Search's definitions."""

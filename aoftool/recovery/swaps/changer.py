@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from aoftool.recovery.swaps.swap_file import ABSENT, HEADER, Swap, Version, entry_of
+from aoftool.recovery.swaps.swap_file import HEADER, Swap, entry_of
+from aoftool.recovery.swaps.versions import version_in
 from rdbkit.protocol.reach import KeyName
 from server.dataset import Keys, Replay
 
@@ -25,7 +26,7 @@ class Changer:
         number, key = name
         live = self._replay.database(number)
         if self._folder is not None and not live.agrees_on(key, source):
-            swap = Swap(number, key, _version(live, key), _version(source, key))
+            swap = Swap(number, key, version_in(live, key), version_in(source, key))
             (self._file or self._begin()).write(entry_of(swap))
         if key in source:
             source.share(key, live)
@@ -44,7 +45,3 @@ class Changer:
 def changing(replay: Replay, folder: Path | None) -> Iterator[Changer]:
     with ExitStack() as stack:
         yield Changer(replay, folder, stack)
-
-
-def _version(keys: Keys, key: bytes) -> Version:
-    return ABSENT if (payload := keys.payload(key)) is None else Version(payload, keys.deadline(key))

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
+from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
 from rdbkit.client.connection import is_error
 from rdbkit.client.reconnecting import ReconnectingLink
@@ -92,10 +93,12 @@ def some_names_in(log: Log) -> set[KeyName]:
 def require_kinship(live: LiveServer, log: Log, names: set[KeyName], settings: Settings) -> None:
     """Compares those keys, and some that the server picks, with what the AOF leaves."""
     live.destination.wake()
-    if not (names := names | set(_random_names(live.destination))):
+    facts = live.destination.connection.info("default")
+    if _is_its_source(log, facts):
         return
+    names = names | set(_random_names(live.destination))
     held = dict(_beginnings_on(live.destination, names))
-    chosen = replace(settings, selection=KeyFilter(keys={key for _, key in names}))
+    chosen = replace(settings, selection=KeyFilter(keys={key for _, key in names} or [b""]))
     task, stretch = partial(_beginnings_in, names), Stretch(log, log.end)
     with replayed_by(
         task, stretch, chosen, has_history=False, touches_all=True, keeps_keys=False, is_rough=True
@@ -107,9 +110,22 @@ def require_kinship(live: LiveServer, log: Log, names: set[KeyName], settings: S
         evidence = f"only {len(both)} of {len(either)} sampled keys are in both"
     elif len(strings) >= _ENOUGH_STRINGS and all(held[name] != logged[name] for name in strings):
         evidence = f"all of {len(strings)} sampled strings differ"
+    elif not either and log.is_loadable and facts.get("aof_enabled") == "0":
+        evidence = "it writes no AOF"
     else:
         return
     raise Stranger(f"the AOF does not seem to be this server's: {evidence}", path=live.name)
+
+
+def _is_its_source(log: Log, facts: dict[str, str]) -> bool:
+    """This settles it for a busy server, whose keys have moved on since the AOF was opened."""
+    if isinstance(log, Archive):
+        return log.parts[-1].segment.replication_id in (
+            facts.get("master_replid"),
+            facts.get("master_replid2"),
+        )
+    then, now = sum(part.size for part in log.parts), sum(part.source.size_now() for part in log.parts)
+    return then <= int(facts.get("aof_current_size", -1)) <= now
 
 
 def require_any_of(live: LiveServer, names: set[KeyName]) -> None:

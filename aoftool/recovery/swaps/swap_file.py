@@ -6,6 +6,7 @@ payloads and their CRC-64.
 
 import os
 import struct
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -55,12 +56,15 @@ def entry_of(swap: Swap, kind: int = _SWAP) -> bytes:
     return head + _CRC.pack(crc64(head, 0)) + body + _CRC.pack(crc64(body, 0))
 
 
-def _entries(file: BinaryIO, name: str) -> Iterator[tuple[int, Swap]]:
-    """Ends before an entry that is cut short, which was never synced and so never applied."""
+def _read_header(file: BinaryIO, name: str) -> None:
     if (header := file.readline(len(HEADER) + 8)) != HEADER:
         if header.startswith(_MAGIC):
             raise Unsupported("this rollback file is from a newer release of rdbkit", path=name)
         raise WrongFormat("this is not a rollback file", path=name)
+
+
+def _entries(file: BinaryIO, name: str) -> Iterator[tuple[int, Swap]]:
+    """Ends before an entry that is cut short, which was never synced and so never applied."""
     head_size = _HEAD.size + _CRC.size
     while len(head := file.read(head_size)) == head_size:
         if crc64(head, 0):  # Bytes that end in their own CRC have the CRC 0.
@@ -79,17 +83,22 @@ def _entries(file: BinaryIO, name: str) -> Iterator[tuple[int, Swap]]:
 def planned_swaps(paths: Iterable[Path]) -> Iterator[Swap]:
     for path in paths:
         with path.open("rb") as file:
+            _read_header(file, str(path))
             yield from (swap for _, swap in _entries(file, str(path)))
 
 
 def made_swaps(path: Path) -> Iterator[Swap]:
-    """Checks a whole rollback file, and then yields the swaps that were made or that may have been."""
+    """Checks a whole rollback file, and then yields the swaps that may have been made, the latest first."""
     with path.open("rb") as file:
-        withdrawn = {swap.db for kind, swap in _entries(file, str(path)) if kind == _WITHDRAWAL}
-        file.seek(0)
+        _read_header(file, str(path))
+        starts, left_out = array("Q", [file.tell()]), set[int]()
         for number, (kind, swap) in enumerate(_entries(file, str(path))):
-            if kind == _SWAP and number not in withdrawn:
-                yield swap
+            starts.append(file.tell())
+            left_out.update((number, swap.db) if kind == _WITHDRAWAL else ())
+        for number in reversed(range(len(starts) - 1)):
+            if number not in left_out:
+                file.seek(starts[number])
+                yield next(_entries(file, str(path)))[1]
 
 
 class RollbackFile:
@@ -102,6 +111,7 @@ class RollbackFile:
             return
         end = len(HEADER)
         try:
+            _read_header(file, str(path))
             for _ in _entries(file, str(path)):
                 self._count, end = self._count + 1, file.tell()
         except WrongFormat:

@@ -21,7 +21,7 @@ from server.dataset import Replay
 
 _SHOWN_EARLIER = 3
 _ORIGINS = ("expiry", "unknown", "client")
-_LOGGED_AS = {
+LOGGED_AS = {
     **dict.fromkeys((b"EXPIRE", b"PEXPIRE", b"EXPIREAT"), "PEXPIREAT, or DEL"),
     **dict.fromkeys((b"SETEX", b"PSETEX", b"GETSET"), "SET"),
     **dict.fromkeys((b"GETDEL", b"MIGRATE"), "DEL"),
@@ -88,7 +88,7 @@ def _candidates(log: Log, name: bytes) -> list[_Candidate]:
 
 
 def _where_else(log: Log, name: bytes) -> Iterator[str]:
-    if usual := _LOGGED_AS.get(name):
+    if usual := LOGGED_AS.get(name):
         yield f"Servers mostly log it as {usual}."
     base = log.manifest.base if log.manifest else None
     if log.manifest is None and log.base_facts is None:

@@ -12,6 +12,7 @@ from aoftool.recovery.conflict import HIDDEN_BY_GAP, NEEDS_A_SERVER, Conflict
 from aoftool.recovery.positions import command_at, unit_at
 from aoftool.recovery.swaps.changer import Changer, changing
 from aoftool.recovery.swaps.swap_file import Swap, planned_swaps
+from aoftool.recovery.swaps.versions import means_the_same
 from aoftool.recovery.undo.chosen_command import ChosenCommand
 from aoftool.recovery.undo.conflicts import Conflicts
 from aoftool.recovery.undo.definitions import restore_definitions
@@ -116,10 +117,13 @@ def _undo_in_share(
     )
     if merge and (has_gap or isinstance(replay, DelegatedReplay)):
         merge.give_up(HIDDEN_BY_GAP if has_gap else NEEDS_A_SERVER)
+    put_back = set[KeyName]()
     is_concerned = destroyed.has_keys or destroyed.libraries_before != destroyed.libraries_after
     for write in writes_after(log, end, replay.now_ms) if is_concerned else ():
         if merge:
             merge.take(write)
+        if folder and write.name == "restore":
+            put_back.update(name for name in write.written if name in destroyed)
         if not write.is_skipped:
             conflicts.note(run_script(replay, write) if write.name in SCRIPTS else write)
             flushed_libraries |= write.name == "function|flush"
@@ -128,9 +132,10 @@ def _undo_in_share(
         conflicts.note_gap()
 
     with changing(replay, folder) as changer:
-        for number, key in [*conflicts] if folder else ():  # An earlier run can have put a key back.
-            if replay.database(number).agrees_on(key, destroyed.databases[number]) and not merge:
+        for number, key in put_back & conflicts.keys():  # An earlier run has done this.
+            if means_the_same(key, replay.database(number), destroyed.databases[number]):
                 del conflicts[number, key]
+                destroyed.databases[number].remove(key)
         merged_into = merge.settle(conflicts, changer.put) if merge else []
         restored = _restore_keys(changer, destroyed, conflicts, policy)
     libraries_now, definitions_now = dict(replay.libraries), replay.module_data

@@ -60,7 +60,15 @@ def replayed_by(
             stack.enter_context(tempfile.TemporaryFile(dir=settings.scratch))
             for _ in range(1 + budget.workers)
         )
-        shares = Shares(stretch, settings, budget, spill, has_history=has_history, touches_all=touches_all)
+        shares = Shares(
+            stretch,
+            settings,
+            budget,
+            spill,
+            has_history=has_history,
+            touches_all=touches_all,
+            is_rough=is_rough,
+        )
         if not settings.selection:
             shares.check_space(settings.scratch)
         _fill(shares, budget)

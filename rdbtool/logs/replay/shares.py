@@ -52,6 +52,7 @@ class Shares:
         *,
         has_history: bool,
         touches_all: bool,
+        is_rough: bool,
     ) -> None:
         self.stretch, self.log, self.budget = stretch, stretch.log, budget
         self.parts = range(0 if has_history else stretch.parts.start, stretch.parts.stop)
@@ -59,7 +60,7 @@ class Shares:
         self._bases = [index for index in self.parts if self.log.parts[index].has_preamble]
         self.base = self._bases[-1] if self._bases else None  # The untouched keys are in this part.
         self._watched = settings.watched
-        has_server = settings.server is not None
+        has_server = settings.server is not None or is_rough  # A rough replay stands in for one.
         # Nothing says which keys a script or an unknown command reaches.
         is_unknown = has_server and any(verb.signature is None for verb in routes.foreign_verbs)
         self.is_whole = routes.has_scripts or is_unknown

@@ -115,6 +115,20 @@ def test_a_transaction_that_is_partly_chosen_is_reported(revert, tmp_path):
     assert "Only a part" in report["warnings"][0]
 
 
+def test_a_conflict_never_splits_a_rename_and_a_split_transaction_is_reported(revert):
+    during = ["RENAME a b", "RENAME b c", "MULTI", "DECRBY x 50", "INCRBY y 50", "EXEC"]
+    values, report = revert(["MSET a only x 100 y 100"], during, ["SET a newer", "INCR x"], expect=1)
+    assert values == {"a": "newer", "c": "only", "x": "51", "y": "100"}
+    assert (outcomes(report).keys(), len(report["partial_transactions"])) == ({*"abcx"}, 1)
+
+
+def test_a_command_that_the_window_lacks_is_named(revert):
+    _, report = revert(["SET a 1"], [f"PEXPIREAT a {YEAR_2100}"], [], "--command", "expire")
+    assert report["warnings"] == [
+        "The window has no command named EXPIRE. Servers mostly log it as PEXPIREAT, or DEL."
+    ]
+
+
 def test_positions_bound_a_log_without_times(log, out):
     path = log(commands("SET a 1", "SET a 2", "SET b 2", "SET c 3"))
     assert "no timestamps" in aoftool("revert", path, *WINDOW, "-o", out, expect=2).stderr

@@ -11,7 +11,12 @@ from contextlib import contextmanager
 import pytest
 import redis
 
+from aoftool.recovery.swaps.run import server_of
 from aoftool.recovery.swaps.swap_file import made_swaps
+from rdbkit.aof.opening import open_log
+from rdbtool.common.endpoints import Options
+from rdbtool.live.servers import ServerDestination
+from rdbtool.logs.replay.settings import Settings
 from tests.support.clusters import cluster_of
 from tests.support.following import following, pass_ms
 from tests.support.forking import started
@@ -179,6 +184,64 @@ def test_it_reverts_again_after_a_rollback(server, revert, policy):
     assert server("MGET", "changed", "deleted", "made", "moved on") == [b"good", b"good", None, b"later"]
 
 
+def test_a_shared_rollback_file_goes_back_through_every_run(server, revert, tmp_path):
+    server("SET", "k", "good")
+    with incident(server) as both:
+        server("SET", "k", "bad")
+        with incident(server) as last:
+            server("SET", "k", "worse")
+    flags = ("--key", "k", "--on-conflict", "keep-old", "--rollback", tmp_path / "shared")
+    revert(server, last, *flags)
+    report = revert(server, both, *flags)
+    assert (server("GET", "k"), roll_back(report)["reverted"], server("GET", "k")) == (b"good", 2, b"worse")
+
+
+def test_what_a_server_does_not_log_of_a_stream_is_no_conflict(release, revert):
+    with serving(release, **LOGGING) as server:
+        server.pipeline([("XADD", "s", "1-1", "a", 1), ("XGROUP", "CREATE", "s", "g", 0)])
+        server.pipeline([("XREADGROUP", "GROUP", "g", "c", "STREAMS", "s", start) for start in (">", 0)])
+        server("XCLAIM", "s", "g", "idle", 10**9, "1-1")
+        with incident(server) as window:
+            server("XADD", "s", "2-1", "bad", 1)
+        assert (revert(server, window)["reverted"], server("XLEN", "s")) == (1, 1)
+        assert revert(server, window)["reverted"] == 0
+
+
+def test_a_filter_needs_no_server_for_other_keys(revert, tmp_path):
+    with serving(REDIS_8_8, **LOGGING) as server:
+        with incident(server) as window:
+            server.pipeline([("VADD", "v", "VALUES", 1, 1, "a"), ("SET", "plain", 1)])
+        copy = shutil.copytree(server.directory / "appendonlydir", tmp_path / "copy")
+        server("SET", "later", 1)
+        assert revert(server, window, "--key", "plain", log=copy)["reverted"] == 1
+
+
+def test_a_vector_set_goes_back_through_a_scratch_server(revert):
+    with serving(REDIS_8_8, **LOGGING) as server:
+        server("VADD", "v", "VALUES", 2, 1, 2, "good")
+        with incident(server) as window:
+            server.pipeline([("VADD", "v", "VALUES", 2, 3, 1, "bad"), ("VREM", "v", "good")])
+        flags = ("--server", REDIS_8_8.program("redis-server"))
+        assert [revert(server, window, *flags)["reverted"] for _ in range(2)] == [1, 0]
+        assert server("VRANDMEMBER", "v", 5) == [b"good"]
+
+
+def test_a_server_whose_keys_have_all_moved_on_is_still_the_log_s_own(server):
+    fill(server, 100)
+    with open_log(server.directory / "appendonlydir" / "appendonly.aof.manifest") as log:
+        server("FLUSHALL"), fill(server, 100, "other")
+        with server_of(
+            log, ServerDestination.at(server.url, Options({})), None, Settings(), is_trusted=False
+        ) as live:
+            assert live.name == server.url
+
+
+def test_a_flush_is_not_undone_on_an_empty_stranger(server, tmp_path):
+    server("SET", "a", 1), server("FLUSHALL")
+    with serving(REDIS_7_4) as stranger:
+        aoftool("undo", server.directory, "--last", "FLUSHALL", "--to", stranger.url, expect=6, cwd=tmp_path)
+
+
 def test_a_rollback_on_another_server_is_refused(server, revert):
     fill(server, 10)
     with incident(server) as window:
@@ -306,7 +369,8 @@ def test_a_flush_is_undone_on_the_running_server(server, tmp_path):
     report = aoftool(*words, expect=1, cwd=tmp_path).json
     good[0, b"key:1"]["value"] = b"later"
     assert (held_by(server), [each["key"] for each in report["conflicts"]]) == (good, ["key:1"])
-    assert len(aoftool(*words, expect=1, cwd=tmp_path).json["conflicts"]) == 1
+    again = aoftool(*words, "--on-conflict", "merge", expect=1, cwd=tmp_path).json
+    assert (len(again["conflicts"]), again["keys"]) == (1, 0)
     assert (roll_back(report)["reverted"], server("DBSIZE")) == (499, 1)
 
 
@@ -323,7 +387,7 @@ def test_a_rollback_file_that_is_cut_damaged_or_newer(server, tmp_path):
     for size in range(whole.index(b"\n") + 1, len(whole)):
         path.write_bytes(whole[:size])
         found = [*made_swaps(path)]
-        assert found[: len(swaps)] == swaps
+        assert found[len(found) - len(swaps) :] == swaps
         swaps = found
     assert len(swaps) == 4
     for content, code in (

@@ -1,55 +1,28 @@
 """Walks the writes of one share, and finds what each key that a chosen write changed must become."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from itertools import chain, pairwise
 
 from aoftool.choices import OnConflict
 from aoftool.recovery.conflict import HIDDEN_BY_GAP, NEEDS_A_SERVER, Conflict
 from aoftool.recovery.merging.merge import Merge
 from aoftool.recovery.revert.window import Window
-from aoftool.recovery.swaps.changer import changing
+from aoftool.recovery.swaps.versions import means_the_same
 from rdbkit.aof.log import Place
 from rdbkit.errors import Unsupported
 from rdbkit.protocol.reach import DELETIONS, SCRIPTS, KeyName, Sweep
-from rdbkit.text import printable
+from rdbkit.protocol.signatures import SIGNATURES
+from rdbkit.text import printable, quoted
 from rdbtool.logs.expiries import LOGGED_FOR_EXPIRY, can_be_expiry
 from rdbtool.logs.replay.real_server import DelegatedReplay
-from rdbtool.logs.writes import Write, run_script, writes_after
-from server.dataset import Dataset, Keys, Replay
+from rdbtool.logs.writes import Write, run_script
+from server.dataset import Dataset, Keys, Replay, is_beyond_us
+
+_SEPARABLE = (*DELETIONS, "mset", "msetnx", "msetex", "json.mset", "ts.madd")
 
 
-class InShare(NamedTuple):
-    plans: list[Path]
-    conflicts: list[Conflict]
-    writes: Counter[str]  # A command counts once for each of its chosen keys.
-    taken_units: set[Place]  # These are the transactions and commands with several keys that were chosen.
-    passed_units: set[Place]  # These have a key of another type than was asked for.
-    has_lost_definitions: bool
-
-
-def revert_share(window: Window, policy: OnConflict, folder: Path, replay: Replay) -> InShare:
-    log, walk = replay.log, _Walk(window, policy, replay)
-    replay.run_to(window.start)
-    definitions = replay.module_data
-    for part in range(window.start.part, len(log.parts)):
-        if part > window.start.part and log.parts[part].replaces_all:
-            walk.cross_gap(part)
-        for write in writes_after(log, max(window.start, Place(part, 0)), replay.now_ms, Place(part + 1, 0)):
-            if not (walk.changed or write.place < window.stop):
-                break
-            walk.take(write)
-    replay.run_to(log.end)
-    with changing(replay, folder) as changer:
-        for name in walk.changed:
-            if (source := walk.settle(name)) is not None:
-                changer.put(name, source)
-    conflicts, has_lost = [*walk.conflicts.values()], walk.has_flush and definitions != replay.module_data
-    return InShare(changer.plans, conflicts, walk.writes, walk.taken_units, walk.passed_units, has_lost)
-
-
-class _Walk:
+class Walk:
     """`changed` has the keys that are to be taken back, and `_earlier` has their values from before."""
 
     def __init__(self, window: Window, policy: OnConflict, replay: Replay) -> None:
@@ -63,6 +36,8 @@ class _Walk:
         self._put_back, self._replaced = set[KeyName](), Dataset(now_ms=replay.now_ms)
         # The replay runs only when it must, since a real server starts anew each time. None means any key.
         self._written_since_run: dict[KeyName, Place] | None = {}
+        self._timed_since_run: set[KeyName] = set()  # The TTLs of these keys can have changed too.
+        self._moves: list[list[KeyName]] = []  # A chosen command moved data between the keys of each.
         self.changed: dict[KeyName, None] = {}
         self.conflicts: dict[KeyName, Conflict] = {}
         self.writes = Counter[str]()
@@ -87,6 +62,7 @@ class _Walk:
             for name in write.written:
                 if not is_late or name in self.changed:
                     self._written_since_run[name] = write.place
+                    self._timed_since_run.update(() if is_beyond_us(SIGNATURES.get(write.name)) else [name])
 
     def cross_gap(self, part: int) -> None:
         """The base after a gap shows whether the unknown writes changed a key."""
@@ -102,8 +78,27 @@ class _Walk:
                 if self._merge:
                     self._merge.doubt([(number, key)], HIDDEN_BY_GAP)
 
-    def settle(self, name: KeyName) -> Keys | None:
-        """Returns the database that has the key as it must become, or None if the key stays."""
+    def settle(self) -> dict[KeyName, Keys]:
+        """Returns each key that is to change, with the database that has it as it must become.
+
+        If data moved between two keys and one stays, so does the other, or the data would be lost or doubled.
+        """
+        sources = {name: source for name in self.changed if (source := self._source_of(name)) is not None}
+        partners = defaultdict[KeyName, set[KeyName]](set)
+        for first, second in chain.from_iterable(map(pairwise, self._moves)):
+            partners[first].add(second)
+            partners[second].add(first)
+        staying = [name for name, conflict in self.conflicts.items() if conflict.outcome == "kept-new"]
+        for name in staying:
+            for other in partners.get(name, ()):
+                if sources.pop(other, None) is not None:
+                    conflict = self._conflict(other)
+                    conflict.outcome = "kept-new"
+                    conflict.problem = f"the window moved data between it and {quoted(name[1])}, which stays"
+                    staying.append(other)
+        return sources
+
+    def _source_of(self, name: KeyName) -> Keys | None:
         number, key = name
         earlier, live = self._earlier.database(number), self._replay.database(number)
         is_of_other_type = key not in earlier and key in live and not self._has_chosen_type(live, key)
@@ -131,6 +126,8 @@ class _Walk:
             name: at for name, at in (self._written_since_run or {}).items() if at == place
         }
 
+        self._timed_since_run.intersection_update(self._written_since_run)
+
     def _before(self, write: Write, name: KeyName) -> Keys:
         """Returns the key's database, in which at least that key is as it was before the write."""
         if self._written_since_run is None or name in self._written_since_run:
@@ -143,7 +140,11 @@ class _Walk:
             return False
         name = write.written[0]
         is_open = write.earliest_ms is not None if name in self.changed else write.place < self._window.stop
-        return is_open and can_be_expiry(write, self._before(write, name))
+        if not is_open:
+            return False
+        # A module's command sets no TTL, so the replay need not run for it.
+        is_due = self._written_since_run is None or name in self._timed_since_run
+        return can_be_expiry(write, self._before(write, name) if is_due else self._replay.database(write.db))
 
     def _take_expiry(self, write: Write) -> None:
         name = write.written[0]
@@ -163,7 +164,9 @@ class _Walk:
         taken = [name for name in chosen if name in self.changed or self._begin(write, name)]
         self.has_flush |= write.sweep is not None
         self.writes[write.name.upper().replace("|", " ") or printable(write.argv[0].upper())] += len(taken)
-        if write.in_transaction or (len(write.written) > 1 and write.name not in (*DELETIONS, "mset")):
+        is_move = len(write.written) > 1 and write.name not in _SEPARABLE
+        self._moves += [taken] if is_move else ()
+        if write.in_transaction or is_move:
             unit = Place(write.place.part, write.unit)
             self.taken_units.update([unit] if taken else ())
             self.passed_units.update([unit] if len(taken) < len(chosen) else ())
@@ -248,4 +251,4 @@ def _installs(write: Write, source: Keys) -> bool:
         return False
     result = Dataset()
     has_failed = result.apply(write.db, write.name, write.argv, None).error is not None
-    return not has_failed and result.database(write.db).agrees_on(write.argv[1], source)
+    return not has_failed and means_the_same(write.argv[1], result.database(write.db), source)
