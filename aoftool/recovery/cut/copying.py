@@ -13,6 +13,7 @@ from rdbkit.aof.excerpts import bare_excerpt, excerpt
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import LogFile
 from rdbkit.aof.salvage.gaps import select_command
+from rdbkit.aof.unloadable import cas_edits
 from rdbkit.damage.ranges import copy_next, copy_range
 from rdbkit.rdb.read.facts import Facts
 
@@ -48,7 +49,11 @@ def copy_piece(
             if db and not _begins_with_select(part):
                 write(select_command(0))
             db = part.survey.totals.db
-        for each in (excerpt if has_annotations else bare_excerpt)(part, end, selection.skipped_in(index)):
+        skipped = selection.skipped_in(index)
+        edits = dict(edit for span in selection.ranges_in(index) for edit in cas_edits(part, span))
+        for each in (
+            excerpt(part, end, skipped, edits) if has_annotations else bare_excerpt(part, end, skipped)
+        ):
             if isinstance(each, range):
                 copy_range(part.source, each.start, each.stop, write)
             else:

@@ -125,7 +125,6 @@ class Walk:
         self._written_since_run = {
             name: at for name, at in (self._written_since_run or {}).items() if at == place
         }
-
         self._timed_since_run.intersection_update(self._written_since_run)
 
     def _before(self, write: Write, name: KeyName) -> Keys:

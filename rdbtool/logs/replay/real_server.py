@@ -12,6 +12,7 @@ from typing import Any
 from rdbkit.aof._scan import Scanner, Verb
 from rdbkit.aof.flaws import wrong_arity
 from rdbkit.aof.log import Log, Place
+from rdbkit.aof.unloadable import cas_position
 from rdbkit.aof.vocabulary import UnknownCommand
 from rdbkit.client.connection import Connection, is_error
 from rdbkit.errors import Unreachable, Unsupported
@@ -153,7 +154,9 @@ class DelegatedReplay(Replay):
             self._selected = scanner.db
             write_commands(self._waiting, [(b"SELECT", scanner.db)])
         self._highest_db = max(self._highest_db, scanner.db, *named_databases(name, argv))
-        write_commands(self._waiting, [tuple(_without_cas(argv) if name == "vadd" else argv)])
+        if name == "vadd" and (at := cas_position(argv)):
+            del argv[at]
+        write_commands(self._waiting, [tuple(argv)])
         self._is_stale = True
 
     def _catch_up(self) -> None:
@@ -204,18 +207,6 @@ class DelegatedReplay(Replay):
             message = harmless_failure(found["name"].upper(), error)
             self.failures.append(Failure(self._first, 0, [], f"{message}, in a command from there on"))
         self.failure_count += count if self.failures else 0
-
-
-def _without_cas(argv: list[bytes]) -> list[bytes]:
-    """CAS only moves work to a thread, and Redis 8.8 crashes on it in an AOF. Options follow the element."""
-    at = 4 if argv[2].lower() == b"reduce" else 2
-    is_listed = (
-        argv[at : at + 1] and argv[at].lower() == b"values" and b"".join(argv[at + 1 : at + 2]).isdigit()
-    )
-    at += 3 + (int(argv[at + 1]) if is_listed else 0)
-    while at < len(argv) and (option := argv[at].lower()) != b"cas":
-        at += 2 if option in (b"setattr", b"ef", b"m") else 1
-    return argv[:at] + argv[at + 1 :]
 
 
 class RoughReplay(Replay):

@@ -176,3 +176,19 @@ def test_a_log_that_is_being_written_and_rewritten(release, data, tmp_path):
         finally:
             done.set()
         writer.result()
+
+
+@pytest.mark.parametrize("kind", ["log", "archive"])
+def test_a_vadd_that_would_crash_the_server(kind, tmp_path):
+    with (
+        serving(REDIS_8_8, appendonly="yes") as server,
+        following(server.url, tmp_path / "archive") as follower,
+    ):
+        follower.catch_up(server)
+        server("VADD", "v", "VALUES", 2, 1, 2, "cas")
+        server("VADD", "v", "VALUES", 2, 2, 1, "b", "CAS", "EF", 50, "Q8")
+        server("VADD", "v", "VALUES", 2, 3, 1, "c", "cas")
+        follower.catch_up(server)
+        log = server.directory if kind == "log" else tmp_path / "archive"
+        with started_on_cut(REDIS_8_8, log, tmp_path / "cut") as started:
+            assert sorted(started("VRANDMEMBER", "v", 9)) == [b"b", b"c", b"cas"]
