@@ -18,4 +18,4 @@ def load_definitions(undone: Undone, live: LiveServer) -> Iterator[Conflict]:
         ):
             yield Conflict(None, name, problem=f"the server refused it: {reply}")
     if undone.has_definitions:
-        yield Conflict(None, b"*", problem="only a dump, from -o, can bring it back", kind="index")
+        yield Conflict(None, b"*", problem="it can be brought back only in a dump", kind="index")

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -56,10 +57,10 @@ def test_a_dump_line_is_as_documented():
 
 def test_the_frozen_json_lines_are_what_dump_writes():
     frozen = REDIS_8_8.fixture.with_name("jsonl-v1")
-    assert (
-        rdbtool("dump", frozen.with_suffix(".rdb"), "--framed").stdout
-        == frozen.with_suffix(".jsonl").read_bytes()
-    )
+    written = rdbtool("dump", frozen.with_suffix(".rdb"), "--framed").stdout
+    # A module's line may end in `decoded`, which the fixture lacks. All else is the same to the byte.
+    without_decoded = re.sub(rb'(?m)("type":"module".*?),"decoded":.*}$', rb"\1}", written)
+    assert without_decoded == frozen.with_suffix(".jsonl").read_bytes()
 
 
 def test_a_framed_dump_of_a_damaged_file_has_no_footer():

@@ -62,8 +62,12 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
             "seal",
         ),
         (
-            lambda data: (data / INCREMENTAL).write_bytes(request("JSON.SET", "k", "$", 1)),
+            lambda data: (data / INCREMENTAL).write_bytes(request("MY.SET", "k", "$", 1)),
             "is unknown",
+        ),
+        (
+            lambda data: (data / INCREMENTAL).write_bytes(request("JSON.SET", "k", "$", 1)),
+            "is not one that rdbkit can run",
         ),
         (
             lambda data: (data / INCREMENTAL).write_bytes(request("SET", "k", 1, "IFLATER", 2)),
