@@ -78,7 +78,7 @@ def test_a_dump_alone_is_adopted_and_then_the_log_wins(start_logging, data):
             "not allowed in an AOF",
         ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_it_refuses_and_changes_nothing(start_logging, data, harm, cause):
     with start_logging() as server:
