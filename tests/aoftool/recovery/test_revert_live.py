@@ -137,11 +137,11 @@ def hammering(connect, keys):
 
 @pytest.mark.parametrize("policy", ["keep-new", "merge"])
 def test_no_acknowledged_write_is_lost(server, revert, policy):
-    keys = [f"user:{n}" for n in range(1500)]
+    keys = [f"user:{n}" for n in range(2000)]
     server.pipeline([("HSET", key, "name", "good", "visits", 0) for key in keys])
     with incident(server) as window:
         server.pipeline([("HSET", key, "name", "bad") for key in keys])
-    with hammering(lambda: redis.Redis(unix_socket_path=str(server.socket)), keys) as acknowledged:
+    with hammering(lambda: redis.Redis(unix_socket_path=str(server.socket)), keys[:1500]) as acknowledged:
         report = revert(server, window, "--on-conflict", policy, expect=None)
     found = dict(zip(keys, server.pipeline([("HMGET", key, "name", "visits") for key in keys]), strict=True))
     assert {key: int(visits) for key, (_, visits) in found.items() if visits != b"0"} == acknowledged
