@@ -201,6 +201,12 @@ class Log:
     def position(self, place: Place) -> str:
         return f"{printable(self.parts[place.part].name)}:{place.offset}"
 
+    def verbs_before(self, stop: Place, parts: range) -> Iterator[Verb]:
+        """Yields each verb that those parts use before that place, once for each part."""
+        for index in parts:
+            verbs = self.parts[index].survey.totals.verbs.values()
+            yield from (verb for verb in verbs if verb.count and Place(index, verb.first_at) < stop)
+
     def producer_of(self, index: int) -> Target | None:
         """Returns the real server that wrote that part's commands, as far as the AOF shows."""
         part, facts = self.parts[index], self.base_facts

@@ -163,6 +163,11 @@ def info_fields(text: bytes) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([\w|-]+):([^\r\n]*)", text.decode(errors="replace")))
 
 
+def mode_in(facts: dict[str, str]) -> str:
+    """Takes the result of `about`. Valkey and Redis name the field differently."""
+    return facts.get("server_mode", facts.get("redis_mode", "standalone"))
+
+
 def is_error(reply: object) -> bool:
     return isinstance(reply, hiredis.ReplyError)
 

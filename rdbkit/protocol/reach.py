@@ -77,6 +77,11 @@ class Sweep(NamedTuple):
     def has(self, name: KeyName) -> bool:
         return self.covers(name[0]) and (self.slots is None or slot_of(name[1]) in self.slots)
 
+    def swapped(self, db: int) -> int:
+        """If this is a SWAPDB's sweep, returns the database that gets the keys of `db`."""
+        pair = self.databases or frozenset()
+        return sum(pair) - db if len(pair) == 2 and db in pair else db
+
     def chosen_from(self, keys: Iterable[bytes]) -> list[bytes]:
         return list(keys) if self.slots is None else [key for key in keys if slot_of(key) in self.slots]
 

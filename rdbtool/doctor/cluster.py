@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.read._records import Record
 from rdbkit.text import counted
 from rdbtool.cluster._placement import Placement
+from rdbtool.cluster.topology import slot_ranges
 from rdbtool.convert.slots import label, parse_ranges
 from rdbtool.doctor import fixes
 from rdbtool.doctor.findings import Finding
@@ -95,8 +95,7 @@ def check_slots(
         f"other nodes. The server would {outcome}. The command installs only this node's keys, and keeps the "
         "old files, from which `rdbtool replay` can load the others."
     )
-    runs = ([slot for _, slot in run] for _, run in groupby(enumerate(own), lambda pair: pair[1] - pair[0]))
-    ranges = label(tuple(range(run[0], run[-1] + 1) for run in runs))
+    ranges = label(slot_ranges(own))
     command = fix.rebuild(loaded, flags=fixes.keeping_slots(ranges) if own else fixes.NO_KEYS)
     return [Finding("foreign_slots", message, (command,))], keys if deletes else 0
 

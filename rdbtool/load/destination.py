@@ -4,7 +4,7 @@ import secrets
 from functools import cache
 from itertools import count
 
-from rdbkit.client.connection import Connection, is_error, is_withheld
+from rdbkit.client.connection import Connection, is_error, is_withheld, mode_in
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Refused, Unsupported
 from rdbkit.protocol._slots import SLOTS, slot_of
@@ -21,7 +21,7 @@ class Destination:
     def __init__(self, line: ReconnectingLink, target: Target | None, *, in_cluster: bool = False) -> None:
         self.line, self._in_cluster, connection = line, in_cluster, line.connection
         facts = connection.about()
-        mode = facts.get("server_mode", facts.get("redis_mode", "standalone"))
+        mode = mode_in(facts)
         if mode != "standalone" and not in_cluster:
             remedy = "sentinel" if mode == "sentinel" else "cluster"
             raise Unsupported(f"the server runs in {mode} mode", path=connection.name, remedy=remedy)

@@ -124,9 +124,7 @@ def refuse_imports(window: Window) -> None:
 
 def _verbs(window: Window) -> Iterator[Verb]:
     """Yields every verb that the window can have."""
-    for index in window.parts:
-        verbs = window.log.parts[index].survey.totals.verbs.values()
-        yield from (verb for verb in verbs if verb.count and Place(index, verb.first_at) < window.stop)
+    return window.log.verbs_before(window.stop, window.parts)
 
 
 def _chosen_names(window: Window) -> set[str]:

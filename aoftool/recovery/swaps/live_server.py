@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
-from rdbkit.client.connection import is_error
+from rdbkit.client.connection import is_error, mode_in
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Denied, Refused
 from rdbkit.kernels._filter import KeyFilter
@@ -56,8 +56,7 @@ def live_server(server: Server, target: Target | None, names: Collection[KeyName
         raise BadArgument(f"the address names database {db}", path=server.name, hint=hint)
     with ExitStack() as stack:
         connection = stack.enter_context(server.connection())
-        facts = connection.about()
-        in_cluster = facts.get("server_mode", facts.get("redis_mode")) == "cluster"
+        in_cluster = mode_in(connection.about()) == "cluster"
         if in_cluster and names:
             slots = Counter(slot_of(key) for _, key in names)
             server = max(masters_of(server), key=lambda node: sum(slots[each] for each in node.slots)).server

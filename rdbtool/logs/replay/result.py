@@ -1,21 +1,19 @@
 """Holds what a replay found, and joins the shares' keys with the untouched keys of the base into one RDB."""
 
-import io
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import IO, Generic, NamedTuple, cast
+from typing import IO, Generic, NamedTuple
 
 from rdbkit.aof.log import Place
 from rdbkit.errors import Damaged
-from rdbkit.io.inputs import Chunks, Input
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.losses import Ledger, WouldLose
 from rdbkit.rdb.modules.definitions import holds_definitions
-from rdbkit.rdb.read.reader import Batch, Reader
+from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer, unfit_traits
@@ -25,7 +23,7 @@ from rdbtool.common.units import now_ms
 from rdbtool.logs.replay._base_keys import Copier, Untouched, first_repeat
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.replay.shares import Shares
-from rdbtool.logs.replay.spill import Spill, chunks_in
+from rdbtool.logs.replay.spill import Spill, chunks_in, reader_of
 from rdbtool.logs.replay.workers import Outcome, Piece, Value
 
 # The keys of a larger base are checked for repeats on the disk, this much of the base at a time.
@@ -159,8 +157,7 @@ class Replayed(Generic[Value]):
                 range(piece.start, piece.start + piece.runs[-1].end),
             )
             records = chunks_in(self._files[piece.file], span)
-            stream = Chunks(chain([target.dialect.header(target.version)], records, [b"\xff" + bytes(8)]))
-            reader = Reader(Input(cast(io.BufferedIOBase, stream), self.log.name))
+            reader = reader_of(records, target.dialect.header(target.version), self.log.name)
             yield from reader.batches(self.settings.selection, checked=True)
 
     def _fate_of_base(self) -> tuple[dict[int, int], set[int]]:
@@ -176,9 +173,8 @@ class Replayed(Generic[Value]):
                 dropped_slots |= sweep.slots
             elif name != "swapdb":
                 origins = {db: origin for db, origin in origins.items() if not sweep.covers(db)}
-            elif len(pair := [*(sweep.databases or ())]) == 2:
-                swapped = {pair[0]: pair[1], pair[1]: pair[0]}
-                origins = {swapped.get(db, db): origin for db, origin in origins.items()}
+            else:
+                origins = {sweep.swapped(db): origin for db, origin in origins.items()}
         return {origin: db for db, origin in origins.items()}, dropped_slots
 
     def _size_hints(self, databases: dict[int, int]) -> dict[int, tuple[int, int]]:

@@ -38,12 +38,7 @@ class Routes:
         self._stretch, self._parts, self._selection = stretch, parts, selection
         self._routes: dict[bytes, tuple[Verb, Route]] = {}
         self.part = 0  # The router is reading this part.
-        self.verbs = [
-            verb
-            for index in parts
-            for verb in stretch.log.parts[index].survey.totals.verbs.values()
-            if verb.count and Place(index, verb.first_at) < stretch.stop
-        ]
+        self.verbs = [*stretch.log.verbs_before(stretch.stop, parts)]
         self.names = {verb.signature.name for verb in self.verbs if verb.signature and not verb.is_skipped}
         self.sweeps: list[tuple[int, str, reach.Sweep]] = []  # Each has its part, and its command's name.
         self.last_flush: tuple[str, Place] | None = None
@@ -150,9 +145,8 @@ class Routes:
         assert scanner.verb.signature is not None
         name = scanner.verb.signature.name
         self.sweeps.append((self.part, name, sweep := reach.sweep_of(name, scanner.argv(), scanner.db)))
-        if name == "swapdb" and len(pair := [*(sweep.databases or ())]) == 2:
-            other = {pair[0]: pair[1], pair[1]: pair[0]}
-            self.uncertain = {(other.get(db, db), key): why for (db, key), why in self.uncertain.items()}
+        if name == "swapdb":
+            self.uncertain = {(sweep.swapped(db), key): why for (db, key), why in self.uncertain.items()}
         if name in reach.FLUSHES:
             self.last_flush = name.upper(), Place(self.part, scanner.start)
 

@@ -1,16 +1,15 @@
 """Divides the base and the commands of an AOF into shares, and presents each share as an AOF of its own."""
 
-import io
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from rdbkit.aof._scan import LAST_LABEL, Scanner
 from rdbkit.aof.log import Log
-from rdbkit.io.inputs import Chunks, Input
+from rdbkit.io.inputs import Chunks
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.dialects import REDIS, Dialect
 from rdbkit.rdb.grammar._cursor import Cursor
@@ -28,7 +27,7 @@ from rdbtool.logs.replay._router import Router
 from rdbtool.logs.replay.budget import Budget
 from rdbtool.logs.replay.routes import Routes
 from rdbtool.logs.replay.settings import Settings
-from rdbtool.logs.replay.spill import Spill
+from rdbtool.logs.replay.spill import Spill, reader_of
 from rdbtool.logs.stretch import Stretch
 
 _LEAST_SET_BYTES = 1 << 20
@@ -188,8 +187,7 @@ class _Share(Log):
         if 2 * index not in self._sections:
             return None
         records = self._shares.spill.read(self._sections[2 * index])
-        stream = Chunks(chain([REDIS.header(LOSSLESS.version)], records, [b"\xff" + bytes(8)]))
-        reader = Reader(Input(cast(io.BufferedIOBase, stream), self.parts[index].name))
+        reader = reader_of(records, REDIS.header(LOSSLESS.version), self.parts[index].name)
         reader.facts.dialect = self._shares.dialects[index]
         return reader
 

@@ -1,13 +1,17 @@
 """Keeps many streams of bytes in one temporary file."""
 
+import io
 import os
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO
+from itertools import chain
+from typing import IO, cast
 
+from rdbkit.io.inputs import Chunks, Input
 from rdbkit.kernels._buffer import Sink
+from rdbkit.rdb.read.reader import Reader
 
 # Each run of bytes has this in front: the offset of its stream's run before, its section, and its size.
 _HEADER = struct.Struct("=qIQ")
@@ -60,3 +64,9 @@ class Spill:
 def chunks_in(file: IO[bytes], span: range) -> Iterator[bytes]:
     for start in span[::_READ_BYTES]:
         yield os.pread(file.fileno(), min(_READ_BYTES, span.stop - start), start)
+
+
+def reader_of(records: Iterable[bytes], header: bytes, name: str) -> Reader:
+    """Presents bare records as an RDB without a checksum."""
+    stream = Chunks(chain([header], records, [b"\xff" + bytes(8)]))
+    return Reader(Input(cast(io.BufferedIOBase, stream), name))
