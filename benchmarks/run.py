@@ -10,6 +10,7 @@ from tests.support.servers import ROOT
 SUITES = (
     "reading",
     "converting",
+    "questioning",
     "serving",
     "persisting",
     "logs",

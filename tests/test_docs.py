@@ -134,8 +134,8 @@ def test_the_readme_from_top_to_bottom(tmp_path):
             server("SAVE"), (tmp_path / name).write_bytes((tmp_path / "var/lib/redis/dump.rdb").read_bytes())
         run("gzip <dump.rdb >backup.rdb.gz && cp -r /var/lib/redis /data", tmp_path)
         for line in lines_in(README):
-            # Two run for long, and have tests of their own; a restore needs its server stopped.
-            if line.split()[1] not in ("follow", "drill", "restore"):
+            # Three run for long, and have tests of their own; a restore needs its server stopped.
+            if line.split()[1] not in ("follow", "drill", "serve", "restore"):
                 run(line.partition(" |")[0], tmp_path, server=f"unix://{server.socket}")
     assert "Ada" in run("rdbtool dump back.rdb", tmp_path)
     (restore,) = (line for line in lines_in(README) if line.split()[1] == "restore")

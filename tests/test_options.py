@@ -78,18 +78,20 @@ KEEP = "--keep-last 1 --keep-hourly 1 --keep-daily 1 --keep-weekly 1 --keep-mont
 FORMS = {
     ("rdbtool", "inspect"): [
         "{}",
-        f"{{}} --top 1 --target redis-7.4 --html x --force {TYPED}",
+        f"{{}} --top 1 --target redis-7.4 --html x --force --separator : --prefix k* {TYPED}",
     ],
     ("rdbtool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --min-keys 1", "{} --boot /bin/false"],
     ("rdbtool", "dump"): [
         "{} -o x",
         f"{{}} --output x --framed --allow-loss --force {TYPED}",
-        "{} -o x --format csv --target redis-7.4",
+        "{} -o x --format csv --target redis-7.4 --separator : --prefix k*",
+        "{} -o x --format parquet --elements",
     ],
     ("rdbtool", "diff"): [
         "{} {dump}",
         f"{{}} {{dump}} --summary --ignore-ttl --bookkeeping --max-changes 1 {TYPED}",
         "{} {dump} --ttl-tolerance 1s",
+        "{} {dump} --memory --top 1 --target redis-7.4 --html x --force --separator : --prefix k*",
     ],
     ("rdbtool", "history"): ["{} k", "{} k --db 0 --max-changes 1 --no-values"],
     ("rdbtool", "convert"): [
@@ -150,6 +152,7 @@ TAKE_NO_SOURCE = {
     ("aoftool", "rollback"),
     ("aoftool", "drill"),
 }
+NEVER_END = {("rdbtool", "serve")}
 # One of these never ends, and the other would change the inputs.
 TESTED_ELSEWHERE = {"--follow", "--in-place"}
 
@@ -203,7 +206,7 @@ def is_refused(outcome):
 
 
 def test_every_command_is_walked():
-    assert FORMS.keys() | TAKE_NO_SOURCE == COMMANDS.keys()
+    assert FORMS.keys() | TAKE_NO_SOURCE | NEVER_END == COMMANDS.keys()
 
 
 @pytest.mark.parametrize(("tool", "name"), FORMS)
@@ -310,7 +313,14 @@ def test_diff_takes_a_time_and_a_name_for_each_side(inputs, tmp_path):
         ("aoftool replay {} -o x.jsonl.gz", "ends in .jsonl"),
         ("rdbtool repair {} -o x.json", "ends in .json"),
         ("rdbtool dump {} -o x.rdb", "ends in .rdb"),
-        ("rdbtool dump {} -o x.parquet", "ends in .parquet"),
+        ("rdbtool convert {} -o x.parquet", "ends in .parquet"),
+        ("rdbtool dump {} -o x.parquet.gz", "compressed inside"),
+        ("rdbtool dump {} -o x.csv --elements", "--elements has no effect"),
+        ("rdbtool dump {} -o x.parquet --allow-loss", "--allow-loss has no effect"),
+        ("rdbtool dump {} --prefix a", "--prefix has no effect"),
+        ("rdbtool diff {} {} --separator :", "--prefix has no effect"),
+        ("rdbtool diff {} {} --html x", "--html has no effect"),
+        ("rdbtool diff {} {} --memory --ignore-ttl", "--ignore-ttl has no effect"),
         ("aoftool dump {} -o x.csv", "ends in .csv"),
     ],
 )

@@ -10,6 +10,7 @@ _NAMES = (
     "dump",
     "diff",
     "history",
+    "serve",
     "convert",
     "repair",
     "replay",

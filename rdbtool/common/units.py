@@ -140,6 +140,10 @@ def size_text(size: int) -> str:
     return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB"
 
 
+def change_text(size: int) -> str:
+    return f"{'+' if size > 0 else '-' if size else ''}{size_text(abs(size))}"
+
+
 def reading_notes(*texts: str | None) -> list[str]:
     """Says how each time without a zone or a date was understood."""
     notes = []

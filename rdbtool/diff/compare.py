@@ -21,6 +21,7 @@ class Difference(NamedTuple):
     db: int | None
     name: bytes
     changes: Changes | None = None
+    offsets: tuple[int | None, int | None] = (None, None)  # The key is there in each side.
 
     @property
     def is_real(self) -> bool:
@@ -57,9 +58,11 @@ class Comparison:
             b = None if in_b is None else self._find_b(in_b, db)
             if a is not None and b is not None:
                 if (changes := key_changes(a, b, self._rules)).count:
-                    yield Difference("changed", b.type, db, b.key, changes)
+                    yield Difference("changed", b.type, db, b.key, changes, (in_a, in_b))
             elif (record := a or b) and not has_lapsed(record, self._rules):
-                yield Difference("added" if a is None else "removed", record.type, db, record.key)
+                yield Difference(
+                    "added" if a is None else "removed", record.type, db, record.key, None, (in_a, in_b)
+                )
 
     def _refuse_repeat(self, reader: Reader) -> None:
         if self._index.repeat is not None:

@@ -33,7 +33,7 @@ def difference_json(difference: Difference) -> dict[str, object]:
 
 def difference_lines(difference: Difference) -> Iterator[tuple[str, str]]:
     """Yields each line with its kind of change, which decides its colour."""
-    change, kind, db, name, changes = difference
+    change, kind, db, name, changes, _ = difference
     what = f"{_NAME_FIELDS[kind]} {quoted(name)}" if db is None else f"db {db} {quoted(name, 400)}"
     yield change, f"{SIGNS[change]} {what} ({kind})"
     if changes is not None:

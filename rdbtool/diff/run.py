@@ -1,16 +1,19 @@
 """One run of `diff` compares two datasets, and counts their differences."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
-from rdbkit.errors import Finding
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.text import to_text
 from rdbtool.common.notices import notify
+from rdbtool.diff._growth import Scale
 from rdbtool.diff.compare import Comparison, Difference
 from rdbtool.diff.facets import Rules
+from rdbtool.diff.memory import Different, common_holder
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.report._prefixes import PrefixTree
-from rdbtool.report.prefixes import Prefix, patterns_of
+from rdbtool.report.prefixes import patterns_of
 
 if TYPE_CHECKING:
     from rdbtool.diff.log_divergence import LogDivergence
@@ -18,15 +21,30 @@ if TYPE_CHECKING:
 CHANGES = ("added", "removed", "changed")
 
 
-class Different(Finding):
-    kind = "different"
+class PrefixDifferences(TypedDict):
+    pattern: str
+    added: int
+    removed: int
+    changed: int
+    delta_bytes: int  # This is the change in the memory of those keys.
 
 
 class Diff:
-    """The counts and the prefixes are complete once `differences` has been read to its end."""
+    """The counts and the prefixes are complete once `differences` has been read to its end.
 
-    def __init__(self, first: Reader, second: Reader, selection: KeyFilter, rules: Rules) -> None:
-        self._readers, self._tree = (first, second), PrefixTree()
+    Differences are counted by prefix only if there are `prefix_rules`.
+    """
+
+    def __init__(
+        self,
+        first: Reader,
+        second: Reader,
+        selection: KeyFilter,
+        rules: Rules,
+        prefix_rules: PrefixRules | None = None,
+    ) -> None:
+        self._readers, self._tree = (first, second), PrefixTree(prefix_rules, width=4)
+        self._counts_prefixes = prefix_rules is not None
         self._comparison = Comparison(first, second, selection, rules)
         self.sources = [first.source.name, second.source.name]
         self.counts = dict.fromkeys(CHANGES, 0)
@@ -35,10 +53,17 @@ class Diff:
         for reader in self._readers:
             for loss in reader.facts.uncarried.losses:
                 notify(f"{reader.source.name} holds more than is compared: {loss.description}.")
+        scale = Scale(common_holder(*self._readers))
+        revisitors = [reader.key_revisitor(scale) for reader in self._readers]
         for difference in self._comparison.differences():
             self.counts[difference.change] += 1
-            if difference.db is not None:
-                self._tree.add(difference.name, *(difference.change == word for word in CHANGES))
+            if difference.db is not None and self._counts_prefixes:
+                weights = [int(difference.change == "added"), int(difference.change == "removed")]
+                for revisit, offset in zip(revisitors, difference.offsets, strict=True):
+                    if offset is not None:
+                        revisit(offset, difference.db)
+                    weights.append(0 if offset is None else scale.memory)
+                self._tree.add(difference.name, *weights)
             yield difference
 
     def log_divergence(self) -> "LogDivergence | None":
@@ -53,8 +78,22 @@ class Diff:
             return find_divergence(first, second)
         return None
 
-    def prefixes(self) -> list[Prefix]:
-        return sorted(patterns_of(self._tree), key=lambda prefix: (-prefix.keys, prefix.pattern))
+    def prefixes(self) -> list[PrefixDifferences]:
+        """The prefix whose memory grew most comes first, and of equals the one with most differences."""
+        ranked = sorted(
+            (before - after, -keys, pattern, added, removed)
+            for pattern, keys, (added, removed, before, after) in patterns_of(self._tree)
+        )
+        return [
+            PrefixDifferences(
+                pattern=to_text(pattern),
+                added=added,
+                removed=removed,
+                changed=-keys - added - removed,
+                delta_bytes=-loss,
+            )
+            for loss, keys, pattern, added, removed in ranked
+        ]
 
     @property
     def first_keys(self) -> int:

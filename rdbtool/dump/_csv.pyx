@@ -2,11 +2,27 @@
 
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcpy
 
-from rdbkit.kernels._buffer cimport Sink, drain_if_full, put, put_byte, put_literal, put_signed, put_unsigned
+from rdbkit.kernels._buffer cimport (
+    Sink, drain_if_full, put, put_byte, put_literal, put_signed, put_unsigned, room
+)
 from rdbkit.kernels._text cimport BASE64, is_c1_control, put_base64, spelling_of
+from rdbkit.protocol._slots cimport slot_at
 from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Encoding, Head
 from rdbtool.report._memory cimport Weigher
+from rdbtool.report._patterns cimport PrefixRules
+
+cdef enum:
+    CELLS = 256
+    CELL_BYTES = 48
+
+
+cdef struct Cell:
+    uint64_t hash
+    size_t size
+    uint8_t text[CELL_BYTES]
+
 
 # Spreadsheets in East Asian locales also start a formula at the full-width forms.
 cdef tuple FORMULA_STARTS = tuple(sign.encode() for sign in "=+-@\uff1d\uff0b\uff0d\uff20")
@@ -54,14 +70,32 @@ cdef int put_cell(Sink out, const uint8_t* data, size_t size) except -1:
 @cython.final
 cdef class RowFormatter(Weigher):
     cdef Sink out
+    cdef PrefixRules rules
+    cdef Cell cells[CELLS]
     cdef Encoding encoding
     cdef bytes encoding_cells
     cdef readonly uint64_t keys
 
-    def __init__(self, Sink out not None, holder):
+    def __init__(self, Sink out not None, holder, PrefixRules rules not None):
         Weigher.__init__(self, holder.design, holder.is_loaded)
-        self.out = out
-        put_literal(out, "db,key,type,encoding,bytes,elements,expiry,memory_bytes\n")
+        self.out, self.rules = out, rules
+        put_literal(out, "db,key,type,encoding,bytes,elements,expiry,memory_bytes,")
+        put_literal(out, "prefix,slot,idle_seconds,frequency\n")
+
+    cdef int put_prefix(self) except -1:
+        """A short prefix is quoted once, and then copied."""
+        cdef Cell* cell = &self.cells[self.rules.hash % CELLS]
+        cdef Sink out = self.out
+        cdef uint64_t start = out.size, drained = out.drained
+        if cell.hash == self.rules.hash:
+            memcpy(room(out, CELL_BYTES), cell.text, CELL_BYTES)
+            out.size += cell.size
+            return 0
+        put_cell(out, self.rules.pattern, self.rules.size)
+        if out.drained == drained and out.size - start <= CELL_BYTES:
+            cell.hash, cell.size = self.rules.hash, out.size - start
+            memcpy(cell.text, out.data + start, cell.size)
+        return 0
 
     cdef int end_key(self, Head head) except -1:
         cdef Sink out = self.out
@@ -80,6 +114,17 @@ cdef class RowFormatter(Weigher):
             put_signed(out, max(head.deadline, 0))  # A minus sign would start a formula.
         put_byte(out, b",")
         put_unsigned(out, <uint64_t>self.weigh(head).reported)
+        put_byte(out, b",")
+        self.rules.apply(head.key.data, head.key.size)
+        self.put_prefix()
+        put_byte(out, b",")
+        put_unsigned(out, slot_at(head.key.data, head.key.size))
+        put_byte(out, b",")
+        if head.idle_seconds >= 0:
+            put_unsigned(out, head.idle_seconds)
+        put_byte(out, b",")
+        if head.frequency >= 0:
+            put_unsigned(out, head.frequency)
         put_byte(out, b"\n")
         self.keys += 1
         return drain_if_full(out)

@@ -18,6 +18,7 @@ from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.rebuild_commands import count_uncommanded, key_commands, without_module_aux
 from rdbkit.values import Function
 from rdbtool.dump._csv import RowFormatter
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.report.memory import holder_of
 
 
@@ -33,14 +34,20 @@ def dump_jsonl(reader: Reader, selection: KeyFilter, out: Sink, *, framed: bool,
         out.write(header_line(opening.created_at_ms, opening.own_target.name))
     losses = reader.visit(formatter, selection).uncarried.losses
     if losses and not allow_loss:
-        raise _refusal("JSON Lines", losses)
+        raise refusal_of("JSON Lines", losses)
     if framed:
         out.write(footer_line(formatter.keys + formatter.extras))
     return Dumped(formatter.keys, losses)
 
 
-def dump_csv(reader: Reader, selection: KeyFilter, out: Sink, target: Target | None = None) -> Dumped:
-    formatter = RowFormatter(out, holder_of(reader, target))
+def dump_csv(
+    reader: Reader,
+    selection: KeyFilter,
+    out: Sink,
+    target: Target | None = None,
+    rules: PrefixRules | None = None,
+) -> Dumped:
+    formatter = RowFormatter(out, holder_of(reader, target), rules or PrefixRules())
     reader.visit(formatter, selection)
     return Dumped(formatter.keys, [])
 
@@ -56,7 +63,7 @@ def check_for_resp(reader: Reader, selection: KeyFilter, *, allow_loss: bool) ->
                 count_uncommanded(record, target, ledger)
     ledger.add(reader.facts.uncarried.losses)
     if ledger.losses and not allow_loss:
-        raise _refusal("RESP", ledger.losses)
+        raise refusal_of("RESP", ledger.losses)
     return ledger.losses
 
 
@@ -76,7 +83,7 @@ def dump_resp(reader: Reader, selection: KeyFilter, out: Sink, *, replaces: bool
     return keys
 
 
-def _refusal(form: str, losses: list[Loss]) -> WouldLose:
+def refusal_of(form: str, losses: list[Loss]) -> WouldLose:
     refusal = WouldLose(form, losses)
     refusal.cause = refusal.cause.partition(", so nothing")[0]  # Some lines may have been written already.
     refusal.remedy = "dump_the_rest"

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from rdbtool.report._memory import Weigher
 from rdbtool.report._outliers import Hotspots, TopKeys
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.report._prefixes import PrefixTree
 from rdbtool.report.findings import Thresholds
 from rdbtool.report.memory import Holder
@@ -23,6 +24,12 @@ class Census(Weigher):
     hot_keys: int
     hot_memory: int
     def __init__(
-        self, holder: Holder, top: int, bounds: Sequence[int], origin_ms: int, thresholds: Thresholds
+        self,
+        holder: Holder,
+        top: int,
+        bounds: Sequence[int],
+        origin_ms: int,
+        thresholds: Thresholds,
+        rules: PrefixRules | None = None,
     ) -> None: ...
     def deadline_buckets(self) -> list[tuple[int, int, int]]: ...

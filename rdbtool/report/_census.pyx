@@ -65,11 +65,11 @@ cdef class Census(Weigher):
     cdef Tally buckets[MAX_BUCKETS + 1]
     cdef int bound_count
 
-    def __init__(self, holder, size_t top, bounds, int64_t origin_ms, thresholds):
+    def __init__(self, holder, size_t top, bounds, int64_t origin_ms, thresholds, rules=None):
         Weigher.__init__(self, holder.design, holder.is_loaded)
         if not 1 <= len(bounds) <= MAX_BUCKETS:
             raise ValueError("too many or too few bounds")
-        self.prefixes, self.cold, self.tallies = PrefixTree(), PrefixTree(), {}
+        self.prefixes, self.cold, self.tallies = PrefixTree(rules), PrefixTree(rules), {}
         self.hotspots, self.module_tallies, self.index_names = Hotspots(origin_ms), {}, []
         self.biggest, self.heaviest, self.hottest = TopKeys(top), TopKeys(max(top, <size_t>FEW)), TopKeys(FEW)
         self.least_big_memory, self.least_big_elements = thresholds.big_memory, thresholds.big_elements

@@ -1,50 +1,16 @@
-"use strict";
-
-const report = JSON.parse(document.getElementById("report").textContent);
-const COLOURS = ["#4c78a8", "#59a14f", "#d9822b", "#8a6bb1", "#3f9c9c", "#c8594f", "#8c7b6b", "#b4638d"];
 const TITLES = {
   big_keys: "Big keys", hot_keys: "Hot keys", cold_data: "Cold data", no_ttl: "No TTL",
   expiry_avalanche: "Expiry avalanche", slot_skew: "Slot skew",
 };
 
-const byId = (id) => document.getElementById(id);
-const count = (number) => number.toLocaleString("en");
-const moment = (ms) => Math.abs(ms) > 8e15 ? `${ms} ms` : new Date(ms).toISOString().replace("T", " ").slice(0, -5) + " UTC";
-
-function size(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
-  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB` : `${bytes} B`;
-}
-
-function duration(ms) {
-  const units = [[31536e6, "y"], [864e5, "d"], [36e5, "h"], [6e4, "m"], [1e3, "s"]];
-  const [length, unit] = units.find(([each]) => ms >= each) ?? units[4];
-  return `${Number((ms / length).toFixed(1))}${unit}`;
-}
-
-// Text always goes in as a text node.
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
-
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
-  made.append(...children);
-  return made;
-}
-
 function showHeader() {
   document.title = byId("source").textContent = report.source;
   const written = report.created_at_ms === null ? "" : ` on ${moment(report.created_at_ms)}`;
   byId("origin").textContent = `Written by ${report.producer ?? "an unknown server"}${written}. ${report.warnings.join(" ")}`;
-  const figures = [
+  showFigures([
     ["Keys", count(report.keys)], [`Memory in ${report.memory_target}`, size(report.memory_bytes)],
     ["In the file", size(report.bytes)], ["With a TTL", count(report.expires)],
-  ];
-  byId("figures").append(...figures.map(([name, value]) => element("div", element("dt", name), element("dd", value))));
+  ]);
 }
 
 function showFindings() {
@@ -69,7 +35,7 @@ function prefixTree() {
     }
   };
   for (const prefix of report.heaviest_prefixes) {
-    const segments = prefix.pattern.match(/[^:/|]*[:/|]|[^:/|]+/g) ?? ['""'];
+    const segments = prefix.segments;
     add(segments.map((_, depth) => segments.slice(0, depth + 1).join("") + (depth + 1 < segments.length ? "*" : "")), prefix);
   }
   const memory = report.memory_bytes - report.memory_overhead_bytes - root.memory;
@@ -158,25 +124,11 @@ function showTimeline() {
 }
 
 function showKeys() {
-  const columns = [
+  showTable("keys", report.heaviest_keys, 4, [
     ["Key", "key", String], ["Type", "type", String], ["DB", "db", String], ["Elements", "elements", count],
     ["Memory", "memory_bytes", size], ["In the file", "bytes", size],
     ["Expires", "expires_at_ms", (ms) => ms === null ? "never" : moment(ms)],
-  ];
-  const headings = columns.map(([title]) => element("th", element("button", title)));
-  const sortBy = (index) => {
-    const field = columns[index][1], was = headings[index].getAttribute("aria-sort");
-    const ascends = was ? was === "descending" : index < 2;
-    headings.forEach((each) => each.removeAttribute("aria-sort"));
-    headings[index].setAttribute("aria-sort", ascends ? "ascending" : "descending");
-    const value = (key) => key[field] ?? Infinity;
-    const keys = [...report.heaviest_keys].sort((a, b) => (ascends ? 1 : -1) * ((value(a) > value(b)) - (value(a) < value(b))));
-    const rows = keys.map((key) => element("tr", ...columns.map(([, name, format]) => element("td", format(key[name])))));
-    byId("keys").tBodies[0].replaceChildren(...rows);
-  };
-  headings.forEach((heading, index) => heading.addEventListener("click", () => sortBy(index)));
-  byId("keys").tHead.rows[0].append(...headings);
-  sortBy(4);
+  ]);
 }
 
 [showHeader, showFindings, showTreemap, showTimeline, showKeys].forEach((show) => show());

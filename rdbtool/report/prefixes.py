@@ -1,17 +1,23 @@
-"""Turns a tree of key segments into patterns such as `user:*:profile`."""
+"""Lists the patterns of a tree, and puts a star for the words that are too many to be anything but IDs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import add
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from rdbtool.report._prefixes import PrefixTree
 
-# A label is a name, or None for a wildcard, and the separator after it.
-Label: TypeAlias = tuple[bytes | None, bytes]
+# A label is a word, and the separator after it.
+Label: TypeAlias = tuple[bytes, bytes]
 
-_CROWDED_ROOT = 256
+Row = TypeVar("Row")
+
+_STAR = b"*"
+_CROWD, _LARGE_CROWD = 20, 256
+# In a crowd, a word keeps its row unless it is tiny. In a large one, it also needs a share of some total.
+_SHARE, _SHARE_AT_ROOT = 0.01, 0.001
+_LEAST_KEYS, _LEAST_WEIGHT = 32, 256 << 10
 
 
 class Prefix(NamedTuple):
@@ -22,56 +28,87 @@ class Prefix(NamedTuple):
 
 @dataclass(slots=True)
 class _Node:
-    own: tuple[int, ...] = (0, 0, 0, 0)  # This is the count and the weights of the keys that end here.
-    keys: int = 0  # This counts the keys here and below.
+    own: tuple[int, ...]  # This is the count and the weights of the keys that end here.
+    total: tuple[int, ...]  # This is the same for the keys here and below.
+    has_overflowed: bool = False
+    is_partial: bool = False  # Some of its keys may be counted under a star.
     children: dict[Label, "_Node"] = field(default_factory=dict)
 
     def absorb(self, other: "_Node") -> None:
-        self.own = tuple(map(add, self.own, other.own))
-        self.keys += other.keys
+        for one, another in ((self, other), (other, self)):
+            for label in one.children.keys() - another.children.keys() if another.has_overflowed else ():
+                one.children[label].is_partial = True
+        self.own, self.total = _sum(self.own, other.own), _sum(self.total, other.total)
+        self.has_overflowed |= other.has_overflowed
+        self.is_partial |= other.is_partial
         for label, child in other.children.items():
-            if label in self.children:
-                self.children[label].absorb(child)
-            else:
-                self.children[label] = child
+            self.adopt(label, child)
+
+    def adopt(self, label: Label, child: "_Node") -> None:
+        if self.children.setdefault(label, child) is not child:
+            self.children[label].absorb(child)
 
 
 def patterns_of(tree: PrefixTree) -> list[Prefix]:
     """Every key is counted under exactly one pattern."""
     rows = list(tree.rows())
-    nodes = [_Node(counts, counts[0]) for *_, counts in rows]
+    nodes = [_Node(counts, counts, has_overflowed) for *_, has_overflowed, counts in rows]
     for index in range(len(rows) - 1, 0, -1):
-        parent, name, separator, _ = rows[index]
-        nodes[parent].children[name, separator] = nodes[index]
-        nodes[parent].keys += nodes[index].keys
-    merged: dict[bytes, tuple[int, ...]] = {}
-    for pattern, counts in _patterns(nodes[0], b"", is_root=True):
-        merged[pattern] = tuple(map(add, counts, merged.get(pattern, _Node().own)))
+        parent, word, separator, *_ = rows[index]
+        if nodes[index].total[0]:
+            nodes[parent].children[word, separator] = nodes[index]
+            nodes[parent].total = _sum(nodes[parent].total, nodes[index].total)
+    merged = {glob: counts for glob, counts in tree.given_rows() if counts[0]}
+    joiners = re.escape(tree.rules.joiners)
+    for pattern, counts in _patterns(nodes[0], b"", tree.rules.joiners):
+        if joiners:
+            pattern = re.sub(rb"(?<!\\)\*(?:[%b]+\*)+" % joiners, _STAR, pattern)
+        merged[pattern] = _sum(merged[pattern], counts) if pattern in merged else counts
     return [Prefix(pattern, counts[0], counts[1:]) for pattern, counts in merged.items()]
 
 
-def _patterns(node: _Node, path: bytes, *, is_root: bool = False) -> Iterator[tuple[bytes, tuple[int, ...]]]:
-    _fold_ids(node, is_root=is_root)
-    for (name, separator), child in node.children.items():
-        below = path + (b"*" if name is None else re.sub(rb"([*?\[\\])", rb"\\\1", name)) + separator
-        if child.own[0]:
-            # Keys stop at a separator only when the tree had no room for the rest of them.
-            yield below + b"*" if separator else below, child.own
-        yield from _patterns(child, below)
-    if is_root and node.own[0]:
-        yield b"*", node.own
+def largest_changes(ranked: Sequence[Row], most: int, change_of: Callable[[Row], int]) -> list[Row]:
+    """Keeps the order, and leaves out the smallest changes, so that a large loss is listed as a gain is."""
+    places = sorted(range(len(ranked)), key=lambda place: -abs(change_of(ranked[place])))
+    return [ranked[place] for place in sorted(places[:most])]
 
 
-def _fold_ids(node: _Node, *, is_root: bool) -> None:
-    """Merges names under a wildcard if they look like IDs, with more names than keys per name."""
-    for separator in {separator for _, separator in node.children}:
-        names = [label for label in node.children if label[0] is not None and label[1] == separator]
-        wildcards = 1 if (None, separator) in node.children else 0
-        if is_root and len(names) < _CROWDED_ROOT:
-            # A first segment is a namespace however small, unless it is the whole key.
-            ids = [label for label in names if not separator and not node.children[label].children]
+def _sum(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(add, a, b))
+
+
+def _patterns(node: _Node, path: bytes, joiners: bytes) -> Iterator[tuple[bytes, tuple[int, ...]]]:
+    if node.own[0]:  # Keys stop before their last word only when the tree had no room for the rest.
+        yield path + _STAR, node.own
+    if path:
+        _fold_strays(node, joiners)
+    _fold_crowd(node, is_root=not path)
+    for (word, separator), child in node.children.items():
+        if separator:
+            yield from _patterns(child, path + word + separator, joiners)
         else:
-            ids = [label for label in names if node.children[label].keys < len(names) + wildcards]
-        if len(ids) + wildcards >= 2:
-            for label in ids:
-                node.children.setdefault((None, separator), _Node()).absorb(node.children.pop(label))
+            yield path + word, child.own
+
+
+def _fold_strays(node: _Node, joiners: bytes) -> None:
+    """A few random tokens among very many look like words by chance."""
+    if (star := node.children.get((_STAR, b""))) is None:
+        return
+    most_keys = min(_SHARE * star.total[0], _LEAST_KEYS - 1)
+    for label, child in list(node.children.items()):
+        is_stray = label[0] != _STAR or (label[1] and label[1] in joiners)
+        if is_stray and child.total[0] <= most_keys and max(child.total) < _LEAST_WEIGHT:
+            star.own = star.total = _sum(star.total, node.children.pop(label).total)
+
+
+def _fold_crowd(node: _Node, *, is_root: bool) -> None:
+    words = [label for label in node.children if label[0] != _STAR]
+    if len(words) <= (_LARGE_CROWD if is_root else _CROWD) and not node.has_overflowed:
+        return
+    is_large = node.has_overflowed or len(words) > _LARGE_CROWD
+    share = (_SHARE_AT_ROOT if is_root else _SHARE) if is_large else 0
+    least = [max(share * total, _LEAST_WEIGHT if at else _LEAST_KEYS) for at, total in enumerate(node.total)]
+    for label in words:
+        child = node.children[label]
+        if child.is_partial or all(total < limit for total, limit in zip(child.total, least, strict=True)):
+            node.adopt((_STAR, label[1]), node.children.pop(label))

@@ -14,6 +14,7 @@ from rdbkit.values import TYPE_NAMES
 from rdbtool.common.units import DAY, HOUR, MINUTE, SECOND, YEAR
 from rdbtool.report._census import Census
 from rdbtool.report._outliers import TopKeys
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.report.findings import DatasetFinding, Thresholds, findings_of
 from rdbtool.report.memory import holder_of
 from rdbtool.report.prefixes import Prefix, patterns_of
@@ -116,10 +117,17 @@ class Summary(TypedDict):
 
 
 def summarise(
-    reader: Reader, selection: KeyFilter, *, top: int, now_ms: int, target: Target | None = None
+    reader: Reader,
+    selection: KeyFilter,
+    *,
+    top: int,
+    now_ms: int,
+    target: Target | None = None,
+    rules: PrefixRules | None = None,
 ) -> Summary:
     holder, bounds = holder_of(reader, target), [now_ms + horizon for horizon in _HORIZONS.values()]
-    census = Census(holder, top, bounds, reader.opening_facts().created_at_ms or now_ms, Thresholds())
+    origin_ms = reader.opening_facts().created_at_ms or now_ms
+    census = Census(holder, top, bounds, origin_ms, Thresholds(), rules)
     facts = reader.visit(census, selection)
     whole = _grouped(census, lambda db, kind: True).get(True, _no_totals())
     histogram = _ttl_histogram(census, whole)

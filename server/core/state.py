@@ -49,6 +49,7 @@ class EngineState(Dispatcher):
         self.running: ScriptStatus | None = None
         self.watchdog: Callable[[ScriptStatus], None] | None = None  # It can stop a script.
         self.is_replica = False
+        self.is_frozen = False  # Nothing may change, not even as the side effect of a read.
         self._journals: dict[str, Journal] = {}
         self.module_data: list[ModuleAux] = []  # It is only kept to be saved again.
         self.log_producer: Target | None = None  # This real server wrote the AOF being replayed.

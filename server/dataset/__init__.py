@@ -1,4 +1,4 @@
-"""This is all that the tools may use of the server: load a dataset, apply logged commands, and read keys.
+"""This is what the tools use of the server, apart from `frozen`: load data, apply commands, read keys.
 
 The server loads its own files through the same classes, so the two cannot disagree about what a file holds.
 """

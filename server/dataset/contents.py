@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rdbkit.errors import Unsupported
+from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
@@ -34,13 +35,16 @@ class Dataset:
     In a tool's dataset nothing expires, and there are as many databases as the data needs.
     """
 
-    def __init__(self, engine: Engine | None = None, *, now_ms: int = 0) -> None:
+    def __init__(
+        self, engine: Engine | None = None, *, now_ms: int = 0, adds_databases: bool = False
+    ) -> None:
         self._engine, self._is_for_tool = engine or Engine(), engine is None
         if self._is_for_tool:
             self._engine.shared.now_ms, self._engine.shared.expires = now_ms, False
+        self._adds_databases = adds_databases or self._is_for_tool
         self._session = Session(self._engine)
         self._views: dict[int, Keys] = {}
-        self.has_idle_times = False
+        self.has_idle_times = self.has_frequencies = False
         self.ledger = Ledger()  # It lists what the files held that cannot be kept in memory.
 
     @property
@@ -76,19 +80,20 @@ class Dataset:
         """Makes an empty database that no command can reach, to set keys aside in."""
         return Keys(Database(self._engine, number))
 
-    def load(self, reader: Reader) -> int:
+    def load(self, reader: Reader, selection: KeyFilter | None = None) -> int:
         """Adds the contents of an RDB. Returns how many keys were left out because they had expired."""
         engine = self._engine
         loader = Loader(
             engine.databases, partial(self._database, problem="the key is in database"), self.ledger
         )
-        self.ledger.add(reader.visit(loader).uncarried.losses)
+        self.ledger.add(reader.visit(loader, selection).uncarried.losses)
         for record in loader.extras:
             if isinstance(record, Function):
                 engine.libraries[record.library] = Library.of(record)
             else:
                 engine.module_data.append(record)
         self.has_idle_times |= loader.has_idle_times
+        self.has_frequencies |= loader.has_frequencies
         engine.shared.counts_uses |= self._is_for_tool and loader.has_frequencies
         return loader.expired
 
@@ -126,8 +131,8 @@ class Dataset:
     def _database(self, number: int, problem: str = "there is no database") -> Database:
         databases = self._engine.databases
         if number >= len(databases):
-            if not self._is_for_tool or number >= _MOST_DATABASES:
-                hint = None if self._is_for_tool else f"Set `databases {number + 1}` or more."
+            if not self._adds_databases or number >= _MOST_DATABASES:
+                hint = None if self._adds_databases else f"Set `databases {number + 1}` or more."
                 raise Unsupported(f"{problem} {number}", hint=hint)
             databases += (Database(self._engine, each) for each in range(len(databases), number + 1))
         return databases[number]

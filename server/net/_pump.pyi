@@ -12,6 +12,7 @@ class Traffic:
     bytes_out: int
     slow_microseconds: int
     promises: int
+    stopped_at_ms: int
 
 class Pump:
     requests: RequestParser

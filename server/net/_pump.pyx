@@ -33,6 +33,7 @@ cdef class Traffic:
     cdef public int64_t slow_microseconds  # A negative number turns the slow log off.
     # This says which replies wait for the AOF: 0 for none, 1 for writes, and 2 for reads too.
     cdef public int promises
+    cdef public int64_t stopped_at_ms  # Unless this is 0, every command sees it as the time.
 
 
 @cython.final
@@ -100,7 +101,8 @@ cdef class Pump:
 
     cpdef object execute(self, Caller client, object argv):
         cdef int64_t start = self.clock
-        self.engine.shared.now_ms = self.last_active_ms = (start + self.epoch) // 1000000
+        self.last_active_ms = (start + self.epoch) // 1000000
+        self.engine.shared.now_ms = self.traffic.stopped_at_ms or self.last_active_ms
         cdef uint64_t commits = self.engine.commits
         cdef int promises = self.traffic.promises
         reply = self.engine.execute(client, argv)

@@ -6,6 +6,7 @@ from server.core._dispatch import Command
 from server.core.replies import ReplyError
 from server.net.link import Link
 from server.net.peer import Peer
+from server.net.read_only import refuse_unless_harmless
 from server.net.state import ServerState
 from server.replication.replica import Replica
 
@@ -47,7 +48,7 @@ class Client(Peer):
     def refresh(self) -> None:
         only_listens = self.is_subscribed and not self.resp3
         self.is_restricted = self.needs_password or only_listens or bool(self.server.durability.refusal)
-        self.is_restricted |= self.is_denied_stale_data or self.replica is not None
+        self.is_restricted |= self.is_denied_stale_data or self.replica is not None or self.engine.is_frozen
         server, pump = self.server, self.connection.pump
         pump.is_special = bool(self.silent_replies or server.paused_until or not self.touches_keys)
         pump.requests.is_trusted = not self.needs_password
@@ -57,6 +58,8 @@ class Client(Peer):
         )
 
     def admit(self, command: Command, argv: Sequence[bytes]) -> None:
+        if self.engine.is_frozen:
+            refuse_unless_harmless(command)
         if self.needs_password and "no_auth" not in command.signature.flags:
             raise ReplyError("Authentication required.", "NOAUTH")
         if self.is_subscribed and not self.resp3 and command.name not in _WHILE_SUBSCRIBED:

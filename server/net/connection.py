@@ -130,11 +130,11 @@ class Connection(Link):
             self._held = argv
             self.update_flow()
             return
-        shared.touches = client.touches_keys
+        usual, shared.touches = shared.touches, shared.touches and client.touches_keys
         try:
             reply = self.pump.execute(client, argv)
         finally:
-            shared.touches = True
+            shared.touches = usual
         if client.silent_replies and not isinstance(reply, Block):
             client.skip_reply()
         else:

@@ -61,7 +61,7 @@ class Server(ServerState):
         start, hz = time.monotonic(), min(max(self.settings.number("hz"), 1), 500)
         delay = 1 / hz
         try:
-            self.engine.shared.now_ms = time.time_ns() // 1_000_000
+            self.engine.shared.now_ms = self.time_microseconds // 1000
             if 0 < self.paused_until <= start:
                 self.pause(0, reads_too=False)
             expiring = self.expires_actively and not (self.paused_until or self.engine.is_replica)

@@ -86,6 +86,19 @@ class ServerState:
         self.durability.reconsider()
         self.refresh_clients()
 
+    def freeze(self, at_ms: int) -> None:
+        """Stops the clock, and from then on lets clients only read."""
+        engine = self.engine
+        engine.shared.now_ms = self.statistics.stopped_at_ms = at_ms
+        engine.is_frozen, engine.shared.expires, engine.shared.touches = True, True, False
+        self.persistence.dump.saved_at = at_ms / 1000
+        self.refresh_clients()
+
+    @property
+    def time_microseconds(self) -> int:
+        """This is the time that commands see."""
+        return 1000 * self.statistics.stopped_at_ms or time.time_ns() // 1000
+
     def refresh_clients(self) -> None:
         for client in self.clients.values():
             client.refresh()
@@ -99,7 +112,7 @@ class ServerState:
     ) -> bool:
         """Returns False if stopping would lose data. By default, it saves if there are save rules."""
         log.warning("%s: shutting down.", reason)
-        self.engine.shared.now_ms = time.time_ns() // 1_000_000
+        self.engine.shared.now_ms = self.time_microseconds // 1000
         try:
             self.persistence.prepare_to_stop(
                 saves=bool(self.persistence.dump.save_rules) if saves is None else saves

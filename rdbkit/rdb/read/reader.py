@@ -104,14 +104,10 @@ class Reader:
 
         Call that function after the pass, which finds the templates of hashes.
         """
-        collector = Collector()
-        facts = Facts(self.facts.dialect, self.facts.version, templates=self.facts.templates)
-        cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
-        walker = Walker(cursor, facts.dialect, facts, collector)
+        revisit = self.key_revisitor(collector := Collector())
 
         def find(offset: int, db: int) -> Record:
-            walker.jump(offset, db)
-            walker.advance(1)
+            revisit(offset, db)
             if not collector.batch or not isinstance(record := collector.batch.pop(), Record):
                 raise Damaged(
                     "the file changed while it was being read", path=self.source.name, offset=offset
@@ -119,6 +115,18 @@ class Reader:
             return record
 
         return find
+
+    def key_revisitor(self, visitor: Visitor) -> Callable[[int, int], None]:
+        """Is like `key_finder`, but its function shows the key to a visitor."""
+        facts = Facts(self.facts.dialect, self.facts.version, templates=self.facts.templates)
+        cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
+        walker = Walker(cursor, facts.dialect, facts, visitor)
+
+        def revisit(offset: int, db: int) -> None:
+            walker.jump(offset, db)
+            walker.advance(1)
+
+        return revisit
 
     def rest_has_right_checksum(self) -> bool:
         """After a pass has failed, reads on to the end of the input, without looking at the records."""

@@ -1,5 +1,6 @@
 """Defines `rdbtool dump`."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,10 +10,11 @@ from itertools import chain
 from typing import Annotated
 
 from rdbkit.errors import BadArgument, Error
+from rdbkit.io.compression import codec_of_name
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, switch, takes
+from rdbtool.cli.framework.declaring import option, require_with, switch, takes
 from rdbtool.cli.framework.outputs import format_by_ending, open_outputs
 from rdbtool.cli.framework.printing import print_json
 from rdbtool.cli.framework.progress import progress_bar
@@ -29,6 +31,7 @@ from rdbtool.dump.formats import (
     dump_resp,
     failure_lines,
 )
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.sources.identify import open_source
 
 _OTHER_FORMATS = "`rdbtool convert` writes an RDB. To keep this name, say what to write with --format."
@@ -38,22 +41,29 @@ class Format(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
     RESP = "resp"
+    PARQUET = "parquet"
 
 
-@takes(selection=options.key_filter, given=source_options)
+_BINARY = (Format.RESP, Format.PARQUET)
+
+
+@takes(selection=options.key_filter, rules=options.prefix_rules, given=source_options)
 def dump(
     source: options.Source,
     form: Annotated[
         Format | None,
         option(
             None,
-            "jsonl has all of the data, csv has a row for each key, and resp has commands. "
+            "jsonl has all of the data, csv and parquet have a row for each key, and resp has commands. "
             "Default: by the output's name, or jsonl.",
             "--format",
         ),
     ] = None,
     framed: Annotated[
         bool, switch("--framed", "Add a first and a last line, so that a reader notices a truncated dump.")
+    ] = False,
+    elements: Annotated[
+        bool, switch("--elements", "In Parquet, write a row for each element, with its value.")
     ] = False,
     target: options.MemoryTarget = None,
     output: options.OutputOrStandard = STANDARD_STREAM,
@@ -65,33 +75,48 @@ def dump(
     quiet: options.Quiet = False,
     *,
     selection: KeyFilter,
+    rules: PrefixRules,
     given: Options,
 ) -> None:
-    """Print the data as JSON Lines, CSV or RESP.
+    """Print the data as JSON Lines, CSV, Parquet or RESP.
 
     \b
     Examples:
       rdbtool dump dump.rdb --match 'user:*' | jq .value
       rdbtool dump dump.rdb -o keys.csv
+      rdbtool dump dump.rdb -o values.parquet --elements
       rdbtool dump dump.rdb --format resp | redis-cli --pipe
     """
     form = form or Format(format_by_ending(output, [*Format], _OTHER_FORMATS) or Format.JSONL)
-    if allow_loss and form is Format.CSV:
-        raise BadArgument("--allow-loss has no effect with --format csv, which holds no values")
+    is_table = form in (Format.CSV, Format.PARQUET)
+    lists_keys = is_table and not elements
+    require_with("--elements", elements, "--format parquet", form is Format.PARQUET)
+    require_with("--separator or --prefix", bool(rules), "--format csv or parquet", is_table)
+    if allow_loss and lists_keys:
+        raise BadArgument(f"--allow-loss has no effect with --format {form}, which holds no values")
     if framed and form is not Format.JSONL:
         raise BadArgument("--framed goes only with --format jsonl")
-    if target is not None and form is not Format.CSV:
+    if target is not None and not lists_keys:
         raise BadArgument(
-            "--target goes only with --format csv", hint="`rdbtool convert` changes the version."
+            "--target goes only with --format csv or parquet, and a row for each key",
+            hint="`rdbtool convert` changes the version.",
         )
+    if form is Format.PARQUET:
+        from rdbtool.dump import parquet
+
+        parquet.require_pyarrow()
+        # Arrow's own allocator keeps tens of megabytes that were freed.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        if codec_of_name(output):
+            raise BadArgument("Parquet is compressed inside, and no reader takes it in a compressed file")
     holder = options.target_of(target)
     is_streamed = output == STANDARD_STREAM
     given.offer("filters", selection)
     with (
         refusing_losses(as_json=as_json),
-        open_outputs(
-            [output], sources=[source], force=force, as_json=as_json, binary=form is Format.RESP
-        ) as (file,),
+        open_outputs([output], sources=[source], force=force, as_json=as_json, binary=form in _BINARY) as (
+            file,
+        ),
         _ending_in_failure(file, form, is_streamed=is_streamed) as (out, databases),
         progress_bar("Dumping", hidden=quiet or (is_streamed and sys.stdout.isatty())) as on_progress,
         open_source(source, given, on_progress, rereadable=form is Format.RESP) as reader,
@@ -100,7 +125,13 @@ def dump(
         if form is Format.JSONL:
             dumped = dump_jsonl(reader, selection, out, framed=framed, allow_loss=allow_loss)
         elif form is Format.CSV:
-            dumped = dump_csv(reader, selection, out, holder)
+            dumped = dump_csv(reader, selection, out, holder, rules)
+        elif elements:
+            dumped = parquet.dump_parquet_elements(
+                reader, selection, file.write, rules, allow_loss=allow_loss
+            )
+        elif form is Format.PARQUET:
+            dumped = parquet.dump_parquet(reader, selection, file.write, holder, rules)
         else:
             losses = check_for_resp(reader, selection, allow_loss=allow_loss)
             dumped = Dumped(dump_resp(reader.again(), selection, out), losses)
@@ -117,7 +148,7 @@ def _ending_in_failure(
 ) -> Iterator[tuple[Sink, list[Iterable[int]]]]:
     """A program that reads the stream cannot see our exit code, so a failure is written into the stream."""
     databases: list[Iterable[int]] = []
-    if not is_streamed or form is Format.RESP or sys.stdout.isatty():
+    if not is_streamed or form in _BINARY or sys.stdout.isatty():
         yield Sink(file.write), databases
         return
     try:

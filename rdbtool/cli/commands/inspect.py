@@ -13,25 +13,25 @@ from rdbtool.cli.printers.dataset_summary import summary_lines
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import now_ms
+from rdbtool.report._patterns import PrefixRules
 from rdbtool.report.summary import summarise
 from rdbtool.sources.identify import open_source
 
 _LISTED_IN_A_PAGE = 1000
 
 
-@takes(selection=options.key_filter, given=source_options)
+@takes(selection=options.key_filter, rules=options.prefix_rules, given=source_options)
 def inspect(
     source: options.Source,
     top: Annotated[int, option("N", "List this many big keys and prefixes.", min=0, max=100_000)] = 5,
     target: options.MemoryTarget = None,
-    html: Annotated[
-        str | None, option("FILE", "Also write an HTML page with charts, which works offline.")
-    ] = None,
+    html: options.Html = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
     selection: KeyFilter,
+    rules: PrefixRules,
     given: Options,
 ) -> None:
     """Show what is in a dump, where its memory goes, and which servers can load it.
@@ -40,6 +40,7 @@ def inspect(
     Examples:
       rdbtool inspect dump.rdb
       rdbtool inspect backup.rdb.gz --match 'session:*' --top 20
+      rdbtool inspect dump.rdb --prefix 'user:*' --prefix 'cart_*'
       rdbtool inspect dump.rdb --target valkey-9.1 --html report.html
     """
     require_with("--force", force, "--html", html)
@@ -53,12 +54,17 @@ def inspect(
         open_source(source, given, on_progress) as reader,
     ):
         summary = summarise(
-            reader, selection, top=max(top, _LISTED_IN_A_PAGE * len(pages)), now_ms=now, target=holder
+            reader,
+            selection,
+            top=max(top, _LISTED_IN_A_PAGE * len(pages)),
+            now_ms=now,
+            target=holder,
+            rules=rules,
         )
         for file in pages:
             from rdbtool.report.page import page_of
 
-            file.write(page_of(summary))
+            file.write(page_of(summary, rules))
     del summary["prefixes"][top:], summary["heaviest_prefixes"][top:]
     del summary["biggest_keys"][top:], summary["heaviest_keys"][top:]
     if as_json:

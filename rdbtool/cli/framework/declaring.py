@@ -16,6 +16,7 @@ class Section(StrEnum):
 
     RETENTION = "Retention"
     FILTERS = "Filters"
+    PREFIXES = "Prefixes"
     CHANGES = "Changes to the data"
     SOURCE = "Source"
     CONNECTION = "Connection"

@@ -17,6 +17,7 @@ from rdbtool.convert.choices import OnExisting
 if TYPE_CHECKING:
     from rdbtool.convert.edits import Edits
     from rdbtool.convert.run import Plan
+    from rdbtool.report._patterns import PrefixRules
 
 
 def target_option(text: str) -> Any:
@@ -50,6 +51,7 @@ OutputOrStandard = Annotated[
         show_default=False,
     ),
 ]
+Html = Annotated[str | None, option("FILE", "Also write an HTML page with charts, which works offline.")]
 DryRun = Annotated[bool, switch("--dry-run", "Say what would be done, and change nothing.")]
 AllowLoss = Annotated[bool, switch("--allow-loss", "Write even if the target cannot hold all of the data.")]
 MaxLoss = Annotated[
@@ -87,6 +89,35 @@ def key_filter(
         match=map(parse_bytes, match or ()),
         exclude=map(parse_bytes, exclude or ()),
         types=names,
+    )
+
+
+def prefix_rules(
+    separators: Annotated[
+        list[str] | None,
+        option(
+            "CHARS",
+            "Divide key names at these characters alone. Default: all punctuation.",
+            "--separator",
+            section=Section.PREFIXES,
+        ),
+    ] = None,
+    globs: Annotated[
+        list[str] | None,
+        option(
+            "GLOB",
+            "Count the keys that match as one prefix. The first such GLOB wins.",
+            "--prefix",
+            section=Section.PREFIXES,
+        ),
+    ] = None,
+) -> "PrefixRules":
+    from rdbtool.report._patterns import PrefixRules
+
+    if "" in (*(separators or ()), *(globs or ())):
+        raise BadArgument("--separator and --prefix cannot be empty")
+    return PrefixRules(
+        separators=b"".join(map(parse_bytes, separators or ())), globs=map(parse_bytes, globs or ())
     )
 
 

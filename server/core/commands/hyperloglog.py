@@ -76,11 +76,12 @@ def pfcount(c: Session, key: bytes, *others: bytes) -> Reply:
         return estimate(_union(c, key, *others)[0])
     value = _checked(c.db.read(key, bytes))
     if value[_HEADER_BYTES - 1] & _STALE:
-        data = editable(value)
+        data = bytearray(value) if c.engine.is_frozen else editable(value)
         with _decoding():
             count = estimate(unpack(data))
-        data[_COUNT] = count.to_bytes(8, "little")
-        c.db.changed(key, data)
+        if not c.engine.is_frozen:
+            data[_COUNT] = count.to_bytes(8, "little")
+            c.db.changed(key, data)
         return count
     return int.from_bytes(value[_COUNT], "little")
 

@@ -19,8 +19,8 @@ _LONGEST_SLEEP_SECONDS = 86400
 
 
 @command("time")
-def time_(_: Client) -> Reply:
-    return [b"%d" % part for part in divmod(time.time_ns() // 1000, 1_000_000)]
+def time_(c: Client) -> Reply:
+    return [b"%d" % part for part in divmod(c.server.time_microseconds, 1_000_000)]
 
 
 @command("slowlog|get")

@@ -48,7 +48,7 @@ def _server(server: ServerState) -> Fields:
         "process_supervised": process.supervisor(settings),
         "run_id": server.run_id,
         "tcp_port": settings["port"],
-        "server_time_usec": time.time_ns() // 1000,
+        "server_time_usec": server.time_microseconds,
         "uptime_in_seconds": uptime,
         "uptime_in_days": uptime // 86400,
         "hz": settings["hz"],

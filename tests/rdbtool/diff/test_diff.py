@@ -161,12 +161,12 @@ def test_summary_and_filters(diff):
     after = [library(1), *before[5:28], Record(b"user:29:cart", b"w")]
     after += [Record(b"job:%d" % number, b"v") for number in range(9)]
     assert [line.split() for line in diff(before, after, "--summary").text.splitlines()[1:4]] == [
-        ["PREFIX", "ADDED", "REMOVED", "CHANGED"],
-        ["job:*", "9", "0", "0"],
-        ["user:*:cart", "0", "6", "1"],
+        ["PREFIX", "ADDED", "REMOVED", "CHANGED", "MEMORY"],
+        ["job:*", "9", "0", "0", "+288", "B"],
+        ["user:*:cart", "0", "6", "1", "-240", "B"],
     ]
     assert diff(before, after, "--summary --json --match job:*").json["prefixes"] == [
-        {"pattern": "job:*", "added": 9, "removed": 0, "changed": 0}
+        {"pattern": "job:*", "added": 9, "removed": 0, "changed": 0, "delta_bytes": 288}
     ]
     assert diff(before, after, "--match user:1?:* --quiet", expect=0).stdout == b""
 

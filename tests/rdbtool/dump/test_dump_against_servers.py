@@ -97,7 +97,10 @@ def test_values_larger_than_every_buffer(saved):
 
 def test_csv_rows_match_the_server():
     rows = list(csv.DictReader(io.StringIO(rdbtool("dump", REDIS_7_4.fixture, "--format", "csv").text)))
-    assert list(rows[0]) == ["db", "key", "type", "encoding", "bytes", "elements", "expiry", "memory_bytes"]
+    assert (
+        ",".join(rows[0])
+        == "db,key,type,encoding,bytes,elements,expiry,memory_bytes,prefix,slot,idle_seconds,frequency"
+    )
     with running(REDIS_7_4, REDIS_7_4.fixture) as server:
         held = {place: key for place, key in held_by(server).items() if place[0] is not None}
         assert len(rows) == len(held)

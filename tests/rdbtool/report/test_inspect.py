@@ -94,7 +94,7 @@ def test_a_namespace_shows_among_unique_prefixes():
     noise = ["".join(chance.choices("ghijklmnopqrstuvwxyz:", k=30)) for _ in range(100_000)]
     found = prefixes([*noise, *(f"orders:{number}:items" for number in range(20_000))], top=100_000)
     assert sum(found.values()) == 120_000
-    assert found["orders:*:items"] > 19_500
+    assert found["orders:*:items"] == 20_000
 
 
 @pytest.mark.parametrize("columns", [60, 80, 200])

@@ -1,19 +1,15 @@
 """Tests the estimates of memory, the findings and the HTML page."""
 
-import os
-import re
 import shutil
 
-import duckdb
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import MARKUP, opened
 from tests.support.calibration import CALIBRATED, accuracies
 from tests.support.live import fill
 from tests.support.programs import rdbtool
-from tests.support.servers import REDIS_7_4, ROOT, running
-
-MARKUP = "<img src=x onerror=alert(1)></script><b>"
+from tests.support.servers import REDIS_7_4, running
 
 
 @pytest.mark.parametrize("server", CALIBRATED, ids=str)
@@ -72,21 +68,13 @@ def test_evenly_spread_deadlines_are_no_finding_and_idle_keys_are(tmp_path):
 
 
 def test_the_page_works_offline_and_keeps_names_text(troubled, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     rdbtool("inspect", troubled, "--html", report := tmp_path / "report.html")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page, requests, problems = browser.new_page(offline=True), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.goto(report.as_uri())
+    with opened(report) as page:
         first_key = page.locator("#keys tbody td").first
         expect(first_key).to_have_text(MARKUP)
         expect(page.locator("#findings article")).to_have_count(5)
         expect(page.locator("#timeline rect")).not_to_have_count(0)
         expect(page.locator("#treemap")).to_contain_text("<img src=x")
-        assert page.locator("img, b").count() == 0
         page.screenshot(path=tmp_path / "page.png", full_page=True)
 
         page.locator("#treemap button", has_text="cache:*").click()
@@ -96,16 +84,3 @@ def test_the_page_works_offline_and_keeps_names_text(troubled, tmp_path):
         page.get_by_role("button", name="Elements").click()
         page.get_by_role("button", name="Elements").click()
         expect(first_key).not_to_have_text(MARKUP)
-    assert (requests, problems) == ([report.as_uri()], [])
-
-
-def test_the_documented_query_sums_a_fleet(troubled, tmp_path, monkeypatch):
-    query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/guides/memory.md").read_text(), re.S)[1]
-    monkeypatch.chdir(tmp_path)
-    for shard in "ab":
-        rdbtool("dump", troubled, "--format", "csv", "-o", f"shard-{shard}.csv")
-    with running(REDIS_7_4, troubled) as server:
-        memory = sum(server("MEMORY", "USAGE", key, "SAMPLES", 0) for key in server("KEYS", "*"))
-    rows = duckdb.sql(query).fetchall()
-    assert rows[0][:4] == ("cache", 2, 6000, 2000)
-    assert sum(row[4] for row in rows) == pytest.approx(2 * memory, rel=0.05)

@@ -1,0 +1,9 @@
+from collections.abc import Iterable
+
+class PrefixRules:
+    globs: tuple[bytes, ...]
+    separators: bytes
+    joiners: bytes
+    def __init__(self, *, separators: bytes = b"", globs: Iterable[bytes] = ()) -> None: ...
+    def __bool__(self) -> bool: ...
+    def pattern_of(self, key: bytes) -> bytes: ...

@@ -1,0 +1,1 @@
+"""Lets clients browse a dataset, as `rdbtool serve` does."""
