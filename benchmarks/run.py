@@ -9,6 +9,7 @@ from tests.support.servers import ROOT
 
 SUITES = (
     "reading",
+    "searching",
     "converting",
     "questioning",
     "serving",

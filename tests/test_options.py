@@ -67,7 +67,7 @@ EXCEPTIONS = {
     **{("aoftool", name, flag): SERVER for name in ("replay", "undo", "revert") for flag in OF_DESTINATIONS},
     ("aoftool", "rewrite", "--name"): KINDS,
 }
-FILTERS = "--db 0 --key k --match k* --exclude x"
+FILTERS = "--db 0 --key k --match k* --exclude x --keys-from {config} --exclude-from {config} --sample 50%"
 TYPED = f"{FILTERS} --type string"
 EDITS = "--ttl shift --snapshot-time now --ttl-jitter 1s --seed 1 --move-db 1=2 --rename-prefix a=b"
 EDITS += " --drop-module m --drop-functions --json-as-string"
@@ -83,7 +83,7 @@ FORMS = {
     ("rdbtool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --min-keys 1", "{} --boot /bin/false"],
     ("rdbtool", "dump"): [
         "{} -o x",
-        f"{{}} --output x --framed --allow-loss --force {TYPED}",
+        f"{{}} --output x --framed --decode --allow-loss --force {TYPED}",
         "{} -o x --format csv --target redis-7.4 --separator : --prefix k*",
         "{} -o x --format parquet --elements",
     ],
@@ -93,11 +93,14 @@ FORMS = {
         "{} {dump} --ttl-tolerance 1s",
         "{} {dump} --memory --top 1 --target redis-7.4 --html x --force --separator : --prefix k*",
     ],
+    ("rdbtool", "get"): ["{} k", "{} k --db 0 --no-decode"],
+    ("rdbtool", "grep"): ["k {}", f"k {{}} -i -F -l --no-decode --allow-unsearched {TYPED}", "k {} -c"],
     ("rdbtool", "history"): ["{} k", "{} k --db 0 --max-changes 1 --no-values"],
     ("rdbtool", "convert"): [
         "{} -o x",
         f"{{}} {{dump}} --output x {LOSSES} --on-conflict last --split 2 --force {TYPED} {EDITS}",
         "{} -o x --slots 1-9",
+        "{} -o x --exclude-value v --elements --on-unsearched keep -i -F --no-decode",
     ],
     ("rdbtool", "replay"): [
         "{} --to {to} --dry-run",
@@ -153,8 +156,8 @@ TAKE_NO_SOURCE = {
     ("aoftool", "drill"),
 }
 NEVER_END = {("rdbtool", "serve")}
-# One of these never ends, and the other would change the inputs.
-TESTED_ELSEWHERE = {"--follow", "--in-place"}
+# One of these never ends, one would change the inputs, and one does not go with --json.
+TESTED_ELSEWHERE = {"--follow", "--in-place", "--raw"}
 
 
 def tar_of(directory, path, mode="w"):
@@ -293,6 +296,11 @@ def test_diff_takes_a_time_and_a_name_for_each_side(inputs, tmp_path):
         ("aoftool repair {} --in-place --force", "--force has no effect"),
         ("aoftool drill --force", "--force has no effect"),
         ("rdbtool restore {} --dir x --force --if-empty", "--force has no effect"),
+        ("rdbtool convert {} -o x --elements", "--elements has no effect"),
+        ("rdbtool convert {} -o x -F", "--fixed-strings has no effect"),
+        ("rdbtool grep k {} -l -c", "-l has no effect"),
+        ("rdbtool get {} k --raw --json", "--json has no effect"),
+        ("rdbtool dump {} --format csv --decode", "--decode goes only"),
         ("rdbtool convert {} -o x --seed 1", "--seed has no effect"),
         ("rdbtool convert {} -o x --on-conflict last", "--on-conflict has no effect"),
         ("rdbtool convert {} -o x --with-module m", "--with-module has no effect"),

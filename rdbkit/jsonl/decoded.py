@@ -1,4 +1,4 @@
-"""Reads the `decoded` of a module's line. An edit is applied to a JSON document, and refused elsewhere.
+"""Reads the `decoded` of a line. An edit is applied to a JSON document, and refused elsewhere.
 
 jq and most JSON libraries pass numbers through a double, and may sort members. Neither counts as an edit.
 """
@@ -69,6 +69,22 @@ def with_decoded(data: Data, line: str) -> Data:
         '"decoded" is not what "data" holds, and only a JSON document can be edited there, not '
         f'{data.module}; remove "decoded" to keep "data" as it is'
     )
+
+
+def require_unedited_view(kind: str, line: str) -> None:
+    """An edit of a view cannot be written back, and a user who removed something must not think it gone."""
+    from rdbkit.content.view import Viewer
+    from rdbkit.jsonl.views import view_text
+
+    members = _parse(line)
+    try:
+        expected = view_text(kind, members["value"], Viewer())
+    except (LookupError, TypeError, AttributeError):  # The value has a shape that no dump writes.
+        expected = None
+    if expected is None or not _is_unedited(_parse(expected.decode()), members["decoded"]):
+        raise Malformed(
+            '"decoded" is not what "value" holds, and is only a view; edit "value", and remove it'
+        )
 
 
 def _is_unedited(old: Any, new: Any) -> bool:

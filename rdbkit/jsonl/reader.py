@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from rdbkit.errors import BadArgument, Damaged, Error, Truncated, Unsupported
 from rdbkit.io.inputs import Input
-from rdbkit.jsonl.decoded import with_decoded
+from rdbkit.jsonl.decoded import require_unedited_view, with_decoded
 from rdbkit.jsonl.members import Malformed, Members, counter, moment, parse_json, text
 from rdbkit.jsonl.records import function_record, key_record, module_aux_record
 from rdbkit.jsonl.shapes import FORMAT_NAME, FORMAT_VERSION
@@ -146,9 +146,13 @@ class _Lines:
                     self._close_frame(line.take("count", counter))
                     return None
         record = key_record(line, kind)
-        if self._line_with_decoded and isinstance(value := record.value, ModuleValue):
+        if self._line_with_decoded:
             self._key = record.key
-            record.value, self._key = with_decoded(value, self._line_with_decoded), None
+            if isinstance(value := record.value, ModuleValue):
+                record.value = with_decoded(value, self._line_with_decoded)
+            else:
+                require_unedited_view(record.type, self._line_with_decoded)
+            self._key = None
         if not self._seen.add(record.db, record.key):
             raise Damaged(f"an earlier line has the same key in database {record.db}", key=record.key)
         self.keys += 1

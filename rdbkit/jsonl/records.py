@@ -68,7 +68,7 @@ def key_record(line: Members, kind: str | None) -> Record:
         no_evict=line.take("no_evict", _truth, False),
         metadata=line.take("metadata", array_of(_metadata), ()),
     )
-    return line.done(record, "decoded") if kind == "module" else line.done(record)
+    return line.done(record, "decoded")
 
 
 def function_record(line: Members) -> Function:

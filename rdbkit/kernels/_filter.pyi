@@ -14,6 +14,9 @@ class KeyFilter:
         match: Iterable[bytes] = (),
         exclude: Iterable[bytes] = (),
         types: Iterable[str] = (),
+        listed: Iterable[bytes] | None = None,
+        excluded_keys: Iterable[bytes] = (),
+        sample: float | None = None,
     ) -> None: ...
     def __bool__(self) -> bool: ...
     def with_keys(self, keys: Iterable[bytes]) -> KeyFilter: ...

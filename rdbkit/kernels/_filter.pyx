@@ -2,7 +2,9 @@
 
 from libc.stdint cimport INT64_MAX, int64_t
 
-from rdbkit.errors import Unsupported
+from rdbkit.kernels._sampling cimport sample_point
+
+from rdbkit.errors import BadArgument, Unsupported
 from rdbkit.values import TYPE_NAMES
 
 cdef enum:
@@ -94,19 +96,37 @@ def glob_filter(bytes pattern not None, texts):
     return found
 
 
-cdef class KeyFilter:
-    """A key must match one value of every argument that is given, and no pattern in `exclude`."""
+cdef inline uint64_t mark_of(const uint8_t* key, size_t size) noexcept:
+    return 1ULL << (10 * size + (key[size - 1] if size else 0)) % 64
 
-    def __init__(self, *, dbs=(), keys=(), match=(), exclude=(), types=()):
+
+cdef class KeyFilter:
+    """A key must match one value of every argument that is given, and nothing that is excluded.
+
+    An empty `keys` is not given, but an empty `listed` selects nothing. `sample` is a fraction of the keys.
+    """
+
+    def __init__(
+        self, *, dbs=(), keys=(), match=(), exclude=(), types=(), listed=None, excluded_keys=(), sample=None
+    ):
+        cdef bytes key
+        if sample is not None and not 0 < sample <= 1:
+            raise BadArgument("a sample must be above 0% and at most 100%")
         self.dbs = frozenset(dbs)
-        self.keys = frozenset(keys)
+        self.keys = frozenset(keys) or None
+        if listed is not None:
+            self.keys = frozenset(listed) if self.keys is None else self.keys.intersection(listed)
+        for key in self.keys or ():
+            self.key_marks |= mark_of(key, len(key))
         self.patterns = tuple(match)
         self.exclusions = tuple(exclude)
+        self.excluded_keys = frozenset(excluded_keys)
+        self.sample = sample or 0
         self.type_mask = sum({1 << TYPE_NAMES.index(name) for name in types})
-        self.narrows = bool(self.dbs or self.keys or self.patterns or self.type_mask)
+        self.narrows = bool(self.dbs or self.keys is not None or self.patterns or self.type_mask or sample)
 
     def __bool__(self):
-        return self.narrows or bool(self.exclusions)
+        return self.narrows or bool(self.exclusions or self.excluded_keys)
 
     def with_keys(self, keys):
         """Returns the filter for just those of its keys."""
@@ -131,7 +151,11 @@ cdef class KeyFilter:
         return not self.dbs or db in self.dbs
 
     cdef int admits_name(self, const uint8_t* key, size_t size) except -1:
-        if self.keys and key[:size] not in self.keys:
+        if self.keys is not None and not (self.key_marks & mark_of(key, size) and key[:size] in self.keys):
+            return False
+        if self.sample and sample_point(key, size) >= self.sample:
+            return False
+        if self.excluded_keys and key[:size] in self.excluded_keys:
             return False
         if self.patterns and not matches_any(self.patterns, key, size):
             return False

@@ -7,6 +7,8 @@ _NAMES = (
     "inspect",
     "verify",
     "doctor",
+    "get",
+    "grep",
     "dump",
     "diff",
     "history",

@@ -19,3 +19,9 @@ class OnExisting(StrEnum):
     FAIL = "fail"
     SKIP = "skip"
     REPLACE = "replace"
+
+
+class OnUnsearched(StrEnum):
+    FAIL = "fail"
+    KEEP = "keep"
+    DROP = "drop"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rdbkit.errors import BadArgument, Error
 from rdbkit.kernels._filter import KeyFilter
@@ -26,6 +26,9 @@ from rdbtool.convert.merge import Feed, Merger
 from rdbtool.convert.shard_coverage import check_coverage, has_slot_info
 from rdbtool.convert.slots import Shard, owners
 
+if TYPE_CHECKING:
+    from rdbtool.convert.exclusion import Excluder, Exclusion, Removed
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,10 +41,15 @@ class Plan:
     assumed_modules: Collection[str] = ()  # The source suggests these, and `modules` overrule them.
     allow_loss: bool = False
     is_for_commands: bool = False  # This is true if the output will be sent to a server as commands.
+    exclusion: "Exclusion | None" = None
+
+    @property
+    def drops_keys(self) -> bool:
+        return bool(self.selection or self.exclusion)
 
     @property
     def changes_nothing(self) -> bool:
-        return self.target is None and not self.selection and self.edits == Edits() and self.shards is None
+        return self.target is None and not self.drops_keys and self.edits == Edits() and self.shards is None
 
 
 class Written(NamedTuple):
@@ -56,6 +64,7 @@ class Converted(NamedTuple):
     losses: list[Loss]
     notes: list[str]
     highest_db: int
+    removed: "Removed | None" = None
 
 
 def convert(
@@ -70,15 +79,18 @@ def convert(
     assumed = [EVERY_MODULE] if is_own else stated_by_writers(target, (each.own_target for each in openings))
     adapter = Adapter(target, ledger, [*assumed, *plan.assumed_modules, *plan.modules])
     editor = Editor(plan.edits, now_ms)
+    excluder = _excluder(plan)
     slots = [set[int]() if len(readers) > 1 else None for _ in readers]
     feeds = [
-        _feed(reader, plan, editor, _shift_ms(reader, facts, plan.edits, now_ms, ledger), used, ledger)
+        _feed(
+            reader, plan, editor, _shift_ms(reader, facts, plan.edits, now_ms, ledger), used, ledger, excluder
+        )
         for reader, facts, used in zip(readers, openings, slots, strict=True)
     ]
     # Converting an old snapshot does not make it a fresh one, unless its TTLs are shifted too.
     times = [facts.created_at_ms for facts in openings if facts.created_at_ms is not None]
     created_at_ms = now_ms if plan.edits.ttl is Ttl.SHIFT else min(times, default=None)
-    keeps_sizes = len(readers) == 1 and not (plan.selection or plan.edits.databases or plan.shards)
+    keeps_sizes = len(readers) == 1 and not (plan.drops_keys or plan.edits.databases or plan.shards)
     hints = readers[0].facts.size_hints if keeps_sizes else None
     writers = [Writer(write, adapter, created_at_ms=created_at_ms, size_hints=hints) for write in outputs]
 
@@ -95,6 +107,8 @@ def convert(
     if len(readers) > 1:
         sources = [(reader.facts, used or set()) for reader, used in zip(readers, slots, strict=True)]
         check_coverage(sources, plan.shards, ledger)
+    if excluder is not None:
+        excluder.require_completeness()
     adapter.links.settle(ledger, router.output_of)
     if ledger.losses and not plan.allow_loss:
         raise WouldLose(target.name, ledger.losses)
@@ -108,7 +122,16 @@ def convert(
     notes += notes_on_needs(highest_db, adapter.modules_kept)
     notes += dict.fromkeys(note for reader in readers for note in _notes_on_source(reader.facts))
     written = [Written(writer.keys, writer.size) for writer in writers]
-    return Converted(target, written, merger.conflicts, ledger.losses, notes, highest_db)
+    removed = None if excluder is None else excluder.removed
+    return Converted(target, written, merger.conflicts, ledger.losses, notes, highest_db, removed)
+
+
+def _excluder(plan: Plan) -> "Excluder | None":
+    if plan.exclusion is None:
+        return None
+    from rdbtool.convert.exclusion import Excluder
+
+    return Excluder(plan.exclusion)
 
 
 def _common_target(openings: Sequence[Facts]) -> Target:
@@ -139,7 +162,13 @@ def _shift_ms(reader: Reader, facts: Facts, edits: Edits, now_ms: int, ledger: L
 
 
 def _feed(
-    reader: Reader, plan: Plan, editor: Editor, shift_ms: int, used_slots: set[int] | None, ledger: Ledger
+    reader: Reader,
+    plan: Plan,
+    editor: Editor,
+    shift_ms: int,
+    used_slots: set[int] | None,
+    ledger: Ledger,
+    excluder: "Excluder | None",
 ) -> Feed:
     """Adds the slot of each key to `used_slots`, before the key is renamed."""
 
@@ -148,7 +177,7 @@ def _feed(
             if used_slots is not None:
                 used_slots.update(slot_of(each.key) for each in batch if isinstance(each, Record))
             try:
-                batch = editor.edited(batch, shift_ms)
+                batch = editor.edited(batch if excluder is None else excluder.kept(batch), shift_ms)
             except Error as error:
                 error.path = reader.source.name
                 raise

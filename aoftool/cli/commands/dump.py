@@ -52,6 +52,9 @@ def dump(
     keys: shared.Keys = None,
     match: shared.Match = None,
     exclude: shared.Exclude = None,
+    keys_from: shared.KeysFrom = None,
+    exclude_from: shared.ExcludeFrom = None,
+    sample: shared.Sample = None,
     as_json: shared.AsJson = False,
     quiet: shared.Quiet = False,
     *,
@@ -76,7 +79,7 @@ def dump(
     if since_ms is not None and until_ms is not None and since_ms > until_ms:
         raise BadArgument("--since is later than --until")
     selection, names = (
-        shared.key_filter(None, keys, match, exclude),
+        shared.key_filter(None, keys, match, exclude, None, keys_from, exclude_from, sample),
         map(command_name, commands or ()),
     )
     hidden = quiet or follows or (output == STANDARD_STREAM and sys.stdout.isatty())

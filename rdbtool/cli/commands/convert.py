@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,9 +17,12 @@ from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
 from rdbtool.cli.framework.printing import show_beside, warn_all
 from rdbtool.cli.framework.progress import progress_bar
+from rdbtool.cli.framework.search_options import value_exclusion
 from rdbtool.cli.framework.source_options import source_options
 from rdbtool.cli.printers.losses import loss_json, refusing_losses, tell_losses
+from rdbtool.cli.printers.searches import refusing_gaps, removed_json, removed_lines, tell_gaps
 from rdbtool.common.endpoints import Options
+from rdbtool.common.notices import notify
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import now_ms, size_text
 from rdbtool.convert import run
@@ -28,9 +31,16 @@ from rdbtool.convert.edits import Edits
 from rdbtool.convert.slots import label, parse_ranges, parse_split, shard_file_name
 from rdbtool.sources.identify import open_sources
 
+if TYPE_CHECKING:
+    from rdbtool.convert.exclusion import Exclusion
+
 
 @takes(
-    modules=options.target_modules, selection=options.key_filter, edits=dataset_edits, given=source_options
+    modules=options.target_modules,
+    selection=options.key_filter,
+    exclusion=value_exclusion,
+    edits=dataset_edits,
+    given=source_options,
 )
 def convert(
     sources: Annotated[
@@ -56,6 +66,7 @@ def convert(
     quiet: options.Quiet = False,
     *,
     selection: KeyFilter,
+    exclusion: "Exclusion | None",
     edits: Edits,
     modules: list[str],
     given: Options,
@@ -67,6 +78,7 @@ def convert(
       rdbtool convert dump.rdb -o valkey.rdb --target valkey-9.1
       rdbtool convert last-week.rdb -o dump.rdb --ttl shift --ttl-jitter 10m
       rdbtool convert a.rdb b.rdb -o node.rdb --split 3
+      rdbtool convert dump.rdb -o clean.rdb -F --exclude-value ada@example.com --elements
       rdbtool dump dump.rdb | jq -c 'select(.db == 0)' | rdbtool convert - -o new.rdb
     """
     require_with("--on-conflict", on_conflict, "a second source", sources[1:])
@@ -76,16 +88,22 @@ def convert(
     given.offer("filters", selection)
     shards = parse_split(split) if split is not None else None if slots is None else [parse_ranges(slots)]
     plan = options.plan_of(target, modules, allow_loss, selection, edits)
-    plan = replace(plan, on_conflict=on_conflict or OnConflict.FAIL, shards=shards)
+    plan = replace(plan, on_conflict=on_conflict or OnConflict.FAIL, shards=shards, exclusion=exclusion)
     names = [shard_file_name(output, each) for each in shards] if shards and split and output else [output]
     with (
         refusing_losses(as_json=as_json),
+        refusing_gaps(as_json=as_json),
         open_outputs(names, sources=sources, force=force, as_json=as_json, binary=True) as files,
         progress_bar("Converting", hidden=quiet) as on_progress,
         open_sources(sources, given, on_progress) as readers,
     ):
         converted = run.convert(readers, [file.write for file in files], plan, now_ms())
     tell_losses(converted.losses)
+    if exclusion and (removed := converted.removed):
+        tell_gaps(removed.gaps)
+        if not removed.listed:
+            remedy = "fixed_text" if exclusion.pattern.may_be_meant_as_fixed else None
+            notify("Nothing matches --exclude-value, so nothing was removed.", remedy)
     if not (as_json or quiet):
         show_beside(output, _summary(converted, names))
         warn_all(f"note: {printable(note)}" for note in converted.notes)
@@ -105,6 +123,7 @@ def _document(
         "conflicts": converted.conflicts,
         "losses": [*map(loss_json, converted.losses)],
         "notes": converted.notes,
+        **(removed_json(converted.removed) if converted.removed else {}),
         "outputs": [{"path": name, "slots": slots, **written._asdict()} for name, slots, written in outputs],
     }
 
@@ -115,5 +134,7 @@ def _summary(converted: run.Converted, names: Sequence[str]) -> Iterator[str]:
         measure = f"{size_text(size)} uncompressed" if codec_of_name(name) else size_text(size)
         contents = f"{counted(keys, 'key')}, {measure}, for {target.name} (RDB version {target.version})"
         yield f"{'standard output' if name == STANDARD_STREAM else printable(name)}: {contents}"
+    if converted.removed:
+        yield from removed_lines(converted.removed)
     if converted.conflicts:
         yield f"--on-conflict settled {counted(converted.conflicts, 'conflict')}."

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from enum import StrEnum
 from io import BufferedIOBase
 from itertools import chain
@@ -65,6 +65,9 @@ def dump(
     elements: Annotated[
         bool, switch("--elements", "In Parquet, write a row for each element, with its value.")
     ] = False,
+    decode: Annotated[
+        bool, switch("--decode", "Add `decoded`, which shows what compressed and serialised strings hold.")
+    ] = False,
     target: options.MemoryTarget = None,
     output: options.OutputOrStandard = STANDARD_STREAM,
     allow_loss: Annotated[
@@ -96,6 +99,8 @@ def dump(
         raise BadArgument(f"--allow-loss has no effect with --format {form}, which holds no values")
     if framed and form is not Format.JSONL:
         raise BadArgument("--framed goes only with --format jsonl")
+    if decode and form is not Format.JSONL:
+        raise BadArgument("--decode goes only with --format jsonl")
     if target is not None and not lists_keys:
         raise BadArgument(
             "--target goes only with --format csv or parquet, and a row for each key",
@@ -123,7 +128,8 @@ def dump(
     ):
         databases.append(reader.facts.size_hints)
         if form is Format.JSONL:
-            dumped = dump_jsonl(reader, selection, out, framed=framed, allow_loss=allow_loss)
+            with _with_views(out) if decode else nullcontext(out) as lines:
+                dumped = dump_jsonl(reader, selection, lines, framed=framed, allow_loss=allow_loss)
         elif form is Format.CSV:
             dumped = dump_csv(reader, selection, out, holder, rules)
         elif elements:
@@ -140,6 +146,17 @@ def dump(
     if as_json:
         listed = {"warnings": [*map(str, dumped.losses)], "losses": [*map(loss_json, dumped.losses)]}
         print_json({"ok": True, "path": output, "source": reader.source.name, "keys": dumped.keys, **listed})
+
+
+@contextmanager
+def _with_views(out: Sink) -> Iterator[Sink]:
+    from rdbkit.jsonl.views import ViewedLines
+    from rdbtool.cli.printers.searches import tell_gaps
+
+    viewed = ViewedLines(out.write)
+    yield (lines := Sink(viewed.write))
+    lines.drain()
+    tell_gaps(viewed.gaps, "decoded")
 
 
 @contextmanager

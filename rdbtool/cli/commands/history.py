@@ -10,11 +10,11 @@ from typing import Annotated
 import typer
 
 from rdbkit.errors import BadArgument, Error, Finding
-from rdbkit.text import counted, quoted, to_text
+from rdbkit.text import counted, to_text
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
 from rdbtool.cli.framework.exits import error_json, fail
-from rdbtool.cli.framework.parsing import parse_bytes, parse_moment
+from rdbtool.cli.framework.parsing import absent_key_text, may_be_login, parse_bytes, parse_moment
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import timeless_source_options
@@ -102,7 +102,7 @@ def _never_existed(found: History, query: Query, path: str) -> Finding:
     where = f" in database {' or '.join(map(str, query.dbs))}" if query.dbs else ""
     when = " in that period" if query.has_period else ""
     hint = " ".join(_bounds(found)) or None
-    return NeverExisted(f"there is no key {quoted(query.key)}{where}{when}", path=path, hint=hint)
+    return NeverExisted(f"there is no key {absent_key_text(query.key)}{where}{when}", path=path, hint=hint)
 
 
 def _bounds(found: History) -> Iterator[str]:
@@ -142,7 +142,7 @@ def _print_document(found: History, query: Query, source: str, problem: Error | 
         "ok": problem is None,
         "source": source,
         "kind": found.kind,
-        "key": to_text(query.key),
+        "key": to_text(query.key) if found.has_existed or not may_be_login(query.key) else None,
         "begins_at_ms": found.begins_at_ms,
         "ends_at_ms": found.ends_at_ms,
         "gaps": [gap._asdict() for gap in found.gaps],

@@ -1,6 +1,8 @@
 """The arguments and flags that many commands share."""
 
 import re
+import sys
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +14,8 @@ from rdbkit.rdb.targets import TARGETS, find_target
 from rdbkit.values import TYPE_NAMES
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
+from rdbtool.common.key_lists import listed_keys
+from rdbtool.common.paths import STANDARD_STREAM, local_path
 from rdbtool.convert.choices import OnExisting
 
 if TYPE_CHECKING:
@@ -74,11 +78,29 @@ Exclude = Annotated[list[str] | None, _filter("GLOB", "Leave out keys that match
 Types = Annotated[
     list[str] | None, _filter("TYPE", f"Take only this type: {', '.join(TYPE_NAMES)}.", "--type")
 ]
+KeysFrom = Annotated[
+    list[str] | None, _filter("FILE", "Take only the keys that FILE lists, one on each line.", "--keys-from")
+]
+ExcludeFrom = Annotated[
+    list[str] | None, _filter("FILE", "Leave out the keys that FILE lists.", "--exclude-from")
+]
+Sample = Annotated[
+    str | None, _filter("PERCENT", "Take this share of the keys, such as 1%, alike in each run.", "--sample")
+]
 
 
 def key_filter(
-    dbs: Dbs = None, keys: Keys = None, match: Match = None, exclude: Exclude = None, types: Types = None
+    dbs: Dbs = None,
+    keys: Keys = None,
+    match: Match = None,
+    exclude: Exclude = None,
+    types: Types = None,
+    keys_from: KeysFrom = None,
+    exclude_from: ExcludeFrom = None,
+    sample: Sample = None,
 ) -> KeyFilter:
+    if [*(keys_from or ()), *(exclude_from or ())].count(STANDARD_STREAM) > 1:
+        raise BadArgument("standard input can give only one list of keys")
     names = [name.lower() for name in types or ()]
     for name in names:
         if name not in TYPE_NAMES:
@@ -89,6 +111,9 @@ def key_filter(
         match=map(parse_bytes, match or ()),
         exclude=map(parse_bytes, exclude or ()),
         types=names,
+        listed=_keys_in(keys_from) if keys_from else None,
+        excluded_keys=_keys_in(exclude_from or ()),
+        sample=None if sample is None else _fraction(sample),
     )
 
 
@@ -119,6 +144,21 @@ def prefix_rules(
     return PrefixRules(
         separators=b"".join(map(parse_bytes, separators or ())), globs=map(parse_bytes, globs or ())
     )
+
+
+def _keys_in(files: Iterable[str]) -> Iterator[bytes]:
+    for name in files:
+        if name == STANDARD_STREAM:
+            yield from listed_keys(sys.stdin.buffer.read(), "standard input")
+        else:
+            yield from listed_keys(local_path(name, "a list of keys").read_bytes(), name)
+
+
+def _fraction(text: str) -> float:
+    """The sign is required, since 0.5 alone could mean a half or a two-hundredth."""
+    if not (found := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*%\s*", text)):
+        raise BadArgument("--sample takes a percentage with its sign, such as 1% or 0.5%")
+    return float(found[1]) / 100
 
 
 def target_modules(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rdbkit.errors import BadArgument
-from rdbkit.text import from_text
+from rdbkit.text import from_text, quoted
 from rdbtool.common.notices import inform
+from rdbtool.common.paths import is_address
 from rdbtool.common.units import parse_moment_ms, reading_notes
 
 
@@ -50,3 +51,12 @@ def _split_pair(flag: str, text: str) -> tuple[str, str]:
         hint = "Write a side that has an = of its own as base64:..."
         raise BadArgument(f"{flag} takes the old and the new with one = between them", hint=hint)
     return found[1], found[2]
+
+
+def absent_key_text(key: bytes) -> str:
+    """A name such as user:ada@example.com is not repeated, since it could be a misplaced login."""
+    return "of that name" if may_be_login(key) else quoted(key)
+
+
+def may_be_login(key: bytes) -> bool:
+    return is_address(key.decode(errors="replace").replace("\0", ""))

@@ -10,6 +10,7 @@ REMEDIES = {
     "accept_loss": ("To accept the loss, leave out --max-loss."),
     "accept_shrink": ("If the loss is meant, run once with --accept-shrink."),
     "allow_loss": ("To go ahead anyway, add --allow-loss."),
+    "allow_unsearched": "Look at them with `rdbtool get`. To accept the result, add --allow-unsearched.",
     "backup_name": ("Choose one with --name."),
     "before_position": ("`aoftool replay --before {}` writes the data as it was before them."),
     "by_position": (
@@ -33,6 +34,7 @@ REMEDIES = {
         "Add --on-conflict skip to keep the server's keys, or --on-conflict replace to overwrite them."
     ),
     "finish_load": ("To finish, run it again with --on-conflict skip or replace."),
+    "fixed_text": "To match it as plain text, add -F.",
     "kill_fault": ("Add --fault kill, which works everywhere."),
     "load_running_server": ("Or load the data into it with `rdbtool replay --to`."),
     "log_names": ("Give --appenddirname and --appendfilename."),
@@ -40,6 +42,7 @@ REMEDIES = {
     "move_database": ("To load database 0 into that one, add --move-db 0={}."),
     "name_collision": ("Leave one of them out with --exclude or --db, or choose another name."),
     "no_cluster": ("Leave out --cluster."),
+    "not_raw": "Leave out --raw, or use --json.",
     "other_databases": ("Or move the keys with --move-db, or choose databases with --db."),
     "other_output": "Name an output with -o.",
     "overwrite": ("Or add --force to replace the file."),
@@ -60,6 +63,7 @@ REMEDIES = {
     ),
     "sentinel": ("Add --sentinel MASTER."),
     "sentinel_login": ("Give its own login with --sentinel-password-file and --sentinel-user."),
+    "settle_unsearched": "Add --on-unsearched drop to remove them too, or --on-unsearched keep.",
     "snapshot_time": ("Add --snapshot-time TIME."),
     "standard_output": ("Use `-o -` to write to standard output."),
     "stop_before_gap": ("Stop before the gap with --until, or use `aoftool undo`."),

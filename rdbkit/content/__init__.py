@@ -1,0 +1,1 @@
+"""Looks inside what applications store: compressed, escaped and serialised strings. Nothing is executed."""

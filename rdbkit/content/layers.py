@@ -1,0 +1,205 @@
+"""Takes one layer of encoding off a string, within limits that hold for all of that string's layers."""
+
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from rdbkit.content._armour import base64_runs, is_plain, unescaped, unquoted
+from rdbkit.content._signs import is_binary, next_magic, opening_of
+from rdbkit.content.expansion import LONGEST_PREFIX, expand, expand_headless
+from rdbkit.content.serialised import java, php, pickles, ruby
+from rdbkit.content.serialised.tape import Atom
+
+MAX_EXPANDED_BYTES = 256 << 20
+MAX_LAYERS = 16
+MAX_SERIALISED_BYTES = 64 << 20
+_WORK_FOR_A_BYTE = 64
+_SPARE_WORK = 1 << 20
+
+_READERS: dict[str, Callable[[bytes], Iterator[Atom]]] = {
+    "pickle": pickles.atoms,
+    "PHP": php.atoms,
+    "Java": java.atoms,
+    "Ruby": ruby.atoms,
+}
+_UNREAD_FORMATS = ("ZIP", "Snappy")
+
+
+class Obstacle(StrEnum):
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+    DAMAGED = "damaged"
+    UNSUPPORTED = "unsupported"
+
+
+class Gap(NamedTuple):
+    """Says why a part of a value could not be looked into."""
+
+    reason: Obstacle
+    message: str
+
+
+class Layer(NamedTuple):
+    """`content` is bytes, or the lists and dictionaries of a serialisation."""
+
+    name: str
+    start: int
+    end: int
+    content: Any
+    is_certain: bool = True  # An uncertain layer is worth searching, but not showing.
+
+
+class Unwrapper:
+    """Serves one stored string. `gap` is set if any part of it stays closed.
+
+    `is_opaque` says that the string is binary data in no known format.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.is_opaque = False
+        self.gap: Gap | None = None
+        self._room = MAX_EXPANDED_BYTES
+        self._work = _SPARE_WORK + _WORK_FOR_A_BYTE * size
+
+    def texts(self, data: bytes, names: tuple[str, ...] = ()) -> Iterator[tuple[bytes, tuple[str, ...]]]:
+        """Yields every string inside the data, with the names of the layers around it."""
+        for layer in self.layers(data, len(names)):
+            inner = (*names, layer.name)
+            for text in _strings_in(layer.content):
+                yield text, inner
+                if not is_plain(text):
+                    yield from self.texts(text, inner)
+
+    def layers(self, data: bytes, depth: int, *, unescapes: bool = True) -> Iterator[Layer]:
+        self._work -= len(data)
+        for layer in self._layers(data, depth, unescapes) if self._has_work_left() else ():
+            if depth >= MAX_LAYERS:
+                self.note(Obstacle.TOO_DEEP, f"it has more than {MAX_LAYERS} layers of encoding")
+                return
+            yield layer
+
+    def note(self, reason: Obstacle, message: str) -> None:
+        self.gap = self.gap or Gap(reason, message)
+
+    def _has_work_left(self) -> bool:
+        if self._work < 0:
+            self.note(Obstacle.TOO_DEEP, "its layers can be read in too many ways")
+        return self._work >= 0
+
+    def _layers(self, data: bytes, depth: int, unescapes: bool) -> Iterator[Layer]:
+        opening = opening_of(data)
+        if opening in _UNREAD_FORMATS:
+            self.note(Obstacle.UNSUPPORTED, f"it holds {opening} data, which rdbkit does not open")
+        elif opening and opening != "zlib":
+            content, is_whole = self._deserialised(opening, data)
+            if content:
+                yield Layer(opening, 0, len(data), content, is_whole)
+                if is_whole:
+                    return
+        if (is_unknown := is_binary(data)) and (headless := expand_headless(data, self._room)):
+            if self._has_room_for(self._room + 1 if headless[1] is None else len(headless[1])):
+                yield Layer(headless[0], 0, len(data), headless[1])
+            return
+        covered = 0
+        for layer in self._streams(data, (0, opening) if opening == "zlib" else next_magic(data, 0)):
+            yield from _in_text(data, covered, layer.start, unescapes)
+            yield layer
+            covered, is_unknown = layer.end if layer.is_certain else layer.start + 1, False
+        self.is_opaque |= is_unknown and depth == 0
+        yield from _in_text(data, covered, len(data), unescapes)
+
+    def _has_room_for(self, size: int) -> bool:
+        if not (fits := size <= self._room):
+            self.note(Obstacle.TOO_LARGE, f"it expands to more than {MAX_EXPANDED_BYTES >> 20} MiB")
+        self._room, self._work = max(self._room - size, 0), self._work + _WORK_FOR_A_BYTE * size
+        return fits
+
+    def _streams(self, data: bytes, found: tuple[int, str] | None) -> Iterator[Layer]:
+        """Finds compressed streams at any offset, since many libraries put a header of their own in front."""
+        while found and self._has_work_left():
+            start, codec = found
+            content, end, is_whole, is_real = expand(codec, data, start, self._room)
+            # Streams that follow each other are one text, which can be cut in the middle of a word.
+            pieces, size = [content], len(content)
+            while is_whole and size <= self._room and data.startswith(data[start : start + 2], end):
+                if not (more := expand(codec, data, end, self._room - size)).is_real:
+                    break
+                pieces.append(more.content)
+                size, end, is_whole = size + len(more.content), more.end, more.is_whole
+            self._work -= size + end - start
+            if is_real:
+                if not self._has_room_for(size):
+                    return
+                # Deeper inside, a stream may go on elsewhere, as it does in the chunks of a PNG image.
+                if not is_whole and start <= LONGEST_PREFIX:
+                    self.note(
+                        Obstacle.DAMAGED, f"its {codec} data is damaged, cut short, or needs a dictionary"
+                    )
+                yield Layer(codec, start, end, b"".join(pieces), is_whole)
+            found = next_magic(data, end if is_whole else start + 1)
+
+    def _deserialised(self, name: str, data: bytes) -> tuple[Any, bool]:
+        """Returns what could be read, and whether that is everything."""
+        if len(data) > MAX_SERIALISED_BYTES:
+            self.note(Obstacle.TOO_LARGE, f"its {name} data is over {MAX_SERIALISED_BYTES >> 20} MiB")
+            return None, False
+        if name == "msgpack":
+            return self._unpacked(data), True
+        found: list[Atom] = []
+        try:
+            for atom in _READERS[name](data):
+                found.append(atom)
+        except ValueError:
+            # Ordinary text can begin like PHP's format or an old pickle, and random bytes like any.
+            has_words = any(isinstance(each, bytes) and len(each) > 3 and each.isascii() for each in found)
+            if not has_words or (data[:2].isascii() and name != "Ruby"):
+                return None, False
+            self.note(Obstacle.DAMAGED, f"its {name} data is damaged or cut short")
+            return found, False
+        return found, True
+
+    def _unpacked(self, data: bytes) -> Any:
+        import msgpack
+
+        try:
+            return msgpack.unpackb(
+                data,
+                raw=True,
+                strict_map_key=False,
+                object_pairs_hook=Pairs,
+                ext_hook=lambda _, content: content,
+                timestamp=1,
+            )
+        except msgpack.StackError:
+            self.note(Obstacle.TOO_DEEP, "its msgpack data is nested too deeply")
+        except ValueError:
+            pass
+        return None
+
+
+class Pairs(list[tuple[Any, Any]]):
+    """Holds a map, whose keys can be of any type and can repeat."""
+
+
+def _in_text(data: bytes, start: int, end: int, unescapes: bool) -> Iterator[Layer]:
+    """An escape can lie inside Base64, so Base64 is looked for only once no escape is left."""
+    if not (text := data[start:end]):
+        return
+    if unescapes and b"\\" in text and len(plain := unescaped(text)) < len(text):
+        yield Layer("JSON escapes", start, end, plain)
+    elif unescapes and b"%" in text and len(plain := unquoted(text)) < len(text):
+        yield Layer("URL escapes", start, end, plain)
+    else:
+        for first, last, content, is_certain in base64_runs(text):
+            yield Layer("Base64", start + first, start + last, content, is_certain)
+
+
+def _strings_in(content: Any) -> Iterator[bytes]:
+    waiting = [content]
+    while waiting:
+        if type(item := waiting.pop()) is bytes:
+            yield item
+        elif type(item) is int:
+            yield b"%d" % item
+        elif isinstance(item, list | tuple):
+            waiting += reversed(item)

@@ -1,0 +1,94 @@
+"""Compiles what a user searches for. RE2 matches in linear time, whatever the pattern."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from rdbkit.errors import BadArgument
+from rdbkit.text import printable
+
+Find: TypeAlias = Callable[[bytes], tuple[int, int]]  # It gives the span of the first match, or -1 twice.
+
+_SPECIAL = re.compile(rb"[\\.+*?()|\[\]{}^$]")
+_TOKEN = re.compile(
+    rb"(?P<literal>[^\\.+*?()|\[{^$]|\\[^0-9A-Za-z])|(?P<repeat>[*?]|\{[0-9,]+\})"
+    rb"|[.+^$]|\\[dDsSwWbB]|\[\^?\]?(?:[^\]\[\\]|\\.)*\]",
+    re.DOTALL,
+)
+_FOLDS_OUTSIDE_ASCII = re.compile(rb"[ks\x80-\xff]")  # The Kelvin sign is a K, and the long s an S.
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """It matches where any of `expressions` does."""
+
+    expressions: Sequence[bytes]
+    is_fixed: bool = False
+    ignores_case: bool = False
+
+    @property
+    def is_one_literal(self) -> bool:
+        if len(self.expressions) != 1 or self.ignores_case:
+            return False
+        return self.is_fixed or not _SPECIAL.search(self.expressions[0])
+
+    @property
+    def required_text(self) -> bytes:
+        """Every match has this text, in lower case if case is ignored. It can be empty."""
+        if len(self.expressions) != 1:
+            return b""
+        (text,) = self.expressions
+        if self.is_one_literal:
+            return text
+        runs = [text] if self.is_fixed else _literal_runs(text)
+        if self.ignores_case:
+            runs = [part for run in runs for part in _FOLDS_OUTSIDE_ASCII.split(run.lower())]
+        return max(runs, key=len)
+
+    @property
+    def may_be_meant_as_fixed(self) -> bool:
+        """An address such as ada+shop@example.com does not match itself as a regular expression."""
+        if self.is_fixed or self.is_one_literal:
+            return False
+        find = self.compiled()
+        return any(b"\\" not in text and find(text)[0] < 0 for text in self.expressions)
+
+    def compiled(self) -> Find:
+        if not self.expressions:
+            raise BadArgument("there is no pattern to search for")
+        finds = [*map(self._compiled, self.expressions)]
+        if len(finds) == 1:
+            return finds[0]
+        return lambda text: next((span for find in finds if (span := find(text))[0] >= 0), (-1, -1))
+
+    def _compiled(self, expression: bytes) -> Find:
+        import re2
+
+        options = re2.Options()
+        options.log_errors, options.never_capture = False, True
+        options.case_sensitive, options.literal = not self.ignores_case, self.is_fixed
+        if expression.decode(errors="ignore").encode() != expression:
+            options.encoding = re2.Options.Encoding.LATIN1
+        try:
+            search = re2.compile(expression if self.is_fixed else b"(?m)" + expression, options).search
+        except re2.error as error:
+            cause = printable(error.args[0]).replace("(?m)", "").partition(": ")[0]
+            raise BadArgument(f"the pattern is not valid for RE2: {cause}", remedy="fixed_text") from None
+        return lambda text: found.span() if (found := search(text)) else (-1, -1)
+
+
+def _literal_runs(expression: bytes) -> list[bytes]:
+    """Gives nothing for an expression with groups, alternatives or anything else that is not plain to see."""
+    runs, at = [b""], 0
+    while at < len(expression):
+        if not (token := _TOKEN.match(expression, at)):
+            return [b""]
+        at = token.end()
+        if token["literal"]:
+            runs[-1] += token["literal"][-1:]
+        else:
+            if token["repeat"]:  # The last character can be absent, and can have several bytes.
+                runs[-1] = runs[-1][:-1].rstrip(bytes(range(0x80, 0x100)))
+            runs.append(b"")
+    return runs

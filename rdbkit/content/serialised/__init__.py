@@ -1,0 +1,1 @@
+"""Each module lists the strings and integers of one serialisation, by its grammar alone."""

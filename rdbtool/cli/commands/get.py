@@ -1,0 +1,95 @@
+"""Defines `rdbtool get`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rdbkit.errors import BadArgument, Finding
+from rdbkit.rdb.read._records import Record
+from rdbtool.cli.framework import options
+from rdbtool.cli.framework.declaring import switch, takes
+from rdbtool.cli.framework.parsing import absent_key_text, parse_bytes
+from rdbtool.cli.framework.progress import progress_bar
+from rdbtool.cli.framework.search_options import NoDecode
+from rdbtool.cli.framework.source_options import source_options
+from rdbtool.common.endpoints import Options
+from rdbtool.explore import get as job
+from rdbtool.sources.identify import open_source
+
+
+class Absent(Finding):
+    kind = "missing"
+
+
+@takes(given=source_options)
+def get(
+    source: options.Source,
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key's name. Write other bytes as base64:.")],
+    dbs: options.Dbs = None,
+    raw: Annotated[bool, switch("--raw", "Write only a string's bytes, or a JSON document's text.")] = False,
+    no_decode: NoDecode = False,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
+    *,
+    given: Options,
+) -> None:
+    """Print one key's value.
+
+    It looks inside compressed, Base64 and serialised values, and executes nothing.
+    Exit 1 if the key is absent.
+
+    \b
+    Examples:
+      rdbtool get dump.rdb user:7
+      rdbtool get /var/backups/redis avatar:7 --as-of '2d ago' --raw | file -
+    """
+    if raw and (as_json or no_decode):
+        raise BadArgument(f"{'--json' if as_json else '--no-decode'} has no effect with --raw")
+    name = parse_bytes(key)
+    given.offer("filters", job.selection_for(name, dbs or ()))
+    with (
+        progress_bar("Reading", hidden=quiet) as on_progress,
+        open_source(source, given, on_progress) as reader,
+    ):
+        records = job.get(reader, name, dbs or ())
+    if not records:
+        where = f" in database {' or '.join(map(str, dbs))}" if dbs else ""
+        raise Absent(f"there is no key {absent_key_text(name)}{where}", path=reader.source.name)
+    if (raw or as_json) and len(records) > 1:
+        cause = f"the key is in databases {', '.join(str(each.db) for each in records)}"
+        raise BadArgument(cause, key=name, remedy=f"choose_database {records[0].db}")
+    if raw:
+        _write_raw(job.raw_bytes(records[0]))
+    elif as_json or not quiet:
+        _print(records, decodes=not no_decode, as_json=as_json)
+
+
+def _write_raw(data: bytes) -> None:
+    if sys.stdout.isatty():
+        visible = data.translate(None, b"\t\r\n").decode(errors="surrogateescape")
+        if not visible.isprintable():
+            raise BadArgument(
+                "this value is binary, and would garble the terminal", hint="Redirect it with >."
+            )
+    sys.stdout.buffer.write(data)
+
+
+def _print(records: Sequence[Record], *, decodes: bool, as_json: bool) -> None:
+    from rdbkit.content.findings import Gaps
+    from rdbkit.jsonl.single import record_line
+    from rdbtool.cli.printers.searches import tell_gaps
+    from rdbtool.cli.printers.values import ValuePrinter
+
+    gaps = Gaps()
+    if as_json:
+        from rdbkit.jsonl.views import with_view
+
+        line = record_line(records[0])
+        sys.stdout.buffer.write(b'{"ok":true,%b\n' % (with_view(line, gaps) if decodes else line)[1:])
+    else:
+        for record in records:
+            sys.stdout.writelines(f"{line}\n" for line in ValuePrinter(record, gaps, decodes=decodes).lines())
+    sys.stdout.flush()
+    tell_gaps(gaps, "decoded")

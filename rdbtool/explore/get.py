@@ -1,0 +1,38 @@
+"""Finds one key in a source."""
+
+from collections.abc import Collection
+
+from rdbkit.errors import BadArgument
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.modules.registry import kind_of, read_parts
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.read.reader import Reader
+from rdbtool.explore.coverage import warn_of_missing_data
+
+
+def selection_for(key: bytes, dbs: Collection[int] = ()) -> KeyFilter:
+    return KeyFilter(dbs=dbs, keys=[key])
+
+
+def get(reader: Reader, key: bytes, dbs: Collection[int] = ()) -> list[Record]:
+    """Returns the key from each database that has it. The source is read to its end, for the checksum."""
+    batches = reader.batches(selection_for(key, dbs), checked=True)
+    found = [each for batch in batches for each in batch if isinstance(each, Record)]
+    warn_of_missing_data(reader.facts)
+    return found
+
+
+def document_text(record: Record) -> bytes | None:
+    """Returns the text of a JSON document, or None for any other key."""
+    if record.type != "module" or kind_of(record._packed.module_id()[0]) != "json":
+        return None
+    parts = read_parts(record._packed.module_reader())
+    return None if parts is None else next(parts).json_text()
+
+
+def raw_bytes(record: Record) -> bytes:
+    text = record._packed.decode() if record.type == "string" else document_text(record)
+    if not isinstance(text, bytes):
+        cause = f"only a string or a JSON document has bytes of its own, and this is of type {record.type}"
+        raise BadArgument(cause, key=record.key, remedy="not_raw")
+    return text
