@@ -1,13 +1,27 @@
 """Compares Parquet with our CSV, and `diff --memory` with two runs of inspect."""
 
+import rdbkit
 from benchmarks.converting import changed_copy
-from benchmarks.dumps import SIZES, dump_of
+from benchmarks.dumps import dump_of
 from benchmarks.measure import MIB, RDBTOOL, process, race, report, report_memory, report_speed
 
 
 def report_flat(what, ours, smaller):
     detail = f"{ours.peak_bytes / MIB:.0f} MiB against {smaller.peak_bytes / MIB:.0f} MiB"
     report(f"{what}: 10x the data", ours.peak_bytes / smaller.peak_bytes, "x", at_most=1.25, detail=detail)
+
+
+def in_ten_databases(dump):
+    def records():
+        for db in range(10):
+            with rdbkit.open_rdb(dump) as source:
+                for record in source:
+                    record.db = db
+                    yield record
+
+    (path := dump.with_name("tenfold.rdb")).unlink(missing_ok=True)
+    rdbkit.write_rdb(path, records(), target="redis-7.4")
+    return path
 
 
 def jobs_for(dump, changed):
@@ -19,8 +33,7 @@ def jobs_for(dump, changed):
 
 
 def main():
-    dump, larger = dump_of("mixed"), dump_of("mixed", 10 * SIZES["mixed"])
-    changed = changed_copy(dump)
+    changed = changed_copy(dump := dump_of("mixed"))
     costs = race(
         **jobs_for(dump, changed),
         csv=process(RDBTOOL, "dump", dump, "--format", "csv"),
@@ -40,6 +53,8 @@ def main():
     report_memory("diff --memory mixed", costs["diff"])
 
     # Buffers are still filling at a tenth of the usual size, so this takes ten times that size.
+    larger = in_ten_databases(dump)
     jobs = jobs_for(larger, larger) | {"diff": process(RDBTOOL, "diff", larger, larger, "--memory")}
     for name, what in (("parquet", "Parquet"), ("elements", "Parquet elements"), ("diff", "diff --memory")):
         report_flat(f"{what} memory", jobs[name](), costs[name])
+    larger.unlink()

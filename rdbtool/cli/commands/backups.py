@@ -5,12 +5,15 @@ from rdbkit.io.stores import LocalStore, Store
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.backup_options import BackupName, BackupsDirectory
+from rdbtool.cli.framework.declaring import require_with
 from rdbtool.cli.framework.exits import finish
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.printers.backups import backup_json
-from rdbtool.common.paths import local_path
+from rdbtool.common.paths import STANDARD_STREAM, local_path
 from rdbtool.common.units import now_ms, size_text
 from rdbtool.sources.backup_catalog import Backup, problems_in, read_catalog, require_name
+from rdbtool.trends.page import page_of
 
 
 class Missing(Finding):
@@ -20,6 +23,8 @@ class Missing(Finding):
 def backups(
     directory: BackupsDirectory,
     name: BackupName = None,
+    html: options.Html = None,
+    force: options.Force = False,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -29,9 +34,13 @@ def backups(
     Example:
       rdbtool backups /var/backups/redis
     """
+    require_with("--force", force, "--html", html)
     require_name(store := LocalStore(local_path(directory, "DIR")), name)
     catalog = read_catalog(store, name)
-    if not (as_json or quiet):
+    if html is not None:
+        with open_outputs([html], sources=[directory], force=force, as_json=as_json, binary=False) as (page,):
+            page.write(page_of(directory, catalog.backups))
+    if not (as_json or quiet or html == STANDARD_STREAM):
         show([*(_line(store, each) for each in catalog.backups), counted(len(catalog.backups), "backup")])
     missing = None
     if problems := problems_in(store, catalog):

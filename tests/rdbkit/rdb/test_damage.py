@@ -14,9 +14,11 @@ from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read._records import Collector
 from rdbkit.rdb.read.diagnosis import parse_header
 from rdbkit.rdb.read.facts import Facts
+from rdbtool.dump._tables import ElementTable
 from rdbtool.dump.formats import dump_csv, dump_resp
+from rdbtool.report._patterns import PrefixRules
 from tests.support.handmade import text_key
-from tests.support.reading import converted, dumped, summary, verified
+from tests.support.reading import converted, dumped, summary, verified, with_reader
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +41,17 @@ def as_converted(dump):
         verified(converted(dump, target))
 
 
+def as_element_rows(dump):
+    with_reader(dump, lambda reader: reader.visit(ElementTable(len, PrefixRules(), reader.facts.uncarried)))
+
+
 READERS = (
     as_converted,
     verified,
     summary,
     decoded,
     as_json,
+    as_element_rows,
     lambda dump: dumped(dump, dump_csv),
     lambda dump: dumped(dump, dump_resp),
 )

@@ -1,0 +1,1 @@
+"""Shows how the backups in a store have changed over time."""
