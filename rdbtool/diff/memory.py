@@ -7,7 +7,7 @@ from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.text import to_text
-from rdbtool.common.notices import inform
+from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import change_text
 from rdbtool.diff._growth import Growth
 from rdbtool.report._patterns import PrefixRules
@@ -80,6 +80,8 @@ def compare_memory(
         made_ms = reader.visit(growth, selection).created_at_ms
         keys, memory, overhead = growth.end_side()
         name = reader.source.name
+        for loss in reader.facts.uncarried.losses:
+            notify(f"{name} holds more than is weighed: {loss.description}.")
         sides.append(Side(source=name, created_at_ms=made_ms, keys=keys, memory_bytes=memory + overhead))
         overheads.append(overhead)
     return MemoryDiff(
