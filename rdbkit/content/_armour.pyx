@@ -1,4 +1,4 @@
-"""Takes off the encodings that keep text plain: Base64 anywhere in a string, and the escapes of JSON and URLs.
+"""Takes off the encodings that give text: Base64 anywhere in a string, and the escapes of JSON and URLs.
 
 Any long word is valid Base64, so a run counts only if its content makes sense.
 """

@@ -41,8 +41,9 @@ cdef bint is_text(bytes data) except -1:
 cdef class Matcher:
     """After a match, `hit` has the encodings, the text and the span. Otherwise `gap` may be set."""
 
-    cdef bytes required
-    cdef uint8_t rarest
+    cdef tuple required
+    cdef bytes rarest  # This has one byte of each required text.
+    cdef size_t shortest
     cdef bint folds, decodes, admits_numbers
     cdef object find
     cdef Buffer scratch
@@ -51,34 +52,41 @@ cdef class Matcher:
     cdef bint is_opaque
 
     def __init__(self, pattern, *, bint decodes):
-        self.required, self.folds, self.decodes = pattern.required_text, pattern.ignores_case, decodes
+        self.required, self.folds = tuple(pattern.required_texts), pattern.ignores_case
+        self.decodes = decodes
         self.find = None if pattern.is_one_literal else pattern.compiled()
-        self.rarest = max(self.required, key=(COMMONEST_FIRST + bytes(range(256))).index, default=0)
-        self.admits_numbers = not self.required.strip(b"-0123456789")
+        rarity = (COMMONEST_FIRST + bytes(range(256))).index
+        self.rarest = bytes([max(text, key=rarity, default=0) for text in self.required])
+        self.shortest = min(map(len, self.required))
+        self.admits_numbers = not all([text.strip(b"-0123456789") for text in self.required])
         self.scratch = Buffer()
 
     def finds(self, bytes data not None):
         return self.look(data, len(data))
 
     cdef inline bint has_required_text(self, const uint8_t* data, size_t size) except -1:
-        cdef size_t wanted_size = len(self.required), at
+        cdef size_t at
+        cdef bytes wanted
         cdef uint8_t* lowered
-        if not wanted_size or size < wanted_size:
-            return not wanted_size
+        if not self.shortest or size < self.shortest:
+            return not self.shortest
         if self.folds:
             self.scratch.size = 0
             lowered = room(self.scratch, size)
             for at in range(size):
                 lowered[at] = data[at] | (<uint8_t>(data[at] - 65) < 26) << 5
             data = lowered
-        if memchr(data, self.rarest, size) == NULL:
-            return False
-        return memmem(data, size, <const char*>self.required, wanted_size) != NULL
+        for at in range(<size_t>len(self.rarest)):
+            if memchr(data, (<const uint8_t*>self.rarest)[at], size) != NULL:
+                wanted = self.required[at]
+                if memmem(data, size, <const char*>wanted, len(wanted)) != NULL:
+                    return True
+        return False
 
     cdef bint matches(self, bytes text, tuple encodings) except -1:
         if self.find is None:
-            start = text.find(self.required)
-            end = start + len(self.required)
+            start = text.find(self.required[0])
+            end = start + self.shortest
         else:
             start, end = self.find(text)
         if start < 0:

@@ -13,7 +13,7 @@ Find: TypeAlias = Callable[[bytes], tuple[int, int]]  # It gives the span of the
 _SPECIAL = re.compile(rb"[\\.+*?()|\[\]{}^$]")
 _TOKEN = re.compile(
     rb"(?P<literal>[^\\.+*?()|\[{^$]|\\[^0-9A-Za-z])|(?P<repeat>[*?]|\{[0-9,]+\})"
-    rb"|[.+^$]|\\[dDsSwWbB]|\[\^?\]?(?:[^\]\[\\]|\\.)*\]",
+    rb"|\((?:\?:|(?!\?))|[.+^$|)]|\\[dDsSwWbB]|\[\^?\]?(?:[^\]\[\\]|\\.)*\]",
     re.DOTALL,
 )
 _FOLDS_OUTSIDE_ASCII = re.compile(rb"[ks\x80-\xff]")  # The Kelvin sign is a K, and the long s an S.
@@ -34,17 +34,20 @@ class Pattern:
         return self.is_fixed or not _SPECIAL.search(self.expressions[0])
 
     @property
-    def required_text(self) -> bytes:
-        """Every match has this text, in lower case if case is ignored. It can be empty."""
-        if len(self.expressions) != 1:
-            return b""
-        (text,) = self.expressions
+    def required_texts(self) -> list[bytes]:
+        """Every match has one of these, in lower case if case is ignored. An empty one rules out nothing."""
         if self.is_one_literal:
-            return text
-        runs = [text] if self.is_fixed else _literal_runs(text)
+            return [*self.expressions]
+        branches = [
+            runs for text in self.expressions for runs in ([[text]] if self.is_fixed else _branches(text))
+        ]
         if self.ignores_case:
-            runs = [part for run in runs for part in _FOLDS_OUTSIDE_ASCII.split(run.lower())]
-        return max(runs, key=len)
+            branches = [
+                [part for run in runs for part in _FOLDS_OUTSIDE_ASCII.split(run.lower())]
+                for runs in branches
+            ]
+        texts = [max(runs, key=len) for runs in branches]
+        return texts if all(texts) else [b""]
 
     @property
     def may_be_meant_as_fixed(self) -> bool:
@@ -78,17 +81,20 @@ class Pattern:
         return lambda text: found.span() if (found := search(text)) else (-1, -1)
 
 
-def _literal_runs(expression: bytes) -> list[bytes]:
-    """Gives nothing for an expression with groups, alternatives or anything else that is not plain to see."""
-    runs, at = [b""], 0
+def _branches(expression: bytes) -> list[list[bytes]]:
+    """Gives each alternative's literal runs outside any group, or nothing if some syntax is not plain."""
+    branches, at, depth = [[b""]], 0, 0
     while at < len(expression):
         if not (token := _TOKEN.match(expression, at)):
-            return [b""]
-        at = token.end()
-        if token["literal"]:
+            return [[b""]]
+        runs, at = branches[-1], token.end()
+        depth += token[0].startswith(b"(") - (token[0] == b")")
+        if token["literal"] and not depth:
             runs[-1] += token["literal"][-1:]
+        elif token[0] == b"|" and not depth:
+            branches.append([b""])
         else:
             if token["repeat"]:  # The last character can be absent, and can have several bytes.
                 runs[-1] = runs[-1][:-1].rstrip(bytes(range(0x80, 0x100)))
             runs.append(b"")
-    return runs
+    return branches

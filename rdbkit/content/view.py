@@ -5,14 +5,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from rdbkit.content._armour import is_plain
 from rdbkit.content.layers import MAX_SERIALISED_BYTES, Gap, Layer, Obstacle, Pairs, Unwrapper
+from rdbkit.rdb.modules._json_text import measure_json
 from rdbkit.rdb.modules.decoded import plain
+from rdbkit.rdb.modules.faults import BadContents, Unfamiliar
 from rdbkit.text import to_base64, to_text
 
 MAX_NESTING = 100
 
 _JSON_START = re.compile(rb'\s*[\[{"]')
+_DIGITS_AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 16
 _SHORTEST_UNPADDED_BASE64 = 16  # A shorter run is more often a word.
 
 
@@ -34,6 +39,9 @@ class Viewer:
         return shown
 
     def _of_string(self, data: bytes, depth: int, nesting: int) -> Any:
+        if (document := _simple_document(data, MAX_NESTING - nesting)) is not None:
+            self.encodings["JSON"] = None
+            return document
         if (document := self._parsed(data)) is not None:
             self.encodings["JSON"] = None
             return self._of_tree(document, depth, nesting + 1)
@@ -86,6 +94,18 @@ class Viewer:
         if isinstance(item, list | tuple):
             return [self._of_tree(each, depth, nesting + 1) for each in item]
         return plain(item)
+
+
+def _simple_document(data: bytes, levels: int) -> Any:
+    """Most JSON has nothing inside that a view changes, and so needs no walk in Python."""
+    if not data.startswith((b"{", b"[")) or len(data) > MAX_SERIALISED_BYTES or not is_plain(data):
+        return None
+    if b'"base64:' in data or _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS):
+        return None
+    try:
+        return msgspec.json.decode(data) if measure_json(data)[2] < levels else None
+    except (ValueError, BadContents, Unfamiliar):
+        return None
 
 
 def _is_worth_showing(layer: Layer, data: bytes) -> bool:

@@ -97,7 +97,8 @@ class Excluder:
 
 def _may_hide_entries(packed: Packed) -> bool:
     """A server only flags a deleted entry, so its bytes would be copied although no search sees them."""
-    return packed.stream_outline().entries_added != packed.elements
+    outline = packed.stream_outline()
+    return outline.entries_added != packed.elements or outline.max_deleted_id != StreamId(0, 0)
 
 
 def _streams(packed: Packed) -> Iterator[Stream]:

@@ -93,6 +93,18 @@ def test_a_pickle_is_read_and_never_run(protocol, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_json_is_shown_by_the_rules_of_a_dump_line():
+    for text, shown in (
+        (b'{"a": [1, 2.5, null]}', {"a": [1, 2.5, None]}),
+        (b"[9007199254740993, 1e999]", ["9007199254740993", "inf"]),
+        (b"[1e999]", ["inf"]),
+        (b'["base64:"]', ["base64:YmFzZTY0Og=="]),
+        (b"[no JSON", "[no JSON"),
+        (b'["\xff"]', to_text(b'["\xff"]')),
+    ):
+        assert Viewer().view(text) == shown
+
+
 def test_a_pickle_of_python_2():
     assert Viewer().view(b"(lp0\nS'zo\\xc3\\xab\\'s'\np1\naI5\naL7L\na.") == ["zoë's", 5, 7]
 
@@ -196,7 +208,20 @@ def test_msgpack_is_recognised_by_its_whole_length(tree):
     assert (opening_of(data), opening_of(data[:-1]), opening_of(data + b"\0")) == ("msgpack", None, None)
 
 
-PIECES = [*"abkSé.+*?|()^$]{\n", "\\.", "\\w", "[ab]", "[]a]", "{0,2}", "{2}", "(?i)", "\\x61", "\u212a"]
+PIECES = [
+    *"abkSé.+*?|()^$]{\n",
+    "\\.",
+    "\\w",
+    "[ab]",
+    "[]a]",
+    "{0,2}",
+    "{2}",
+    "(?i)",
+    "(ab)",
+    "(?:a|k)",
+    "\\x61",
+    "\u212a",
+]
 
 
 @settings(max_examples=600)

@@ -6,7 +6,7 @@ import pytest
 
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import from_text
-from tests.support.logs import logging_server
+from tests.support.logs import T0, commands, logging_server, values_in
 from tests.support.programs import aoftool, rdbtool
 from tests.support.servers import REDIS_7_4
 
@@ -44,8 +44,8 @@ def test_every_command_reads_a_list_as_grep_prints_it(data, saved, tmp_path):
         assert keys_in(dump, *flags) == keys_in(data, *flags) == expected
         aoftool("replay", data, "-o", tmp_path / "out.rdb", "--force", *flags)
         assert keys_in(tmp_path / "out.rdb") == expected
-        commands = map(json.loads, aoftool("dump", data, "--format", "jsonl", *flags).stdout.splitlines())
-        assert {from_text(each["argv"][1]) for each in commands if each["argv"][0] == "SET"} == expected
+        logged = map(json.loads, aoftool("dump", data, "--format", "jsonl", *flags).stdout.splitlines())
+        assert {from_text(each["argv"][1]) for each in logged if each["argv"][0] == "SET"} == expected
 
 
 @pytest.mark.parametrize(
@@ -96,3 +96,19 @@ def test_a_sample_has_its_size_and_keeps_families_whole(family):
 
 def test_a_sample_stays_the_same_in_every_release():
     assert sampled("user:%d", count=60) == [5, 9, 27, 29, 33, 35]
+
+
+def test_a_revert_and_a_rewrite_take_lists_too(saved, tmp_path):
+    log = saved(commands(0, "SET a old", "SET b old", 10, "SET a new", "RENAME b c"), "log.aof")
+    for number, (flag, names, reverted) in enumerate(
+        [
+            ("--keys-from", b"", {"a": "new", "c": "old"}),
+            ("--keys-from", b"a", {"a": "old", "c": "old"}),
+            ("--exclude-from", b"a", {"a": "new", "b": "old"}),
+        ]
+    ):
+        output = tmp_path / f"{number}.rdb"
+        aoftool("revert", log, "--since", T0 + 5, "-o", output, flag, saved(names, "list"))
+        assert values_in(output) == reverted
+    aoftool("rewrite", log, "-o", tmp_path / "new", "--keys-from", saved(b"c", "list"))
+    assert values_in(tmp_path / "new") == {"c": "old"}
