@@ -1,5 +1,6 @@
 # This image runs rdbtool and aoftool as an init container or a cron job. See docs/guides/containers.md.
-ARG PYTHON=3.13
+# The library for the parity of backups has no wheels for later Pythons.
+ARG PYTHON=3.12
 
 FROM python:${PYTHON} AS build
 COPY . /source

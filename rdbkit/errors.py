@@ -119,6 +119,12 @@ class Denied(Unreachable):
     kind = "denied"
 
 
+class Mended(UserWarning):
+    """A file is damaged, and its parity has made up for that."""
+
+    remedy = "heal"
+
+
 class Finding(Error):
     """The job ran to its end, and found something that the caller must act on."""
 

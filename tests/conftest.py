@@ -29,6 +29,19 @@ def sample(request):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def s3():
+    from tests.support.buckets import s3_server
+
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.another()
+
+
 @pytest.fixture
 def saved(tmp_path):
     def save(data, name="dump.rdb"):

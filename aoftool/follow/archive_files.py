@@ -28,8 +28,9 @@ from rdbkit.io.durable import make_directory
 from rdbkit.io.locks import is_lock_file
 from rdbkit.io.stores import LocalStore, Store
 from rdbkit.rdb.read._checks import Checker
-from rdbkit.rdb.read.compressed_copy import CompressedCopy, write_compressed_copy
+from rdbkit.rdb.read.checked_copy import CheckedCopy, checked_copy
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.stored.writing import Packing, new_file
 from rdbtool.common.notices import notify
 
 
@@ -125,9 +126,9 @@ class ArchiveFiles:
         self.store.delete(*(name for name in unlisted if _is_draft(name) or FILE_NAME.fullmatch(name)))
 
 
-def write_base(reader: Reader, store: Store, number: int, checker: Checker | None = None) -> CompressedCopy:
-    with store.publish(base_name(number), replace=True) as file:
-        return write_compressed_copy(reader, file, checker)
+def write_base(reader: Reader, store: Store, number: int, checker: Checker | None = None) -> CheckedCopy:
+    with new_file(store, base_name(number), Packing(), replace=True) as file:
+        return checked_copy(reader, file.write, checker)
 
 
 @contextmanager

@@ -229,7 +229,7 @@ class Follower:
                 else "the server was restarted or replaced, and could not go on from there"
             )
         received = Received(Transfer(connection), connection.name)
-        keys, _, facts, _ = write_base(Reader(received), self._archive.store, self._writer.next_number)
+        keys, _, facts = write_base(Reader(received), self._archive.store, self._writer.next_number)
         cause = self._cause if self._writer.segment else None
         if cause is not None:
             notify(f"The archive has a gap: {cause}.")

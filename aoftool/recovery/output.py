@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from rdbkit.io.stores import is_store_url
 from rdbkit.rdb.module_builds import TYPES_OF_COMMAND_GROUPS
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 def settings_for(settings: Settings, plan: Plan, output_name: str | None) -> Settings:
     """Temporary files are as large as the output, so they are put beside it. None stands for a server."""
-    scratch = None if output_name in (None, STANDARD_STREAM) else Path(output_name or "").parent
+    is_file = output_name not in (None, STANDARD_STREAM) and not is_store_url(output_name or "")
+    scratch = Path(output_name or "").parent if is_file else None
     is_lossless = plan.target is not None or output_name is None
     return replace(settings, selection=plan.selection, scratch=scratch, is_lossless=is_lossless)
 

@@ -24,7 +24,7 @@ from rdbkit.rdb.salvage.report import Report as SnapshotReport
 from rdbkit.text import printable
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.data_directory.health import check_log
-from rdbtool.repair.dumps import open_damaged
+from rdbtool.repair.opening import open_damaged
 
 Outcome = Literal["healthy", "exact", "trimmed", "probable", "salvaged"]
 

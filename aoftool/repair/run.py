@@ -76,6 +76,10 @@ def run_repair(
 
 
 def locate_source(source: Source) -> tuple[LocalSource, Located]:
+    stored = source.stored if isinstance(source, FileSource) else None
+    if stored is not None and (not stored.store.is_local or stored.is_encrypted()):
+        cause = "an AOF can be repaired only as a local file that is not encrypted"
+        raise BadArgument(cause, path=source.name, hint="Fetch or decrypt it first.")
     if isinstance(source, DataDirectory):
         path = source.file_to_repair
     elif isinstance(source, FileSource | MultiPartLog):

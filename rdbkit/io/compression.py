@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
 from typing import Any
@@ -23,6 +24,17 @@ class Codec:
 
     def writer(self, file: BufferedIOBase) -> BufferedIOBase:
         return self.open_writer(importlib.import_module(self.module), file)
+
+    @contextmanager
+    def writing(self, file: BufferedIOBase) -> Iterator[BufferedIOBase]:
+        stream = self.writer(file)
+        try:
+            yield stream
+        except BaseException:
+            with suppress(Exception):  # The first error is the one to report.
+                stream.close()
+            raise
+        stream.close()
 
 
 def _lz4_writer(_: Any, file: BufferedIOBase) -> BufferedIOBase:

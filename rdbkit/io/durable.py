@@ -41,11 +41,12 @@ def durable_files(
 def keep_clear(path: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
         if _overlaps(path, source):
-            raise Refused(
-                f"the output is, holds or lies inside the input {source}",
-                path=str(path),
-                hint="Write to another path. An input is never overwritten.",
-            )
+            raise overlap_with(source, path)
+
+
+def overlap_with(source: Path | str, output: Path | str) -> Refused:
+    hint = "Write to another path. An input is never overwritten."
+    return Refused(f"the output is, holds or lies inside the input {source}", path=str(output), hint=hint)
 
 
 def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
@@ -58,7 +59,7 @@ def check_output(path: Path, *, replace: bool, inputs: Iterable[Path]) -> None:
             remedy="standard_output",
         )
     if os.path.lexists(path) and not replace:
-        raise _exists(path)
+        raise already_exists(path)
 
 
 def _overlaps(output: Path, source: Path) -> bool:
@@ -68,7 +69,7 @@ def _overlaps(output: Path, source: Path) -> bool:
     return output.is_relative_to(source) or source.is_relative_to(output)
 
 
-def _exists(path: Path) -> Refused:
+def already_exists(path: Path | str) -> Refused:
     return Refused(
         "the output already exists", path=str(path), hint="Choose another name.", remedy="overwrite"
     )
@@ -118,7 +119,7 @@ class Draft:
 
     def publish(self, *, replace: bool) -> None:
         if not replace and os.path.lexists(self.path):  # The file appeared while the draft was being written.
-            raise _exists(self.path)
+            raise already_exists(self.path)
         self._temporary.replace(self.path)
 
 

@@ -24,7 +24,7 @@ class Input(io.RawIOBase):
     def __init__(self, file: io.BufferedIOBase, name: str, on_progress: OnProgress | None = None) -> None:
         self.name = name
         self.compression: str | None = None
-        self.has_frame_checksum = False
+        self.has_frame_checksum = self.was_encrypted = False
         self.position = 0
         self._file = file
         self.on_progress = on_progress
@@ -208,9 +208,17 @@ def open_input(
             name = name or os.fspath(source)
             source = stack.enter_context(open(source, "rb"))
         name = name or str(getattr(source, "name", "the input"))
-        opened = Input(cast(io.BufferedIOBase, source), name, on_progress)
+        yield stack.enter_context(unpacked(Input(cast(io.BufferedIOBase, source), name, on_progress)))
+
+
+@contextmanager
+def unpacked(opened: Input) -> Iterator[Input]:
+    """Gives the content of a compressed input, or else the input itself."""
+    with ExitStack() as stack:
         if codec := codec_of_content(opened.head):
-            opened = _Decompressed(stack.enter_context(codec.reader(io.BufferedReader(opened))), name, codec)
+            opened = _Decompressed(
+                stack.enter_context(codec.reader(io.BufferedReader(opened))), opened.name, codec
+            )
         yield stack.enter_context(unwrapped(opened))
 
 

@@ -1,7 +1,7 @@
 """Reads the small JSON files that describe our own formats."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -21,14 +21,26 @@ class MetadataFormat(NamedTuple):
     longest_bytes: int
     hint: str | None = None
 
+    def oldest_form(self, fields: dict[str, Any], *added: Mapping[str, object]) -> tuple[dict[str, Any], int]:
+        """Returns the lowest version that can say all of this, and the fields of that version.
+
+        `added` has the fields that each later version brought, with what their absence means.
+        """
+        version = self.newest_version
+        for later in reversed(added):
+            if not later.items() <= fields.items():
+                break
+            fields, version = {name: fields[name] for name in fields if name not in later}, version - 1
+        return fields, version
+
     @contextmanager
     def read(self, store: "Store", name: str) -> Iterator[dict[str, Any]]:
         """If the caller finds a field missing or wrong, the file is reported as damaged."""
         path = store.locate(name)
         try:
-            with store.read(name) as file:
+            with store.access(name) as file:
                 # msgspec's own parser refuses the lone surrogates that stand for bytes in a file's name.
-                document = json.loads(file.read(min(store.size(name) or 0, self.longest_bytes)))
+                document = json.loads(file.read(0, self.longest_bytes))
             if document["format"] != self.name:
                 raise ValueError(self.name)
             if document["version"] > self.newest_version:

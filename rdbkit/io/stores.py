@@ -1,22 +1,29 @@
-"""A store holds the files of backups or of an archive. A local directory is the only kind so far."""
+"""A store holds the files of backups or of an archive. It is a directory, or a prefix in a bucket."""
 
 import io
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, ClassVar
 
 from rdbkit.io.durable import Draft, make_directory, sync_directory
+from rdbkit.io.inputs import OnProgress
+from rdbkit.io.random_access import FileAccess, RandomAccess
 
 Names = list[str]
+
+_STORE_URL = re.compile(r"(?i)(s3|gs|az)://")
 
 
 class Store(ABC):
     """A file in a folder has the name `folder/file`. Every change is durable once its method returns."""
+
+    is_local: ClassVar[bool]
 
     @abstractmethod
     def locate(self, name: str = "") -> str:
@@ -35,17 +42,29 @@ class Store(ABC):
         """Raises FileNotFoundError if there is no such file."""
 
     @abstractmethod
+    def access(self, name: str) -> AbstractContextManager[RandomAccess]:
+        """Raises FileNotFoundError if there is no such file."""
+
+    @abstractmethod
     def publish(
         self, name: str, *, replace: bool = False, label: str | None = None
     ) -> AbstractContextManager[io.BufferedIOBase]:
         """Gives a file to write, which gets its name only when it is whole.
 
-        A crash can leave an unfinished file named `.LABEL.*.tmp`. The label defaults to the name.
+        In a directory, a crash can leave an unfinished file named `.LABEL.*.tmp`. The label defaults to the
+        name. In a bucket, it can leave an upload that no listing shows.
         """
 
     @abstractmethod
+    def drop_uploads(self, prefix: str) -> None:
+        """Ends the unfinished uploads of the names that begin so. No process may still be making them."""
+
+    @abstractmethod
     def rename(self, name: str, new_name: str) -> None:
-        """Renames a file or a folder. It needs no free space, so pruning works on a full disk."""
+        """In a directory, this takes folders too and needs no free space, so pruning works on a full disk.
+
+        In a bucket, it takes only small files, and a crash can leave both names.
+        """
 
     @abstractmethod
     def delete(self, *names: str) -> None:
@@ -58,6 +77,8 @@ class Store(ABC):
 
 @dataclass(frozen=True)
 class LocalStore(Store):
+    is_local = True
+
     directory: Path
 
     def locate(self, name: str = "") -> str:
@@ -74,6 +95,14 @@ class LocalStore(Store):
 
     def read(self, name: str) -> BinaryIO:
         return (self.directory / name).open("rb")
+
+    @contextmanager
+    def access(self, name: str) -> Iterator[RandomAccess]:
+        with self.read(name) as file:
+            yield FileAccess(file.fileno())
+
+    def drop_uploads(self, prefix: str) -> None:
+        """A directory has none."""
 
     @contextmanager
     def publish(
@@ -110,8 +139,37 @@ class LocalStore(Store):
             yield
 
 
-def sha256_of(store: Store, name: str) -> str:
+def is_store_url(text: str) -> bool:
+    return bool(_STORE_URL.match(text))
+
+
+def open_store(place: str) -> Store:
+    """Takes a directory's path, or an `s3://`, `gs://` or `az://` prefix."""
+    if not is_store_url(place):
+        return LocalStore(Path(place))
+    from rdbkit.io.buckets.store import ObjectStore
+
+    return ObjectStore.at(place)
+
+
+def store_holding(place: str) -> tuple[Store, str]:
+    """Takes the path or the address of a file, and returns its store and its name there."""
+    if not is_store_url(place):
+        return LocalStore(Path(place).parent), Path(place).name
+    from rdbkit.io.buckets.store import ObjectStore
+
+    return ObjectStore.at(place).parent_and_name()
+
+
+def sha256_of(store: Store, name: str, on_progress: OnProgress | None = None) -> str:
+    with store.access(name) as file:
+        return sha256_of_chunks(file.whole(on_progress))
+
+
+def sha256_of_chunks(chunks: Iterable[bytes]) -> str:
     import hashlib  # It loads OpenSSL, which readers of an archive need not pay 3 MiB for.
 
-    with store.read(name) as file:
-        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from rdbkit.errors import Error, Unsupported
-from rdbkit.io.inputs import file_section
+from rdbkit.io.inputs import Chunks
 from rdbkit.jsonl.members import Malformed, Members, parse_json
 from rdbkit.jsonl.records import module_value
 from rdbkit.jsonl.shapes import decoded_text
@@ -48,7 +48,7 @@ def is_as_dumped(head: bytes, rest: bytes | Spilled) -> bool:
         return False
     if expected is None or not 0 < len(rest) - len(expected) <= _LONGEST_ENDING:
         return False
-    given = io.BytesIO(rest) if isinstance(rest, bytes) else io.BufferedReader(file_section(rest.fileno(), 0))
+    given = io.BufferedReader(Chunks(iter(chunks_of(rest))))
     is_same = all(given.read(len(chunk)) == chunk for chunk in chunks_of(expected))
     return is_same and given.read(_LONGEST_ENDING).strip() == b"}"
 

@@ -6,6 +6,9 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdlib cimport free, realloc
 
 import os
+from itertools import pairwise
+
+from rdbkit.kernels.scratch import scratch_cipher
 
 cdef enum:
     INITIAL_BYTES = 128
@@ -106,30 +109,33 @@ cdef class Spilled:
     """Holds bytes in a temporary file that has no name. Iteration yields them in chunks."""
 
     cdef object file
+    cdef object hide, reveal
+    cdef list edges  # These are the offsets in the file between the chunks.
     cdef uint64_t size
 
     def __init__(self):
         import tempfile
 
-        self.file = tempfile.TemporaryFile()
+        self.file, self.edges = tempfile.TemporaryFile(), [0]
+        self.hide, self.reveal = scratch_cipher()
 
     def __del__(self):
         if self.file is not None:
             self.file.close()
 
     def append(self, data):
-        self.size += self.file.write(data)
+        for start in range(0, len(data), CHUNK_BYTES):
+            stored = self.hide(bytes(data[start:start + CHUNK_BYTES]))
+            self.edges.append(self.edges[-1] + self.file.write(stored))
+        self.size += len(data)
         self.file.flush()
-
-    def fileno(self):
-        return self.file.fileno()
 
     def __len__(self):
         return self.size
 
     def __iter__(self):
-        for offset in range(0, len(self), CHUNK_BYTES):
-            yield os.pread(self.fileno(), CHUNK_BYTES, offset)
+        for start, end in pairwise(self.edges):
+            yield self.reveal(os.pread(self.file.fileno(), end - start, start))
 
 
 def chunks_of(body):

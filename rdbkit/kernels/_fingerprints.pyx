@@ -9,7 +9,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 
-from rdbkit.kernels._span cimport little32, little64
+from rdbkit.kernels._keyed_hashes cimport keyed_fingerprint, keyed_mix, lane
 
 import os
 
@@ -32,29 +32,7 @@ cdef uint64_t[3] CONSTANTS = [0x243F6A8885A308D3ULL, 0x13198A2E03707344ULL, 0xA4
 
 
 cdef uint64_t mix(uint64_t a, uint64_t b) noexcept:
-    return fold(fold(a ^ SECRETS[0], b ^ SECRETS[1]) ^ SECRETS[2], SECRETS[3] | 1)
-
-
-cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept:
-    """Loads the last 16 bytes, or all if there are fewer. The loads may overlap, so hash the size too."""
-    if size >= 8:
-        a[0], b[0] = little64(data + size - min(size, <size_t>16)), little64(data + size - 8)
-    elif size >= 4:
-        a[0], b[0] = little32(data), little32(data + size - 4)
-    elif size:
-        a[0], b[0] = data[0] << 8 | data[size // 2], data[size - 1]
-    else:
-        a[0] = b[0] = 0
-
-
-cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets) noexcept:
-    cdef uint64_t state = fold(salt ^ secrets[0], size ^ secrets[1]), a, b
-    cdef size_t done = 0
-    while size - done > 16:
-        state = fold(little64(data + done) ^ secrets[2], little64(data + done + 8) ^ state)
-        done += 16
-    last_words(data, size, &a, &b)
-    return fold(fold(a ^ secrets[2], b ^ state) ^ secrets[1], secrets[0] | 1)
+    return keyed_mix(a, b, SECRETS)
 
 
 cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept:
@@ -67,10 +45,7 @@ cdef uint64_t stable_hash(const uint8_t* data, size_t size) noexcept:
 
 
 cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept:
-    cdef Fingerprint mark
-    mark.high = lane(data, size, salt, SECRETS)
-    mark.low = <uint32_t>lane(data, size, salt, SECRETS + 3) or 1
-    return mark
+    return keyed_fingerprint(data, size, salt, SECRETS)
 
 
 cdef inline size_t home(Fingerprint mark, size_t capacity) noexcept:

@@ -3,12 +3,15 @@
 import hashlib
 import os
 import re
+import socket
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.hosts import is_loopback
+from rdbkit.io.stores import is_store_url
 from rdbtool.live.servers import Server
 from rdbtool.sources.backup_catalog import NAME
 
-_LONGEST_SLUG = 80
+_LONGEST_SLUG, _SHOWN_HOST = 80, 12
 
 
 def checked_name(name: str) -> str:
@@ -30,7 +33,17 @@ def name_of_server(server: Server, *, is_cluster: bool) -> str:
 
 
 def name_of_path(path: str) -> str:
-    return _slug("stdin" if path == "-" else os.path.abspath(path))
+    return _slug("stdin" if path == "-" else path if is_store_url(path) else os.path.abspath(path))
+
+
+def on_this_host(name: str) -> str:
+    """In a bucket, the name of a path or of `localhost` would stand for another source on each host."""
+    host = socket.gethostname()
+    return f"{_slug(host)[:_SHOWN_HOST]}-{_slug(name, host)}"
+
+
+def is_on_this_host(server: Server) -> bool:
+    return all(isinstance(each, str) or is_loopback(each[0]) for each in server.address.places)
 
 
 def _slug(place: str, more: str = "") -> str:

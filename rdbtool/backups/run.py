@@ -2,30 +2,35 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.client.addresses import is_url
-from rdbkit.errors import BadArgument, Damaged, Finding
-from rdbkit.io.durable import check_output, keep_clear, make_directory
+from rdbkit.damage.parity.coding import MISSING_LIBRARY, has_library
+from rdbkit.errors import BadArgument, Damaged, Denied, Refused, Unreachable
+from rdbkit.io import encryption
+from rdbkit.io.durable import make_directory
 from rdbkit.io.inputs import OnProgress
-from rdbkit.io.stores import LocalStore, Store
+from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store
 from rdbkit.rdb.losses import WouldLose
-from rdbkit.text import counted
+from rdbkit.stored.writing import Packing
 from rdbtool.backups import retention
+from rdbtool.backups.cycle import Cycle, CyclePlan
 from rdbtool.backups.locking import locked
 from rdbtool.backups.metrics import write_metrics
-from rdbtool.backups.names import checked_name, name_of_path, name_of_server
-from rdbtool.backups.take import ShrinkCheck, shrinkage, take, take_cluster
-from rdbtool.cluster.shard_sets import SetFolder, Shard
+from rdbtool.backups.names import checked_name, is_on_this_host, name_of_path, name_of_server, on_this_host
+from rdbtool.backups.shrinking import ShrinkCheck, Shrunk, shrunk_from
+from rdbtool.backups.take import Taker
+from rdbtool.cluster.shard_sets import SetFolder
 from rdbtool.common.endpoints import Endpoint, Options, option
 from rdbtool.common.notices import notify
-from rdbtool.common.paths import source_paths
-from rdbtool.common.units import now_ms, size_text
+from rdbtool.common.paths import keep_clear_of_sources
+from rdbtool.common.units import now_ms
 from rdbtool.live.disk_syncs import LastCopy
-from rdbtool.sources.backup_catalog import Backup, list_backups, read_catalog
+from rdbtool.sources.backup_catalog import SET_ENDING, Backup, Catalog, list_backups, read_catalog
 from rdbtool.sources.base import Source
 from rdbtool.sources.identify import identified, open_dataset
 from rdbtool.sources.servers import ServerSource
@@ -33,10 +38,14 @@ from rdbtool.sources.servers import ServerSource
 
 @dataclass(frozen=True)
 class BackupDestination(Endpoint):
-    kind = "a directory for backups"
+    kind = "a store for backups"
 
-    path: Path
+    store: Store
     backup_name: str | None = option("--name")
+
+    @property
+    def exists(self) -> bool:
+        return not isinstance(self.store, LocalStore) or self.store.directory.is_dir()
 
 
 @dataclass(frozen=True)
@@ -45,12 +54,9 @@ class BackupPlan:
     max_shrink: float | None  # None accepts any size.
     metrics_path: Path | None = None
     dry_run: bool = False
-
-
-class Shrunk(Finding):
-    kind = "shrunk"
-    hint = "The backup is kept, and nothing was pruned."
-    remedy = "accept_shrink"
+    packing: Packing = field(default=Packing(has_parity=True))
+    cycle: CyclePlan | None = None  # Without this, every backup is a full one.
+    allows_clear: bool = False  # This lets a backup that is not encrypted join ones that are.
 
 
 class Outcome(NamedTuple):
@@ -66,20 +72,19 @@ def run_backup(
     options: Options,
     on_progress: OnProgress | None,
 ) -> Outcome:
-    name, store = _name_for(source_name, destination, options), LocalStore(destination.path)
-    keep_clear(destination.path, source_paths(source_name))
-    if plan.metrics_path is not None:
-        check_output(plan.metrics_path, replace=True, inputs=source_paths(source_name))
+    name, store = _name_for(source_name, destination, options), destination.store
+    keep_clear_of_sources(store.locate(), [source_name])
     metrics_path, start, is_success = None if plan.dry_run else plan.metrics_path, time.monotonic(), False
     try:
         with identified([source_name], options, on_progress) as (source,):
+            if destination.exists and not (plan.packing.recipients or plan.allows_clear):
+                _refuse_clear_backup(store)
             if plan.dry_run:
-                return Outcome(
-                    None, _planned_verdicts(store if destination.path.exists() else None, name, plan)
-                )
+                return Outcome(None, _planned_verdicts(store if destination.exists else None, name, plan))
             if isinstance(source, ServerSource):
                 source = replace(source, is_one_node_meant=destination.backup_name is not None)
-            make_directory(destination.path)
+            if isinstance(store, LocalStore):
+                make_directory(store.directory)
             outcome = back_up(source, store, name, plan)
         is_success = outcome.problem is None
         return outcome
@@ -88,22 +93,29 @@ def run_backup(
         raise
     finally:
         if metrics_path is not None:
-            backups = read_catalog(store, name).backups if destination.path.is_dir() else []
+            backups = None
+            with suppress(Unreachable):
+                backups = read_catalog(store, name).backups if destination.exists else []
             write_metrics(
                 metrics_path, name, backups, is_success=is_success, seconds=time.monotonic() - start
             )
 
 
 def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcome:
-    with locked(store, name):
+    if (packing := plan.packing).has_parity and not has_library():
+        notify(f"This backup cannot heal itself: {MISSING_LIBRARY}.")
+        packing = replace(packing, has_parity=False)
+    with locked(store, name), ExitStack() as stack:
         now = now_ms()
-        earlier = [each for each in list_backups(store, name) if each.taken_at_ms <= now]
+        earlier = [each for each in list_backups(store, name).backups if each.taken_at_ms <= now]
         good = [each for each in earlier if not each.shrunk]
         check = ShrinkCheck(good[-1] if good and plan.max_shrink is not None else None, plan.max_shrink or 0)
+        if cycle := plan.cycle and Cycle(plan.cycle, store, name, packing, stack):
+            cycle.find_base(earlier, now, source.on_progress)
         if isinstance(source, ServerSource):
             copies = _last_copies(source, store, earlier, check)
             source = replace(source, last_copies=copies, are_all_databases_meant=True)
-        taken = _take(source, store, name, check)
+        taken = _take(source, Taker(store, name, packing, check, cycle, source.on_progress))
         if taken.keys is None:
             notify(
                 "The records are too new for this rdbkit, so the backup was checked by its checksum alone."
@@ -111,52 +123,74 @@ def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcom
         for fault in taken.faults:
             notify(f"The backup is kept with a fault that its own server loads: {fault}.")
         if taken.shrunk and check.baseline is not None:
-            return Outcome(taken, [], _shrunk(check.baseline, taken, store))
+            return Outcome(taken, [], shrunk_from(check.baseline, taken, store.locate(taken.file)))
         now = max(now_ms(), taken.taken_at_ms)
-        verdicts = retention.judge_in(store, list_backups(store, name), plan.keep, now, taken)
+        return Outcome(
+            taken, _pruned(store, retention.judge_in(store, list_backups(store, name), plan.keep, now, taken))
+        )
+
+
+def _pruned(store: Store, verdicts: list[retention.Verdict]) -> list[retention.Verdict]:
+    """Credentials that may not delete are a defence of the backups, so they do not make the run fail."""
+    try:
         retention.delete_unkept(store, verdicts)
-    return Outcome(taken, verdicts)
+    except Denied as error:
+        notify(f"The backup is made, but the older ones were not pruned. {error}.")
+        listed = store.list()
+        for backup, reasons in verdicts:
+            if not reasons and backup.json_file in listed:
+                reasons.append("it may not be deleted")
+    return verdicts
+
+
+def _refuse_clear_backup(store: Store) -> None:
+    names = store.list()
+    sets = (SetFolder(store, each) for each in reversed(names) if each.endswith(SET_ENDING))
+    for file in chain(names, chain.from_iterable(each.names() for each in sets)):
+        if file.endswith(encryption.ENDING):
+            cause = f"the store holds encrypted backups, such as {file}, and this one would be clear text"
+            raise Refused(cause, path=store.locate(), remedy="allow_clear")
 
 
 def _name_for(source_name: str, destination: BackupDestination, options: Options) -> str:
     """The name is known before the source is opened, so that a missing source still gets its metrics."""
     if destination.backup_name is not None:
         return checked_name(destination.backup_name)
-    if not is_url(source_name):
-        return name_of_path(source_name)
-    server = ServerSource.at(source_name, options)
-    return name_of_server(server, is_cluster=server.is_cluster)
+    if is_store_url(source_name):
+        return name_of_path(open_store(source_name).locate())
+    name, is_local = name_of_path(source_name), True
+    if is_url(source_name):
+        server = ServerSource.at(source_name, options)
+        name, is_local = name_of_server(server, is_cluster=server.is_cluster), is_on_this_host(server)
+    return on_this_host(name) if is_local and not destination.store.is_local else name
 
 
 def _planned_verdicts(store: Store | None, name: str, plan: BackupPlan) -> list[retention.Verdict]:
     """Says what a run would keep and prune. After a flagged backup, the next is assumed to be flagged too."""
-    earlier, fresh = list_backups(store, name) if store else [], Backup.planned(name, now_ms())
+    earlier, unreadable = list_backups(store, name) if store else Catalog([], [])
+    base = plan.cycle and plan.cycle.due_base(earlier, plan.packing, now_ms())
+    fresh = replace(
+        Backup.planned(name, now_ms()),
+        base=base.file if base else None,
+        compression=plan.packing.compression,
+        recipients=[*plan.packing.recipients],
+    )
     rules = {} if earlier and earlier[-1].shrunk and plan.max_shrink is not None else plan.keep
     if store is None:
         return retention.judge([fresh], rules, fresh.taken_at_ms, [])
-    return retention.judge_in(store, [*earlier, fresh], rules, fresh.taken_at_ms, fresh)
+    return retention.judge_in(store, Catalog([*earlier, fresh], unreadable), rules, fresh.taken_at_ms, fresh)
 
 
-def _take(source: Source, store: Store, name: str, check: ShrinkCheck) -> Backup:
+def _take(source: Source, taker: Taker) -> Backup:
     if isinstance(source, ServerSource) and source.is_cluster:
-        return take_cluster(source, store, Backup.planned(name, now_ms(), source.name), check)
+        return taker.take_cluster(source)
     with open_dataset(source) as reader:
         if (rendering := reader.facts.rendering) is not None and (losses := reader.facts.uncarried.losses):
             is_log = rendering.format == "aof"
             refusal = WouldLose("a replay", losses)
             refusal.hint = "`aoftool backup` copies the AOF as it is." if is_log else "Convert the set first."
             raise refusal
-        return take(reader, store, Backup.planned(name, now_ms(), reader.source.name), check)
-
-
-def _shrunk(baseline: Backup, taken: Backup, store: Store) -> Shrunk:
-    if taken.keys is None or baseline.keys is None:
-        change = f"{size_text(taken.bytes)}, against {size_text(baseline.bytes)}"
-    else:
-        change = f"{counted(taken.keys, 'key')} and {size_text(taken.rdb_bytes)}"
-        change += f", against {baseline.keys:,} and {size_text(baseline.rdb_bytes)}"
-    cause = f"the data has shrunk by {shrinkage(baseline, taken):.0%}: {change} in {baseline.file}"
-    return Shrunk(cause, path=store.locate(taken.file))
+        return taker.take(reader)
 
 
 def _last_copies(
@@ -173,12 +207,13 @@ def _last_copies(
                 last.sync, last.created_at_ms, baseline.keys if baseline else None, max_shrink
             )
         }
-    keys = {each.source: each.keys for each in _shards_of(store, baseline)}
-    times = {each.source: each.taken_at_ms for each in _shards_of(store, last)}
+    keys = {node: count for node, (_, count) in _nodes_of(store, baseline).items()}
+    times = {node: moment_ms for node, (moment_ms, _) in _nodes_of(store, last).items()}
     return {node: LastCopy(last.sync, times.get(node), keys.get(node), max_shrink) for node in keys | times}
 
 
-def _shards_of(store: Store, backup: Backup | None) -> list[Shard]:
-    with suppress(Damaged, FileNotFoundError):  # A bad backup must not prevent the next one.
-        return SetFolder(store, backup.file).read_description().shards if backup and backup.shards else []
-    return []
+def _nodes_of(store: Store, backup: Backup | None) -> dict[str, tuple[int, int]]:
+    if backup is not None and backup.shards:
+        with suppress(Damaged, FileNotFoundError):  # A bad backup must not prevent the next one.
+            return SetFolder(store, backup.file).read_description().nodes
+    return backup.nodes if backup else {}

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import chain
@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from rdbkit.errors import Damaged, Truncated
-from rdbkit.io.inputs import Chunks, Input, OnProgress, open_input
+from rdbkit.io.encryption import Identity, decrypted_bytes
+from rdbkit.io.inputs import Chunks, Input, OnProgress
 from rdbkit.io.metadata_files import MetadataFormat, described_directory, typed
-from rdbkit.io.stores import Store, sha256_of
+from rdbkit.io.stores import Store
 from rdbkit.kernels.crc64 import with_checksum
 from rdbkit.rdb.dialects import HEADER_BYTES, TooNew
 from rdbkit.rdb.grammar._pack import pack_length
@@ -22,12 +23,15 @@ from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read.diagnosis import parse_header
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.write.expand import expanded_keys, template_records
+from rdbkit.stored.reading import StoredFile
 
-FORMAT = MetadataFormat("rdbkit-cluster", 2, "a cluster's backup", longest_bytes=256 << 20)
+FORMAT = MetadataFormat("rdbkit-cluster", 3, "a cluster's backup", longest_bytes=256 << 20)
 DESCRIPTION = "cluster.json"
 
 _CHUNK_BYTES = 1 << 20
+_CHECKED_AT_ONCE = 4
 _SINCE_VERSION_2: dict[str, object] = {"is_readable": True, "faults": []}
+_SINCE_VERSION_3: dict[str, object] = {"is_encrypted": False}
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class ShardSet:
     is_readable: bool = True
     faults: list[str] = field(default_factory=list)  # The shards' own servers load all of these.
     sync: str | None = None  # This is "disk" if any shard needed a disk sync.
+    is_encrypted: bool = False  # If it is, so are `opening` and `closing`, since they hold functions.
 
     @property
     def spread_ms(self) -> int:
@@ -68,11 +73,13 @@ class ShardSet:
     def rdb_bytes(self) -> int:
         return sum(end - start for shard in self.shards for start, end in shard.ranges)
 
+    @property
+    def nodes(self) -> dict[str, tuple[int, int]]:
+        """Maps each node that was read to the time and the number of keys of its snapshot."""
+        return {each.source: (each.taken_at_ms, each.keys) for each in self.shards}
+
     def as_json(self) -> bytes:
-        """Version 1 is still written for a set that needs no later field."""
-        own, version = asdict(self), FORMAT.newest_version
-        if _SINCE_VERSION_2.items() <= own.items():
-            own, version = {name: own[name] for name in own if name not in _SINCE_VERSION_2}, 1
+        own, version = FORMAT.oldest_form(asdict(self), _SINCE_VERSION_2, _SINCE_VERSION_3)
         return json.dumps({"format": FORMAT.name, "version": version, **own}, indent=1).encode() + b"\n"
 
 
@@ -85,11 +92,14 @@ class SetFolder(NamedTuple):
     def name_of(self, file: str) -> str:
         return os.path.join(self.name, file)
 
-    def sizes(self) -> dict[str, int]:
-        """Returns the size of each file, or nothing if the folder is missing."""
+    def names(self) -> list[str]:
+        """Returns nothing if the folder is missing."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return {name: self.store.size(name) or 0 for name in self.store.list(self.name)}
-        return {}
+            return self.store.list(self.name)
+        return []
+
+    def sizes(self) -> dict[str, int]:
+        return {name: self.store.size(name) or 0 for name in self.names()}
 
     def read_description(self) -> ShardSet:
         with FORMAT.read(self.store, self.name_of(DESCRIPTION)) as document:
@@ -102,23 +112,21 @@ class SetFolder(NamedTuple):
                     raise ValueError(shard.file)
         return found
 
-    def read_verified(self) -> ShardSet:
-        """Reads the description, and checks the hash of every shard."""
-        from concurrent.futures import ThreadPoolExecutor
+    def shard_files(self, found: ShardSet, identities: Sequence[Identity]) -> list[StoredFile]:
+        return [StoredFile(self.store, self.name_of(each.file), identities) for each in found.shards]
 
-        found = self.read_description()
-        with ThreadPoolExecutor() as pool:
-            verdicts = list(pool.map(self._is_intact, found.shards))
-        if not all(verdicts):
-            shard = found.shards[verdicts.index(False)]
+
+def require_shards(found: ShardSet, files: Sequence[StoredFile]) -> None:
+    """Checks the hash of every shard."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_CHECKED_AT_ONCE) as pool:
+        verdicts = list(pool.map(StoredFile.can_give, files, (each.sha256 for each in found.shards)))
+    for shard, file, is_right in zip(found.shards, files, verdicts, strict=True):
+        if not is_right:
             cause = f"the shard with slots {shard.slots} is missing, or is not the file that was written"
             hint = "The file of each other shard is a whole dump, and `rdbtool repair` salvages this one."
-            raise Damaged(cause, path=self.store.locate(self.name_of(shard.file)), hint=hint)
-        return found
-
-    def _is_intact(self, shard: Shard) -> bool:
-        name = self.name_of(shard.file)
-        return self.store.size(name) is not None and sha256_of(self.store, name) == shard.sha256
+            raise Damaged(cause, path=file.shown_name, hint=hint)
 
 
 def set_at(path: Path) -> Path | None:
@@ -127,7 +135,7 @@ def set_at(path: Path) -> Path | None:
 
 @contextmanager
 def open_set(
-    folder: SetFolder, found: ShardSet, name: str, on_progress: OnProgress | None
+    found: ShardSet, files: Sequence[StoredFile], name: str, on_progress: OnProgress | None
 ) -> Iterator[Input]:
     """Reads the set as one RDB. The next megabyte is decompressed while the previous one is parsed."""
     from concurrent.futures import ThreadPoolExecutor
@@ -137,8 +145,8 @@ def open_set(
         raise TooNew("the shards have records that were too new to be read", path=name, hint=hint)
 
     def keys() -> Generator[bytes, None, None]:
-        for shard in found.shards:
-            yield from _keys_of(folder, shard)
+        for shard, file in zip(found.shards, files, strict=True):
+            yield from _keys_of(file, shard)
 
     def ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
         coming = pool.submit(next, chunks, None)
@@ -150,16 +158,17 @@ def open_set(
         if on_progress is not None:
             on_progress(done, found.rdb_bytes)
 
-    opening, ending = base64.b64decode(found.opening), base64.b64decode(found.closing) + b"\xff"
+    opening, ending = map(base64.b64decode, (found.opening, found.closing))
+    if found.is_encrypted:
+        opening, ending = (decrypted_bytes(each, files[0].identities, name) for each in (opening, ending))
     with closing(keys()) as body, ThreadPoolExecutor(1) as pool:
-        chunks = Chunks(ahead(with_checksum(chain([opening], body, [ending]))))
+        chunks = Chunks(ahead(with_checksum(chain([opening], body, [ending + b"\xff"]))))
         yield Input(cast(io.BufferedIOBase, chunks), name, progress)
 
 
-def _keys_of(folder: SetFolder, shard: Shard) -> Iterator[bytes]:
-    name = folder.name_of(shard.file)
-    with folder.store.read(name) as file, open_input(file, name=folder.store.locate(name)) as source:
-        if not (templates := _templates_of(folder, shard, source)):
+def _keys_of(file: StoredFile, shard: Shard) -> Iterator[bytes]:
+    with file.open() as source:
+        if not (templates := _templates_of(file, source)):
             yield from _ranges_of(source, shard)
             return
         # Each shard numbers its templates by itself, so its hashes cannot be joined as they are.
@@ -168,11 +177,11 @@ def _keys_of(folder: SetFolder, shard: Shard) -> Iterator[bytes]:
         yield from expanded_keys(Reader(Input(cast(io.BufferedIOBase, alone), source.name)))
 
 
-def _templates_of(folder: SetFolder, shard: Shard, source: Input) -> dict[int, tuple[bytes, ...]]:
+def _templates_of(file: StoredFile, source: Input) -> dict[int, tuple[bytes, ...]]:
     dialect, version = parse_header(source.head)
     if Opcode.TEMPLATE not in dialect.opcode_table(version):
         return {}
-    with folder.store.read(folder.name_of(shard.file)) as file, open_input(file, name=source.name) as again:
+    with file.open() as again:
         reader = Reader(again)
         for _ in reader.batches():
             if reader.facts.encodings:  # The templates come before the first key.

@@ -10,14 +10,17 @@ from functools import partial
 from typing import NamedTuple
 
 from rdbkit.client.sync import Transfer
-from rdbkit.errors import Unreachable, Unsupported
+from rdbkit.errors import Denied, Unreachable, Unsupported
+from rdbkit.io.encryption import encrypted_bytes
 from rdbkit.io.inputs import OnProgress
+from rdbkit.io.stores import is_store_url
 from rdbkit.protocol._slots import SLOTS, slot_of
+from rdbkit.rdb.read.checked_copy import checked_copy
 from rdbkit.rdb.read.compatibility import SCANNED, SHARDS
-from rdbkit.rdb.read.compressed_copy import write_compressed_copy
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import LISTED_FAULTS
 from rdbkit.rdb.write.writer import aux_record, extra_record
+from rdbkit.stored.writing import Packing, new_file
 from rdbkit.text import counted, quoted
 from rdbkit.values import Extra, Function
 from rdbtool.cluster._placement import Placement
@@ -51,22 +54,27 @@ class _Fetched(NamedTuple):
     sync: str | None
 
 
-def take_set(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None) -> ShardSet:
+def take_set(
+    server: LiveServer, folder: SetFolder, packing: Packing, on_progress: OnProgress | None
+) -> ShardSet:
     """Fetches the snapshots into an empty folder, and tries again if slots move meanwhile."""
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _take(server, folder, on_progress)
+            return _take(server, folder, packing, on_progress)
         except Moving as error:
             notify(f"{error}. Trying again.")
-            folder.store.delete(*folder.sizes())
+            with suppress(Denied):  # The next attempt replaces the files.
+                folder.store.delete(*folder.names())
             time.sleep(_RETRY_SECONDS)
-    return _take(server, folder, on_progress)
+    return _take(server, folder, packing, on_progress)
 
 
-def _take(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None) -> ShardSet:
+def _take(
+    server: LiveServer, folder: SetFolder, packing: Packing, on_progress: OnProgress | None
+) -> ShardSet:
     def report() -> None:
         if on_progress is not None:
-            on_progress(sum(folder.sizes().values()), None)
+            on_progress(sum(folder.sizes().values()) if folder.store.is_local else 0, None)
 
     before, name = masters_of(server), server.name
     shared = {slot for node in before for slot in (*node.migrating, *node.importing)}
@@ -76,7 +84,7 @@ def _take(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None)
         raise Moving(f"slots {slots_text(shared)} are in migration, where a scan cannot read", path=name)
     masters = [node for node in before if node.slots or node.importing]
     jobs = [
-        partial(_fetch, node, _source(server, node), shared, folder, f"shard-{number:03}.rdb.lz4")
+        partial(_fetch, node, _source(server, node), shared, folder, number, packing)
         for number, node in enumerate(masters)
     ]
     fetched = in_processes(jobs, report)
@@ -88,7 +96,7 @@ def _take(server: LiveServer, folder: SetFolder, on_progress: OnProgress | None)
         notify(
             f"Slots {slots_text(shared)} are in migration, but no key moved meanwhile; each is taken once."
         )
-    found = _as_set(shards, fetched, is_scanned=server.scans)
+    found = _as_set(shards, fetched, packing, is_scanned=server.scans)
     with folder.store.publish(folder.name_of(DESCRIPTION)) as file:
         file.write(found.as_json())
     return found
@@ -115,20 +123,24 @@ def _at(server: LiveServer, node: Node) -> LiveServer:
     return replace(server, name=node.server.name, node=node.server.node)
 
 
-def _fetch(master: Node, server: LiveServer, shared: set[int], folder: SetFolder, file_name: str) -> _Fetched:
+def _fetch(
+    master: Node, server: LiveServer, shared: set[int], folder: SetFolder, number: int, packing: Packing
+) -> _Fetched:
     warnings.simplefilter("ignore")
-    placement = Placement(master.slots, shared)
+    placement, file_name = Placement(master.slots, shared), f"shard-{number:03}.rdb{packing.ending}"
     try:
-        with folder.store.publish(folder.name_of(file_name)) as file, server.connection() as connection:
+        with (
+            new_file(folder.store, folder.name_of(file_name), packing, replace=True) as file,
+            server.connection() as connection,
+        ):
             ahead_ms = connection.clock_ahead_ms()
             asked_ms, stream = now_ms(), server.snapshot(connection)
             # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
             taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
             reader = Reader(received := Received(stream, connection.name))
-            keys, faults, facts, sha256 = write_compressed_copy(reader, file, placement)
-            size = file.tell()
+            keys, faults, facts = checked_copy(reader, file.write, placement)
     except Unreachable as error:
-        if error.kind == "denied":
+        if error.kind == "denied" or is_store_url(error.path or ""):
             raise
         cause = f"the shard with slots {slots_text(master.slots)} failed: {error.cause}"
         raise Incomplete(cause, path=error.path) from None
@@ -140,8 +152,8 @@ def _fetch(master: Node, server: LiveServer, shared: set[int], folder: SetFolder
         taken_at_ms=snapshot_time_ms(facts, taken_at_ms, ahead_ms),
         keys=0 if keys is None else keys - placement.foreign_keys,
         left_out=placement.foreign_keys,
-        bytes=size,
-        sha256=sha256,
+        bytes=file.bytes,
+        sha256=file.sha256,
         db=placement.db,
         ranges=[],
     )
@@ -190,7 +202,9 @@ def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[S
         yield shard
 
 
-def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: bool) -> ShardSet:
+def _as_set(
+    shards: list[Shard], fetched: Sequence[_Fetched], packing: Packing, *, is_scanned: bool
+) -> ShardSet:
     """During an upgrade the shards have different RDB versions. The newest can hold the others' records."""
     newest, headers = max(fetched, key=lambda each: each.header), {each.header for each in fetched}
     if newest.header.startswith(b"VALKEY") and any(b"REDIS0011" < each < b"VALKEY" for each in headers):
@@ -211,11 +225,26 @@ def _as_set(shards: list[Shard], fetched: Sequence[_Fetched], *, is_scanned: boo
             extra_record(extra)
         )
     producer = newest.server_version and f"{newest.family.title()} {newest.server_version}"
-    before_keys, after_keys = (base64.b64encode(b"".join(each)).decode() for each in (opening, closing))
-    faults = [f"{each.shard.file}, {fault}" for each in fetched for fault in each.faults][:LISTED_FAULTS]
+    parts = [b"".join(each) for each in (opening, closing)]
+    if packing.recipients:
+        parts = [encrypted_bytes(each, packing.recipients) for each in parts]
+    before_keys, after_keys = (base64.b64encode(each).decode() for each in parts)
+    faults = [f"{each.shard.file}, {fault}" for each in fetched for fault in packing.shown(each.faults)][
+        :LISTED_FAULTS
+    ]
     is_readable = all(each.is_readable for each in fetched)
     sync = DISK if any(each.sync == DISK for each in fetched) else fetched[0].sync
-    return ShardSet(producer, not is_scanned, shards, before_keys, after_keys, is_readable, faults, sync)
+    return ShardSet(
+        producer,
+        not is_scanned,
+        shards,
+        before_keys,
+        after_keys,
+        is_readable,
+        faults,
+        sync,
+        bool(packing.recipients),
+    )
 
 
 def _extras(fetched: Sequence[_Fetched]) -> list[Extra]:

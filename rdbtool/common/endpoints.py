@@ -55,6 +55,10 @@ class Options:
         self._unused.pop(flag, None)
         return self._values.get(flag)
 
+    def peek(self, flag: str) -> Any:
+        """Returns the value of an option, which still counts as unused."""
+        return self._values.get(flag)
+
     def offer(self, flag: str, value: object) -> None:
         """Gives a value to whatever uses that option. It is no error if nothing does."""
         self._values[flag] = value

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from rdbkit.aof.locate import files_of
 from rdbkit.client.addresses import has_login, is_url
 from rdbkit.errors import BadArgument
+from rdbkit.io.durable import keep_clear, overlap_with
+from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store
 
 STANDARD_STREAM = "-"
 
@@ -33,10 +36,34 @@ def local_path(text: str, what: str) -> Path:
     return Path(text)
 
 
+def store_named(text: str, what: str) -> Store:
+    """Takes a directory or a prefix in a bucket. `what` is its role."""
+    if is_address(text) and not is_store_url(text):
+        hint = "Name a directory, or a prefix that begins with s3://, gs:// or az://."
+        raise BadArgument(f"{what} cannot be {address_kind(text)}", hint=hint)
+    return open_store(text) if is_store_url(text) else LocalStore(local_path(text, what))
+
+
+def keep_clear_of_sources(output: str, sources: Sequence[str]) -> None:
+    """Refuses an output that is, holds or lies inside a source, on this machine or in a bucket."""
+    if not is_store_url(output):
+        keep_clear(Path(output), source_paths(*sources))
+        return
+    own = f"{open_store(output).locate()}/"
+    for source in filter(is_store_url, sources):
+        if own.startswith(other := f"{open_store(source).locate()}/") or other.startswith(own):
+            raise overlap_with(source, output)
+
+
 def address_kind(text: str) -> str:
     """Describes an address by its scheme only, since the rest can hold a password."""
     found = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", text)
     return f"an address of the form {found[1]}://..." if found else "a server's address"
+
+
+def shown_name(source: str) -> str:
+    """Returns a source's name without any login."""
+    return re.sub(r"(?s)(?<=://).*@|\?.*", "", source) if is_address(source) else source
 
 
 def source_paths(*names: str) -> list[Path]:

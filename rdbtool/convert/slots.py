@@ -61,6 +61,8 @@ def _check_count(count: int) -> None:
 
 def shard_file_name(output: str, shard: Shard) -> str:
     """`node.rdb.gz` gives `node.0-5460.rdb.gz`, and a directory gives `dump.0-5460.rdb` inside it."""
-    path = Path(output, "dump.rdb") if output.endswith(os.sep) or Path(output).is_dir() else Path(output)
-    ending = "".join(path.suffixes[-2 if codec_of_name(path.name) else -1 :])
-    return str(path.with_name(f"{path.name.removesuffix(ending)}.{label(shard)}{ending}"))
+    folder, name = (
+        (output, "dump.rdb") if output.endswith(os.sep) or Path(output).is_dir() else os.path.split(output)
+    )
+    ending = "".join(Path(name).suffixes[-2 if codec_of_name(name) else -1 :])
+    return os.path.join(folder, f"{name.removesuffix(ending)}.{label(shard)}{ending}")

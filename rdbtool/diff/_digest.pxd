@@ -7,6 +7,8 @@ from rdbkit.rdb.modules._reader cimport ModuleReader
 cdef class Digester(Visitor):
     cdef bint with_ttls
     cdef bint with_bookkeeping
+    cdef bint with_counters
+    cdef uint64_t secrets[6]
     cdef bint is_ordered
     cdef uint64_t total
     cdef uint64_t place
@@ -14,5 +16,6 @@ cdef class Digester(Visitor):
     cdef ModuleReader modules
 
     cdef uint64_t digest(self, Head head) except? 0
+    cdef uint64_t conclude(self, Head head) except? 0
     cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept
     cdef void add_id(self, uint64_t what, Id id, uint64_t b) noexcept

@@ -1,19 +1,26 @@
 """Reduces a value to a 64-bit digest that does not depend on its encoding.
 
-Equal digests end the comparison of a key, so everything that facets.py compares must count here. Each process
-uses a new hash key, so any two different values collide only once in 2**64.
+Equal digests end the comparison of a key, so everything that facets.py compares must count here. The hash key
+is a secret, so any two different values collide only once in 2**64.
 """
 
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from rdbkit.kernels._fingerprints cimport mix, quick_hash
+from rdbkit.kernels._keyed_hashes cimport keyed_mix, lane
 from rdbkit.kernels._span cimport Item, spell
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_BITMAP, KIND_FOREIGN, KIND_LIST, KIND_MODULE, NO_DEADLINE, StreamState
 )
 
+import os
+import struct
+
 from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.payload import metadata_record
+
+SECRET_BYTES = 48
+_PROCESS_SECRET = os.urandom(SECRET_BYTES)
 
 cdef enum:
     FIELD_DEADLINE = 1
@@ -32,30 +39,41 @@ cdef enum:
     REPEATS
     EVICTION
     NO_EVICT
+    METADATA
 
 
-cdef inline uint64_t hash_of(Item* item, uint64_t salt) noexcept:
+cdef inline uint64_t mix(Digester owner, uint64_t a, uint64_t b) noexcept:
+    return keyed_mix(a, b, owner.secrets)
+
+
+cdef inline uint64_t hash_of(Digester owner, Item* item, uint64_t salt) noexcept:
     spell(item)
-    return quick_hash(item.data, item.size, salt)
+    return lane(item.data, item.size, salt, owner.secrets)
 
 
-cdef inline uint64_t hash_bytes(bytes data, uint64_t salt) except? 0:
-    return quick_hash(data, len(data), salt)
+cdef inline uint64_t hash_bytes(Digester owner, bytes data, uint64_t salt) except? 0:
+    return lane(data, len(data), salt, owner.secrets)
 
 
 cdef class Digester(Visitor):
-    """Parts are summed, so their order counts only where `place` is fed into them."""
+    """Parts are summed, so their order counts only where `place` is fed into them.
 
-    def __init__(self, *, bint with_ttls, bint with_bookkeeping):
+    `with_counters` takes in the bookkeeping of streams that is not a time. Digests of different processes can
+    be compared only if they are given the same `secret`.
+    """
+
+    def __init__(self, *, bint with_ttls, bint with_bookkeeping, bint with_counters=False, bytes secret=None):
         self.with_ttls, self.with_bookkeeping = with_ttls, with_bookkeeping
+        self.with_counters = with_counters or with_bookkeeping
+        self.secrets = struct.unpack("<6Q", secret or _PROCESS_SECRET)
         self.wants_content = self.wants_module_body = True
         self.modules = ModuleReader()
 
     cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept:
-        self.total += mix(mix(what, a), b)
+        self.total += mix(self, mix(self, what, a), b)
 
     cdef void add_id(self, uint64_t what, Id id, uint64_t b) noexcept:
-        self.add(what, mix(id.ms, id.seq), b)
+        self.add(what, mix(self, id.ms, id.seq), b)
 
     cdef int begin_key(self, Head head) except -1:
         self.total = self.place = 0
@@ -65,68 +83,72 @@ cdef class Digester(Visitor):
         """Returns the digest of the key that has just ended."""
         if head.encoding.kind in (KIND_MODULE, KIND_BITMAP, KIND_FOREIGN):
             for chunk in chunks_of(head.body):
-                self.total = hash_bytes(chunk, self.total)
+                self.total = hash_bytes(self, chunk, self.total)
+        return self.conclude(head)
+
+    cdef uint64_t conclude(self, Head head) except? 0:
+        """Adds what a key has besides its value."""
         if head.metadata:
-            self.total += <uint64_t><int64_t>hash(head.metadata)
+            self.add(METADATA, hash_bytes(self, metadata_record(head.metadata), 0), 0)
         if head.no_evict:
             self.add(NO_EVICT, 0, 0)
         if self.with_bookkeeping:
             self.add(EVICTION, head.idle_seconds, head.frequency)
-        return mix(self.total, mix(head.encoding.kind, head.next_index))
+        return mix(self, self.total, mix(self, head.encoding.kind, head.next_index))
 
     cdef int element(self, Item* item) except -1:
         self.place += self.is_ordered
-        self.total += hash_of(item, self.place)
+        self.total += hash_of(self, item, self.place)
 
     cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
-        cdef uint64_t of_name = hash_of(name, self.place)
-        self.total += hash_of(value, of_name)
+        cdef uint64_t of_name = hash_of(self, name, self.place)
+        self.total += hash_of(self, value, of_name)
         if deadline != NO_DEADLINE and self.with_ttls:
             self.add(FIELD_DEADLINE, of_name, deadline)
 
     cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
         if self.with_ttls:
-            self.add(FIELD_DEADLINE, hash_of(name, 0), deadline)
+            self.add(FIELD_DEADLINE, hash_of(self, name, 0), deadline)
 
     cdef int path(self, Item* name) except -1:
-        self.place = hash_of(name, 1)
+        self.place = hash_of(self, name, 1)
 
     cdef int scored(self, Item* member, double score) except -1:
         cdef uint64_t bits = 0  # Servers turn -0 into 0 in only one encoding.
         if score != 0:
             memcpy(&bits, &score, 8)
-        self.total += hash_of(member, bits)
+        self.total += hash_of(self, member, bits)
 
     cdef int slot(self, uint64_t index, Item* value) except -1:
-        self.total += hash_of(value, index)
+        self.total += hash_of(self, value, index)
 
     cdef int module(self, Head head, object cursor) except -1:
         self.modules.read(head.module_id, cursor, None)
 
     cdef int entry(self, Id id) except -1:
-        self.place = mix(id.ms, id.seq)
+        self.place = mix(self, id.ms, id.seq)
         self.total += self.place
 
     cdef int entry_field(self, Item* name, Item* value) except -1:
-        self.place = hash_of(value, hash_of(name, self.place))
+        self.place = hash_of(self, value, hash_of(self, name, self.place))
         self.total += self.place
 
     cdef int stream_state(self, StreamState* state) except -1:
         self.add_id(LAST_ID, state.last_id, 0)
-        if self.with_bookkeeping:
+        if self.with_counters:
             self.add_id(COUNTERS, state.max_deleted_id, state.entries_added)
 
     cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
-        self.place = hash_bytes(name, 0)
+        self.place = hash_bytes(self, name, 0)
         self.add_id(GROUP, last_id, self.place)
-        if self.with_bookkeeping and entries_read is not None:
+        if self.with_counters and entries_read is not None:
             self.add(ENTRIES_READ, entries_read, self.place)
 
     cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
-        self.add_id(PENDING, id, mix(self.place, mix(delivered_at_ms, delivery_count)))
+        self.add_id(PENDING, id, mix(self, self.place, mix(self, delivered_at_ms, delivery_count)))
 
     cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
-        self.owner = hash_bytes(name, self.place)
+        self.owner = hash_bytes(self, name, self.place)
         self.add(CONSUMER, self.owner, 0)
         if self.with_bookkeeping:
             self.add(SEEN, self.owner, seen_at_ms)
@@ -137,7 +159,7 @@ cdef class Digester(Visitor):
         self.add_id(OWNED, id, self.owner)
 
     cdef int nacked(self, Id id) except -1:
-        self.place = mix(self.place, 1)  # The order counts, since they are delivered again in it.
+        self.place = mix(self, self.place, 1)  # The order counts, since they are delivered again in it.
         self.add_id(NACKED, id, self.place)
 
     cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
@@ -145,11 +167,11 @@ cdef class Digester(Visitor):
             self.add(LIMITS, duration_seconds, max_size)
 
     cdef int producer(self, bytes name) except -1:
-        self.owner = hash_bytes(name, 0)
+        self.owner = hash_bytes(self, name, 0)
 
     cdef int produced(self, bytes idempotent_id, Id id) except -1:
-        self.add_id(PRODUCED, id, hash_bytes(idempotent_id, self.owner))
+        self.add_id(PRODUCED, id, hash_bytes(self, idempotent_id, self.owner))
 
     cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
-        if self.with_bookkeeping and (added or duplicates):
+        if self.with_counters and (added or duplicates):
             self.add(REPEATS, added, duplicates)

@@ -22,7 +22,8 @@ from rdbtool.doctor.fixes import Fixes
 from rdbtool.doctor.holdings import Holding, Tally
 from rdbtool.doctor.mangling import filter_that_mends
 from rdbtool.doctor.setup import Setup
-from rdbtool.repair.dumps import open_damaged, repair_dump
+from rdbtool.repair.dumps import repair_dump
+from rdbtool.repair.opening import open_damaged
 
 NOTHING_TO_SAVE = (
     "The command only moves it away, so that the server starts empty; restore a backup if there is one."

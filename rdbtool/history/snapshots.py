@@ -5,7 +5,6 @@ from itertools import chain
 from pathlib import Path
 
 from rdbkit.errors import Damaged, Error, Unsupported
-from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import notify
@@ -29,7 +28,7 @@ def history_in_dump(source: Source, query: Query) -> History:
 
 def history_in_backups(source: BackupDirectory, query: Query, scratch: Path) -> History:
     """A backup that cannot be read is the history's problem, and the others are still compared."""
-    require_name(store := LocalStore(source.path), source.backup_name, may_be_several=False)
+    require_name(store := source.store, source.backup_name, may_be_several=False)
     backups, unreadable = read_catalog(store, source.backup_name)
     problems: list[Error] = [
         each.error for each in unreadable if query.overlaps(each.taken_at_ms, each.taken_at_ms)

@@ -1,18 +1,14 @@
 """Repairs a dump exactly if its checksum allows, and otherwise salvages it. The result is verified."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
-from rdbkit.aof.locate import is_tar
 from rdbkit.aof.salvage.resync import commands_from
-from rdbkit.compressed.opening import open_recovered
 from rdbkit.damage.crc_repair import only_fix
 from rdbkit.damage.decompressed import Recovery
 from rdbkit.damage.holes import look_of
 from rdbkit.damage.ranges import Spliced, between, crc_of, read_range, start_of_zeros
-from rdbkit.errors import BadArgument, Damaged, Mangled, Unsupported, WrongFormat
-from rdbkit.io.inputs import OnProgress
+from rdbkit.errors import BadArgument, Damaged, Mangled, Unsupported
 from rdbkit.rdb.dialects import FIRST_CHECKSUM_VERSION, TooNew
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.compatibility import newer_version_note
@@ -35,11 +31,6 @@ from rdbkit.rdb.salvage.version_check import (
 )
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
-from rdbtool.common.paths import STANDARD_STREAM
-from rdbtool.sources.base import Source
-from rdbtool.sources.directories import DataDirectory
-from rdbtool.sources.files import FileSource
-from rdbtool.sources.identify import piped_input
 
 _MAY_REMAIN = "Changed bytes wholly inside a value cannot be found, and may remain."
 _UNREAD = "The RDB version is newer than this rdbkit, so the file was checked by its checksum alone."
@@ -49,22 +40,6 @@ class Repaired(NamedTuple):
     output: Spliced
     report: Report
     salvage: Salvage | None = None
-
-
-@contextmanager
-def open_damaged(name: str, on_progress: OnProgress | None) -> Iterator[tuple[Spliced, Recovery]]:
-    """Gives the decompressed content, and a record of which parts of it are in doubt."""
-    with ExitStack() as stack:
-        is_piped = name == STANDARD_STREAM
-        file = piped_input() if is_piped else stack.enter_context(open(name, "rb"))
-        opening = open_recovered(file, "standard input" if is_piped else name, on_progress)
-        source, recovery = stack.enter_context(opening)
-        if is_tar(source.head):
-            cause = "this is a tar that is piped or damaged, and its files cannot be repaired inside it"
-            raise WrongFormat(
-                cause, path=source.name, hint="Unpack it with `tar -x`, and repair what it held."
-            )
-        yield between(source), recovery
 
 
 def repair_dump(source: Spliced, recovery: Recovery) -> Repaired:
@@ -209,12 +184,3 @@ def _salvaged(source: Spliced, recovery: Recovery, *, is_vouched: bool) -> Repai
     if not is_vouched:
         report.warnings.append(_MAY_REMAIN)
     return Repaired(salvage.output, report, salvage)
-
-
-def dump_path_of(source: Source) -> str:
-    if isinstance(source, FileSource):
-        return str(source.path)
-    if isinstance(source, DataDirectory) and (path := source.contents.log_or_dump) != source.contents.log:
-        return str(path)
-    hint = "Name a dump's own file. `aoftool repair` repairs an AOF."
-    raise BadArgument(f"this is {source.kind}, and not one dump", path=source.name, hint=hint)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rdbkit.io.inputs import Input, open_input
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.stored.reading import StoredFile
 from rdbtool.sources.base import LocalSource
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 class FileSource(LocalSource):
     # A pipe stays open, since it can be read only once.
     pipe: Input | None = field(default=None, kw_only=True)
+    # Only through this can the file be mended, decrypted or fetched from a bucket.
+    stored: StoredFile | None = field(default=None, kw_only=True)
 
     @property
     def can_be_reopened(self) -> bool:
@@ -25,6 +28,8 @@ class FileSource(LocalSource):
     def open_file(self) -> AbstractContextManager[Input]:
         if self.pipe is not None:
             return nullcontext(self.pipe)
+        if self.stored is not None:
+            return self.stored.open(self.on_progress)
         return open_input(self.path, name=self.name, on_progress=self.on_progress)
 
 

@@ -1,5 +1,6 @@
 """Finds out what kind of source a name means. A file is known by its content, and not by its name."""
 
+import errno
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -11,17 +12,20 @@ from typing import BinaryIO
 
 from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, manifest_naming, may_be_log
 from rdbkit.client.addresses import is_url
-from rdbkit.errors import BadArgument, Damaged
-from rdbkit.io.inputs import Input, OnProgress, joint_progress, open_input
+from rdbkit.errors import BadArgument, Damaged, WrongFormat
+from rdbkit.io.inputs import Input, OnProgress, joint_progress
+from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store, store_holding
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.dragonfly.names import summaries_in, summary_for
 from rdbkit.rdb.read.compatibility import newer_version_note
 from rdbkit.rdb.read.diagnosis import is_dragonfly
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.stored.reading import StoredFile, open_decrypted
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
 from rdbtool.common.paths import STANDARD_STREAM, is_address
 from rdbtool.common.units import now_ms
+from rdbtool.differential.frames import is_differential
 from rdbtool.sources.base import Source
 from rdbtool.sources.files import DumpFile, FileSource, JsonLinesFile
 
@@ -73,12 +77,12 @@ def identified(
         sources: list[Source] = []
         for side, name in enumerate(names):
             progress = on_progress and partial(report, side)
-            if is_url(name):
+            if is_url(name) and not is_store_url(name):
                 from rdbtool.sources.servers import ServerSource
 
                 sources.append(replace(ServerSource.at(name, options, side), on_progress=progress))
             else:
-                source = _Finder(stack, progress, purpose).source_named(name)
+                source = _Finder(stack, options, progress, purpose).source_named(name)
                 sources.append(options.apply(replace(source, on_progress=progress), side))
         options.refuse_unused()
         yield sources
@@ -87,12 +91,17 @@ def identified(
 class _Finder:
     """Keeps each pipe open in `stack`, and also each directory that a tar was unpacked into."""
 
-    def __init__(self, stack: ExitStack, on_progress: OnProgress | None, purpose: Purpose) -> None:
-        self._stack, self._on_progress, self._purpose = stack, on_progress, purpose
+    def __init__(
+        self, stack: ExitStack, options: Options, on_progress: OnProgress | None, purpose: Purpose
+    ) -> None:
+        self._stack, self._options, self._on_progress, self._purpose = stack, options, on_progress, purpose
+        self._identities = options.peek("--identity") or ()
 
     def source_named(self, name: str) -> Source:
         if not name:
             raise BadArgument("the source's name is empty")
+        if is_store_url(name):
+            return self._in_bucket(name)
         if is_address(name):
             hint = (
                 "Write redis://[[user]:password@]host[:port]. The address is left out here, for its password."
@@ -110,29 +119,60 @@ class _Finder:
         may_be_described = path.is_dir() or path.suffix == ".json" or is_manifest(path)
         if may_be_described and (described := _described(name, path)) is not None:
             return described
-        if self._purpose is not Purpose.REPAIR:
-            return self._file(
-                name, path, None if path.is_file() else self._stack.enter_context(path.open("rb"))
+        if path.is_file():
+            return self._stored(
+                name, path, StoredFile(LocalStore(path.parent), path.name, self._identities, name)
             )
-        if path.is_file() and _decompresses(path):
-            return self._file(name, path, None)
-        return _single_log()(name, path)
+        if self._purpose is Purpose.REPAIR:
+            self._options.take("--identity")
+            return _single_log()(name, path)
+        return self._file(name, path, self._stack.enter_context(path.open("rb")))
 
-    def _file(self, name: str, path: Path, pipe: BinaryIO | None) -> Source:
+    def _in_bucket(self, url: str) -> Source:
+        from rdbtool.cluster.shard_sets import DESCRIPTION
+
+        parent, name = store_holding(url)
+        if name != DESCRIPTION and parent.size(name):
+            return self._stored(url, Path(url), StoredFile(parent, name, self._identities))
+        store = parent if name == DESCRIPTION else open_store(url)
+        if source := _in_store(store.locate(), store):
+            return source
+        if not (names := store.list()):
+            raise FileNotFoundError(errno.ENOENT, "there is no such object or prefix", url)
+        hint = f"To read one object, name it, as in {store.locate(names[0])}."
+        raise WrongFormat("there are no backups under this prefix", path=url, hint=hint)
+
+    def _stored(self, name: str, path: Path, stored: StoredFile) -> Source:
+        if self._purpose is Purpose.REPAIR and not _can_be_opened(stored, self._on_progress):
+            self._options.take("--identity")
+            return _single_log()(name, path, stored=stored)
+        return self._file(name, path, stored)
+
+    def _file(self, name: str, path: Path, file: StoredFile | BinaryIO) -> Source:
         with ExitStack() as stack:
-            opened = stack.enter_context(open_input(pipe or path, name=name, on_progress=self._on_progress))
+            opened = stack.enter_context(
+                file.open(self._on_progress)
+                if isinstance(file, StoredFile)
+                else open_decrypted(file, name, self._identities, self._on_progress)
+            )
+            if opened.was_encrypted:
+                self._options.take("--identity")
             if is_tar(opened.head):
                 from rdbtool.sources.tars import unpacked
 
                 return self._at(*self._stack.enter_context(unpacked(opened)))
-            source = self._kind_of(opened, None if pipe else manifest_naming(path))(name, path)
-            if pipe is None:
-                return source
+            if isinstance(file, StoredFile):
+                manifest = manifest_naming(path) if file.store.is_local else None
+                return self._kind_of(opened, manifest)(name, path, stored=file)
             self._stack.enter_context(stack.pop_all())
-            return replace(source, pipe=opened)
+            return self._kind_of(opened, None)(name, path, pipe=opened)
 
     def _kind_of(self, opened: Input, manifest: Path | None) -> type[FileSource]:
         head, tail, expects_log = opened.head, opened.tail(), self._purpose is not Purpose.DATASET
+        if is_differential(head):
+            from rdbtool.sources.backups import DifferentialFile
+
+            return DifferentialFile
         if is_json_lines(head) and not expects_log:
             return JsonLinesFile
         if is_dragonfly(head) and not manifest:  # Its last bytes are padding, and can be anything.
@@ -150,25 +190,32 @@ def _single_log() -> type[FileSource]:
     return SingleLog
 
 
-def _decompresses(path: Path) -> bool:
-    with suppress(Damaged), open_input(path):
+def _can_be_opened(stored: StoredFile, on_progress: OnProgress | None) -> bool:
+    with suppress(Damaged), stored.open(on_progress):
         return True
     return False
 
 
-def _described(name: str, path: Path) -> Source | None:
-    """Identifies a directory, or the file that describes one."""
-    from rdbkit.io.stores import LocalStore
-    from rdbtool.cluster.shard_sets import set_at
+def _in_store(name: str, store: Store) -> Source | None:
+    from rdbtool.cluster.shard_sets import DESCRIPTION
     from rdbtool.sources.backup_catalog import has_backups
     from rdbtool.sources.backups import BackupDirectory, ClusterBackup
+
+    if has_backups(store):
+        return BackupDirectory(name, store)
+    return None if store.size(DESCRIPTION) is None else ClusterBackup(name, store)
+
+
+def _described(name: str, path: Path) -> Source | None:
+    """Identifies a directory, or the file that describes one."""
+    from rdbtool.cluster.shard_sets import set_at
     from rdbtool.sources.directories import DataDirectory
     from rdbtool.sources.logs import ArchiveSource, MultiPartLog
 
-    if path.is_dir() and has_backups(LocalStore(path)):
-        return BackupDirectory(name, path)
-    if directory := set_at(path):
-        return ClusterBackup(name, directory)
+    if (directory := path if path.is_dir() else set_at(path)) and (
+        source := _in_store(name, LocalStore(directory))
+    ):
+        return source
     if archive_at(path):
         return ArchiveSource(name, path)
     if path.is_dir():

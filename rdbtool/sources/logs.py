@@ -11,6 +11,7 @@ from rdbkit.aof.locate import PART_NAME, manifest_naming, one_part_only
 from rdbkit.aof.log import Log, single_file
 from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.io.stores import is_store_url
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import option
@@ -93,7 +94,7 @@ class SingleLog(FileSource, LogSource):
     @property
     def manifest(self) -> Path | None:
         """Returns the manifest that names this file as a part."""
-        return manifest_naming(self.path) if self.pipe is None else None
+        return manifest_naming(self.path) if self.pipe is None and not is_store_url(self.name) else None
 
     @contextmanager
     def open(self) -> Iterator[Reader]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rdbkit.errors import BadArgument, Denied, Refused
+from rdbkit.io.encryption import new_key_pair
 from rdbkit.io.inputs import Input
 from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.reader import Reader
-from rdbtool.cluster.shard_sets import SetFolder, open_set
+from rdbkit.stored.writing import Packing
+from rdbtool.cluster.shard_sets import SetFolder, ShardSet, open_set
 from rdbtool.cluster.topology import is_cluster_node
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
@@ -60,14 +62,21 @@ class ServerSource(LiveServer, Source):
 
     @contextmanager
     def _open_cluster(self) -> Iterator[Input]:
-        """Fetches the shards in parallel into a temporary set."""
+        with self.fetched_set(is_hidden=False) as (_, opened):
+            yield opened
+
+    @contextmanager
+    def fetched_set(self, *, is_hidden: bool) -> Iterator[tuple[ShardSet, Input]]:
+        """Fetches the shards in parallel into a temporary set, which is encrypted if it `is_hidden`."""
         from rdbtool.cluster.snapshots import take_set
 
+        keys = dict([new_key_pair()] if is_hidden else [])
         with tempfile.TemporaryDirectory(prefix="rdbkit-") as name:
             folder = SetFolder(LocalStore(Path(name)))
-            found = take_set(self.without_progress(), folder, self.on_progress)
-            with open_set(folder, found, self.name, self.on_progress) as opened:
-                yield opened
+            found = take_set(self.without_progress(), folder, Packing(recipients=(*keys,)), self.on_progress)
+            files = [each.trusted() for each in folder.shard_files(found, [*keys.values()])]
+            with open_set(found, files, self.name, self.on_progress) as opened:
+                yield found, opened
 
     def without_progress(self) -> "ServerSource":
         """Returns a copy that can be sent to another process."""

@@ -12,5 +12,5 @@ _PLOTTED = ("name", "taken_at_ms", "kind", "keys", "bytes", "rdb_bytes", "shrunk
 def page_of(store_name: str, backups: Iterable[Backup]) -> bytes:
     """Each name gets charts of its own."""
     ordered = sorted(backups, key=lambda each: (each.name, each.taken_at_ms))
-    rows = [{name: getattr(each, name, "full") for name in _PLOTTED} for each in ordered]
+    rows = [{name: getattr(each, name) for name in _PLOTTED} for each in ordered]
     return filled_page(__package__, {"store": printable(store_name), "backups": rows})

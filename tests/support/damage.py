@@ -23,7 +23,8 @@ from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read._records import Collector
 from rdbkit.rdb.read.diagnosis import parse_header
 from rdbkit.rdb.read.facts import Facts
-from rdbtool.repair.dumps import open_damaged, repair_dump
+from rdbtool.repair.dumps import repair_dump
+from rdbtool.repair.opening import open_damaged
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import request
 

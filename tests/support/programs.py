@@ -80,7 +80,7 @@ def _exchange(feed, unsent, *outputs):
 def rdbtool(*arguments, stdin=b"", expect=0, program=RDBTOOL, cwd=None, **environment):
     """Checks the exit code, unless `expect` is None."""
     outcome = run([*program, *arguments], stdin, cwd=cwd, env=os.environ | environment)
-    assert "Traceback" not in outcome.stderr
+    assert "Traceback" not in outcome.stderr, outcome.stderr
     assert expect in (None, outcome.code), outcome.stderr
     return outcome
 

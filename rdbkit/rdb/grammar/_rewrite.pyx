@@ -23,7 +23,7 @@ from rdbkit.rdb.grammar._values cimport ValueWalker
 from rdbkit.rdb.grammar._visitor cimport KIND_HASH, LISTPACK, NO_DEADLINE, Layout, Visitor
 
 from rdbkit.errors import Damaged
-from rdbkit.io.inputs import file_section
+from rdbkit.io.inputs import Chunks
 from rdbkit.rdb.grammar._pack import pack_length, pack_strings
 from rdbkit.rdb.grammar.module_ids import module_id
 
@@ -50,7 +50,7 @@ class UnknownTemplate(Damaged):
 cdef Cursor cursor_over(object body):
     if isinstance(body, bytes):
         return Cursor.over_bytes(body)
-    return Cursor.over_stream(file_section(body.fileno(), 0), size=len(body))
+    return Cursor.over_stream(Chunks(iter(body)), size=len(body))
 
 
 @cython.final

@@ -76,6 +76,7 @@ class Decoder(NamedTuple):
     # This writes a value again in the encoding version that every build of the module loads.
     portable: Callable[[Any], ModuleValue] | None = None
     rare_versions: Container[int] = ()  # Some builds refuse these, although they load later versions.
+    changes_on_restart: bool = False  # A server that loads a value saves it with other bytes.
 
 
 def plain(value: Any) -> Any:

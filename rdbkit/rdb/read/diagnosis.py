@@ -31,6 +31,7 @@ _LOOKALIKES: tuple[tuple[bytes, str, str | None], ...] = (
     (rb"7z\xbc\xaf", "a 7-Zip archive", _EXTRACT),
     (rb"(?s).{257}ustar", "a tar archive", _EXTRACT),
     (rb"Salted__|age-encryption\.org|-----BEGIN (PGP|AGE)", "encrypted data", _DECRYPT),
+    (rb"RDBKIT-DIFF", "a differential backup", "`rdbtool` reads it if its full backup lies beside it."),
     (rb"SQLite format 3", "an SQLite database", None),
     (rb"\x7fELF", "a program or a core dump", None),
     (rb"(\xef\xbb\xbf)?\s*\[\s*[\"{\[\]]", "a JSON array", "For JSON Lines, pass it through `jq -c '.[]'`."),

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 
 from rdbkit.errors import BadArgument
-from rdbkit.io.stores import LocalStore
 from rdbtool.backups import retention
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.backup_options import BackupName, BackupsDirectory, keep_rules
+from rdbtool.cli.framework.backup_options import BackupName, BackupStore, keep_rules
 from rdbtool.cli.framework.declaring import takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.printers.backups import verdict_lines, verdicts_json
-from rdbtool.common.paths import local_path
+from rdbtool.common.paths import store_named
 
 
 @takes(keep=keep_rules)
 def prune(
-    directory: BackupsDirectory,
+    place: BackupStore,
     name: BackupName = None,
     dry_run: options.DryRun = False,
     as_json: options.AsJson = False,
@@ -34,7 +33,7 @@ def prune(
     """
     if not any(keep.values()):
         raise BadArgument("give at least one --keep rule above 0")
-    store = LocalStore(local_path(directory, "DIR"))
+    store = store_named(place, "STORE")
     verdicts = retention.prune(store, name, keep, dry_run=dry_run)
     if not (as_json or quiet):
         show(verdict_lines(verdicts, dry_run=dry_run))

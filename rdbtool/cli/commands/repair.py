@@ -1,25 +1,29 @@
 """Defines `rdbtool repair`."""
 
+import warnings
 from typing import Annotated
 
 import typer
 
 from rdbkit.damage.ranges import copy_range
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, Mended
 from rdbkit.text import printable
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option
+from rdbtool.cli.framework.declaring import option, takes
 from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
 from rdbtool.cli.framework.progress import progress_bar
+from rdbtool.cli.framework.source_options import Given, identity_option
 from rdbtool.cli.printers.repairs import conclude, keys_text, report_json, report_lines
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_size
-from rdbtool.repair.dumps import dump_path_of, open_damaged, repair_dump, write_suspects
+from rdbtool.repair.dumps import repair_dump, write_suspects
 from rdbtool.repair.findings import finding_of, refusal_of
+from rdbtool.repair.opening import dump_of, open_damaged
 from rdbtool.sources.identify import Purpose, identified
 
 
+@takes(of_keys=identity_option)
 def repair(
     file: Annotated[
         str,
@@ -33,10 +37,13 @@ def repair(
     force: options.Force = False,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
+    *,
+    of_keys: Given,
 ) -> None:
     """Repair a damaged dump. Exit 1 if some data is lost.
 
-    The repair is exact if the checksum can locate the damage. Otherwise every whole key is salvaged.
+    The repair is exact if a backup's parity can mend the damage, or the checksum can locate it.
+    Otherwise every whole key is salvaged.
     FILE is never changed.
 
     \b
@@ -51,10 +58,11 @@ def repair(
     for name in names:
         require_rdb_name(name)
     with (
+        warnings.catch_warnings(action="ignore", category=Mended),  # The report says more.
         open_outputs(names, sources=[file], force=force, as_json=as_json, binary=True) as files,
         progress_bar("Repairing", hidden=quiet) as on_progress,
-        identified([file], Options({}), on_progress, Purpose.REPAIR) as (chosen,),
-        open_damaged(dump_path_of(chosen), on_progress) as (source, recovery),
+        identified([file], given := Options(of_keys), on_progress, Purpose.REPAIR) as (chosen,),
+        open_damaged(dump_of(chosen), on_progress, given.peek("--identity") or ()) as (source, recovery),
     ):
         report = (repaired := repair_dump(source, recovery)).report
         document = {"path": output, **report_json(report)}

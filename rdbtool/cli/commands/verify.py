@@ -1,23 +1,28 @@
 """Defines `rdbtool verify`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rdbkit.errors import BadArgument
+from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.compatibility import cautions
 from rdbkit.rdb.read.facts import FORMAT_NAMES
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.declaring import option, require_with, switch, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import source_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
+from rdbtool.common.paths import shown_name
 from rdbtool.common.units import parse_duration_ms
 from rdbtool.sources.identify import identified
 from rdbtool.verify.gates import Gates
+from rdbtool.verify.metrics import Figures, measured
 from rdbtool.verify.run import verify_source
 
 
@@ -35,6 +40,11 @@ def verify(
     boot: Annotated[
         str | None, option("BINARY", "Exit 1 unless this server starts from the data, and holds all of it.")
     ] = None,
+    checks_all: Annotated[
+        bool, switch("--all", "Check every backup in a store. Exit 1 for damage that parity can mend.")
+    ] = False,
+    heal: Annotated[bool, switch("--heal", "With --all, mend the stored files from their parity.")] = False,
+    metrics: options.Metrics = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,
@@ -48,6 +58,7 @@ def verify(
       rdbtool verify dump.rdb
       rdbtool verify backup.rdb.lz4 --target valkey-9.1 --max-age 26h --min-keys 1000 -q
       rdbtool verify /var/backups/redis --boot redis-server
+      rdbtool verify s3://bucket/redis --all --heal
     """
     gates = Gates(
         target=options.target_of(target),
@@ -55,12 +66,64 @@ def verify(
         max_age_ms=None if max_age is None else parse_duration_ms(max_age),
         min_keys=min_keys,
     )
-    config = given.take("--config") if boot or target else None
+    require_with("--heal", heal, "--all", checks_all)
+    metrics_path = options.metrics_path(metrics, source)
+    with measured(metrics_path, given.peek("--name") or shown_name(source)) as figures:
+        if checks_all and (gates != Gates(modules=gates.modules) or boot):
+            hint = "Check the newest backup in a run of its own."
+            raise BadArgument("--all does not go with --target, --max-age, --min-keys or --boot", hint=hint)
+        if checks_all:
+            _verify_all(source, given, figures, heals=heal, as_json=as_json, quiet=quiet)
+        else:
+            _verify_one(source, given, figures, gates, boot, as_json=as_json, quiet=quiet)
+
+
+def _verify_all(
+    source: str, given: Options, figures: Figures, *, heals: bool, as_json: bool, quiet: bool
+) -> None:
+    from rdbtool.backups.scrub import scrub
+    from rdbtool.cli.printers.backups import scrub_json, scrub_lines
+    from rdbtool.sources.backups import BackupDirectory
+
+    if given.peek("--as-of") is not None:
+        raise BadArgument("--as-of has no effect with --all")
+    with (
+        progress_bar("Verifying", hidden=quiet) as on_progress,
+        identified([source], given, on_progress) as (chosen,),
+    ):
+        if not isinstance(chosen, BackupDirectory):
+            raise BadArgument(f"--all has no effect on {chosen}", remedy="unused_option")
+        if heals and isinstance(chosen.store, LocalStore) and chosen.store.directory != Path(source):
+            raise BadArgument("backups inside a tar cannot be healed", hint="Unpack it first.")
+        found = scrub(chosen.files, chosen.backup_name, on_progress, heals=heals)
+    figures.is_success = found.problem is None
+    figures.known |= {f"{state}_backups": found.count_of(state) for state in ("damaged", "mendable")}
+    figures.note_time(found.newest_data_ms)
+    if not as_json:
+        show(scrub_lines(found, only_harmed=quiet))
+    finish(
+        {"source": chosen.name, "backups": scrub_json(chosen.store, found)}, found.problem, as_json=as_json
+    )
+
+
+def _verify_one(
+    source: str,
+    given: Options,
+    figures: Figures,
+    gates: Gates,
+    boot: str | None,
+    *,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    config = given.take("--config") if boot or gates.target else None
     with (
         progress_bar("Verifying", hidden=quiet) as on_progress,
         identified([source], given, on_progress) as (chosen,),
     ):
         found = verify_source(chosen, gates, config, boot)
+    figures.is_success, figures.known["keys"] = found.problem is None, found.keys
+    figures.note_time(found.facts.created_at_ms)
     facts, checksum = found.facts, "ok" if found.facts.has_checksum else "absent"
     if not (as_json or quiet or found.problem):
         form = f"RDB version {facts.version}, checksum {checksum}"

@@ -1,14 +1,26 @@
-"""The arguments and flags of the commands that work on a directory of backups."""
+"""The arguments and flags of the commands that work on a store of backups."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
+from rdbkit.io.encryption import recipients_in
 from rdbtool.backups.retention import PERIODS
 from rdbtool.cli.framework.declaring import Section, option
 
-BackupsDirectory = Annotated[str, typer.Argument(metavar="DIR", help="The directory of backups.")]
+BackupStore = Annotated[
+    str, typer.Argument(metavar="STORE", help="A directory of backups, or an s3://, gs:// or az:// prefix.")
+]
 BackupName = Annotated[str | None, option("NAME", "Take only the backups of this name.", "--name")]
+EncryptTo = Annotated[
+    list[str] | None,
+    option("RECIPIENT", "Encrypt with age to this public key, or to those in this file. Repeatable."),
+]
+
+
+def recipients_of(given: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for text in given or () for each in recipients_in(text)))
 
 
 def _rule(text: str) -> Any:

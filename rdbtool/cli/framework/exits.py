@@ -14,7 +14,7 @@ from typing import Any, NoReturn, ParamSpec
 import typer
 
 from rdbkit.client.addresses import has_login
-from rdbkit.errors import BadArgument, Damaged, Error, Finding, Refused, Unreachable, Unsupported
+from rdbkit.errors import BadArgument, Damaged, Error, Finding, Mended, Refused, Unreachable, Unsupported
 from rdbkit.text import printable, to_text
 from rdbtool.cli.framework.printing import abandon, print_json, warn
 from rdbtool.cli.framework.remedies import advice_for
@@ -58,6 +58,7 @@ _CODES = {
 def run(app: typer.Typer, name: str) -> NoReturn:
     _stand_in_for_closed_streams()
     warnings.simplefilter("always", Notice)
+    warnings.simplefilter("always", Mended)
     warnings.simplefilter("once", Note)
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -81,7 +82,7 @@ def run(app: typer.Typer, name: str) -> NoReturn:
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     text = str(message)
-    if isinstance(message, Notice) and message.remedy:
+    if isinstance(message, Notice | Mended) and message.remedy:
         text = f"{text.removesuffix('.')}. {advice_for(message.remedy)}"
     warn(f"{'note' if category is Note else 'warning'}: {printable(text)}")
 

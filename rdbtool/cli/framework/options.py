@@ -3,11 +3,13 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.durable import check_output
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb import targets
 from rdbkit.rdb.targets import TARGETS, find_target
@@ -15,7 +17,7 @@ from rdbkit.values import TYPE_NAMES
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
 from rdbtool.common.key_lists import listed_keys
-from rdbtool.common.paths import STANDARD_STREAM, local_path
+from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
 from rdbtool.convert.choices import OnExisting
 
 if TYPE_CHECKING:
@@ -209,3 +211,13 @@ def plan_of(
 
     modules = modules_of(modules, has_target=is_for_server or target is not None)
     return Plan(target_of(target), selection, edits or Edits(), modules=modules, allow_loss=allow_loss)
+
+
+Metrics = Annotated[str | None, option("FILE", "Write Prometheus metrics to FILE, also on failure.")]
+
+
+def metrics_path(given: str | None, source: str) -> Path | None:
+    if given is None:
+        return None
+    check_output(path := local_path(given, "--metrics"), replace=True, inputs=source_paths(source))
+    return path

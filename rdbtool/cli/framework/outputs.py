@@ -4,23 +4,24 @@ import io
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.io.compression import codec_of_name
-from rdbkit.io.durable import durable_files
+from rdbkit.io.durable import already_exists, durable_files
+from rdbkit.io.stores import is_store_url, store_holding
 from rdbtool.common.endpoints import Endpoint, Options, option
-from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
+from rdbtool.common.paths import STANDARD_STREAM, keep_clear_of_sources, local_path, source_paths
 
 # A user who gives a name this ending expects this format in the file.
 _FORMATS_BY_ENDING = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **{
         f".{name}": name
-        for name in ("rdb", "csv", "resp", "aof", "tsv", "xlsx", "parquet", "html", "tar", "zip")
+        for name in ("rdb", "csv", "resp", "aof", "tsv", "xlsx", "parquet", "html", "tar", "zip", "age")
     },
 }
 
@@ -65,11 +66,32 @@ def open_outputs(
         options.refuse_unused()
         yield [_standard_output(inputs, as_json=as_json, binary=binary)]
         return
-    paths = [_file_named(name) for name in names]
+    paths = [_file_named(name) for name in names if not is_store_url(name)]
     outputs = [options.apply(FileOutput(name)) for name in names]
     options.refuse_unused()
-    with durable_files(paths, replace=all(each.replaces for each in outputs), inputs=inputs) as files:
-        yield files
+    replaces = all(each.replaces for each in outputs)
+    with durable_files(paths, replace=replaces, inputs=inputs) as files, ExitStack() as uploads:
+        local = iter(files)
+        yield [
+            uploads.enter_context(_uploaded(name, sources, replaces)) if is_store_url(name) else next(local)
+            for name in names
+        ]
+
+
+@contextmanager
+def _uploaded(url: str, sources: Sequence[str], replaces: bool) -> Iterator[io.BufferedIOBase]:
+    store, name = store_holding(url)
+    if not name or url.endswith("/"):
+        raise BadArgument(f"the output {url!r} has no file name")
+    keep_clear_of_sources(url, sources)
+    if not replaces and store.size(name) is not None:
+        raise already_exists(url)
+    codec = codec_of_name(name)
+    with (
+        store.publish(name, replace=replaces) as file,
+        codec.writing(file) if codec else nullcontext(file) as stream,
+    ):
+        yield stream
 
 
 def _file_named(name: str) -> Path:

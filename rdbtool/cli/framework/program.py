@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from rdbkit.client.addresses import has_login
 from rdbkit.errors import BadArgument
+from rdbkit.io.stores import is_store_url, open_store
 from rdbtool.cli.framework.declaring import Section
 from rdbtool.cli.framework.exits import guarded
 from rdbtool.common.paths import address_kind, is_address
@@ -34,6 +35,7 @@ _MAY_HOLD_LOGINS = {
     "rename_prefix",
 }
 _POSITIONS = {"at", "before", "skip"}
+_MAY_BE_IN_BUCKETS = {"copy_to", "html", "output", "place", "suspects"}
 
 
 class _StrictCommand(TyperCommand):
@@ -48,7 +50,9 @@ class _StrictCommand(TyperCommand):
                 raise BadArgument(f"{label} is given {count} times, but takes one value")
             for text in given if isinstance(given, list | tuple) else [given]:
                 is_suspect = has_login if parameter.name in _POSITIONS else is_address
-                if isinstance(text, str) and parameter.name not in _MAY_HOLD_LOGINS and is_suspect(text):
+                if parameter.name in _MAY_BE_IN_BUCKETS and isinstance(text, str) and is_store_url(text):
+                    open_store(text)  # This refuses an address with a login, and contacts nothing.
+                elif isinstance(text, str) and parameter.name not in _MAY_HOLD_LOGINS and is_suspect(text):
                     hint = "If a file's name only looks like an address, write ./ in front of it."
                     raise BadArgument(f"{label} cannot be {address_kind(text)}", hint=hint)
         if any(map(is_address, extra)) and not ctx.resilient_parsing:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.encryption import identities_in
 from rdbkit.text import quoted
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
 from rdbtool.cli.framework.parsing import command_name, parse_moment, parse_pairs
@@ -135,13 +136,22 @@ def server_options(
     return given | {"--from-replicas": from_replicas, "--scan": scan, "--allow-disk-sync": allow_disk_sync}
 
 
+def identity_option(
+    identity: Annotated[
+        list[str] | None,
+        _source("FILE", "Decrypt with the private key in FILE, from age or SSH. Repeatable."),
+    ] = None,
+) -> Given:
+    return {"--identity": [each for path in identity or () for each in identities_in(path)] or None}
+
+
 def config_option(config: Annotated[str | None, _source("FILE", _CONFIG_HELP)] = None) -> Given:
     return {"--config": _config(config)}
 
 
-@takes(given=config_option)
-def log_options(map_commands: MapCommands = None, *, given: Given) -> Given:
-    return given | {"--map-command": _aliases(map_commands)}
+@takes(given=config_option, of_keys=identity_option)
+def log_options(map_commands: MapCommands = None, *, given: Given, of_keys: Given) -> Given:
+    return given | of_keys | {"--map-command": _aliases(map_commands)}
 
 
 def memory_option(
@@ -190,13 +200,14 @@ def timeless_source_options(
     return Options({"--name": name, **of_logs, **of_replays, **of_servers})
 
 
-@takes(of_replays=replay_options, of_servers=server_options)
+@takes(of_keys=identity_option, of_replays=replay_options, of_servers=server_options)
 def two_source_options(
     name: Annotated[list[str] | None, _source("NAME", f"{_NAME_HELP} {_TWICE_HELP}", "--name")] = None,
     as_of: Annotated[list[str] | None, _source("TIME", f"{_AS_OF_HELP} {_TWICE_HELP}")] = None,
     map_commands: MapCommands = None,
     config: Annotated[list[str] | None, _source("FILE", f"{_CONFIG_HELP} {_TWICE_HELP}")] = None,
     *,
+    of_keys: Given,
     of_replays: Given,
     of_servers: Given,
 ) -> Options:
@@ -205,7 +216,7 @@ def two_source_options(
         "--as-of": _per_side("--as-of", as_of, parse_moment),
         "--config": _per_side("--config", config, _config),
     }
-    return Options({**sided, "--map-command": _aliases(map_commands), **of_replays, **of_servers})
+    return Options({**sided, "--map-command": _aliases(map_commands), **of_keys, **of_replays, **of_servers})
 
 
 def _per_side(flag: str, given: Sequence[str] | None, parse: Callable[[str], object]) -> object:

@@ -141,7 +141,7 @@ def after_each(crashes, directory):
 
 
 def listed(directory):
-    found = list_backups(LocalStore(directory)) if directory.exists() else []
+    found = list_backups(LocalStore(directory)).backups if directory.exists() else []
     assert all(each.is_intact_in(LocalStore(directory)) for each in found)
     return [keys_of(directory / each.file)[0] for each in found]
 

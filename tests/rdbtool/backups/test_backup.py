@@ -16,6 +16,7 @@ from rdbtool.backups.names import name_of_server
 from rdbtool.common.endpoints import Options
 from rdbtool.live.servers import Server
 from rdbtool.sources.backup_catalog import Backup, read_backup
+from tests.support.backups import backup
 from tests.support.handmade import aux, rdb, text_key
 from tests.support.live import fill, serving
 from tests.support.logs import values_in
@@ -28,19 +29,10 @@ FROZEN = ROOT / "fixtures" / "backup-v1"
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "backups"
-
-
-@pytest.fixture
 def server():
     with serving(REDIS_7_4) as started:
         fill(started, 20_000)
         yield started
-
-
-def backup(source, folder, *flags, expect=0):
-    return rdbtool("backup", source, folder, "--name", "db", "--json", *flags, expect=expect).json
 
 
 def names_in(folder):
@@ -112,13 +104,13 @@ def test_a_lock_and_what_a_kill_leaves(server, folder):
         subprocess.Popen([*RDBTOOL, "backup", proxy.url, folder, "--name", "db"]) as first,
     ):
         try:
-            wait_for(lambda: any(folder.glob(".*.tmp")))
+            wait_for(lambda: any(folder.glob(".*-json.tmp")) and len([*folder.glob(".*.tmp")]) == 2)
             assert "is running" in backup(server.url, folder, expect=6)["error"]["message"]
             rdbtool("backup", REDIS_7_4.fixture, folder, "--name", "db.other")
         finally:
             first.kill()
-    # The hidden files are the killed run's lock and its draft.
-    assert [name[0] for name in names_in(folder)] == [".", ".", "d", "d"]
+    # The hidden files are the killed run's lock, its pending JSON file and its draft.
+    assert [name[0] for name in names_in(folder)] == [".", ".", ".", "d", "d"]
     backup(server.url, folder)
     assert [name[0] for name in names_in(folder)] == ["d"] * 4
 
@@ -229,7 +221,7 @@ def test_choosing_a_backup(folder):
     dated(folder, datetime(2026, 1, 3, tzinfo=UTC), "other")
     assert "db, other" in rdbtool("inspect", folder, expect=2).stderr
     assert chosen("--name", "db") == str(folder / second.file)
-    (folder / second.json_file).write_text(second.as_json().replace('"version": 1', '"version": 4'))
+    (folder / second.json_file).write_text(second.as_json().replace('"version": 1', '"version": 5'))
     rdbtool("prune", folder, "--keep-last", 1, expect=4)
 
 

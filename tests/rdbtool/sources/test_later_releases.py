@@ -221,7 +221,7 @@ def test_the_shards_of_a_cluster_each_have_their_own_templates(tmp_path):
         ranges = [(dump.index(record), dump.index(record) + len(record))]
         shards.append(Shard(name.decode(), "", "", False, 0, 1, 0, len(dump), "", 0, ranges))
     found = ShardSet(None, True, shards, "UkVESVMwMDE1", "")
-    with open_set(SetFolder(LocalStore(tmp_path)), found, "the set", None) as joined:
+    with open_set(found, SetFolder(LocalStore(tmp_path)).shard_files(found, ()), "the set", None) as joined:
         values = {each.key: each.value.fields for batch in Reader(joined).batches() for each in batch}
     assert values == {b"a": {b"a": b"v"}, b"b": {b"b": b"v"}}
 

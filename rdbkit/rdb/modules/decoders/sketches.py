@@ -91,6 +91,6 @@ def _read_t_digest(fields: Fields) -> Iterator[TDigest]:
 
 DECODERS = [
     Decoder("CMSk-TYPE", "cms", (0,), _read_count_min),
-    Decoder("TopK-TYPE", "topk", (0,), _read_top_k),
+    Decoder("TopK-TYPE", "topk", (0,), _read_top_k, changes_on_restart=True),
     Decoder("TDIS-TYPE", "tdigest", (0,), _read_t_digest),
 ]

@@ -109,4 +109,4 @@ def _read(fields: Fields) -> Iterator[VectorSet]:
     yield VectorSet(*settings, elements, memory)
 
 
-DECODERS = [Decoder("vectorset", "vectorset", (0,), _read)]
+DECODERS = [Decoder("vectorset", "vectorset", (0,), _read, changes_on_restart=True)]

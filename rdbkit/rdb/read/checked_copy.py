@@ -1,12 +1,11 @@
-"""Stores an RDB as an lz4 frame. A single pass streams, verifies, compresses and hashes it."""
+"""Copies an RDB byte for byte, and checks it in the same pass."""
 
-import hashlib
 import io
 from typing import NamedTuple, cast
 
 from rdbkit.errors import Unsupported
 from rdbkit.io.inputs import Input
-from rdbkit.io.lz4_writer import FrameWriter
+from rdbkit.io.relays import Write
 from rdbkit.rdb.dialects import UNIVERSAL_DIALECT
 from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read._checks import Checker
@@ -16,24 +15,21 @@ from rdbkit.rdb.read.verification import check_for_keeping
 from rdbkit.rdb.targets import LOSSLESS
 
 
-class CompressedCopy(NamedTuple):
+class CheckedCopy(NamedTuple):
     keys: int | None  # This is None if only the checksum could be checked.
     faults: list[str]
     facts: Facts
-    sha256: str  # This is the hash of the compressed bytes.
 
 
-def write_compressed_copy(
-    reader: Reader, file: io.BufferedIOBase, checker: Checker | None = None
-) -> CompressedCopy:
-    tee = _CompressingTee(reader.source, file)
+def checked_copy(reader: Reader, write: Write, checker: Checker | None = None) -> CheckedCopy:
+    """`write` gets each byte before the checker does."""
+    tee = _Tee(reader.source, write)
     copy = Reader(Input(cast(io.BufferedIOBase, tee), reader.source.name), rendering=reader.facts.rendering)
     copy.facts.has_frame_checksum = reader.facts.has_frame_checksum
     keys, faults = check_for_keeping(copy, checker)
     if copy.facts.dialect is UNIVERSAL_DIALECT:
         _refuse_private_records(copy.facts, reader.source.name)
-    tee.finish()
-    return CompressedCopy(keys, faults, copy.facts, tee.digest.hexdigest())
+    return CheckedCopy(keys, faults, copy.facts)
 
 
 def _refuse_private_records(facts: Facts, name: str) -> None:
@@ -44,21 +40,11 @@ def _refuse_private_records(facts: Facts, name: str) -> None:
         raise Unsupported(cause, path=name, hint="Convert them to a dump for their server, and back that up.")
 
 
-class _CompressingTee(io.RawIOBase):
-    """Passes a source through to a reader, and compresses each byte that passes."""
-
-    def __init__(self, source: Input, file: io.BufferedIOBase) -> None:
-        self._source, self._file, self.digest = source, file, hashlib.sha256()
-        self._frame = FrameWriter(self._write)
+class _Tee(io.RawIOBase):
+    def __init__(self, source: Input, write: Write) -> None:
+        self._source, self._write = source, write
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         count = self._source.readinto(buffer)
-        self._frame.add(buffer[:count])
+        self._write(buffer[:count])
         return count
-
-    def finish(self) -> None:
-        self._frame.finish()
-
-    def _write(self, data: bytes) -> None:
-        self.digest.update(data)
-        self._file.write(data)

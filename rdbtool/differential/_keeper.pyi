@@ -1,0 +1,9 @@
+from rdbkit.kernels._buffer import Sink
+from rdbkit.rdb.grammar._visitor import Visitor
+
+class Keeper(Visitor):
+    @property
+    def met(self) -> int: ...
+    @property
+    def copied(self) -> int: ...
+    def __init__(self, out: Sink, kept: bytes) -> None: ...

@@ -1,0 +1,147 @@
+"""Tests encrypted backups against the stock `age`."""
+
+import base64
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rdbkit.io.encryption import new_cipher
+from rdbkit.kernels._buffer import Spool
+from rdbkit.kernels.scratch import hidden_scratch
+from tests.support.backups import backup, key_pair, listed, noise, restored, stock
+from tests.support.clusters import cluster_of
+from tests.support.handmade import key, listpack, rdb, text_key
+from tests.support.programs import rdbtool
+from tests.support.servers import REDIS_7_4, REDIS_8_8
+
+DUMP = rdb(text_key(b"the-secret-name", b"the-secret-value"))
+
+
+def age(*arguments, **options):
+    return subprocess.check_output([stock("age"), *arguments], **options)
+
+
+def everything_in(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("compression", ["lz4", "zstd"])
+def test_stock_tools_give_the_dump_to_each_recipient(folder, saved, keys, tmp_path, compression):
+    other, dump = key_pair(tmp_path / "other.txt"), noise(30_000)
+    listing = saved(f"\ufeff# the night shift\r\n\r\n {other.public.upper()} \r\n".encode(), "recipients")
+    flags = ["--encrypt-to", keys.public, "--encrypt-to", listing, "--compress", compression]
+    taken = backup(saved(dump), folder, *flags)
+    assert taken["recipients"] == [keys.public, other.public]
+    for pair in (keys, other):
+        compressed = age("-d", "-i", pair.file, taken["path"])
+        assert subprocess.check_output([stock(compression), "-dc"], input=compressed) == dump
+
+
+def test_keys_of_ssh(folder, saved, tmp_path):
+    private = tmp_path / "id"
+    subprocess.run([stock("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", private], check=True)
+    taken = backup(source := saved(DUMP), folder, "--encrypt-to", f"{private}.pub")
+    assert age("-d", "-i", private, taken["path"]).startswith(b"\x04\x22\x4d\x18")
+    assert restored(folder, "--identity", private) == restored(source)
+
+
+def test_every_command_reads_with_the_private_key(folder, saved, keys, tmp_path):
+    file = backup(source := saved(DUMP), folder, "--encrypt-to", keys.public)["path"]
+    typed = saved(keys.file.read_bytes().lower().replace(b"\n", b"\r\n"), "typed.txt")
+    wrong = key_pair(tmp_path / "wrong.txt").file
+    for number, name in enumerate((folder, file)):
+        for command, *rest in (
+            ["inspect"],
+            ["verify"],
+            ["dump"],
+            ["diff", source],
+            ["history", "the-secret-name"],
+            ["convert", "-o", tmp_path / f"{number}.rdb"],
+            ["restore", "--dir", tmp_path / f"data-{number}"],
+            ["backup", tmp_path / f"copies-{number}"],
+        ):
+            assert "--identity" in rdbtool(command, name, *rest, expect=2).stderr
+            rdbtool(command, name, *rest, "--identity", wrong, expect=5)
+            rdbtool(command, name, *rest, "--identity", wrong, "--identity", typed)
+    rdbtool("verify", folder, "--all", "--identity", wrong, expect=5)
+    assert "no effect" in rdbtool("verify", source, "--identity", typed, expect=2).stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--armor"]])
+def test_what_age_wrote_is_read_and_its_damage_is_found(saved, keys, flags):
+    file = age("-r", keys.public, *flags, input=noise(3000))
+    assert rdbtool("verify", "-", "--identity", keys.file, "--json", stdin=file).json["keys"] == 3000
+    for damaged in (file[:-100], file[:100_000] + b"AAAA" + file[100_004:], file[:40]):
+        rdbtool("verify", saved(damaged), "--identity", keys.file, expect=3)
+
+
+def test_the_public_key_is_enough_to_check_and_prune(folder, saved, keys):
+    flags = ["--encrypt-to", keys.public, "--keep-last", 1]
+    backup(saved(noise(100)[:-3]), folder, *flags, expect=3)
+    first, second = (backup(saved(noise(100)), folder, *flags) for _ in range(2))
+    assert second["pruned"] == [first["path"]]
+    assert backup(saved(noise(10)), folder, *flags, expect=1)["shrunk"]
+    assert len([*folder.iterdir()]) == 6
+    scrubbed = rdbtool("verify", folder, "--all", "--json").json["backups"]
+    assert [(each["state"], each["verified"]) for each in scrubbed] == [("sound", "hashes")] * 2
+
+
+def test_an_encrypted_store_refuses_a_clear_backup(folder, saved, keys):
+    backup(source := saved(DUMP), folder, "--encrypt-to", keys.public)
+    for flags in ([], ["--name", "other"], ["--dry-run"]):
+        assert "--allow-clear" in backup(source, folder, *flags, expect=6)["error"]["hint"]
+    assert b"the-secret" not in everything_in(folder)
+    backup(source, folder, "--allow-clear")
+    assert [bool(each["recipients"]) for each in listed(folder)] == [True, False]
+
+
+def test_a_fault_does_not_name_its_key_in_the_store(folder, saved, keys):
+    repeated = key(16, b"the-secret-name", listpack(b"the-secret", 1, b"the-secret", 2))
+    source = saved(rdb(repeated, header=b"REDIS0010"))
+    assert "the-secret" in backup(source, folder.parent / "clear")["faults"][0]
+    for _ in range(2):
+        assert len(backup(source, folder, "--encrypt-to", keys.public, "--full-every", "1d")["faults"]) == 1
+    assert b"the-secret" not in everything_in(folder)
+
+
+def test_a_cluster_hides_its_functions_too(folder, keys):
+    with cluster_of(REDIS_7_4, 2) as cluster:
+        for node in cluster.masters:
+            node("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('f', function() end)")
+        cluster("SET", "the-secret-name", "the-secret-value")
+        taken = backup(cluster.url, folder, "--cluster", "--encrypt-to", keys.public)
+        backup(cluster.url, folder, "--cluster", expect=6)
+        assert restored(folder, "--identity", keys.file) == restored(cluster.url, "--cluster")
+    opening = base64.b64decode(json.loads(Path(taken["path"], "cluster.json").read_text())["opening"])
+    assert b"register" not in opening
+    assert b"register" in age("-d", "-i", keys.file, input=opening)
+    assert b"the-secret" not in everything_in(folder)
+    rdbtool("verify", taken["path"], "--identity", keys.file)
+
+
+def test_a_private_key_in_the_wrong_place_is_never_shown(folder, saved, keys):
+    secret, source = keys.file.read_text().split()[-1], saved(REDIS_8_8.fixture.read_bytes())
+    for flags in (
+        ["--encrypt-to", secret],
+        ["--encrypt-to", keys.file],
+        ["--encrypt-to", keys.public[:-1]],
+        ["--encrypt-to", saved(b"# nobody\n", "empty")],
+        ["--identity", secret],
+        ["--identity", saved(secret[:-1].encode(), "cut")],
+    ):
+        assert secret[20:40] not in rdbtool("backup", source, folder, *flags, expect=2).stderr
+    assert not folder.exists()
+    rdbtool("convert", source, "-o", folder.parent / "clear.rdb.age", expect=2)
+
+
+def test_a_huge_value_is_encrypted_on_its_way_to_a_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: (tmp_path / "scratch").open("w+b"))
+    value = b"the-secret" * 600_000
+    with hidden_scratch(new_cipher):
+        (spool := Spool()).write(value)
+        spilled = spool.finish()
+    assert b"".join(spilled) == value
+    assert len(stored := (tmp_path / "scratch").read_bytes()) > len(value)
+    assert b"the-secret" not in stored
