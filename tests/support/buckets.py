@@ -23,21 +23,29 @@ from tests.support.servers import Release
 
 SEAWEEDFS = Release("seaweedfs-4.18")
 OWNER, APPENDER = "owner", "appender"  # Each is a key's ID. The appender may do everything but delete.
-SECRET = "a-secret-for-tests"
+SECRET, NAME = "a-secret-for-tests", "backups"
 
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-_APPENDING = ["s3:GetObject", "s3:PutObject", "s3:ListBucket"]
+_NO_DELETING = {
+    "Effect": "Deny",
+    "Principal": "*",
+    "Condition": {"StringEquals": {"aws:username": APPENDER}},
+    "Action": ["s3:DeleteObject"],
+    "Resource": [f"arn:aws:s3:::{NAME}/*"],
+}
 
 
 @dataclass(frozen=True)
 class Bucket:
+    """A test has a prefix in the one real bucket, since a new SeaweedFS takes 20 s to make a second volume."""
+
     port: int
-    name: str = ""
+    prefix: str = ""
     key_id: str = OWNER
 
     @property
     def url(self):
-        return f"s3://{self.name}"
+        return f"s3://{NAME}/{self.prefix}".rstrip("/")
 
     @property
     def environment(self):
@@ -64,29 +72,29 @@ class Bucket:
         )
 
     def another(self):
-        """Returns an empty bucket on the same server."""
-        made = replace(self, name=uuid.uuid4().hex)
-        self.client.create_bucket(Bucket=made.name)
+        """Returns an empty place on the same server."""
+        made = replace(self, prefix=f"{uuid.uuid4().hex}/")
         made.__dict__["client"] = self.client
         return made
 
     def names(self):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
-        return sorted(each["Key"] for page in pages for each in page.get("Contents", ()))
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=NAME, Prefix=self.prefix)
+        return sorted(
+            each["Key"].removeprefix(self.prefix) for page in pages for each in page.get("Contents", ())
+        )
 
     def uploads(self):
-        return [
-            each["Key"] for each in self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", ())
-        ]
+        found = self.client.list_multipart_uploads(Bucket=NAME, Prefix=self.prefix).get("Uploads", ())
+        return [each["Key"].removeprefix(self.prefix) for each in found]
 
     def get(self, key):
-        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+        return self.client.get_object(Bucket=NAME, Key=self.prefix + key)["Body"].read()
 
     def put(self, key, data):
-        self.client.put_object(Bucket=self.name, Key=key, Body=data)
+        self.client.put_object(Bucket=NAME, Key=self.prefix + key, Body=data)
 
     def delete(self, key):
-        self.client.delete_object(Bucket=self.name, Key=key)
+        self.client.delete_object(Bucket=NAME, Key=self.prefix + key)
 
 
 @contextmanager
@@ -99,12 +107,12 @@ def s3_server():
         command = [
             *(SEAWEEDFS.program("weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={config}"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-            *("-volume.max=4000", "-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=0"),
+            *("-volume.max=100", "-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=0"),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
         log = stack.enter_context(Path(folder, "log").open("wb"))
         environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-        environment["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # Each bucket would get seven volumes.
+        environment["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
         process = stack.enter_context(
             subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=environment)
         )
@@ -114,11 +122,15 @@ def s3_server():
         def takes_objects():
             assert process.poll() is None, Path(folder, "log").read_text()
             with suppress(botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
-                server.another().put("probe", bytes(100_000))
+                if not server.client.list_buckets()["Buckets"]:
+                    server.client.create_bucket(Bucket=NAME)
+                server.put("probe", bytes(100_000))
                 return True
             return False
 
         wait_for(takes_objects)
+        policy = {"Version": "2012-10-17", "Statement": [_NO_DELETING]}
+        server.client.put_bucket_policy(Bucket=NAME, Policy=json.dumps(policy))
         yield server
 
 
@@ -127,12 +139,7 @@ def _users():
         {"name": name, "credentials": [{"accessKey": name, "secretKey": SECRET}]}
         for name in (OWNER, APPENDER)
     )
-    statement = {"Effect": "Allow", "Action": _APPENDING, "Resource": ["arn:aws:s3:::*", "arn:aws:s3:::*/*"]}
-    policy = {"name": "append", "content": json.dumps({"Version": "2012-10-17", "Statement": [statement]})}
-    return {
-        "identities": [owner | {"actions": ["Admin"]}, appender | {"policyNames": ["append"]}],
-        "policies": [policy],
-    }
+    return {"identities": [owner | {"actions": ["Admin"]}, appender | {"actions": ["Read", "Write", "List"]}]}
 
 
 CUT, CUT_ANSWER, HALVE_ANSWER = "the request is lost", "the answer is lost", "half of the answer is lost"

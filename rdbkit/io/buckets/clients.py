@@ -30,7 +30,7 @@ _CONNECTION_STRING = {
 
 
 class Bucket:
-    """`small` and `bulk` are obstore's clients, for requests of those sizes."""
+    """`small` and `bulk` are obstore's clients, for requests of those sizes. `impatient` repeats none."""
 
     def __init__(self, scheme: str, name: str) -> None:
         self.scheme, self.name = scheme, name
@@ -46,6 +46,10 @@ class Bucket:
     def bulk(self) -> Any:
         return self._client(_BULK_TIMEOUT, _BULK_RETRYING)
 
+    @cached_property
+    def impatient(self) -> Any:
+        return self._client(_SMALL_TIMEOUT, timedelta())
+
     def drop_uploads(self, prefix: str) -> None:
         """obstore cannot list uploads. Azure drops them by itself, and Google has a lifecycle rule for it."""
         if self.scheme != "s3":
@@ -58,6 +62,10 @@ class Bucket:
                 )
 
     def _client(self, timeout: timedelta, retrying: timedelta) -> Any:
+        with translated(f"{self.scheme}://{self.name}"):
+            return self._new_client(timeout, retrying)
+
+    def _new_client(self, timeout: timedelta, retrying: timedelta) -> Any:
         options: Any = {"timeout": timeout, "allow_http": self._allows_http()}
         if self.scheme == "s3" and (authority := self._aws.get_config_variable("ca_bundle")):
             options["root_certificate"] = Path(authority).read_bytes()

@@ -21,7 +21,7 @@ import obstore
 
 from rdbkit.errors import Denied, Refused, Unreachable
 from rdbkit.io.buckets.clients import Bucket, translated
-from rdbkit.io.buckets.transfers import put
+from rdbkit.io.buckets.transfers import put, repeated
 
 _RENEWAL_SECONDS = 45
 _TRUSTED_SECONDS = 180  # The holder changes nothing after this long without a renewal.
@@ -46,8 +46,7 @@ class Lease:
 
     def take(self) -> bool:
         self.renew()
-        with translated(self._place):
-            listed = obstore.list(self._bucket.small, self._folder).collect()
+        listed = repeated(lambda: obstore.list(self._bucket.small, self._folder).collect(), self._place)
         claims = [
             (found, each["last_modified"])
             for each in listed

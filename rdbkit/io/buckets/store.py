@@ -12,7 +12,7 @@ import obstore
 from rdbkit.errors import BadArgument
 from rdbkit.io.buckets.clients import Bucket, translated
 from rdbkit.io.buckets.leases import Lease, leased
-from rdbkit.io.buckets.transfers import ObjectAccess, put, upload
+from rdbkit.io.buckets.transfers import ObjectAccess, put, repeated, upload
 from rdbkit.io.durable import already_exists
 from rdbkit.io.inputs import Chunks
 from rdbkit.io.random_access import RandomAccess
@@ -49,9 +49,8 @@ class ObjectStore(Store):
         return f"{self._bucket.scheme}://{self._bucket.name}/{self._key(name)}".rstrip("/")
 
     def list(self, folder: str = "") -> Names:
-        """obstore follows the pages of the listing."""
-        with translated(self.locate(folder)):
-            found = obstore.list_with_delimiter(self._bucket.small, self._key(folder) or None)
+        client, prefix = self._bucket.small, self._key(folder) or None
+        found = repeated(lambda: obstore.list_with_delimiter(client, prefix), self.locate(folder))
         keys = {*found["common_prefixes"], *(each["path"] for each in found["objects"])}
         keys.discard(self._key(folder))  # Consoles mark a folder with an empty object.
         return sorted(posixpath.join(folder, posixpath.basename(key)) for key in keys)
@@ -96,9 +95,7 @@ class ObjectStore(Store):
 
     def delete(self, *names: str) -> None:
         for name in names:
-            with translated(self.locate(name)):
-                inside = obstore.list(self._bucket.small, self._key(name)).collect()
-            for key in [each["path"] for each in inside] or [self._key(name)]:
+            for key in self._keys_inside(name) or [self._key(name)]:
                 self._delete_object(key)
 
     @contextmanager
@@ -109,6 +106,12 @@ class ObjectStore(Store):
                 yield
             finally:
                 self._leases.remove(lease)
+
+    def _keys_inside(self, folder: str) -> Names:
+        found = repeated(
+            lambda: obstore.list(self._bucket.small, self._key(folder)).collect(), self.locate(folder)
+        )
+        return [each["path"] for each in found]
 
     def _delete_object(self, key: str) -> None:
         self._require_leases()

@@ -6,15 +6,18 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import obstore
 
-from rdbkit.errors import BadArgument, Denied, Unreachable, Unsupported
+from rdbkit.errors import BadArgument, Unreachable, Unsupported
 from rdbkit.io.buckets.clients import Bucket, translated
 from rdbkit.io.random_access import RandomAccess
 
+Result = TypeVar("Result")
+
 _MIB = 1 << 20
+_REPEATS = 4
 _PART_VARIABLE, _USUAL_PART_MIB = "RDBKIT_PART_MIB", 16
 _MOST_PARTS = 10_000  # S3 and Google both have this limit.
 _PARTS_AT_ONCE = 3
@@ -83,9 +86,10 @@ def upload(
     else:
         check()
         return put(bucket, key, place, b"".join(held), replaces=replaces)
-    failures: list[Exception] = []
+    failures, first_count = list[Exception](), len(held)
 
-    def parts(size: int) -> Iterator[bytes]:
+    def parts() -> Iterator[bytes]:
+        nonlocal size
         try:
             while held:
                 yield held.popleft()
@@ -95,38 +99,61 @@ def upload(
                     raise Unsupported(cause, path=place, hint=f"Raise {_PART_VARIABLE}.")
                 yield chunk
             if not replaces:  # An upload in parts cannot be made conditional.
-                _require_absent(bucket, key, place)
+                with ThreadPoolExecutor(1) as pool:  # This thread is inside obstore, which is not re-entrant.
+                    pool.submit(_require_absent, bucket, key, place).result()
             check()
         except Exception as error:
             failures.append(error)
             raise
 
+    def send() -> None:
+        if len(held) < first_count:  # Parts were sent, so this was the request that ends the upload.
+            if replaces or ObjectAccess(bucket, key, place).size != size:
+                raise Unreachable("the store did not confirm the end of the upload", path=place)
+        else:
+            obstore.put(bucket.bulk, key, parts(), chunk_size=part_bytes, max_concurrency=_PARTS_AT_ONCE)
+
     try:
-        with translated(place):
-            obstore.put(bucket.bulk, key, parts(size), chunk_size=part_bytes, max_concurrency=_PARTS_AT_ONCE)
+        repeated(send, place)
     except Exception as error:
         raise next(iter(failures), error) from None
 
 
 def put(bucket: Bucket, key: str, place: str, data: bytes, *, replaces: bool) -> None:
+    def send(client: Any, mode: Literal["create", "overwrite"]) -> None:
+        with translated(place):
+            obstore.put(client, key, data, mode=mode, use_multipart=False)
+
     client = bucket.bulk if len(data) > _MIB else bucket.small
-    if not replaces:
-        _require_absent(bucket, key, place)  # Some stores accept the condition below and ignore it.
+    if replaces:
+        send(client, "overwrite")
+        return
+    _require_absent(bucket, key, place)  # Some stores accept a condition and ignore it.
+    try:
+        try:
+            send(bucket.impatient, "create")  # Other clients would repeat a request that the store lacks.
+        except Unreachable as error:
+            send(
+                client, "overwrite" if "notimplemented" in error.cause.lower().replace(" ", "") else "create"
+            )
+    except FileExistsError:
+        # If the answer to our request was lost, its repetition has met our own object.
+        found = ObjectAccess(bucket, key, place)
+        if found.size != len(data) or found.read(0, found.size) != data:
+            raise
+
+
+def repeated(fetch: Callable[[], Result], place: str) -> Result:
+    """obstore repeats a failed request, but gives up on a listing or a confirmation that is cut short."""
+    for _ in range(_REPEATS):
         try:
             with translated(place):
-                obstore.put(client, key, data, mode="create")
-            return
-        except FileExistsError:
-            # If the answer to our request was lost, its repetition has met our own object.
-            found = ObjectAccess(bucket, key, place)
-            if found.size == len(data) and found.read(0, found.size) == data:
-                return
-            raise
+                return fetch()
         except Unreachable as error:
-            if isinstance(error, Denied) or "notimplemented" not in error.cause.lower().replace(" ", ""):
+            if "response body" not in error.cause:
                 raise
     with translated(place):
-        obstore.put(client, key, data, use_multipart=False)
+        return fetch()
 
 
 def _require_absent(bucket: Bucket, key: str, place: str) -> None:

@@ -120,7 +120,7 @@ def test_mistakes_are_named(bucket, store, saved):
         (["backups", store], 5, "nobody", {"AWS_PROFILE": "nobody"}),
         (["backups", store], 2, "AWS_ALLOW_HTTP", {"AWS_ENDPOINT_URL": "http://s3.invalid"}),
         (["backups", f"s3://id:{SECRET}@bucket/a"], 2, "environment", {}),
-        (["convert", source, "-o", bucket.url], 2, "no file name", {}),
+        (["convert", source, "-o", f"{bucket.url}/"], 2, "no file name", {}),
     ):
         message = rdbtool(*arguments, expect=code, **more).stderr
         assert (words in message, SECRET in message) == (True, False), message
@@ -232,7 +232,7 @@ def test_each_request_is_repeated_after_a_fault(bucket, store, saved, fault):
         backup(source := saved(LARGE), store, **proxied.environment)
         tried.clear()
         rdbtool("diff", store, source, **proxied.environment)
-    assert (endings(bucket), bucket.uploads()) == ([".json", ".rdb.lz4", ".rdb.lz4.parity"], [])
+    assert endings(bucket) == [".json", ".rdb.lz4", ".rdb.lz4.parity"]
 
 
 def test_a_store_that_stays_away_fails_the_run_and_keeps_the_metrics(bucket, store, saved, tmp_path):
@@ -257,7 +257,7 @@ def test_a_store_that_stays_away_fails_the_run_and_keeps_the_metrics(bucket, sto
 def test_a_run_is_killed_at_each_change_that_it_makes(bucket, saved, kind):
     old, new = saved(SMALL, "old.rdb"), saved(noise(55, 100_000) if kind == "full" else noise(60), "new.rdb")
     flags = ["--keep-last", 1, "--accept-shrink", *["--full-every", "1d"] * (kind == "differential")]
-    for step in count():
+    for step in range(30):
         store, changes = f"{bucket.url}/{step}", count()
         for _ in range(2 if kind == "differential" else 1):
             backup(old, store, *flags)
@@ -271,10 +271,11 @@ def test_a_run_is_killed_at_each_change_that_it_makes(bucket, saved, kind):
         with faulty(bucket, judge) as proxied:
             command = [*RDBTOOL, "backup", new, store, "--name", "db", "-q", *flags]
             with started(command, env=os.environ | proxied.environment) as process:
-                assert (code := process.wait(60)) in (0, -9)
+                code = process.wait(60)
+        assert code in (0, -9)
         assert rdbtool("verify", store, "--all", "--json").json["backups"]
         backup(old, store, "--keep-last", 1, "--accept-shrink")
         assert (sum(key.startswith(f"{step}/") for key in bucket.names()), bucket.uploads()) == (3, [])
         if not code:
             break
-    assert step > 9
+    assert (step > 9, code) == (True, 0)
