@@ -1,1 +1,1 @@
-"""aoftool reads, checks and replays append-only files (AOFs)."""
+"""The aoftool program, for append-only files (AOFs). Only `aoftool.api` is for other programs to import."""

@@ -10,7 +10,19 @@ from rdbkit.version import VERSION
 
 if TYPE_CHECKING:
     from rdbkit.api import RdbFile, open_rdb, write_rdb
-    from rdbkit.errors import Damaged, Error, Refused, Truncated, Unsupported
+    from rdbkit.errors import (
+        BadArgument,
+        Damaged,
+        Denied,
+        Error,
+        Finding,
+        Mended,
+        OutOfRange,
+        Refused,
+        Truncated,
+        Unreachable,
+        Unsupported,
+    )
     from rdbkit.rdb.losses import Loss
     from rdbkit.rdb.modules.decoders.filters import BloomFilter, CuckooFilter
     from rdbkit.rdb.modules.decoders.json_documents import JsonDocument
@@ -44,15 +56,18 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Array",
+    "BadArgument",
     "Bitmap",
     "BloomFilter",
     "Consumer",
     "CountMinSketch",
     "CuckooFilter",
     "Damaged",
+    "Denied",
     "Entry",
     "Error",
     "ExpiringSet",
+    "Finding",
     "ForeignValue",
     "Function",
     "Group",
@@ -61,8 +76,10 @@ __all__ = [
     "JsonDocument",
     "KeyMetadata",
     "Loss",
+    "Mended",
     "ModuleAux",
     "ModuleValue",
+    "OutOfRange",
     "PathHash",
     "Pending",
     "RdbFile",
@@ -78,6 +95,7 @@ __all__ = [
     "TimeSeries",
     "TopK",
     "Truncated",
+    "Unreachable",
     "Unsupported",
     "VectorSet",
     "decode_module",

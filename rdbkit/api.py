@@ -10,13 +10,18 @@ from pathlib import Path
 
 from rdbkit.errors import Refused
 from rdbkit.io.inputs import PathOrFile, open_input
+from rdbkit.kernels._filter import KeyFilter
 from rdbkit.kernels._fingerprints import FingerprintSet
 from rdbkit.rdb.dragonfly.names import summary_for
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
+from rdbkit.rdb.memory._scale import Scale
+from rdbkit.rdb.memory._weigher import Design
+from rdbkit.rdb.memory.holders import holder_of
+from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
-from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.reader import Batch, Reader
 from rdbkit.rdb.targets import find_target
-from rdbkit.values import Extra
+from rdbkit.values import Extra, as_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +30,27 @@ class Origin:
 
     created_at_ms: int | None
     uncarried: Ledger
+    design: Design
+    is_loaded: bool
+
+    @classmethod
+    def of(cls, reader: Reader) -> "Origin":
+        holder = holder_of(reader, None)
+        return cls(
+            reader.opening_facts().created_at_ms, reader.facts.uncarried, holder.design, holder.is_loaded
+        )
+
+    def memory_of(self, key: bytes, packed: Packed, expires: bool) -> int:
+        (scale := Scale(self.design, self.is_loaded)).weigh_packed(key, packed, expires)
+        return scale.reported
 
 
 class RdbFile:
     """Iterates over an RDB's records. The checksum is verified only when the iteration reaches the end."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, selection: KeyFilter | None = None) -> None:
         self._facts = reader.opening_facts()
-        self._records = _with_origin(reader, Origin(self._facts.created_at_ms, reader.facts.uncarried))
+        self._records = _with_origin(reader.batches(selection), Origin.of(reader))
 
     def __iter__(self) -> Iterator[Record | Extra]:
         return self._records
@@ -54,8 +72,8 @@ class RdbFile:
         return self._facts.created_at_ms
 
 
-def _with_origin(reader: Reader, origin: Origin) -> Iterator[Record | Extra]:
-    for record in chain.from_iterable(reader.batches()):
+def _with_origin(batches: Iterable[Batch], origin: Origin) -> Iterator[Record | Extra]:
+    for record in chain.from_iterable(batches):
         if isinstance(record, Record):
             record._origin = origin
         yield record
@@ -145,6 +163,8 @@ def _without_repeats(
         if isinstance(record, Record):
             if not seen.add(record.db, record.key):
                 raise Refused(f"the key comes twice in database {record.db}", key=record.key)
+            if not isinstance(record._content, Packed):  # Text may have been put into it since it was made.
+                record._content = as_value(record._content)
             if record._origin is not None:
                 origins[record._origin] = None
         yield record

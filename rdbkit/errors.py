@@ -15,6 +15,7 @@ class Error(Exception):
     kind = "error"
     hint: str | None = None
     remedy: str | None = None
+    result: Any = None  # If the job ran to its end, this is what it would have returned.
 
     def __init__(
         self,

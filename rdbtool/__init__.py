@@ -1,1 +1,1 @@
-"""The rdbtool program. Its command line is the interface; nothing here is public API."""
+"""The rdbtool program. Only `rdbtool.api` is for other programs to import."""

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.kernels._buffer import Sink
@@ -20,3 +20,4 @@ class Printer:
         until_ms: int | None,
     ) -> None: ...
     def print_all(self, scanner: Scanner, name: str) -> None: ...
+    def admitted(self, scanner: Scanner, name: str) -> Iterator[Scanner]: ...

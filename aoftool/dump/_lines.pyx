@@ -81,6 +81,13 @@ cdef class Printer:
             drain_if_full(self.out)
         self.out.drain()
 
+    def admitted(self, Scanner scanner not None, name):
+        """Prints nothing, and yields the scanner at each command that passes the filters."""
+        self.file = printable(name).encode()
+        while scanner.advance():
+            if not self.is_filtered or self.admits(scanner):
+                yield scanner
+
     cdef inline bint admits(self, Scanner scanner) except -1:
         cdef Verb verb = scanner.verb
         cdef size_t count, number, place

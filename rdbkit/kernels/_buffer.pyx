@@ -6,6 +6,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdlib cimport free, realloc
 
 import os
+from bisect import bisect_right
 from itertools import pairwise
 
 from rdbkit.kernels.scratch import scratch_cipher
@@ -111,12 +112,14 @@ cdef class Spilled:
     cdef object file
     cdef object hide, reveal
     cdef list edges  # These are the offsets in the file between the chunks.
+    cdef list starts  # These are the offsets of the chunks in the content.
+    cdef tuple latest  # This has the chunks that `read_at` decrypted last.
     cdef uint64_t size
 
     def __init__(self):
         import tempfile
 
-        self.file, self.edges = tempfile.TemporaryFile(), [0]
+        self.file, self.edges, self.starts = tempfile.TemporaryFile(), [0], []
         self.hide, self.reveal = scratch_cipher()
 
     def __del__(self):
@@ -125,6 +128,7 @@ cdef class Spilled:
 
     def append(self, data):
         for start in range(0, len(data), CHUNK_BYTES):
+            self.starts.append(self.size + start)
             stored = self.hide(bytes(data[start:start + CHUNK_BYTES]))
             self.edges.append(self.edges[-1] + self.file.write(stored))
         self.size += len(data)
@@ -133,8 +137,21 @@ cdef class Spilled:
     def __len__(self):
         return self.size
 
+    def read_at(self, offset, size):
+        """If the file is encrypted, each chunk that this touches is decrypted whole, so read in order."""
+        if self.reveal is bytes:
+            return os.pread(self.file.fileno(), size, offset)
+        first, last = bisect_right(self.starts, offset) - 1, bisect_right(self.starts, offset + size - 1)
+        skipped = offset - self.starts[first]
+        if self.latest is None or self.latest[0] != (first, last):
+            self.latest = (first, last), b"".join(self.chunks_between(self.edges[first:last + 1]))
+        return self.latest[1][skipped:skipped + size]
+
     def __iter__(self):
-        for start, end in pairwise(self.edges):
+        return self.chunks_between(self.edges)
+
+    def chunks_between(self, edges):
+        for start, end in pairwise(edges):
             yield self.reveal(os.pread(self.file.fileno(), end - start, start))
 
 

@@ -98,3 +98,8 @@ def find_signature(argv: Sequence[bytes]) -> Signature | None:
     if name in CONTAINERS and len(argv) > 1:
         return SIGNATURES.get(f"{name}|{argv[1].lower().decode('latin-1')}")
     return None if "|" in name else SIGNATURES.get(name)
+
+
+def table_name(typed: bytes) -> bytes:
+    """Returns the name as a command table has it: `xgroup|create` becomes `XGROUP CREATE`."""
+    return b" ".join(typed.upper().replace(b"|", b" ").split())

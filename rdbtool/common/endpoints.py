@@ -41,9 +41,13 @@ class PerSide(NamedTuple):
 
 
 class Options:
-    """Holds the values of options by their flags. None or False means that an option was not given."""
+    """Holds the values of options by their flags. None or False means that an option was not given.
 
-    def __init__(self, values: Mapping[str, object]) -> None:
+    `spellings` has the names that messages use instead of the flags.
+    """
+
+    def __init__(self, values: Mapping[str, object], spellings: Mapping[str, str] | None = None) -> None:
+        self._spellings = spellings or {}
         self._values = {
             flag: value for flag, value in values.items() if value is not None and value is not False
         }
@@ -79,6 +83,6 @@ class Options:
 
     def refuse_unused(self) -> None:
         for flag in self._unused:
-            places = ", nor on ".join(self._endpoints)
-            cause = f"{flag} has no effect on {places}" if places else f"{flag} has no effect here"
+            name, places = self._spellings.get(flag, flag), ", nor on ".join(self._endpoints)
+            cause = f"{name} has no effect on {places}" if places else f"{name} has no effect here"
             raise BadArgument(cause, remedy="unused_option")

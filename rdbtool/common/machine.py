@@ -11,6 +11,18 @@ _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _KIB = 1024
 _ONLY_RESERVED_BYTES = 8 << 40  # A sanitizer reserves this much, and aborts when it meets a limit.
 
+_is_process_ours = False
+
+
+def claim_process() -> None:
+    """Only our own programs call this. Another program's memory is never limited, and it is never forked."""
+    global _is_process_ours
+    _is_process_ours = True
+
+
+def is_process_ours() -> bool:
+    return _is_process_ours
+
 
 def _text(path: Path) -> str:
     with suppress(OSError):
@@ -74,6 +86,9 @@ def spare_bytes() -> int:
 @contextmanager
 def memory_limited(more_bytes: int) -> Iterator[None]:
     """Makes it a MemoryError to take more than that, where the kernel would otherwise kill the process."""
+    if not _is_process_ours:
+        yield
+        return
     soft, hard = usual = resource.getrlimit(resource.RLIMIT_DATA)
     is_measurable = 0 < (used := process_bytes("VmData")) < _ONLY_RESERVED_BYTES
     if is_measurable and (soft == resource.RLIM_INFINITY or used + more_bytes < soft):

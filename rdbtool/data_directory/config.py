@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from rdbkit.errors import BadArgument
+from rdbkit.text import quoted
 
 if TYPE_CHECKING:
     from rdbkit.aof.vocabulary import Vocabulary
@@ -114,3 +115,12 @@ def read_config(path: str) -> ServerConfig:
             )
             raise BadArgument(cause, path=path, hint="Give the includes absolute paths.")
     return fullest
+
+
+def checked_aliases(aliases: dict[bytes, bytes], option: str) -> dict[bytes, bytes]:
+    """Refuses a renaming whose usual name is no command."""
+    usual = vocabulary_of(None, None, ())
+    for name in aliases.values():
+        if usual.signature_of(name) is None and not usual.is_container(name):
+            raise BadArgument(f"{option}: {quoted(name)} is not a command that rdbkit knows")
+    return aliases

@@ -1,13 +1,9 @@
 from collections.abc import Iterator
 
-from rdbtool.report._memory import Weigher
+from rdbkit.rdb.memory._weigher import Weigher
+from rdbkit.rdb.memory.holders import Holder
 from rdbtool.report._patterns import PrefixRules
 from rdbtool.report._prefixes import PrefixTree
-from rdbtool.report.memory import Holder
-
-class Scale(Weigher):
-    memory: int
-    def __init__(self, holder: Holder) -> None: ...
 
 class Growth(Weigher):
     prefixes: PrefixTree

@@ -12,11 +12,12 @@ from rdbkit.kernels._allocation cimport power_of_two
 from rdbkit.kernels._buffer cimport Buffer, Spool, drain_if_full, put, room
 from rdbkit.kernels._fingerprints cimport quick_hash
 from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head
-from rdbtool.report._memory cimport Cost, Weigher
+from rdbkit.rdb.memory._weigher cimport Cost, Weigher
 from rdbtool.report._prefixes cimport PrefixTree
 
 import heapq
 import os
+import tempfile
 
 from rdbkit.values import TYPE_NAMES
 
@@ -39,19 +40,22 @@ cdef packed struct Name:  # The key's bytes follow.
 
 cdef bytes read_at(object body, uint64_t offset, size_t size):
     """`body` is what a Spool has finished with."""
-    return body[offset:offset + size] if isinstance(body, bytes) else os.pread(body.fileno(), size, offset)
+    return body[offset:offset + size] if isinstance(body, bytes) else body.read_at(offset, size)
 
 
 @cython.final
 cdef class Partitions:
     cdef Row rows[PARTITIONS][BLOCK_ROWS]
     cdef uint32_t counts[PARTITIONS]
-    cdef Spool spool
-    cdef Buffer owners  # This has the partition of each block in the spool.
-    cdef object body
+    cdef Buffer owners  # This has the partition of each block in the file.
+    cdef object file  # Rows hold neither names nor values, so this is never encrypted.
 
     def __init__(self):
-        self.spool, self.owners = Spool(), Buffer()
+        self.owners = Buffer()
+
+    def __del__(self):
+        if self.file is not None:
+            self.file.close()
 
     cdef inline int add(self, Row row) except -1:
         cdef uint8_t number = row.hash >> 56
@@ -60,20 +64,21 @@ cdef class Partitions:
         if self.counts[number] == BLOCK_ROWS:
             self.counts[number] = 0
             put(self.owners, &number, 1)
-            put(self.spool, self.rows[number], BLOCK_ROWS * sizeof(Row))
-            drain_if_full(self.spool)
+            if self.file is None:
+                self.file = tempfile.TemporaryFile()
+            self.file.write((<char*>self.rows[number])[:BLOCK_ROWS * sizeof(Row)])
         return 0
 
     cdef size_t load(self, uint8_t number, Buffer into) except? 0:
         """Returns the number of rows. No more can be added afterwards."""
         cdef size_t block, size = BLOCK_ROWS * sizeof(Row)
         cdef bytes data
-        if self.body is None:
-            self.body = self.spool.finish()
+        if self.file is not None:
+            self.file.flush()
         into.size = 0
         for block in range(self.owners.size):
             if self.owners.data[block] == number:
-                data = read_at(self.body, block * size, size)
+                data = os.pread(self.file.fileno(), size, block * size)
                 put(into, <const char*>data, len(data))
         put(into, self.rows[number], self.counts[number] * sizeof(Row))
         return into.size // sizeof(Row)
@@ -84,19 +89,6 @@ cdef inline Row* slot_for(Row* table, size_t mask, uint64_t hash) noexcept:
     while table[at].hash and table[at].hash != hash:
         at = (at + 1) & mask
     return &table[at]
-
-
-@cython.final
-cdef class Scale(Weigher):
-    """Keeps the memory of the latest key."""
-
-    cdef readonly uint64_t memory
-
-    def __init__(self, holder):
-        Weigher.__init__(self, holder.design, holder.is_loaded)
-
-    cdef int end_key(self, Head head) except -1:
-        self.memory = <int64_t>self.weigh(head).allocated
 
 
 @cython.final
@@ -133,12 +125,13 @@ cdef class Growth(Weigher):
         """Yields the database, name, type, earlier and later memory of the keys that grew most."""
         cdef Name name
         cdef bytes data
-        names = self.names.finish()
-        for _, place, before, after in sorted(self.leaders(most) if most else (), reverse=True):
-            data = read_at(names, -place, sizeof(Name))
+        names, leaders, named = self.names.finish(), self.leaders(most) if most else [], {}
+        for offset in sorted([-each[1] for each in leaders]):
+            data = read_at(names, offset, sizeof(Name))
             memcpy(&name, <const char*>data, sizeof(Name))
-            key = read_at(names, sizeof(Name) - place, name.size)
-            yield name.db, key, TYPE_NAMES[name.kind], before, after
+            named[offset] = name.db, read_at(names, offset + sizeof(Name), name.size), TYPE_NAMES[name.kind]
+        for _, place, before, after in sorted(leaders, reverse=True):
+            yield *named[-place], before, after
 
     cdef list leaders(self, size_t most):
         """In a tie, the key that comes first in the later dataset wins."""

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from rdbkit.errors import Finding
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.memory.holders import Holder, holder_of
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.text import to_text
@@ -11,7 +12,6 @@ from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import change_text
 from rdbtool.diff._growth import Growth
 from rdbtool.report._patterns import PrefixRules
-from rdbtool.report.memory import Holder, holder_of
 from rdbtool.report.prefixes import patterns_of
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict
 
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.memory._scale import Scale
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import to_text
 from rdbtool.common.notices import notify
-from rdbtool.diff._growth import Scale
 from rdbtool.diff.compare import Comparison, Difference
 from rdbtool.diff.facets import Rules
 from rdbtool.diff.memory import Different, common_holder
@@ -53,7 +53,8 @@ class Diff:
         for reader in self._readers:
             for loss in reader.facts.uncarried.losses:
                 notify(f"{reader.source.name} holds more than is compared: {loss.description}.")
-        scale = Scale(common_holder(*self._readers))
+        holder = common_holder(*self._readers)
+        scale = Scale(holder.design, holder.is_loaded)
         revisitors = [reader.key_revisitor(scale) for reader in self._readers]
         for difference in self._comparison.differences():
             self.counts[difference.change] += 1

@@ -10,7 +10,7 @@ from rdbkit.kernels._buffer cimport (
 from rdbkit.kernels._text cimport BASE64, is_c1_control, put_base64, spelling_of
 from rdbkit.protocol._slots cimport slot_at
 from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Encoding, Head
-from rdbtool.report._memory cimport Weigher
+from rdbkit.rdb.memory._weigher cimport Weigher
 from rdbtool.report._patterns cimport PrefixRules
 
 cdef enum:

@@ -2,10 +2,10 @@ from collections.abc import Callable
 
 from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.memory._weigher import Weigher
+from rdbkit.rdb.memory.holders import Holder
 from rdbtool.dump._columns import Chunk
-from rdbtool.report._memory import Weigher
 from rdbtool.report._patterns import PrefixRules
-from rdbtool.report.memory import Holder
 
 class KeyTable(Weigher):
     keys: int

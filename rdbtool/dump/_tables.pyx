@@ -19,9 +19,9 @@ from rdbkit.rdb.grammar._visitor cimport (
     Id,
     Visitor,
 )
+from rdbkit.rdb.memory._weigher cimport Weigher
 from rdbkit.rdb.modules._reader cimport ModuleReader
 from rdbtool.dump._columns cimport BATCH_ROWS, Labels, Numbers, Texts, add_double, add_int, add_long
-from rdbtool.report._memory cimport Weigher
 from rdbtool.report._patterns cimport PrefixRules
 
 import json

@@ -12,6 +12,7 @@ from rdbkit.kernels._buffer import Sink, Spool, chunks_of
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol._resp import write_commands
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose
+from rdbkit.rdb.memory.holders import holder_of
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
@@ -19,7 +20,6 @@ from rdbkit.rdb.write.rebuild_commands import count_uncommanded, key_commands, w
 from rdbkit.values import Function
 from rdbtool.dump._csv import RowFormatter
 from rdbtool.report._patterns import PrefixRules
-from rdbtool.report.memory import holder_of
 
 
 class Dumped(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 from rdbkit.errors import Unsupported
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.memory.holders import holder_of
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbtool.dump._columns import Chunk
 from rdbtool.dump._tables import ElementTable, KeyTable
 from rdbtool.dump.formats import Dumped, refusal_of
 from rdbtool.report._patterns import PrefixRules
-from rdbtool.report.memory import holder_of
 
 Write: TypeAlias = Callable[[bytes], object]
 Batch: TypeAlias = dict[str, Chunk]

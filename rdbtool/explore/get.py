@@ -1,6 +1,6 @@
 """Finds one key in a source."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
@@ -20,6 +20,13 @@ def get(reader: Reader, key: bytes, dbs: Collection[int] = ()) -> list[Record]:
     found = [each for batch in batches for each in batch if isinstance(each, Record)]
     warn_of_missing_data(reader.facts)
     return found
+
+
+def only_one(records: Sequence[Record]) -> Record:
+    if len(records) > 1:
+        cause = f"the key is in databases {', '.join(str(each.db) for each in records)}"
+        raise BadArgument(cause, key=records[0].key, remedy=f"choose_database {records[0].db}")
+    return records[0]
 
 
 def document_text(record: Record) -> bytes | None:

@@ -10,6 +10,7 @@ from rdbkit.client.databases import databases_in_use
 from rdbkit.errors import Denied, Refused, Unsupported
 from rdbkit.io.inputs import Input
 from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.memory.holders import Holder
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
@@ -21,7 +22,6 @@ from rdbtool.load.destination import Destination
 from rdbtool.load.memory_gauge import Gauge
 from rdbtool.report._census import Census
 from rdbtool.report.findings import Thresholds
-from rdbtool.report.memory import Holder
 
 _MARGIN = 1.05  # The estimate can be this far off.
 _BUFFER_BYTES = 1 << 20

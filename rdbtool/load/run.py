@@ -11,6 +11,7 @@ from itertools import zip_longest
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Error, Unreachable
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
+from rdbkit.rdb.losses import Loss
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.text import counted
@@ -19,7 +20,7 @@ from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.live.servers import ServerDestination
 from rdbtool.load.cluster import Cluster
-from rdbtool.load.delivery import Delivery, Outcome
+from rdbtool.load.delivery import Delivery, Name, Outcome, Rejection
 from rdbtool.load.destination import Destination
 from rdbtool.load.findings import InTheWay, problem_after
 from rdbtool.load.memory_check import require_room
@@ -120,6 +121,24 @@ def _prepared(
         yield Load(converted, deliveries, outcome, policy, with_extras=not plan.selection.narrows)
 
 
+@dataclass(frozen=True)
+class Loaded:
+    """Has the fields of the JSON result of a load. A library has None for its database."""
+
+    keys: int
+    libraries: int
+    servers: int
+    redirected: int
+    expired: int
+    evicted: int
+    conflicts: list[Name]
+    errors: list[Rejection]
+    target: str
+    dry_run: bool
+    losses: list[Loss]
+    warnings: list[str]
+
+
 @dataclass
 class Load:
     converted: Converted
@@ -127,6 +146,23 @@ class Load:
     outcome: Outcome
     policy: OnExisting
     with_extras: bool
+
+    def report(self, *, dry_run: bool) -> Loaded:
+        outcome = self.outcome
+        return Loaded(
+            keys=outcome.keys,
+            libraries=len(outcome.libraries),
+            servers=len(self.deliveries),
+            redirected=outcome.redirected,
+            expired=outcome.expired,
+            evicted=outcome.evicted,
+            conflicts=outcome.conflicts,
+            errors=outcome.errors,
+            target=self.converted.target.name,
+            dry_run=dry_run,
+            losses=self.converted.losses,
+            warnings=outcome.warnings,
+        )
 
     def survey(self) -> None:
         """Fills in the outcome that a write would have, without changing any server."""

@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 
-from rdbtool.report._memory import Weigher
+from rdbkit.rdb.memory._weigher import Weigher
+from rdbkit.rdb.memory.holders import Holder
 from rdbtool.report._outliers import Hotspots, TopKeys
 from rdbtool.report._patterns import PrefixRules
 from rdbtool.report._prefixes import PrefixTree
 from rdbtool.report.findings import Thresholds
-from rdbtool.report.memory import Holder
 
 class Census(Weigher):
     prefixes: PrefixTree

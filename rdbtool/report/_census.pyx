@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from rdbkit.rdb.grammar._visitor cimport KIND_MODULE, NO_DEADLINE, Head
-from rdbtool.report._memory cimport Cost, Weigher
+from rdbkit.rdb.memory._weigher cimport Cost, Weigher
 from rdbtool.report._outliers cimport Hotspots, TopKeys
 from rdbtool.report._prefixes cimport PrefixTree
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, TypedDict, TypeVar
 
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.memory.holders import holder_of
 from rdbkit.rdb.modules.registry import kind_of
 from rdbkit.rdb.read.compatibility import bundle_cautions, cautions, obstacles
 from rdbkit.rdb.read.reader import Reader
@@ -16,7 +17,6 @@ from rdbtool.report._census import Census
 from rdbtool.report._outliers import TopKeys
 from rdbtool.report._patterns import PrefixRules
 from rdbtool.report.findings import DatasetFinding, Thresholds, findings_of
-from rdbtool.report.memory import holder_of
 from rdbtool.report.prefixes import Prefix, patterns_of
 
 _HORIZONS = {"expired": 0, "1m": MINUTE, "1h": HOUR, "1d": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "1y": YEAR}

@@ -72,7 +72,8 @@ def identified(
     if list(names).count(STANDARD_STREAM) > 1:
         raise BadArgument("only one source can be `-`", hint="Give the other as a file, or as <(command).")
     report = joint_progress(on_progress)
-    options.offer("clock", now_ms())  # What depends on the clock must come out the same in each replay.
+    # What depends on the clock must come out the same in each replay.
+    options.offer("clock", options.peek("shared clock") or now_ms())
     with ExitStack() as stack:
         sources: list[Source] = []
         for side, name in enumerate(names):
@@ -100,6 +101,9 @@ class _Finder:
     def source_named(self, name: str) -> Source:
         if not name:
             raise BadArgument("the source's name is empty")
+        if (stream := self._options.peek("stream")) is not None:  # A program has opened the file itself.
+            name = "the stream" if name == STANDARD_STREAM else name
+            return self._file(name, Path(name), stream)
         if is_store_url(name):
             return self._in_bucket(name)
         if is_address(name):

@@ -7,18 +7,18 @@ from typing import Annotated
 from aoftool.choices import Format
 from aoftool.cli.framework import options
 from aoftool.dump._lines import Printer
-from aoftool.dump.run import dump_log
+from aoftool.dump.run import dump_log, left_out
 from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._buffer import Sink
-from rdbkit.text import counted
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import Section, option, takes
-from rdbtool.cli.framework.outputs import format_by_ending, open_outputs
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.printing import print_json, warn_all
 from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
+from rdbtool.common.outputs import format_by_ending
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_moment_ms, reading_notes
 
@@ -106,9 +106,6 @@ def dump(
 
 
 def _notes(log: Log, printer: Printer, form: Format) -> Iterator[str]:
-    if printer.sweeps:
-        yield f"These commands name no key, but can have changed any key: {', '.join(printer.sweeps)}."
-    if printer.untimed:
-        yield f"Left out {counted(printer.untimed, 'command')} with no time."
+    yield from left_out(printer)
     if form is Format.RESP and (not log.is_loadable or (log.base_facts and log.base_facts.encodings)):
         yield "The keys of the base are not in this output. `rdbtool dump --format resp` gives all the data."

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from aoftool.cli.framework import options
 from aoftool.cli.framework.outputs import dump_file
-from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
+from aoftool.cli.printers.replays import WrittenReplay, replay_json
 from aoftool.recovery.output import dataset_for, settings_for, write_rdb_of
 from aoftool.recovery.replay import recovered
+from aoftool.recovery.report import warnings_about
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted

@@ -11,8 +11,9 @@ from aoftool.cli.framework import live_changes, options
 from aoftool.cli.framework.live_changes import LiveChange
 from aoftool.cli.framework.outputs import dump_file
 from aoftool.cli.printers.conflicts import conflict_finding, conflict_json, conflict_lines
-from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
+from aoftool.cli.printers.replays import WrittenReplay, replay_json
 from aoftool.recovery.output import settings_for, write_rdb_of
+from aoftool.recovery.report import warnings_about
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable, quoted, to_text
 from rdbtool.cli.framework import options as shared

@@ -15,8 +15,7 @@ from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, log_options, replay_options
 from rdbtool.common.endpoints import Options
 from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
-from rdbtool.sources.directories import DataDirectory
-from rdbtool.sources.identify import Purpose, identified
+from rdbtool.sources.named_logs import open_named_log
 
 LogName = Annotated[
     str,
@@ -69,17 +68,10 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
 
 @contextmanager
 def opened(name: str, given: Options, *, label: str, hidden: bool, as_dataset: bool = False) -> Iterator[Log]:
-    """Opens an AOF with a progress bar, and adds the next step to the hint of any damage.
-
-    `as_dataset` is for a command whose output stands for the server's data. It refuses a data directory
-    whose AOF lacks the latest writes.
-    """
+    """Opens an AOF with a progress bar, and adds the next step to the hint of any damage."""
     with (
         progress_bar(label, hidden=hidden) as on_progress,
-        identified([name], given, on_progress, Purpose.LOG) as (source,),
-        (
-            source.current_log() if as_dataset and isinstance(source, DataDirectory) else source
-        ).open_log() as log,
+        open_named_log(name, given, on_progress, as_dataset=as_dataset) as log,
     ):
         try:
             yield log

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.printers.losses import refusing_losses
+from rdbtool.common.outputs import require_rdb_name
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rdbkit.text import counted, printable, quoted, to_text
+from aoftool.recovery.report import Reached, doubt_about_target, is_target_guessed, warnings_about
+from rdbkit.text import counted, printable, to_text
 from rdbtool.cli.framework.printing import show_beside, warn_all
 from rdbtool.cli.printers.losses import loss_json, tell_losses
 from rdbtool.common.paths import STANDARD_STREAM
@@ -13,34 +14,17 @@ from rdbtool.convert.run import Converted, Plan
 if TYPE_CHECKING:
     from rdbtool.logs.replay.result import Replayed
 
-_SHOWN_KEYS = 20
-
 
 def replay_json(replay: "Replayed[Any]") -> dict[str, object]:
+    reached = Reached.by(replay)
     return {
-        "commands": replay.commands,
-        "commands_run": replay.commands_run,
-        "reached_ms": replay.time_ms,
-        "reached_is_exact": replay.time_is_exact,
-        "failed_commands": replay.failure_count,
-        "skipped_commands": {printable(name): count for name, count in replay.skipped.items()},
-        "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in replay.skipped_keys],
+        **vars(reached),
+        "skipped_keys": [{"db": db, "key": to_text(key)} for db, key in reached.skipped_keys],
         "uncertain_keys": [
             {"db": db, "key": to_text(key), "reason": reason}
-            for (db, key), reason in replay.uncertain.items()
+            for (db, key), reason in reached.uncertain_keys.items()
         ],
     }
-
-
-def warnings_about(replay: "Replayed[Any]") -> Iterator[str]:
-    yield from replay.warnings()
-    if replay.skipped:
-        commands = ", ".join(f"{count:,} {printable(name)}" for name, count in replay.skipped.items())
-        keys = [f"{quoted(key)} in db {db}" for db, key in replay.skipped_keys[:_SHOWN_KEYS]]
-        if rest := len(replay.skipped_keys) - len(keys):
-            keys.append(f"and {rest:,} more, which --json lists")
-        affected = f" These keys lack those writes: {', '.join(keys)}." if keys else ""
-        yield f"Skipped {commands}.{affected}"
 
 
 class WrittenReplay(NamedTuple):
@@ -74,20 +58,15 @@ class WrittenReplay(NamedTuple):
             show_beside(self.output, [f"{name}: {keys}, for {self.converted.target.name}", *lines])
             warn_all(f"note: {printable(note)}" for note in self._notes())
 
-    @property
-    def _is_target_guessed(self) -> bool:
-        return self.plan.target is None and self.replay.log.base_facts is None
-
     def _warnings(self) -> Iterator[str]:
         yield from self.own_warnings
         yield from warnings_about(self.replay)
-        if self._is_target_guessed and self.converted.target.has_field_ttls:
-            other = "Valkey" if self.converted.target.family == "redis" else "Redis"
-            yield f"{other} cannot load this output, and the AOF does not name its server. See --target."
+        if doubt := doubt_about_target(self.replay, self.plan, self.converted.target):
+            yield f"{doubt} See --target."
 
     def _notes(self) -> Iterator[str]:
         yield from self.converted.notes
-        if self._is_target_guessed:
+        if is_target_guessed(self.replay, self.plan):
             yield "The AOF does not name its server. If that is not the target above, add --target."
         if self.plan.edits.ttl is Ttl.KEEP and (expired := self.replay.expired):
             yield (

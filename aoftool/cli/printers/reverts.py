@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from aoftool.cli.framework.live_changes import LiveChange
 from aoftool.cli.printers.conflicts import conflict_finding, conflict_json, conflict_lines
 from aoftool.cli.printers.previews import preview_json, preview_lines
-from aoftool.cli.printers.replays import WrittenReplay, replay_json, warnings_about
+from aoftool.cli.printers.replays import WrittenReplay, replay_json
 from aoftool.recovery.conflict import Conflict
+from aoftool.recovery.report import warnings_about
 from aoftool.recovery.revert.run import Reversal
 from aoftool.recovery.swaps.preview import preview_of
 from aoftool.recovery.swaps.run import Applied

@@ -185,13 +185,17 @@ cdef class Decoder(Visitor):
         if kind == KIND_PATH_HASH:
             return values.PathHash(dict(elements))
         if kind == KIND_HASH:
-            return values.Hash(mapping, deadlines)
+            value = object.__new__(values.Hash)  # The constructor would look for text to convert.
+            value.fields, value.expires_at_ms = mapping, deadlines
+            return value
         if kind == KIND_ZSET:
-            return values.SortedSet(mapping)
+            value = object.__new__(values.SortedSet)
+            value.scores = mapping
+            return value
         if kind == KIND_ARRAY:
             return values.Array(mapping, self.head.next_index)
         assert kind == KIND_STREAM
-        stream = self.stream or values.Stream()
+        stream = values.Stream() if self.stream is None else self.stream
         stream.entries = elements
         return stream
 

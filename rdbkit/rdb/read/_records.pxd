@@ -14,6 +14,8 @@ cdef class Record:
     cdef public tuple metadata
     cdef public object _content
     cdef public object _origin
+    cdef public object _stored  # Once the value is decoded or replaced, this is what the file held.
+    cdef public uint64_t _size
 
 
 cdef Packed packed_of(Head head, bint checked)

@@ -5,7 +5,7 @@ from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.modules.decoded import Decoded
 from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read._packed import Packed
-from rdbkit.values import Extra, KeyMetadata, Value
+from rdbkit.values import Extra, KeyMetadata, PlainValue, Value
 
 class Record:
     db: int
@@ -15,13 +15,12 @@ class Record:
     frequency: int | None
     no_evict: bool
     metadata: tuple[KeyMetadata, ...]
-    value: Value
     _content: Value | Packed
     _origin: Origin | None
     def __init__(
         self,
-        key: bytes,
-        value: Value | Packed,
+        key: bytes | str,
+        value: PlainValue | Packed,
         *,
         db: int = 0,
         expires_at_ms: int | None = None,
@@ -30,6 +29,16 @@ class Record:
         no_evict: bool = False,
         metadata: Iterable[KeyMetadata] = (),
     ) -> None: ...
+    @property
+    def value(self) -> Value: ...
+    @value.setter
+    def value(self, value: PlainValue) -> None: ...
+    @property
+    def size(self) -> int | None: ...
+    @property
+    def encoding(self) -> str | None: ...
+    @property
+    def memory(self) -> int | None: ...
     @property
     def type(self) -> str: ...
     @property

@@ -7,8 +7,9 @@ from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head, Visitor
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._packed cimport Packed
 
+from rdbkit.plain import as_bytes
 from rdbkit.rdb.modules.registry import decode_module
-from rdbkit.values import type_name
+from rdbkit.values import as_value, type_name
 
 
 @cython.final
@@ -18,7 +19,7 @@ cdef class Record:
 
     def __init__(
         self,
-        bytes key not None,
+        key,
         value,
         *,
         uint64_t db=0,
@@ -28,7 +29,8 @@ cdef class Record:
         bint no_evict=False,
         metadata=(),
     ):
-        self.db, self.key, self._content = db, key, value
+        self.db, self.key = db, key if type(key) is bytes else as_bytes(key)
+        self._content = value if type(value) is bytes or type(value) is Packed else as_value(value)
         self.expires_at_ms, self.idle_seconds, self.frequency = expires_at_ms, idle_seconds, frequency
         self.no_evict, self.metadata = no_evict, tuple(metadata)
 
@@ -42,12 +44,30 @@ cdef class Record:
     def value(self):
         """The value is decoded on first use and then kept, so changes to it are written with the record."""
         if isinstance(self._content, Packed):
-            self._content = self._content.decode()
+            self._stored, self._content = self._content, self._content.decode()
         return self._content
 
     @value.setter
     def value(self, value):
-        self._content = value
+        self._stored, self._content = as_stored(self), as_value(value)
+
+    @property
+    def size(self):
+        """This is the bytes that the key took in its file. It is None for a new record, like the next two."""
+        return self._size or None
+
+    @property
+    def encoding(self):
+        stored = as_stored(self)
+        return stored.encoding.name if isinstance(stored, Packed) else stored and stored[0]
+
+    @property
+    def memory(self):
+        """This is an estimate of MEMORY USAGE."""
+        stored = as_stored(self)
+        if not isinstance(stored, Packed):
+            return stored and stored[1]
+        return self._origin and self._origin.memory_of(self.key, stored, self.expires_at_ms is not None)
 
     @property
     def decoded(self):
@@ -70,7 +90,14 @@ cdef class Record:
         """Pickles the decoded value, since the packed bytes may be in a temporary file."""
         value = self._content.decode() if isinstance(self._content, Packed) else self._content
         names = ("db", "expires_at_ms", "idle_seconds", "frequency", "no_evict", "metadata", "_origin")
-        return Record, (self.key, value), (None, {name: getattr(self, name) for name in names})
+        state = {name: getattr(self, name) for name in names}
+        state.update(_size=self._size, _stored=(self.encoding, self.memory))
+        return Record, (self.key, value), (None, state)
+
+
+cdef object as_stored(Record record):
+    """Returns the value as it was read, or for a copy its encoding and memory, or None."""
+    return record._content if isinstance(record._content, Packed) else record._stored
 
 
 cdef Packed packed_of(Head head, bint checked):
@@ -83,7 +110,7 @@ cdef Packed packed_of(Head head, bint checked):
 cdef Record record_of(Head head, bint checked):
     cdef Record record = Record.__new__(Record)
     record.db, record.key, record._content = head.db, item_bytes(&head.key), packed_of(head, checked)
-    record.no_evict, record.metadata = head.no_evict, head.metadata
+    record.no_evict, record.metadata, record._size = head.no_evict, head.metadata, head.size
     if head.deadline != NO_DEADLINE:
         record.expires_at_ms = head.deadline
     if head.idle_seconds >= 0:

@@ -14,7 +14,7 @@ from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import option, require_with, takes
 from rdbtool.cli.framework.edit_options import dataset_edits
 from rdbtool.cli.framework.exits import finish
-from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.printing import show_beside, warn_all
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.search_options import value_exclusion
@@ -23,12 +23,14 @@ from rdbtool.cli.printers.losses import loss_json, refusing_losses, tell_losses
 from rdbtool.cli.printers.searches import refusing_gaps, removed_json, removed_lines, tell_gaps
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import notify
+from rdbtool.common.outputs import require_rdb_name
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import now_ms, size_text
 from rdbtool.convert import run
 from rdbtool.convert.choices import OnConflict
 from rdbtool.convert.edits import Edits
-from rdbtool.convert.slots import label, parse_ranges, parse_split, shard_file_name
+from rdbtool.convert.report import Conversion
+from rdbtool.convert.slots import parse_ranges, parse_split, shard_file_name
 from rdbtool.sources.identify import open_sources
 
 if TYPE_CHECKING:
@@ -98,7 +100,8 @@ def convert(
         open_sources(sources, given, on_progress) as readers,
     ):
         converted = run.convert(readers, [file.write for file in files], plan, now_ms())
-    tell_losses(converted.losses)
+    result = Conversion.of(converted, [each.source.name for each in readers], names, shards)
+    tell_losses(result.losses)
     if exclusion and (removed := converted.removed):
         tell_gaps(removed.gaps)
         if not removed.listed:
@@ -107,24 +110,20 @@ def convert(
     if not (as_json or quiet):
         show_beside(output, _summary(converted, names))
         warn_all(f"note: {printable(note)}" for note in converted.notes)
-    labels = [label(shard) for shard in shards] if shards else [None]
-    document = {**_document(converted, names, labels), "sources": [each.source.name for each in readers]}
-    finish(document, as_json=as_json)
+    finish(_document(result), as_json=as_json)
 
 
-def _document(
-    converted: run.Converted, names: Sequence[str], labels: Sequence[str | None]
-) -> dict[str, object]:
-    outputs = zip(names, labels, converted.outputs, strict=True)
+def _document(result: Conversion) -> dict[str, object]:
     return {
-        "target": converted.target.name,
-        "rdb_version": converted.target.version,
-        "keys": sum(written.keys for written in converted.outputs),
-        "conflicts": converted.conflicts,
-        "losses": [*map(loss_json, converted.losses)],
-        "notes": converted.notes,
-        **(removed_json(converted.removed) if converted.removed else {}),
-        "outputs": [{"path": name, "slots": slots, **written._asdict()} for name, slots, written in outputs],
+        "target": result.target,
+        "rdb_version": result.rdb_version,
+        "keys": result.keys,
+        "conflicts": result.conflicts,
+        "losses": [*map(loss_json, result.losses)],
+        "notes": result.notes,
+        **(removed_json(result.removed) if result.removed else {}),
+        "outputs": [each._asdict() for each in result.outputs],
+        "sources": result.sources,
     }
 
 

@@ -15,12 +15,13 @@ from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import option, require_with, switch, takes
-from rdbtool.cli.framework.outputs import format_by_ending, open_outputs
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.printing import print_json
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import source_options
 from rdbtool.cli.printers.losses import loss_json, refusing_losses, tell_losses
 from rdbtool.common.endpoints import Options
+from rdbtool.common.outputs import format_by_ending
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.dump.formats import (
     Dumped,

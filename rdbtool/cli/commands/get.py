@@ -57,9 +57,8 @@ def get(
     if not records:
         where = f" in database {' or '.join(map(str, dbs))}" if dbs else ""
         raise Absent(f"there is no key {absent_key_text(name)}{where}", path=reader.source.name)
-    if (raw or as_json) and len(records) > 1:
-        cause = f"the key is in databases {', '.join(str(each.db) for each in records)}"
-        raise BadArgument(cause, key=name, remedy=f"choose_database {records[0].db}")
+    if raw or as_json:
+        records = [job.only_one(records)]
     if raw:
         _write_raw(job.raw_bytes(records[0]))
     elif as_json or not quiet:

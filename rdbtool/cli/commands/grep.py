@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rdbkit.content.findings import Incomplete, Match
+from rdbkit.content.findings import Match
 from rdbkit.errors import BadArgument, Error, Finding
 from rdbkit.kernels._buffer import Spool, chunks_of
 from rdbkit.kernels._filter import KeyFilter
@@ -101,9 +101,7 @@ def grep(
 
 def _problem(found: job.Searched, allow_unsearched: bool) -> Error | None:
     if not (found.is_complete or allow_unsearched):
-        so_far = f"more than the {counted(found.keys, 'key')} found" if found.keys else "some keys"
-        cause = f"{counted(found.gaps.count, 'value')} could not be searched, so {so_far} may match"
-        return Incomplete(cause, found.gaps, remedy="allow_unsearched")
+        return found.problem
     return None if found.keys else NoMatch(f"no match in {counted(found.searched_keys, 'key')}")
 
 

@@ -10,11 +10,12 @@ from rdbkit.errors import BadArgument, Mended
 from rdbkit.text import printable
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import option, takes
-from rdbtool.cli.framework.outputs import open_outputs, require_rdb_name
+from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, identity_option
 from rdbtool.cli.printers.repairs import conclude, keys_text, report_json, report_lines
 from rdbtool.common.endpoints import Options
+from rdbtool.common.outputs import require_rdb_name
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_size
 from rdbtool.repair.dumps import repair_dump, write_suspects

@@ -7,7 +7,6 @@ import typer
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.stores import LocalStore
-from rdbkit.rdb.read.compatibility import cautions
 from rdbkit.rdb.read.facts import FORMAT_NAMES
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
@@ -23,7 +22,7 @@ from rdbtool.common.units import parse_duration_ms
 from rdbtool.sources.identify import identified
 from rdbtool.verify.gates import Gates
 from rdbtool.verify.metrics import Figures, measured
-from rdbtool.verify.run import verify_source
+from rdbtool.verify.run import verify_named
 
 
 @takes(modules=options.target_modules, given=source_options)
@@ -116,32 +115,22 @@ def _verify_one(
     as_json: bool,
     quiet: bool,
 ) -> None:
-    config = given.take("--config") if boot or gates.target else None
-    with (
-        progress_bar("Verifying", hidden=quiet) as on_progress,
-        identified([source], given, on_progress) as (chosen,),
-    ):
-        found = verify_source(chosen, gates, config, boot)
+    with progress_bar("Verifying", hidden=quiet) as on_progress:
+        found = verify_named(source, given, gates, boot, on_progress)
     figures.is_success, figures.known["keys"] = found.problem is None, found.keys
-    figures.note_time(found.facts.created_at_ms)
-    facts, checksum = found.facts, "ok" if found.facts.has_checksum else "absent"
+    figures.note_time(found.created_at_ms)
     if not (as_json or quiet or found.problem):
-        form = f"RDB version {facts.version}, checksum {checksum}"
-        form = FORMAT_NAMES[facts.rendering.format] if facts.rendering else form
-        contents = f"{counted(found.keys, 'key')}, {form}"
+        form = f"RDB version {found.rdb_version}, checksum {found.checksum}"
+        contents = (
+            f"{counted(found.keys, 'key')}, {form if found.format == 'rdb' else FORMAT_NAMES[found.format]}"
+        )
         show([f"{typer.style('OK', fg='green', bold=True)} {printable(found.source)}: {contents}"])
-        show(f"   {verdict.message}" for verdict in found.verdicts)
-        for caution in cautions(facts):
+        show(f"   {verdict.message}" for verdict in found.gates)
+        for caution in found.warnings:
             inform(caution)
-    document = {
-        "source": found.source,
-        "keys": found.keys,
-        "expired": found.expired,
-        "rdb_version": facts.version,
-        "checksum": checksum,
-        "created_at_ms": facts.created_at_ms,
-        "gates": [verdict._asdict() for verdict in found.verdicts],
-        "boot": found.booted and found.booted._asdict(),
-        "warnings": cautions(facts),
+    document = {name: value for name, value in vars(found).items() if name != "format"}
+    document |= {
+        "gates": [each._asdict() for each in found.gates],
+        "boot": found.boot and found.boot._asdict(),
     }
     finish(document, found.problem, as_json=as_json)

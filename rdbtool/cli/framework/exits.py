@@ -18,6 +18,7 @@ from rdbkit.errors import BadArgument, Damaged, Error, Finding, Mended, Refused,
 from rdbkit.text import printable, to_text
 from rdbtool.cli.framework.printing import abandon, print_json, warn
 from rdbtool.cli.framework.remedies import advice_for
+from rdbtool.common.machine import claim_process
 from rdbtool.common.notices import Note, Notice
 from rdbtool.common.paths import is_address
 
@@ -56,6 +57,7 @@ _CODES = {
 
 
 def run(app: typer.Typer, name: str) -> NoReturn:
+    claim_process()
     _stand_in_for_closed_streams()
     warnings.simplefilter("always", Notice)
     warnings.simplefilter("always", Mended)

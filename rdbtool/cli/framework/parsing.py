@@ -19,8 +19,9 @@ def parse_moment(text: str | None) -> int | None:
 
 
 def command_name(text: str) -> bytes:
-    """Returns the name as a command table has it: `xgroup|create` becomes `XGROUP CREATE`."""
-    return b" ".join(parse_bytes(text).upper().replace(b"|", b" ").split())
+    from rdbkit.protocol.signatures import table_name
+
+    return table_name(parse_bytes(text))
 
 
 def parse_bytes(text: str) -> bytes:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.encryption import identities_in
-from rdbkit.text import quoted
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
 from rdbtool.cli.framework.parsing import command_name, parse_moment, parse_pairs
 from rdbtool.common.endpoints import Options, PerSide
@@ -237,10 +236,6 @@ def _config(path: str | None) -> "ServerConfig | None":
 def _aliases(given: Sequence[str] | None) -> dict[bytes, bytes] | None:
     if not given:
         return None
-    from rdbkit.aof.vocabulary import Vocabulary
+    from rdbtool.data_directory.config import checked_aliases
 
-    aliases, usual = parse_pairs("--map-command", given, command_name), Vocabulary()
-    for name in aliases.values():
-        if usual.signature_of(name) is None and not usual.is_container(name):
-            raise BadArgument(f"--map-command: {quoted(name)} is not a command that rdbkit knows")
-    return aliases
+    return checked_aliases(parse_pairs("--map-command", given, command_name), "--map-command")

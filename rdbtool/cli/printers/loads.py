@@ -19,23 +19,15 @@ _SHOWN_REFUSALS = 5
 def conclude_load(
     load: Load, problem: Error | None, more: dict[str, Any], *, dry_run: bool, as_json: bool, quiet: bool
 ) -> None:
-    outcome, converted = load.outcome, load.converted
+    loaded = load.report(dry_run=dry_run)
     document = {
-        "keys": outcome.keys,
-        "libraries": len(outcome.libraries),
-        "servers": len(load.deliveries),
-        "redirected": outcome.redirected,
-        "expired": outcome.expired,
-        "evicted": outcome.evicted,
-        "conflicts": [{"db": db, "key": to_text(key)} for db, key in outcome.conflicts],
-        "errors": [{"db": db, "key": to_text(key), "message": text} for db, key, text in outcome.errors],
-        "target": converted.target.name,
-        "dry_run": dry_run,
-        "losses": [*map(loss_json, converted.losses)],
-        "warnings": outcome.warnings,
+        **vars(loaded),
+        "conflicts": [{"db": db, "key": to_text(key)} for db, key in loaded.conflicts],
+        "errors": [{"db": db, "key": to_text(key), "message": text} for db, key, text in loaded.errors],
+        "losses": [*map(loss_json, loaded.losses)],
         **more,
     }
-    tell_losses(converted.losses)
+    tell_losses(loaded.losses)
     if not as_json:
         warn_all(_problems(load, with_conflicts=isinstance(problem, InTheWay | Rejected)))
         if not quiet and not isinstance(problem, InTheWay):

@@ -14,7 +14,7 @@ from rdbkit.rdb.losses import Ledger, Loss, WouldLose
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.values import Extra
-from rdbtool.common.machine import memory_limited, process_bytes
+from rdbtool.common.machine import is_process_ours, memory_limited, process_bytes
 from rdbtool.common.notices import notify
 from rdbtool.common.units import now_ms, size_text
 from rdbtool.common.workers import in_processes
@@ -68,7 +68,8 @@ class Workers(Generic[Value]):
         """If several shares fail, the error that is first in the AOF is raised."""
         sizes, common = self.shares.spill.sizes, self.shares.router.common_share
         due = [share for share, size in enumerate(sizes) if size or share == common]
-        count = min(self.budget.workers, len(due), 1 + sum(sizes) // _WORTH_A_PROCESS_BYTES)
+        most = self.budget.workers if is_process_ours() else 1
+        count = min(most, len(due), 1 + sum(sizes) // _WORTH_A_PROCESS_BYTES)
         with mmap.mmap(-1, len(sizes)) as self._done:
             jobs = [
                 partial(self._work, due[worker::count], worker, self.budget.allowance)
@@ -90,6 +91,8 @@ class Workers(Generic[Value]):
 
         found, peak = dict[int, "Outcome[Value] | Error"](), 0
         for share in shares:
+            if not is_process_ours():
+                raise TooLarge(f"{self._cause_of_size}, and replaying it", self.budget.spare)
             ((result, used),) = in_processes([partial(job, share)], self._report, forks=True)
             if share not in result:
                 raise TooLarge(f"{self._cause_of_size}, and replaying it", self.budget.spare)
@@ -116,7 +119,8 @@ class Workers(Generic[Value]):
     def _work(self, shares: list[int], worker: int, allowance: int) -> "dict[int, Outcome[Value] | Error]":
         """Leaves out the shares that need more memory."""
         found: dict[int, Outcome[Value] | Error] = {}
-        gc.set_threshold(5000, 1 << 30, 1 << 30)  # A full collection would walk every key, and find nothing.
+        if is_process_ours():  # A full collection would walk every key, and find nothing.
+            gc.set_threshold(5000, 1 << 30, 1 << 30)
         with memory_limited(allowance):
             for share in shares:
                 try:

@@ -90,13 +90,17 @@ def test_a_loss_leaves_no_file_unless_allowed(tmp_path):
 ID = StreamId(1, 0)
 
 
+def with_none_appended(record):
+    record.value.append(None)
+    return record
+
+
 @pytest.mark.parametrize(
     ("records", "error", "cause"),
     [
         ([Record(b"k", b"1"), Record(b"k", b"2")], rdbkit.Refused, "comes twice"),
         ([library(1), library(2)], rdbkit.Damaged, "occurs twice"),
-        ([Record(b"k", "text")], TypeError, "strings must be bytes"),
-        ([Record(b"k", ["text"])], TypeError, "bytes"),
+        ([with_none_appended(Record(b"k", [b"a"]))], TypeError, "not a Redis string"),
         ([b"k"], TypeError, "not a Record"),
         ([Record(b"k", b"v", expires_at_ms=-1)], ValueError, "expiry time of -1"),
         ([Record(b"k", b"v", db=2**31)], ValueError, "out of range"),

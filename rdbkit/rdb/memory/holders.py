@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from rdbkit.rdb.memory._weigher import Design
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
-from rdbtool.report._memory import Design
 
 _DESIGNS = {"valkey-9.0": Design.VALKEY_9_0, "valkey-9.1": Design.VALKEY_9_1, "valkey-9.2": Design.VALKEY_9_1}
 

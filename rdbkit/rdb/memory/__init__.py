@@ -1,0 +1,1 @@
+"""Estimates the memory that keys take in a server."""

@@ -1,0 +1,24 @@
+"""Opens the AOF that a name stands for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rdbkit.aof.log import Log
+from rdbkit.io.inputs import OnProgress
+from rdbtool.common.endpoints import Options
+from rdbtool.sources.directories import DataDirectory
+from rdbtool.sources.identify import Purpose, identified
+
+
+@contextmanager
+def open_named_log(
+    name: str, options: Options, on_progress: OnProgress | None, *, as_dataset: bool
+) -> Iterator[Log]:
+    """`as_dataset` is for a job whose output stands for the server's data.
+
+    It refuses a data directory whose AOF lacks the latest writes.
+    """
+    with identified([name], options, on_progress, Purpose.LOG) as (source,):
+        chosen = source.current_log() if as_dataset and isinstance(source, DataDirectory) else source
+        with chosen.open_log() as log:
+            yield log
