@@ -21,6 +21,8 @@ SUITES = (
     "modules",
     "repairing",
     "backing_up",
+    "storing",
+    "many_keys",
     "estimating",
     "following",
     "replicating",

@@ -37,7 +37,7 @@ _NO_DELETING = {
 
 @dataclass(frozen=True)
 class Bucket:
-    """A test has a prefix in the one real bucket, since a new SeaweedFS takes 20 s to make a second volume."""
+    """A test has a prefix in the one real bucket, which spares SeaweedFS a volume for each."""
 
     port: int
     prefix: str = ""
@@ -131,6 +131,7 @@ def s3_server():
         wait_for(takes_objects)
         policy = {"Version": "2012-10-17", "Statement": [_NO_DELETING]}
         server.client.put_bucket_policy(Bucket=NAME, Policy=json.dumps(policy))
+        server.put("second-probe", bytes(100_000))  # A new server holds back its second write for up to 20 s.
         yield server
 
 

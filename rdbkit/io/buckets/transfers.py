@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any, Literal, TypeVar
 
@@ -39,15 +40,17 @@ class ObjectAccess(RandomAccess):
         if (end := min(end, self.size)) <= start:
             return b""
         options: Any = {"range": (start, end), "if_match": self._tag}
-        with translated(self._place):
-            return bytes(obstore.get(self._bucket.bulk, self._key, options=options).bytes())
+        return bytes(
+            repeated(lambda: obstore.get(self._bucket.bulk, self._key, options=options).bytes(), self._place)
+        )
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         def fetch(group: Sequence[tuple[int, int]]) -> list[bytes]:
             starts, ends = zip(*group, strict=True)
-            with translated(self._place):
-                parts = obstore.get_ranges(self._bucket.bulk, self._key, starts=starts, ends=ends, coalesce=0)
-            return [*map(bytes, parts)]
+            ask = partial(
+                obstore.get_ranges, self._bucket.bulk, self._key, starts=starts, ends=ends, coalesce=0
+            )
+            return [*map(bytes, repeated(ask, self._place))]
 
         inside = [(start, min(end, self.size)) for start, end in ranges if start < min(end, self.size)]
         step = max(len(inside) // (4 * _RANGE_GROUPS), 1)
@@ -144,7 +147,7 @@ def put(bucket: Bucket, key: str, place: str, data: bytes, *, replaces: bool) ->
 
 
 def repeated(fetch: Callable[[], Result], place: str) -> Result:
-    """obstore repeats a failed request, but gives up on a listing or a confirmation that is cut short."""
+    """obstore repeats a failed request, but gives up on some answers that are cut short."""
     for _ in range(_REPEATS):
         try:
             with translated(place):

@@ -224,7 +224,8 @@ def test_each_request_is_repeated_after_a_fault(bucket, store, saved, fault):
     tried = set()
 
     def judge(request):
-        is_new = (mark := (request.command, request.path, request.headers["Range"])) not in tried
+        range_end = request.headers.get("Range", "").partition("-")[2]
+        is_new = (mark := (request.command, request.path, range_end)) not in tried
         tried.add(mark)
         return fault if is_new else None
 
