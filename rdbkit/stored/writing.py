@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from rdbkit.damage.parity import layout
 from rdbkit.damage.parity.coding import parity_of
 from rdbkit.io import encryption
 from rdbkit.io.compression import CODECS, Codec
+from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.random_access import FileAccess
 from rdbkit.io.relays import Write, buffered
@@ -81,8 +83,11 @@ def new_file(
             yield (written := Written(pack))
         if packing.has_parity and not packing.has_parity_beside(store):
             file.flush()
-            for chunk in parity_of(FileAccess(file.fileno()), on_progress):
-                write(chunk)
+            with ThreadPoolExecutor(1) as pool:  # The disk can work while the parity is being made.
+                syncing = pool.submit(sync_file, file.fileno())
+                for chunk in parity_of(FileAccess(file.fileno()), on_progress):
+                    write(chunk)
+                syncing.result()
     written.bytes, written.sha256 = size, digest.hexdigest()
     if packing.has_parity_beside(store):
         write_parity_beside(store, name, label, on_progress)

@@ -1,19 +1,20 @@
 """Sorts the rows that stand for keys, and looks them up in an index on the disk."""
 
 cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdint cimport uint8_t
+from posix.unistd cimport pread
 
-from rdbkit.kernels._buffer cimport Buffer, put
+from rdbkit.kernels._buffer cimport Buffer, put, room
 from rdbkit.kernels._fingerprints cimport prefetch, same
 
-import os
 from array import array
 
 ROW_BYTES = sizeof(Row)
 
 cdef enum:
-    SWEEP_BYTES = 256 << 10
-    SWEPT_GAP_BYTES = 2048  # If rows are wanted at shorter distances, reading all beats a call for each.
+    SWEEP_BYTES = 128 << 10
+    SWEPT_GAP_BYTES = 4096  # If rows are wanted at shorter distances, reading all beats a call for each.
 
 
 cdef inline size_t scaled(const Row* row, int shared_bits, size_t count) noexcept:
@@ -73,14 +74,14 @@ cdef class Matcher:
     cdef int descriptor
     cdef const uint32_t[::1] edges
     cdef uint8_t[::1] seen, kept_bits
-    cdef bytes window
+    cdef Buffer window
     cdef size_t window_start, window_end
     cdef readonly bytearray kept  # This has a bit for each key of the index, which is set if it is unchanged.
     cdef readonly uint64_t kept_count
     cdef readonly bint has_repeat
 
     def __init__(self, int descriptor, const uint32_t[::1] edges):
-        self.descriptor, self.edges = descriptor, edges
+        self.descriptor, self.edges, self.window = descriptor, edges, Buffer()
         self.kept_bits = self.kept = bytearray(edges[-1] // 8 + 1)
         self.seen = bytearray(len(self.kept))
 
@@ -114,14 +115,20 @@ cdef class Matcher:
         if start >= end:
             return NULL
         if start < self.window_start or end > self.window_end:
-            number = max(end - start, ahead)
-            self.window = os.pread(self.descriptor, number * sizeof(Row), start * sizeof(Row))
-            self.window_start, self.window_end = start, start + len(self.window) // sizeof(Row)
-        cdef const Row* rows = <const Row*><const char*>self.window
+            self.load(start, max(end - start, ahead))
+        cdef const Row* rows = <const Row*>self.window.data
         for number in range(start - self.window_start, min(end, self.window_end) - self.window_start):
             if same(rows[number].mark, wanted.mark):
                 return rows + number
         return NULL
+
+    cdef int load(self, size_t start, size_t count) except -1:
+        cdef size_t size = count * sizeof(Row)
+        cdef ssize_t got = pread(self.descriptor, room(self.window, size), size, start * sizeof(Row))
+        if got < 0:
+            PyErr_SetFromErrno(OSError)
+        self.window_start, self.window_end = start, start + got // sizeof(Row)
+        return 0
 
 
 cdef object runs_of(bytes given, const uint8_t[::1] is_chosen):

@@ -14,7 +14,7 @@ from rdbtool.differential.backlog import Backlog
 from rdbtool.differential.frames import KEPT_COUNTS, Base, Kind, write_frame, write_opening
 from rdbtool.differential.index import Index, RowSorter, repeated_key
 
-_BATCH_KEYS, _BATCH_BYTES = 1 << 19, 32 << 20
+_BATCH_KEYS, _BATCH_BYTES = 750_000, 32 << 20
 _KEYDB_VERSION = 9
 _CHECKSUM_BYTES = 8
 
