@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 
 import pytest
@@ -13,6 +14,18 @@ settings.load_profile("seeded")
 
 # A shell makes its background jobs ignore SIGINT, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# A cloud client without an endpoint and keys would ask a metadata address for them. Nothing listens here.
+_NOWHERE = "http://127.0.0.1:1"
+os.environ.update(
+    AWS_ENDPOINT_URL=_NOWHERE,
+    AWS_ACCESS_KEY_ID="none",
+    AWS_SECRET_ACCESS_KEY="none",
+    AWS_EC2_METADATA_DISABLED="true",
+    GOOGLE_BASE_URL=_NOWHERE,
+    GOOGLE_SKIP_SIGNATURE="true",
+    AZURE_STORAGE_CONNECTION_STRING=f"AccountName=none;AccountKey=bm9uZQ==;BlobEndpoint={_NOWHERE}",
+)
 
 SAMPLES = sorted((ROOT.parent / "shared" / "samples").glob("*.rdb"))
 NO_SAMPLES = pytest.param(None, marks=pytest.mark.skip("the public sample dumps are not beside the project"))

@@ -30,6 +30,7 @@ SERVER = {"server"}
 SOURCE_OPTIONS = {
     "--as-of": (["now"], LOGS | {"backups"}),
     "--name": (["frozen"], {"backups"}),
+    "--identity": (["{identity}"], {"backups", "cluster backup"}),
     "--map-command": (["ZAP=DEL"], LOGS),
     "--skip-command": (["JSON.*"], LOGS),
     "--keep-command": (["JSON.*"], LOGS),
@@ -80,7 +81,7 @@ FORMS = {
         "{}",
         f"{{}} --top 1 --target redis-7.4 --html x --force --separator : --prefix k* {TYPED}",
     ],
-    ("rdbtool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --min-keys 1", "{} --boot /bin/false"],
+    ("rdbtool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --min-keys 1 --metrics m", "{} --boot /bin/false"],
     ("rdbtool", "dump"): [
         "{} -o x",
         f"{{}} --output x --framed --decode --allow-loss --force {TYPED}",
@@ -114,7 +115,8 @@ FORMS = {
     ("rdbtool", "backup"): [
         "{} x",
         f"{{}} x --max-shrink 9% --metrics m {KEEP}",
-        "{} x --accept-shrink --dry-run",
+        "{} x --accept-shrink --dry-run --allow-clear",
+        "{} x --full-every 1d --cache-dir c --compress zstd --no-parity --encrypt-to {recipients}",
     ],
     ("rdbtool", "repair"): ["{} -o x", "{} --output x --max-loss 1k --suspects s --force"],
     ("aoftool", "inspect"): ["{}", "{} --top 1"],
@@ -156,8 +158,8 @@ TAKE_NO_SOURCE = {
     ("aoftool", "drill"),
 }
 NEVER_END = {("rdbtool", "serve")}
-# One of these never ends, one would change the inputs, and one does not go with --json.
-TESTED_ELSEWHERE = {"--follow", "--in-place", "--raw"}
+# One of these never ends, two would change the inputs, one does not go with --json, and one needs a store.
+TESTED_ELSEWHERE = {"--follow", "--in-place", "--heal", "--raw", "--all"}
 
 
 def tar_of(directory, path, mode="w"):
@@ -188,6 +190,8 @@ def inputs(tmp_path_factory):
             "cluster backup": next((ROOT / "fixtures" / "cluster-v1").glob("*.cluster")),
             "server": source.url,
             "config": folder / "redis.conf",
+            "identity": ROOT / "fixtures" / "backup-v4" / "key.txt",
+            "recipients": ROOT / "fixtures" / "backup-v4" / "key.pub",
             "to": destination.url,
             "program": REDIS_7_4.program("redis-server"),
         }
@@ -195,7 +199,7 @@ def inputs(tmp_path_factory):
 
 def line_of(tool, name, words, kind, inputs):
     is_piped = kind.startswith("piped")
-    named = {key: inputs[key] for key in ("config", "to", "dump", "program")}
+    named = {key: inputs[key] for key in ("config", "to", "dump", "program", "identity", "recipients")}
     arguments = (word.format("-" if is_piped else inputs[kind], **named) for word in words)
     return [tool, inputs[kind] if is_piped else None, name, *arguments]
 
@@ -357,11 +361,10 @@ def test_a_quiet_diff_says_only_that_they_differ(inputs):
     assert done.stderr.startswith("finding: the datasets differ")
 
 
-DESTINATIONS = [
-    "rdbtool backup {dump} X",
+STORES = ["rdbtool backup {dump} X", "rdbtool backups X", "rdbtool prune X --keep-last 1"]
+LOCAL_PLACES = [
     "rdbtool backup {dump} x --metrics X",
-    "rdbtool backups X",
-    "rdbtool prune X --keep-last 1",
+    "rdbtool backup {dump} x --full-every 1d --cache-dir X",
     "rdbtool restore {dump} --dir X",
     "aoftool follow {to} X",
     "aoftool rewrite {dump} -o X",
@@ -372,8 +375,9 @@ DESTINATIONS = [
 
 def test_no_address_is_taken_for_a_local_folder(inputs, tmp_path):
     outputs = ["rdbtool convert {dump} -o X", "rdbtool dump {dump} -o X", "rdbtool inspect {dump} --html X"]
-    forms = [each.replace("X", url) for url in ("s3://b/p", "gs://b/p") for each in DESTINATIONS + outputs]
-    forms += (each.replace("X", "-") for each in DESTINATIONS)
+    forms = [each.replace("X", url) for url in ("s3://b/p", "gs://b/p") for each in LOCAL_PLACES]
+    forms += (each.replace("X", "https://b/p") for each in STORES + outputs)
+    forms += (each.replace("X", "-") for each in STORES + LOCAL_PLACES)
     outcomes = run_all(
         [line_of(*each.split()[:2], each.split()[2:], "dump", inputs) for each in forms], tmp_path
     )

@@ -1,14 +1,9 @@
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
+from rdbkit.kernels._keyed_hashes cimport lane
+
 
 cdef extern from *:
-    """
-    static inline uint64_t rdbkit_fold(uint64_t a, uint64_t b) {
-        __uint128_t product = (__uint128_t)a * b;
-        return (uint64_t)product ^ (uint64_t)(product >> 64);
-    }
-    """
-    uint64_t fold "rdbkit_fold"(uint64_t a, uint64_t b) noexcept
     void prefetch "__builtin_prefetch"(const void* address) noexcept
 
 
@@ -54,3 +49,13 @@ cdef uint64_t mix(uint64_t a, uint64_t b) noexcept
 
 cdef inline bint same(Fingerprint a, Fingerprint b) noexcept:
     return a.high == b.high and a.low == b.low
+
+
+cdef inline Fingerprint keyed_fingerprint(
+    const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets
+) noexcept:
+    """Takes six secrets."""
+    cdef Fingerprint mark
+    mark.high = lane(data, size, salt, secrets)
+    mark.low = <uint32_t>lane(data, size, salt, secrets + 3) or 1
+    return mark

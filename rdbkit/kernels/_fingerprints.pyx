@@ -9,7 +9,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 
-from rdbkit.kernels._keyed_hashes cimport keyed_fingerprint, keyed_mix, lane
+from rdbkit.kernels._keyed_hashes cimport keyed_mix, lane
 
 import os
 

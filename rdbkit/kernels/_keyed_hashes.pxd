@@ -1,9 +1,18 @@
-# These hashes take their secrets from the caller. A fingerprint needs six, and the others need four.
+# These hashes take four secrets from the caller.
 
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
-from rdbkit.kernels._fingerprints cimport Fingerprint, fold
 from rdbkit.kernels._span cimport little32, little64
+
+
+cdef extern from *:
+    """
+    static inline uint64_t rdbkit_fold(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    """
+    uint64_t fold "rdbkit_fold"(uint64_t a, uint64_t b) noexcept
 
 
 cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept:
@@ -30,12 +39,3 @@ cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const
 
 cdef inline uint64_t keyed_mix(uint64_t a, uint64_t b, const uint64_t* secrets) noexcept:
     return fold(fold(a ^ secrets[0], b ^ secrets[1]) ^ secrets[2], secrets[3] | 1)
-
-
-cdef inline Fingerprint keyed_fingerprint(
-    const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets
-) noexcept:
-    cdef Fingerprint mark
-    mark.high = lane(data, size, salt, secrets)
-    mark.low = <uint32_t>lane(data, size, salt, secrets + 3) or 1
-    return mark

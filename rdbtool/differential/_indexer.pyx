@@ -4,7 +4,8 @@ cimport cython
 from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
 
 from rdbkit.kernels._buffer cimport Buffer, put
-from rdbkit.kernels._keyed_hashes cimport keyed_fingerprint, keyed_mix, lane
+from rdbkit.kernels._fingerprints cimport keyed_fingerprint
+from rdbkit.kernels._keyed_hashes cimport keyed_mix, lane
 from rdbkit.kernels._span cimport Item
 from rdbkit.rdb.grammar._visitor cimport (
     FLAW, KIND_HASH, KIND_MODULE, KIND_STRING, WRONG_STREAM_LENGTH, Head, Id, StreamState

@@ -198,7 +198,9 @@ def test_sets_are_pruned_whole_and_a_damaged_one_is_refused(folder):
         ]
     assert (paths[1]["pruned"], len(list(folder.iterdir()))) == ([paths[0]["path"]], 2)
     shard = next(folder.glob("*/shard-001.rdb.lz4"))
-    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    shard.write_bytes(b"?" + shard.read_bytes()[1:])
+    assert "mended" in rdbtool("dump", folder).stderr
+    shard.write_bytes(shard.read_bytes()[:100])
     assert "8192-16383 is missing, or is not" in rdbtool("dump", folder, expect=3).stderr
 
 
@@ -206,5 +208,5 @@ def test_the_first_version_of_a_set_opens(tmp_path):
     assert values_in(FROZEN) == {"{b}moved": "2", "{b}copied": "kept", "a": ["x", "y"]}
     copy = shutil.copytree(FROZEN, tmp_path / "copy")
     description = next(copy.glob("*/cluster.json"))
-    description.write_text(description.read_text().replace('"version": 1', '"version": 3'))
+    description.write_text(description.read_text().replace('"version": 1', '"version": 4'))
     assert "newer rdbkit" in rdbtool("verify", description.parent, expect=4).stderr

@@ -54,10 +54,10 @@ def flipped(data, at, bit=0):
     return data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
 
 
-def test_a_hole_in_a_backup_costs_under_one_percent(tmp_path):
+def test_a_hole_in_a_backup_without_parity_costs_under_one_percent(tmp_path):
     with serving(REDIS_7_4) as server:
         server.pipe(b"".join(workload("small", 100_000)))
-        path = rdbtool("backup", server.url, tmp_path / "backups", "--json").json["path"]
+        path = rdbtool("backup", server.url, tmp_path / "backups", "--no-parity", "--json").json["path"]
         expected = held_by(server)
     with open(path, "rb") as file:
         backup = file.read()
