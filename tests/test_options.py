@@ -81,7 +81,11 @@ FORMS = {
         "{}",
         f"{{}} --top 1 --target redis-7.4 --html x --force --separator : --prefix k* {TYPED}",
     ],
-    ("rdbtool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --min-keys 1 --metrics m", "{} --boot /bin/false"],
+    ("rdbtool", "verify"): [
+        "{}",
+        f"{{}} {TARGET} --max-age 1d --min-keys 1 --metrics m",
+        "{} --boot /bin/false",
+    ],
     ("rdbtool", "dump"): [
         "{} -o x",
         f"{{}} --output x --framed --decode --allow-loss --force {TYPED}",

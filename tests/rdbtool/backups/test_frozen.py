@@ -15,7 +15,9 @@ AFTER = {(0, "kept"): "1", (0, "changed"): "new", (0, "added"): "3", (3, "list")
 
 
 def values_in(*source):
-    return {(each["db"], each["key"]): each["value"] for each in rdbtool("dump", *source).lines if "key" in each}
+    return {
+        (each["db"], each["key"]): each["value"] for each in rdbtool("dump", *source).lines if "key" in each
+    }
 
 
 @pytest.mark.parametrize(("name", "flags"), [("clear", []), ("hidden", KEY)])
@@ -29,7 +31,9 @@ def test_version_4_keeps_opening_and_healing(name, flags, tmp_path):
             with open(each["path"], "r+b") as file:
                 file.write(bytes(70))
     rdbtool("verify", folder, "--all", "--heal", *KEY)
-    assert all((folder / each.name).read_bytes() == each.read_bytes() for each in (FIXTURES / "backup-v4").iterdir())
+    assert all(
+        (folder / each.name).read_bytes() == each.read_bytes() for each in (FIXTURES / "backup-v4").iterdir()
+    )
 
 
 def test_version_3_of_a_set_keeps_opening():
