@@ -10,7 +10,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from rdbkit.kernels._buffer cimport put
-from rdbkit.kernels._fingerprints cimport fold, stable_hash
+from rdbkit.kernels._fingerprints cimport stable_hash
+from rdbkit.kernels._keyed_hashes cimport fold
 from rdbtool.report._patterns cimport JOINER, SEPARATOR
 
 cdef enum:

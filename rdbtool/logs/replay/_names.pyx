@@ -8,7 +8,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memset
 
 from rdbkit.kernels._buffer cimport put, room
-from rdbkit.kernels._fingerprints cimport fold, mix, stable_hash
+from rdbkit.kernels._fingerprints cimport mix, stable_hash
+from rdbkit.kernels._keyed_hashes cimport fold
 
 
 cdef inline uint64_t bits_of(uint64_t name) noexcept:
