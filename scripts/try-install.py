@@ -14,7 +14,8 @@ JOBS = """
 rdbtool inspect dump.rdb --quiet --html report.html
 rdbtool dump dump.rdb --format resp -o commands.zst
 rdbtool verify dump.rdb --min-keys 1
-rdbtool backup dump.rdb backups
+rdbtool backup dump.rdb backups --full-every 1d --cache-dir cache
+rdbtool backup dump.rdb backups --full-every 1d --cache-dir cache
 rdbtool restore backups --dir data --appendonly --quiet
 aoftool repair data --in-place
 rdbtool diff dump.rdb data

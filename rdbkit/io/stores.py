@@ -143,24 +143,6 @@ def is_store_url(text: str) -> bool:
     return bool(_STORE_URL.match(text))
 
 
-def open_store(place: str) -> Store:
-    """Takes a directory's path, or an `s3://`, `gs://` or `az://` prefix."""
-    if not is_store_url(place):
-        return LocalStore(Path(place))
-    from rdbkit.io.buckets.store import ObjectStore
-
-    return ObjectStore.at(place)
-
-
-def store_holding(place: str) -> tuple[Store, str]:
-    """Takes the path or the address of a file, and returns its store and its name there."""
-    if not is_store_url(place):
-        return LocalStore(Path(place).parent), Path(place).name
-    from rdbkit.io.buckets.store import ObjectStore
-
-    return ObjectStore.at(place).parent_and_name()
-
-
 def sha256_of(store: Store, name: str, on_progress: OnProgress | None = None) -> str:
     with store.access(name) as file:
         return sha256_of_chunks(file.whole(on_progress))

@@ -14,7 +14,8 @@ from rdbkit.errors import BadArgument, Damaged, Denied, Refused, Unreachable
 from rdbkit.io import encryption
 from rdbkit.io.durable import make_directory
 from rdbkit.io.inputs import OnProgress
-from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store
+from rdbkit.io.places import open_store
+from rdbkit.io.stores import LocalStore, Store, is_store_url
 from rdbkit.rdb.losses import WouldLose
 from rdbkit.stored.writing import Packing
 from rdbtool.backups import retention

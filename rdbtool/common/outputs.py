@@ -9,7 +9,8 @@ from pathlib import Path
 from rdbkit.errors import BadArgument
 from rdbkit.io.compression import codec_of_name
 from rdbkit.io.durable import already_exists, durable_files
-from rdbkit.io.stores import is_store_url, store_holding
+from rdbkit.io.places import store_holding
+from rdbkit.io.stores import is_store_url
 from rdbtool.common.paths import keep_clear_of_sources, local_path, source_paths
 
 # A user who gives a name this ending expects this format in the file.

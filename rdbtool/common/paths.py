@@ -9,7 +9,8 @@ from rdbkit.aof.locate import files_of
 from rdbkit.client.addresses import has_login, is_url
 from rdbkit.errors import BadArgument
 from rdbkit.io.durable import keep_clear, overlap_with
-from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store
+from rdbkit.io.places import open_store
+from rdbkit.io.stores import LocalStore, Store, is_store_url
 
 STANDARD_STREAM = "-"
 

@@ -35,8 +35,12 @@ def open_damaged(
         warnings, mending = list[str](), stored.mending(on_progress)
         file = stack.enter_context(stored.open_stored(on_progress))
         if stored.is_encrypted():
-            chunks = stack.enter_context(closing(decrypted(file.read, identities, stored.shown_name)))
+            chunks = stack.enter_context(closing(decrypted(file.read, stored.identities, stored.shown_name)))
             file = cast(BinaryIO, Chunks(_until_damage(chunks, warnings)))
+        elif identities:
+            raise BadArgument(
+                "a private key has no effect on data that is not encrypted", path=stored.shown_name
+            )
         source, recovery = stack.enter_context(open_recovered(file, stored.shown_name, on_progress))
         recovery.warnings += warnings
         if mending is not None:

@@ -14,7 +14,8 @@ from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, man
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged, WrongFormat
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
-from rdbkit.io.stores import LocalStore, Store, is_store_url, open_store, store_holding
+from rdbkit.io.places import open_store, store_holding
+from rdbkit.io.stores import LocalStore, Store, is_store_url
 from rdbkit.jsonl.shapes import is_json_lines
 from rdbkit.rdb.dragonfly.names import summaries_in, summary_for
 from rdbkit.rdb.read.compatibility import newer_version_note
@@ -128,7 +129,6 @@ class _Finder:
                 name, path, StoredFile(LocalStore(path.parent), path.name, self._identities, name)
             )
         if self._purpose is Purpose.REPAIR:
-            self._options.take("--identity")
             return _single_log()(name, path)
         return self._file(name, path, self._stack.enter_context(path.open("rb")))
 

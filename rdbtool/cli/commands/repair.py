@@ -1,6 +1,7 @@
 """Defines `rdbtool repair`."""
 
 import warnings
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -58,12 +59,14 @@ def repair(
         raise BadArgument("with --suspects, the two outputs must be two files")
     for name in names:
         require_rdb_name(name)
+    given, is_pipe = Options(of_keys), file == STANDARD_STREAM or Path(file).is_fifo()
+    identities = given.take("--identity") if is_pipe else None  # A pipe shows its kind only as it is read.
     with (
         warnings.catch_warnings(action="ignore", category=Mended),  # The report says more.
         open_outputs(names, sources=[file], force=force, as_json=as_json, binary=True) as files,
         progress_bar("Repairing", hidden=quiet) as on_progress,
-        identified([file], given := Options(of_keys), on_progress, Purpose.REPAIR) as (chosen,),
-        open_damaged(dump_of(chosen), on_progress, given.peek("--identity") or ()) as (source, recovery),
+        identified([file], given, on_progress, Purpose.REPAIR) as (chosen,),
+        open_damaged(dump_of(chosen), on_progress, identities or ()) as (source, recovery),
     ):
         report = (repaired := repair_dump(source, recovery)).report
         document = {"path": output, **report_json(report)}

@@ -11,7 +11,8 @@ from typer.core import TyperCommand
 
 from rdbkit.client.addresses import has_login
 from rdbkit.errors import BadArgument
-from rdbkit.io.stores import is_store_url, open_store
+from rdbkit.io.places import open_store
+from rdbkit.io.stores import is_store_url
 from rdbtool.cli.framework.declaring import Section
 from rdbtool.cli.framework.exits import guarded
 from rdbtool.common.paths import address_kind, is_address

@@ -12,7 +12,7 @@ from itertools import count
 import pytest
 
 from rdbkit.errors import Refused, Unreachable
-from rdbkit.io.stores import open_store
+from rdbkit.io.places import open_store
 from tests.support.backups import backup, holed, listed, noise, restored
 from tests.support.buckets import APPENDER, CUT, CUT_ANSWER, HALVE_ANSWER, SECRET, faulty
 from tests.support.clusters import cluster_of
