@@ -51,7 +51,7 @@ def main():
         report(f"{name}: 10x, memory", costs[name].peak_bytes / smaller[name].peak_bytes, "x", at_most=1.2)
     slow = race(
         encoded=process(RDBTOOL, "grep", "-F", ADDRESS, sessions(), expect=1),
-        classes=process(RDBTOOL, "grep", "[@#][0-9]", dump_of("mixed", SIZES["mixed"] // 10), expect=1),
+        classes=process(RDBTOOL, "grep", "[@#][0-9]", dump, expect=1),
     )
-    for name, keys in (("encoded", SESSIONS), ("classes", SIZES["mixed"] // 10)):
-        report(f"grep, {name}: keys", keys / slow[name].seconds / 1000, "k/s", at_least=10)
+    for name, keys, least in (("encoded", SESSIONS, 10), ("classes", SIZES["mixed"], 100)):
+        report(f"grep, {name}: keys", keys / slow[name].seconds / 1000, "k/s", at_least=least)

@@ -5,7 +5,7 @@ Any long word is valid Base64, so a run counts only if its content makes sense.
 
 from libc.stdint cimport uint32_t, uint64_t
 
-from rdbkit.content._signs cimport find_magic, has_marks, has_opening
+from rdbkit.content._signs cimport find_magic, has_marks, has_opening, has_wide_text, may_be_headless
 from rdbkit.kernels._buffer cimport room
 
 cdef enum:
@@ -102,7 +102,7 @@ cdef Sense sense_of(const uint8_t* data, size_t size) noexcept:
         return FULL_SENSE
     if size < SHORTEST_INNER_TEXT:
         return NO_SENSE
-    if find_magic(data, size, 0) < size:
+    if find_magic(data, size, 0) < size or may_be_headless(data, size) or has_wide_text(data, size):
         return FULL_SENSE
     for at in range(size):
         streak = (streak + 1) * IS_TEXT[data[at]]

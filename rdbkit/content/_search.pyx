@@ -43,7 +43,8 @@ cdef class Matcher:
 
     cdef tuple required
     cdef bytes rarest  # This has one byte of each required text.
-    cdef size_t shortest
+    cdef bytes run_table
+    cdef size_t shortest, run_size
     cdef bint folds, decodes, admits_numbers
     cdef object find
     cdef Buffer scratch
@@ -59,17 +60,33 @@ cdef class Matcher:
         self.rarest = bytes([max(text, key=rarity, default=0) for text in self.required])
         self.shortest = min(map(len, self.required))
         self.admits_numbers = not all([text.strip(b"-0123456789") for text in self.required])
+        self.run_table, self.run_size = pattern.required_run
         self.scratch = Buffer()
 
     def finds(self, bytes data not None):
         return self.look(data, len(data))
 
+    cdef inline bint has_required_run(self, const uint8_t* data, size_t size) noexcept:
+        """Each place is tried from its end, so that one byte outside the class rules out a whole stretch."""
+        cdef const uint8_t* table = self.run_table
+        cdef size_t start = 0, known = 0, at
+        while start + self.run_size <= size:
+            at = start + self.run_size
+            while at > known and table[data[at - 1]]:
+                at -= 1
+            if at == known:
+                return True
+            start, known = at, start + self.run_size
+        return False
+
     cdef inline bint has_required_text(self, const uint8_t* data, size_t size) except -1:
         cdef size_t at
         cdef bytes wanted
         cdef uint8_t* lowered
-        if not self.shortest or size < self.shortest:
-            return not self.shortest
+        if size < self.shortest or (self.run_size and not self.has_required_run(data, size)):
+            return False
+        if not self.shortest:
+            return True
         if self.folds:
             self.scratch.size = 0
             lowered = room(self.scratch, size)

@@ -6,12 +6,16 @@ A sign is only a guess. The format's reader decides.
 from libc.stdint cimport uint64_t
 from libc.string cimport memchr, memcmp
 
+from rdbkit.content._deflate cimport may_be_deflate
 from rdbkit.kernels._span cimport big32
 from rdbkit.kernels._text cimport BASE64, spelling_of
 
 cdef enum:
     LONGEST_SESSION_NAME = 100
     SHORTEST_BINARY = 21  # Shorter binary data is nearly always an id or a digest.
+    SHORTEST_WIDE_TEXT = 6  # This counts characters.
+    LAST_ALPHABET = 6  # In UTF-16, this high byte ends the Latin, Greek, Cyrillic, Hebrew and Arabic letters.
+    LARGEST_LZ4_RATIO = 255
 
 # Each byte has the bits of the pairs that it can begin, and of those that it can end.
 cdef uint8_t BEGINS[256]
@@ -70,34 +74,61 @@ cdef inline bint looks_binary(const uint8_t* data, size_t size) noexcept:
     return spelling_of(data, size) == BASE64
 
 
+cdef bint has_wide_text(const uint8_t* data, size_t size) noexcept:
+    """Looks for the mark of UTF-16, or for a few of its letters in a row."""
+    cdef size_t at, streak = 0, other = 0
+    if size >= 4 and size % 2 == 0 and data[0] ^ data[1] == 1 and data[0] >= 0xFE:
+        return True
+    for at in range(1, size):  # The two streaks are those of the even and of the odd offsets.
+        if data[at] > LAST_ALPHABET or not (data[at] or data[at - 1] >= 32):
+            streak, other = other, 0
+        elif streak + 2 >= SHORTEST_WIDE_TEXT:  # In one byte order, the text ends with half of a letter.
+            return True
+        else:
+            streak, other = other, streak + 1
+    return False
+
+
+cdef bint may_be_headless(const uint8_t* data, size_t size) noexcept:
+    """Says whether the whole of the data may be raw deflate, or an lz4 block after its size."""
+    if size < 8:
+        return False
+    cdef uint64_t claimed = data[0] | data[1] << 8 | data[2] << 16 | <uint64_t>data[3] << 24
+    return size // 2 <= claimed <= LARGEST_LZ4_RATIO * size or may_be_deflate(data, size)
+
+
 cdef bint has_marks(const uint8_t* data, size_t size) noexcept:
     """Says whether the data may have an escape or a compressed stream anywhere.
 
     Some compressed data has no header, so any binary data may be that.
     """
     cdef size_t at
-    cdef uint8_t suspects = 0, pairs = 0
+    cdef uint8_t suspects = 0, pairs = 0, lowest = 255
     for at in range(size):  # The compiler makes this loop compare many bytes at once.
         suspects |= (
-            (data[at] >= 0x80) | (data[at] < 5) | (data[at] == b"\\") | (data[at] == b"%")
+            (data[at] >= 0x80) | (data[at] <= LAST_ALPHABET) | (data[at] == b"\\") | (data[at] == b"%")
             | (data[at] == b"^") | (data[at] == b"&")
         )
     if not suspects:
         return False
-    if looks_binary(data, size):
+    if looks_binary(data, size) or (size < SHORTEST_BINARY and may_be_headless(data, size)):
+        return True
+    for at in range(size):
+        lowest = min(lowest, data[at])
+    if (lowest <= LAST_ALPHABET or data[0] >= 0xFE) and has_wide_text(data, size):
         return True
     for at in range(1, size):
         pairs |= BEGINS[data[at - 1]] & ENDS[data[at]]
     return pairs > ANY_MAGIC or (pairs and find_magic(data, size, 0) < size)
 
 
-cdef bint is_msgpack(const uint8_t* data, size_t size) noexcept:
-    """Says whether the data is exactly one value, so that no false count reaches the library."""
-    cdef uint64_t awaited = 1, at = 0, count
+cdef uint64_t count_msgpack(const uint8_t* data, size_t size) noexcept:
+    """Counts the items. Anything but exactly one value gives 0, so the library gets no false count."""
+    cdef uint64_t awaited = 1, at = 0, items = 0, count
     cdef uint8_t code
     cdef int width
     while awaited and at < size:
-        code, awaited, at = data[at], awaited - 1, at + 1
+        code, awaited, at, items = data[at], awaited - 1, at + 1, items + 1
         if 0x80 <= code < 0xA0:
             awaited += (code & 15) * (2 if code < 0x90 else 1)
         elif 0xA0 <= code < 0xC0:
@@ -109,11 +140,11 @@ cdef bint is_msgpack(const uint8_t* data, size_t size) noexcept:
         elif 0xD4 <= code <= 0xD8:
             at += 1 + (1 << code - 0xD4)
         elif code == 0xC1:
-            return False
+            return 0
         elif 0xC4 <= code <= 0xDF:  # A length or a count follows.
             width = 2 << (code & 1) if code >= 0xDC else 1 << (code - (0xC4 if code < 0xD9 else 0xD9)) % 3
             if at + width > size:
-                return False
+                return 0
             count = 0
             for _ in range(width):
                 count, at = count << 8 | data[at], at + 1
@@ -122,8 +153,8 @@ cdef bint is_msgpack(const uint8_t* data, size_t size) noexcept:
             else:
                 at += count + (0xC7 <= code <= 0xC9)
         if awaited > size:
-            return False
-    return not awaited and at == size
+            return 0
+    return items if not awaited and at == size else 0
 
 
 cdef const char* opening_at(const uint8_t* data, size_t size) noexcept:
@@ -141,9 +172,9 @@ cdef const char* opening_at(const uint8_t* data, size_t size) noexcept:
             return "Snappy"
         if 0xA0 <= first < 0xC0 or 0xD9 <= first <= 0xDB:  # Any short token can pass for a lone string.
             header = 1 if first < 0xC0 else 1 + (1 << first - 0xD9)
-            if is_msgpack(data, size) and spelling_of(data + header, size - header) != BASE64:
+            if count_msgpack(data, size) and spelling_of(data + header, size - header) != BASE64:
                 return "msgpack"
-        elif (first < 0xA0 or 0xDC <= first <= 0xDF) and is_msgpack(data, size):
+        elif (first < 0xA0 or 0xDC <= first <= 0xDF) and count_msgpack(data, size):
             return "msgpack"
         return NULL
     if last == b"." and first in b"(})]cVSXUT!":
@@ -166,6 +197,18 @@ cdef bint has_opening(const uint8_t* data, size_t size) noexcept:
 
 def is_binary(bytes data not None):
     return looks_binary(data, len(data))
+
+
+def is_headless(bytes data not None):
+    return may_be_headless(data, len(data))
+
+
+def is_wide(bytes data not None):
+    return has_wide_text(data, len(data))
+
+
+def msgpack_items(bytes data not None):
+    return count_msgpack(data, len(data))
 
 
 def opening_of(bytes data not None):

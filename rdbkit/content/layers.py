@@ -5,10 +5,11 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from rdbkit.content._armour import base64_runs, is_plain, unescaped, unquoted
-from rdbkit.content._signs import is_binary, next_magic, opening_of
+from rdbkit.content._signs import is_binary, is_headless, is_wide, msgpack_items, next_magic, opening_of
 from rdbkit.content.expansion import LONGEST_PREFIX, expand, expand_headless
 from rdbkit.content.serialised import java, php, pickles, ruby
-from rdbkit.content.serialised.tape import Atom
+from rdbkit.content.serialised.tape import MAX_ITEMS, Atom, TooManyItems
+from rdbkit.content.wide_text import wide_readings
 
 MAX_EXPANDED_BYTES = 256 << 20
 MAX_LAYERS = 16
@@ -58,7 +59,9 @@ class Unwrapper:
     def __init__(self, size: int) -> None:
         self.is_opaque = False
         self.gap: Gap | None = None
-        self._room = MAX_EXPANDED_BYTES
+        self._room, self._items_left = MAX_EXPANDED_BYTES, MAX_ITEMS
+        # Undoing one escape copies a whole text, and each copy is held while the next is searched.
+        self._holdable = 2 * (MAX_EXPANDED_BYTES + size)
         self._work = _SPARE_WORK + _WORK_FOR_A_BYTE * size
 
     def texts(self, data: bytes, names: tuple[str, ...] = ()) -> Iterator[tuple[bytes, tuple[str, ...]]]:
@@ -76,15 +79,30 @@ class Unwrapper:
             if depth >= MAX_LAYERS:
                 self.note(Obstacle.TOO_DEEP, f"it has more than {MAX_LAYERS} layers of encoding")
                 return
+            size = len(layer.content) if type(layer.content) is bytes else 0
+            if size > self._holdable:
+                self.note(Obstacle.TOO_LARGE, "its layers are too large to hold at once")
+                return
+            if not self.has_items(1):
+                return
+            self._holdable -= size
             yield layer
+            self._holdable += size
 
     def note(self, reason: Obstacle, message: str) -> None:
         self.gap = self.gap or Gap(reason, message)
 
+    def has_items(self, count: int) -> bool:
+        """Each item costs time and memory in Python, and a few stored bytes can expand to millions."""
+        self._items_left -= count
+        if self._items_left < 0:
+            self.note(Obstacle.TOO_LARGE, f"it has more than {MAX_ITEMS:,} items")
+        return self._items_left >= 0
+
     def _has_work_left(self) -> bool:
         if self._work < 0:
             self.note(Obstacle.TOO_DEEP, "its layers can be read in too many ways")
-        return self._work >= 0
+        return self._work >= 0 and self._items_left >= 0
 
     def _layers(self, data: bytes, depth: int, unescapes: bool) -> Iterator[Layer]:
         opening = opening_of(data)
@@ -96,10 +114,16 @@ class Unwrapper:
                 yield Layer(opening, 0, len(data), content, is_whole)
                 if is_whole:
                     return
-        if (is_unknown := is_binary(data)) and (headless := expand_headless(data, self._room)):
+        is_unknown = is_binary(data)
+        if is_headless(data) and (headless := expand_headless(data, self._room)):
             if self._has_room_for(self._room + 1 if headless[1] is None else len(headless[1])):
                 yield Layer(headless[0], 0, len(data), headless[1])
-            return
+            if is_unknown:  # Short text can be valid deflate by chance.
+                return
+        for text, is_certain in wide_readings(data) if is_wide(data) else ():
+            self._work -= len(data)
+            yield Layer("UTF-16", 0, len(data), text, is_certain)
+            is_unknown &= not is_certain
         covered = 0
         for layer in self._streams(data, (0, opening) if opening == "zlib" else next_magic(data, 0)):
             yield from _in_text(data, covered, layer.start, unescapes)
@@ -121,12 +145,18 @@ class Unwrapper:
             content, end, is_whole, is_real = expand(codec, data, start, self._room)
             # Streams that follow each other are one text, which can be cut in the middle of a word.
             pieces, size = [content], len(content)
-            while is_whole and size <= self._room and data.startswith(data[start : start + 2], end):
+            while (
+                is_whole
+                and size <= self._room
+                and len(pieces) <= self._items_left
+                and data.startswith(data[start : start + 2], end)
+            ):
                 if not (more := expand(codec, data, end, self._room - size)).is_real:
                     break
                 pieces.append(more.content)
                 size, end, is_whole = size + len(more.content), more.end, more.is_whole
             self._work -= size + end - start
+            self.has_items(len(pieces))
             if is_real:
                 if not self._has_room_for(size):
                     return
@@ -144,11 +174,16 @@ class Unwrapper:
             self.note(Obstacle.TOO_LARGE, f"its {name} data is over {MAX_SERIALISED_BYTES >> 20} MiB")
             return None, False
         if name == "msgpack":
-            return self._unpacked(data), True
+            return self._unpacked(data) if self.has_items(msgpack_items(data)) else None, True
         found: list[Atom] = []
         try:
             for atom in _READERS[name](data):
+                if len(found) > self._items_left:
+                    raise TooManyItems
                 found.append(atom)
+        except TooManyItems:
+            self.has_items(MAX_ITEMS + 1)
+            return None, False
         except ValueError:
             # Ordinary text can begin like PHP's format or an old pickle, and random bytes like any.
             has_words = any(isinstance(each, bytes) and len(each) > 3 and each.isascii() for each in found)
@@ -156,6 +191,7 @@ class Unwrapper:
                 return None, False
             self.note(Obstacle.DAMAGED, f"its {name} data is damaged or cut short")
             return found, False
+        self.has_items(len(found))
         return found, True
 
     def _unpacked(self, data: bytes) -> Any:

@@ -16,6 +16,10 @@ _TOKEN = re.compile(
     rb"|\((?:\?:|(?!\?))|[.+^$|)]|\\[dDsSwWbB]|\[\^?\]?(?:[^\]\[\\]|\\.)*\]",
     re.DOTALL,
 )
+_LEAST_COUNT = re.compile(rb"\{([1-9][0-9]{0,3})(?:,[0-9]{0,4})?\}(?![*?{])|\+(?![*?{])|(?![*?{+])")
+_MOST_CLASSES = 8
+_PLUS_ADDRESS = re.compile(rb"[\w.\x80-\xff-]*[\w\x80-\xff](?:\+\w[\w.-]*)+@[\w.-]+")
+_CLASS = re.compile(rb"\[|\\[dDsSwW]")
 _FOLDS_OUTSIDE_ASCII = re.compile(rb"[ks\x80-\xff]")  # The Kelvin sign is a K, and the long s an S.
 
 
@@ -50,8 +54,26 @@ class Pattern:
         return texts if all(texts) else [b""]
 
     @property
+    def required_run(self) -> tuple[bytes, int]:
+        """Every match has this many bytes in a row that the table marks. A count of 0 rules out nothing."""
+        branches = [] if self.is_fixed else [runs for text in self.expressions for runs in _class_runs(text)]
+        if not branches or not all(branches):
+            return bytes(256), 0
+        rarest = [
+            min(((self._members(kind), count) for kind, count in runs[:_MOST_CLASSES]), key=_chance_of)
+            for runs in branches
+        ]
+        members = set[int]().union(*(each for each, _ in rarest))
+        return bytes(byte > 127 or byte in members for byte in range(256)), min(count for _, count in rarest)
+
+    def _members(self, kind: bytes) -> set[int]:
+        """Asks RE2 which ASCII characters a class has."""
+        find = self._compiled(kind)
+        return {byte for byte in range(128) if find(b"%c" % byte)[0] == 0}
+
+    @property
     def may_be_meant_as_fixed(self) -> bool:
-        """An address such as ada+shop@example.com does not match itself as a regular expression."""
+        """A text such as `price (net)` does not match itself as a regular expression."""
         if self.is_fixed or self.is_one_literal:
             return False
         find = self.compiled()
@@ -60,6 +82,11 @@ class Pattern:
     def compiled(self) -> Find:
         if not self.expressions:
             raise BadArgument("there is no pattern to search for")
+        if not self.is_fixed and any(
+            len(each) < 320 and _PLUS_ADDRESS.fullmatch(each) for each in self.expressions
+        ):
+            cause = "the pattern looks like an address, but its + would repeat the character before it"
+            raise BadArgument(cause, hint="Write \\+ for a plus sign.", remedy="fixed_text")
         finds = [*map(self._compiled, self.expressions)]
         if len(finds) == 1:
             return finds[0]
@@ -98,3 +125,22 @@ def _branches(expression: bytes) -> list[list[bytes]]:
                 runs[-1] = runs[-1][:-1].rstrip(bytes(range(0x80, 0x100)))
             runs.append(b"")
     return branches
+
+
+def _class_runs(expression: bytes) -> list[list[tuple[bytes, int]]]:
+    """Gives each alternative's classes outside any group, with how often each must occur in a row."""
+    branches, at, depth = [list[tuple[bytes, int]]()], 0, 0
+    while at < len(expression):
+        if not (token := _TOKEN.match(expression, at)):
+            return [[]]
+        at = token.end()
+        depth += token[0].startswith(b"(") - (token[0] == b")")
+        if token[0] == b"|" and not depth:
+            branches.append([])
+        elif not depth and _CLASS.match(token[0]) and (least := _LEAST_COUNT.match(expression, at)):
+            branches[-1].append((token[0], int(least[1] or 1)))
+    return branches
+
+
+def _chance_of(run: tuple[set[int], int]) -> float:
+    return (len(run[0]) / 128) ** run[1]

@@ -9,6 +9,7 @@ import msgspec
 
 from rdbkit.content._armour import is_plain
 from rdbkit.content.layers import MAX_SERIALISED_BYTES, Gap, Layer, Obstacle, Pairs, Unwrapper
+from rdbkit.content.serialised.tape import MAX_ITEMS
 from rdbkit.rdb.modules._json_text import measure_json
 from rdbkit.rdb.modules.decoded import plain
 from rdbkit.rdb.modules.faults import BadContents, Unfamiliar
@@ -53,6 +54,8 @@ class Viewer:
             return None
         if len(data) > MAX_SERIALISED_BYTES:
             self._unwrapper.note(Obstacle.TOO_LARGE, f"its JSON is over {MAX_SERIALISED_BYTES >> 20} MiB")
+            return None
+        if not self._unwrapper.has_items(_most_items_in(data)):
             return None
         try:
             return json.loads(data.decode(), object_pairs_hook=Pairs)
@@ -100,12 +103,18 @@ def _simple_document(data: bytes, levels: int) -> Any:
     """Most JSON has nothing inside that a view changes, and so needs no walk in Python."""
     if not data.startswith((b"{", b"[")) or len(data) > MAX_SERIALISED_BYTES or not is_plain(data):
         return None
+    if len(data) > MAX_ITEMS and _most_items_in(data) > MAX_ITEMS:
+        return None
     if b'"base64:' in data or _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS):
         return None
     try:
         return msgspec.json.decode(data) if measure_json(data)[2] < levels else None
     except (ValueError, BadContents, Unfamiliar):
         return None
+
+
+def _most_items_in(document: bytes) -> int:
+    return document.count(b",") + document.count(b"[") + document.count(b"{")
 
 
 def _is_worth_showing(layer: Layer, data: bytes) -> bool:

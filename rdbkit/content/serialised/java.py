@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from rdbkit.content.serialised.tape import Atom, NotThisFormat, Tape
+from rdbkit.content.serialised.tape import Atom, NotThisFormat, Tape, TooManyItems
 
 _NULL, _REFERENCE, _DESCRIPTION, _OBJECT, _STRING, _ARRAY, _CLASS, _BLOCK, _END, _RESET = range(0x70, 0x7A)
 _LONG_BLOCK, _LONG_STRING, _PROXY, _ENUM = 0x7A, 0x7C, 0x7D, 0x7E
@@ -12,6 +12,7 @@ _FIRST_HANDLE = 0x7E0000
 _WRITES_MORE, _EXTERNAL = 1, 4
 _WIDTHS = {ord(code): width for code, width in zip("BCDFIJSZ", (1, 2, 8, 4, 4, 8, 2, 1), strict=True)}
 _DEEPEST_INHERITANCE = 100
+_MOST_OPEN_STEPS = 400_000
 
 
 @dataclass
@@ -33,8 +34,10 @@ def atoms(data: bytes) -> Iterator[Atom]:
             steps.pop()
         elif isinstance(item, bytes | int):
             yield item
-        else:
+        elif len(steps) < _MOST_OPEN_STEPS:
             steps.append(item)
+        else:
+            raise TooManyItems
 
 
 class _Stream:

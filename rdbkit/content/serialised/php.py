@@ -37,4 +37,5 @@ def _expect(pattern: re.Pattern[bytes], tape: Tape) -> re.Match[bytes]:
     if not (found := pattern.match(tape.data, tape.at)):
         raise NotThisFormat
     tape.at = found.end()
+    tape.count_code()
     return found

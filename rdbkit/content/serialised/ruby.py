@@ -52,7 +52,7 @@ def atoms(data: bytes) -> Iterator[Atom]:
 
 def _number(tape: Tape) -> int:
     """The first byte is a small number plus or minus five, or the width and the sign of a larger one."""
-    first = tape.little(1, signed=True)
+    first = (tape.byte() ^ 0x80) - 0x80
     if abs(first) > 4:
         return first - 5 if first > 0 else first + 5
     return tape.little(first) if first >= 0 else tape.little(-first) - (1 << -8 * first)

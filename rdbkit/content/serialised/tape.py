@@ -4,6 +4,12 @@ from typing import TypeAlias
 
 Atom: TypeAlias = bytes | int
 
+MAX_ITEMS = 4_000_000
+
+
+class TooManyItems(Exception):
+    """Going on would take too much time or memory."""
+
 
 class NotThisFormat(ValueError):
     """The bytes do not follow the grammar."""
@@ -12,6 +18,9 @@ class NotThisFormat(ValueError):
 class Tape:
     def __init__(self, data: bytes, at: int = 0) -> None:
         self.data, self.at = data, at
+        self._codes_left = (
+            2 * MAX_ITEMS
+        )  # In a pickle, most items are followed by a code that remembers them.
 
     @property
     def has_ended(self) -> bool:
@@ -25,7 +34,13 @@ class Tape:
     def byte(self) -> int:
         code = self.peek()
         self.at += 1
+        self.count_code()
         return code
+
+    def count_code(self) -> None:
+        self._codes_left -= 1
+        if self._codes_left < 0:
+            raise TooManyItems
 
     def take(self, count: int) -> bytes:
         if not 0 <= count <= len(self.data) - self.at:

@@ -14,6 +14,7 @@ import uuid
 import zipfile
 import zlib
 from contextlib import suppress
+from urllib.parse import quote
 
 import lz4.block
 import lz4.frame
@@ -78,6 +79,62 @@ def test_every_encoding_inside_every_other(outer):
 def test_compression_without_a_header(compress):
     assert Viewer().view(compress(DOCUMENT)) == json.loads(DOCUMENT)
     assert search(pickle.dumps(compress(DOCUMENT))) is True
+    assert Viewer().view(base64.b64encode(compress(DOCUMENT))) == json.loads(DOCUMENT)
+    assert search(b"SAMLRequest=" + quote(base64.b64encode(compress(DOCUMENT))).encode()) is True
+
+
+def test_raw_deflate_of_any_size_and_strategy_is_recognised():
+    chance = random.Random(3)
+    for _ in range(400):
+        alphabet = chance.choice((b"ab", b"etaoin shrdlu", bytes(range(256))))
+        padding = bytes(chance.choices(alphabet, k=chance.choice((0, 3, 40, 700, 5000))))
+        stream = zlib.compressobj(chance.randrange(10), wbits=-15, strategy=chance.randrange(5))
+        data = stream.compress(padding) + stream.flush(chance.choice((zlib.Z_NO_FLUSH, zlib.Z_SYNC_FLUSH)))
+        data += stream.compress(b"ada@example.com" + padding) + stream.flush()
+        assert search(data, "ada@example") is search(base64.b64encode(data), "ada@example") is True
+
+
+@pytest.mark.parametrize("codec", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", [ADDRESS, "Иван Петров", "a@b.cd"])
+def test_utf_16(codec, text):
+    data = text.encode(codec)
+    assert Viewer().view(data) == text
+    for wrapped in (data, base64.b64encode(data), gzip.compress(data), b"\xf3" + data + b"\xff" * 30):
+        assert search(wrapped, text) is True
+
+
+def test_millions_of_items_are_a_gap_and_take_no_gigabytes(monkeypatch):
+    count = layers.MAX_ITEMS + 1
+    assert search(gzip.compress(b"\xdd" + count.to_bytes(4, "big") + b"\x90" * count, 1)) == "too_large"
+    viewer = Viewer()
+    viewer.view(b"[" + b"[]," * count + b"0]")
+    assert viewer.gap.reason == "too_large"
+    monkeypatch.setattr(layers, "MAX_ITEMS", 100)
+    for data in (pickle.dumps([*range(200)]), b"YWJjZGVmZ2g= " * 200, zlib.compress(b"a") * 200):
+        assert search(data) == "too_large"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"\d{3}",
+        r"\d{2,}[ab]",
+        r"[ab]+\d?",
+        r"\d{0,2}[k]",
+        r"\d{3}|[ab]{2}",
+        r"(\d{3})?\w",
+        r"[^a]{3}",
+        r"\d+?a",
+    ],
+)
+def test_the_shortcut_for_classes_agrees_with_re2(pattern):
+    chance = random.Random(4)
+    for ignores_case in (False, True):
+        matcher = Matcher(Pattern([pattern.encode()], False, ignores_case), decodes=False)
+        expected = re2.compile("(?i)" * ignores_case + pattern)
+        for _ in range(500):
+            text = "".join(chance.choices("112aBk é\u212a", k=chance.randrange(9)))
+            assert matcher.finds(text.encode()) == bool(expected.search(text)), text
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -121,6 +178,7 @@ def test_the_limits(monkeypatch):
         assert search(WRAPPERS[name](bytes((1 << 20) - 100) + ADDRESS.encode())) is True, name
         assert search(WRAPPERS[name](bytes(1 << 20) + ADDRESS.encode() * 9), "max@") == "too_large", name
     assert search(pickle.dumps([zlib.compress(bytes(300_000 + n)) for n in range(4)])) == "too_large"
+    assert search(gzip.compress(b" " * 900_000 + b"%" + b"25" * 9)) == "too_large"
     data = ADDRESS.encode()
     for _ in range(layers.MAX_LAYERS):
         data = base64.b64encode(data)

@@ -1,14 +1,20 @@
 """Tests `diff --memory`, and the ranking of `diff --summary`."""
 
 import gzip
+import itertools
 import shutil
 
 import pytest
 from playwright.sync_api import expect
 
+from rdbkit import Record
+from rdbkit.io.encryption import encrypted_bytes
 from rdbkit.kernels._filter import KeyFilter
+from rdbtool import api
 from rdbtool.diff.memory import compare_memory
+from tests.support.backups import key_pair
 from tests.support.browser import MARKUP, opened
+from tests.support.datasets import written
 from tests.support.handmade import rdb, select, text_key
 from tests.support.programs import rdbtool
 from tests.support.reading import with_reader
@@ -101,3 +107,16 @@ def test_the_page(days, tmp_path):
         expect(page.locator("#keys tbody tr").nth(1)).to_contain_text(MARKUP)
         page.locator("#prefixes").get_by_role("button", name="Change").first.click()
         expect(first).to_have_text(f"{SESSIONS}*")
+
+
+def test_the_names_of_an_encrypted_source_reach_no_temporary_file_in_clear(tmp_path, monkeypatch):
+    def dump(name, grown):
+        records = (Record(f"secret:{'x' * 2000}:{n}", "v" * (900 if n == grown else 1)) for n in range(3000))
+        (tmp_path / name).write_bytes(encrypted_bytes(written(records), [public]))
+        return api.Source(tmp_path / name, identity=tmp_path / "key")
+
+    public, numbers = key_pair(tmp_path / "key").public, itertools.count()
+    sides = dump("a.age", None), dump("b.age", 2500)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: (tmp_path / f"{next(numbers)}.kept").open("w+b"))
+    assert [each["key"][-5:] for each in api.diff_memory(*sides)["grown"]] == [":2500"]
+    assert {b"secret" in each.read_bytes() for each in tmp_path.glob("*.kept")} == {False}

@@ -7,6 +7,8 @@ import zlib
 
 import pytest
 
+from rdbkit import Record
+from tests.support.datasets import written
 from tests.support.logs import logging_server
 from tests.support.programs import rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
@@ -101,7 +103,7 @@ def test_json_documents(name):
 def test_exit_codes(dump, saved):
     assert rdbtool("grep", "-c", "nobody", dump, expect=1).text == "0\n"
     assert rdbtool("grep", "-q", "three", dump).stdout == b""
-    assert "add -F" in rdbtool("grep", "ada+shop@example.com", dump, expect=1).stderr
+    assert "add -F" in rdbtool("grep", "ada+shop", dump, expect=1).stderr
     assert "not valid" in rdbtool("grep", "(a", dump, expect=2).stderr
     damaged = saved(dump.read_bytes()[:-3])
     assert rdbtool("grep", "three", damaged, "--json", expect=3).json["ok"] is False
@@ -150,7 +152,7 @@ def test_a_key_in_two_databases(dump):
 
 def test_an_aof_is_a_source(tmp_path):
     value = zlib.compress(pickle.dumps(ADDRESS))
-    with logging_server(REDIS_7_4, tmp_path / "data") as server:
+    with logging_server(REDIS_7_4, tmp_path / "data", appendfsync="always") as server:
         server("SET", "old", value), server("RENAME", "old", "new")
     assert rdbtool("grep", "-l", "hara", tmp_path / "data").text == "new\n"
     assert rdbtool("get", tmp_path / "data", "new", "--raw").stdout == value
@@ -164,3 +166,11 @@ def test_a_key_or_a_pattern_may_look_like_a_login(saved, tmp_path):
     assert "1 version" in rdbtool("history", path, name).text
     assert rdbtool("grep", "-l", "https://example.com", path).text == f"{name}\n"
     assert "Removed 1 key." in rdbtool("convert", path, "-o", tmp_path / "x", "--exclude-value", name).text
+
+
+def test_an_address_with_a_plus_is_not_taken_for_a_regular_expression(saved, tmp_path):
+    path = saved(written([Record("a", "ada+shop@example.com"), Record("b", "adashop@example.com")]))
+    line = ("convert", path, "-o", tmp_path / "clean.rdb", "--exclude-value", "ada+shop@example.com")
+    assert "add -F" in rdbtool(*line, expect=2).stderr
+    for pattern in (["-F", "ada+shop@example.com"], [r"ada\+shop@example.com"], [".+[+]shop@example.com"]):
+        assert rdbtool("grep", "-l", *pattern, path).text == "a\n"
