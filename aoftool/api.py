@@ -206,7 +206,7 @@ def _replayed(
     settings = Settings(max_memory, options.peek("--server"), options.peek("--config"))
     settings = settings_for(settings, plan, output_name)
     with (
-        open_named_log(name, options, None, as_dataset=True) as log,
+        open_named_log(name, options, None, as_dataset=True, joins_shards=not (before or skip)) as log,
         recovered(log, settings, until_ms=until_ms, before=before, skips=each_of(skip)) as (result, warnings),
     ):
         for warning in (*warnings, *warnings_about(result)):

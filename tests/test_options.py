@@ -124,7 +124,7 @@ FORMS = {
     ],
     ("rdbtool", "repair"): ["{} -o x", "{} --output x --max-loss 1k --suspects s --force"],
     ("aoftool", "inspect"): ["{}", "{} --top 1"],
-    ("aoftool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d"],
+    ("aoftool", "verify"): ["{}", f"{{}} {TARGET} --max-age 1d --metrics m"],
     ("aoftool", "dump"): [
         "{} -o x",
         f"{{}} --output x --format jsonl --command set --since {T0} --until now --force {FILTERS}",
@@ -371,6 +371,7 @@ LOCAL_PLACES = [
     "rdbtool backup {dump} x --full-every 1d --cache-dir X",
     "rdbtool restore {dump} --dir X",
     "aoftool follow {to} X",
+    "aoftool follow {to} x --metrics X",
     "aoftool rewrite {dump} -o X",
     "aoftool backup {dump} -o X",
     "aoftool cut {dump} -o X",

@@ -17,9 +17,10 @@ from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.reader import survey, valid_commands
 from rdbkit.damage.ranges import read_range
 from rdbkit.errors import BadArgument, Damaged
+from rdbkit.io.stores import is_store_url
 from rdbkit.text import printable
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _COPY_POLL_SECONDS = 0.02, 1
 _SELECT = b"*2\r\n$6\r\nSELECT\r\n"
 _MOST_REPEATED_BYTES = 64 << 20
 
@@ -80,11 +81,11 @@ def _follow_archive(
     archive: Archive, last: Scanner, on_gap: Callable[[str], None]
 ) -> Iterator[tuple[Scanner, str]]:
     archive.allow_pruning()
-    store, vocabulary = archive.store, archive.parts[-1].vocabulary
+    layout, vocabulary = archive.layout, archive.parts[-1].vocabulary
     number, offset, db = archive.parts[-1].segment.number, last.end, last.db
     while True:
-        time.sleep(_POLL_SECONDS)
-        for segment in (each for each in read_index(store) if each.number >= number):
+        time.sleep(_COPY_POLL_SECONDS if layout.is_copy else _POLL_SECONDS)
+        for segment in (each for each in read_index(layout.store).segments if each.number >= number):
             if segment.number > number + 1:
                 on_gap(f"Commands before {segment.name} are missing: they were pruned before they were read.")
             if segment.number > number:
@@ -92,7 +93,7 @@ def _follow_archive(
                     on_gap(gap_warning(segment.name, segment.base.cause))
                 number, offset, db = segment.number, 0, 0
             if segment.last_ms is None or offset < segment.size:
-                source = load_segment(store, segment, offset)
+                source = load_segment(layout, segment, offset)
                 if (surveyed := survey_segment(source, segment, vocabulary)).damage:
                     raise surveyed.damage
                 yield (
@@ -107,7 +108,7 @@ def gap_warning(name: str, cause: str) -> str:
 
 
 def refuse_to_follow(log: Log) -> None:
-    if not log.is_loadable and Path(log.name).exists():
+    if not log.is_loadable and (is_store_url(log.name) or Path(log.name).exists()):
         return
     if (
         not Path(log.name).exists()

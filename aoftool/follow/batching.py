@@ -1,11 +1,15 @@
 """Cuts the stream into segments and batches, and records the two moments between which each batch ran."""
 
+from collections import deque
+
 from aoftool.follow._stream import StreamFilter
 from aoftool.follow.archive_files import Resumption
 from aoftool.follow.maintenance import Schedule
 from aoftool.follow.segment_writer import SegmentWriter
 from aoftool.follow.timeline import Timeline
+from rdbkit.aof.archive.claims import Claim, claim_lines
 from rdbkit.client.sync import Position
+from rdbtool.common.units import SECOND, now_ms
 
 _LATE_MS = 1000  # A batch whose time is less certain than this makes a gap.
 _CAUGHT_UP_MS = 500
@@ -21,8 +25,15 @@ class Batcher:
     """
 
     def __init__(
-        self, writer: SegmentWriter, schedule: Schedule, timeline: Timeline, start: Resumption
+        self,
+        writer: SegmentWriter,
+        schedule: Schedule,
+        timeline: Timeline,
+        start: Resumption,
+        news: "deque[Claim]",
     ) -> None:
+        """If the server is a cluster's shard, another thread appends its claims to `news`."""
+        self._news, self._claims, self._noted = news, list[Claim](), 0
         self._writer, self._schedule, self._timeline = writer, schedule, timeline
         (self._replication_id, self.offset), self._stream_filter = start.position, StreamFilter(start.db)
         self._db, self._held, self._filtered_bytes = start.db, bytearray(), 0
@@ -32,6 +43,20 @@ class Batcher:
     @property
     def reached(self) -> Resumption:
         return Resumption(Position(self._replication_id, self.offset), self._db)
+
+    @property
+    def received(self) -> int:
+        return self.offset + len(self._held)
+
+    def begin_at(self, position: Position) -> int | None:
+        """Begins a segment and returns its number, unless the stream is not at that position."""
+        self.take(memoryview(b""), now_ms())
+        if self.reached.position != position:
+            return None
+        assert self._writer.segment is not None
+        if self._writer.segment.offset != position.offset or self._writer.segment.base:
+            self._begin(0, is_late=self._is_late)
+        return self._writer.next_number - 1
 
     def take(self, data: memoryview, arrived_ms: int) -> None:
         """Call it even when no data has arrived."""
@@ -55,7 +80,7 @@ class Batcher:
         if self._is_late and confirmed_ms >= last_ms:
             self._begin(confirmed_ms, is_late=False)
         elif not self._is_late and confirmed_ms >= last_ms + after_quiet_ms:
-            self._writer.append(b"", 0, self.offset, confirmed_ms, confirmed_ms)
+            self._append(b"", 0, confirmed_ms, confirmed_ms)
             self._heartbeat_ms = _HEARTBEAT_MS
 
     def _record_batch(self, arrived_ms: int) -> bool:
@@ -76,10 +101,20 @@ class Batcher:
                 self._stream_filter.db,
                 self.commands + writes,
             )
-            self._writer.append(kept, writes, self.offset, after_ms, time_ms)
+            self._append(kept, writes, after_ms, time_ms)
         if used < wanted < size:  # That answer's offset is inside a transaction.
             self._timeline.discard_next()
         return wanted < size
+
+    def _append(self, commands: bytes, writes: int, after_ms: int, time_ms: int) -> None:
+        notes = b""
+        if self._news or self._noted < len(self._claims):
+            segment = self._writer.segment
+            assert segment is not None
+            self._claims += (self._news.popleft() for _ in range(len(self._news)))
+            notes = b"".join(claim_lines(each, segment.first_ms) for each in self._claims[self._noted :])
+            self._noted = len(self._claims)
+        self._writer.append(commands, writes, self.reached, after_ms, time_ms, notes)
 
     def _choose_segment(self, after_ms: int, time_ms: int) -> None:
         lag_ms = max(time_ms, self._writer.last_ms) - after_ms
@@ -92,3 +127,6 @@ class Batcher:
     def _begin(self, moment_ms: int, *, is_late: bool) -> None:
         self._writer.begin(*self.reached, moment_ms, is_late=is_late)
         self._is_late = is_late
+        # A segment repeats the claims that its first moments need, since earlier segments get pruned.
+        settled = sum(each.time_ms < self._writer.last_ms - SECOND for each in self._claims)
+        self._claims, self._noted = self._claims[max(settled - 1, 0) :], 0

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from aoftool.follow.archive_files import ArchiveFiles
 from rdbkit.aof.archive.batches import batches_before, has_writes
+from rdbkit.aof.archive.index import Segment
+from rdbkit.aof.archive.pieces import pieces_in
 from rdbkit.aof.archive.segments import load_segment
 from rdbkit.client.sync import Position
 from rdbkit.errors import Damaged
+from rdbkit.io.inputs import Input
 
 
 class Divergence(NamedTuple):
@@ -38,9 +41,28 @@ def _steps_backwards(archive: ArchiveFiles, replication_id: str) -> Iterator[tup
         if segment.replication_id != replication_id:
             return
         try:
-            source, is_unread = load_segment(archive.store, segment), False
-            for batch in batches_before(source, segment.size):
-                yield batch.offset, batch.time_ms, has_writes(source, batch)
-        except Damaged:
+            is_unread = False
+            yield from (_steps_in_pieces if archive.layout.is_encrypted else _steps_in_batches)(
+                archive, segment
+            )
+        except (Damaged, FileNotFoundError):
             is_unread = True
         yield segment.offset, segment.first_ms, segment.starts_anew or is_unread
+
+
+def _steps_in_batches(archive: ArchiveFiles, segment: Segment) -> Iterator[tuple[int, int, bool]]:
+    source = load_segment(archive.layout, segment)
+    for batch in batches_before(source, segment.size):
+        yield batch.offset, batch.time_ms, has_writes(source, batch)
+
+
+def _steps_in_pieces(archive: ArchiveFiles, segment: Segment) -> Iterator[tuple[int, int, bool]]:
+    """Only some of the steps are known without the private key, which can make a gap begin sooner."""
+    with (archive.directory / archive.layout.growing(segment)).open("rb") as file:
+        pieces = [each.piece for each in pieces_in(Input(file, file.name))]
+    if segment.size != (pieces[-1].size if pieces else 0):
+        raise Damaged("the segment is damaged", path=file.name)
+    for piece in reversed(pieces):
+        yield piece.offset, piece.offset_ms, False
+        if piece.written_offset:
+            yield piece.written_offset, piece.written_ms, True

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from aoftool.follow.archive_files import ArchiveFiles, Resumption, write_base
 from aoftool.follow.batching import Batcher
@@ -11,6 +12,8 @@ from aoftool.follow.failovers import divergence_at
 from aoftool.follow.maintenance import Schedule
 from aoftool.follow.replication_status import ReplicationStatus, read_status
 from aoftool.follow.segment_writer import SegmentWriter
+from aoftool.follow.side_bases import SideBase
+from aoftool.follow.slots import SlotWatch
 from aoftool.follow.stream_source import replica_to_follow
 from aoftool.follow.timeline import Timeline
 from aoftool.follow.watch import Watch
@@ -24,7 +27,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
 from rdbtool.common.notices import notify
 from rdbtool.common.units import SECOND, now_ms
-from rdbtool.live.disk_syncs import LastCopy, protect_dump
+from rdbtool.live.disk_syncs import protect_dump
 from rdbtool.live.fetch import Received, snapshot_time_ms
 from rdbtool.live.servers import Server
 
@@ -42,7 +45,13 @@ class Stopped(BaseException):
     """A signal stopped the follower while nothing was being recorded."""
 
 
+class _Turned(BaseException):
+    """The follower was given another server while nothing was being recorded."""
+
+
 class Follower:
+    """`server` can be replaced from another thread, after which a signal handler must call `turn`."""
+
     def __init__(
         self,
         server: Server,
@@ -51,7 +60,10 @@ class Follower:
         tell: Callable[[str], None],
         *,
         allows_disk_sync: bool,
+        is_shard: bool = False,
     ) -> None:
+        self.server, self._is_shard, self.is_recording = server, is_shard, False
+        self._timeline: Timeline | None = None
         self._server, self._archive, self._schedule, self._tell = server, archive, schedule, tell
         self._allows_disk_sync = allows_disk_sync
         self._may_be_interrupted = self._has_attached = self._needs_version = False
@@ -66,6 +78,16 @@ class Follower:
         if self._may_be_interrupted:
             self._may_be_interrupted = False
             raise Stopped
+
+    def turn(self) -> None:
+        if self._may_be_interrupted and self.server is not self._server:
+            self._may_be_interrupted = False
+            raise _Turned
+
+    @property
+    def confirmed_ms(self) -> int:
+        """At this time, the server had no writes that the follower lacks. It is 0 if that is not known."""
+        return self._timeline.confirmed_ms if self._timeline else 0
 
     @property
     def _is_stopping(self) -> bool:
@@ -91,7 +113,9 @@ class Follower:
         self._writer, is_sound = SegmentWriter(self._archive), False
         try:
             with suppress(Stopped):
-                self._keep_attached()
+                while not self._is_stopping:
+                    with suppress(_Turned):
+                        self._keep_attached()
             is_sound = True
         finally:
             self._may_be_interrupted = False
@@ -101,7 +125,7 @@ class Follower:
         self._failures, told = 0, None
         while not self._is_stopping:
             try:
-                self._may_be_interrupted = True
+                self._server, self._may_be_interrupted = self.server, True
                 with ExitStack() as stack:
                     self._attach(stack)
             except (Unreachable, Damaged, Refused) as error:
@@ -111,12 +135,15 @@ class Follower:
                 ):
                     raise
                 if isinstance(error, Damaged):  # On a resume, the server would send the same bytes again.
-                    self.reached, self._cause = None, f"what the server sent was damaged: {error.cause}"
+                    detail = (
+                        "" if self._archive.layout.is_encrypted else f": {error.cause}"
+                    )  # It can quote data.
+                    self.reached, self._cause = None, f"what the server sent was damaged{detail}"
                 if not self._failures or told != error.cause:
                     notify(f"{error}. Trying again.")
                 self._writer.sync()
                 self._failures, told, self._may_be_interrupted = self._failures + 1, error.cause, True
-                if not self._is_stopping:
+                if not self._is_stopping and self.server is self._server:
                     time.sleep(_RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS)) - 1])
 
     def _attach(self, stack: ExitStack) -> None:
@@ -126,25 +153,30 @@ class Follower:
         if status.is_shutting_down or status.has_lost_master:
             state = "is shutting down" if status.is_shutting_down else "has lost its own master"
             raise Unreachable(f"the server {state}", path=connection.name)
+        if self._is_shard and not status.is_master:
+            raise Unreachable("the server is no longer a master", path=connection.name)
+        if slots := SlotWatch() if self._is_shard else None:
+            slots.ask(connection)
         self._may_be_interrupted = False
         self._allow_for_failover(status, connection.place)
         self._may_be_interrupted = True
         if self._is_stopping:
             return
         samples = deque([status])
-        watch = Watch(self._server, connection.place, status, samples, stack)
+        watch = Watch(self._server, connection.place, status, samples, stack, slots)
+        self._sender = self._server
         if status.counts_replicas:
-            replica, status = replica_to_follow(self._server, status)
+            self._sender, status = replica_to_follow(self._server, status)
             connection.close()
-            connection = stack.enter_context(replica.connection())
-            watch.add_stream_source(replica, status, stack)
-            self._tell(f"Following {replica.name}, so as not to count toward min-replicas-to-write.")
+            connection = stack.enter_context(self._sender.connection())
+            watch.add_stream_source(self._sender, status, stack)
+            self._tell(f"Following {self._sender.name}, so as not to count toward min-replicas-to-write.")
         # A Valkey cluster waits for each replica that claims a version to acknowledge every move of a slot.
         is_cluster = status.facts.get("cluster_enabled") == "1"
         claims_version, self._needs_version = not is_cluster or self._needs_version, False
         with watch.interrupting(connection):
             position, timeline = self._start(connection, status, samples, claims_version=claims_version)
-        self._watch = watch
+        self._watch, self._timeline = watch, timeline
         watch.attached(position.replication_id)
         self._record(connection, timeline, watch, until_caught_up=is_cluster and claims_version)
 
@@ -177,7 +209,7 @@ class Follower:
         wished = self._granted_wish(connection, takes_eof=takes_eof)
         wanted = None if wished else self.reached and self.reached.position
         if not (self._allows_disk_sync or status.can_resume(wanted)):
-            protect_dump(connection, self._last_copy(), takes_eof=takes_eof)
+            protect_dump(connection, self._archive.last_copy(), takes_eof=takes_eof)
         ahead_ms, base, db = connection.clock_ahead_ms(), None, self.reached.db if self.reached else 0
         try:
             position, has_transfer = request_stream(connection, wanted)
@@ -205,16 +237,11 @@ class Follower:
         wish, self._archive.wish_for_base = self._archive.wish_for_base, None
         try:
             if wish and not self._allows_disk_sync:
-                protect_dump(connection, self._last_copy(), takes_eof=takes_eof)
+                protect_dump(connection, self._archive.last_copy(), takes_eof=takes_eof)
         except Refused as refusal:
             notify(f"Nothing can be pruned: {wish}, and {refusal.cause}", refusal.remedy)
             return None
         return wish
-
-    def _last_copy(self) -> LastCopy:
-        bases = [each.base for each in self._archive.segments if each.base]
-        sent = next((each for each in reversed(bases) if each.source), Base(0, 0, None, None))
-        return LastCopy(sent.sync, sent.created_at_ms, bases[-1].keys if bases else None)
 
     def _receive_base(
         self, connection: Connection, position: Position, wished: str | None
@@ -229,21 +256,27 @@ class Follower:
                 else "the server was restarted or replaced, and could not go on from there"
             )
         received = Received(Transfer(connection), connection.name)
-        keys, _, facts = write_base(Reader(received), self._archive.store, self._writer.next_number)
+        archive = self._archive
+        base, facts, is_readable = write_base(
+            Reader(received), archive.store, self._writer.next_number, archive.packing
+        )
         cause = self._cause if self._writer.segment else None
         if cause is not None:
             notify(f"The archive has a gap: {cause}.")
-        contents = "that is too new to be read" if keys is None else f"of {counted(keys, 'key')}"
+        contents = f"of {counted(base.keys, 'key')}" if is_readable else "that is too new to be read"
         self._tell(f"Stored a base {contents} from {connection.name}.")
         self.bases += 1
         self._archive.needs_new_base = False
-        return Base(facts.size, keys or 0, connection.name, cause, received.sync, facts.created_at_ms), facts
+        origin = replace(base, source=connection.name, cause=cause)
+        return replace(origin, sync=received.sync, created_at_ms=facts.created_at_ms), facts
 
     def _record(
         self, connection: Connection, timeline: Timeline, watch: Watch, *, until_caught_up: bool
     ) -> None:
         assert self.reached is not None
-        batcher = Batcher(self._writer, self._schedule, timeline, self.reached)
+        batcher = Batcher(self._writer, self._schedule, timeline, self.reached, watch.claims)
+        side: SideBase | None = None
+        self.is_recording = True
         space, first_offset = memoryview(bytearray(_SPACE_BYTES)), batcher.offset
         started = heard = ticked = time.monotonic()
         try:
@@ -256,8 +289,11 @@ class Follower:
                     ticked = now
                     self._writer.sync()
                 count = connection.read_within(_WAIT_SECONDS, space)
-                batcher.take(space[:count], now_ms())
+                side = self._side_base(side, batcher)
+                (side or batcher).take(space[:count], now_ms())
                 watch.check(batcher.offset)
+                if self.server is not self._server:
+                    raise Unreachable("the cluster names another master", path=self._server.name)
                 if until_caught_up and batcher.offset >= watch.named.latest.position.offset:
                     break
                 if count:
@@ -267,11 +303,31 @@ class Follower:
                 if count < _DRAINED_BYTES:
                     time.sleep(_PACE_SECONDS)
         except (Unreachable, Damaged):
-            self._conclude(batcher, watch, has_progressed=batcher.offset > first_offset)
+            self._conclude(batcher, side, watch, has_progressed=batcher.offset > first_offset)
             raise
-        self._conclude(batcher, watch, has_progressed=True)
+        else:
+            self._conclude(batcher, side, watch, has_progressed=True)
+        finally:
+            self.is_recording = False
+            if side is not None:
+                side.cancel()
 
-    def _conclude(self, batcher: Batcher, watch: Watch, *, has_progressed: bool) -> None:
+    def _side_base(self, side: SideBase | None, batcher: Batcher) -> SideBase | None:
+        is_wished, self._archive.wishes_for_side_base = self._archive.wishes_for_side_base, False
+        if side is not None and side.is_over:
+            side.release()
+            return None
+        if side is None and is_wished:
+            allows = self._allows_disk_sync
+            return SideBase(self._sender, self._archive, batcher, self._tell, allows_disk_sync=allows)
+        return side
+
+    def _conclude(
+        self, batcher: Batcher, side: SideBase | None, watch: Watch, *, has_progressed: bool
+    ) -> None:
+        if side is not None:
+            with suppress(Damaged):  # The server sends those bytes again.
+                side.release()
         batcher.confirm()
         self._writer.end()
         self.reached, self.commands = batcher.reached, self.commands + batcher.commands

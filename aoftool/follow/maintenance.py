@@ -27,6 +27,7 @@ _RETRY_SECONDS = 600
 _BLOCK_BYTES = 1 << 20
 _LEAST_LOG_BYTES = 1 << 30
 _LOG_TO_BASE = 4
+_SEGMENTS_WITH_PIECES = 4  # After a failover, the pieces of the last segments show where the streams part.
 _MAKING_A_BASE = "Making a base, without which nothing later can be pruned,"
 
 
@@ -38,10 +39,11 @@ class Schedule:
     max_memory: int = USUAL_MAX_MEMORY
 
     def is_full(self, writer: SegmentWriter, now_ms: int) -> bool:
-        """A base can only be made where a segment begins."""
+        """A base can only be made where a segment begins. Even an idle one ends, to keep its chunks few."""
         assert writer.segment is not None
-        is_old = now_ms - writer.segment.first_ms >= min(self.base_every_ms or HOUR, HOUR)
-        return writer.size >= self.segment_bytes or (is_old and writer.writes > 0)
+        longest_ms = min(self.base_every_ms or HOUR, HOUR) if writer.writes else HOUR
+        is_long = writer.size >= self.segment_bytes and writer.last_ms > writer.segment.first_ms
+        return is_long or now_ms - writer.segment.first_ms >= longest_ms
 
     def due_base(self, segments: Sequence[Segment]) -> Segment | None:
         """Returns the newest segment if it needs a base, because the last base is old or far behind."""
@@ -109,15 +111,27 @@ class _Maintenance:
                 )
 
     def _compress(self) -> None:
-        for segment in self._archive.segments:
+        segments, layout = self._archive.segments, self._archive.layout
+        for segment in segments[:-_SEGMENTS_WITH_PIECES] if layout.is_encrypted else segments:
             if segment.last_ms is None or self.stopping.is_set():
                 return
-            if segment.number >= self._compressed_before:
-                _compress(self._archive.store, segment.name)
-                self._compressed_before = segment.number + 1
+            if segment.number < self._compressed_before:
+                continue
+            if not layout.is_encrypted:
+                _compress(layout.store, segment.name)
+            elif (
+                layout.store.size(layout.closed(segment))
+                and layout.store.size(layout.growing(segment)) is not None
+            ):
+                layout.store.delete(layout.growing(segment))
+            self._compressed_before = segment.number + 1
 
     def _make_base(self) -> None:
         if not self._archive.wish_for_base and (segment := self._schedule.due_base(self._archive.segments)):
+            if self._archive.layout.is_encrypted:  # A replay would put clear text into temporary files.
+                self._archive.wishes_for_side_base = True
+                self._wait_for_server()
+                return
             job = partial(
                 compact, self._archive.directory, segment.number, self._vocabulary, self._schedule.max_memory
             )
@@ -128,18 +142,22 @@ class _Maintenance:
                 raise
             except Unsupported as error:
                 self._archive.wish_for_base = f"no base could be made from the segments, since {error.cause}"
-                self._retry_at[_MAKING_A_BASE] = time.monotonic() + min(
-                    _RETRY_SECONDS, self._schedule.base_every_ms / 1000
-                )
+                self._wait_for_server()
                 return
             self._archive.add_base(segment.number, base)
             self._tell(f"Made a base of {counted(base.keys, 'key')}, for {moment_text(segment.first_ms)}.")
+
+    def _wait_for_server(self) -> None:
+        self._retry_at[_MAKING_A_BASE] = time.monotonic() + min(
+            _RETRY_SECONDS, self._schedule.base_every_ms / 1000
+        )
 
     def _prune(self) -> None:
         segments = self._archive.segments
         if (first := self._schedule.first_needed(segments, now_ms())) is None or first == segments[0]:
             return
-        job = partial(check_base, self._archive.store, first.base_name)
+        assert first.base is not None
+        job = partial(check_base, self._archive.store, self._archive.layout.base(first), first.base.sha256)
         # Once the earlier bases are pruned, nothing could replace this one.
         if self._checked != first.number:
             in_processes([job], partial(self._attempt, "Compressing", self._compress))

@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import Self
 
 from aoftool.follow.replication_status import ReplicationStatus, read_status
+from aoftool.follow.slots import SlotWatch
 from rdbkit.client.addresses import Place
 from rdbkit.client.connecting import master_named_by
 from rdbkit.client.connection import Connection
@@ -54,9 +55,14 @@ class ServerPoller(_Poller):
     """`latest` is the server's last answer. Each answer is also appended to `samples`, if given."""
 
     def __init__(
-        self, server: Server, first: ReplicationStatus, samples: "deque[ReplicationStatus] | None" = None
+        self,
+        server: Server,
+        first: ReplicationStatus,
+        samples: "deque[ReplicationStatus] | None" = None,
+        slots: SlotWatch | None = None,
     ) -> None:
         super().__init__(server.connection)
+        self._slots = slots
         self.latest, self._samples, self._sections = first, samples, cycle(_OTHER_SECTIONS)
         self.replicas_seen = first.replicas
         self.is_shutting_down = first.is_shutting_down
@@ -64,6 +70,8 @@ class ServerPoller(_Poller):
 
     def _ask(self, connection: Connection) -> None:
         status = read_status(connection, *next(self._sections))
+        if self._slots is not None:  # No moment is confirmed before the slots at that moment are known.
+            self._slots.ask(connection)
         if self._samples is not None and not status.has_lost_master:
             self._samples.append(status._replace(facts={}))
         if status.is_master:

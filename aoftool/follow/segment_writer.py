@@ -1,18 +1,18 @@
 """Appends to the open segment. Syncs and changes to the index wait on another thread, in their order."""
 
-import io
-import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from aoftool.follow.archive_files import ArchiveFiles
+from aoftool.follow.archive_files import ArchiveFiles, Resumption
+from aoftool.follow.open_segments import EncryptedSegment, OpenSegment, PlainSegment
 from rdbkit.aof.archive.batches import sealed_batch
 from rdbkit.aof.archive.index import Base, Segment
+from rdbkit.aof.archive.pieces import Piece
 from rdbkit.client.connection import packed_command
 from rdbkit.client.sync import Position
-from rdbkit.io.durable import sync_directory, sync_file
+from rdbkit.io.durable import sync_directory
 
 _MOST_WAITING = 8  # Beyond this the disk is too slow, and the server has to buffer the stream.
 
@@ -22,11 +22,10 @@ class SegmentWriter:
         self._archive, self._disk = archive, ThreadPoolExecutor(1)
         self._waiting = deque[Future[None]]()
         self._has_failed = False
-        self._file: io.BufferedWriter | None = None
+        self._file: OpenSegment | None = None
         self.segment = archive.segments[-1] if archive.segments else None
         self.last_ms = (self.segment.last_ms or 0) if self.segment else 0
         self.size = self.writes = self._lag_ms = 0  # These describe the open segment.
-        self._needs_sync = False
 
     @property
     def next_number(self) -> int:
@@ -41,17 +40,27 @@ class SegmentWriter:
         segment = Segment(
             self.next_number, first_ms, *position, db, is_late, base, None, size=0, writes=0, lag_ms=0
         )
-        descriptor = os.open(
-            self._archive.directory / segment.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
-        )
-        self._file, self.segment = io.BufferedWriter(io.FileIO(descriptor, "w")), segment
+        kind = EncryptedSegment if self._archive.layout.is_encrypted else PlainSegment
+        self._file, self.segment = kind(self._archive, segment, self._later), segment
+        self._offset, self._offset_ms = position.offset, first_ms
         self.size = self.writes = self._lag_ms = 0
         self._needs_select = db != 0
         self._later(sync_directory, self._archive.directory)
         self._later(self._archive.add_segment, segment)
 
-    def append(self, commands: bytes, writes: int, offset: int, after_ms: int, time_ms: int) -> None:
-        """The commands ran between `after_ms` and `time_ms`. An empty batch records only the offset."""
+    def append(
+        self,
+        commands: bytes,
+        writes: int,
+        reached: Resumption,
+        after_ms: int,
+        time_ms: int,
+        notes: bytes = b"",
+    ) -> None:
+        """The commands ran between `after_ms` and `time_ms`. An empty batch records only the offset.
+
+        `notes` are annotations.
+        """
         assert self._file is not None
         assert self.segment is not None
         if commands and self._needs_select:
@@ -59,19 +68,24 @@ class SegmentWriter:
             self._needs_select = False
         # A moment includes the commands dated at it, and none of these had run at the segment's first moment.
         moment_ms = max(time_ms, self.last_ms, self.segment.first_ms + (1 if commands else 0))
-        size = self._file.write(sealed_batch(commands, offset, after_ms, moment_ms))
-        self._file.flush()
-        self.size, self.writes, self.last_ms = self.size + size, self.writes + writes, moment_ms
+        offset, start = reached.position.offset, self.size
+        batch = sealed_batch(notes + commands, offset, after_ms, moment_ms)
+        self.size, self.writes, self.last_ms = start + len(batch), self.writes + writes, moment_ms
         if commands:
-            self._needs_sync, self._lag_ms = True, max(self._lag_ms, moment_ms - (after_ms or moment_ms))
+            self._lag_ms = max(self._lag_ms, moment_ms - (after_ms or moment_ms))
+        if offset != self._offset:
+            self._offset, self._offset_ms = offset, moment_ms
+        totals = self.size, self.writes, moment_ms, self._lag_ms
+        written = (offset, moment_ms) if writes else (0, 0)
+        piece = Piece(start, *totals, reached.db, offset, self._offset_ms, *written)
+        self._file.write(batch, piece, has_commands=bool(commands))
 
     def sync(self) -> None:
         """Also raises any error from the disk thread."""
         while self._waiting and self._waiting[0].done():
             self._waiting.popleft().result()
-        if self._file is not None and self._needs_sync:
-            self._needs_sync = False
-            self._later(sync_file, self._file.fileno())
+        if self._file is not None:
+            self._file.sync()
 
     def wait(self) -> None:
         """Waits until the disk thread has finished all syncs and all changes to the index."""
@@ -81,7 +95,7 @@ class SegmentWriter:
     def end(self) -> None:
         if self._file is not None:
             file, self._file = self._file, None
-            self._later(_sync_and_close, file)
+            file.close()
             close = partial(self._archive.close_segment, last_ms=self.last_ms, size=self.size)
             self._later(partial(close, writes=self.writes, lag_ms=self._lag_ms))
 
@@ -95,6 +109,8 @@ class SegmentWriter:
             self.wait()
         finally:
             self._disk.shutdown()
+            if self._file is not None:
+                self._file.abandon()
 
     def _later(self, step: Callable[..., None], *arguments: object) -> None:
         def run() -> None:
@@ -107,8 +123,3 @@ class SegmentWriter:
         self._waiting.append(self._disk.submit(run))
         if len(self._waiting) > _MOST_WAITING:
             self._waiting.popleft().result()
-
-
-def _sync_and_close(file: io.BufferedWriter) -> None:
-    with file:
-        sync_file(file.fileno())

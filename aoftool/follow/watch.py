@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from aoftool.follow.pollers import SentinelPoller, ServerPoller
 from aoftool.follow.replication_status import ReplicationStatus
+from aoftool.follow.slots import SlotWatch
 from rdbkit.client.addresses import Place
 from rdbkit.client.connection import Connection
 from rdbkit.errors import Unreachable
@@ -23,13 +24,15 @@ class Watch:
         first: ReplicationStatus,
         samples: "deque[ReplicationStatus]",
         stack: ExitStack,
+        slots: SlotWatch | None,
     ) -> None:
         self.place, self._name, self._sentinel = place, server.name, None
         if server.sentinel is not None:
             self._sentinel = stack.enter_context(SentinelPoller(server, place, first.asked_ms))
             server = server.to_node(*place)
-        self.named = self._source = stack.enter_context(ServerPoller(server, first, samples))
+        self.named = self._source = stack.enter_context(ServerPoller(server, first, samples, slots))
         self._replication_id, self._attached_ms = "", 0
+        self.claims = slots.claims if slots else deque()
 
     def add_stream_source(self, replica: Server, first: ReplicationStatus, stack: ExitStack) -> None:
         """Call it if the stream comes from this replica, and not from the named server."""

@@ -13,6 +13,7 @@ from rdbkit.rdb.read.diagnosis import not_an_rdb
 
 USUAL_DIRECTORY = "appendonlydir"
 INDEX_NAME = "archive.json"
+SHARDS_NAME = "shards.json"  # This marks the archive of a cluster, which has a folder for each shard.
 PART_NAME = re.compile(r".+\.\d+\.(base\.(rdb|aof)|incr\.aof)")
 RECORD_START = re.compile(rb"\*[1-9]\d{0,9}\r\n\$\d\d?\r\n[A-Za-z][\w.-]{1,40}\r\n|" + LINE.pattern)
 
@@ -98,6 +99,10 @@ def archive_at(path: Path) -> Path | None:
     return described_directory(path, INDEX_NAME)
 
 
+def cluster_archive_at(path: Path) -> Path | None:
+    return described_directory(path, SHARDS_NAME)
+
+
 def manifest_naming(path: Path) -> Path | None:
     """Returns the manifest beside the file that lists the file as a part."""
     for manifest in sorted(path.parent.glob("*.manifest")) if path.is_file() else ():
@@ -112,7 +117,7 @@ def files_of(path: Path) -> list[Path]:
     with suppress(Damaged, OSError):
         if summary := summary_for(path):
             return [path, *files_of_set(summary)]
-        if directory := archive_at(path):
+        if directory := archive_at(path) or cluster_archive_at(path):
             return [directory]
         if is_manifest(path):
             return [path, *(path.with_name(part.name) for part in read_manifest(path).parts)]

@@ -66,6 +66,10 @@ class LogFile:
         return self._source
 
     @property
+    def shown_name(self) -> str:
+        return self.source.name
+
+    @property
     def created_at_ms(self) -> int | None:
         return self.facts.created_at_ms if self.facts else None
 

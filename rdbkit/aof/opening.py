@@ -17,6 +17,7 @@ from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.errors import Refused
 from rdbkit.io.inputs import OnProgress, open_input
+from rdbkit.io.stores import LocalStore
 
 _ATTEMPTS = 1000
 
@@ -29,7 +30,7 @@ def open_log(
     if directory := archive_at(path):
         from rdbkit.aof.archive.reading import open_archive  # Most runs need not wait for this import.
 
-        with open_archive(directory, vocabulary, on_progress) as archive:
+        with open_archive(LocalStore(directory), vocabulary, on_progress) as archive:
             yield archive
     elif is_manifest(path):
         with _parts_named_by(path, vocabulary, on_progress) as log:

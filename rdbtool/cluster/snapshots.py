@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rdbkit.client.sync import Transfer
 from rdbkit.errors import Denied, Unreachable, Unsupported
@@ -15,7 +15,7 @@ from rdbkit.io.encryption import encrypted_bytes
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.stores import is_store_url
 from rdbkit.protocol._slots import SLOTS, slot_of
-from rdbkit.rdb.read.checked_copy import checked_copy
+from rdbkit.rdb.read.checked_copy import CheckedCopy, checked_copy
 from rdbkit.rdb.read.compatibility import SCANNED, SHARDS
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import LISTED_FAULTS
@@ -38,7 +38,7 @@ _CATCH_UP_SECONDS = 5
 _POLL_SECONDS = 0.02
 
 
-class _Fetched(NamedTuple):
+class Fetched(NamedTuple):
     """`shard` counts every key of a slot that is being migrated, and has no ranges yet."""
 
     shard: Shard
@@ -52,6 +52,31 @@ class _Fetched(NamedTuple):
     is_readable: bool
     faults: list[str]
     sync: str | None
+
+    @classmethod
+    def of(cls, shard: Shard, placement: Placement, copy: CheckedCopy, sync: str | None) -> "Fetched":
+        keys, faults, facts = copy
+        return cls(
+            shard,
+            facts.dialect.header(facts.version),
+            facts.family,
+            facts.server_version,
+            (placement.start, placement.end),
+            placement.foreign,
+            placement.shared,
+            placement.extras,
+            keys is not None,
+            faults,
+            sync,
+        )
+
+
+class Holder(Protocol):
+    @property
+    def slots(self) -> frozenset[int]: ...
+
+    @property
+    def importing(self) -> frozenset[int]: ...
 
 
 def take_set(
@@ -91,12 +116,18 @@ def _take(
     if [node for node in masters_of(server) if node.slots or node.importing] != masters:
         raise Moving("keys or slots moved between shards while they were being read", path=name)
     is_readable = all(each.is_readable for each in fetched)
-    shards = list(_settled(masters, fetched)) if is_readable else [each.shard for each in fetched]
+    shards = list(settled(masters, fetched)) if is_readable else [each.shard for each in fetched]
+    for shard in shards if is_readable else ():
+        if shard.left_out:
+            notify(
+                f"{shard.source} has {counted(shard.left_out, 'key')} that another shard answers for, from a "
+                f"migration. They stay in {shard.file}, and are no part of the dataset."
+            )
     if shared:
         notify(
             f"Slots {slots_text(shared)} are in migration, but no key moved meanwhile; each is taken once."
         )
-    found = _as_set(shards, fetched, packing, is_scanned=server.scans)
+    found = as_set(shards, fetched, packing, is_scanned=server.scans)
     with folder.store.publish(folder.name_of(DESCRIPTION)) as file:
         file.write(found.as_json())
     return found
@@ -125,7 +156,7 @@ def _at(server: LiveServer, node: Node) -> LiveServer:
 
 def _fetch(
     master: Node, server: LiveServer, shared: set[int], folder: SetFolder, number: int, packing: Packing
-) -> _Fetched:
+) -> Fetched:
     warnings.simplefilter("ignore")
     placement, file_name = Placement(master.slots, shared), f"shard-{number:03}.rdb{packing.ending}"
     try:
@@ -138,7 +169,7 @@ def _fetch(
             # A diskless sync waits, forks and then answers; the other kind forks at once and answers late.
             taken_at_ms = now_ms() if isinstance(stream, Transfer) and stream.is_diskless else asked_ms
             reader = Reader(received := Received(stream, connection.name))
-            keys, faults, facts = checked_copy(reader, file.write, placement)
+            keys, _, facts = copy = checked_copy(reader, file.write, placement)
     except Unreachable as error:
         if error.kind == "denied" or is_store_url(error.path or ""):
             raise
@@ -157,23 +188,10 @@ def _fetch(
         db=placement.db,
         ranges=[],
     )
-    header, extent = facts.dialect.header(facts.version), (placement.start, placement.end)
-    return _Fetched(
-        shard,
-        header,
-        facts.family,
-        facts.server_version,
-        extent,
-        placement.foreign,
-        placement.shared,
-        placement.extras,
-        keys is not None,
-        faults,
-        received.sync,
-    )
+    return Fetched.of(shard, placement, copy, received.sync)
 
 
-def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[Shard]:
+def settled(masters: Sequence[Holder], fetched: Sequence[Fetched]) -> Iterator[Shard]:
     """Keeps each key once. If two shards have it, the slot's owner wins, since clients get that copy."""
     pairs = list(zip(masters, fetched, strict=True))
     taken = {(db, key) for node, each in pairs for db, key, *_ in each.shared if slot_of(key) in node.slots}
@@ -191,19 +209,13 @@ def _settled(masters: Sequence[Node], fetched: Sequence[_Fetched]) -> Iterator[S
         ]
         ranges = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end]
         shard = each.shard
-        shard = replace(
+        yield replace(
             shard, keys=shard.keys - len(doubles), left_out=shard.left_out + len(doubles), ranges=ranges
         )
-        if shard.left_out:
-            notify(
-                f"{shard.source} has {counted(shard.left_out, 'key')} that another shard answers for, from a "
-                f"migration. They stay in {shard.file}, and are no part of the dataset."
-            )
-        yield shard
 
 
-def _as_set(
-    shards: list[Shard], fetched: Sequence[_Fetched], packing: Packing, *, is_scanned: bool
+def as_set(
+    shards: list[Shard], fetched: Sequence[Fetched], packing: Packing, *, is_scanned: bool
 ) -> ShardSet:
     """During an upgrade the shards have different RDB versions. The newest can hold the others' records."""
     newest, headers = max(fetched, key=lambda each: each.header), {each.header for each in fetched}
@@ -247,7 +259,7 @@ def _as_set(
     )
 
 
-def _extras(fetched: Sequence[_Fetched]) -> list[Extra]:
+def _extras(fetched: Sequence[Fetched]) -> list[Extra]:
     kept: dict[object, Extra] = {}
     for each in fetched:
         for extra in each.extras:

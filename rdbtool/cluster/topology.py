@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from rdbkit.client.connection import Connection, is_error
 from rdbkit.errors import BadArgument, Refused, Unreachable
@@ -55,7 +55,7 @@ def masters_of(server: Server) -> list[Node]:
     with server.connection() as connection:
         if not is_cluster_node(connection):
             raise BadArgument("the server is not a cluster node", path=connection.name, remedy="no_cluster")
-        listed, name = _nodes(connection, server), connection.name
+        listed, name = nodes_of(connection, server), connection.name
     masters = []
     for node in (each for each in listed if "master" in each.flags and "handshake" not in each.flags):
         replicas = [each for each in listed if each.master_id == node.id and not each.flags & _UNFIT]
@@ -95,13 +95,13 @@ def _own_account(node: Node, replicas: Sequence[Node]) -> list[Node]:
     with node.server.connection() as connection:
         calls = connection.info("commandstats")
         offset = int(connection.info("replication").get("master_repl_offset", 0))
-        own = next(each for each in _nodes(connection, node.server) if "myself" in each.flags)
+        own = next(each for each in nodes_of(connection, node.server) if "myself" in each.flags)
     imported = calls.get("cmdstat_restore-asking", "").partition(",")[0] if offset or calls else None
     own = replace(own, server=node.server, keys_imported=imported, offset=offset, replicas=replicas)
     return [own] if "master" in own.flags and own.id == node.id else []
 
 
-def _nodes(connection: Connection, server: Server) -> list[Node]:
+def nodes_of(connection: Connection, server: Server) -> list[Node]:
     text = connection.require("CLUSTER", "NODES").decode(errors="replace")
     lines = [line.split() for line in text.splitlines() if line.strip()]
     preference = _preference(connection, server, {_endpoint(words)[2] for words in lines} - {""})
@@ -132,17 +132,24 @@ def _node(words: list[str], server: Server, preference: str) -> Node:
     """Parses `id ip:port@bus[,hostname] flags master ping pong epoch link slots...`."""
     address, port, hostname = _endpoint(words)
     host = {"ip": address, "hostname": hostname or address, "unknown-endpoint": ""}[preference]
-    owned = (re.fullmatch(r"(\d+)(?:-(\d+))?", word) for word in words[8:])
-    marks = re.findall(r"\[(\d+)-([<>])-(\w+)\]", " ".join(words[8:]))
+    marks = marks_in(" ".join(words[8:]))
     return Node(
         id=words[0],
         server=server.to_node(host, port),
         flags=frozenset(words[2].split(",")),
         master_id=words[3],
         epoch=int(words[6]),
-        slots=frozenset(
-            n for each in owned if each for n in range(int(each[1]), int(each[2] or each[1]) + 1)
-        ),
-        migrating={int(slot): other for slot, way, other in marks if way == ">"},
-        importing=frozenset(int(slot) for slot, way, _ in marks if way == "<"),
+        slots=slots_in(words[8:]),
+        migrating={slot: other for slot, way, other in marks if way == ">"},
+        importing=frozenset(slot for slot, way, _ in marks if way == "<"),
     )
+
+
+def slots_in(words: Iterable[str]) -> frozenset[int]:
+    ranges = filter(None, (re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", word) for word in words))
+    return frozenset(chain.from_iterable(range(int(each[1]), int(each[2] or each[1]) + 1) for each in ranges))
+
+
+def marks_in(text: str) -> list[tuple[int, str, str]]:
+    """Returns each slot in migration, with `>` if it is leaving or `<` if not, and the other node."""
+    return [(int(slot), way, other) for slot, way, other in re.findall(r"\[(\d+)-([<>])-(\w+)\]", text)]

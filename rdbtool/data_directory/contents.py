@@ -63,7 +63,7 @@ class Contents:
 
 def contents_of(directory: Path, given_names: Mapping[str, str]) -> Contents:
     """Prefers files with the given or the usual names. Other files are recognised by name and content."""
-    if any(FILE_NAME.fullmatch(path.name) for path in directory.glob("*.base.rdb.lz4")):
+    if any(FILE_NAME.fullmatch(path.name) for path in directory.glob("*.base.rdb.lz4*")):
         raise Damaged(f"this is an archive, but its {INDEX_NAME} is lost", path=str(directory), hint=BY_HAND)
     names = USUAL_NAMES | dict(given_names)
     log = _log_in(directory, names, is_name_known="appendfilename" in given_names)

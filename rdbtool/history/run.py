@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rdbkit.errors import BadArgument
+from rdbtool.history.clusters import joined_history
 from rdbtool.history.snapshots import history_in_backups, history_in_dump
 from rdbtool.history.versions import History, Query
 from rdbtool.sources.backups import BackupDirectory
@@ -28,6 +29,11 @@ def _history_of(source: Source, query: Query, scratch: Path) -> History:
     if isinstance(source, LogSource):
         from rdbtool.history.logs import history_in_log  # Only a replay must wait for the server's core.
 
+        if source.has_shards:
+            with source.open_shards() as archives:
+                return joined_history(
+                    [history_in_log(each, query, source.settings, scratch) for each in archives.values()]
+                )
         with source.open_log() as log:
             return history_in_log(log, query, source.settings, scratch)
     if query.has_period:

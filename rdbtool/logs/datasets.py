@@ -24,17 +24,24 @@ if TYPE_CHECKING:  # Importing the server's core takes longer than scanning most
 class ReplayedLog(Reader):
     log: Log
     stop: Place  # The commands before this place were replayed.
+    commands: int
 
 
 @contextmanager
 def replayed(log: Log, until_ms: int | None = None, settings: Settings | None = None) -> Iterator[Reader]:
-    from rdbtool.logs.replay.run import replayed_stretch
-
     log = log.window(last := log.part_at(until_ms), last)
     stretch = Stretch(log, log.end if until_ms is None else place_after(log, until_ms))
+    with replayed_to(stretch, settings or Settings()) as reader:
+        yield reader
+
+
+@contextmanager
+def replayed_to(stretch: Stretch, settings: Settings) -> Iterator[ReplayedLog]:
+    from rdbtool.logs.replay.run import replayed_stretch
+
     with ExitStack() as stack:
         try:
-            with replayed_stretch(stretch, settings or Settings()) as result:
+            with replayed_stretch(stretch, settings) as result:
                 for message in result.warnings():
                     notify(message)
                 reader = stack.enter_context(dataset_of(result))
@@ -46,7 +53,7 @@ def replayed(log: Log, until_ms: int | None = None, settings: Settings | None = 
 
 
 @contextmanager
-def dataset_of(result: "Replayed[Any]") -> Iterator[Reader]:
+def dataset_of(result: "Replayed[Any]") -> Iterator[ReplayedLog]:
     from rdbtool.logs.targets import LogObstacles
 
     log, stop = result.log, result.stretch.stop
@@ -60,5 +67,6 @@ def dataset_of(result: "Replayed[Any]") -> Iterator[Reader]:
             Input(file, log.name), rendering=Rendering("aof", target, producer, LogObstacles(log, stop))
         )
         reader.log, reader.stop, reader.facts.uncarried = log, stop, result.ledger
+        reader.commands = result.commands
         del result
         yield reader

@@ -10,7 +10,7 @@ from rdbtool.common.units import iso_text, moment_text
 
 OLDER_COPY = "What came earlier is only in a backup, or in an older copy of the AOF."
 
-_LONGEST_LAG_MS = 100
+LONGEST_LAG_MS = 100
 
 
 class Span(NamedTuple):
@@ -83,7 +83,7 @@ def _refuse_gaps(log: Log, span: Span, moment_ms: int) -> None:
 def _refuse_lag(log: Log, lag: Lag, moment_ms: int) -> None:
     if lag.after_ms is None:
         notify("This part of the archive has only the times of arrival, so a slow link has made them late.")
-    elif moment_ms - lag.after_ms > _LONGEST_LAG_MS:
+    elif moment_ms - lag.after_ms > LONGEST_LAG_MS:
         cause = f"the archive was behind its server at {moment_text(moment_ms)}, so the data then is unknown"
         known = f"after {iso_text(lag.after_ms)} and " if lag.after_ms else ""
         hint = f"The next commands ran {known}by {iso_text(lag.time_ms)}."

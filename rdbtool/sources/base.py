@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.inputs import OnProgress
@@ -12,11 +12,13 @@ from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import Endpoint
 
 if TYPE_CHECKING:
+    from rdbkit.aof.archive.reading import Archive
     from rdbkit.aof.log import Log
 
 
 @dataclass(frozen=True)
 class Source(Endpoint, ABC):
+    has_shards: ClassVar[bool] = False
     on_progress: OnProgress | None = field(default=None, kw_only=True, repr=False)
 
     @abstractmethod
@@ -26,6 +28,14 @@ class Source(Endpoint, ABC):
     def open_log(self) -> AbstractContextManager["Log"]:
         hint = "`rdbtool` reads it. A server's AOF is read from its data directory."
         raise BadArgument(f"this is {self.kind}, and not an AOF", path=self.name, hint=hint)
+
+    def open_joined(self) -> AbstractContextManager["Log"]:
+        """Is like `open_log`, but gives the shards of a cluster's archive as one snapshot."""
+        return self.open_log()
+
+    def open_shards(self, moment_ms: int | None = None) -> AbstractContextManager[dict[str, "Archive"]]:
+        """A source that `has_shards` gives their archives by folder, once they are past that moment."""
+        raise NotImplementedError
 
     def problem_at_start(self) -> str | None:
         """Says why a server with the given configuration would not load the data that `open` gives."""

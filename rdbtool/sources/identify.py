@@ -10,7 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from rdbkit.aof.locate import archive_at, has_preamble, is_manifest, is_tar, manifest_naming, may_be_log
+from rdbkit.aof.locate import (
+    INDEX_NAME,
+    SHARDS_NAME,
+    archive_at,
+    cluster_archive_at,
+    has_preamble,
+    is_manifest,
+    is_tar,
+    manifest_naming,
+    may_be_log,
+)
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged, WrongFormat
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
@@ -136,15 +146,16 @@ class _Finder:
         from rdbtool.cluster.shard_sets import DESCRIPTION
 
         parent, name = store_holding(url)
-        if name != DESCRIPTION and parent.size(name):
+        is_description = name in (DESCRIPTION, INDEX_NAME, SHARDS_NAME)
+        if not is_description and parent.size(name):
             return self._stored(url, Path(url), StoredFile(parent, name, self._identities))
-        store = parent if name == DESCRIPTION else open_store(url)
-        if source := _in_store(store.locate(), store):
+        store = parent if is_description else open_store(url)
+        if source := _archive_in(store.locate(), Path(url), store) or _in_store(store.locate(), store):
             return source
         if not (names := store.list()):
             raise FileNotFoundError(errno.ENOENT, "there is no such object or prefix", url)
         hint = f"To read one object, name it, as in {store.locate(names[0])}."
-        raise WrongFormat("there are no backups under this prefix", path=url, hint=hint)
+        raise WrongFormat("there are no backups under this prefix, and no archive", path=url, hint=hint)
 
     def _stored(self, name: str, path: Path, stored: StoredFile) -> Source:
         if self._purpose is Purpose.REPAIR and not _can_be_opened(stored, self._on_progress):
@@ -210,18 +221,28 @@ def _in_store(name: str, store: Store) -> Source | None:
     return None if store.size(DESCRIPTION) is None else ClusterBackup(name, store)
 
 
+def _archive_in(name: str, path: Path, store: Store) -> Source | None:
+    """This lists nothing, since an archive can have very many files."""
+    is_cluster = store.size(SHARDS_NAME) is not None
+    if not is_cluster and store.size(INDEX_NAME) is None:
+        return None
+    from rdbtool.sources.archives import ArchiveSource, ClusterArchive
+
+    return (ClusterArchive if is_cluster else ArchiveSource)(name, path, store=store)
+
+
 def _described(name: str, path: Path) -> Source | None:
     """Identifies a directory, or the file that describes one."""
     from rdbtool.cluster.shard_sets import set_at
     from rdbtool.sources.directories import DataDirectory
-    from rdbtool.sources.logs import ArchiveSource, MultiPartLog
+    from rdbtool.sources.logs import MultiPartLog
 
     if (directory := path if path.is_dir() else set_at(path)) and (
         source := _in_store(name, LocalStore(directory))
     ):
         return source
-    if archive_at(path):
-        return ArchiveSource(name, path)
+    if directory := archive_at(path) or cluster_archive_at(path):
+        return _archive_in(name, path, LocalStore(directory))
     if path.is_dir():
         return DataDirectory(name, path)
     return MultiPartLog(name, path) if is_manifest(path) else None

@@ -1,6 +1,5 @@
 """Reads an AOF as a source, by replaying it to its end or to a given time."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.io.stores import is_store_url
 from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
@@ -23,8 +23,13 @@ from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
 from rdbtool.sources.base import LocalSource
 from rdbtool.sources.files import FileSource
 
-_CONFIRMATION_SECONDS = 3
-_POLL_SECONDS = 0.1
+
+class JoinedShards(Log):
+    """Holds a cluster's dataset at a moment, as an AOF that has only a snapshot."""
+
+    moment_ms: int
+    command_count: int  # This many commands were replayed for it.
+    uncarried: Ledger  # This lists what those replays lost.
 
 
 @dataclass(frozen=True)
@@ -63,28 +68,6 @@ class LogSource(LocalSource):
 @dataclass(frozen=True)
 class MultiPartLog(LogSource):
     kind = "a multi-part AOF"
-
-
-@dataclass(frozen=True)
-class ArchiveSource(LogSource):
-    kind = "an archive"
-    since_ms: int | None = option("--since")
-
-    @contextmanager
-    def open_log(self) -> Iterator[Log]:
-        """A follower confirms a quiet moment a second later, so this waits for a time as recent as `now`."""
-        deadline = time.monotonic() + _CONFIRMATION_SECONDS
-        while True:
-            with super().open_log() as log:
-                if time.monotonic() > deadline or not self._awaits_moment(log):
-                    yield log
-                    return
-            time.sleep(_POLL_SECONDS)
-
-    def _awaits_moment(self, log: Log) -> bool:
-        if self.as_of_ms is None or self.as_of_ms > now_ms():
-            return False
-        return bool(log.is_followed) and log.may_lack_writes_by(self.as_of_ms)
 
 
 @dataclass(frozen=True)

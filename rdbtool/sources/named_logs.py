@@ -12,13 +12,19 @@ from rdbtool.sources.identify import Purpose, identified
 
 @contextmanager
 def open_named_log(
-    name: str, options: Options, on_progress: OnProgress | None, *, as_dataset: bool
+    name: str,
+    options: Options,
+    on_progress: OnProgress | None,
+    *,
+    as_dataset: bool,
+    joins_shards: bool = False,
 ) -> Iterator[Log]:
     """`as_dataset` is for a job whose output stands for the server's data.
 
-    It refuses a data directory whose AOF lacks the latest writes.
+    It refuses a data directory whose AOF lacks the latest writes. A job that `joins_shards` gets a
+    cluster's archive as one snapshot.
     """
     with identified([name], options, on_progress, Purpose.LOG) as (source,):
         chosen = source.current_log() if as_dataset and isinstance(source, DataDirectory) else source
-        with chosen.open_log() as log:
+        with chosen.open_joined() if joins_shards else chosen.open_log() as log:
             yield log

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rdbkit.errors import BadArgument
+from rdbkit.errors import BadArgument, OutOfRange
 from rdbtool.common.gauges import Gauges, data_age
 from rdbtool.common.units import now_ms
 
-_MEANINGS = {
+MEANINGS = {
     "success": "Whether the last check found nothing wrong.",
     "last_success_timestamp_seconds": "When a check last found nothing wrong.",
     "data_timestamp_seconds": "The time of the newest data that the last finished check found.",
     "data_age_seconds": "How old that data was then.",
     "keys": "Keys in the data.",
+    "gaps": "Gaps in the archive.",
+    "lost_gaps": "Gaps whose commands are missing.",
+    "lag_seconds": "The most by which a time in the archive is late.",
     "damaged_backups": "Backups that cannot be restored, as found by a check of the whole store.",
     "mendable_backups": "Backups that are damaged, and can be mended from their parity.",
 }
@@ -36,12 +39,12 @@ def measured(path: Path | None, name: str) -> Iterator[Figures]:
     figures = Figures()
     try:
         yield figures
-    except BadArgument:
-        path = None
+    except BadArgument as error:
+        path = path if isinstance(error, OutOfRange) else None  # An empty archive is a failed check.
         raise
     finally:
         if path is not None:
             figures.known["success"] = int(figures.is_success)
             if figures.is_success:
                 figures.known["last_success_timestamp_seconds"] = now_ms() / 1000
-            Gauges("rdbkit_verify_", _MEANINGS).write(path, name, figures.known)
+            Gauges("rdbkit_verify_", MEANINGS).write(path, name, figures.known)

@@ -30,6 +30,9 @@ def _progress(archive):
     """Returns the offset and the moment that the archive has reached, or two Nones while it is late."""
     for last in segments_of(archive)[-1:]:
         if last["last_ms"] is None and not last["is_late"]:
+            if (pieces := archive / f"{last['number']:010}.pieces").exists():
+                endings = re.findall(rb"PIECE(?: \d+){4} (\d+) \d+ \d+ (\d+) ", pieces.read_bytes())
+                return tuple(map(int, [(last["first_ms"], last["offset"]), *endings][-1]))[::-1]
             with suppress(FileNotFoundError), (archive / f"{last['number']:010}.aof").open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - 200, 0))
                 endings = re.findall(rb"#OFFSET:(\d+)\r\n#SEAL:\d+:(\d+):.*\n", file.read())
@@ -82,11 +85,11 @@ class Follower:
 
 
 @contextmanager
-def following(url, archive, *flags, program=AOFTOOL):
+def following(url, archive, *flags, program=AOFTOOL, **environment):
     command = [*program, "follow", url, archive, *flags]
     with (
         tempfile.TemporaryFile("a+b") as errors,
-        started(command, stdout=subprocess.PIPE, stderr=errors) as process,
+        started(command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | environment) as process,
     ):
         try:
             yield (follower := Follower(process, archive, errors))
@@ -100,6 +103,13 @@ def recovered(archive, moment):
     with suppress(OutOfRange), open_log(archive) as log, replayed(log, moment) as reader:
         return {each.key.decode(): each.value.decode() for batch in reader.batches() for each in batch}
     return None
+
+
+def gauges_in(path, name=None):
+    """Returns the figures in a file of metrics, by their names without the first two words."""
+    text = path.read_text() if path.exists() else ""
+    found = re.findall(r'(?m)^rdbkit_[a-z]+_(\w+){name="(.*)"} (\S+)$', text)
+    return {gauge: float(value) for gauge, owner, value in found if name is None or owner == str(name)}
 
 
 def pass_ms(duration):

@@ -1,6 +1,5 @@
 """Defines `aoftool follow`."""
 
-import signal
 from typing import Annotated
 
 import typer
@@ -9,11 +8,12 @@ from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
+from rdbtool.cli.framework.backup_options import EncryptTo, recipients_of
 from rdbtool.cli.framework.declaring import Section, option, switch, takes
 from rdbtool.cli.framework.printing import print_json, warn
-from rdbtool.cli.framework.source_options import Given, connection_options, log_options, memory_option
+from rdbtool.cli.framework.source_options import Given, cluster_options, log_options, memory_option
 from rdbtool.common.endpoints import Options
-from rdbtool.common.paths import local_path
+from rdbtool.common.paths import keep_clear_of_sources, local_path, store_named
 from rdbtool.common.units import HOUR, iso_text, now_ms, parse_duration_ms, parse_size
 from rdbtool.data_directory.config import vocabulary_of
 from rdbtool.live.servers import Server
@@ -24,7 +24,7 @@ _BASES_A_WINDOW = 4
 _SEGMENT_SIZES = range(1 << 10, (1 << 30) + 1)
 
 
-@takes(of_log=log_options, of_memory=memory_option, of_server=connection_options)
+@takes(of_log=log_options, of_memory=memory_option, of_server=cluster_options)
 def follow(
     url: Annotated[str, typer.Argument(metavar="URL", help="The server to follow, which may be a replica.")],
     directory: Annotated[
@@ -41,6 +41,16 @@ def follow(
         ),
     ] = None,
     segment_size: Annotated[str, option("SIZE", "Close and compress a segment at this size.")] = "32mb",
+    copy_to: Annotated[
+        str | None,
+        option(
+            "STORE", "Keep a copy, at most 10 s behind, in a directory or an s3://, gs:// or az:// prefix."
+        ),
+    ] = None,
+    encrypt_to: EncryptTo = None,
+    metrics: Annotated[
+        str | None, option("FILE", "Keep Prometheus metrics in FILE, rewritten every 2 s.")
+    ] = None,
     resync: Annotated[
         bool,
         switch("--resync", "Start with a new snapshot from the server. This leaves a gap in the archive."),
@@ -66,13 +76,13 @@ def follow(
     while this one runs.
 
     \b
-    Example:
+    Examples:
       aoftool follow redis://localhost /var/backups/archive --retain 7d
+      aoftool follow redis://node1 archive --cluster --copy-to s3://bucket/live --encrypt-to keys.txt
       aoftool replay /var/backups/archive --until '10m ago' -o before.rdb
     """
-    from aoftool.follow.archive_files import open_archive_files
-    from aoftool.follow.link import Follower
-    from aoftool.follow.maintenance import Schedule, maintained
+    from aoftool.follow.maintenance import Schedule
+    from aoftool.follow.run import Plan, follow_server
 
     if not is_url(url):
         raise BadArgument(
@@ -90,22 +100,35 @@ def follow(
         parse_size(segment_size), base_every_ms, retain_ms, given.take("--max-memory") or USUAL_MAX_MEMORY
     )
     vocabulary = vocabulary_of(given.take("--config"), given.take("--map-command"))
-    server = Server.at(url, given)
+    is_cluster, server = given.take("--cluster"), Server.at(url, given)
+    if given.peek("--identity"):
+        raise BadArgument("--identity has no effect here", hint="A follower needs only the public key.")
     given.refuse_unused()
+    copy = None if copy_to is None else store_named(copy_to, "--copy-to")
+    if copy is not None:
+        keep_clear_of_sources(copy.locate(), [directory])
+    plan = Plan(
+        server,
+        path,
+        schedule,
+        vocabulary,
+        recipients_of(encrypt_to),
+        copy,
+        shared.metrics_path(metrics, directory),
+        resyncs=resync,
+        allows_disk_sync=allow_disk_sync,
+    )
 
     def tell(event: str) -> None:
         if not quiet:
             warn(f"{iso_text(now_ms())} {printable(event)}")
 
-    with open_archive_files(path) as store:
-        follower = Follower(server, store, schedule, tell, allows_disk_sync=allow_disk_sync)
-        follower.recover(resyncs=resync)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: follower.stop())
-        with maintained(store, schedule, vocabulary, tell):
-            follower.run()
-    offset = follower.reached and follower.reached.position.offset
-    tell(f"Stopped, after {counted(follower.commands, 'command')}.")
+    if is_cluster:
+        from aoftool.follow.cluster.run import follow_cluster
+
+        totals = follow_cluster(plan, tell)
+    else:
+        totals = follow_server(plan, tell)
+    tell(f"Stopped, after {counted(totals.commands, 'command')}.")
     if as_json:
-        counts = {"commands": follower.commands, "bases": follower.bases, "offset": offset}
-        print_json({"ok": True, "path": str(path), **counts})
+        print_json({"ok": True, "path": str(path), **totals._asdict()})

@@ -27,6 +27,7 @@ from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
 from rdbtool.logs.stretch import Stretch
+from rdbtool.sources.logs import JoinedShards
 
 if TYPE_CHECKING:
     from rdbtool.logs.replay.result import Replayed
@@ -85,7 +86,9 @@ def replay(
         settings = replace(settings, script_seconds=parse_duration_ms(script_timeout) / 1000)
     given = Options({"--until": until_ms, **of_log, **of_server})
 
-    opening = options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
+    opening = options.opened(
+        log, given, label="Replaying", hidden=quiet, as_dataset=True, joins_shards=not (before or skip)
+    )
     replaying = partial(recovered, settings=settings, until_ms=until_ms, before=before, skips=skip or ())
     if output is not None:
         with (
@@ -126,6 +129,8 @@ def _lines(done: "Replayed[None]", until: str | None, before: str | None) -> Ite
     stopped_at, skipped = done.stretch.stopped_at, done.stretch.skipped_positions
     extent = "to the end of the AOF" if stopped_at is None else f"up to {stopped_at}"
     needed = f", of which the chosen keys needed {done.commands_run:,}" if done.settings.selection else ""
+    if isinstance(done.log, JoinedShards):
+        extent, needed = "in the shards of the cluster", ""
     yield f"Replayed {counted(done.commands, 'command')}, {extent}{needed}."
     if skipped:
         yield f"Left out {', '.join(skipped)}."

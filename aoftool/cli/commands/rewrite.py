@@ -58,7 +58,9 @@ def rewrite(
     with (
         refusing_losses(as_json=as_json),
         output_directory(directory, replace=force, inputs=source_paths(log)),
-        options.opened(log, Options(given), label="Replaying", hidden=quiet, as_dataset=True) as opened,
+        options.opened(
+            log, Options(given), label="Replaying", hidden=quiet, as_dataset=True, joins_shards=True
+        ) as opened,
         recovered(opened, settings) as (replay, _),
     ):
         converted, files = rewrite_log(replay, plan, base, directory, name)

@@ -1,7 +1,7 @@
 """Declares the arguments and flags that aoftool's commands share, and opens their AOF."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +15,8 @@ from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, log_options, replay_options
 from rdbtool.common.endpoints import Options
 from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
+from rdbtool.sources.base import Source
+from rdbtool.sources.identify import Purpose, identified
 from rdbtool.sources.named_logs import open_named_log
 
 LogName = Annotated[
@@ -67,12 +69,38 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
 
 
 @contextmanager
-def opened(name: str, given: Options, *, label: str, hidden: bool, as_dataset: bool = False) -> Iterator[Log]:
-    """Opens an AOF with a progress bar, and adds the next step to the hint of any damage."""
+def chosen(name: str, given: Options, *, label: str, hidden: bool) -> Iterator[Source]:
     with (
         progress_bar(label, hidden=hidden) as on_progress,
-        open_named_log(name, given, on_progress, as_dataset=as_dataset) as log,
+        identified([name], given, on_progress, Purpose.LOG) as (source,),
     ):
+        yield source
+
+
+@contextmanager
+def opened(
+    name: str,
+    given: Options,
+    *,
+    label: str,
+    hidden: bool,
+    as_dataset: bool = False,
+    joins_shards: bool = False,
+) -> Iterator[Log]:
+    """Opens an AOF with a progress bar."""
+    with (
+        progress_bar(label, hidden=hidden) as on_progress,
+        advising(
+            open_named_log(name, given, on_progress, as_dataset=as_dataset, joins_shards=joins_shards)
+        ) as log,
+    ):
+        yield log
+
+
+@contextmanager
+def advising(opening: AbstractContextManager[Log]) -> Iterator[Log]:
+    """Adds the next step to the hint of any damage."""
+    with opening as log:
         try:
             yield log
         except LogDamage as damage:

@@ -17,7 +17,7 @@ from rdbkit.kernels.crc64 import crc64
 _ENDING = re.compile(rb"(?:#AFTER:(\d+)\r\n)?#OFFSET:(\d+)\r\n(#SEAL:\d+:(\d+):(\d+):\w{16}\r\n)")
 _LAST_ENDING = re.compile(_ENDING.pattern + rb"\Z")
 _ENDING_BYTES = 160
-_CHOICES = re.compile(rb"(?i)(\*2\r\n\$6\r\nSELECT\r\n\$\d+\r\n\d+\r\n)+")
+_CHOICES = re.compile(rb"(?i)(\*2\r\n\$6\r\nSELECT\r\n\$\d+\r\n\d+\r\n|#[^\n]*\n)+")
 
 
 class Batch(NamedTuple):

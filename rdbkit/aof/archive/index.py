@@ -6,22 +6,27 @@ A file is part of the archive only once the index lists it.
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Gap
 from rdbkit.errors import Damaged
+from rdbkit.io.encryption import ENDING
 from rdbkit.io.metadata_files import MetadataFormat, typed
 
 if TYPE_CHECKING:
     from rdbkit.io.stores import Store
 
 READERS_NAME = "readers.lock"  # Nothing is pruned while a reader has a shared lock on this file.
-FILE_NAME = re.compile(r"(\d{10})\.(aof|aof\.lz4|base\.rdb\.lz4)")
+FILE_NAME = re.compile(r"(\d{10})(?:-\d+)?\.(aof|pieces|(aof|base\.rdb)\.lz4(\.age)?)")
 BY_HAND = "A base and the segments from its number on, each through `lz4 -dcf` and joined, are one AOF."
 
-FORMAT = MetadataFormat("rdbkit-archive", 2, "an archive", longest_bytes=256 << 20, hint=BY_HAND)
+FORMAT = MetadataFormat("rdbkit-archive", 3, "an archive", longest_bytes=256 << 20, hint=BY_HAND)
+_GENERATIONS = "index"
+_GENERATION = re.compile(_GENERATIONS + r"/(\d{7})(?:/(\d{3})\.json)?")
+_ATTEMPTS = 10
 _LATE = "the commands of that time arrived late, and do not say when they ran"
 _REPLACED = "another server had taken over from the one that was followed"
 
@@ -36,6 +41,7 @@ class Base:
     cause: str | None  # This says why the server could not continue from the previous segment.
     sync: str | None = None  # The kind of full sync is "disk" or "diskless".
     created_at_ms: int | None = None  # This is by the clock of the server that sent the base.
+    sha256: str | None = None  # A follower without the private key checks the file by this.
 
 
 @dataclass(frozen=True)
@@ -62,27 +68,65 @@ class Segment:
         return f"{self.number:010}.aof"
 
     @property
-    def base_name(self) -> str:
-        return base_name(self.number)
-
-    @property
     def starts_anew(self) -> bool:
         return self.base is not None and self.base.source is not None
 
 
-def base_name(number: int) -> str:
-    return f"{number:010}.base.rdb.lz4"
+@dataclass(frozen=True)
+class Index:
+    """A copy never overwrites a file, so each change of its index is a new generation, in a new file."""
+
+    segments: list[Segment]
+    recipients: list[str] = field(default_factory=list)  # The newest files are encrypted to these keys.
+    is_copy: bool = False
+    # A copy has dropped these files, and deletes each at its time, when their readers should be done.
+    retired: dict[str, int] = field(default_factory=dict)
+    generation: int = 0
+
+    @property
+    def name(self) -> str:
+        """Folders keep each listing short, even if no generation can ever be deleted."""
+        folder, file = divmod(self.generation, 1000)
+        return f"{_GENERATIONS}/{folder:07}/{file:03}.json" if self.generation else INDEX_NAME
+
+    def as_json(self) -> bytes:
+        others, version = FORMAT.oldest_form(_heading_of(self), _heading_of(Index([])))
+        heading = json.dumps({"format": FORMAT.name, "version": version, **others}).removesuffix("}")
+        lines = ",\n".join(json.dumps(asdict(each)) for each in self.segments)
+        return f'{heading}, "segments": [\n{lines}\n]}}\n'.encode()
 
 
-def encode_index(segments: Sequence[Segment]) -> bytes:
-    lines = ",\n".join(json.dumps(asdict(each)) for each in segments)
-    heading = f'"format": "{FORMAT.name}", "version": {FORMAT.newest_version}'
-    return f'{{{heading}, "segments": [\n{lines}\n]}}\n'.encode()
+def _heading_of(index: Index) -> dict[str, object]:
+    return {name: each for name, each in vars(index).items() if name != "segments"}
 
 
-def read_index(store: "Store") -> list[Segment]:
-    with FORMAT.read(store, INDEX_NAME) as document:
-        segments = typed(document["segments"], list[Segment])
+def base_name(number: int, *, is_encrypted: bool) -> str:
+    return f"{number:010}.base.rdb.lz4{ENDING if is_encrypted else ''}"
+
+
+def read_index(store: "Store", *, is_newest: bool = True) -> Index:
+    """The first generation of a copy's index says only what kind of archive this is."""
+    if not ((first := _read(store, INDEX_NAME)).is_copy and is_newest):
+        return first
+    for _ in range(_ATTEMPTS):
+        with suppress(FileNotFoundError):  # A newer generation has replaced the one that was listed.
+            return _read(store, replace(first, generation=_newest_generation(store)).name)
+    raise Damaged("the copy lists an index that cannot be read", path=store.locate(_GENERATIONS))
+
+
+def _newest_generation(store: "Store") -> int:
+    def listed(folder: str) -> list[re.Match[str]]:
+        with suppress(FileNotFoundError):
+            return [*filter(None, map(_GENERATION.fullmatch, reversed(store.list(folder))))]
+        return []
+
+    files = (each for folder in listed(_GENERATIONS) for each in listed(folder[0]))
+    return next((int(each[1] + each[2]) for each in files), 0)
+
+
+def _read(store: "Store", name: str) -> Index:
+    with FORMAT.read(store, name) as document:
+        segments = (index := typed(document, Index)).segments
     first = segments[0].number if segments else 0
     if (
         any(each.number != number for number, each in enumerate(segments, first))
@@ -91,10 +135,10 @@ def read_index(store: "Store") -> list[Segment]:
     ):
         raise Damaged(
             "the archive's segments do not form an unbroken sequence after a base",
-            path=store.locate(INDEX_NAME),
+            path=store.locate(name),
             hint=BY_HAND,
         )
-    return segments
+    return index
 
 
 def spans_and_gaps(segments: Sequence[Segment]) -> tuple[list[tuple[int, int]], list[Gap]]:

@@ -8,22 +8,26 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from pathlib import Path
 
 from rdbkit.aof.archive.batches import batches_before, batches_from
 from rdbkit.aof.archive.index import READERS_NAME, Base, Segment, read_index, spans_and_gaps
+from rdbkit.aof.archive.layout import Layout
 from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, survey_segment, writes_in
 from rdbkit.aof.log import Gap, Lag, Log, LogFile, Place
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.damage.ranges import Fragment, InMemory
-from rdbkit.errors import OutOfRange
-from rdbkit.io.inputs import OnProgress, open_input
+from rdbkit.errors import BadArgument, Damaged, OutOfRange
+from rdbkit.io.encryption import Identity
+from rdbkit.io.inputs import OnProgress
 from rdbkit.io.open_writers import is_being_written
 from rdbkit.io.stores import LocalStore, Store
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbkit.stored.reading import StoredFile
+
+COPY_LAG_SECONDS = 10  # A copy is at most this far behind, if its store keeps up.
 
 _ALIVE_SECONDS = 2
 
@@ -35,7 +39,7 @@ class ArchiveFile(LogFile):
 class SegmentFile(ArchiveFile):
     def __init__(self, segment: Segment, load: Callable[[Segment], Fragment], vocabulary: Vocabulary) -> None:
         self.segment, self.name, self.vocabulary, self._load = segment, segment.name, vocabulary, load
-        self.has_preamble, self._facts = False, None
+        self.has_preamble, self._facts, self._shown_name = False, None, ""
         self._open = load(segment) if segment.last_ms is None else None
         self.size = segment.size if self._open is None else self._open.size
 
@@ -43,8 +47,14 @@ class SegmentFile(ArchiveFile):
     def source(self) -> Fragment:
         return self._open or self._load(self.segment)
 
+    @property
+    def shown_name(self) -> str:
+        """A forked worker asks for this, and cannot reach a bucket."""
+        return self._shown_name or self.source.name
+
     @cached_property
     def survey(self) -> Survey:
+        self._shown_name = self.source.name
         found = survey_segment(self.source, self.segment, self.vocabulary)
         found.totals.forget_input()
         return found
@@ -66,27 +76,33 @@ class SegmentFile(ArchiveFile):
 class BaseFile(ArchiveFile):
     replaces_all = True
 
-    def __init__(self, store: Store, segment: Segment, base: Base, held: ExitStack) -> None:
-        self.segment, self.name, self.size = segment, segment.base_name, base.rdb_bytes
+    def __init__(self, layout: Layout, segment: Segment, base: Base, held: ExitStack) -> None:
+        self.segment, self.name, self.size = segment, layout.base(segment), base.rdb_bytes
         self.gap_cause = base.cause
-        self.keys, self._store, self._held = base.keys, store, held
+        self.keys, self._layout, self._held = base.keys, layout, held
         self.has_preamble, self.vocabulary, self._facts = True, Vocabulary(), None
-        self._source = InMemory(b"", store.locate(self.name), origin=self.size)
+        self._source = InMemory(b"", layout.store.locate(self.name), origin=self.size)
+        self._file = self._stored() if layout.is_copy else self._stored().trusted()  # Only a copy has parity.
 
     def preamble(self) -> Reader:
         """This closes the previous base's reader, which must have reached its end."""
         self._held.close()
-        reader = self._reader(self._held)
+        reader = self._reader(self._file, self._held)
         self._facts = reader.facts
         return reader
 
     @property
     def facts(self) -> Facts:
         """Until the whole base has been read, these are only what its first bytes say."""
-        if self._facts is None or not self._facts.size:
-            with ExitStack() as stack:
-                return self._reader(stack).opening_facts()
-        return self._facts
+        return self._facts if self._facts is not None and self._facts.size else self._opening_facts
+
+    @cached_property
+    def _opening_facts(self) -> Facts:
+        """Mending would read all of the file, so it is the second choice."""
+        with suppress(Damaged), ExitStack() as stack:
+            return self._reader(self._stored().trusted(), stack).opening_facts()
+        with ExitStack() as stack:
+            return self._reader(self._file, stack).opening_facts()
 
     def checked_facts(self) -> Facts:
         return self._facts if self._facts is not None and self._facts.size else self._read_snapshot()
@@ -99,10 +115,12 @@ class BaseFile(ArchiveFile):
     def survey(self) -> Survey:
         return survey(self._source, self.size, self.vocabulary)
 
-    def _reader(self, stack: ExitStack) -> Reader:
+    def _stored(self) -> StoredFile:
+        return StoredFile(self._layout.store, self.name, self._layout.identities)
+
+    def _reader(self, file: StoredFile, stack: ExitStack) -> Reader:
         try:
-            file = stack.enter_context(self._store.read(self.name))
-            return Reader(stack.enter_context(open_input(file, name=self._source.name)))
+            return Reader(stack.enter_context(file.open()))
         except FileNotFoundError:
             raise missing(self._source.name) from None
 
@@ -114,11 +132,9 @@ class Archive(Log):
     assumed_opening_ms = -1
     is_loadable = False
 
-    def __init__(
-        self, parts: Sequence[ArchiveFile], store: LocalStore, whole: "Archive | None" = None
-    ) -> None:
-        super().__init__(parts, store.locate())
-        self.store, self.whole = store, whole or self
+    def __init__(self, parts: Sequence[ArchiveFile], layout: Layout, whole: "Archive | None" = None) -> None:
+        super().__init__(parts, layout.store.locate())
+        self.layout, self.whole = layout, whole or self
         self.on_progress = whole.on_progress if whole else None
         self.allow_pruning: Callable[[], None] = whole.allow_pruning if whole else lambda: None
 
@@ -149,7 +165,11 @@ class Archive(Log):
         last = self.whole.parts[-1].segment
         if last.last_ms is not None:
             return False
-        path = self.store.directory / last.name
+        if self.layout.is_copy:
+            return time.time() - self.spans[-1][1] / 1000 < COPY_LAG_SECONDS
+        if not isinstance(store := self.layout.store, LocalStore):
+            return False
+        path = store.directory / self.layout.growing(last)
         with suppress(FileNotFoundError):
             return time.time() - path.stat().st_mtime < _ALIVE_SECONDS and is_being_written(path) is not False
         return True  # The segment was closed and compressed just now.
@@ -186,7 +206,15 @@ class Archive(Log):
         start = max(index for index in range(first + 1) if self.parts[index].replaces_all)
         later = self.parts[start + 1 : max(last, start + 1) + 1]
         needed = [each for each in later if not each.replaces_all or each.segment.starts_anew]
-        return Archive([self.parts[start], *needed], self.store, self.whole)
+        return Archive([self.parts[start], *needed], self.layout, self.whole)
+
+    def excerpt(self, first: int, last: int) -> "Archive":
+        """This is a window without the segments before `first`. It can find times, but not be replayed."""
+        base, *later = self.window(first, last).parts
+        number = self.parts[first].segment.number
+        return Archive(
+            [base, *(each for each in later if each.segment.number >= number)], self.layout, self.whole
+        )
 
     def producer_of(self, index: int) -> Target | None:
         facts = next(each for each in self.parts[index::-1] if each.replaces_all).facts
@@ -198,28 +226,34 @@ class Archive(Log):
 
 @contextmanager
 def open_archive(
-    directory: Path, vocabulary: Vocabulary, on_progress: OnProgress | None = None
+    store: Store,
+    vocabulary: Vocabulary,
+    on_progress: OnProgress | None = None,
+    identities: Sequence[Identity] = (),
 ) -> Iterator[Archive]:
-    store = LocalStore(directory)
     with ExitStack() as lock, ExitStack() as held:
-        with suppress(OSError):  # A copy may lack the file, or its file system may lack locks.
-            fcntl.flock(lock.enter_context((directory / READERS_NAME).open("rb")), fcntl.LOCK_SH)
-        if not (segments := read_index(store)):
+        if isinstance(store, LocalStore):
+            with suppress(OSError):  # A copy may lack the file, or its file system may lack locks.
+                fcntl.flock(lock.enter_context(store.read(READERS_NAME)), fcntl.LOCK_SH)
+        layout = Layout.of(store, index := read_index(store), identities)
+        if layout.is_encrypted and not identities:
+            raise BadArgument("the archive is encrypted", path=store.locate(), remedy="identity")
+        if not (segments := index.segments):
             hint = "`aoftool follow` has yet to receive the server's snapshot."
-            raise OutOfRange("the archive is empty", path=str(directory), hint=hint)
+            raise OutOfRange("the archive is empty", path=store.locate(), hint=hint)
         starts = [0, *accumulate(each.size for each in segments)]
 
         @lru_cache(maxsize=1)
         def load(segment: Segment) -> Fragment:
             if on_progress is not None:
                 on_progress(starts[segment.number - segments[0].number], starts[-1] or None)
-            return load_segment(store, segment)
+            return load_segment(layout, segment)
 
         parts: list[ArchiveFile] = []
         for segment in segments:
             if segment.base:
-                parts.append(BaseFile(store, segment, segment.base, held))
+                parts.append(BaseFile(layout, segment, segment.base, held))
             parts.append(SegmentFile(segment, load, vocabulary))
-        archive = Archive(parts, store)
+        archive = Archive(parts, layout)
         archive.allow_pruning = lock.close
         yield archive

@@ -34,6 +34,7 @@ class Bucket:
 
     def __init__(self, scheme: str, name: str) -> None:
         self.scheme, self.name = scheme, name
+        self.ended_leases = set[str]()  # The store may have been away when their claims were to be removed.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bucket, (self.scheme, self.name)

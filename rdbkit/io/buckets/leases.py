@@ -56,6 +56,7 @@ class Lease:
             raise Unreachable("the store does not list an object that it has just taken", path=self._place)
         ended = {found[1] for found, _ in claims if found[4] == _ENDED or _has_died(found[2], int(found[3]))}
         live = {found[1] for found, moment in claims if own[0] - moment < _LIFE} - ended
+        live -= self._bucket.ended_leases
         with suppress(Denied):
             for name in sorted(found[0] for found, _ in claims if found[1] not in live):
                 self._delete(name)
@@ -78,6 +79,7 @@ class Lease:
                 self.renew()
 
     def end(self) -> None:
+        self._bucket.ended_leases.add(self._holder)
         with suppress(Unreachable):  # The claim then runs out by itself.
             try:
                 for serial in range(max(self._serial - 1, 1), self._serial + 1):

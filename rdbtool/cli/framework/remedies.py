@@ -30,6 +30,7 @@ REMEDIES = {
     "drill_server": ("Check --server and --config."),
     "dump_name": ("Give --dbfilename, or the server's --config."),
     "dump_the_rest": ("Add --allow-loss to dump the rest."),
+    "encrypt": "Add --encrypt-to.",
     "existing_keys": (
         "Add --on-conflict skip to keep the server's keys, or --on-conflict replace to overwrite them."
     ),

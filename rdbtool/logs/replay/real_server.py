@@ -139,7 +139,7 @@ class DelegatedReplay(Replay):
             if verb.is_skipped:
                 self._skip(scanner)
             elif signature and not signature.accepts(len(argv)):
-                raise wrong_arity(verb.name, self.log.parts[self._part].source.name, scanner.start)
+                raise wrong_arity(verb.name, self.log.parts[self._part].shown_name, scanner.start)
             elif name in REACHES and REACHES[name].action == "drop slots":  # Only a cluster node runs these.
                 self._catch_up()
                 self.apply(scanner.db, name.partition("|")[0], argv, self.producer)

@@ -11,8 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from aoftool.drill.disk import lay_out
+from rdbkit.aof.archive.reading import open_archive
 from rdbkit.aof.locate import archive_at
 from rdbkit.aof.opening import open_log
+from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.io.encryption import new_key_pair
 from rdbkit.io.inputs import open_input
 from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.reader import Reader
@@ -125,7 +128,10 @@ def test_it_needs_neither_root_nor_a_dynamic_binary(data, tmp_path):
     assert done.stdout == b"0 {'f': b'1'}\n", done.stderr
 
 
-def keys_of(path):
+def keys_of(path, identities=()):
+    if identities:
+        with open_archive(LocalStore(path), Vocabulary(), None, identities) as log, replayed(log) as reader:
+            return sorted(record.key for batch in reader.batches() for record in batch)
     if path.is_file():
         with open_input(path) as source:
             return [record.key for batch in Reader(source).batches() for record in batch]
@@ -196,14 +202,19 @@ def test_repair_in_place_leaves_the_damaged_log_or_the_repaired_one(data, middle
     aoftool("verify", data)
 
 
-def test_follow_leaves_a_prefix_that_it_goes_on_from(data):
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_follow_leaves_a_prefix_that_it_goes_on_from(data, saved, is_encrypted):
+    public, private = new_key_pair()
+    identities, writing = [private] * is_encrypted, ["--encrypt-to", public] * is_encrypted
+    reading = ["--identity", saved(str(private).encode(), "key.txt")] * is_encrypted
     data.mkdir()
     crashes, archive, flags = Crashes(data), data / "archive", ("--retain", "600ms", "--segment-size", "1kb")
     with serving(REDIS_7_4) as server:
-        command = [sys.executable, "-c", PAUSING, "aoftool", "follow", server.url, archive, *flags]
+        command = [sys.executable, "-c", PAUSING, "aoftool", "follow", server.url, archive, *flags, *writing]
         with on_disk(data, command, crashes.look) as (disk, process):
             (follower := Follower(process, archive, None)).catch_up(server)
-            while (archive / "0000000001.base.rdb.lz4").exists():
+            count = 0
+            while any(archive.glob("0000000001.base.*")) or count < 6:
                 count = server("INCR", "n")
                 server("SET", f"key {count:04}", "x" * 100)
                 moment = follower.catch_up(server)
@@ -214,12 +225,12 @@ def test_follow_leaves_a_prefix_that_it_goes_on_from(data):
         lengths = set()
         for _ in after_each(crashes, data):
             if segments_of(archive):
-                keys = [key for key in keys_of(archive) if key != b"n"]
+                keys = [key for key in keys_of(archive, identities) if key != b"n"]
                 assert keys == [b"key %04d" % number for number in range(1, len(keys) + 1)]
                 lengths.add(len(keys))
         lay_out(last, data)
-        assert (len(keys_of(archive)), len(lengths) > 3) == (count + 1, True)
+        assert (len(keys_of(archive, identities)), len(lengths) > 3) == (count + 1, True)
         for _ in after_each(crashes[:: len(crashes) // 6], data):
-            with following(server.url, archive) as again:
+            with following(server.url, archive, *writing) as again:
                 again.catch_up(server)
-            assert values_in(archive)["n"] == str(count)
+            assert values_in(archive, *reading)["n"] == str(count)

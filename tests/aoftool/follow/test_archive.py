@@ -41,6 +41,28 @@ def test_the_second_version_opens():
     assert (recovered(frozen, behind), recovered(frozen, replaced)) == (None, None)
 
 
+@pytest.mark.parametrize(
+    ("name", "first_host"),
+    [("encrypted", None), ("encrypted-copy", 1798690830435), ("clear-copy", 1798690839587)],
+)
+def test_the_third_version_opens(name, first_host):
+    frozen = ROOT / "fixtures" / "archive-v3"
+    reading = frozen / name, *["--identity", frozen / "key.txt"] * ("encrypted" in name)
+    aoftool("verify", *reading)
+    assert values_in(*reading) == {"base": "0", "host": "2"}
+    assert first_host is None or values_in(*reading, "--as-of", first_host) == {"base": "0", "host": "1"}
+
+
+def test_the_first_version_of_a_clusters_archive_opens(tmp_path):
+    frozen, in_migration = ROOT / "fixtures" / "cluster-archive-v1", 1798690846567
+    assert values_in(frozen, "--as-of", in_migration) == {"a": "other", "{b}1": "one", "{b}2": "two"}
+    assert values_in(frozen / "shards.json") == {"a": "other", "{b}1": "moved", "{b}2": "two"}
+    assert aoftool("rewrite", frozen, "-o", tmp_path / "log", "--json").json["keys"] == 3
+    assert "No differences" in aoftool("diff", frozen, tmp_path / "log").text
+    rdbtool("restore", frozen, "--dir", tmp_path / "data", "--as-of", in_migration)
+    assert values_in(tmp_path / "data")["{b}1"] == "one"
+
+
 def test_a_follower_goes_on_with_the_first_version(archive):
     with serving(REDIS_7_4) as server, following(server.url, archive) as follower:
         follower.catch_up(server)
@@ -93,7 +115,7 @@ def test_a_damaged_segment_costs_only_the_time_up_to_the_next_base(archive, dama
 def test_a_damaged_index_or_a_newer_one_is_named(archive):
     index = archive / "archive.json"
     document = json.loads(index.read_text())
-    index.write_text(json.dumps(document | {"version": 3}))
+    index.write_text(json.dumps(document | {"version": 4}))
     assert "newer rdbkit" in aoftool("inspect", archive, expect=4).stderr
     for segments in (document["segments"][1:], document["segments"][::2], [{"number": 1}], None):
         index.write_text(json.dumps(document | {"segments": segments}))

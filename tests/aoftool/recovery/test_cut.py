@@ -15,7 +15,7 @@ from aoftool.recovery.cut.layout import shape_of
 from aoftool.recovery.cut.run import cut_log
 from aoftool.recovery.selection import select
 from rdbkit.aof.archive.batches import sealed_batch
-from rdbkit.aof.archive.index import Base, Segment, encode_index
+from rdbkit.aof.archive.index import Base, Index, Segment
 from rdbkit.aof.opening import open_log
 from tests.support.handmade import aux, rdb, text_key
 from tests.support.logs import T0, base, commands, directory_log, position_of, sealed_at, values_in
@@ -292,7 +292,7 @@ def archive_of(directory, first, *batches):
         own = Base(len(first), 0, "server", None) if number == 1 else None
         segments.append(Segment(number, last_ms - 1000, "id", 0, 0, False, own, last_ms, len(content), 1, 1))
     (directory / "0000000001.base.rdb.lz4").write_bytes(lz4.frame.compress(first))
-    (directory / "archive.json").write_bytes(encode_index(segments))
+    (directory / "archive.json").write_bytes(Index(segments).as_json())
     return directory
 
 

@@ -1,0 +1,1 @@
+"""Follows a whole cluster, with a follower for each shard."""
