@@ -4,7 +4,7 @@ import io
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from queue import Queue
+from queue import SimpleQueue
 from typing import TypeAlias, cast
 
 Write: TypeAlias = Callable[[bytes | memoryview], object]
@@ -43,13 +43,15 @@ class _Channel:
     """Carries a few chunks at a time. An exception on either side reaches the other."""
 
     def __init__(self) -> None:
-        self._queue: Queue[bytes | BaseException | None] = Queue(2)
+        self._queue = SimpleQueue[bytes | BaseException | None]()
+        self._room = threading.Semaphore(2)  # The end needs no room, so a signal cannot keep it back.
         self._has_ended = False
         self.failure: BaseException | None = None
 
     def send(self, data: bytes | memoryview) -> None:
         if self.failure is not None:
             raise self.failure
+        self._room.acquire()
         self._queue.put(bytes(data))
 
     def end(self, failure: BaseException | None = None) -> None:
@@ -58,6 +60,7 @@ class _Channel:
     def receive(self) -> Iterator[bytes]:
         while not self._has_ended:
             item = self._queue.get()
+            self._room.release()
             self._has_ended = not isinstance(item, bytes)
             if isinstance(item, BaseException):
                 raise item
@@ -88,14 +91,11 @@ def pushing_to(consume: Callable[[Iterator[bytes]], object]) -> Iterator[Write]:
     threading.Thread(target=work, daemon=True).start()
     try:
         yield channel.send
-    except BaseException:
-        channel.end(_Abandoned())
-        raise
-    else:
         channel.end()
         has_ended.wait()
-    finally:  # Even after a signal, the caller must not undo what the thread may still complete.
-        has_ended.wait()
+    finally:
+        channel.end(_Abandoned())  # After a proper end, this is never received.
+        has_ended.wait()  # Even after a signal, the caller must not undo what the thread may still complete.
     if channel.failure is not None:
         raise channel.failure
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -280,3 +281,17 @@ def test_a_run_is_killed_at_each_change_that_it_makes(bucket, saved, kind):
         if not code:
             break
     assert (step > 9, code) == (True, 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_an_upload_leaves_nothing(bucket, store, saved, keys, number):
+    sent = count()
+
+    def judge(request):
+        if "partNumber" in request.path and not next(sent):
+            process.send_signal(number)
+
+    command = [*RDBTOOL, "backup", saved(noise(500, 100_000)), store, "--encrypt-to", keys.public]
+    with faulty(bucket, judge) as proxied, started(command, env=os.environ | proxied.environment) as process:
+        assert process.wait(60) == 128 + number
+    assert (bucket.names(), bucket.uploads()) == ([], [])

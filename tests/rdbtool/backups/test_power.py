@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from tests.support.backups import backup, listed, noise, restored
-from tests.support.power import crashes_of, lay_out
+from tests.support.power import crashes_of
+from aoftool.drill.disk import lay_out
 from tests.support.programs import rdbtool
 
 
