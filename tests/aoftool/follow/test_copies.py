@@ -2,7 +2,9 @@
 
 import json
 import random
+import select
 import shutil
+import subprocess
 import threading
 import time
 from dataclasses import replace
@@ -18,27 +20,16 @@ from rdbtool.logs.datasets import replayed
 from tests.support.backups import holed
 from tests.support.buckets import APPENDER, CUT, CUT_ANSWER, faulty
 from tests.support.following import following, gauges_in, now_ms, pass_ms, recovered, segments_of
-from tests.support.live import fill, serving
+from tests.support.forking import started
+from tests.support.live import fill
 from tests.support.logs import values_in
-from tests.support.programs import aoftool, rdbtool
+from tests.support.programs import AOFTOOL, aoftool, rdbtool
 from tests.support.rdbserver import wait_for
-from tests.support.servers import REDIS_7_4
-
-
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
 
 
 @pytest.fixture
 def copy(tmp_path):
     return tmp_path / "copy"
-
-
-@pytest.fixture
-def server():
-    with serving(REDIS_7_4) as server:
-        yield server
 
 
 def chunks_reach(names, moment):
@@ -115,11 +106,12 @@ def test_a_new_host_goes_on_after_the_history_in_the_copy(server, archive, copy,
     ]
 
 
-def test_a_store_that_is_away_stops_nothing_and_is_caught_up(server, archive, bucket, tmp_path):
+@pytest.mark.parametrize("fault", [CUT, (403, "ExpiredToken")], ids=["cut", "denied"])
+def test_a_store_that_is_away_stops_nothing_and_is_caught_up(server, archive, bucket, tmp_path, fault):
     is_away, metrics = threading.Event(), tmp_path / "follow.prom"
     flags = "--copy-to", bucket.url, "--segment-size", "1kb", "--metrics", metrics, "--json"
     with (
-        faulty(bucket, lambda _: CUT if is_away.is_set() else None) as proxy,
+        faulty(bucket, lambda _: fault if is_away.is_set() else None) as proxy,
         following(server.url, archive, *flags, **proxy.environment) as follower,
     ):
         wait_for(lambda: gauges_in(metrics).get("copy_up"))
@@ -254,6 +246,32 @@ def test_credentials_that_can_neither_delete_nor_overwrite_still_ship(server, ar
     # The folder with a file for each segment is listed only before the first one.
     assert listings
     assert not any(each.partition("prefix=")[2].partition("&")[0] in ("p/", "p%2F") for each in listings)
+
+
+def test_dump_follows_an_encrypted_copy_from_chunk_to_closed_file(server, archive, copy, keys):
+    flags = "--copy-to", copy, "--encrypt-to", keys.public, "--segment-size", "1kb"
+    with following(server.url, archive, *flags) as follower:
+        wait_for(lambda: "has caught up" in follower.messages)
+        command = [
+            *AOFTOOL,
+            "dump",
+            copy,
+            "-f",
+            "--identity",
+            keys.file,
+            "--command",
+            "set",
+            "--format",
+            "jsonl",
+        ]
+        with started(command, stdout=subprocess.PIPE) as tail:
+            try:
+                for number, size in enumerate((1, 2000)):
+                    server("SET", number, "x" * size)
+                    assert select.select([tail.stdout], [], [], 30)[0]
+                    assert json.loads(tail.stdout.readline())["argv"][1] == str(number)
+            finally:
+                tail.kill()
 
 
 def test_two_followers_never_write_one_prefix(server, archive, bucket, tmp_path):

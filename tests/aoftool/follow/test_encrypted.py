@@ -17,17 +17,6 @@ from tests.support.rdbserver import info, wait_for
 from tests.support.servers import REDIS_7_4, ROOT
 
 
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
-
-
-@pytest.fixture
-def server():
-    with serving(REDIS_7_4) as server:
-        yield server
-
-
 def gaps_of(archive, keys):
     return [
         each["kind"] for each in aoftool("inspect", archive, "--identity", keys.file, "--json").json["gaps"]

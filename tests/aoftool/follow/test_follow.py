@@ -20,17 +20,6 @@ from tests.support.sentinels import watching
 from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port
 
 
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
-
-
-@pytest.fixture
-def server():
-    with serving(REDIS_7_4) as server:
-        yield server
-
-
 def values_at(archive, moment):
     return values_in(archive, "--as-of", moment)
 

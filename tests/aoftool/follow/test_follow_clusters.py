@@ -21,11 +21,6 @@ from tests.support.rdbserver import info, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 
 
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
-
-
 def caught_up(follower, masters):
     """Returns a moment at which the cluster held what it holds now."""
 

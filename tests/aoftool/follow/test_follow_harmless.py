@@ -17,11 +17,6 @@ from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_0, V
 SOME_RELEASES = pytest.mark.parametrize("release", [REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
 
 
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
-
-
 @pytest.mark.parametrize("has_field_ttls", [False, True])
 @pytest.mark.parametrize("release", [VALKEY_9_0, VALKEY_9_1], ids=str)
 def test_a_valkey_cluster_reshards(release, has_field_ttls, archive):

@@ -14,11 +14,6 @@ from tests.support.servers import REDIS_7_4, VALKEY_9_1
 LONGEST_LAG_MS = 100
 
 
-@pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "archive"
-
-
 def count_up(server, rounds, each=60):
     """Gives the moments just before and after each round of INCRs, with the count after it."""
     history = []
