@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from aoftool.drill.disk import lay_out
 from tests.support.backups import backup, listed, noise, restored
 from tests.support.power import crashes_of
-from aoftool.drill.disk import lay_out
 from tests.support.programs import rdbtool
 
 
