@@ -1,6 +1,5 @@
 """Rewrites an AOF as a base file with no commands after it."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import WouldLose
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbkit.scratch import scratch_file
 from rdbtool.common.units import now_ms
 from rdbtool.convert.run import Converted, Plan, convert
 from rdbtool.dump.formats import check_for_resp, dump_resp
@@ -43,7 +43,7 @@ def rewrite_log(
             if base is Base.RDB:
                 converted = convert([reader], [file.write], plan, now_ms())
             else:
-                with tempfile.TemporaryFile(dir=directory) as scratch:
+                with scratch_file(directory) as scratch:
                     converted = convert([reader], [scratch.write], plan, now_ms())
                     scratch.seek(0)
                     _write_commands(Reader(Input(scratch, "the dataset")), Sink(file.write), target)

@@ -1,7 +1,6 @@
 """Opens a file for repair as plain, seekable bytes, whatever its compression and damage."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import BinaryIO, cast
@@ -13,6 +12,7 @@ from rdbkit.compressed.streams import recover_stream
 from rdbkit.damage.decompressed import Check, Recovery
 from rdbkit.io.compression import WRAPPER_BYTES, codec_of_content, has_checked_frame, wrapped_codec
 from rdbkit.io.inputs import Input, OnProgress, copied
+from rdbkit.scratch import scratch_file
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def open_recovered(
         if codec is None and not is_lz4:
             yield stored, Recovery()
             return
-        with tempfile.TemporaryFile() as content:
+        with scratch_file() as content:
             recovery = (
                 recover_stream(stored, codec, content)
                 if codec and not is_lz4

@@ -1,7 +1,6 @@
 """Reads byte ranges of a plain file, and joins them into a new input without copying."""
 
 import io
-import os
 import weakref
 from abc import abstractmethod
 from bisect import bisect_right
@@ -13,6 +12,7 @@ from typing import TypeAlias
 from rdbkit.errors import Truncated
 from rdbkit.io.inputs import Input, Section
 from rdbkit.kernels.crc64 import crc64
+from rdbkit.scratch import read_into
 
 Slice: TypeAlias = bytes | range  # A slice is either new bytes or a range of the source.
 
@@ -163,15 +163,15 @@ class InMemory(Fragment):
 
 
 class InFile(Fragment):
-    """It has a descriptor of its own, which stays open as long as it or any of its sections is in use."""
+    """It takes over the file, which stays open as long as it or any of its sections is in use."""
 
-    def __init__(self, descriptor: int, size: int, name: str, *, origin: int = 0) -> None:
+    def __init__(self, file: io.FileIO, size: int, name: str, *, origin: int = 0) -> None:
         super().__init__(name, origin, max(size, origin))
-        self._descriptor = os.dup(descriptor)
-        weakref.finalize(self, os.close, self._descriptor)
+        self._own = file
+        weakref.finalize(self, file.close)
 
     def _read_at(self, buffer: memoryview, offset: int) -> int:
-        return os.preadv(self._descriptor, [buffer[: max(self.size - offset, 0)]], offset)
+        return read_into(self._own, buffer[: max(self.size - offset, 0)], offset)
 
 
 def between(source: Input, start: int = 0, end: int | None = None) -> Spliced:

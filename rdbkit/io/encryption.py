@@ -109,15 +109,6 @@ def decrypted_bytes(data: bytes, identities: Sequence[Identity], name: str) -> b
     return b"".join(decrypted(io.BytesIO(data).read, identities, name))
 
 
-def new_cipher() -> tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]:
-    """Returns functions that encrypt and decrypt a block, with a key that never leaves the memory."""
-    import pyrage
-
-    identity = pyrage.x25519.Identity.generate()
-    recipients = [identity.to_public()]
-    return lambda data: pyrage.encrypt(data, recipients), lambda data: pyrage.decrypt(data, [identity])
-
-
 class _Callbacks:
     """Is the file that pyrage reads and writes. It keeps our exceptions, which pyrage turns into text."""
 

@@ -5,10 +5,11 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import BinaryIO, TypeAlias, cast
+from typing import IO, BinaryIO, TypeAlias, cast
 
 from rdbkit.errors import Damaged, Error, Truncated
 from rdbkit.io.compression import WRAPPER_BYTES, Codec, codec_of_content, has_checked_frame, wrapped_codec
+from rdbkit.scratch import duplicate, read_into, scratch_file
 
 PathOrFile: TypeAlias = str | os.PathLike[str] | BinaryIO
 # The arguments are the bytes read so far, and the total if it is known.
@@ -58,7 +59,7 @@ class Input(io.RawIOBase):
     def section(self, offset: int, *, with_progress: bool = False) -> "Section":
         """Reads again from `offset`. This method and the next three need an input that has a `size`."""
         on_read = self._report if with_progress and self.on_progress else None
-        return file_section(self._file.fileno(), self._origin + offset, on_read)
+        return file_section(self._file, self._origin + offset, on_read)
 
     def reopened(self, offset: int = 0) -> "Input":
         """Returns an input for another pass. Afterwards this one can only give sections."""
@@ -67,8 +68,8 @@ class Input(io.RawIOBase):
         again.has_frame_checksum = self.has_frame_checksum
         return again
 
-    def fileno(self) -> int:
-        return self._file.fileno()
+    def duplicate(self) -> io.FileIO:
+        return duplicate(self._file)
 
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
@@ -186,11 +187,13 @@ def joint_progress(on_progress: OnProgress | None) -> Callable[[int, int, int | 
     return report
 
 
-def file_section(descriptor: int, offset: int, on_read: Callable[[int], None] | None = None) -> Section:
-    """Reads a file from an offset on, without moving the descriptor's position."""
+def file_section(
+    file: IO[bytes] | io.IOBase, offset: int, on_read: Callable[[int], None] | None = None
+) -> Section:
+    """Reads a file from an offset on, without moving its position."""
 
     def read_at(buffer: memoryview, at: int) -> int:
-        count = os.preadv(descriptor, [buffer], at)
+        count = read_into(file, buffer, at)
         if on_read:
             on_read(at + count)
         return count
@@ -239,9 +242,8 @@ def unwrapped(source: Input) -> Iterator[Input]:
 def copied(source: Input) -> Iterator[Input]:
     """Copies the input to a nameless temporary file, where it can be read again."""
     import shutil
-    import tempfile
 
-    with tempfile.TemporaryFile() as copy:
+    with scratch_file() as copy:
         shutil.copyfileobj(io.BufferedReader(source), copy, _HEAD_BYTES)
         copy.seek(0)
         plain = Input(copy, source.name)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -24,6 +23,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import UNIVERSAL, Target, find_target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
+from rdbkit.scratch import scratch_file
 from rdbkit.values import Extra, ModuleValue
 
 _OBSTACLE = "JSON Lines, which `rdbtool convert` turns into an RDB"
@@ -33,7 +33,7 @@ _FIX_THE_LINE = "Correct or remove that line."
 @contextmanager
 def read_json_lines(source: Input) -> Iterator[Reader]:
     lines = _Lines(source)
-    with tempfile.TemporaryFile() as file:
+    with scratch_file() as file:
         try:
             records = lines.records()
             first = list(islice(records, 1))  # This reads the header line, if there is one.

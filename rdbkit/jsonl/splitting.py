@@ -1,7 +1,6 @@
 """Splits an input into lines, and refuses a line that is past the limit before it is held in memory."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,6 +11,7 @@ from rdbkit.io.limits import limit_text
 from rdbkit.jsonl.decoded import is_as_dumped
 from rdbkit.jsonl.shapes import DECODED_MEMBER
 from rdbkit.kernels._buffer import Spool, chunks_of
+from rdbkit.scratch import scratch_file
 
 MAX_LINE_BYTES = 2 << 30
 
@@ -73,7 +73,7 @@ class LineSplitter:
             return read_range(
                 self._source, self._offset, self._offset + sum(map(len, self._pieces(first, MAX_LINE_BYTES)))
             )
-        with tempfile.TemporaryFile() as file:
+        with scratch_file() as file:
             file.writelines(self._pieces(first, MAX_LINE_BYTES))
             file.seek(0)
             return file.read()

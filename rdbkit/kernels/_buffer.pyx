@@ -5,11 +5,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdlib cimport free, realloc
 
-import os
-from bisect import bisect_right
-from itertools import pairwise
-
-from rdbkit.kernels.scratch import scratch_cipher
+from rdbkit.scratch import read_at, scratch_file
 
 cdef enum:
     INITIAL_BYTES = 128
@@ -110,49 +106,28 @@ cdef class Spilled:
     """Holds bytes in a temporary file that has no name. Iteration yields them in chunks."""
 
     cdef object file
-    cdef object hide, reveal
-    cdef list edges  # These are the offsets in the file between the chunks.
-    cdef list starts  # These are the offsets of the chunks in the content.
-    cdef tuple latest  # This has the chunks that `read_at` decrypted last.
     cdef uint64_t size
 
     def __init__(self):
-        import tempfile
-
-        self.file, self.edges, self.starts = tempfile.TemporaryFile(), [0], []
-        self.hide, self.reveal = scratch_cipher()
+        self.file = scratch_file()
 
     def __del__(self):
         if self.file is not None:
             self.file.close()
 
     def append(self, data):
-        for start in range(0, len(data), CHUNK_BYTES):
-            self.starts.append(self.size + start)
-            stored = self.hide(bytes(data[start:start + CHUNK_BYTES]))
-            self.edges.append(self.edges[-1] + self.file.write(stored))
-        self.size += len(data)
+        self.size += self.file.write(data)
         self.file.flush()
 
     def __len__(self):
         return self.size
 
     def read_at(self, offset, size):
-        """If the file is encrypted, each chunk that this touches is decrypted whole, so read in order."""
-        if self.reveal is bytes:
-            return os.pread(self.file.fileno(), size, offset)
-        first, last = bisect_right(self.starts, offset) - 1, bisect_right(self.starts, offset + size - 1)
-        skipped = offset - self.starts[first]
-        if self.latest is None or self.latest[0] != (first, last):
-            self.latest = (first, last), b"".join(self.chunks_between(self.edges[first:last + 1]))
-        return self.latest[1][skipped:skipped + size]
+        return read_at(self.file, size, offset)
 
     def __iter__(self):
-        return self.chunks_between(self.edges)
-
-    def chunks_between(self, edges):
-        for start, end in pairwise(edges):
-            yield self.reveal(os.pread(self.file.fileno(), end - start, start))
+        for offset in range(0, len(self), CHUNK_BYTES):
+            yield self.read_at(offset, CHUNK_BYTES)
 
 
 def chunks_of(body):

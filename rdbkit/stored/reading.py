@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from rdbkit.errors import Damaged, Mended
-from rdbkit.io.encryption import Identity, decrypted, is_encrypted, new_cipher
+from rdbkit.io.encryption import Identity, decrypted, is_encrypted
 from rdbkit.io.inputs import Chunks, Input, OnProgress, unpacked
 from rdbkit.io.random_access import RandomAccess
 from rdbkit.io.relays import CHUNK_BYTES
 from rdbkit.io.stores import Store, sha256_of, sha256_of_chunks
-from rdbkit.kernels.scratch import hidden_scratch
+from rdbkit.scratch import hidden_scratch
 
 if TYPE_CHECKING:
     from rdbkit.damage.parity.layout import Layout
@@ -157,7 +157,7 @@ def open_decrypted(
     with ExitStack() as stack:
         stored = Input(cast(io.BufferedIOBase, file), name, on_progress)
         if was_encrypted := is_encrypted(stored.head):
-            stack.enter_context(hidden_scratch(new_cipher))
+            stack.enter_context(hidden_scratch())
             chunks = decrypted(io.BufferedReader(stored, CHUNK_BYTES).read, identities, name)
             stored = Input(cast(io.BufferedIOBase, Chunks(stack.enter_context(closing(chunks)))), name)
         opened = stack.enter_context(unpacked(stored))

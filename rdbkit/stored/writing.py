@@ -15,7 +15,7 @@ from rdbkit.io.inputs import OnProgress
 from rdbkit.io.random_access import FileAccess
 from rdbkit.io.relays import Write, buffered
 from rdbkit.io.stores import Store
-from rdbkit.kernels.scratch import hidden_scratch
+from rdbkit.scratch import hidden_scratch
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def packed(write: Write, packing: Packing) -> Iterator[Write]:
     """Compresses and encrypts what is written to it."""
     with ExitStack() as stack:
         if packing.recipients:
-            stack.enter_context(hidden_scratch(encryption.new_cipher))
+            stack.enter_context(hidden_scratch())
             write = stack.enter_context(encryption.encrypting(write, packing.recipients))
         yield stack.enter_context(packing.codec.writing(stack.enter_context(buffered(write)))).write
 

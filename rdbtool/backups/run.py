@@ -17,6 +17,7 @@ from rdbkit.io.inputs import OnProgress
 from rdbkit.io.places import open_store
 from rdbkit.io.stores import LocalStore, Store, is_store_url
 from rdbkit.rdb.losses import WouldLose
+from rdbkit.scratch import hidden_scratch
 from rdbkit.stored.writing import Packing
 from rdbtool.backups import retention
 from rdbtool.backups.cycle import Cycle, CyclePlan
@@ -77,7 +78,10 @@ def run_backup(
     keep_clear_of_sources(store.locate(), [source_name])
     metrics_path, start, is_success = None if plan.dry_run else plan.metrics_path, time.monotonic(), False
     try:
-        with identified([source_name], options, on_progress) as (source,):
+        with (
+            hidden_scratch(bool(plan.packing.recipients)),
+            identified([source_name], options, on_progress) as (source,),
+        ):
             if destination.exists and not (plan.packing.recipients or plan.allows_clear):
                 _refuse_clear_backup(store)
             if plan.dry_run:

@@ -2,7 +2,6 @@
 
 import heapq
 import pickle
-import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rdbkit.rdb.modules.registry import decode_module, read_parts
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
+from rdbkit.scratch import scratch_file
 from rdbkit.values import Facet, FacetName, Function, ModuleAux
 from rdbtool.diff.facets import DEADLINES, Rules, key_facets, opaque, value_facets
 
@@ -155,7 +155,7 @@ def _buckets(parts: _FacetParts, count: int) -> Iterator[dict[FacetName, Any]]:
         yield dict(chain.from_iterable(parts))
         return
     with ExitStack() as stack:
-        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(count)]
+        files = [stack.enter_context(scratch_file()) for _ in range(count)]
         for part in parts:
             sorted_out: list[list[Facet]] = [[] for _ in files]
             for facet in part:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from rdbkit.scratch import ScratchPath
 from rdbtool.history.versions import Version
 
 OWN_NAME = 0  # This is the life of every version under the name that was asked for.
@@ -25,13 +26,13 @@ class VersionSpool:
     """Only the versions of the `kept_lives` are read back."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._late = path, list[_Late]()
+        self._path, self._late = ScratchPath.at(path), list[_Late]()
         self._file: IO[bytes] | None = None
         self.count, self.kept_lives = 0, {OWN_NAME}
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._path.open("wb") as self._file:
+        with self._path.open(writes=True) as self._file:
             yield
         self._file = None  # An open file cannot be passed to another process.
 
@@ -46,7 +47,7 @@ class VersionSpool:
 
     def __iter__(self) -> Iterator[Version]:
         late = deque(sorted(self._late, key=lambda each: each.version.origin.time_ms or 0))
-        with self._path.open("rb") as file:
+        with self._path.open(writes=False) as file:
             for number in range(self.count):
                 life, version = pickle.load(file)
                 while late and _comes_before(late[0], number, version):

@@ -1,6 +1,5 @@
 """Decides, before anything is written, whether a server has the memory for its share of a load."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer
+from rdbkit.scratch import scratch_file
 from rdbtool.common.units import size_text
 from rdbtool.load.delivery import Delivery, Name
 from rdbtool.load.destination import Destination
@@ -115,7 +115,7 @@ def _weigh(dataset: Input, target: Target, held: Mapping[int, _Size]) -> _Weight
 
 @contextmanager
 def _as_dump(batches: Iterable[list[Record]], target: Target) -> Iterator[Input]:
-    with tempfile.TemporaryFile() as file:
+    with scratch_file() as file:
         writer = Writer(file.write, Adapter(target, Ledger()), created_at_ms=None)
         for records in batches:
             writer.add_all(records)

@@ -1,6 +1,5 @@
 """Converts the whole source for the server or the cluster, looks for conflicts, and only then writes."""
 
-import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -14,6 +13,7 @@ from rdbkit.io.inputs import Input, OnProgress, joint_progress
 from rdbkit.rdb.losses import Loss
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target
+from rdbkit.scratch import scratch_file
 from rdbkit.text import counted
 from rdbtool.cluster.topology import is_cluster_node
 from rdbtool.convert.choices import OnExisting
@@ -100,7 +100,7 @@ def _prepared(
     """Each server's share waits in a temporary file."""
     destinations, cluster, outcome = receiver.destinations, receiver.cluster, Outcome()
     with ExitStack() as stack:
-        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in destinations]
+        files = [stack.enter_context(scratch_file()) for _ in destinations]
         plan = replace(
             plan,
             target=receiver.target,

@@ -1,7 +1,6 @@
 """Replays an AOF into a temporary RDB, so that the tools can read it like any other dump."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from rdbkit.io.inputs import Input
 from rdbkit.rdb.read.facts import Rendering
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import TARGETS
+from rdbkit.scratch import scratch_file
 from rdbtool.common.notices import notify
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.stretch import Stretch
@@ -57,7 +57,7 @@ def dataset_of(result: "Replayed[Any]") -> Iterator[ReplayedLog]:
     from rdbtool.logs.targets import LogObstacles
 
     log, stop = result.log, result.stretch.stop
-    with tempfile.TemporaryFile(dir=result.settings.scratch) as file:
+    with scratch_file(result.settings.scratch) as file:
         target = TARGETS[result.write_rdb(file.write, result.time_ms, allows_loss=True).target.name]
         file.seek(-8, io.SEEK_END)
         file.write(bytes(8))  # The checksum is zeroed, since it proves nothing about the AOF.

@@ -31,6 +31,7 @@ from rdbkit.rdb.dragonfly.names import summaries_in, summary_for
 from rdbkit.rdb.read.compatibility import newer_version_note
 from rdbkit.rdb.read.diagnosis import is_dragonfly
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.scratch import hidden_scratch
 from rdbkit.stored.reading import StoredFile, open_decrypted
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
@@ -85,7 +86,7 @@ def identified(
     report = joint_progress(on_progress)
     # What depends on the clock must come out the same in each replay.
     options.offer("clock", options.peek("shared clock") or now_ms())
-    with ExitStack() as stack:
+    with hidden_scratch(options.peek("--identity") is not None), ExitStack() as stack:
         sources: list[Source] = []
         for side, name in enumerate(names):
             progress = on_progress and partial(report, side)

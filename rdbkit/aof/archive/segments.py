@@ -19,6 +19,7 @@ from rdbkit.damage.ranges import Fragment, InFile, InMemory
 from rdbkit.errors import Damaged
 from rdbkit.io.encryption import decrypted_bytes
 from rdbkit.io.inputs import Input, copied, open_input
+from rdbkit.scratch import duplicate
 from rdbkit.stored.reading import open_decrypted
 
 _HELD_BYTES = 2 << 20  # A larger segment is read from a file.
@@ -63,17 +64,17 @@ def _from_plain_file(layout: Layout, segment: Segment, start: int) -> Fragment:
             return InMemory(file.read()[start:], layout.store.locate(name), origin=start)
         size = file.seek(0, os.SEEK_END)
         if size - start > _HELD_BYTES and isinstance(getattr(file, "raw", None), io.FileIO):
-            return InFile(file.fileno(), size, layout.store.locate(name), origin=start)
+            return InFile(duplicate(file), size, layout.store.locate(name), origin=start)
         file.seek(start)
         return InMemory(file.read(), layout.store.locate(name), origin=start)
 
 
 def _from_closed_file(layout: Layout, segment: Segment, start: int) -> Fragment:
     name = layout.closed(segment)
-    if (segment.last_ms is None or segment.size > _HELD_BYTES) and not layout.is_encrypted:
+    if segment.last_ms is None or segment.size > _HELD_BYTES:
         # Where no temporary file can be written, the segment is held in memory after all.
         with suppress(OSError), _unpacked(layout, name) as source, copied(source) as copy:
-            return InFile(copy.fileno(), copy.size or 0, source.name, origin=start)
+            return InFile(copy.duplicate(), copy.size or 0, source.name, origin=start)
     with _unpacked(layout, name) as source:
         return InMemory(source.readall()[start:], source.name, origin=start)
 

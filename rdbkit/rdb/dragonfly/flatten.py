@@ -8,7 +8,6 @@ Nothing marks the last piece of a key, so the pieces wait in a temporary file un
 
 import io
 import struct
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +25,7 @@ from rdbkit.rdb.grammar._visitor import Visitor
 from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read.facts import Facts
 from rdbkit.rdb.read.reader import is_only_padding_left
+from rdbkit.scratch import scratch_file
 
 _END = b"\xff"
 _CHUNK_BYTES = 1 << 20
@@ -65,7 +65,7 @@ class _Flattener:
 
     @cached_property
     def _pieces_file(self) -> IO[bytes]:
-        return self._stack.enter_context(tempfile.TemporaryFile())
+        return self._stack.enter_context(scratch_file())
 
     def records(self, start: int) -> Iterator[bytes]:
         source = self._source
@@ -80,7 +80,7 @@ class _Flattener:
             self._db, self._offset = pieces.db, pieces.offset
             yield select_record(pieces.db)
             self._pieces_file.flush()
-            reading = partial(file_section, self._pieces_file.fileno())
+            reading = partial(file_section, self._pieces_file)
             chunks = (chunk for each in pieces.extents for chunk in _chunks(reading(each.start), len(each)))
             yield from self._inner(
                 chunks, "the pieces of a large value", depth=_DEEPEST - 1, takes_pieces=False
@@ -144,10 +144,10 @@ def _held(chunks: Iterator[bytes]) -> Iterator[tuple[_Opener, int]]:
     data = b""
     for chunk in chunks:
         if len(data := data + chunk) > 4 * _CHUNK_BYTES:
-            with tempfile.TemporaryFile() as file:
+            with scratch_file() as file:
                 file.writelines(chain([data], chunks, [_END]))
                 file.flush()
-                yield partial(file_section, file.fileno()), file.tell()
+                yield partial(file_section, file), file.tell()
             return
     view = memoryview(data + _END)
 

@@ -22,8 +22,6 @@ from rdbtool.logs.replay._names cimport (
     COMMON, FOREIGN, PATTERNED, TIED, TOUCHED, WHOLLY_NEEDED, Node, node_at
 )
 
-import os
-
 cdef enum:
     USES_AT_ONCE = 1 << 16
     MANY_DATABASES = 1 << 16
@@ -340,7 +338,7 @@ cdef int follow_needs(Groups groups, object history) except -1:
         if type(history) is bytes:
             block = history
         else:
-            block = os.pread(history.fileno(), (end - start) * sizeof(Use), start * sizeof(Use))
+            block = history.read_at(start * sizeof(Use), (end - start) * sizeof(Use))
         if <size_t>len(block) < (end - start) * sizeof(Use):
             raise OSError("a temporary file was cut short")
         uses, last = <const Use*><char*>block, end - start

@@ -1,6 +1,5 @@
 """Holds what a replay found, and joins the shares' keys with the untouched keys of the base into one RDB."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -17,6 +16,7 @@ from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.writer import Writer, unfit_traits
+from rdbkit.scratch import scratch_file
 from rdbkit.text import counted, quoted
 from rdbkit.values import Extra, ModuleAux
 from rdbtool.common.units import now_ms
@@ -200,7 +200,7 @@ class Replayed(Generic[Value]):
             return set()
         part, copied = self.log.parts[shares.base], filter(target.knows, target.dialect.encodings)
         runs = min(part.survey.start // _CHECKED_AT_ONCE_BYTES, _MOST_RUNS_OF_MARKS)
-        with tempfile.TemporaryFile(dir=self.settings.scratch) as file:
+        with scratch_file(self.settings.scratch) as file:
             marks = Spill(file, runs or 1, shares.budget.tables)
             unfit = unfit_traits(target) | Trait.WRONG_STREAM_LENGTH
             copier = Copier(writer, databases, [*copied], unfit, marks.sinks if runs else [], now_ms())

@@ -8,6 +8,7 @@ from pathlib import Path
 from rdbkit.rdb.module_builds import EVERY_MODULE, usual_version
 from rdbkit.rdb.read.compatibility import missing_features, newer_version_note
 from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
+from rdbkit.scratch import scratch_file
 from rdbtool.common.machine import memory_limited, process_bytes
 from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import size_text
@@ -57,8 +58,7 @@ def replayed_by(
         raise damaged[1]
     with ExitStack() as stack:
         spill, *files = (
-            stack.enter_context(tempfile.TemporaryFile(dir=settings.scratch))
-            for _ in range(1 + budget.workers)
+            stack.enter_context(scratch_file(settings.scratch)) for _ in range(1 + budget.workers)
         )
         shares = Shares(
             stretch,

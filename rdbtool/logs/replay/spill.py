@@ -1,7 +1,6 @@
 """Keeps many streams of bytes in one temporary file."""
 
 import io
-import os
 import struct
 from array import array
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import IO, cast
 from rdbkit.io.inputs import Chunks, Input
 from rdbkit.kernels._buffer import Sink
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.scratch import read_at
 
 # Each run of bytes has this in front: the offset of its stream's run before, its section, and its size.
 _HEADER = struct.Struct("=qIQ")
@@ -46,7 +46,7 @@ class Spill:
         offset = self._latest[stream]
         while offset >= 0:
             start = offset + _HEADER.size
-            offset, section, size = _HEADER.unpack(os.pread(self._file.fileno(), _HEADER.size, offset))
+            offset, section, size = _HEADER.unpack(read_at(self._file, _HEADER.size, offset))
             found.setdefault(section, []).append(range(start, start + size))
         return {section: spans[::-1] for section, spans in found.items()}
 
@@ -63,7 +63,7 @@ class Spill:
 
 def chunks_in(file: IO[bytes], span: range) -> Iterator[bytes]:
     for start in span[::_READ_BYTES]:
-        yield os.pread(file.fileno(), min(_READ_BYTES, span.stop - start), start)
+        yield read_at(file, min(_READ_BYTES, span.stop - start), start)
 
 
 def reader_of(records: Iterable[bytes], header: bytes, name: str) -> Reader:

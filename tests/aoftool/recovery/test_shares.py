@@ -153,3 +153,10 @@ class TestAValueThatIsTooLarge:
         done = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
         assert (done.returncode, "that this machine can spare" in done.stderr) == (4, True)
         assert not out.exists()
+
+
+def test_a_filter_follows_more_links_than_fit_in_memory(saved, tmp_path):
+    moves = (request("RENAME", "a", "b") + request("RENAME", "b", "a")) * 100_000
+    log = saved(request("SET", "a", "1") + request("SET", "other", "2") + moves, "log.aof")
+    aoftool("replay", log, "--key", "a", "-o", tmp_path / "out.rdb")
+    assert values_in(tmp_path / "out.rdb") == {"a": "1"}

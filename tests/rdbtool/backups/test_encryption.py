@@ -2,19 +2,19 @@
 
 import base64
 import json
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from rdbkit.io.encryption import new_cipher
-from rdbkit.kernels._buffer import Spool
-from rdbkit.kernels.scratch import hidden_scratch
 from tests.support.backups import backup, key_pair, listed, noise, restored, stock
 from tests.support.clusters import cluster_of
 from tests.support.handmade import key, listpack, rdb, text_key
-from tests.support.programs import rdbtool
+from tests.support.programs import rdbtool, run
 from tests.support.servers import REDIS_7_4, REDIS_8_8
+from tests.support.wire import request
 
 DUMP = rdb(text_key(b"the-secret-name", b"the-secret-value"))
 
@@ -136,12 +136,40 @@ def test_a_private_key_in_the_wrong_place_is_never_shown(folder, saved, keys):
     rdbtool("convert", source, "-o", folder.parent / "clear.rdb.age", expect=2)
 
 
-def test_a_huge_value_is_encrypted_on_its_way_to_a_temporary_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda: (tmp_path / "scratch").open("w+b"))
-    value = b"the-secret" * 600_000
-    with hidden_scratch(new_cipher):
-        (spool := Spool()).write(value)
-        spilled = spool.finish()
-    assert b"".join(spilled) == value
-    assert len(stored := (tmp_path / "scratch").read_bytes()) > len(value)
-    assert b"the-secret" not in stored
+KEEPING_SCRATCH = """if True:
+    import io, runpy, sys, tempfile
+    folder, tool = sys.argv.pop(1), sys.argv.pop(1)
+    def kept(dir=None, buffering=-1):
+        return open(tempfile.mkstemp(dir=folder)[0], "w+b", buffering)
+    tempfile.TemporaryFile = kept
+    runpy.run_module(tool, run_name="__main__")"""
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("rdbtool diff {store} {log} --identity {key}", 1),
+        ("rdbtool dump {store} --format resp --identity {key}", 0),
+        ("rdbtool repair {file} -o - --identity {key}", 0),
+        ("rdbtool backup {log} {store} --name db --full-every 1d --encrypt-to {public}", 0),
+        ("rdbtool backup {lines} {store} --name lines --encrypt-to {public}", 0),
+        ("aoftool replay {hidden_log} -o - --identity {key}", 0),
+        ("rdbtool history {hidden_log} the-secret-name --identity {key}", 0),
+    ],
+)
+def test_no_temporary_file_has_clear_text(line, code, folder, saved, keys, tmp_path):
+    huge = b"".join(b"the-secret-%d-" % number + bytes([number % 251]) for number in range(300_000))
+    dump = saved(rdb(text_key(b"the-secret-name", b"the-secret"), text_key(b"huge", huge)))
+    log = dump.read_bytes() + request("APPEND", "the-secret-name", "the-secret-too")
+    names = {
+        "file": backup(dump, folder, "--encrypt-to", keys.public)["path"],
+        "log": saved(log, "log.aof"),
+        "hidden_log": saved(age("-r", keys.public, input=request("SET", "the-secret-name", huge)), "log.age"),
+        "lines": saved(b'{"key": "the-secret-name", "type": "string", "value": "the-secret"}', "lines"),
+    }
+    (scratch := tmp_path / "scratch").mkdir()
+    words = line.format(store=folder, key=keys.file, public=keys.public, **names).split()
+    done = run([sys.executable, "-c", KEEPING_SCRATCH, scratch, *words, "--quiet"], env=os.environ)
+    assert done.code == code, done.stderr
+    assert len(everything_in(scratch)) > 40
+    assert b"the-secret" not in everything_in(scratch)

@@ -117,6 +117,8 @@ def test_the_names_of_an_encrypted_source_reach_no_temporary_file_in_clear(tmp_p
 
     public, numbers = key_pair(tmp_path / "key").public, itertools.count()
     sides = dump("a.age", None), dump("b.age", 2500)
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda: (tmp_path / f"{next(numbers)}.kept").open("w+b"))
+    monkeypatch.setattr(
+        "tempfile.TemporaryFile", lambda **_: (tmp_path / f"{next(numbers)}.kept").open("w+b")
+    )
     assert [each["key"][-5:] for each in api.diff_memory(*sides)["grown"]] == [":2500"]
     assert {b"secret" in each.read_bytes() for each in tmp_path.glob("*.kept")} == {False}
