@@ -108,7 +108,7 @@ def run_backup(
 
 def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcome:
     if (packing := plan.packing).has_parity and not has_library():
-        notify(f"This backup cannot heal itself: {MISSING_LIBRARY}.")
+        notify(f"This backup cannot heal itself: {MISSING_LIBRARY}.", "no_parity")
         packing = replace(packing, has_parity=False)
     with locked(store, name), ExitStack() as stack:
         now = now_ms()

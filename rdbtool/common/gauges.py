@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.io.durable import Draft
-from rdbkit.io.locks import file_lock
 from rdbkit.text import printable
 
 _HELP = re.compile(r"^# HELP (rdbkit_\w+) (.*)$", re.MULTILINE)
@@ -23,6 +22,8 @@ class Gauges(NamedTuple):
 
     def write(self, path: Path, name: str, figures: Mapping[str, float | None]) -> None:
         """A figure of None is not known. One that is left out stays as it is, as do those of other names."""
+        from rdbkit.io.locks import file_lock  # It loads OpenSSL, which a plain `verify` need not wait for.
+
         label = printable(name).replace("\\", "\\\\").replace('"', '\\"')
         with closing(Draft(path)) as draft, file_lock(draft.path, waits=True):
             earlier = path.read_text(errors="replace") if path.exists() else ""

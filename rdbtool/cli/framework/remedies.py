@@ -48,6 +48,7 @@ REMEDIES = {
     "name_collision": ("Leave one of them out with --exclude or --db, or choose another name."),
     "no_cluster": ("Leave out --cluster."),
     "not_raw": "Leave out --raw, or use --json.",
+    "no_parity": "Use Python 3.12, or add --no-parity.",
     "other_databases": ("Or move the keys with --move-db, or choose databases with --db."),
     "other_output": "Name an output with -o.",
     "overwrite": ("Or add --force to replace the file."),

@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,17 @@ def test_the_metrics_of_verify_keep_the_last_success(folder, saved, tmp_path):
     rdbtool("verify", folder, "--name", "db", "--metrics", metrics, "--min-keys", 6, expect=1)
     assert series() == good | {'rdbkit_verify_success{name="db"}': "0"}
     assert good['rdbkit_backup_keys{name="db"}'] == good['rdbkit_verify_keys{name="db"}'] == "5"
+
+
+def test_without_the_library_a_backup_warns_and_a_sound_one_is_read(folder, saved):
+    def without_library(*arguments, expect=0):
+        script = "import runpy, sys; sys.modules['reed_solomon_leopard'] = None; "
+        script += "runpy.run_module('rdbtool', run_name='__main__')"
+        return rdbtool(*arguments, program=[sys.executable, "-c", script], expect=expect)
+
+    file = Path(backup(source := saved(noise(100)), folder)["path"])
+    without_library("diff", file, source)
+    file.write_bytes(b"?" + file.read_bytes()[1:])
+    assert "reed-solomon-leopard" in without_library("verify", folder, expect=4).stderr
+    assert "--no-parity" in without_library("backup", source, folder, "--name", "db", "--quiet").stderr
+    without_library("diff", folder, source)
