@@ -7,11 +7,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from rdbkit.errors import Damaged, Mended
+from rdbkit.io.bad_sectors import PastBadSectors
 from rdbkit.io.encryption import Identity, decrypted, is_encrypted
 from rdbkit.io.inputs import Chunks, Input, OnProgress, unpacked
 from rdbkit.io.random_access import RandomAccess
 from rdbkit.io.relays import CHUNK_BYTES
-from rdbkit.io.stores import Store, sha256_of, sha256_of_chunks
+from rdbkit.io.stores import Store, sha256_of_chunks
 from rdbkit.scratch import hidden_scratch
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class StoredFile:
         self._is_checked = self.is_trusted = self._has_warned = False
         self._mending: Mending | None = None
         self._sha256: str | None = None
+        self._bad_sectors: dict[str, set[int]] = {}
 
     def trusted(self) -> "StoredFile":
         """Spares a file whose hash is known to be right the check against its parity."""
@@ -44,7 +46,7 @@ class StoredFile:
     def mending(self, on_progress: OnProgress | None = None) -> "Mending | None":
         """Checks all of the file against its parity. Returns None if no parity is found."""
         if not self._is_checked:
-            with self.store.access(self.name) as data:
+            with self._access(self.name) as data:
                 if not data.read(0, _HEAD_BYTES).startswith(_PLAIN_OPENINGS):
                     self._mending = self._mending_of(data, on_progress)
             self._is_checked = True
@@ -54,7 +56,8 @@ class StoredFile:
         """Says whether the file has that hash, either as it is or when it is mended."""
         if self._sha256 is None:
             with suppress(FileNotFoundError, IsADirectoryError):
-                self._sha256 = sha256_of(self.store, self.name, on_progress)
+                with self._access(self.name) as data:
+                    self._sha256 = sha256_of_chunks(data.whole(on_progress))
                 self.is_trusted = self._sha256 == sha256
                 if not self.is_trusted and (mending := self.mending(on_progress)) and mending.is_complete:
                     self._sha256 = sha256_of_chunks(self._mended_chunks())
@@ -110,14 +113,21 @@ class StoredFile:
     @contextmanager
     def _data(self) -> Iterator[RandomAccess]:
         mending = None if self.is_trusted else self.mending()
-        with self.store.access(self.name) as data:
+        with self._access(self.name) as data:
             yield data if mending is None else mending.applied_to(data)
+
+    @contextmanager
+    def _access(self, name: str) -> Iterator[RandomAccess]:
+        """A local file without parity is not read through this, so zeros never pass for its content."""
+        with self.store.access(name) as data:
+            bad = self._bad_sectors.setdefault(name, set())
+            yield PastBadSectors(data, bad) if self.store.is_local else data
 
     def _mending_of(self, data: RandomAccess, on_progress: OnProgress | None) -> "Mending | None":
         from rdbkit.damage.parity.layout import ENDING, find_layout
 
         if self.store.size(self.name + ENDING):
-            with self.store.access(self.name + ENDING) as parity:
+            with self._access(self.name + ENDING) as parity:
                 if layout := find_layout(parity, follows_data=False):
                     mending = _mending(layout, data, parity, 0, on_progress)
                     # The parity may be that of another file, which once had this name.

@@ -12,9 +12,10 @@ from rdbkit.io import encryption
 from rdbkit.io.compression import CODECS, Codec
 from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
+from rdbkit.io.ownership import take_owner_and_mode
 from rdbkit.io.random_access import FileAccess
 from rdbkit.io.relays import Write, buffered
-from rdbkit.io.stores import Store
+from rdbkit.io.stores import LocalStore, Store
 from rdbkit.scratch import hidden_scratch
 
 
@@ -96,3 +97,5 @@ def new_file(
 def write_parity_beside(store: Store, name: str, label: str | None, on_progress: OnProgress | None) -> None:
     with store.access(name) as data, store.publish(name + layout.ENDING, replace=True, label=label) as file:
         file.writelines(parity_of(data, on_progress))
+        if isinstance(store, LocalStore):  # A scrub by root must not lock the backup's owner out.
+            take_owner_and_mode(file.fileno(), store.directory / name)

@@ -71,7 +71,7 @@ class Cycle:
         if (base := self._plan.due_base(earlier, self._packing, now_ms)) is None:
             return
         if not base.is_intact_in(self._store):
-            notify(f"{base.file} is missing or damaged, so this backup is a full one.")
+            notify(f"{base.file} is missing, damaged or unreadable, so this backup is a full one.")
             return
         with suppress(OSError):
             self._index = read_index(self._stack.enter_context(self._path.open("rb")), base.sha256)

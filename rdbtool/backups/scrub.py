@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from rdbkit.damage.parity.layout import ENDING
 from rdbkit.errors import Damaged, Error, Finding, Mended
 from rdbkit.io.encryption import WrongKey
 from rdbkit.io.inputs import OnProgress
@@ -13,7 +14,7 @@ from rdbkit.stored.reading import StoredFile
 from rdbkit.stored.writing import write_parity_beside
 from rdbkit.text import counted
 from rdbtool.backups.locking import draft_label, locked
-from rdbtool.sources.backup_catalog import Backup, Unreadable, not_as_described, read_catalog, require_name
+from rdbtool.sources.backup_catalog import SET_ENDING, Backup, Unreadable, bad_sectors_as_damage, not_as_described, read_catalog, require_name
 from rdbtool.sources.backup_files import BackupFiles
 
 State = Literal["sound", "healed", "mendable", "damaged"]
@@ -90,7 +91,7 @@ def _scrubbed(
                 for file in harmed if files.store.size(backup.json_file) else ():
                     _heal(file, backup, on_progress)
                     files.forget(file.name)
-        if backup.base is not None and (base.state == "damaged" if base else not _exists(files, backup.base)):
+        if backup.base is not None and (base.state == "damaged" if base else _is_lost(files, backup.base)):
             raise Damaged(
                 f"it needs {backup.base}, which is missing or damaged", path=files.name_of(backup.file)
             )
@@ -108,17 +109,24 @@ def _scrubbed(
     return Scrubbed(backup, state, "records")
 
 
-def _exists(files: BackupFiles, name: str) -> bool:
-    return name in files.store.list()
+def _is_lost(files: BackupFiles, name: str) -> bool:
+    """Judges a full backup whose JSON file is gone, and its hash with it. Its parity is what is left."""
+    if name not in files.store.list():
+        return True
+    with bad_sectors_as_damage(files.name_of(name)):
+        mending = None if name.endswith(SET_ENDING) else files.file(name).mending()
+    # Parity that lies beside a file which has lost its end is not taken for that file's.
+    return not mending.is_complete if mending else files.store.size(name + ENDING) is not None
 
 
 def _harmed_files(files: BackupFiles, backup: Backup, on_progress: OnProgress | None) -> Iterator[StoredFile]:
     """Yields the files that are damaged or have damaged parity, and raises Damaged for one beyond mending."""
-    for name, sha256 in backup.hashes_in(files.store).items():
-        if not (file := files.file(name)).can_give(sha256, on_progress):
-            raise not_as_described(file.shown_name)
-        if not file.is_trusted or (backup.has_parity_files and not _has_sound_parity(file, on_progress)):
-            yield file
+    with bad_sectors_as_damage(files.name_of(backup.file)):
+        for name, sha256 in backup.hashes_in(files.store).items():
+            if not (file := files.file(name)).can_give(sha256, on_progress):
+                raise not_as_described(file.shown_name)
+            if not file.is_trusted or (backup.has_parity_files and not _has_sound_parity(file, on_progress)):
+                yield file
 
 
 def _has_sound_parity(file: StoredFile, on_progress: OnProgress | None) -> bool:

@@ -14,7 +14,6 @@ from rdbkit.damage.ranges import Spliced, between
 from rdbkit.errors import BadArgument, Damaged, WrongFormat
 from rdbkit.io.encryption import Identity, decrypted
 from rdbkit.io.inputs import Chunks, Input, OnProgress, copied
-from rdbkit.io.stores import LocalStore
 from rdbkit.stored.reading import StoredFile
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.differential.frames import is_differential
@@ -22,7 +21,7 @@ from rdbtool.sources.backup_files import BackupFiles
 from rdbtool.sources.base import Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.files import FileSource
-from rdbtool.sources.identify import piped_input
+from rdbtool.sources.identify import piped_input, stored_at
 
 
 @contextmanager
@@ -65,7 +64,7 @@ def _stored_file(path: Path, identities: Sequence[Identity], stack: ExitStack) -
         path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdbkit-")), "piped")
         with path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
-    return StoredFile(LocalStore(path.parent), path.name, identities, name)
+    return stored_at(path, identities, name)
 
 
 def dump_of(source: Source) -> str | StoredFile:

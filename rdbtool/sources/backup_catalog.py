@@ -2,12 +2,14 @@
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from rdbkit.errors import BadArgument, Damaged, OutOfRange
+from rdbkit.errors import BadArgument, Damaged, Denied, OutOfRange
+from rdbkit.io.bad_sectors import is_unreadable
 from rdbkit.io.metadata_files import MetadataFormat, typed
 from rdbkit.io.stores import Store, sha256_of
 from rdbkit.stored.writing import Packing
@@ -123,8 +125,8 @@ class Backup:
         return {folder.name_of(each.file): each.sha256 for each in found.shards}
 
     def is_intact_in(self, store: Store) -> bool:
-        """Reads all of this backup, but not its base. One that needs mending is not intact."""
-        with suppress(Damaged, FileNotFoundError):
+        """Reads all of it, but not its base. One that needs mending, or may not be read, fails."""
+        with suppress(Damaged, Denied, OSError):
             return all(sha256_of(store, name) == sha256 for name, sha256 in self.hashes_in(store).items())
         return False
 
@@ -142,8 +144,19 @@ def not_as_described(path: str) -> Damaged:
     return Damaged(cause, path=path, hint="Name the file by its path to read it as it is.")
 
 
+@contextmanager
+def bad_sectors_as_damage(path: str) -> Iterator[None]:
+    """One file that the disk refuses must not stop the work on the others."""
+    try:
+        yield
+    except OSError as error:
+        if not is_unreadable(error):
+            raise
+        raise Damaged(f"the disk cannot read the file: {error.strerror}", path=path) from None
+
+
 def read_backup(store: Store, name: str) -> Backup:
-    with FORMAT.read(store, name) as document:
+    with bad_sectors_as_damage(store.locate(name)), FORMAT.read(store, name) as document:
         backup = typed(document, Backup)
         is_known = NAME.fullmatch(backup.name) and backup.compression in COMPRESSIONS
         if not is_known or document["file"] != backup.file:

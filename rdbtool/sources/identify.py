@@ -23,6 +23,7 @@ from rdbkit.aof.locate import (
 )
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged, WrongFormat
+from rdbkit.io.encryption import Identity
 from rdbkit.io.inputs import Input, OnProgress, joint_progress
 from rdbkit.io.places import open_store, store_holding
 from rdbkit.io.stores import LocalStore, Store, is_store_url
@@ -136,9 +137,7 @@ class _Finder:
         if may_be_described and (described := _described(name, path)) is not None:
             return described
         if path.is_file():
-            return self._stored(
-                name, path, StoredFile(LocalStore(path.parent), path.name, self._identities, name)
-            )
+            return self._stored(name, path, stored_at(path, self._identities, name))
         if self._purpose is Purpose.REPAIR:
             return _single_log()(name, path)
         return self._file(name, path, self._stack.enter_context(path.open("rb")))
@@ -197,6 +196,17 @@ class _Finder:
         if manifest or may_be_log(head, tail) or (expects_log and not is_whole_dump):
             return _single_log()
         return DumpFile
+
+
+def stored_at(path: Path, identities: Sequence[Identity], shown_name: str) -> StoredFile:
+    """A link to a backup, such as `latest`, has neither the parity nor the full backup beside it."""
+    if path.is_symlink():
+        from rdbtool.sources.backup_catalog import has_backups
+
+        with suppress(OSError):
+            if has_backups(LocalStore((target := path.resolve()).parent)):
+                path = target
+    return StoredFile(LocalStore(path.parent), path.name, identities, shown_name)
 
 
 def _single_log() -> type[FileSource]:

@@ -1,5 +1,6 @@
 """Tests that backups heal: as they are read, through `repair`, and through `verify --all --heal`."""
 
+import os
 import random
 import subprocess
 import sys
@@ -126,3 +127,31 @@ def test_without_the_library_a_backup_warns_and_a_sound_one_is_read(folder, save
     assert "reed-solomon-leopard" in without_library("verify", folder, expect=4).stderr
     assert "--no-parity" in without_library("backup", source, folder, "--name", "db", "--quiet").stderr
     without_library("diff", folder, source)
+
+
+def test_new_parity_has_the_owner_and_mode_of_its_file(folder, saved, keys):
+    file = Path(backup(saved(noise(5)), folder, "--encrypt-to", keys.public)["path"])
+    (parity := Path(f"{file}.parity")).unlink()
+    file.chmod(0o640)
+    os.chown(file, owner := os.geteuid() or 12345, -1)
+    assert states(folder, "--heal") == ["healed"]
+    assert (parity.stat().st_uid, parity.stat().st_mode & 0o777) == (owner, 0o640)
+
+
+def test_a_link_leads_to_the_parity_and_the_full_backup(folder, saved, keys, tmp_path):
+    flags, reading = ["--encrypt-to", keys.public, "--full-every", "7d"], ["--identity", keys.file]
+    backup(saved(noise(100)), folder, *flags)
+    file = Path(backup(source := saved(noise(200)), folder, *flags)["path"])
+    file.write_bytes(bytes(40) + file.read_bytes()[40:])
+    (link := tmp_path / "latest").symlink_to(file)
+    assert restored(link, *reading) == restored(source)
+    assert rdbtool("repair", link, "-o", tmp_path / "out.rdb", "--json", *reading).json["outcome"] == "exact"
+
+
+def test_a_full_backup_without_its_json_file_is_judged_by_its_parity(folder, saved, keys):
+    flags = ["--encrypt-to", keys.public, "--full-every", "7d"]
+    full, _ = (Path(backup(saved(noise(2000)), folder, *flags)["path"]) for _ in range(2))
+    min(folder.glob("*.json")).unlink()
+    assert states(folder) == ["sound"]
+    full.write_bytes(full.read_bytes()[:50_000])
+    assert states(folder, expect=3) == ["damaged"]
