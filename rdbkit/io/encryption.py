@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from rdbkit.errors import BadArgument, Damaged, Denied, Truncated
 from rdbkit.io.inputs import Chunks
-from rdbkit.io.relays import CHUNK_BYTES, Write, buffered, pulled_from, pushing_to
+from rdbkit.io.relays import CHUNK_BYTES, Write, buffered, pulled_through, pushing_to
 
 Identity: TypeAlias = Any  # This is a private key, as one of pyrage's classes.
 
@@ -160,16 +160,16 @@ def decrypted(
     if not identities:
         raise BadArgument("the file is encrypted", path=name, remedy="identity")
 
-    def decrypt(write: Write) -> None:
+    def decrypt(chunks: Iterator[bytes], write: Write) -> None:
         with buffered(write) as stream:
-            file = _Callbacks(read, stream.write)
+            file = _Callbacks(io.BufferedReader(Chunks(chunks), CHUNK_BYTES).read, stream.write)
             try:
                 pyrage.decrypt_io(file, file, list(identities))
             except Exception as error:
                 stream.flush()
                 raise file.failure or _explained(str(error), name) from None
 
-    return pulled_from(decrypt)
+    return pulled_through(read, decrypt)
 
 
 def _explained(problem: str, name: str) -> Exception:

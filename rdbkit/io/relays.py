@@ -3,13 +3,15 @@
 import io
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeAlias, cast
 
 Write: TypeAlias = Callable[[bytes | memoryview], object]
 
 CHUNK_BYTES = 1 << 20
+
+_WANTS_MORE = b"more"  # This is known by its identity, so no data can pass for it.
 
 
 class _Abandoned(Exception):
@@ -118,3 +120,31 @@ def pulled_from(produce: Callable[[Write], object]) -> Generator[bytes, None, No
     finally:
         channel.give_up(_Abandoned())
         thread.join()
+
+
+def pulled_through(
+    read: Callable[[int], bytes], convert: Callable[[Iterator[bytes], Write], object]
+) -> Generator[bytes, None, None]:
+    """Works like `pulled_from`. The caller's thread reads the input, so a signal ends a wait for a pipe."""
+    given = SimpleQueue[bytes | Exception]()
+
+    def chunks(write: Write) -> Iterator[bytes]:
+        write(_WANTS_MORE)
+        while chunk := given.get():
+            if isinstance(chunk, Exception):
+                raise chunk
+            write(_WANTS_MORE)
+            yield chunk
+
+    with closing(pulled_from(lambda write: convert(chunks(write), write))) as results:
+        try:
+            for result in results:
+                if result is not _WANTS_MORE:
+                    yield result
+                    continue
+                try:
+                    given.put(read(CHUNK_BYTES))
+                except Exception as error:  # What was read before it still comes out.
+                    given.put(error)
+        finally:
+            given.put(_Abandoned())

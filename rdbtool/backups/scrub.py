@@ -14,7 +14,15 @@ from rdbkit.stored.reading import StoredFile
 from rdbkit.stored.writing import write_parity_beside
 from rdbkit.text import counted
 from rdbtool.backups.locking import draft_label, locked
-from rdbtool.sources.backup_catalog import SET_ENDING, Backup, Unreadable, bad_sectors_as_damage, not_as_described, read_catalog, require_name
+from rdbtool.sources.backup_catalog import (
+    SET_ENDING,
+    Backup,
+    Unreadable,
+    bad_sectors_as_damage,
+    not_as_described,
+    read_catalog,
+    require_name,
+)
 from rdbtool.sources.backup_files import BackupFiles
 
 State = Literal["sound", "healed", "mendable", "damaged"]

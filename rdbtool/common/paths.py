@@ -1,5 +1,6 @@
 """Checks the names of files and directories that a command line gives."""
 
+import errno
 import os
 import re
 from collections.abc import Sequence
@@ -43,6 +44,13 @@ def store_named(text: str, what: str) -> Store:
         hint = "Name a directory, or a prefix that begins with s3://, gs:// or az://."
         raise BadArgument(f"{what} cannot be {address_kind(text)}", hint=hint)
     return open_store(text) if is_store_url(text) else LocalStore(local_path(text, what))
+
+
+def existing_store(text: str, what: str) -> Store:
+    """An empty prefix is a missing directory: it is mistyped, or all of its backups are gone."""
+    if not (store := store_named(text, what)).is_local and not store.list():
+        raise FileNotFoundError(errno.ENOENT, "there is no such object or prefix", text)
+    return store
 
 
 def keep_clear_of_sources(output: str, sources: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.printers.backups import backup_json
-from rdbtool.common.paths import STANDARD_STREAM, store_named
+from rdbtool.common.paths import STANDARD_STREAM, existing_store
 from rdbtool.common.units import now_ms, size_text
 from rdbtool.sources.backup_catalog import Backup, problems_in, read_catalog, require_name
 from rdbtool.trends.page import page_of
@@ -35,7 +35,7 @@ def backups(
       rdbtool backups /var/backups/redis
     """
     require_with("--force", force, "--html", html)
-    require_name(store := store_named(place, "STORE"), name)
+    require_name(store := existing_store(place, "STORE"), name)
     catalog = read_catalog(store, name)
     if html is not None:
         with open_outputs([html], sources=[place], force=force, as_json=as_json, binary=False) as (page,):

@@ -10,7 +10,7 @@ from rdbtool.cli.framework.declaring import takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.printers.backups import verdict_lines, verdicts_json
-from rdbtool.common.paths import store_named
+from rdbtool.common.paths import existing_store
 
 
 @takes(keep=keep_rules)
@@ -33,7 +33,7 @@ def prune(
     """
     if not any(keep.values()):
         raise BadArgument("give at least one --keep rule above 0")
-    store = store_named(place, "STORE")
+    store = existing_store(place, "STORE")
     verdicts = retention.prune(store, name, keep, dry_run=dry_run)
     if not (as_json or quiet):
         show(verdict_lines(verdicts, dry_run=dry_run))

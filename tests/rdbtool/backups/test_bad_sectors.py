@@ -49,7 +49,9 @@ def spoil(monkeypatch):
 
 
 def states(folder, heals=False):
-    return [each.state for each in scrub(BackupFiles(LocalStore(folder), ()), None, None, heals=heals).backups]
+    return [
+        each.state for each in scrub(BackupFiles(LocalStore(folder), ()), None, None, heals=heals).backups
+    ]
 
 
 @pytest.mark.parametrize("start", [0, 1 << 20])
@@ -73,7 +75,9 @@ def test_a_scrub_goes_on_after_a_file_that_is_lost(folder, saved, spoil, end):
     assert len(failed) < 300
 
 
-@pytest.mark.parametrize(("ending", "code"), [(".lz4", errno.EIO), (".lz4", errno.EACCES), (".json", errno.EIO)])
+@pytest.mark.parametrize(
+    ("ending", "code"), [(".lz4", errno.EIO), (".lz4", errno.EACCES), (".json", errno.EIO)]
+)
 def test_an_unreadable_full_backup_makes_the_next_one_full(folder, saved, cache, spoil, ending, code):
     backup(path := saved(noise(10)), folder)
     spoil(next(folder.glob(f"*{ending}")), 0, 1, code)

@@ -103,6 +103,18 @@ def test_a_backup_heals(bucket, store, saved, tmp_path):
     assert bucket.get(key) == sound
 
 
+def test_a_full_backup_in_cold_storage_makes_the_next_one_full(bucket, store, saved):
+    cold = backup(source := saved(SMALL), store)["path"].rpartition("/")[2]
+
+    def judge(request):
+        return (
+            (403, "InvalidObjectState") if request.command == "GET" and request.path.endswith(cold) else None
+        )
+
+    with faulty(bucket, judge) as proxied:
+        assert backup(source, store, "--full-every", "7d", **proxied.environment)["kind"] == "full"
+
+
 def test_a_listing_of_several_pages(bucket, store, saved):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: bucket.put(f"nightly/a{number}", b""), range(1010)))
@@ -114,6 +126,8 @@ def test_mistakes_are_named(bucket, store, saved):
     source = saved(SMALL)
     for arguments, code, words, more in (
         (["verify", store], 5, "no such object", {}),
+        (["backups", store], 5, "no such object", {}),
+        (["prune", store, "--keep-last", 1], 5, "no such object", {}),
         (["backup", source, "s3://no-such-bucket/a"], 5, "denied", {"AWS_ACCESS_KEY_ID": APPENDER + "x"}),
         (["backups", "s3://no-such-bucket/a"], 5, "NoSuchBucket", {}),
         (["backups", store], 5, "denied", {"AWS_SECRET_ACCESS_KEY": "wrong"}),

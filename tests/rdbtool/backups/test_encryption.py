@@ -1,14 +1,17 @@
 """Tests encrypted backups against the stock `age`."""
 
 import base64
+import io
 import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from rdbkit.io.encryption import decrypted, encrypted_bytes, new_key_pair
 from tests.support.backups import backup, key_pair, listed, noise, restored, stock
 from tests.support.clusters import cluster_of
 from tests.support.handmade import key, listpack, rdb, text_key
@@ -173,3 +176,19 @@ def test_no_temporary_file_has_clear_text(line, code, folder, saved, keys, tmp_p
     assert done.code == code, done.stderr
     assert len(everything_in(scratch)) > 40
     assert b"the-secret" not in everything_in(scratch)
+
+
+def test_a_signal_ends_the_wait_for_an_encrypted_pipe():
+    """Only the main thread gets a signal, so no other may be the one that waits."""
+
+    def read(size):
+        assert threading.current_thread() is threading.main_thread()
+        if pipe.tell() > 2 << 20:
+            raise KeyboardInterrupt
+        return pipe.read(size)
+
+    recipient, identity = new_key_pair()
+    pipe, before = io.BytesIO(encrypted_bytes(bytes(5 << 20), [recipient])), {*threading.enumerate()}
+    with pytest.raises(KeyboardInterrupt):
+        b"".join(decrypted(read, [identity], "pipe"))
+    assert {*threading.enumerate()} <= before
