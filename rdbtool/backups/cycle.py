@@ -38,6 +38,8 @@ class CyclePlan(NamedTuple):
         period_ms = self.full_every_ms - min(self.full_every_ms // 20, HOUR)
         if last is None or last.keys is None or now_ms - last.taken_at_ms >= period_ms:
             return None
+        if (last.producer or "").startswith("Dragonfly"):  # Its snapshots are never indexed.
+            return None
         return last if set(last.recipients) == set(packing.recipients) else None
 
 

@@ -53,7 +53,10 @@ class Scrub(NamedTuple):
     def newest_data_ms(self) -> int | None:
         """This is the time of the newest data that the source which is furthest behind can be restored to."""
         good = [each.backup for each in self.backups if each.state != "damaged" and not each.backup.shrunk]
-        return min(filter(None, {each.name: each.created_at_ms for each in good}.values()), default=None)
+        newest = {each.backup.name: 0 for each in self.backups} | {
+            each.name: each.created_at_ms or 0 for each in good
+        }
+        return min(newest.values(), default=0) or None
 
     @property
     def problem(self) -> Error | None:

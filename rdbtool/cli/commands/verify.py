@@ -18,9 +18,9 @@ from rdbtool.cli.framework.source_options import source_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.notices import inform
 from rdbtool.common.paths import shown_name
-from rdbtool.common.units import parse_duration_ms
+from rdbtool.common.units import now_ms, parse_duration_ms
 from rdbtool.sources.identify import identified
-from rdbtool.verify.gates import Gates
+from rdbtool.verify.gates import Gates, Verdict, check_age, failed_gates
 from rdbtool.verify.metrics import Figures, measured
 from rdbtool.verify.run import verify_named
 
@@ -68,17 +68,17 @@ def verify(
     require_with("--heal", heal, "--all", checks_all)
     metrics_path = options.metrics_path(metrics, source)
     with measured(metrics_path, given.peek("--name") or shown_name(source)) as figures:
-        if checks_all and (gates != Gates(modules=gates.modules) or boot):
+        if checks_all and (target or min_keys is not None or boot):
             hint = "Check the newest backup in a run of its own."
-            raise BadArgument("--all does not go with --target, --max-age, --min-keys or --boot", hint=hint)
+            raise BadArgument("--all does not go with --target, --min-keys or --boot", hint=hint)
         if checks_all:
-            _verify_all(source, given, figures, heals=heal, as_json=as_json, quiet=quiet)
+            _verify_all(source, given, figures, gates, heals=heal, as_json=as_json, quiet=quiet)
         else:
             _verify_one(source, given, figures, gates, boot, as_json=as_json, quiet=quiet)
 
 
 def _verify_all(
-    source: str, given: Options, figures: Figures, *, heals: bool, as_json: bool, quiet: bool
+    source: str, given: Options, figures: Figures, gates: Gates, *, heals: bool, as_json: bool, quiet: bool
 ) -> None:
     from rdbtool.backups.scrub import scrub
     from rdbtool.cli.printers.backups import scrub_json, scrub_lines
@@ -95,14 +95,16 @@ def _verify_all(
         if heals and isinstance(chosen.store, LocalStore) and chosen.store.directory != Path(source):
             raise BadArgument("backups inside a tar cannot be healed", hint="Unpack it first.")
         found = scrub(chosen.files, chosen.backup_name, on_progress, heals=heals)
-    figures.is_success = found.problem is None
+    problem = found.problem
+    if problem is None and gates.max_age_ms is not None:
+        age = Verdict("max-age", *check_age(found.newest_data_ms, gates.max_age_ms, now_ms()))
+        problem = failed_gates([age], "the store", found.place)
+    figures.is_success = problem is None
     figures.known |= {f"{state}_backups": found.count_of(state) for state in ("damaged", "mendable")}
     figures.note_time(found.newest_data_ms)
     if not as_json:
         show(scrub_lines(found, only_harmed=quiet))
-    finish(
-        {"source": chosen.name, "backups": scrub_json(chosen.store, found)}, found.problem, as_json=as_json
-    )
+    finish({"source": chosen.name, "backups": scrub_json(chosen.store, found)}, problem, as_json=as_json)
 
 
 def _verify_one(

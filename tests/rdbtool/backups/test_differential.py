@@ -189,6 +189,7 @@ def test_when_a_full_backup_is_due(cache):
     plan, full = CyclePlan(168 * HOUR, cache), replace(Backup.planned("db", 0), keys=1)
     earlier = [full, replace(full, taken_at_ms=24 * HOUR, base=full.file)]
     assert plan.due_base(earlier, Packing(), 144 * HOUR) == full
+    assert plan.due_base([replace(full, producer="Dragonfly 1.30")], Packing(), HOUR) is None
     assert plan.due_base(earlier, Packing(), 168 * HOUR - 5000) is None
     assert plan.due_base(earlier, Packing(recipients=("age1",)), 25 * HOUR) is None
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from rdbkit.io.encryption import decrypted, encrypted_bytes, new_key_pair
 from tests.support.backups import backup, key_pair, listed, noise, restored, stock
 from tests.support.clusters import cluster_of
-from tests.support.handmade import key, listpack, rdb, text_key
+from tests.support.handmade import aux, key, listpack, rdb, text_key
 from tests.support.programs import rdbtool, run
 from tests.support.servers import REDIS_7_4, REDIS_8_8
 from tests.support.wire import request
@@ -192,3 +193,18 @@ def test_a_signal_ends_the_wait_for_an_encrypted_pipe():
     with pytest.raises(KeyboardInterrupt):
         b"".join(decrypted(read, [identity], "pipe"))
     assert {*threading.enumerate()} <= before
+
+
+def test_the_age_of_each_name_is_checked_without_the_private_key(folder, saved, keys):
+    def take(name, *records):
+        backup(saved(rdb(*records, text_key(b"k"))), folder, "--name", name, "--encrypt-to", keys.public)
+
+    fresh, check = aux(b"ctime", b"%d" % time.time()), ["verify", folder, "--all", "--max-age", "1h"]
+    take("a", fresh)
+    rdbtool(*check)
+    for records in ([aux(b"ctime", b"1700000000")], []):
+        take("b", *records)
+        rdbtool(*check, expect=1)
+    rdbtool(*check, "--name", "a")
+    take("b", fresh)
+    rdbtool(*check)

@@ -96,7 +96,7 @@ def test_damage_beyond_the_parity_is_refused_and_then_salvaged(folder, saved, tm
 
 def test_a_scrub_finds_a_damaged_json_file_and_refuses_what_it_cannot_do(folder, saved):
     backup(source := saved(noise(5)), folder)
-    for flags in ([source, "--all"], [folder, "--heal"], [folder, "--all", "--max-age", "1h"]):
+    for flags in ([source, "--all"], [folder, "--heal"], [folder, "--all", "--min-keys", 1]):
         rdbtool("verify", *flags, expect=2)
     next(folder.glob("*.json")).write_text("{")
     assert "DAMAGED" in rdbtool("verify", folder, "--all", expect=3).text
