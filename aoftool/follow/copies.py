@@ -17,7 +17,7 @@ from aoftool.follow.maintenance import Schedule
 from rdbkit.aof.archive.index import Index, Segment, read_index
 from rdbkit.aof.archive.layout import Chunk, Extent
 from rdbkit.aof.locate import INDEX_NAME
-from rdbkit.damage.parity.coding import parity_of
+from rdbkit.damage.parity.coding import has_library, parity_of
 from rdbkit.damage.parity.layout import ENDING as PARITY_ENDING
 from rdbkit.errors import Denied, Refused, Unreachable
 from rdbkit.io.durable import sync_file
@@ -34,6 +34,10 @@ class Abandoned(Exception):
     """The lock on the copy is about to be given up."""
 
 
+class LacksBase(Unreachable):
+    """The copy has another history, which only a new base can follow."""
+
+
 class Copy:
     """The caller holds the copy's lock. One thread calls `catch_up`, and another may call `do_chores`."""
 
@@ -45,6 +49,7 @@ class Copy:
         self._segments, self._retired = [*index.segments], dict(index.retired)
         self._sent_bases: dict[int, Segment] = {}  # The chores fill these two. The key is `first_ms`.
         self._deleted = set[str]()
+        self._lost_bases = set[int]()
         self._may_delete, self._has_sent, self._indexed_at = True, False, time.monotonic()
         self._tail: Extent | None = None  # The last segment's chunks reach this far.
         if self._segments and self._segments[-1].last_ms is None:
@@ -70,11 +75,19 @@ class Copy:
         """These can take long, and the newest commands need not wait for them."""
         index, own = self._index, self._archive.segments
         for source in own:
-            if source.base is None or source.first_ms in self._sent_bases:
+            if (
+                source.base is None
+                or source.first_ms in self._sent_bases
+                or source.number in self._lost_bases
+            ):
                 continue
             at = _place_of(source, index.segments)
-            if at is not None and not index.segments[at].base and self._send_base(source, index.segments[at]):
+            if at is None or index.segments[at].base:
+                continue
+            if self._send_base(source, index.segments[at]):
                 self._sent_bases[source.first_ms] = source
+            elif self._is_lost(source):  # If the copy listed it, no replay would start from the earlier base.
+                self._lost_bases.add(source.number)
         for name, due_ms in index.retired.items():
             if due_ms <= now_ms() and name not in self._deleted:
                 self._delete(name)
@@ -110,10 +123,8 @@ class Copy:
         dated = (at for at, each in enumerate(own) if each.base and (each.starts_anew or not each.is_late))
         later = (at for at in dated if own[at].first_ms > last_ms)
         if (at := next(later, None)) is None:
-            if now_ms() > last_ms:
-                self._archive.wish_for_base = "the copy has another history, which only a new base can follow"
             cause = f"the copy reaches {moment_text(last_ms)}, and the archive has no later base yet"
-            raise Unreachable(cause, path=self._store.locate())
+            raise (LacksBase if now_ms() > last_ms else Unreachable)(cause, path=self._store.locate())
         if last.last_ms is None:
             size, _, writes, _, lag_ms = self._tail or Extent(0, 0, 0, 0, 0)
             self._segments[-1] = replace(last, last_ms=last_ms, size=size, writes=writes, lag_ms=lag_ms)
@@ -128,7 +139,7 @@ class Copy:
         if known is not None:
             segment = replace(segment, base=known.base)
         elif segment.starts_anew or not self._segments:
-            if not self._send_base(source, segment):
+            if not (self._send_base(source, segment) or self._is_lost(source)):
                 return False
         else:
             segment = replace(segment, base=None)
@@ -152,9 +163,10 @@ class Copy:
             self._archive.store.access(self._archive.layout.base(source)) as file,
         ):
             self._upload(name, file.whole())
-            self._upload(name + PARITY_ENDING, parity_of(file))
+            if has_library():
+                self._upload(name + PARITY_ENDING, parity_of(file))
             return True
-        return self._is_lost(source)
+        return False
 
     def _send_closed(self, source: Segment, segment: Segment) -> bool:
         own, layout = self._archive.layout, self._layout

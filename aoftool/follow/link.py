@@ -266,7 +266,7 @@ class Follower:
         contents = f"of {counted(base.keys, 'key')}" if is_readable else "that is too new to be read"
         self._tell(f"Stored a base {contents} from {connection.name}.")
         self.bases += 1
-        self._archive.needs_new_base = False
+        self._archive.needs_new_base, self._archive.wish_for_base = False, None
         origin = replace(base, source=connection.name, cause=cause)
         return replace(origin, sync=received.sync, created_at_ms=facts.created_at_ms), facts
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from aoftool.follow.archive_files import ANOTHER_FOLLOWER, ArchiveFiles, require_empty, require_same_secrecy
-from aoftool.follow.copies import Abandoned, Copy
+from aoftool.follow.copies import Abandoned, Copy, LacksBase
 from aoftool.follow.maintenance import Schedule
 from rdbkit.aof.archive.clusters import Roster, read_roster, write_roster
 from rdbkit.aof.locate import INDEX_NAME, SHARDS_NAME
+from rdbkit.damage.parity.coding import MISSING_LIBRARY, has_library
 from rdbkit.errors import BadArgument, Damaged, Denied, Refused, Unsupported
 from rdbkit.io.durable import make_directory
 from rdbkit.io.stores import LocalStore, Store
@@ -20,6 +21,7 @@ _ROUND_SECONDS = 3
 _FIRST_ROUND_SECONDS = 0.2  # Until the first base is there, the copy is worth nothing.
 _CHORES_SECONDS, _CHORES_RETRY_SECONDS = 1, 30
 _START_SECONDS, _END_SECONDS = 5, 10
+_WISH_SECONDS = 600
 _DAY_MS = 24 * HOUR
 
 
@@ -43,6 +45,7 @@ class Shipper:
         )
         self._problem: str | None = None
         self._refusal: Exception | None = None
+        self._next_wish_at = 0.0
         self.reached_ms: int | None = None  # The copy has the archive up to this moment.
         self.succeeded_ms: int | None = None
         self.is_whole = False  # The follower has ended, and the copy has all of the archive.
@@ -57,6 +60,8 @@ class Shipper:
 
         A new archive has nothing to lose yet, so it waits a little for the store's first answer.
         """
+        if not has_library():
+            notify(f"The bases in the copy cannot heal themselves: {MISSING_LIBRARY}.")
         # The thread may be stuck in a request, so the program does not wait for it without end.
         (thread := threading.Thread(target=self._run, args=(stop,), daemon=True)).start()
         try:
@@ -89,10 +94,18 @@ class Shipper:
                     return stop()
                 self._has_tried.set()
                 self._note(error)
+                if isinstance(error, LacksBase):
+                    self._wish_for_base()
                 if was_leaving:
                     return None
                 self._leaving.wait(_ROUND_SECONDS)
         return None
+
+    def _wish_for_base(self) -> None:
+        """Each wish breaks the link to the server, and the answer can be slow or a refusal."""
+        if time.monotonic() >= self._next_wish_at:
+            self._next_wish_at = time.monotonic() + _WISH_SECONDS
+            self._archive.wish_for_base = "the copy has another history, which only a new base can follow"
 
     def _is_fatal(self, error: Exception) -> bool:
         """The lock of an archive that has run before can be its own, from before its machine crashed."""

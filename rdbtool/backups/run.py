@@ -32,7 +32,14 @@ from rdbtool.common.notices import notify
 from rdbtool.common.paths import keep_clear_of_sources
 from rdbtool.common.units import now_ms
 from rdbtool.live.disk_syncs import LastCopy
-from rdbtool.sources.backup_catalog import SET_ENDING, Backup, Catalog, list_backups, read_catalog
+from rdbtool.sources.backup_catalog import (
+    SET_ENDING,
+    Backup,
+    Catalog,
+    list_backups,
+    read_catalog,
+    refuse_archive,
+)
 from rdbtool.sources.base import Source
 from rdbtool.sources.identify import identified, open_dataset
 from rdbtool.sources.servers import ServerSource
@@ -82,6 +89,8 @@ def run_backup(
             hidden_scratch(bool(plan.packing.recipients)),
             identified([source_name], options, on_progress) as (source,),
         ):
+            if destination.exists:
+                refuse_archive(store)
             if destination.exists and not (plan.packing.recipients or plan.allows_clear):
                 _refuse_clear_backup(store)
             if plan.dry_run:

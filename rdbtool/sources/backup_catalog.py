@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from rdbkit.errors import BadArgument, Damaged, Denied, OutOfRange
+from rdbkit.errors import BadArgument, Damaged, Denied, OutOfRange, Refused
 from rdbkit.io.bad_sectors import is_unreadable
 from rdbkit.io.metadata_files import MetadataFormat, typed
 from rdbkit.io.stores import Store, sha256_of
@@ -229,12 +229,23 @@ def _time_in(json_name: re.Match[str]) -> int | None:
     return None
 
 
+def refuse_archive(store: Store) -> None:
+    """A place that held both an archive and backups would be read as only one of them."""
+    from rdbkit.aof.locate import INDEX_NAME, SHARDS_NAME
+
+    if not {INDEX_NAME, SHARDS_NAME}.isdisjoint(store.list()) and not has_backups(store):
+        hint = "`aoftool inspect` shows how far back it reaches. Backups need a place of their own."
+        raise Refused("this is an archive, and holds no backups", path=store.locate(), hint=hint)
+
+
 def require_name(store: Store, name: str | None, *, may_be_several: bool = True) -> None:
     """Refuses a name that no backup has.
 
     Unless `may_be_several`, it also refuses an ambiguous lack of one.
     """
     names = sorted({found[1] for file in store.list() if (found := _JSON_NAME.fullmatch(file))})
+    if not names:
+        refuse_archive(store)
     if name not in names and (name is not None or (len(names) > 1 and not may_be_several)):
         held = f"backups of {', '.join(names)}" if names else "no backups"
         raise BadArgument(f"the directory holds {held}", path=store.locate(), remedy="backup_name")

@@ -26,6 +26,8 @@ def revert_line(log: str, incident: Incident, given: Mapping[str, Any]) -> str:
         words += ["--command", name]
     if config := given.get("--config"):
         words += ["--config", config.path]
+    for path in identities.paths if (identities := given.get("--identity")) else ():
+        words += ["--identity", path_word(path)]
     for logged, usual in (given.get("--map-command") or {}).items():
         words += ["--map-command", os.fsdecode(logged + b"=" + usual)]
     name = log if log == STANDARD_STREAM else path_word(log)

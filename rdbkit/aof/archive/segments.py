@@ -15,7 +15,7 @@ from rdbkit.aof.archive.pieces import has_piece_after, pieces_in
 from rdbkit.aof.flaws import Flaw, LogDamage
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.damage.ranges import Fragment, InFile, InMemory
+from rdbkit.damage.ranges import Fragment, InFile, InMemory, read_range
 from rdbkit.errors import Damaged
 from rdbkit.io.encryption import decrypted_bytes
 from rdbkit.io.inputs import Input, copied, open_input
@@ -53,9 +53,16 @@ def load_segment(layout: Layout, segment: Segment, start: int = 0) -> Fragment:
         forms = [*reversed(forms), *([_from_chunks] if layout.is_copy else [])]
     for load in forms:
         with suppress(FileNotFoundError):
-            return load(layout, segment, start)
+            return _as_listed(load(layout, segment, start), layout, segment)
     is_plain = not (layout.is_copy or layout.is_encrypted)
     raise missing(layout.store.locate(segment.name if is_plain else layout.closed(segment)))
+
+
+def _as_listed(source: Fragment, layout: Layout, segment: Segment) -> Fragment:
+    """A lost host can have sent more of its last segment than its successor saw when it closed that."""
+    if not layout.is_copy or segment.last_ms is None or source.size <= segment.size:
+        return source
+    return InMemory(read_range(source, source.origin, segment.size), source.name, origin=source.origin)
 
 
 def _from_plain_file(layout: Layout, segment: Segment, start: int) -> Fragment:

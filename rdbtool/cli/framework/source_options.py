@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rdbkit.errors import BadArgument
-from rdbkit.io.encryption import identities_in
+from rdbkit.io.encryption import Identity, identities_in
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
 from rdbtool.cli.framework.parsing import command_name, parse_moment, parse_pairs
 from rdbtool.common.endpoints import Options, PerSide
@@ -135,13 +135,21 @@ def server_options(
     return given | {"--from-replicas": from_replicas, "--scan": scan, "--allow-disk-sync": allow_disk_sync}
 
 
+class Identities(list[Identity]):
+    """Holds private keys, and the paths of their files for a command line that is suggested."""
+
+    def __init__(self, paths: list[str]) -> None:
+        super().__init__(each for path in paths for each in identities_in(path))
+        self.paths = paths
+
+
 def identity_option(
     identity: Annotated[
         list[str] | None,
         _source("FILE", "Decrypt with the private key in FILE, from age or SSH. Repeatable."),
     ] = None,
 ) -> Given:
-    return {"--identity": [each for path in identity or () for each in identities_in(path)] or None}
+    return {"--identity": Identities(identity) if identity else None}
 
 
 def config_option(config: Annotated[str | None, _source("FILE", _CONFIG_HELP)] = None) -> Given:

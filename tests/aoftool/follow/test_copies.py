@@ -5,6 +5,7 @@ import random
 import select
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -24,7 +25,8 @@ from tests.support.forking import started
 from tests.support.live import fill
 from tests.support.logs import values_in
 from tests.support.programs import AOFTOOL, aoftool, rdbtool
-from tests.support.rdbserver import wait_for
+from tests.support.rdbserver import info, wait_for
+from tests.support.servers import ROOT
 
 
 @pytest.fixture
@@ -329,3 +331,86 @@ def test_a_missing_chunk_is_damage(server, archive, copy):
         follower.kill()
     sorted(copy.glob("*.tail/0*"))[-2].unlink()
     assert "missing" in aoftool("verify", copy, expect=3).stderr
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_host_that_is_lost_between_a_closed_file_and_its_index(server, archive, copy, keys, is_encrypted):
+    flags = "--copy-to", copy, *["--encrypt-to", keys.public] * is_encrypted
+    reading, sent = ["--identity", keys.file] * is_encrypted, copy.with_name("sent")
+    with following(server.url, archive, *flags) as follower:
+        follower.catch_up(server)
+        server("SET", "a", "old")
+        old = follower.settle(server)
+        wait_for(lambda: chunks_reach(names_in(copy), old))
+        wait_for(lambda: values_in(copy, *reading, expect=None) == {"a": "old"})
+        server("SET", "late", 1)
+        follower.settle(server)
+        follower.kill()
+    shutil.copytree(copy, sent)
+    for chunk in sent.glob("*.tail/0*"):  # The host had yet to send whatever came after the first write.
+        if int(chunk.name.split("-")[3]) > 1:
+            chunk.unlink()
+    with following(server.url, archive, *flags) as follower:
+        follower.catch_up(server)
+        follower.stop()
+    for file in (*copy.glob("*.aof.lz4*"), *copy.glob("*.pieces")):
+        if not (sent / file.name).exists() and any(sent.glob(f"{file.name.partition('.')[0]}.tail")):
+            shutil.copy(file, sent)
+    with following(server.url, archive.with_name("new"), "--copy-to", sent, *flags[2:]) as follower:
+        follower.catch_up(server)
+        follower.stop()
+    aoftool("verify", sent, *reading)
+    assert values_in(sent, *reading, "--as-of", old) == {"a": "old"}
+    assert values_in(sent, *reading) == {"a": "old", "late": "1"}
+
+
+def test_a_copy_with_another_history_costs_the_server_one_full_sync(server, archive, copy):
+    for directory in (archive, archive.with_name("other")):
+        with following(server.url, directory, "--copy-to", copy) as follower:
+            follower.settle(server)
+            follower.stop()
+    server("CONFIG", "SET", "repl-diskless-sync-delay", 5)  # The copy is tried again in the meantime.
+    syncs = int(info(server, "sync_full"))
+    with following(server.url, archive, "--copy-to", copy) as follower:
+        wait_for(lambda: "has caught up" in follower.messages)
+        follower.settle(server)
+        follower.stop()
+    assert int(info(server, "sync_full")) == syncs + 1
+
+
+def test_a_base_that_the_archive_has_lost_is_not_listed_in_the_copy(server, archive, copy):
+    with following(server.url, archive, "--base-every", "1s") as follower:
+        follower.catch_up(server)
+        wait_for(lambda: server("SET", "a", 1) and "Made a base" in follower.messages)
+        moment = follower.settle(server)
+        follower.stop()
+    max(archive.glob("*.base.rdb.lz4")).unlink()
+    with following(server.url, archive, "--copy-to", copy) as follower:
+        wait_for(lambda: "is missing" in follower.messages)
+        follower.stop()
+    assert values_in(copy, "--as-of", moment) == {"a": "1"}
+
+
+def test_without_the_library_for_parity_the_copy_is_still_made(server, archive, copy):
+    script = "import runpy, sys; sys.modules['reed_solomon_leopard'] = None; "
+    program = sys.executable, "-c", script + "runpy.run_module('aoftool', run_name='__main__')"
+    server("SET", "a", 1)
+    with following(server.url, archive, "--copy-to", copy, "--json", program=program) as follower:
+        follower.catch_up(server)
+        assert json.loads(follower.stop())["is_copied"] is True
+        assert "cannot heal" in follower.messages
+    assert values_in(copy) == {"a": "1"}
+
+
+@pytest.mark.parametrize("fixture", ["archive-v3/clear-copy", "cluster-archive-v1"])
+def test_backups_and_archives_never_share_a_place(fixture, server, copy, bucket):
+    shutil.copytree(ROOT / "fixtures" / fixture, copy)
+    for file in copy.glob("*.json"):
+        bucket.put(file.name, file.read_bytes())
+    before = sorted(copy.rglob("*")), bucket.names()
+    for place in (copy, bucket.url):
+        for words in (("backups", place), ("prune", place, "--keep-last", 1), ("backup", server.url, place)):
+            assert "is an archive" in rdbtool(*words, expect=6, **bucket.environment).stderr
+    assert (sorted(copy.rglob("*")), bucket.names()) == before
+    rdbtool("backup", server.url, backups := copy.with_name("backups"))
+    aoftool("follow", server.url, copy.with_name("new"), "--copy-to", backups, expect=6)

@@ -1,6 +1,7 @@
 """Tests `aoftool follow --encrypt-to`, whose follower never has the private key."""
 
 import json
+import shlex
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 import lz4.frame
 import pytest
 
+from aoftool import api
+from rdbtool.api import Source
 from tests.support.backups import key_pair, stock
 from tests.support.following import following, pass_ms, segments_of
 from tests.support.live import fill, on_loopback, serving
@@ -167,3 +170,16 @@ def test_clear_and_encrypted_data_are_never_mixed(server, archive, keys, tmp_pat
     assert sorted(copy.rglob("*")) == held
     assert "not encrypted" in aoftool("follow", server.url, clear, *encrypting, expect=6).stderr
     assert "no effect" in aoftool("inspect", clear, "--identity", keys.file, expect=2).stderr
+
+
+def test_the_suggested_revert_and_the_library_read_it(server, archive, keys, tmp_path, out):
+    fill(server, 2000)
+    with following(server.url, archive, "--encrypt-to", keys.public) as follower:
+        before = follower.settle(server)
+        server("EVAL", "for n = 1, 2000 do redis.call('DEL', 'key:' .. n) end", 0)
+        follower.settle(server)
+        follower.stop()
+    (incident,) = aoftool("inspect", archive, "--identity", keys.file, "--json").json["incidents"]
+    aoftool(*shlex.split(incident["revert"])[1:])
+    api.replay(Source(archive, identity=keys.file), out, until=before)
+    assert len(values_in(out)) == 2000
