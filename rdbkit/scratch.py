@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-_KEY_BYTES, _BLOCK_BYTES = 32, 16
-_ZEROS_AT_ONCE = 1 << 20
+_KEY_BYTES, _BLOCK_BYTES = 32, 8 << 10
+_TURNED_AT_ONCE = 1 << 20
 
 _hiding: list[None] = []
 
@@ -74,22 +74,23 @@ def duplicate(file: IO[bytes] | io.IOBase) -> io.FileIO:
 
 
 class _HiddenFile(io.FileIO):
-    """Uses AES in counter mode, so that any offset can be read and written."""
+    """Each block is masked with SHAKE128 of the key and its number, so any offset can be read and written."""
 
     def __init__(self, place: int | Path, mode: str, key: bytes) -> None:
-        from cryptography.hazmat.primitives import ciphers
+        import hashlib  # It loads OpenSSL, which most runs do without.
 
         super().__init__(place, mode)
-        self.key, self._ciphers = key, ciphers
-        self._algorithm = ciphers.algorithms.AES(key)
+        self.key, self._shake = key, hashlib.shake_128
 
     def turned(self, data: bytes | memoryview, offset: int) -> bytes:
         """Encrypts or decrypts the bytes at that offset."""
-        block, skipped = divmod(offset, _BLOCK_BYTES)
-        counter = self._ciphers.modes.CTR(block.to_bytes(_BLOCK_BYTES))
-        stream = self._ciphers.Cipher(self._algorithm, counter).encryptor()
-        stream.update(bytes(skipped))
-        return stream.update(data)
+        end = offset + len(data)
+        masks = (
+            self._shake(self.key + start.to_bytes(8)).digest(min(end - start, _BLOCK_BYTES))
+            for start in range(offset - offset % _BLOCK_BYTES, end, _BLOCK_BYTES)
+        )
+        mask = b"".join(masks)[offset % _BLOCK_BYTES :]
+        return (int.from_bytes(data, "little") ^ int.from_bytes(mask, "little")).to_bytes(len(data), "little")
 
     def readinto(self, buffer: Any) -> int:
         offset, view = self.tell(), memoryview(buffer).cast("B")
@@ -103,7 +104,7 @@ class _HiddenFile(io.FileIO):
 
     def write(self, data: Any) -> int:
         self._fill_to(offset := self.tell())
-        return super().write(self.turned(memoryview(data).cast("B"), offset))
+        return super().write(self.turned(memoryview(data).cast("B")[:_TURNED_AT_ONCE], offset))
 
     def truncate(self, size: int | None = None) -> int:
         self._fill_to(self.tell() if size is None else size)
@@ -112,4 +113,4 @@ class _HiddenFile(io.FileIO):
     def _fill_to(self, end: int) -> None:
         """A hole in the file would not decrypt to zeros."""
         while (size := os.fstat(self.fileno()).st_size) < end:
-            os.pwrite(self.fileno(), self.turned(bytes(min(end - size, _ZEROS_AT_ONCE)), size), size)
+            os.pwrite(self.fileno(), self.turned(bytes(min(end - size, _TURNED_AT_ONCE)), size), size)

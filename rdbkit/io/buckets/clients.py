@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 from obstore import exceptions, store
 
 from rdbkit.errors import BadArgument, Denied, Unreachable
+from rdbkit.io.buckets import aws
 from rdbkit.io.hosts import is_loopback
 
 # A lease relies on a small request ending soon. A part of an upload may need long on a slow line.
 _SMALL_TIMEOUT, _BULK_TIMEOUT = timedelta(seconds=30), timedelta(minutes=10)
 _SMALL_RETRYING, _BULK_RETRYING = timedelta(seconds=60), timedelta(minutes=4)
-_CREDENTIAL_LIFE = timedelta(minutes=9)  # botocore renews a credential that has under ten minutes left.
 _VARIABLE_PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
 _CONNECTION_STRING = {
     "accountname": "account_name",
@@ -52,15 +52,11 @@ class Bucket:
         return self._client(_SMALL_TIMEOUT, timedelta())
 
     def drop_uploads(self, prefix: str) -> None:
-        """obstore cannot list uploads. Azure drops them by itself, and Google has a lifecycle rule for it."""
-        if self.scheme != "s3":
-            return
-        client = self._aws.create_client("s3", endpoint_url=self._settings.get("endpoint"))
-        for page in client.get_paginator("list_multipart_uploads").paginate(Bucket=self.name, Prefix=prefix):
-            for upload in page.get("Uploads", ()):
-                client.abort_multipart_upload(
-                    Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"]
-                )
+        """Azure drops them by itself. Google, and S3 under a role, need a lifecycle rule for that."""
+        if self.scheme == "s3" and self._keys is not None:
+            region = self._settings["region"]
+            endpoint = self._settings.get("endpoint") or f"https://s3.{region}.amazonaws.com"
+            aws.Uploads(f"{endpoint}/{self.name}", region, self._keys, self._authority).abort(prefix)
 
     def _client(self, timeout: timedelta, retrying: timedelta) -> Any:
         with translated(f"{self.scheme}://{self.name}"):
@@ -68,8 +64,8 @@ class Bucket:
 
     def _new_client(self, timeout: timedelta, retrying: timedelta) -> Any:
         options: Any = {"timeout": timeout, "allow_http": self._allows_http()}
-        if self.scheme == "s3" and (authority := self._aws.get_config_variable("ca_bundle")):
-            options["root_certificate"] = Path(authority).read_bytes()
+        if self.scheme == "s3" and self._authority:
+            options["root_certificate"] = Path(self._authority).read_bytes()
         kind: Any = {"s3": store.S3Store, "gs": store.GCSStore, "az": store.AzureStore}[self.scheme]
         return kind(
             self.name, client_options=options, retry_config={"retry_timeout": retrying}, **self._settings
@@ -92,41 +88,34 @@ class Bucket:
         return {name: value for name, value in found.items() if value}
 
     @cached_property
-    def _aws(self) -> Any:
-        import botocore.session
+    def _profile(self) -> dict[str, str]:
+        return aws.read_profile()
 
-        return botocore.session.Session()
+    @cached_property
+    def _keys(self) -> aws.Keys | None:
+        if _is_set("AWS_SKIP_SIGNATURE"):
+            return None
+        return aws.find_keys(self._profile, may_ask_machine=not _is_set("AWS_EC2_METADATA_DISABLED"))
+
+    @property
+    def _authority(self) -> str | None:
+        return _variable("AWS_CA_BUNDLE") or self._profile.get("ca_bundle")
 
     def _s3_settings(self) -> dict[str, Any]:
         endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-        endpoint = (endpoint or self._aws.get_scoped_config().get("endpoint_url") or "").rstrip("/")
+        endpoint = (endpoint or self._profile.get("endpoint_url") or "").rstrip("/")
         if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
             raise BadArgument("the S3 endpoint must begin with https:// or http://")
         return {
             "endpoint": endpoint,
-            "region": _variable("AWS_REGION") or self._aws.get_config_variable("region"),
+            "region": _variable("AWS_REGION", "AWS_DEFAULT_REGION")
+            or self._profile.get("region", "us-east-1"),
             # Amazon takes no upload without a checksum into a bucket that has an object lock.
             "checksum_algorithm": None if endpoint else "SHA256",
             # A request for several deletions hides which of them were denied.
             "disable_bulk_delete": True,
-            "credential_provider": None if _is_set("AWS_SKIP_SIGNATURE") else self._s3_credentials(),
+            **(self._keys._asdict() if self._keys else {}),
         }
-
-    def _s3_credentials(self) -> Any:
-        if (credentials := self._aws.get_credentials()) is None:
-            hint = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-            raise Denied("no credentials for S3 were found", hint=hint)
-
-        def current() -> dict[str, Any]:
-            frozen = credentials.get_frozen_credentials()
-            return {
-                "access_key_id": frozen.access_key,
-                "secret_access_key": frozen.secret_key,
-                "token": frozen.token,
-                "expires_at": datetime.now(UTC) + _CREDENTIAL_LIFE,
-            }
-
-        return current
 
 
 def _google_settings() -> dict[str, Any]:
@@ -163,11 +152,8 @@ def translated(place: str) -> Iterator[None]:
         raise FileNotFoundError(errno.ENOENT, "there is no such object", place) from None
     except exceptions.AlreadyExistsError:
         raise FileExistsError(errno.EEXIST, "the object exists", place) from None
-    except Exception as error:
-        is_theirs = type(error).__module__.startswith("botocore") or isinstance(error, exceptions.BaseError)
-        if is_theirs:
-            raise _failure(error, place) from None
-        raise
+    except exceptions.BaseError as error:
+        raise _failure(error, place) from None
 
 
 def _failure(error: Exception, place: str) -> Unreachable:

@@ -15,7 +15,7 @@ import pytest
 from rdbkit.errors import Refused, Unreachable
 from rdbkit.io.places import open_store
 from tests.support.backups import backup, holed, listed, noise, restored
-from tests.support.buckets import APPENDER, CUT, CUT_ANSWER, HALVE_ANSWER, SECRET, faulty
+from tests.support.buckets import APPENDER, CUT, CUT_ANSWER, HALVE_ANSWER, NAME, SECRET, faulty
 from tests.support.clusters import cluster_of
 from tests.support.forking import started
 from tests.support.live import fill, serving
@@ -309,3 +309,16 @@ def test_a_signal_during_an_upload_leaves_nothing(bucket, store, saved, keys, nu
     with faulty(bucket, judge) as proxied, started(command, env=os.environ | proxied.environment) as process:
         assert process.wait(60) == 128 + number
     assert (bucket.names(), bucket.uploads()) == ([], [])
+
+
+def test_only_the_uploads_under_a_prefix_are_aborted(bucket):
+    for name in ("a b+~é/db-1.rdb", "a b+~é/db-1.rdb.parity", "a b+~é/db-2.rdb"):
+        bucket.client.create_multipart_upload(Bucket=NAME, Key=bucket.prefix + name)
+    open_store(f"{bucket.url}/a b+~é").drop_uploads("db-1")
+    assert bucket.uploads() == ["a b+~é/db-2.rdb"]
+
+
+def test_a_profile_that_needs_a_login_is_not_passed_over(store, saved):
+    config = saved(b"[default]\r\nsso_session = corporate\r\n", "config")
+    done = rdbtool("backups", store, expect=5, AWS_ACCESS_KEY_ID="", AWS_CONFIG_FILE=str(config))
+    assert "export-credentials" in done.stderr
