@@ -104,8 +104,7 @@ class Copy:
         require_same_secrecy(store, bool(index.recipients), bool(recipients))
         if store.is_local:
             store.delete(*filter(is_draft, store.list()))
-        with suppress(Denied):
-            store.drop_uploads("0")
+        store.drop_uploads("0")
         return index
 
     def _last_ms(self) -> int | None:

@@ -57,7 +57,10 @@ class Store(ABC):
 
     @abstractmethod
     def drop_uploads(self, prefix: str) -> None:
-        """Ends the unfinished uploads of the names that begin so. No process may still be making them."""
+        """Ends the unfinished uploads of the names that begin so. No process may still be making them.
+
+        A failure is no error, since not every store can list uploads, nor may every user.
+        """
 
     @abstractmethod
     def rename(self, name: str, new_name: str) -> None:

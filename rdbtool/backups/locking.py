@@ -83,6 +83,5 @@ def _settle(store: Store, backup: Backup, pending: str) -> None:
     if backup.sha256 and backup.is_whole_in(store):
         store.rename(pending, backup.json_file)
         return
-    with suppress(Unreachable):  # Not every store can list uploads, nor may every user.
-        store.drop_uploads(backup.stem)
+    store.drop_uploads(backup.stem)
     delete_data(store, backup)

@@ -10,13 +10,14 @@ import os
 import ssl
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from http.client import HTTPException
 from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import Request, urlopen
 from xml.etree import ElementTree
 
-from rdbkit.errors import Denied, Unreachable
+from rdbkit.errors import Denied
 
 _ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -73,13 +74,11 @@ class Uploads(NamedTuple):
 
     def abort(self, prefix: str) -> None:
         """One page of a thousand is enough, since a prefix names the files of one backup."""
-        try:
+        with suppress(OSError, HTTPException, ElementTree.ParseError):
             page = ElementTree.fromstring(self._send("GET", "", {"prefix": prefix, "uploads": ""}))
             for upload in page.iterfind("{*}Upload"):
                 if (key := upload.findtext("{*}Key", "")).startswith(prefix):
                     self._send("DELETE", f"/{quote(key)}", {"uploadId": upload.findtext("{*}UploadId", "")})
-        except (OSError, HTTPException, ElementTree.ParseError) as error:
-            raise Unreachable(f"the store did not abort the unfinished uploads: {error}") from None
 
     def _send(self, method: str, path: str, query: Mapping[str, str]) -> bytes:
         """Signs the request with version 4 of Amazon's signature."""

@@ -318,6 +318,22 @@ def test_only_the_uploads_under_a_prefix_are_aborted(bucket):
     assert bucket.uploads() == ["a b+~é/db-2.rdb"]
 
 
+def test_keys_that_may_not_list_uploads_are_no_error(bucket, monkeypatch):
+    bucket.client.create_multipart_upload(Bucket=NAME, Key=bucket.prefix + "db-1.rdb")
+    asked = []
+
+    def judge(request):
+        asked.append(request.path)
+        return 403, "AccessDenied"
+
+    with faulty(bucket, judge) as proxied:
+        for name, value in proxied.environment.items():
+            monkeypatch.setenv(name, value)
+        open_store(bucket.url).drop_uploads("db-1")
+    assert ["uploads" in path for path in asked] == [True]
+    assert bucket.uploads() == ["db-1.rdb"]
+
+
 def test_a_profile_that_needs_a_login_is_not_passed_over(store, saved):
     config = saved(b"[default]\r\nsso_session = corporate\r\n", "config")
     done = rdbtool("backups", store, expect=5, AWS_ACCESS_KEY_ID="", AWS_CONFIG_FILE=str(config))
