@@ -128,7 +128,7 @@ class _Maintenance:
 
     def _make_base(self) -> None:
         if not self._archive.wish_for_base and (segment := self._schedule.due_base(self._archive.segments)):
-            if self._archive.layout.is_encrypted:  # A replay would put clear text into temporary files.
+            if self._archive.layout.is_encrypted:  # The follower has no private key to replay it with.
                 self._archive.wishes_for_side_base = True
                 self._wait_for_server()
                 return

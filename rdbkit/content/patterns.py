@@ -79,6 +79,12 @@ class Pattern:
         find = self.compiled()
         return any(b"\\" not in text and find(text)[0] < 0 for text in self.expressions)
 
+    def checked(self) -> "Pattern":
+        """Reports a mistake before any source is opened."""
+        if not self.is_one_literal:
+            self.compiled()
+        return self
+
     def compiled(self) -> Find:
         if not self.expressions:
             raise BadArgument("there is no pattern to search for")

@@ -34,6 +34,10 @@ def new_key_pair() -> tuple[str, Identity]:
     return str(identity.to_public()), identity
 
 
+def recipients_of(given: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for text in given or () for each in recipients_in(text)))
+
+
 def recipients_in(given: str) -> list[str]:
     """Takes a public key, or the name of a file with one on each line. Returns each in its usual spelling."""
     import pyrage

@@ -66,10 +66,7 @@ def target_named(name: str | None) -> Target | None:
 
 
 def pattern_of(given: Texts, *, fixed: bool, ignore_case: bool) -> Pattern:
-    """A mistake is reported before any source is opened."""
-    if not (pattern := Pattern(bytes_of(given), fixed, ignore_case)).is_one_literal:
-        pattern.compiled()
-    return pattern
+    return Pattern(bytes_of(given), fixed, ignore_case).checked()
 
 
 def unless(problem: Error | None, result: Result) -> Result:

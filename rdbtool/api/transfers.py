@@ -8,7 +8,7 @@ from typing import Literal, cast
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.durable import check_output
-from rdbkit.io.encryption import recipients_in
+from rdbkit.io.encryption import recipients_of
 from rdbkit.stored.writing import Packing
 from rdbtool.api.arguments import (
     Duration,
@@ -126,7 +126,7 @@ def backup(
         raise BadArgument("max_shrink is a share from 0 to 1, or None to accept any size")
     if compress not in COMPRESSIONS:
         raise BadArgument(f"compress is one of {', '.join(COMPRESSIONS)}, and not {compress!r}")
-    recipients = [each for text in each_of(encrypt_to) for each in recipients_in(os.fspath(text))]
+    recipients = recipients_of([os.fspath(text) for text in each_of(encrypt_to)])
     if encrypt_to is not None and not recipients:
         raise BadArgument("encrypt_to has no recipient, so the backup would be clear text")
     source_name, options = name_and_options(source)
@@ -140,7 +140,7 @@ def backup(
         cycle = CyclePlan(duration_ms(full_every), cache, identities or ())
     if metrics_path := None if metrics is None else Path(metrics):
         check_output(metrics_path, replace=True, inputs=source_paths(source_name))
-    packing = Packing(compress, tuple(dict.fromkeys(recipients)), parity)
+    packing = Packing(compress, recipients, parity)
     plan = BackupPlan(rules, max_shrink, metrics_path, dry_run, packing, cycle, allow_clear)
     outcome = run_backup(source_name, destination, plan, options, None)
     return unless(outcome.problem, outcome._replace(problem=None))

@@ -10,7 +10,7 @@ from rdbtool.history.clusters import joined_history
 from rdbtool.history.snapshots import history_in_backups, history_in_dump
 from rdbtool.history.versions import History, Query
 from rdbtool.sources.backups import BackupDirectory
-from rdbtool.sources.base import Source
+from rdbtool.sources.base import ShardedSource, Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.logs import LogSource
 
@@ -29,7 +29,7 @@ def _history_of(source: Source, query: Query, scratch: Path) -> History:
     if isinstance(source, LogSource):
         from rdbtool.history.logs import history_in_log  # Only a replay must wait for the server's core.
 
-        if source.has_shards:
+        if isinstance(source, ShardedSource):
             with source.open_shards() as archives:
                 return joined_history(
                     [history_in_log(each, query, source.settings, scratch) for each in archives.values()]

@@ -18,6 +18,7 @@ from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.endpoints import option
 from rdbtool.common.notices import inform
 from rdbtool.common.units import SECOND, iso_text, moment_text, now_ms
+from rdbtool.sources.base import ShardedSource
 from rdbtool.sources.logs import JoinedShards, LogSource
 
 if TYPE_CHECKING:
@@ -84,9 +85,8 @@ class ArchiveSource(_StoredArchive):
 
 
 @dataclass(frozen=True)
-class ClusterArchive(_StoredArchive):
+class ClusterArchive(_StoredArchive, ShardedSource):
     kind = "a cluster's archive"
-    has_shards = True
 
     @contextmanager
     def open(self) -> Iterator[Reader]:

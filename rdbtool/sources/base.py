@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.inputs import OnProgress
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source(Endpoint, ABC):
-    has_shards: ClassVar[bool] = False
     on_progress: OnProgress | None = field(default=None, kw_only=True, repr=False)
 
     @abstractmethod
@@ -33,10 +32,6 @@ class Source(Endpoint, ABC):
         """Is like `open_log`, but gives the shards of a cluster's archive as one snapshot."""
         return self.open_log()
 
-    def open_shards(self, moment_ms: int | None = None) -> AbstractContextManager[dict[str, "Archive"]]:
-        """A source that `has_shards` gives their archives by folder, once they are past that moment."""
-        raise NotImplementedError
-
     def problem_at_start(self) -> str | None:
         """Says why a server with the given configuration would not load the data that `open` gives."""
         return None
@@ -45,6 +40,12 @@ class Source(Endpoint, ABC):
     def can_be_reopened(self) -> bool:
         """Says whether a second `open` gives the same data without loading a server."""
         return False
+
+
+class ShardedSource(Source):
+    @abstractmethod
+    def open_shards(self, moment_ms: int | None = None) -> AbstractContextManager[dict[str, "Archive"]]:
+        """Gives the archives of the shards by folder, once they are past that moment."""
 
 
 @dataclass(frozen=True)

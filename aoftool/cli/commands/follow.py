@@ -6,9 +6,10 @@ import typer
 
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument
+from rdbkit.io.encryption import recipients_of
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.backup_options import EncryptTo, recipients_of
+from rdbtool.cli.framework.backup_options import EncryptTo
 from rdbtool.cli.framework.declaring import Section, option, switch, takes
 from rdbtool.cli.framework.printing import print_json, warn
 from rdbtool.cli.framework.source_options import Given, cluster_options, log_options, memory_option

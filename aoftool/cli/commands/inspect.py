@@ -18,7 +18,7 @@ from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.units import moment_text
-from rdbtool.sources.base import Source
+from rdbtool.sources.base import ShardedSource
 
 
 @takes(given=log_options)
@@ -38,7 +38,7 @@ def inspect(
       aoftool inspect appendonly.aof --top 20
     """
     with options.chosen(log, Options(given), label="Reading", hidden=quiet) as source:
-        if source.has_shards:
+        if isinstance(source, ShardedSource):
             summary, lines, problem = _of_cluster(source, top, given)
         else:
             with options.advising(source.open_log()) as opened:
@@ -63,7 +63,7 @@ def _of_log(opened: Log, name: str, top: int, given: Given) -> _Outcome:
     return _Outcome(summary, log_summary_lines(summary, top), damaged[1] if damaged else None)
 
 
-def _of_cluster(source: Source, top: int, given: Given) -> _Outcome:
+def _of_cluster(source: ShardedSource, top: int, given: Given) -> _Outcome:
     from rdbtool.cluster.moments import latest_shards
 
     with source.open_shards() as archives:

@@ -21,7 +21,7 @@ from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import shown_name
 from rdbtool.common.units import moment_text, now_ms, parse_duration_ms
 from rdbtool.logs.times import time_span
-from rdbtool.sources.base import Source
+from rdbtool.sources.base import ShardedSource, Source
 from rdbtool.verify.gates import Gates
 from rdbtool.verify.metrics import Figures, measured
 
@@ -64,8 +64,10 @@ def verify(
         with options.chosen(
             log, Options(given | {"--since": since_ms}), label="Verifying", hidden=quiet
         ) as source:
-            check = _of_cluster if source.has_shards else _of_log
-            results, problem, lines, notes = check(source, gates, since_ms, started_ms, figures)
+            if isinstance(source, ShardedSource):
+                results, problem, lines, notes = _of_cluster(source, gates, since_ms, started_ms, figures)
+            else:
+                results, problem, lines, notes = _of_log(source, gates, since_ms, started_ms, figures)
         finish(results, problem, as_json=as_json)
         figures.is_success = True
     if not (as_json or quiet):
@@ -95,7 +97,7 @@ def _of_log(
 
 
 def _of_cluster(
-    source: Source, gates: Gates, since_ms: int | None, started_ms: int, figures: Figures
+    source: ShardedSource, gates: Gates, since_ms: int | None, started_ms: int, figures: Figures
 ) -> _Outcome:
     with source.open_shards() as archives:
         shards, last_ms, verdicts, problem = verify_cluster(

@@ -6,12 +6,13 @@ from enum import StrEnum
 from typing import Annotated
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.encryption import recipients_of
 from rdbkit.stored.writing import Packing
 from rdbkit.text import counted, printable
 from rdbtool.backups.cycle import CyclePlan, usual_cache
 from rdbtool.backups.run import BackupDestination, BackupPlan, run_backup
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.backup_options import BackupStore, EncryptTo, keep_rules, recipients_of
+from rdbtool.cli.framework.backup_options import BackupStore, EncryptTo, keep_rules
 from rdbtool.cli.framework.declaring import option, require_with, switch, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show

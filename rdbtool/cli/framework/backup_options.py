@@ -1,11 +1,9 @@
 """The arguments and flags of the commands that work on a store of backups."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
-from rdbkit.io.encryption import recipients_in
 from rdbtool.backups.retention import PERIODS
 from rdbtool.cli.framework.declaring import Section, option
 
@@ -17,10 +15,6 @@ EncryptTo = Annotated[
     list[str] | None,
     option("RECIPIENT", "Encrypt with age to this public key, or to those in this file. Repeatable."),
 ]
-
-
-def recipients_of(given: Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for text in given or () for each in recipients_in(text)))
 
 
 def _rule(text: str) -> Any:

@@ -20,11 +20,7 @@ NoDecode = Annotated[bool, switch("--no-decode", "Take strings as they are store
 
 
 def pattern_of(texts: Sequence[str], *, is_fixed: bool, ignores_case: bool) -> Pattern:
-    """A mistake is reported before any source is opened."""
-    pattern = Pattern([*map(parse_bytes, texts)], is_fixed, ignores_case)
-    if not pattern.is_one_literal:
-        pattern.compiled()
-    return pattern
+    return Pattern([*map(parse_bytes, texts)], is_fixed, ignores_case).checked()
 
 
 def value_exclusion(
