@@ -58,8 +58,7 @@ def find_keys(profile: Mapping[str, str], *, may_ask_machine: bool) -> Keys | No
         if (keys := Keys(*(settings.get(name, "") for name in _KEY_SETTINGS))).access_key_id:
             return keys
     if _OTHER_LOGINS & profile.keys():
-        hint = 'Run `eval "$(aws configure export-credentials --format env)"` first.'
-        raise Denied("the AWS profile has no keys of its own", hint=hint)
+        raise Denied("the AWS profile has no keys of its own", remedy="export_aws_keys")
     if not (may_ask_machine or any(map(os.environ.get, _ROLE_VARIABLES))):
         hint = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
         raise Denied("no credentials for S3 were found", hint=hint)

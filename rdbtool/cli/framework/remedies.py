@@ -34,6 +34,7 @@ REMEDIES = {
     "existing_keys": (
         "Add --on-conflict skip to keep the server's keys, or --on-conflict replace to overwrite them."
     ),
+    "export_aws_keys": 'Run `eval "$(aws configure export-credentials --format env)"` first.',
     "finish_load": ("To finish, run it again with --on-conflict skip or replace."),
     "fixed_text": "To match it as plain text, add -F.",
     "allow_clear": "Add --encrypt-to, or --allow-clear if this backup is meant to be readable by anyone.",
