@@ -8,6 +8,7 @@ import sys
 from tests.support.servers import ROOT
 
 SUITES = (
+    "starting",
     "reading",
     "searching",
     "converting",

@@ -8,17 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 import aoftool.cli.app
 import rdbtool.cli.app
 from tests.support import programs
 from tests.support.logs import logging_server
+from tests.support.parsers import parser
 from tests.support.servers import REDIS_7_4, ROOT
 
 TOOLS = {
-    "rdbtool": typer.main.get_command(rdbtool.cli.app.app),
-    "aoftool": typer.main.get_command(aoftool.cli.app.app),
+    "rdbtool": parser(rdbtool.cli.app.app),
+    "aoftool": parser(aoftool.cli.app.app),
 }
 README, BACKUPS = (ROOT / "README.md").read_text(), (ROOT / "docs/guides/backups.md").read_text()
 

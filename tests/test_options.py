@@ -5,7 +5,6 @@ import shutil
 import tarfile
 
 import pytest
-import typer
 
 import aoftool.cli.app
 import rdbtool.cli.app
@@ -13,13 +12,14 @@ from tests.support import programs
 from tests.support.handmade import text_key
 from tests.support.live import serving
 from tests.support.logs import T0, base, commands, directory_log, values_in
+from tests.support.parsers import parser
 from tests.support.programs import run_all
 from tests.support.servers import REDIS_7_4, ROOT
 
 COMMANDS = {
     (tool, name): command
     for tool, app in (("rdbtool", rdbtool.cli.app.app), ("aoftool", aoftool.cli.app.app))
-    for name, command in typer.main.get_command(app).commands.items()
+    for name, command in parser(app).commands.items()
 }
 WRITES = commands(0, "SELECT 0", "SET k early", 10, "SET k late", 20, "SET gone 1", "DEL gone")
 LOGS = {"single log", "piped log", "manifest", "data directory", "tar", "archive"}

@@ -1,7 +1,6 @@
 """Lists the commands of aoftool."""
 
-from rdbtool.cli.framework import options
-from rdbtool.cli.framework.program import program_with
+from rdbtool.cli.framework.program import Program
 
 _NAMES = (
     "inspect",
@@ -19,20 +18,17 @@ _NAMES = (
     "follow",
     "drill",
 )
+_DESCRIPTION = """Work on Redis and Valkey append-only files. Start with: aoftool inspect DIR
 
-app = program_with(
-    {name: f"aoftool.cli.commands.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.commands.diff"}
+\b
+Exit codes:
+  0  success                   4  unsupported input
+  1  done, with a finding      5  a file or a server failed
+  2  wrong usage               6  refused, and nothing changed
+  3  damaged, or not an AOF
+"""
+
+app = Program(
+    _DESCRIPTION,
+    {name: f"aoftool.cli.commands.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.commands.diff"},
 )
-
-
-@app.callback(no_args_is_help=True)
-def _aoftool(version: options.Version = False) -> None:
-    """Work on Redis and Valkey append-only files. Start with: aoftool inspect DIR
-
-    \b
-    Exit codes:
-      0  success                   4  unsupported input
-      1  done, with a finding      5  a file or a server failed
-      2  wrong usage               6  refused, and nothing changed
-      3  damaged, or not an AOF
-    """

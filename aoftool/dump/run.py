@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 from aoftool.dump._lines import Printer
-from aoftool.dump.tail import follow, gap_warning, refuse_to_follow
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.log import Log
 from rdbkit.text import counted
@@ -22,6 +21,8 @@ def dump_log(
 ) -> None:
     """`checks_first` is for RESP output, since a server cannot undo commands after a later error."""
     if follows:
+        from aoftool.dump.tail import follow, refuse_to_follow
+
         refuse_to_follow(log)
     follows = follows and _parts(log, times_ms)[-1:] == range(len(log.parts))[-1:]
     for scanner, name in scanners_of(log, times_ms, follows=follows, checks_first=checks_first):
@@ -44,6 +45,8 @@ def scanners_of(
         _refuse_damage(log, index, follows=follows)
     for index in parts:
         if index > parts[0] and (cause := log.parts[index].gap_cause):
+            from aoftool.dump.tail import gap_warning
+
             notify(gap_warning(log.parts[index + 1].name, cause))
         yield log.commands(index), log.parts[index].name
         _refuse_damage(log, index, follows=follows)

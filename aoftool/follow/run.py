@@ -4,7 +4,6 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from aoftool.follow.maintenance import Schedule, maintained
 from aoftool.follow.metrics import measured
 from aoftool.follow.shipping import Shipper
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.classes import dataclass
 from rdbkit.io.stores import Store
 from rdbtool.live.servers import Server
 

@@ -2,15 +2,18 @@
 
 import ipaddress
 import socket
-import ssl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from rdbkit.classes import replace
 from rdbkit.client.addresses import Address, Place, Sentinel, Tls
 from rdbkit.client.connection import Connection, is_error, unreachable
 from rdbkit.errors import BadArgument, Denied, Unreachable
+
+if TYPE_CHECKING:
+    import ssl
 
 _NAME_MISMATCHES = (62, 64)  # These are OpenSSL's codes for a wrong host name and a wrong address.
 _WRONG_LOGIN = ("WRONGPASS", "ERR invalid password")
@@ -126,6 +129,8 @@ def _plain_link(place: Place, timeout: float) -> socket.socket:
 
 
 def _secure_link(address: Address, tls: Tls, timeout: float) -> socket.socket:
+    import ssl
+
     context, place = _tls_context(tls), address.places[0]
     *earlier, last = [tls.server_name] if tls.server_name else _acceptable_names(place[0], address.given_host)
     for name in earlier:
@@ -147,7 +152,9 @@ def _acceptable_names(host: str, given_host: str | None) -> list[str]:
     return [host, given_host]
 
 
-def _tls_context(tls: Tls) -> ssl.SSLContext:
+def _tls_context(tls: Tls) -> "ssl.SSLContext":
+    import ssl
+
     try:
         context = ssl.create_default_context(cafile=tls.ca)
         if tls.certificate is not None:

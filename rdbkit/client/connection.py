@@ -2,7 +2,6 @@
 
 import re
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -59,6 +58,8 @@ class Connection:
 
         TLS gives one record a call.
         """
+        import ssl
+
         usual, filled = self._link.gettimeout(), 0
         self._link.settimeout(seconds)
         try:
@@ -179,6 +180,8 @@ def is_withheld(reply: str) -> bool:
 
 
 def unreachable(error: Exception, name: str) -> Unreachable:
+    import ssl
+
     if isinstance(error, TimeoutError):
         return Unreachable("the server did not answer in time", path=name, remedy="timeout")
     if isinstance(error, ssl.SSLError):

@@ -1,10 +1,12 @@
 """Defines what a search finds, and what it could not look into."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rdbkit.content.layers import Gap
+from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
+
+if TYPE_CHECKING:
+    from rdbkit.content.layers import Gap
 
 MAX_LISTED = 10_000
 
@@ -31,7 +33,7 @@ class Match(NamedTuple):
 
 class Unsearched(NamedTuple):
     place: Place
-    gap: Gap
+    gap: "Gap"
 
 
 @dataclass

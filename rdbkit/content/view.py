@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from rdbkit.content._armour import is_plain
 from rdbkit.content.layers import MAX_SERIALISED_BYTES, Gap, Layer, Obstacle, Pairs, Unwrapper
 from rdbkit.content.serialised.tape import MAX_ITEMS
@@ -107,6 +105,8 @@ def _simple_document(data: bytes, levels: int) -> Any:
         return None
     if b'"base64:' in data or _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS):
         return None
+    import msgspec
+
     try:
         return msgspec.json.decode(data) if measure_json(data)[2] < levels else None
     except (ValueError, BadContents, Unfamiliar):

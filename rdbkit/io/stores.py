@@ -3,14 +3,13 @@
 import io
 import os
 import re
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, ClassVar
 
+from rdbkit.classes import dataclass
 from rdbkit.io.durable import Draft, make_directory, sync_directory
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.random_access import FileAccess, RandomAccess
@@ -125,6 +124,8 @@ class LocalStore(Store):
         sync_directory(self.directory)
 
     def delete(self, *names: str) -> None:
+        import shutil
+
         for path in (self.directory / name for name in names):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

@@ -1,8 +1,9 @@
 """Loads each command's arity, flags and key positions from commands.txt."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
+
+from rdbkit.classes import dataclass
 
 _IMPLIED_CATEGORIES = {
     "write": ("@write",),
@@ -82,7 +83,7 @@ def _parse(line: str, group: str) -> Signature:
 
 def _read() -> Iterator[Signature]:
     group = ""
-    for line in files("rdbkit.protocol").joinpath("commands.txt").read_text().splitlines():
+    for line in Path(__file__).with_name("commands.txt").read_text().splitlines():
         if line.startswith("["):
             group = line.strip("[]")
         elif line and not line.startswith("#"):

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
+from rdbkit.classes import dataclass
 from rdbkit.damage.parity import layout
 from rdbkit.damage.parity.coding import parity_of
 from rdbkit.io import encryption

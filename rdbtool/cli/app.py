@@ -1,7 +1,6 @@
 """Lists the commands of rdbtool."""
 
-from rdbtool.cli.framework import options
-from rdbtool.cli.framework.program import program_with
+from rdbtool.cli.framework.program import Program
 
 _NAMES = (
     "inspect",
@@ -21,18 +20,14 @@ _NAMES = (
     "backups",
     "prune",
 )
+_DESCRIPTION = """Work on Redis and Valkey dumps and backups. Start with: rdbtool inspect dump.rdb
 
-app = program_with({name: f"rdbtool.cli.commands.{name}" for name in _NAMES})
+\b
+Exit codes:
+  0  success                   4  unsupported input
+  1  done, with a finding      5  a file or a server failed
+  2  wrong usage               6  refused, and nothing changed
+  3  damaged, or not a dump
+"""
 
-
-@app.callback(no_args_is_help=True)
-def _rdbtool(version: options.Version = False) -> None:
-    """Work on Redis and Valkey dumps and backups. Start with: rdbtool inspect dump.rdb
-
-    \b
-    Exit codes:
-      0  success                   4  unsupported input
-      1  done, with a finding      5  a file or a server failed
-      2  wrong usage               6  refused, and nothing changed
-      3  damaged, or not a dump
-    """
+app = Program(_DESCRIPTION, {name: f"rdbtool.cli.commands.{name}" for name in _NAMES})

@@ -1,10 +1,11 @@
 """Applies the changes that a user asks for to key names, databases, TTLs and modules."""
 
-import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
 from rdbkit.rdb.dialects import STRING
 from rdbkit.rdb.grammar._pack import pack_strings
@@ -19,6 +20,9 @@ from rdbkit.rdb.write.encode import encode
 from rdbkit.rdb.write.linked_keys import with_keys_renamed
 from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
 from rdbtool.convert.choices import Ttl
+
+if TYPE_CHECKING:
+    from random import Random
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,15 @@ class Editor:
     def __init__(self, edits: Edits, now_ms: int) -> None:
         self._edits, self._now_ms = edits, now_ms
         self._prefixes = sorted(edits.prefixes.items(), key=lambda pair: -len(pair[0]))
-        self._chance = random.Random(edits.seed)
         self._retimes = edits.ttl is not Ttl.KEEP or edits.jitter_ms > 0
         self.dropped: Counter[str] = Counter()  # This counts keys and other records for each module.
         self.documents = 0  # This counts the JSON documents that became strings.
+
+    @cached_property
+    def _chance(self) -> "Random":
+        from random import Random
+
+        return Random(self._edits.seed)
 
     def edited(self, batch: Batch, shift_ms: int) -> Batch:
         if self._edits.json_as_string:

@@ -20,7 +20,6 @@ from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import quoted
 from rdbtool.common.units import SECOND, now_ms
 from rdbtool.data_directory.contents import Contents
-from rdbtool.logs.datasets import dataset_of
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.stretch import Stretch
 
@@ -177,6 +176,7 @@ class _Evidence:
         """Returns None if the AOF is too large to compare, or cannot be replayed whole."""
         from rdbtool.diff.compare import Comparison
         from rdbtool.diff.facets import Rules
+        from rdbtool.logs.datasets import dataset_of
         from rdbtool.logs.replay.run import replayed_stretch
 
         if sum(part.size for part in log.parts) > _LARGEST_COMPARED_LOG:

@@ -17,7 +17,6 @@ from rdbtool.report._prefixes cimport PrefixTree
 
 import heapq
 import os
-import tempfile
 
 from rdbkit.values import TYPE_NAMES
 
@@ -65,6 +64,8 @@ cdef class Partitions:
             self.counts[number] = 0
             put(self.owners, &number, 1)
             if self.file is None:
+                import tempfile
+
                 self.file = tempfile.TemporaryFile()
             self.file.write((<char*>self.rows[number])[:BLOCK_ROWS * sizeof(Row)])
         return 0

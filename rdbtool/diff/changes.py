@@ -1,11 +1,9 @@
 """Finds what changed inside one key, in bounded memory."""
 
 import heapq
-import pickle
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from difflib import SequenceMatcher
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
@@ -154,6 +152,8 @@ def _buckets(parts: _FacetParts, count: int) -> Iterator[dict[FacetName, Any]]:
     if count == 1:
         yield dict(chain.from_iterable(parts))
         return
+    import pickle
+
     with ExitStack() as stack:
         files = [stack.enter_context(scratch_file()) for _ in range(count)]
         for part in parts:
@@ -218,6 +218,8 @@ def _elements_at(packed: Packed, positions: set[int | None]) -> dict[int | None,
 
 def _list_edits(a: "array[int]", b: "array[int]") -> Iterator[_Edit]:
     """A push or a pop is one change, although it moves everything after it."""
+    from difflib import SequenceMatcher
+
     start = _common_length(a, b)
     shared_end = _common_length(a[start:][::-1], b[start:][::-1])
     old, new = range(start, len(a) - shared_end), range(start, len(b) - shared_end)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from rdbkit.aof.archive.index import FILE_NAME
 from rdbkit.aof.locate import PART_NAME, manifest_naming, one_part_only
 from rdbkit.aof.log import Log, single_file
-from rdbkit.aof.opening import open_log
 from rdbkit.aof.vocabulary import Vocabulary
+from rdbkit.classes import dataclass
 from rdbkit.io.stores import is_store_url
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import Ledger
@@ -18,7 +17,6 @@ from rdbtool.common.endpoints import option
 from rdbtool.common.notices import notify
 from rdbtool.common.units import now_ms
 from rdbtool.data_directory.config import ServerConfig, vocabulary_of
-from rdbtool.logs.datasets import replayed
 from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
 from rdbtool.sources.base import LocalSource
 from rdbtool.sources.files import FileSource
@@ -55,11 +53,15 @@ class LogSource(LocalSource):
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
+        from rdbtool.logs.datasets import replayed
+
         with self.open_log() as log, replayed(log, self.as_of_ms, self.settings) as reader:
             yield reader
 
     @contextmanager
     def open_log(self) -> Iterator[Log]:
+        from rdbkit.aof.opening import open_log
+
         with open_log(self.path, self.vocabulary, self.on_progress) as log:
             log.name, log.on_progress = self.name, self.on_progress
             yield log
@@ -82,6 +84,8 @@ class SingleLog(FileSource, LogSource):
     @contextmanager
     def open(self) -> Iterator[Reader]:
         """A base with no commands after it is read as a dump, even if a manifest names it."""
+        from rdbtool.logs.datasets import replayed
+
         with self.open_file() as opened, single_file(opened, self.vocabulary) as log:
             (part,) = log.parts
             if self.as_of_ms is None and part.facts is not None and part.facts.size == part.size:

@@ -27,9 +27,7 @@ import warnings
 from contextlib import suppress
 
 HEADER_BYTES = 8
-# An `app` module reads sys.argv as it is imported, so each fork must import it for itself.
-_NOT_PRELOADED = {"__main__", "app"}
-_LIBRARIES_IMPORTED_LATE = ["uvloop", "lupa.lua51"]
+_LIBRARIES_IMPORTED_LATE = ["uvloop", "lupa.lua51", "anycrc", "msgspec", "ssl", "difflib"]
 _STREAMS = [
     ("stdin", "r", -1, sys.__stdin__.encoding, sys.__stdin__.errors),
     ("stdout", "w", -1, sys.__stdout__.encoding, sys.__stdout__.errors),
@@ -41,7 +39,7 @@ _RUNNER_KIB = 400 << 10  # The tools freeze their data instead of freeing it, so
 def _preload(packages):
     for package in map(importlib.import_module, packages):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if module.name.rpartition(".")[2] not in _NOT_PRELOADED:
+            if module.name.rpartition(".")[2] != "__main__":
                 importlib.import_module(module.name)
     for library in _LIBRARIES_IMPORTED_LATE:
         importlib.import_module(library)
@@ -108,8 +106,6 @@ def be_a_runner():
         gc.enable()
         gc.set_threshold(*thresholds)
         warnings.onceregistry.clear()
-        for name in [name for name in sys.modules if name.endswith(".app")]:
-            del sys.modules[name]
 
 
 def _holdings():

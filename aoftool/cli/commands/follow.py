@@ -2,15 +2,13 @@
 
 from typing import Annotated
 
-import typer
-
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument
 from rdbkit.io.encryption import recipients_of
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.backup_options import EncryptTo
-from rdbtool.cli.framework.declaring import Section, option, switch, takes
+from rdbtool.cli.framework.declaring import Section, argument, option, switch, takes
 from rdbtool.cli.framework.printing import print_json, warn
 from rdbtool.cli.framework.source_options import Given, cluster_options, log_options, memory_option
 from rdbtool.common.endpoints import Options
@@ -27,10 +25,8 @@ _SEGMENT_SIZES = range(1 << 10, (1 << 30) + 1)
 
 @takes(of_log=log_options, of_memory=memory_option, of_server=cluster_options)
 def follow(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The server to follow, which may be a replica.")],
-    directory: Annotated[
-        str, typer.Argument(metavar="DIR", help="The archive's directory, new or existing.")
-    ],
+    url: Annotated[str, argument("URL", "The server to follow, which may be a replica.")],
+    directory: Annotated[str, argument("DIR", "The archive's directory, new or existing.")],
     retain: Annotated[
         str | None, option("DURATION", "Delete whatever is not needed to go back this far, such as 7d.")
     ] = None,

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from aoftool.cli.framework import live_changes
 from aoftool.cli.framework.live_changes import LiveChange
 from aoftool.cli.printers.conflicts import Conflicts, conflict_json, conflict_lines
 from rdbkit.text import counted
 from rdbtool.cli.framework import options as shared
-from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.declaring import argument, option, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import abridged, show
 from rdbtool.cli.framework.source_options import Given, cluster_options
@@ -20,7 +18,7 @@ from rdbtool.live.servers import ServerDestination
 
 @takes(of_server=cluster_options)
 def rollback(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A rollback file of `revert` or `undo`.")],
+    file: Annotated[str, argument("FILE", "A rollback file of `revert` or `undo`.")],
     to: Annotated[str, option("URL", "The server that was changed.", "--to")],
     new_rollback: live_changes.Rollback = None,
     dry_run: shared.DryRun = False,

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import Annotated, NamedTuple
 
-import typer
-
 from aoftool.cli.framework import options
 from aoftool.report.verification import LogVerification, verify_cluster, verify_log
 from rdbkit.aof.flaws import LogDamage
@@ -15,7 +13,7 @@ from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.parsing import parse_moment
-from rdbtool.cli.framework.printing import show, warn_all
+from rdbtool.cli.framework.printing import show, styled, warn_all
 from rdbtool.cli.framework.source_options import Given
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import shown_name
@@ -149,5 +147,5 @@ def _line(done: LogVerification) -> str:
     contents.append(counted(health.commands, "command"))
     if health.seals:
         contents.append(counted(health.seals, "seal"))
-    files, verdict = counted(len(opened.parts), "file"), typer.style("OK", fg="green", bold=True)
+    files, verdict = counted(len(opened.parts), "file"), styled("OK", fg="green", bold=True)
     return f"{verdict} {printable(opened.name)}: {', '.join(contents)}, in {files}"

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any
 
-import typer
-
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
-from rdbtool.cli.framework.declaring import Section, option, takes
+from rdbtool.cli.framework.declaring import Section, argument, option, takes
 from rdbtool.cli.framework.options import COMPRESSION_HELP
 from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.progress import progress_bar
@@ -21,16 +19,16 @@ from rdbtool.sources.named_logs import open_named_log
 
 LogName = Annotated[
     str,
-    typer.Argument(
-        metavar="LOG",
-        help="An AOF's file, manifest or directory, a data directory, an archive, a tar, or `-` for a pipe.",
+    argument(
+        "LOG",
+        "An AOF's file, manifest or directory, a data directory, an archive, a tar, or `-` for a pipe.",
     ),
 ]
 ServerLogName = Annotated[
     str,
-    typer.Argument(
-        metavar="LOG",
-        help="An AOF's file, manifest or directory, a data directory, a tar, or `-` for a pipe.",
+    argument(
+        "LOG",
+        "An AOF's file, manifest or directory, a data directory, a tar, or `-` for a pipe.",
     ),
 ]
 SkipCommands = Annotated[

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 
-import typer
-
 from aoftool.report.bursts import CHANGES
 from aoftool.report.incidents import Incident
 from aoftool.report.summary import Activity, Destructive, File, Summary, Timeline
 from rdbkit.text import counted, printable
+from rdbtool.cli.framework.printing import styled
 from rdbtool.cli.framework.tables import bar, labelled, shown_name, table
 from rdbtool.common.units import duration_text, iso_text, moment_text, size_text
 
@@ -88,10 +87,10 @@ def _chart(timeline: Timeline) -> Iterator[str]:
     peak, width = max(writes), min(max(48 // len(writes), 1), 4)
     eighths = [-(-8 * _CHART_ROWS * count // peak) for count in writes]
     yield ""
-    yield typer.style("WRITES", bold=True) + f"  at most {peak:,} in {duration_text(step_ms)}"
+    yield styled("WRITES", bold=True) + f"  at most {peak:,} in {duration_text(step_ms)}"
     for row in reversed(range(_CHART_ROWS)):
         cells = (" ▁▂▃▄▅▆▇█"[min(max(height - 8 * row, 0), 8)] * width for height in eighths)
-        yield typer.style("".join(cells).rstrip(), fg="cyan")
+        yield styled("".join(cells).rstrip(), fg="cyan")
     first, last = (iso_text(timeline["first_ms"] + steps * step_ms) for steps in (0, len(writes)))
     yield f"{first} to {last}"
 
@@ -104,19 +103,19 @@ def _changes(activity: Activity) -> Iterator[str]:
     step_ms, width = activity["step_ms"], min(max(48 // len(activity["written"]), 1), 4)
     step = duration_text(step_ms) if step_ms else counted(activity["step_commands"] or 0, "write")
     yield ""
-    yield typer.style("CHANGED KEYS", bold=True) + f"  in steps of {step}"
+    yield styled("CHANGED KEYS", bold=True) + f"  in steps of {step}"
     for name, counts in rows:
         cells = "".join(" ▁▂▃▄▅▆▇█"[-(-8 * count // max(counts))] * width for count in counts)
-        yield f"{typer.style(cells, fg='cyan')}  {name}, at most {max(counts):,}"
+        yield f"{styled(cells, fg='cyan')}  {name}, at most {max(counts):,}"
 
 
 def _incidents(summary: Summary) -> Iterator[str]:
     yield ""
-    yield typer.style("INCIDENTS", bold=True) + ("" if summary["incidents"] else "  none")
+    yield styled("INCIDENTS", bold=True) + ("" if summary["incidents"] else "  none")
     for each in summary["incidents"]:
         about = "about " if summary["key_sampling"] > 1 else ""
         counts = ", ".join(counted(each[name], name[:-1].replace("_", " ")) for name in CHANGES if each[name])
-        counts = typer.style(about + counts, fg="red")
+        counts = styled(about + counts, fg="red")
         yield f"{_window(each)}  db{each['db']}  {counts} (usual: {each['usual']:,})"
         prefixes = ", ".join(f"{shown_name(it['pattern'])} ({it['changes']:,})" for it in each["prefixes"])
         yield f"  by {', '.join(each['commands'])} in {prefixes}"
@@ -136,12 +135,12 @@ def _destructive(summary: Summary) -> Iterator[str]:
     """This is no table, because a position that is cut to fit cannot be copied."""
     shown = summary["destructive"][-_SHOWN_DESTRUCTIVE:]
     yield ""
-    yield typer.style("DESTRUCTIVE COMMANDS", bold=True) + ("" if shown else "  none")
+    yield styled("DESTRUCTIVE COMMANDS", bold=True) + ("" if shown else "  none")
     if earlier := summary["destructive_count"] - len(shown):
         yield f"{counted(earlier, 'earlier one')}, which --json or `aoftool dump --command` lists"
     for each in shown:
         time = "-" if each["time_ms"] is None else iso_text(each["time_ms"])
-        yield f"{each['position']}  {time}  db{each['db']}  {typer.style(_description(each), fg='red')}"
+        yield f"{each['position']}  {time}  db{each['db']}  {styled(_description(each), fg='red')}"
 
 
 def _description(event: Destructive) -> str:

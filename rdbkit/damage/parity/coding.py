@@ -1,7 +1,7 @@
 """Computes the parity of a file."""
 
 import importlib.util
-import tempfile
+import io
 from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
@@ -30,14 +30,17 @@ def library() -> Any:
 
 
 def scratch_file() -> IO[bytes]:
+    import tempfile
+
     return tempfile.SpooledTemporaryFile(_HELD_BYTES)
 
 
 def parity_of(data: RandomAccess, on_progress: OnProgress | None = None) -> Iterator[bytes]:
     """The parity is made by columns and stored by rows, so a large one passes through a temporary file."""
     layout, encode = Layout(data.size), library().encode
-    with scratch_file() as parity:
-        if layout.parity_bytes > _HELD_BYTES:
+    is_large = layout.parity_bytes > _HELD_BYTES
+    with scratch_file() if is_large else io.BytesIO() as parity:
+        if is_large:
             parity.fileno()  # This moves it to the disk, before a seek could fill the memory.
         for row in range(layout.parity_rows):
             parity.seek(row * layout.row_bytes)

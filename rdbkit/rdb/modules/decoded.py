@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
-import msgspec
-
+from rdbkit.classes import dataclass, fields, is_dataclass
 from rdbkit.rdb.modules._fields import Fields
 from rdbkit.text import to_text
 from rdbkit.values import Facet, ModuleValue, Opaque
@@ -34,6 +32,8 @@ class Decoded:
         return Size(0, 0)
 
     def json_text(self) -> bytes:
+        import msgspec
+
         return msgspec.json.encode(plain(self))
 
     def facets(self) -> Iterator[Facet]:
@@ -57,6 +57,8 @@ class Decoded:
         return getattr(self, self.streamed) if self.streamed else ()
 
     def streamed_json_text(self) -> bytes:
+        import msgspec
+
         return msgspec.json.encode(plain(self.streamed_items()))
 
     def joined_with(self, later: Iterable["Decoded"]) -> Self:

@@ -1,17 +1,15 @@
 """Defines `rdbtool convert`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from rdbkit.classes import replace
 from rdbkit.errors import BadArgument
 from rdbkit.io.compression import codec_of_name
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, require_with, takes
+from rdbtool.cli.framework.declaring import argument, option, require_with, takes
 from rdbtool.cli.framework.edit_options import dataset_edits
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.outputs import open_outputs
@@ -45,9 +43,7 @@ if TYPE_CHECKING:
     given=source_options,
 )
 def convert(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="The sources. Several are merged.")
-    ],
+    sources: Annotated[list[str], argument("SOURCE...", "The sources. Several are merged.")],
     output: Annotated[
         str, option("PATH", f"Write the RDB file here. {options.COMPRESSION_HELP}", "--output", "-o")
     ],

@@ -6,21 +6,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._buffer import Spool, chunks_of
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, require_with, switch, takes
+from rdbtool.cli.framework.declaring import argument, option, require_with, switch, takes
 from rdbtool.cli.framework.exits import Exit, error_json, fail, finish
 from rdbtool.cli.framework.outputs import open_outputs
-from rdbtool.cli.framework.printing import show
+from rdbtool.cli.framework.printing import show, styled
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import two_source_options
 from rdbtool.cli.framework.tables import shown_name, table
-from rdbtool.cli.printers.memory_changes import memory_lines
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import change_text, parse_duration_ms
@@ -44,8 +41,8 @@ _KEYS_IN_A_PAGE = 100
 
 @takes(selection=options.key_filter, prefix_rules=options.prefix_rules, given=two_source_options)
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="The earlier dataset, or `-` for standard input.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The later dataset.")],
+    a: Annotated[str, argument("A", "The earlier dataset, or `-` for standard input.")],
+    b: Annotated[str, argument("B", "The later dataset.")],
     summary: Annotated[bool, switch("--summary", "Count the differences by key prefix.")] = False,
     memory: Annotated[
         bool, switch("--memory", "Show which prefixes and keys grew, instead of what differs.")
@@ -132,6 +129,8 @@ def diff(
 
 
 def _report_memory(found: MemoryDiff, top: int, *, as_json: bool, quiet: bool) -> None:
+    from rdbtool.cli.printers.memory_changes import memory_lines
+
     del found["grown"][top:]
     problem = problem_of(found)
     if as_json or quiet:
@@ -145,7 +144,7 @@ def _report_memory(found: MemoryDiff, top: int, *, as_json: bool, quiet: bool) -
 def _print_lines(found: Diff, divergence: "LogDivergence | None", *, is_summary: bool, quiet: bool) -> None:
     for difference in found.differences():
         if not quiet and (not is_summary or difference.db is None):
-            show(typer.style(line, fg=_COLOURS.get(word)) for word, line in difference_lines(difference))
+            show(styled(line, fg=_COLOURS.get(word)) for word, line in difference_lines(difference))
     if found.problem and quiet and not is_summary:
         fail(found.problem, as_json=False)
     elif found.problem:

@@ -2,12 +2,10 @@
 
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument, Finding
 from rdbkit.text import counted
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, switch, takes
+from rdbtool.cli.framework.declaring import argument, option, switch, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.printers.diagnoses import diagnosis_json, diagnosis_lines
@@ -18,7 +16,7 @@ from rdbtool.doctor.run import Request, diagnose
 
 @takes(modules=options.target_modules)
 def doctor(
-    directory: Annotated[str, typer.Argument(metavar="DIR", help="The server's data directory.")],
+    directory: Annotated[str, argument("DIR", "The server's data directory.")],
     config: Annotated[
         str | None, option("FILE", "The server's redis.conf. Default: a server's defaults.")
     ] = None,

@@ -4,12 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument, Finding
 from rdbkit.rdb.read._records import Record
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import switch, takes
+from rdbtool.cli.framework.declaring import argument, switch, takes
 from rdbtool.cli.framework.parsing import absent_key_text, parse_bytes
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.search_options import NoDecode
@@ -26,7 +24,7 @@ class Absent(Finding):
 @takes(given=source_options)
 def get(
     source: options.Source,
-    key: Annotated[str, typer.Argument(metavar="KEY", help="The key's name. Write other bytes as base64:.")],
+    key: Annotated[str, argument("KEY", "The key's name. Write other bytes as base64:.")],
     dbs: options.Dbs = None,
     raw: Annotated[bool, switch("--raw", "Write only a string's bytes, or a JSON document's text.")] = False,
     no_decode: NoDecode = False,

@@ -4,15 +4,13 @@ import json
 import sys
 from typing import Annotated
 
-import typer
-
 from rdbkit.content.findings import Match
 from rdbkit.errors import BadArgument, Error, Finding
 from rdbkit.kernels._buffer import Spool, chunks_of
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted
 from rdbtool.cli.framework import options, search_options
-from rdbtool.cli.framework.declaring import option, switch, takes
+from rdbtool.cli.framework.declaring import argument, option, switch, takes
 from rdbtool.cli.framework.exits import error_json, finish
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import source_options
@@ -30,7 +28,7 @@ class NoMatch(Finding):
 
 @takes(selection=options.key_filter, given=source_options)
 def grep(
-    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression, in RE2's syntax.")],
+    pattern: Annotated[str, argument("PATTERN", "A regular expression, in RE2's syntax.")],
     source: options.Source,
     ignore_case: search_options.IgnoreCase = False,
     fixed: search_options.Fixed = False,

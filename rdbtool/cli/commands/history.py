@@ -7,15 +7,13 @@ from contextlib import ExitStack
 from itertools import chain, islice
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument, Error, Finding
 from rdbkit.text import counted, to_text
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
+from rdbtool.cli.framework.declaring import Section, argument, option, require_with, switch, takes
 from rdbtool.cli.framework.exits import error_json, fail
 from rdbtool.cli.framework.parsing import absent_key_text, may_be_login, parse_bytes, parse_moment
-from rdbtool.cli.framework.printing import show
+from rdbtool.cli.framework.printing import show, styled
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import timeless_source_options
 from rdbtool.cli.printers.histories import gap_text, version_json, version_lines
@@ -37,10 +35,8 @@ class NeverExisted(Finding):
 
 @takes(given=timeless_source_options)
 def history(
-    source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="An AOF, an archive, a backup directory, or any dataset.")
-    ],
-    key: Annotated[str, typer.Argument(metavar="KEY", help="The key's name. Write other bytes as base64:.")],
+    source: Annotated[str, argument("SOURCE", "An AOF, an archive, a backup directory, or any dataset.")],
+    key: Annotated[str, argument("KEY", "The key's name. Write other bytes as base64:.")],
     dbs: options.Dbs = None,
     since: Annotated[str | None, option("TIME", "List only the versions from this time on.")] = None,
     until: Annotated[str | None, option("TIME", "List only the versions up to this time.")] = None,
@@ -131,7 +127,7 @@ def _print_lines(found: History, query: Query) -> None:
     count, versions, is_terminal = 0, _checked(found, query), sys.stdout.isatty()
     while batch := list(islice(versions, _VERSIONS_AT_ONCE)):
         count, lines = count + len(batch), chain.from_iterable(map(version_lines, batch))
-        show(typer.style(line, fg=_COLOURS[word]) if word and is_terminal else line for word, line in lines)
+        show(styled(line, fg=_COLOURS[word]) if word and is_terminal else line for word, line in lines)
     if found.has_existed:
         total = f"{counted(count, 'version')}{' in that period' if query.has_period else ''}."
         show([total] if query.has_period else [total, *_bounds(found)])

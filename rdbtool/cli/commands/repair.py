@@ -4,13 +4,11 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import BadArgument, Mended
 from rdbkit.text import printable
 from rdbtool.cli.framework import options
-from rdbtool.cli.framework.declaring import option, takes
+from rdbtool.cli.framework.declaring import argument, option, takes
 from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import Given, identity_option
@@ -29,7 +27,7 @@ from rdbtool.sources.identify import Purpose, identified
 def repair(
     file: Annotated[
         str,
-        typer.Argument(metavar="FILE", help="An RDB file, plain or compressed, or `-` for standard input."),
+        argument("FILE", "An RDB file, plain or compressed, or `-` for standard input."),
     ],
     output: Annotated[str, option("PATH", "Write the repaired dump here.", "--output", "-o")],
     max_loss: options.MaxLoss = None,

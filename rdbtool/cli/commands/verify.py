@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rdbkit.errors import BadArgument
 from rdbkit.io.stores import LocalStore
 from rdbkit.rdb.read.facts import FORMAT_NAMES
@@ -12,7 +10,7 @@ from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import option, require_with, switch, takes
 from rdbtool.cli.framework.exits import finish
-from rdbtool.cli.framework.printing import show
+from rdbtool.cli.framework.printing import show, styled
 from rdbtool.cli.framework.progress import progress_bar
 from rdbtool.cli.framework.source_options import source_options
 from rdbtool.common.endpoints import Options
@@ -126,7 +124,7 @@ def _verify_one(
         contents = (
             f"{counted(found.keys, 'key')}, {form if found.format == 'rdb' else FORMAT_NAMES[found.format]}"
         )
-        show([f"{typer.style('OK', fg='green', bold=True)} {printable(found.source)}: {contents}"])
+        show([f"{styled('OK', fg='green', bold=True)} {printable(found.source)}: {contents}"])
         show(f"   {verdict.message}" for verdict in found.gates)
         for caution in found.warnings:
             inform(caution)

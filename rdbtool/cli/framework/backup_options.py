@@ -2,14 +2,10 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from rdbtool.backups.retention import PERIODS
-from rdbtool.cli.framework.declaring import Section, option
+from rdbtool.cli.framework.declaring import Section, argument, option
 
-BackupStore = Annotated[
-    str, typer.Argument(metavar="STORE", help="A directory of backups, or an s3://, gs:// or az:// prefix.")
-]
+BackupStore = Annotated[str, argument("STORE", "A directory of backups, or an s3://, gs:// or az:// prefix.")]
 BackupName = Annotated[str | None, option("NAME", "Take only the backups of this name.", "--name")]
 EncryptTo = Annotated[
     list[str] | None,

@@ -1,12 +1,9 @@
 """Declares flags, the sections of `--help` that list them, and groups of flags that commands share."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, TypeVar
-
-import typer
+from typing import Any, NamedTuple, TypeVar
 
 from rdbkit.errors import BadArgument
 
@@ -23,16 +20,48 @@ class Section(StrEnum):
     OUTPUT = "Output"
 
 
-def option(metavar: str | None, text: str, *names: str, section: Section | None = None, **more: Any) -> Any:
+class Declared:
+    """Describes a parameter in its annotation. The `settings` are those of typer, which is imported late."""
+
+    def __init__(self, *names: str, is_argument: bool = False, **settings: Any) -> None:
+        self.names, self.is_argument, self.settings = names, is_argument, settings
+
+
+def argument(metavar: str, text: str) -> Declared:
+    return Declared(is_argument=True, metavar=metavar, help=text)
+
+
+def option(
+    metavar: str | None, text: str, *names: str, section: Section | None = None, **more: Any
+) -> Declared:
     """Declares a flag that takes a value. Without `metavar`, the help lists the choices of its type."""
-    return typer.Option(
-        *names, metavar=metavar, help=text, rich_help_panel=section, case_sensitive=False, **more
-    )
+    return Declared(*names, metavar=metavar, help=text, rich_help_panel=section, case_sensitive=False, **more)
 
 
-def switch(name: str, text: str, section: Section | None = None) -> Any:
+def switch(name: str, text: str, section: Section | None = None) -> Declared:
     """Declares a flag that takes no value."""
-    return typer.Option(name, help=text, rich_help_panel=section)
+    return Declared(name, help=text, rich_help_panel=section)
+
+
+REQUIRED = object()
+
+
+class Parameter(NamedTuple):
+    annotation: Any
+    default: object  # This is REQUIRED if there is none.
+
+
+def parameters_of(function: Any) -> dict[str, Parameter]:
+    """Includes the flags of a command's groups. Importing `inspect` for this would slow every start."""
+    if hasattr(function, "parameters"):
+        return dict(function.parameters)
+    if hasattr(function, "__wrapped__"):
+        return parameters_of(function.__wrapped__)
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = dict(zip(names[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    return {name: Parameter(function.__annotations__[name], defaults.get(name, REQUIRED)) for name in names}
 
 
 Built = TypeVar("Built")
@@ -42,7 +71,7 @@ def takes(**groups: Callable[..., object]) -> Callable[[Callable[..., Built]], C
     """Adds the flags of each group's function to a command, which gets that function's result instead."""
 
     def decorate(command: Callable[..., Built]) -> Callable[..., Built]:
-        flags = {name: inspect.signature(build).parameters for name, build in groups.items()}
+        flags = {name: parameters_of(build) for name, build in groups.items()}
 
         @functools.wraps(command)
         def expanded(**given: Any) -> Built:
@@ -52,10 +81,8 @@ def takes(**groups: Callable[..., object]) -> Callable[[Callable[..., Built]], C
             }
             return command(**given, **built)
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
-        parameters = [*own, *(each for group in flags.values() for each in group.values())]
-        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
-        expanded.__dict__["__signature__"] = inspect.Signature(parameters)
+        own = {name: each for name, each in parameters_of(command).items() if name not in groups}
+        expanded.__dict__["parameters"] = functools.reduce(dict.__or__, flags.values(), own)
         return expanded
 
     return decorate

@@ -11,16 +11,12 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NoReturn, ParamSpec
 
-import typer
-
-from rdbkit.client.addresses import has_login
 from rdbkit.errors import BadArgument, Damaged, Error, Finding, Mended, Refused, Unreachable, Unsupported
 from rdbkit.text import printable, to_text
 from rdbtool.cli.framework.printing import abandon, print_json, warn
 from rdbtool.cli.framework.remedies import advice_for
 from rdbtool.common.machine import claim_process
 from rdbtool.common.notices import Note, Notice
-from rdbtool.common.paths import is_address
 
 Arguments = ParamSpec("Arguments")
 
@@ -56,7 +52,7 @@ _CODES = {
 }
 
 
-def run(app: typer.Typer, name: str) -> NoReturn:
+def run(app: Callable[[str], None], name: str) -> NoReturn:
     claim_process()
     _stand_in_for_closed_streams()
     warnings.simplefilter("always", Notice)
@@ -69,17 +65,14 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         if signal.getsignal(number) is not signal.SIG_IGN:  # Unwinding the stack removes unfinished outputs.
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
-        sys.exit(app(prog_name=name, standalone_mode=False))
-    except typer.TyperException as error:
-        if len(sys.argv) == 1:
-            warn(error.format_message())
-            sys.exit(Exit.USAGE)
-        command = getattr(getattr(error, "ctx", None), "command_path", name)
-        fail(BadArgument(_usage_cause(error), hint=f"See `{command} --help`."), as_json="--json" in sys.argv)
+        app(name)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except BadArgument as error:
         fail(error, as_json="--json" in sys.argv)
     except OSError as error:  # The help text could not be written.
         fail(_as_error(error), as_json=False)
+    sys.exit()
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
@@ -87,15 +80,6 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
     if isinstance(message, Notice | Mended) and message.remedy:
         text = f"{text.removesuffix('.')}. {advice_for(message.remedy)}"
     warn(f"{'note' if category is Note else 'warning'}: {printable(text)}")
-
-
-def _usage_cause(error: typer.TyperException) -> str:
-    """The parser quotes a command or an option that it does not know, and that can be a misplaced address."""
-    message = error.format_message()
-    quoted_words = (*sys.argv[1:2], *message.split(": ", 1)[1:])
-    if "No such" in message and any(has_login(word) or is_address(word) for word in quoted_words):
-        return "an address stands where a command or an option belongs"
-    return message
 
 
 def _stand_in_for_closed_streams() -> None:

@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from rdbkit.errors import BadArgument
 from rdbkit.io.durable import check_output
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb import targets
 from rdbkit.rdb.targets import TARGETS, find_target
 from rdbkit.values import TYPE_NAMES
-from rdbtool.cli.framework.declaring import Section, option, require_with, switch
+from rdbtool.cli.framework.declaring import Section, argument, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
 from rdbtool.common.key_lists import listed_keys
 from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
@@ -38,12 +36,11 @@ COMPRESSION_HELP = "A name that ends in .lz4, .gz or .zst is compressed."
 
 Source = Annotated[
     str,
-    typer.Argument(
-        metavar="SOURCE",
-        help="An RDB file, an AOF, a data or backup directory, a server's URL, or `-` for standard input.",
+    argument(
+        "SOURCE",
+        "An RDB file, an AOF, a data or backup directory, a server's URL, or `-` for standard input.",
     ),
 ]
-Version = Annotated[bool, switch("--version", "Show the version.")]  # start.py answers it.
 AsJson = Annotated[bool, switch("--json", "Print the result as one JSON document.", Section.OUTPUT)]
 Quiet = Annotated[bool, option(None, "Print nothing on success.", "--quiet", "-q", section=Section.OUTPUT)]
 Force = Annotated[bool, switch("--force", "Replace the output if it exists.", Section.OUTPUT)]

@@ -10,6 +10,12 @@ from typing import TextIO
 from rdbtool.common.paths import STANDARD_STREAM
 
 _SHOWN_LINES = 30
+_COLOURS = {"red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
+
+
+def styled(text: str, *, fg: str | None = None, bold: bool = False) -> str:
+    colour, weight = f"\x1b[{_COLOURS[fg]}m" if fg else "", "\x1b[1m" if bold else ""
+    return f"{colour}{weight}{text}\x1b[0m"
 
 
 def show(lines: Iterable[str]) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rdbkit.content.patterns import Pattern
 from rdbkit.errors import BadArgument
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
 from rdbtool.convert.choices import OnUnsearched
 
 if TYPE_CHECKING:
+    from rdbkit.content.patterns import Pattern
     from rdbtool.convert.exclusion import Exclusion
 
 IgnoreCase = Annotated[bool, option(None, "Let the pattern match in any letter case.", "--ignore-case", "-i")]
@@ -19,7 +19,9 @@ Fixed = Annotated[
 NoDecode = Annotated[bool, switch("--no-decode", "Take strings as they are stored, and do not look inside.")]
 
 
-def pattern_of(texts: Sequence[str], *, is_fixed: bool, ignores_case: bool) -> Pattern:
+def pattern_of(texts: Sequence[str], *, is_fixed: bool, ignores_case: bool) -> "Pattern":
+    from rdbkit.content.patterns import Pattern
+
     return Pattern([*map(parse_bytes, texts)], is_fixed, ignores_case).checked()
 
 

@@ -1,22 +1,28 @@
 """Lays out tables that fit the terminal. Importing rich for this would take as long as scanning 100 MB."""
 
-import shutil
+import os
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
-import typer
-
 from rdbkit.text import from_text, printable
+from rdbtool.cli.framework.printing import styled
 
 _GAP = "  "
 _BAR_CELLS = 12
 _NARROWEST_NAME = 12
+_USUAL_SCREEN = 80
 _WIDEST_SCREEN = 110
 _SHOWN_NAME_BYTES = 400
 
 
 def screen_width() -> int:
-    return min(shutil.get_terminal_size().columns, _WIDEST_SCREEN)
+    """shutil would give the same, but it imports three compression libraries."""
+    given = os.environ.get("COLUMNS", "").strip()
+    columns = int(given) if given.isdecimal() else 0
+    if not columns and sys.stdout.isatty():
+        columns = os.get_terminal_size(sys.stdout.fileno()).columns
+    return min(columns or _USUAL_SCREEN, _WIDEST_SCREEN)
 
 
 def table(
@@ -34,14 +40,14 @@ def table(
         cells = []
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
             if not header[index]:
-                cells.append(cell and typer.style(cell, fg="cyan"))
+                cells.append(cell and styled(cell, fg="cyan"))
             else:
                 cell = _elided(cell, width)
                 padding = " " * (width - _cells(cell))
                 cells.append(cell + padding if index < text_columns else padding + cell)
         return _GAP.join(cells).rstrip()
 
-    yield typer.style(laid_out(header), bold=True)
+    yield styled(laid_out(header), bold=True)
     yield from map(laid_out, rows)
 
 
@@ -56,7 +62,7 @@ def labelled(label: str, text: str, *, colour: str | None = None) -> Iterator[st
     for index, line in enumerate(
         textwrap.wrap(text, max(screen_width() - margin, 20), break_on_hyphens=False)
     ):
-        yield (" " * margin if index else typer.style(label.ljust(margin), fg=colour, bold=True)) + line
+        yield (" " * margin if index else styled(label.ljust(margin), fg=colour, bold=True)) + line
 
 
 def shown_name(text: str) -> str:

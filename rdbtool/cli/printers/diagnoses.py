@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import typer
-
 from rdbkit.text import counted, printable
+from rdbtool.cli.framework.printing import styled
 from rdbtool.cli.framework.tables import labelled
 from rdbtool.common.units import size_text
 from rdbtool.doctor.run import Diagnosis
@@ -32,16 +31,14 @@ def diagnosis_lines(found: Diagnosis) -> Iterator[str]:
             yield from labelled(label, printable(text))
     for number, finding in enumerate(found.findings, 1):
         yield ""
-        yield typer.style(
-            f"{number}. {finding.kind}", fg="red" if finding.stops_start else "yellow", bold=True
-        )
+        yield styled(f"{number}. {finding.kind}", fg="red" if finding.stops_start else "yellow", bold=True)
         yield from labelled("Problem", printable(finding.message))
         earlier = [each.fixes for each in found.findings[: number - 1]]
         if finding.fixes in earlier:
             yield from labelled("Fix", f"The same as for {earlier.index(finding.fixes) + 1}.")
             continue
         for at, command in enumerate(finding.fixes):  # A command that is wrapped cannot be copied.
-            yield typer.style(("Or" if at else "Fix").ljust(11), bold=True) + command
+            yield styled(("Or" if at else "Fix").ljust(11), bold=True) + command
 
 
 def _verdict(found: Diagnosis) -> str:
