@@ -39,6 +39,8 @@ cdef enum:
     PART_BYTES = 1 << 20
     OBJECT_BYTES = 100  # Python uses about this much memory for each element.
 
+LONG_LENGTHS = (b"\x80", b"\x81")  # A long string that is not compressed begins with one of these.
+
 
 @cython.final
 @cython.no_gc
@@ -73,15 +75,17 @@ cdef class Packed:
     def decode(self):
         return next(self.parts(whole=True))
 
-    def parts(self, bint whole=False):
+    def parts(self, bint whole=False, Decoder decoder=None):
         """Yields the value in parts of its own type, each with about a megabyte of the elements.
 
         A stream's counters and groups are in the last part.
         """
         cdef ValueWalker walker = self.walker()
-        cdef Decoder decoder = Decoder(walker.head)
         cdef Item text
         cdef size_t start
+        if decoder is None:
+            decoder = Decoder()
+        decoder.head = walker.head
         walker.begin(decoder)
         if self.encoding.kind == KIND_MODULE:
             fields = b"".join(chunks_of(self.body))[walker.head.module_id_size:]
@@ -96,6 +100,9 @@ cdef class Packed:
             yield values.ForeignValue(name, walker.cursor.read_bytes(walker.first))
             return
         if self.encoding.kind == KIND_STRING and not whole:
+            if walker.cursor.peek(1) in LONG_LENGTHS and len(self.body) > PART_BYTES:
+                yield from _pieces(walker.cursor)
+                return
             read_string(walker.cursor, &text, walker.first, CONTENT)
             for start in range(0, spell(&text).size or 1, PART_BYTES):
                 yield text.data[start:min(start + PART_BYTES, text.size)]
@@ -127,6 +134,18 @@ cdef class Packed:
         return fields.module, fields.version
 
 
+def _pieces(Cursor cursor):
+    """Yields a string that is not compressed, without holding all of it."""
+    left = cursor.read_size()
+    while left:
+        piece, size = bytearray(), min(left, PART_BYTES)
+        while len(piece) < size:
+            cursor.fill(1)
+            piece += cursor.read_up_to(size - len(piece))
+        left -= size
+        yield bytes(piece)
+
+
 def readable_part(Encoding encoding not None, bytes body not None):
     """Returns the elements of a truncated collection, up to the first element that cannot be read."""
     cdef Head head = Head()
@@ -155,19 +174,10 @@ cdef object stream_id(Id id):
     return values.StreamId(id.ms, id.seq)
 
 
-@cython.final
 cdef class Decoder(Visitor):
-    cdef Head head
-    cdef size_t weight
-    cdef list elements
-    cdef dict mapping
-    cdef dict deadlines
-    cdef list entry_fields
-    cdef object stream
-    cdef object current  # This is the group, or the producer's list, that is being filled.
-    cdef object owned_ids
+    """Builds the parts of a value. A subclass can leave elements out."""
 
-    def __init__(self, Head head):
+    def __init__(self, Head head=None):
         self.head = head
         self.wants_content = True
         self.elements, self.mapping, self.deadlines = [], {}, {}
