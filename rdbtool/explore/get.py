@@ -1,6 +1,7 @@
 """Finds one key in a source."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import cast
 
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
@@ -37,9 +38,10 @@ def document_text(record: Record) -> bytes | None:
     return None if parts is None else next(parts).json_text()
 
 
-def raw_bytes(record: Record) -> bytes:
-    text = record._packed.decode() if record.type == "string" else document_text(record)
-    if not isinstance(text, bytes):
+def raw_pieces(record: Record) -> Iterable[bytes]:
+    if record.type == "string":
+        return cast(Iterable[bytes], record.parts())
+    if (text := document_text(record)) is None:
         cause = f"only a string or a JSON document has bytes of its own, and this is of type {record.type}"
         raise BadArgument(cause, key=record.key, remedy="not_raw")
-    return text
+    return [text]

@@ -18,6 +18,7 @@ from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write._repack import Repacker
 from rdbkit.rdb.write.encode import encode, encode_module, member_deadlines
 from rdbkit.rdb.write.encode_stream import needed_stream_version, newest_stream_version
+from rdbkit.rdb.write.huge_values import may_shrink
 from rdbkit.rdb.write.linked_keys import Links
 from rdbkit.text import quoted
 from rdbkit.values import (
@@ -80,6 +81,9 @@ class Adapter:
         elif kind in ("stream", "array", "bitmap"):  # Only these can be invalid after encoding.
             packed.check(self._checker)
         return packed
+
+    def check(self, packed: Packed) -> None:
+        packed.check(self._checker)
 
     def metadata(self, record: Record) -> list[KeyMetadata]:
         kept = []
@@ -155,7 +159,9 @@ class Adapter:
             return False
         if packed.traits & Trait.WRONG_STREAM_LENGTH:
             self.ledger.note("A stream's stored length was not its number of entries, and was corrected.")
-        unfit = Trait.WRONG_STREAM_LENGTH | Trait.UNCOMPRESSED | _BACKLENS ^ self.target.backlen
+        if packed.traits & Trait.UNCOMPRESSED and (isinstance(packed.body, bytes) or may_shrink(packed)):
+            return False
+        unfit = Trait.WRONG_STREAM_LENGTH | _BACKLENS ^ self.target.backlen
         return self.target.knows(packed.encoding) and not packed.traits & unfit
 
     def _account_for_deadlines(self, record: Record) -> None:

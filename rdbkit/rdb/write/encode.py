@@ -21,6 +21,7 @@ from rdbkit.rdb.grammar.module_ids import module_id
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.encode_stream import encode_stream
+from rdbkit.rdb.write.huge_values import string_in_pieces
 from rdbkit.values import (
     Array,
     Bitmap,
@@ -56,8 +57,10 @@ def encode(parts: Parts, target: Target) -> Packed | None:
     second = next(remaining, None)
     every: Iterator[Any] = chain([first], () if second is None else [second], remaining)
     match first:
+        case bytes() if second is None:
+            return Packed(dialects.STRING, pack_strings([first]))
         case bytes():
-            return Packed(dialects.STRING, pack_strings([b"".join(every)]))
+            return Packed(dialects.STRING, string_in_pieces(parts))
         case list():
             return _list(chain.from_iterable(every), target)
         case set():

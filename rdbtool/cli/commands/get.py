@@ -1,7 +1,7 @@
 """Defines `rdbtool get`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from rdbkit.errors import BadArgument, Finding
@@ -58,19 +58,20 @@ def get(
     if raw or as_json:
         records = [job.only_one(records)]
     if raw:
-        _write_raw(job.raw_bytes(records[0]))
+        _write_raw(job.raw_pieces(records[0]))
     elif as_json or not quiet:
         _print(records, decodes=not no_decode, as_json=as_json)
 
 
-def _write_raw(data: bytes) -> None:
+def _write_raw(pieces: Iterable[bytes]) -> None:
     if sys.stdout.isatty():
+        pieces = [data := b"".join(pieces)]
         visible = data.translate(None, b"\t\r\n").decode(errors="surrogateescape")
         if not visible.isprintable():
             raise BadArgument(
                 "this value is binary, and would garble the terminal", hint="Redirect it with >."
             )
-    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.writelines(pieces)
 
 
 def _print(records: Sequence[Record], *, decodes: bool, as_json: bool) -> None:
