@@ -15,6 +15,7 @@ import struct
 
 from rdbkit.errors import Error
 from rdbkit.rdb.payload import metadata_record
+from rdbkit.rdb.write.huge_values import may_shrink
 from rdbkit.text import quoted
 
 cdef enum:
@@ -70,6 +71,9 @@ cdef class KeyWriter:
     cdef int write(self, Record record) except -1:
         cdef Packed packed = record._content if type(record._content) is Packed else None
         cdef bint compresses = packed is not None and is_uncompressed(packed)
+        if packed is not None and type(packed.body) is not bytes:  # A huge value is copied if possible.
+            self.adapter.check(packed)
+            compresses = compresses and may_shrink(packed)
         if packed is None or not self.can_copy(packed) or (compresses and not is_one_string(packed)):
             packed, compresses = self.adapter.value(record), False
             if packed is None:
