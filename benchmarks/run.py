@@ -12,6 +12,7 @@ SUITES = (
     "reading",
     "searching",
     "converting",
+    "huge_values",
     "questioning",
     "serving",
     "persisting",

@@ -1,8 +1,7 @@
 """Finds what changed inside one key, in bounded memory."""
 
 import heapq
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeAlias
@@ -12,18 +11,20 @@ from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.scratch import scratch_file
 from rdbkit.values import Facet, FacetName, Function, ModuleAux
+from rdbtool.diff._sieve import Sieve
 from rdbtool.diff.facets import DEADLINES, Rules, key_facets, opaque, value_facets
+from rdbtool.diff.lists import elements_at, list_edits
 
 EXCERPT_BYTES = 100
 
 _BUCKET_BYTES = 12 << 20
 _FACET_BYTES = 300  # Python needs about this much memory for a facet.
 _MAX_BUCKETS = 200
-_ALIGNED_ELEMENTS = 1000  # Aligning takes quadratic time.
+_SIFTED_ELEMENTS, _SIFTED_BYTES = 64, 4096  # A value below both is decoded as quickly as it is sifted.
+_SIFTED_TYPES = ("set", "zset", "hash", "stream", "array")
 _STREAM_SETTINGS = (("last_id",), ("idempotency",))
 
 _FacetParts: TypeAlias = Iterator[Iterator[Facet]]
-_Edit: TypeAlias = tuple[int | None, int | None]  # An edit has a position in each list.
 
 
 class Change(NamedTuple):
@@ -133,8 +134,14 @@ def _facets_of(a: Packed, b: Packed, rules: Rules) -> tuple[int, _FacetParts, _F
         weights = [_decoded_weight(each) for each in (a, b)]
         if all(weights):
             return max(weights), _decoded_facets(a), _decoded_facets(b)
-    of_a, of_b = ((value_facets(part, rules) for part in each.parts()) for each in (a, b))
-    return max(_weight(a), _weight(b)), of_a, of_b
+    weight, parts = max(_weight(a), _weight(b)), (a.parts(), b.parts())
+    elements, size = max(a.elements, b.elements), max(len(a.body), len(b.body))
+    if a.encoding.type in _SIFTED_TYPES and (elements > _SIFTED_ELEMENTS or size > _SIFTED_BYTES):
+        with_deadlines = rules.tolerance_ms is not None or rules.expired_by_ms is not None
+        sieve = Sieve(a, b, max(elements, size // 64), with_deadlines=with_deadlines)
+        weight, parts = int(weight * sieve.open_share), (sieve.parts_of(a), sieve.parts_of(b))
+    of_a, of_b = ((value_facets(part, rules) for part in each) for each in parts)
+    return weight, of_a, of_b
 
 
 def _decoded_weight(packed: Packed) -> int:
@@ -187,7 +194,7 @@ def _string_changes(a: Any, b: Any) -> Iterator[Change]:
     )
 
 
-def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
+def _common_length(a: bytes, b: bytes) -> int:
     """Returns the length of the common prefix."""
     done, end = 0, min(len(a), len(b))
     for block in (65536, 1024, 32, 1):
@@ -202,44 +209,10 @@ def _elements(packed: Packed) -> Iterator[bytes]:
 
 
 def _add_list_changes(changes: Changes, a: Packed, b: Packed, limit: int) -> None:
-    edits = _list_edits(array("q", map(hash, _elements(a))), array("q", map(hash, _elements(b))))
+    count, edits = list_edits(a, b)
     first = list(islice(edits, limit + 1))
-    olds, news = _elements_at(a, {old for old, _ in first}), _elements_at(b, {new for _, new in first})
+    olds, news = elements_at(a, (old for old, _ in first)), elements_at(b, (new for _, new in first))
     changes.extend(
         Change(("position", new if old is None else old), olds.get(old), news.get(new)) for old, new in first
     )
-    changes.count += sum(1 for _ in edits)
-
-
-def _elements_at(packed: Packed, positions: set[int | None]) -> dict[int | None, bytes]:
-    last = max((position for position in positions if position is not None), default=-1)
-    return {at: item for at, item in enumerate(islice(_elements(packed), last + 1)) if at in positions}
-
-
-def _list_edits(a: "array[int]", b: "array[int]") -> Iterator[_Edit]:
-    """A push or a pop is one change, although it moves everything after it."""
-    from difflib import SequenceMatcher
-
-    start = _common_length(a, b)
-    shared_end = _common_length(a[start:][::-1], b[start:][::-1])
-    old, new = range(start, len(a) - shared_end), range(start, len(b) - shared_end)
-
-    def paired(olds: range, news: range) -> Iterator[_Edit]:
-        return ((i, j) for i, j in zip_longest(olds, news) if i is None or j is None or a[i] != b[j])
-
-    candidates = [[(old, new)]]
-    if len(old) + len(new) <= 2 * _ALIGNED_ELEMENTS:
-        blocks = SequenceMatcher(None, a[old.start : old.stop], b[new.start : new.stop]).get_opcodes()
-        candidates.append([(old[i:i_end], new[j:j_end]) for _, i, i_end, j, j_end in blocks])
-    elif old and new:  # The list may be a long queue, popped at one end and pushed at the other.
-        if b[start] in a[start:]:
-            gone = a.index(b[start], start) - start
-            candidates.append([(old[:gone], new[:0]), (old[gone:], new)])
-        if a[start] in b[start:]:
-            come = b.index(a[start], start) - start
-            candidates.append([(old[:0], new[:come]), (old, new[come:])])
-
-    def edits(blocks: list[tuple[range, range]]) -> Iterator[_Edit]:
-        return chain.from_iterable(paired(*block) for block in blocks)
-
-    return edits(min(candidates, key=lambda blocks: sum(1 for _ in edits(blocks))))
+    changes.count += count - len(first)

@@ -51,7 +51,7 @@ class Comparison:
     def differences(self) -> Iterator[Difference]:
         yield from self._extra_differences()
         places: Iterable[tuple[int, int | None, int | None]] = self._index.suspect_places()
-        if self._index.suspect_count <= _SORTED_DIFFERENCES:
+        if 1 < self._index.suspect_count <= _SORTED_DIFFERENCES:
             places = sorted(places, key=self._db_and_key)
         for db, in_a, in_b in places:
             a = None if in_a is None else self._find_a(in_a, db)
