@@ -1,8 +1,8 @@
-"""Walks and copies the keyspace's objects through borrowed references."""
+"""Copies the keyspace's objects through borrowed references."""
 
 from cpython.ref cimport Py_INCREF
 
-from server.core.algorithms._table cimport Slot, Table, slot_at
+from server.core.types._stream_node cimport Node
 
 from types import MemberDescriptorType
 
@@ -18,7 +18,6 @@ cdef extern from "Python.h":
 
     void* Py_TYPE(PyObject* value)
     bint PyDict_Next(PyObject* mapping, Py_ssize_t* position, PyObject** key, PyObject** value)
-    Py_ssize_t PyDict_GET_SIZE(PyObject* mapping)
     Py_ssize_t PySequence_Fast_GET_SIZE(PyObject* sequence)
     PyObject** PySequence_Fast_ITEMS(PyObject* sequence)
     object PyNumber_Add(PyObject* a, object b)
@@ -32,26 +31,15 @@ cdef Py_ssize_t slot_offset(object descriptor) except -1:
     return (<PyMemberDescrObject*>descriptor).d_member.offset
 
 
-cdef size_t mapping_size(PyObject* mapping) noexcept:
-    """The mapping is a dict or a Table."""
-    return PyDict_GET_SIZE(mapping) if has_type(mapping, <void*>dict) else (<Table>mapping).count
-
-
-cdef bint next_pair(PyObject* mapping, Py_ssize_t* position, Pair* pair) noexcept:
-    if has_type(mapping, <void*>dict):
-        return PyDict_Next(mapping, position, &pair.key, &pair.value)
-    if <size_t>position[0] == (<Table>mapping).count:
-        return False
-    cdef Slot* slot = slot_at(<Table>mapping, position[0])
-    pair.key, pair.value = slot.key, slot.value
-    position[0] += 1
-    return True
+cdef inline PyObject** slot_in(PyObject* owner, Py_ssize_t offset) noexcept:
+    return <PyObject**>(<char*>owner + offset)
 
 
 cdef object clone(PyObject* original):
     """Makes a deep copy of plain data without cycles. Objects of any other class are shared."""
     cdef Py_ssize_t position = 0
-    cdef Pair pair
+    cdef PyObject* key
+    cdef PyObject* value
     kind = <object>Py_TYPE(original)
     if kind is bytes:
         return copy_of(original)
@@ -62,11 +50,13 @@ cdef object clone(PyObject* original):
         for position in range(PySequence_Fast_GET_SIZE(original)):
             items.append(clone(PySequence_Fast_ITEMS(original)[position]))
         return items if kind is list else tuple(items)
-    if kind is dict or kind is Table:
-        made = kind()
-        while next_pair(original, &position, &pair):
-            made[clone(pair.key)] = clone(pair.value)
+    if kind is dict:
+        made = {}
+        while PyDict_Next(original, &position, &key, &value):
+            made[clone(key)] = clone(value)
         return made
+    if kind is Node:
+        return (<Node>original).duplicate()
     if not (offsets := offsets_in(kind)):
         return <object>original
     made = kind.__new__(kind)

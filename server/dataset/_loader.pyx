@@ -10,10 +10,11 @@ from rdbkit.rdb.grammar._visitor cimport (
 )
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._records cimport packed_of
+from server.core.algorithms._blocks cimport text_of
 from server.core.keyspace._store cimport Store
 
 from rdbkit.rdb.read._checks import repeated_key
-from server.core.types.kinds import from_value
+from server.core.types.kinds import from_packed
 
 cdef enum:
     COMPRESSED = 0xC3
@@ -48,7 +49,7 @@ cdef class Loader(Checker):
         cdef bint is_there = head.db < <size_t>len(self.databases)
         cdef Store db = self.databases[head.db] if is_there else self.other(head.db)
         key = item_bytes(&head.key)
-        if db.keys.find(key) >= 0:
+        if db.keys.find(text_of(key)) >= 0:
             raise repeated_key(key, head.db, head.offset)
         if head.deadline != NO_DEADLINE and head.deadline < db.shared.now_ms and db.shared.expires:
             self.expired += 1
@@ -83,4 +84,4 @@ cdef class Loader(Checker):
         is_small &= not head.traits & (FIELD_TTL | MEMBER_TTL) and head.encoding.kind <= KIND_MODULE
         if is_small and head.elements <= MOST_PACKED_ELEMENTS:
             return packed
-        return from_value(packed.decode())
+        return from_packed(packed)

@@ -54,37 +54,27 @@ class Keys:
     def length(self, key: bytes) -> int | None:
         """Counts a string's bytes or a collection's elements. It is None for the rarer types."""
         match value := self._db.peek(key):
-            case bytes() | bytearray():
+            case bytes() | bytearray() | List() | Hash() | Set() | SortedSet():
                 return len(value)
-            case List():
-                return len(value.items)
-            case Hash():
-                return len(value.fields)
-            case Set():
-                return len(value.members)
-            case SortedSet():
-                return len(value.scores)
             case Stream():
                 return value.length
         return None
 
     def member(self, key: bytes, name: bytes) -> float | None:
         """Returns a member's score in a sorted set, and True for a member of a set."""
-        if isinstance(value := self._db.peek(key), SortedSet):
-            return value.scores.get(name)
-        return value.members.get(name) if isinstance(value, Set) else None
+        return value.get(name) if isinstance(value := self._db.peek(key), SortedSet | Set) else None
 
     def elements(self, key: bytes, positions: range) -> list[bytes]:
         return value.between(positions) if isinstance(value := self._db.peek(key), List) else []
 
     def field_names(self, key: bytes) -> Iterable[bytes] | None:
         """Returns None unless the key is a hash."""
-        return value.fields if isinstance(value := self._db.peek(key), Hash) else None
+        return value if isinstance(value := self._db.peek(key), Hash) else None
 
     def field(self, key: bytes, name: bytes) -> tuple[bytes | None, int | None]:
         """Returns a hash field's value and its expiry time."""
         value = self._db.peek(key)
-        return (value.fields.get(name), value.deadline(name)) if isinstance(value, Hash) else (None, None)
+        return (value.get(name), value.deadline(name)) if isinstance(value, Hash) else (None, None)
 
     def soonest_field_deadline(self, key: bytes) -> int | None:
         return value.soonest_deadline if isinstance(value := self._db.peek(key), Hash) else None

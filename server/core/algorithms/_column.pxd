@@ -1,7 +1,9 @@
 """Stores an array in pages, so that growing it copies at most one page and never makes clients wait."""
 
-from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.mem cimport PyMem_Free
 from libc.stdint cimport uint8_t
+
+from server.core.algorithms._blocks cimport resized
 
 
 cdef enum:
@@ -17,13 +19,6 @@ cdef struct Column:
 
 cdef inline void* item_at(const Column* column, size_t index) noexcept:
     return column.pages[index >> PAGE_BITS] + (index & (PAGE_ITEMS - 1)) * column.width
-
-
-cdef inline void* resized(void* memory, size_t size) except NULL:
-    memory = PyMem_Realloc(memory, size)
-    if memory == NULL:
-        raise MemoryError()
-    return memory
 
 
 cdef inline int reserve(Column* column, size_t count) except -1:

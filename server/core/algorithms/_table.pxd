@@ -1,19 +1,19 @@
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from rdbkit.kernels._fingerprints cimport quick_hash
+from server.core.algorithms._blocks cimport Text
+from server.core.algorithms._cell cimport Cell
 from server.core.algorithms._column cimport Column, item_at
 
 
 cdef struct Slot:
-    PyObject* key
-    PyObject* value
+    Cell* cell
     uint32_t hash
     uint32_t next  # This links a bucket's slots. Links and buckets hold a position plus one.
 
 
 cdef struct TimedSlot:
     Slot slot
-    int64_t deadline
     uint32_t rank  # This is the place in the heap plus one, or 0 without a TTL.
     uint32_t weight  # `weight` and `usage` are for the table's owner.
     uint64_t usage
@@ -30,11 +30,15 @@ cdef class Table:
     cdef size_t count
     cdef size_t mask
     cdef size_t split
+    cdef size_t cells_weight
 
     cdef uint32_t* bucket(self, uint32_t hash) noexcept
-    cdef Py_ssize_t find(self, bytes key) except -2
-    cdef Py_ssize_t append(self, bytes key, object value) except -1
-    cdef object remove_at(self, size_t position)
+    cdef Py_ssize_t find(self, Text key) noexcept
+    cdef Py_ssize_t put(self, Py_ssize_t position, Text key, object value) except -1
+    cdef Py_ssize_t put_text(self, Py_ssize_t position, Text key, Text value) except -1
+    cdef Py_ssize_t append(self, Text key, size_t value_size) except -1
+    cdef void remove_at(self, size_t position) noexcept
+    cdef size_t weigh(self) noexcept
     cdef uint32_t* link_to(self, size_t position) noexcept
     cdef int add_bucket(self) except -1
     cdef void drop_bucket(self) noexcept
@@ -61,9 +65,15 @@ cdef inline Due* due_at(TimedTable table, size_t rank) noexcept:
     return <Due*>item_at(&table.heap, rank)
 
 
-cdef inline object replace_value(Slot* slot, object value):
-    old = <object>slot.value
-    Py_DECREF(old)
-    Py_INCREF(value)
-    slot.value = <PyObject*>value
-    return old
+cdef inline Cell* cell_at(Table table, size_t position) noexcept:
+    return slot_at(table, position).cell
+
+
+cdef inline int64_t deadline_of(TimedTable table, const TimedSlot* slot) noexcept:
+    """The slot must have a rank."""
+    return due_at(table, slot.rank - 1).deadline
+
+
+cdef inline uint32_t hash_of(Text key) noexcept:
+    """The hash has a secret key, so that no client can choose names that collide."""
+    return <uint32_t>quick_hash(key.data, key.size, 0)

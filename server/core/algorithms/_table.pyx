@@ -3,14 +3,24 @@
 Items lie side by side, and the last one fills the gap that a removal leaves. An item therefore only ever
 moves to a lower position, and a scan that goes from the last position down to 0 misses none.
 Buckets are added one at a time (linear hashing), so the table is never rebuilt.
+Keys and short strings are copied into cells, and become objects only when Python asks for them.
 """
 
 cimport cython
-from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport UINT32_MAX
-from libc.string cimport memcmp, memcpy, memset
+from cpython.mem cimport PyMem_Free
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from libc.stdint cimport UINT32_MAX, uint8_t
+from libc.string cimport memcpy, memset
 
+from server.core.algorithms._blocks cimport (
+    bytes_of, capacity_for, is_same, resized, splice, text_of, weight_of_block, write_text
+)
+from server.core.algorithms._cell cimport key_in, object_in, size_of_cell, value_in
 from server.core.algorithms._column cimport release, reserve, trim
+
+cdef enum:
+    LONGEST_COPIED = 1024  # A longer string stays an object, so that reading it copies nothing.
+    EMPTY_WEIGHT = 256
 
 cdef object MISSING = object()
 
@@ -30,8 +40,7 @@ cdef class Table:
     def __dealloc__(self):
         cdef size_t position
         for position in range(self.count):
-            Py_DECREF(<object>slot_at(self, position).key)
-            Py_DECREF(<object>slot_at(self, position).value)
+            free_cell(cell_at(self, position))
         release(&self.slots)
         release(&self.buckets)
 
@@ -39,20 +48,16 @@ cdef class Table:
         return self.count
 
     def __contains__(self, bytes key not None):
-        return self.find(key) >= 0
+        return self.find(text_of(key)) >= 0
 
     def __getitem__(self, bytes key not None):
-        cdef Py_ssize_t position = self.find(key)
+        cdef Py_ssize_t position = self.find(text_of(key))
         if position < 0:
             raise KeyError(key)
-        return <object>slot_at(self, position).value
+        return value_in(cell_at(self, position))
 
     def __setitem__(self, bytes key not None, value):
-        cdef Py_ssize_t position = self.find(key)
-        if position < 0:
-            self.append(key, value)
-        else:
-            replace_value(slot_at(self, position), value)
+        self.put(self.find(text_of(key)), text_of(key), value)
 
     def __delitem__(self, key):
         self.pop(key)
@@ -61,24 +66,26 @@ cdef class Table:
         return iter(self.keys())
 
     def get(self, bytes key not None, default=None):
-        cdef Py_ssize_t position = self.find(key)
-        return default if position < 0 else <object>slot_at(self, position).value
+        cdef Py_ssize_t position = self.find(text_of(key))
+        return default if position < 0 else value_in(cell_at(self, position))
 
     def pop(self, bytes key not None, default=MISSING):
-        cdef Py_ssize_t position = self.find(key)
+        cdef Py_ssize_t position = self.find(text_of(key))
         if position >= 0:
-            return self.remove_at(position)
+            value = value_in(cell_at(self, position))
+            self.remove_at(position)
+            return value
         if default is MISSING:
             raise KeyError(key)
         return default
 
     def keys(self):
         cdef size_t position
-        return [<object>slot_at(self, position).key for position in range(self.count)]
+        return [bytes_of(key_in(cell_at(self, position))) for position in range(self.count)]
 
     def values(self):
         cdef size_t position
-        return [<object>slot_at(self, position).value for position in range(self.count)]
+        return [value_in(cell_at(self, position)) for position in range(self.count)]
 
     def items(self):
         return zip(self.keys(), self.values())
@@ -86,13 +93,13 @@ cdef class Table:
     def key_at(self, size_t position):
         if position >= self.count:
             raise IndexError(position)
-        return <object>slot_at(self, position).key
+        return bytes_of(key_in(cell_at(self, position)))
 
     def scan(self, uint64_t cursor, uint64_t count):
         """Returns the next cursor and up to `count` keys. A scan starts and ends at cursor 0."""
         cdef size_t end = min(cursor or self.count, self.count), position
         cdef size_t start = end - min(count, end)
-        return start, [<object>slot_at(self, position).key for position in range(start, end)]
+        return start, [bytes_of(key_in(cell_at(self, position))) for position in range(start, end)]
 
     def discard_some(self, size_t count):
         """Removes up to `count` items, so that a huge table can be emptied in short steps."""
@@ -103,19 +110,46 @@ cdef class Table:
         cdef size_t index = hash & self.mask
         return <uint32_t*>item_at(&self.buckets, hash & (2 * self.mask + 1) if index < self.split else index)
 
-    cdef Py_ssize_t find(self, bytes key) except -2:
+    cdef Py_ssize_t find(self, Text key) noexcept:
         """Returns the key's position, or -1."""
-        cdef uint32_t wanted = <uint32_t>hash(key), link = self.bucket(wanted)[0]
+        cdef uint32_t wanted = hash_of(key), link = self.bucket(wanted)[0]
         cdef Slot* slot
         while link:
             slot = slot_at(self, link - 1)
-            if slot.hash == wanted and is_same(<bytes>slot.key, key):
+            if slot.hash == wanted and is_same(key_in(slot.cell), key):
                 return link - 1
             link = slot.next
         return -1
 
-    cdef Py_ssize_t append(self, bytes key, object value) except -1:
-        """The key must not be in the table yet."""
+    cdef Py_ssize_t put(self, Py_ssize_t position, Text key, object value) except -1:
+        """`position` is what `find` returned for the key. Returns where the item is now."""
+        cdef PyObject* pointer = <PyObject*>value
+        if type(value) is bytes and len(<bytes>value) <= LONGEST_COPIED:
+            return self.put_text(position, key, text_of(<bytes>value))
+        if position < 0 or object_in(cell_at(self, position)) != pointer:
+            position = self.put_text(position, key, Text(<uint8_t*>&pointer, sizeof(pointer)))
+            cell_at(self, position).value_size = UINT32_MAX
+            Py_INCREF(value)
+        return position
+
+    cdef Py_ssize_t put_text(self, Py_ssize_t position, Text key, Text value) except -1:
+        """The cell stays at its address if the value keeps its size."""
+        if max(key.size, value.size) >= UINT32_MAX:
+            raise MemoryError("a name or a field's value must be shorter than 4 GiB")
+        if position < 0:
+            position = self.append(key, value.size)
+        cdef Slot* slot = slot_at(self, position)
+        cdef PyObject* old = object_in(slot.cell)
+        cdef size_t size = size_of_cell(slot.cell), start = sizeof(Cell) + slot.cell.key_size
+        write_text(splice(<uint8_t**>&slot.cell, size, start, size - start, value.size), value)
+        slot.cell.value_size = value.size
+        self.cells_weight += weight_of_block(start + value.size) - weight_of_block(size)
+        Py_XDECREF(old)
+        return position
+
+    cdef Py_ssize_t append(self, Text key, size_t value_size) except -1:
+        """The key must not be in the table yet. The caller writes the value."""
+        cdef size_t size = sizeof(Cell) + key.size + value_size
         if self.count == UINT32_MAX - 1:
             raise MemoryError("a table holds at most 2**32 - 2 items")
         reserve(&self.slots, self.count + 1)
@@ -123,20 +157,18 @@ cdef class Table:
             self.add_bucket()
         cdef Slot* slot = slot_at(self, self.count)
         memset(slot, 0, self.slots.width)
-        slot.hash = <uint32_t>hash(key)
-        Py_INCREF(key)
-        Py_INCREF(value)
-        slot.key, slot.value = <PyObject*>key, <PyObject*>value
+        slot.cell, slot.hash = <Cell*>resized(NULL, capacity_for(size)), hash_of(key)
+        slot.cell[0] = Cell(key.size, value_size)
+        write_text(<uint8_t*>(slot.cell + 1), key)
+        self.cells_weight += weight_of_block(size)
         self.count += 1
-        slot.next = self.bucket(slot.hash)[0]
-        self.bucket(slot.hash)[0] = self.count
+        cdef uint32_t* bucket = self.bucket(slot.hash)
+        slot.next, bucket[0] = bucket[0], self.count
         return self.count - 1
 
-    cdef object remove_at(self, size_t position):
+    cdef void remove_at(self, size_t position) noexcept:
         cdef Slot* slot = slot_at(self, position)
-        key, value = <object>slot.key, <object>slot.value
-        Py_DECREF(key)
-        Py_DECREF(value)
+        cdef Cell* cell = slot.cell
         self.link_to(position)[0] = slot.next
         self.count -= 1
         if position != self.count:
@@ -145,7 +177,13 @@ cdef class Table:
         trim(&self.slots, self.count)
         while self.mask + self.split > 4 * self.count + 64:
             self.drop_bucket()
-        return value
+        self.cells_weight -= weight_of_block(size_of_cell(cell))
+        free_cell(cell)
+
+    cdef size_t weigh(self) noexcept:
+        """Returns the table's memory in bytes, without that of the objects in it."""
+        cdef size_t slots = self.slots.capacity * self.slots.width
+        return EMPTY_WEIGHT + slots + self.buckets.capacity * sizeof(uint32_t) + self.cells_weight
 
     cdef uint32_t* link_to(self, size_t position) noexcept:
         cdef uint32_t* link = self.bucket(slot_at(self, position).hash)
@@ -174,8 +212,9 @@ cdef class Table:
         trim(&self.buckets, self.mask + self.split + 1)
 
 
-cdef inline bint is_same(bytes a, bytes b) noexcept:
-    return len(a) == len(b) and memcmp(<char*>a, <char*>b, len(a)) == 0
+cdef inline void free_cell(Cell* cell) noexcept:
+    Py_XDECREF(object_in(cell))
+    PyMem_Free(cell)
 
 
 cdef void relink(Table table, uint32_t chain) noexcept:
@@ -206,14 +245,16 @@ cdef class TimedTable(Table):
         """Returns the key at this place in the heap, and its expiry time."""
         if rank >= self.timed:
             raise IndexError(rank)
-        return <object>slot_at(self, due_at(self, rank).position).key, due_at(self, rank).deadline
+        return self.key_at(due_at(self, rank).position), due_at(self, rank).deadline
 
-    cdef object remove_at(self, size_t position):
+    cdef size_t weigh(self) noexcept:
+        return Table.weigh(self) + self.timed * sizeof(Due)
+
+    cdef void remove_at(self, size_t position) noexcept:
         self.clear_deadline(position)
-        value = Table.remove_at(self, position)
+        Table.remove_at(self, position)
         if position < self.count and timed_at(self, position).rank:
             due_at(self, timed_at(self, position).rank - 1).position = position
-        return value
 
     cdef int set_deadline(self, size_t position, int64_t deadline) except -1:
         cdef TimedSlot* slot = timed_at(self, position)
@@ -221,7 +262,6 @@ cdef class TimedTable(Table):
             reserve(&self.heap, self.timed + 1)
             self.timed += 1
             slot.rank = self.timed
-        slot.deadline = deadline
         self.settle(slot.rank - 1, Due(deadline, position))
         return 0
 

@@ -84,7 +84,7 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
         names = field_names(arguments[len(conditions) :], "Parameter `numFields` should be greater than 0")
         outcomes, changed = [], []
         for field in names:
-            if field not in value.fields:
+            if field not in value:
                 outcomes.append(_MISSING)
             elif not _is_allowed(conditions, value.deadline(field), deadline):
                 outcomes.append(_UNCHANGED)
@@ -116,7 +116,7 @@ def _register_getters(name: str, unit_ms: int, *, from_now: bool) -> None:
     def of_fields(c: Session, key: bytes, *arguments: bytes) -> Reply:
         value = read_hash(c, key, arguments)
         return [
-            told(c, value.deadline(field), unit_ms - 1) if field in value.fields else _MISSING
+            told(c, value.deadline(field), unit_ms - 1) if field in value else _MISSING
             for field in field_names(arguments)
         ]
 
@@ -140,7 +140,7 @@ def hpersist(c: Session, key: bytes, *arguments: bytes) -> Reply:
     value, outcomes = fetch_hash(c, key, arguments), []
     for field in field_names(arguments):
         has_deadline = value.deadline(field) is not None
-        outcomes.append(_SET if has_deadline else _NO_DEADLINE if field in value.fields else _MISSING)
+        outcomes.append(_SET if has_deadline else _NO_DEADLINE if field in value else _MISSING)
         value.set_deadline(field, None)
     if _SET in outcomes:
         c.db.changed(key, value)

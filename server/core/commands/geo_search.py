@@ -84,7 +84,7 @@ class _Search:
 
     def centre_on(self, member: bytes) -> None:
         if self.zset is not None:
-            if (score := self.zset.scores.get(member)) is None:
+            if (score := self.zset.get(member)) is None:
                 raise ReplyError("could not decode requested zset member")
             self.centre = Point.from_score(score)
 

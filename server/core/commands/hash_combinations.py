@@ -71,7 +71,7 @@ def _deadline(c: Session, word: bytes, options: Options, name: str) -> int:
 def _take(c: Session, key: bytes, value: Hash, names: Sequence[bytes]) -> Reply:
     texts, removed = [], []
     for name in names:
-        texts.append(value.fields.get(name))
+        texts.append(value.get(name))
         if value.remove(name):
             removed.append(name)
     if removed:
@@ -94,14 +94,14 @@ def hgetex(c: Session, key: bytes, *arguments: bytes) -> Reply:
     names, deadline = request.texts, request.deadline
     if deadline is not None and c.has_passed(deadline):
         return _take(c, key, value, names)
-    changed = [name for name in names if name in value.fields and value.deadline(name) != deadline]
+    changed = [name for name in names if name in value and value.deadline(name) != deadline]
     if changed and (deadline is not None or b"persist" in request.words):
         for name in changed:
             value.set_deadline(name, deadline)
         c.db.changed(key, value)
         start = (b"HPERSIST", key) if deadline is None else (b"HPEXPIREAT", key, deadline)
         c.log_as(*start, b"FIELDS", len(changed), *changed)
-    return [value.fields.get(name) for name in names]
+    return [value.get(name) for name in names]
 
 
 @command("hsetex")
@@ -109,9 +109,9 @@ def hsetex(c: Session, key: bytes, *arguments: bytes) -> Reply:
     request = _request(c, arguments, sets=True)
     names, words = request.texts[::2], request.words
     value = fetch_hash(c, key, names)
-    if (b"nx" if value.fields else b"xx") in words:
+    if (b"nx" if value else b"xx") in words:
         return 0
-    if any((b"fnx" if name in value.fields else b"fxx") in words for name in names):
+    if any((b"fnx" if name in value else b"fxx") in words for name in names):
         return 0
     if request.deadline is not None and c.has_passed(request.deadline):
         _take(c, key, value, names)

@@ -32,9 +32,9 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 def _view(c: Session, value: Hash, names: Sequence[bytes] | None) -> Hash:
     """Copies the unexpired fields, because a replica waits for its primary to delete the others."""
     view = Hash()
-    for name in value.fields if names is None else filter(value.fields.__contains__, names):
+    for name in value if names is None else filter(value.__contains__, names):
         if not _is_overdue(c, deadline := value.deadline(name)):
-            view.set(name, value.fields[name])
+            view.set(name, value[name])
             view.set_deadline(name, deadline)
     return view
 
@@ -79,7 +79,7 @@ def hmset(c: Session, key: bytes, *arguments: bytes) -> Reply:
 
 @command("hsetnx")
 def hsetnx(c: Session, key: bytes, name: bytes, text: bytes) -> Reply:
-    return 0 if name in fetch_hash(c, key, (name,)).fields else hset(c, key, name, text)
+    return 0 if name in fetch_hash(c, key, (name,)) else hset(c, key, name, text)
 
 
 @command("hdel")
@@ -92,49 +92,49 @@ def hdel(c: Session, key: bytes, *names: bytes) -> Reply:
 
 @command("hget")
 def hget(c: Session, key: bytes, name: bytes) -> Reply:
-    return read_hash(c, key, (name,)).fields.get(name)
+    return read_hash(c, key, (name,)).get(name)
 
 
 @command("hmget")
 def hmget(c: Session, key: bytes, *names: bytes) -> Reply:
-    fields = read_hash(c, key, names).fields
+    fields = read_hash(c, key, names)
     return [fields.get(name) for name in names]
 
 
 @command("hexists")
 def hexists(c: Session, key: bytes, name: bytes) -> Reply:
-    return name in read_hash(c, key, (name,)).fields
+    return name in read_hash(c, key, (name,))
 
 
 @command("hstrlen")
 def hstrlen(c: Session, key: bytes, name: bytes) -> Reply:
-    return len(read_hash(c, key, (name,)).fields.get(name, b""))
+    return len(read_hash(c, key, (name,)).get(name, b""))
 
 
 @command("hlen")
 def hlen(c: Session, key: bytes) -> Reply:
-    return len(read_hash(c, key).fields)
+    return len(read_hash(c, key))
 
 
 @command("hkeys")
 def hkeys(c: Session, key: bytes) -> Reply:
-    return list(read_hash(c, key).fields)
+    return read_hash(c, key).keys()
 
 
 @command("hvals")
 def hvals(c: Session, key: bytes) -> Reply:
-    return list(read_hash(c, key).fields.values())
+    return read_hash(c, key).values()
 
 
 @command("hgetall")
 def hgetall(c: Session, key: bytes) -> Reply:
-    return dict(read_hash(c, key).fields.items())
+    return dict(read_hash(c, key).items())
 
 
 @command("hincrby")
 def hincrby(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
     step, value = integer(amount), fetch_hash(c, key, (name,))
-    total = integer(value.fields.get(name, b"0"), "hash value is not an integer") + step
+    total = integer(value.get(name, b"0"), "hash value is not an integer") + step
     if not INT64_MIN <= total <= INT64_MAX:
         raise ReplyError("increment or decrement would overflow")
     value.set(name, b"%d" % total)
@@ -150,7 +150,7 @@ def hincrbyfloat(c: Session, key: bytes, name: bytes, amount: bytes) -> Reply:
         raise ReplyError("value is NaN or Infinity")
     value = fetch_hash(c, key, (name,))
     try:
-        total = add_decimals(value.fields.get(name, b"0"), amount)
+        total = add_decimals(value.get(name, b"0"), amount)
     except ValueError:
         raise ReplyError("hash value is not a float") from None
     if total is None:
@@ -170,7 +170,7 @@ def hrandfield(c: Session, key: bytes, *arguments: bytes) -> Reply:
         raise syntax_error()
     if with_values and abs(count) > INT64_MAX // 2:
         raise ReplyError("value is out of range")
-    fields = read_hash(c, key).fields
+    fields = read_hash(c, key)
     names = members.sample(fields, count, c.engine.chance)
     if not arguments:
         return next(iter(names), None)
@@ -180,10 +180,10 @@ def hrandfield(c: Session, key: bytes, *arguments: bytes) -> Reply:
 @command("hscan")
 def hscan(c: Session, key: bytes, position: bytes, *arguments: bytes) -> Reply:
     cursor = scan_cursor(position)
-    if not (fields := read_hash(c, key).fields):
+    if not (fields := read_hash(c, key)):
         return FINISHED_SCAN
     options = scan_options(arguments, "hscan")
-    cursor, names = members.scan(fields, cursor, options.count)
+    cursor, names = fields.scan(cursor, options.count)
     names = options.chosen(names)
     return b"%d" % cursor, names if options.names_only else [
         each for name in names for each in (name, fields[name])

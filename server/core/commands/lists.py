@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from itertools import islice
 
 from server.core.arguments import (
     INT64_MAX,
@@ -27,7 +26,7 @@ def _push(c: Session, key: bytes, items: tuple[bytes, ...], *, left: bool, creat
         value = List()
     value.push(items, left=left)
     c.db.grew(key, value)
-    return len(value.items)
+    return len(value)
 
 
 @command("lpush")
@@ -177,7 +176,7 @@ def _move_many(
     if (count := integer(amount)) < 1:
         raise ReplyError("count should be greater than 0")
     giver = c.db.fetch(source, List)
-    if giver is None or (selector == b"exactly" and len(giver.items) < count):
+    if giver is None or (selector == b"exactly" and len(giver) < count):
         return None
     taker = c.db.fetch(destination, List) or List()
     taken = giver.pop(count, left=from_left)
@@ -215,7 +214,7 @@ def blmovem(
 
 @command("llen")
 def llen(c: Session, key: bytes) -> Reply:
-    return len(value.items) if (value := c.db.read(key, List)) else 0
+    return len(value) if (value := c.db.read(key, List)) else 0
 
 
 @command("lindex")
@@ -223,14 +222,14 @@ def lindex(c: Session, key: bytes, index: bytes) -> Reply:
     if (value := c.db.read(key, List)) is None:
         return None
     position = integer(index)
-    return value.items[position] if -len(value.items) <= position < len(value.items) else None
+    return value[position] if -len(value) <= position < len(value) else None
 
 
 @command("lset")
 def lset(c: Session, key: bytes, index: bytes, item: bytes) -> Reply:
     if (value := c.db.fetch(key, List)) is None:
         raise ReplyError("no such key")
-    if not -len(value.items) <= (position := integer(index)) < len(value.items):
+    if not -len(value) <= (position := integer(index)) < len(value):
         raise ReplyError("index out of range")
     value.replace(position, item)
     c.db.changed(key, value)
@@ -240,16 +239,16 @@ def lset(c: Session, key: bytes, index: bytes, item: bytes) -> Reply:
 @command("lrange")
 def lrange(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
     start, stop = integer(first), integer(last)
-    return value.between(span(start, stop, len(value.items))) if (value := c.db.read(key, List)) else []
+    return value.between(span(start, stop, len(value))) if (value := c.db.read(key, List)) else []
 
 
 @command("ltrim")
 def ltrim(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
     start, stop = integer(first), integer(last)
     if (value := c.db.fetch(key, List)) is not None:
-        kept = span(start, stop, length := len(value.items))
-        value.pop(kept.start if kept else length, left=True)
-        value.pop(len(value.items) - len(kept), left=False)
+        kept = span(start, stop, length := len(value))
+        value.drop(kept.start if kept else length, left=True)
+        value.drop(len(value) - len(kept), left=False)
         c.db.changed(key, value)
     return OK
 
@@ -260,13 +259,11 @@ def linsert(c: Session, key: bytes, side: bytes, pivot: bytes, item: bytes) -> R
         raise syntax_error()
     if (value := c.db.fetch(key, List)) is None:
         return 0
-    try:
-        position = value.items.index(pivot)
-    except ValueError:
+    if not (found := value.find(pivot, most=1)):
         return -1
-    value.insert(position + 1 if side.lower() == b"after" else position, item)
+    value.insert(found[0] + (side.lower() == b"after"), item)
     c.db.changed(key, value)
-    return len(value.items)
+    return len(value)
 
 
 @command("lrem")
@@ -296,8 +293,6 @@ def lpos(c: Session, key: bytes, item: bytes, *arguments: bytes) -> Reply:
             reach = not_negative(options.operand(), "MAXLEN can't be negative")
         else:
             raise syntax_error()
-    items = (c.db.read(key, List) or List()).items
-    positions = range(len(items))[:: 1 if rank > 0 else -1][: reach or None]
-    walked = zip(positions, items if rank > 0 else reversed(items), strict=False)
-    matches = islice((position for position, found in walked if found == item), abs(rank) - 1, None)
-    return next(matches, None) if count is None else list(islice(matches, count or None))
+    value, most = c.db.read(key, List) or List(), 1 if count is None else count
+    found = value.find(item, left=rank > 0, skip=abs(rank) - 1, most=most, reach=reach)
+    return next(iter(found), None) if count is None else found

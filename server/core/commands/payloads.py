@@ -13,7 +13,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error
 from server.core.session import Session
 from server.core.types.base import Stored
-from server.core.types.kinds import from_value, to_value
+from server.core.types.kinds import from_packed, to_value
 
 OWN_TARGET = TARGETS["redis-7.4"]
 
@@ -58,7 +58,7 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
         packed = payload_value(payload, is_from_server=c.is_replaying)
         if packed.traits & Trait.MEMBER_TTL or packed.encoding.type == "foreign":
             raise ReplyError("rdbserver does not hold sets with TTLs on their members, or GCRA rate limiters")
-        value = from_value(packed.decode())
+        value = from_packed(packed)
     except BadChecksum:
         raise ReplyError("DUMP payload version or checksum are wrong") from None
     except Error:

@@ -39,8 +39,8 @@ def srem(c: Session, key: bytes, *old: bytes) -> Reply:
 def smove(c: Session, source: bytes, destination: bytes, member: bytes) -> Reply:
     if (giver := c.db.fetch(source, Set)) is None:
         return 0
-    if c.db.fetch(destination, Set) is giver or member not in giver.members:
-        return member in giver.members
+    if c.db.fetch(destination, Set) is giver or member not in giver:
+        return member in giver
     srem(c, source, member)
     sadd(c, destination, member)
     return 1
@@ -48,17 +48,17 @@ def smove(c: Session, source: bytes, destination: bytes, member: bytes) -> Reply
 
 @command("scard")
 def scard(c: Session, key: bytes) -> Reply:
-    return len(_read(c, key).members)
+    return len(_read(c, key))
 
 
 @command("sismember")
 def sismember(c: Session, key: bytes, member: bytes) -> Reply:
-    return member in _read(c, key).members
+    return member in _read(c, key)
 
 
 @command("smismember")
 def smismember(c: Session, key: bytes, *asked: bytes) -> Reply:
-    held = _read(c, key).members
+    held = _read(c, key)
     return [member in held for member in asked]
 
 
@@ -72,7 +72,7 @@ def srandmember(c: Session, key: bytes, *count: bytes) -> Reply:
     if len(count) > 1:
         raise syntax_error()
     wanted = bounded(count[0], -INT64_MAX) if count else 1
-    chosen = members.sample(_read(c, key).members, wanted, c.engine.chance)
+    chosen = members.sample(_read(c, key), wanted, c.engine.chance)
     return chosen if count else next(iter(chosen), None)
 
 
@@ -82,8 +82,8 @@ def spop(c: Session, key: bytes, *count: bytes) -> Reply:
         raise syntax_error()
     wanted = not_negative(count[0]) if count else 1
     value = c.db.fetch(key, Set) or Set()
-    chosen = members.sample(value.members, wanted, c.engine.chance)
-    if count and chosen and len(chosen) == len(value.members):
+    chosen = members.sample(value, wanted, c.engine.chance)
+    if count and chosen and len(chosen) == len(value):
         c.db.remove(key)
         c.log_as(b"DEL", key)
     elif chosen:
@@ -99,15 +99,15 @@ def sscan(c: Session, key: bytes, position: bytes, *arguments: bytes) -> Reply:
     if (value := c.db.read(key, Set)) is None:
         return FINISHED_SCAN
     options = scan_options(arguments, "sscan")
-    cursor, found = members.scan(value.members, cursor, options.count)
-    return b"%d" % cursor, options.chosen(value.in_order() if value.encoding() == b"intset" else found)
+    cursor, found = value.scan(cursor, options.count)
+    return b"%d" % cursor, options.chosen(found)
 
 
 def _intersection(sets: list[Set]) -> Iterator[bytes]:
-    smallest, *others = sorted(sets, key=lambda each: len(each.members))
+    smallest, *others = sorted(sets, key=len)
     found: Iterator[bytes] = iter(smallest.in_order())
     for other in dict.fromkeys(others):
-        found = iter([member for member in found if member in other.members])
+        found = iter([member for member in found if member in other])
     return found
 
 
@@ -118,8 +118,8 @@ def _union(sets: list[Set]) -> Iterable[bytes]:
 def _difference(sets: list[Set]) -> Iterable[bytes]:
     kept = dict.fromkeys(sets[0].in_order())
     for other in sets[1:]:
-        for member in list(min(kept, other.members, key=len)):
-            if member in other.members:
+        for member in list(kept if len(kept) <= len(other) else other):
+            if member in other:
                 kept.pop(member, None)
     return kept
 
@@ -137,7 +137,7 @@ def _register(name: str, operation: _Operation) -> None:
     def store(c: Session, destination: bytes, *keys: bytes) -> Reply:
         result = _combined(c, operation, keys)
         c.db.replace(destination, result)
-        return len(result.members)
+        return len(result)
 
 
 _register("sinter", _intersection)
@@ -155,5 +155,5 @@ def sintercard(c: Session, number: bytes, *arguments: bytes) -> Reply:
             raise syntax_error()
         limit = not_negative(options.operand(), "LIMIT can't be negative")
     sets = [_read(c, key) for key in arguments[:count]]
-    found = islice(members.common(each.members for each in sets), limit) if limit else _intersection(sets)
+    found = islice(members.common(sets), limit) if limit else _intersection(sets)
     return sum(1 for _ in found)

@@ -42,7 +42,7 @@ class _Pattern:
             return element if self.is_element else None
         key = self._prefix + element + self._suffix
         if self._field is not None and isinstance(c.db.peek(key), Hash):
-            return read_hash(c, key, (self._field,)).fields.get(self._field)
+            return read_hash(c, key, (self._field,)).get(self._field)
         value = c.db.read(key)
         if self._field is not None or not isinstance(value, bytes | bytearray):
             return None
@@ -135,7 +135,7 @@ def _unsorted(source: List | Set | SortedSet, request: _Request) -> list[bytes]:
         if request.destination is not None:  # A set has no lasting order of its own.
             members.sort(reverse=request.descending)
         return _part(members, request.window(len(members)))
-    length = len(source.items) if isinstance(source, List) else len(source.scores)
+    length = len(source)
     window = request.window(length)
     if request.descending:
         window = range(length - window.stop, length - window.start)

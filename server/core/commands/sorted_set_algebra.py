@@ -12,11 +12,11 @@ from server.core.commands.sorted_sets import listing, store
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error, wrong_type
 from server.core.session import Session
-from server.core.types.members import Mapping, common
+from server.core.types.members import common
 from server.core.types.set import Set
 from server.core.types.sorted_set import SortedSet
 
-Scores: TypeAlias = "Mapping[float] | Mapping[bool]"  # A plain set maps its members to True, which is 1.
+Scores: TypeAlias = SortedSet | Set  # A plain set maps its members to True, which is 1.
 
 
 def _or_zero(score: float) -> float:
@@ -52,13 +52,11 @@ class _Request:
 
 def _input(c: Session, key: bytes) -> Scores:
     value = c.db.read(key)
-    if isinstance(value, SortedSet):
-        return value.scores
-    if isinstance(value, Set):
-        return value.members
+    if isinstance(value, SortedSet | Set):
+        return value
     if value is not None:
         raise wrong_type()
-    return dict[bytes, float]()
+    return SortedSet()
 
 
 def _parse(c: Session, name: str, arguments: Sequence[bytes], allowed: Sequence[bytes]) -> _Request:

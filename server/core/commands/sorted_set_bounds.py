@@ -31,8 +31,8 @@ class ByRank(Bounds):
         self._first, self._last = integer(low), integer(high)
 
     def ranks(self, zset: SortedSet, reverse: bool = False, skip: int = 0) -> range:
-        chosen = span(self._first, self._last, len(zset.scores))
-        return _directed(range(len(zset.scores)), reverse)[chosen.start : chosen.stop]
+        chosen = span(self._first, self._last, len(zset))
+        return _directed(range(len(zset)), reverse)[chosen.start : chosen.stop]
 
 
 class ByScore(Bounds):
@@ -73,7 +73,7 @@ class ByName(Bounds):
             return range(0)
         if zset.is_compact:
             return self._walked(zset.in_order(), self._start, reverse, skip)
-        stop = len(zset.scores) if self._stop is None else zset.count_before(self._stop)
+        stop = len(zset) if self._stop is None else zset.count_before(self._stop)
         return _directed(range(zset.count_before(self._start), stop), reverse)[skip:]
 
     def _walked(self, names: list[bytes], start: bytes, reverse: bool, skip: int) -> range:

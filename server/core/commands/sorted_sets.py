@@ -10,7 +10,7 @@ from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_optio
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Pairs, Reply, ReplyError, syntax_error, wrong_arity
 from server.core.session import Session
-from server.core.types.members import sample, scan
+from server.core.types.members import sample
 from server.core.types.sorted_set import Entry, SortedSet
 
 _ADD_FLAGS = frozenset({b"nx", b"xx", b"gt", b"lt", b"ch", b"incr"})
@@ -26,7 +26,7 @@ def listing(entries: Iterable[Entry], with_scores: bool) -> Reply:
 def store(c: Session, key: bytes, zset: SortedSet) -> int:
     """Replaces the key's value, or deletes the key if the sorted set is empty."""
     c.db.replace(key, zset)
-    return len(zset.scores)
+    return len(zset)
 
 
 def leading_flags(arguments: Sequence[bytes], known: frozenset[bytes]) -> tuple[set[bytes], Sequence[bytes]]:
@@ -41,9 +41,9 @@ def zadd(c: Session, key: bytes, first: bytes, member: bytes, *more: bytes) -> R
         return _add(c, key, *leading_flags((first, member, *more), _ADD_FLAGS))
     if (zset := c.db.fetch(key, SortedSet)) is None:
         zset = SortedSet()
-    if (old := zset.scores.get(member)) == score:
+    if (old := zset.get(member)) == score:
         return 0
-    zset.move(member, old, score)
+    zset.set(member, score)
     c.db.grew(key, zset)
     return old is None
 
@@ -72,7 +72,7 @@ def _add(c: Session, key: bytes, flags: set[bytes], arguments: Sequence[bytes]) 
     added = changed = 0
     accepted = None
     for score, member in zip(scores, arguments[1::2], strict=True):
-        old = zset.scores.get(member)
+        old = zset.get(member)
         if (b"xx" if old is None else b"nx") in flags:
             continue
         if old is not None:
@@ -101,7 +101,7 @@ def zrem(c: Session, key: bytes, *members: bytes) -> Reply:
 @command("zcard")
 def zcard(c: Session, key: bytes) -> Reply:
     zset = c.db.read(key, SortedSet)
-    return 0 if zset is None else len(zset.scores)
+    return 0 if zset is None else len(zset)
 
 
 @command("zscore")
@@ -112,7 +112,7 @@ def zscore(c: Session, key: bytes, member: bytes) -> Reply:
 @command("zmscore")
 def zmscore(c: Session, key: bytes, *members: bytes) -> list[float | None]:
     zset = c.db.read(key, SortedSet)
-    return [None if zset is None else zset.scores.get(member) for member in members]
+    return [None if zset is None else zset.get(member) for member in members]
 
 
 @command("zrank")
@@ -121,10 +121,10 @@ def zrank(c: Session, key: bytes, member: bytes, *options: bytes, reverse: bool 
         raise wrong_arity("zrevrank" if reverse else "zrank")
     if options and options[0].lower() != b"withscore":
         raise syntax_error()
-    if (zset := c.db.read(key, SortedSet)) is None or member not in zset.scores:
+    if (zset := c.db.read(key, SortedSet)) is None or member not in zset:
         return NULL_ARRAY if options else None
-    rank = len(zset.scores) - 1 - zset.rank(member) if reverse else zset.rank(member)
-    return (rank, zset.scores[member]) if options else rank
+    rank = len(zset) - 1 - zset.rank(member) if reverse else zset.rank(member)
+    return (rank, zset[member]) if options else rank
 
 
 @command("zrevrank")
@@ -141,10 +141,9 @@ def zrandmember(c: Session, key: bytes, amount: bytes | None = None, *options: b
         raise ReplyError("value is out of range")
     if (zset := c.db.read(key, SortedSet)) is None:
         return None if amount is None else []
-    scores = zset.scores
-    members = zset.in_order()[::-1] if count >= len(scores) else sample(scores, count, c.engine.chance)
+    members = zset.in_order()[::-1] if count >= len(zset) else sample(zset, count, c.engine.chance)
     if options:
-        return Pairs([(member, scores[member]) for member in members])
+        return Pairs([(member, zset[member]) for member in members])
     return members[0] if amount is None else members
 
 
@@ -154,18 +153,18 @@ def zscan(c: Session, key: bytes, position: bytes, *arguments: bytes) -> Reply:
     if (zset := c.db.read(key, SortedSet)) is None:
         return FINISHED_SCAN
     options = scan_options(arguments, "zscan")
-    cursor, members = (0, zset.in_order()) if zset.is_compact else scan(zset.scores, cursor, options.count)
+    cursor, members = zset.scan(cursor, options.count)
     # Redis prints the scores of a large set with all 17 digits, in this command alone.
     printed = score_text if zset.is_compact else b"%.17g".__mod__
     return b"%d" % cursor, [
-        word for member in options.chosen(members) for word in (member, printed(zset.scores[member]))
+        word for member in options.chosen(members) for word in (member, printed(zset[member]))
     ]
 
 
 def _pop(c: Session, key: bytes, end: bytes, count: int) -> list[tuple[bytes, float]]:
     if (zset := c.db.fetch(key, SortedSet)) is None or not count:
         return []
-    popped = zset.remove_ranks(range(len(zset.scores))[:: -1 if end == b"max" else 1][:count])
+    popped = zset.remove_ranks(range(len(zset))[:: -1 if end == b"max" else 1][:count])
     c.db.changed(key, zset)
     return [(member, score) for score, member in popped]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from server.core.arguments import Options, integer, parse_unsigned
 from server.core.replies import ReplyError
+from server.core.types._stream_node import NODE_ENTRIES
 from server.core.types.stream import Stream
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
-from server.core.types.stream_node import NODE_ENTRIES
 
 POLICIES = (b"keepref", b"delref", b"acked")  # They apply to an entry that a group still needs.
 

@@ -9,14 +9,9 @@ from libc.string cimport memchr
 from rdbkit.kernels._fingerprints cimport prefetch
 from rdbkit.kernels._span cimport Span, left_in
 from rdbkit.protocol._headers cimport take_header
-from server.core.algorithms._table cimport Slot, Table, slot_at
-
-
-cdef extern from "Python.h":
-    ctypedef struct PyHash_FuncDef:
-        Py_hash_t (*hash)(const void* data, Py_ssize_t size) noexcept
-
-    PyHash_FuncDef* PyHash_GetFuncDef()
+from server.core.algorithms._blocks cimport Text
+from server.core.algorithms._cell cimport Cell, object_in
+from server.core.algorithms._table cimport Slot, TimedSlot, TimedTable, due_at, hash_of, slot_at
 
 
 cdef enum:
@@ -24,22 +19,23 @@ cdef enum:
     SHORTEST_COMMAND = 20  # No command with a key is shorter.
 
 
-cdef inline size_t look_ahead(Table keys, Span unread, size_t foreseen) noexcept:
+cdef inline size_t look_ahead(TimedTable keys, Span unread, size_t foreseen) noexcept:
     """Call it before each command. `foreseen` is what the previous call returned, or 0."""
     return foreseen - 1 if foreseen > 1 else prefetch_keys(keys, unread)
 
 
-cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
+cdef inline size_t prefetch_keys(TimedTable keys, Span unread) noexcept:
     """Returns how many commands it covered. It assumes that the second word of each is a key."""
     cdef uint32_t hashes[LOOKAHEAD]
     cdef uint32_t links[LOOKAHEAD]
-    cdef size_t count = 0, index
+    cdef Cell* cells[LOOKAHEAD]
+    cdef size_t count = 0, found = 0, index
     cdef Span key = unread
     cdef Slot* slot
     while count < LOOKAHEAD and take_key(&unread, &key):
         if not count and left_in(&unread) < SHORTEST_COMMAND:
             return 1
-        hashes[count] = <uint32_t>PyHash_GetFuncDef().hash(key.at, left_in(&key))
+        hashes[count] = hash_of(Text(key.at, left_in(&key)))
         prefetch(keys.bucket(hashes[count]))
         count += 1
     for index in range(count):
@@ -53,12 +49,20 @@ cdef inline size_t prefetch_keys(Table keys, Span unread) noexcept:
             links[index] = 0 if slot.hash == hashes[index] else slot.next
             prefetch_slot(keys, links[index])
             if slot.hash == hashes[index]:
-                prefetch(<char*>slot.key + 32)  # The key's bytes begin here.
-                prefetch(slot.value)
+                cells[found] = slot.cell
+                found += 1
+                prefetch(slot.cell)
+                prefetch(<char*>slot.cell + 47)  # Most cells end here.
+                if (<TimedSlot*>slot).rank:
+                    prefetch(due_at(keys, (<TimedSlot*>slot).rank - 1))
+    for index in range(found):
+        if object_in(cells[index]) != NULL:
+            prefetch(object_in(cells[index]))
+            prefetch(<char*>object_in(cells[index]) + 47)
     return count
 
 
-cdef inline void prefetch_slot(Table keys, uint32_t link) noexcept:
+cdef inline void prefetch_slot(TimedTable keys, uint32_t link) noexcept:
     if link:
         prefetch(slot_at(keys, link - 1))
         prefetch(<char*>slot_at(keys, link - 1) + keys.slots.width - 1)

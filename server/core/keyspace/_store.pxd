@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from server.core.algorithms._blocks cimport Text
 from server.core.algorithms._table cimport TimedSlot, TimedTable
 
 
@@ -34,6 +35,6 @@ cdef class Store:
     cdef int frequency(self, TimedSlot* slot) noexcept
     cdef Py_ssize_t place(self, bytes key, Py_ssize_t position, object value) except -1
     cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept
-    cdef int index_fields(self, bytes key, object soonest) except -1
+    cdef int index_fields(self, Text key, object soonest) except -1
     cdef int note(self, bytes key, object touch) except -1
     cdef int announce(self, bytes key, object touch) except -1

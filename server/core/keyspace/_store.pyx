@@ -4,11 +4,13 @@ from libc.stdint cimport UINT32_MAX, uint32_t
 from posix.stdlib cimport drand48
 
 from rdbkit.rdb.read._packed cimport Packed
-from server.core.algorithms._table cimport TimedSlot, TimedTable, replace_value, timed_at
+from server.core.algorithms._blocks cimport GRAIN, bytes_of, text_of, weight_of_block
+from server.core.algorithms._cell cimport has_object, key_in, size_of_cell, value_in
+from server.core.algorithms._table cimport TimedSlot, TimedTable, cell_at, deadline_of, timed_at
+from server.core.types._mapping cimport FieldMap, Weighed
 
 cdef enum:
-    GRAIN = 16  # Python allocates in these units, and a slot's weight counts them.
-    SLOT_BYTES = 52
+    SLOT_BYTES = 48  # This includes a bucket, and most of a place in the heap of deadlines.
     BYTES_HEADER = 33
     BYTEARRAY_HEADER = 80
     PACKED_HEADER = 97
@@ -31,6 +33,7 @@ cdef class Store:
     """A subclass supplies `expire`, `unpack`, `converted` and `notify`.
 
     A slot's `usage` is the time of its last use, with a logarithmic count of uses in the lowest byte.
+    Its `weight` counts grains.
     """
 
     def __init__(self, Shared shared not None):
@@ -60,7 +63,7 @@ cdef class Store:
     def probe(self, bytes key not None):
         """Works like `peek`, but does not unpack a value that is still in its RDB encoding."""
         cdef Py_ssize_t position = self.live(key)
-        return None if position < 0 else <object>timed_at(self.keys, position).slot.value
+        return None if position < 0 else value_in(cell_at(self.keys, position))
 
     def put(self, bytes key not None, value, deadline=None):
         """Replaces the key's value and its TTL."""
@@ -79,7 +82,7 @@ cdef class Store:
         if type(value) is not bytes and type(value) is not bytearray and value.is_gone():
             self.remove(key)
             return
-        self.place(key, self.keys.find(key), value)
+        self.place(key, self.keys.find(text_of(key)), value)
         if quietly:
             self.shared.changes += 1
             self.note(key, "changed")
@@ -88,25 +91,26 @@ cdef class Store:
 
     def grew(self, bytes key not None, value):
         """This is a faster `changed`, for a change that cannot have emptied the value."""
-        self.place(key, self.keys.find(key), value)
+        self.place(key, self.keys.find(text_of(key)), value)
         self.announce(key, "changed")
 
     def remove(self, bytes key not None):
         """Returns the removed value, even if it had expired, or None."""
-        cdef Py_ssize_t position = self.keys.find(key)
+        cdef Py_ssize_t position = self.keys.find(text_of(key))
         if position < 0:
             return None
         self.reweigh(timed_at(self.keys, position), 0)
-        value = self.keys.remove_at(position)
-        self.index_fields(key, None)
+        value = value_in(cell_at(self.keys, position))
+        self.keys.remove_at(position)
+        self.index_fields(text_of(key), None)
         self.announce(key, "removed")
         return value
 
     def deadline(self, bytes key not None):
-        cdef Py_ssize_t position = self.keys.find(key)
+        cdef Py_ssize_t position = self.keys.find(text_of(key))
         if position < 0 or not timed_at(self.keys, position).rank:
             return None
-        return timed_at(self.keys, position).deadline
+        return deadline_of(self.keys, timed_at(self.keys, position))
 
     def set_deadline(self, bytes key not None, deadline):
         if deadline is None:
@@ -143,17 +147,17 @@ cdef class Store:
         return tables
 
     cdef Py_ssize_t position_of(self, bytes key) except -1:
-        cdef Py_ssize_t position = self.keys.find(key)
+        cdef Py_ssize_t position = self.keys.find(text_of(key))
         if position < 0:
             raise KeyError(key)
         return position
 
     cdef Py_ssize_t live(self, bytes key) except -2:
-        cdef Py_ssize_t position = self.keys.find(key)
+        cdef Py_ssize_t position = self.keys.find(text_of(key))
         cdef TimedSlot* slot
         if position >= 0:
             slot = timed_at(self.keys, position)
-            if slot.rank and slot.deadline < self.shared.now_ms and self.shared.expires:
+            if slot.rank and self.shared.expires and deadline_of(self.keys, slot) < self.shared.now_ms:
                 self.expire(key)
                 return -1
         return position
@@ -161,10 +165,12 @@ cdef class Store:
     cdef object unpacked(self, size_t position):
         cdef TimedSlot* slot = timed_at(self.keys, position)
         cdef uint64_t usage = slot.usage
-        if type(<object>slot.slot.value) is Packed:
-            self.place(<bytes>slot.slot.key, position, self.unpack(<object>slot.slot.value))
+        value = value_in(slot.slot.cell)
+        if type(value) is Packed:
+            value = self.unpack(value)
+            self.place(bytes_of(key_in(slot.slot.cell)), position, value)
             slot.usage = usage
-        return <object>slot.slot.value
+        return value
 
     cdef object use(self, size_t position, object kind):
         value = self.unpacked(position)
@@ -191,8 +197,8 @@ cdef class Store:
         return max(count, 0)
 
     cdef Py_ssize_t place(self, bytes key, Py_ssize_t position, object value) except -1:
+        cdef bint is_new = position < 0
         cdef size_t size
-        cdef TimedSlot* slot
         soonest = None
         if type(value) is bytes:
             size = BYTES_HEADER + len(<bytes>value)
@@ -200,22 +206,23 @@ cdef class Store:
             size = BYTEARRAY_HEADER + len(<bytearray>value)
         elif type(value) is Packed:
             size = PACKED_HEADER + len((<Packed>value).body)
+        elif isinstance(value, Weighed):
+            size = (<Weighed>value).weigh()
+            if isinstance(value, FieldMap):
+                soonest = (<FieldMap>value).soonest()
         else:
-            size, soonest = value.weight, value.soonest_deadline
-        if position < 0:
+            size = value.weight
+        position = self.keys.put(position, text_of(key), value)
+        cdef TimedSlot* slot = timed_at(self.keys, position)
+        if is_new:
             self.note(key, "added")
-            position = self.keys.append(key, value)
-            slot = timed_at(self.keys, position)
             slot.usage = <uint64_t>self.shared.now_ms << 8 | FIRST_FREQUENCY
-        else:
-            slot = timed_at(self.keys, position)
-            replace_value(&slot.slot, value)
-            # Otherwise `fetch` has just counted this use.
-            if <int64_t>(slot.usage >> 8) != self.shared.now_ms:
-                self.touch(slot)
-        size = grains(SLOT_BYTES + size) + grains(BYTES_HEADER + len(key))
+        elif <int64_t>(slot.usage >> 8) != self.shared.now_ms:  # Otherwise `fetch` has just counted this use.
+            self.touch(slot)
+        size = size if has_object(slot.slot.cell) else 0
+        size = grains(SLOT_BYTES + weight_of_block(size_of_cell(slot.slot.cell)) + size)
         self.reweigh(slot, min(size, <size_t>UINT32_MAX))
-        self.index_fields(key, soonest)
+        self.index_fields(text_of(key), soonest)
         return position
 
     cdef void reweigh(self, TimedSlot* slot, uint32_t weight) noexcept:
@@ -224,11 +231,11 @@ cdef class Store:
         self.weight += gain
         self.shared.weight += gain
 
-    cdef int index_fields(self, bytes key, object soonest) except -1:
+    cdef int index_fields(self, Text key, object soonest) except -1:
         cdef TimedTable index = self.expiring_hashes
         cdef Py_ssize_t position = index.find(key) if index.count else -1
         if soonest is not None:
-            index.set_deadline(index.append(key, None) if position < 0 else position, soonest)
+            index.set_deadline(index.put(position, key, None), soonest)
         elif position >= 0:
             index.remove_at(position)
         return 0

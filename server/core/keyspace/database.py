@@ -10,7 +10,7 @@ from server.core.keyspace._store import Shared, Store
 from server.core.replies import wrong_type
 from server.core.types.base import Collection, Stored
 from server.core.types.hash import Hash
-from server.core.types.kinds import from_value
+from server.core.types.kinds import from_packed
 
 Effect: TypeAlias = tuple[int, Sequence[bytes]]  # An effect is a database number and a command.
 Journal: TypeAlias = Callable[[list[Effect]], None]  # The effects of one call are one transaction.
@@ -49,7 +49,7 @@ class Database(Store):
         raise wrong_type()
 
     def unpack(self, packed: Packed) -> Stored:
-        return from_value(packed.decode())
+        return from_packed(packed)
 
     def look(self, key: bytes) -> Stored | Packed | None:
         """Counts as a hit or a miss, but not as a use of the key."""

@@ -2,101 +2,72 @@
 
 Members are stored in short sorted runs beside their scores, so a search reads a few cache lines and follows a
 pointer only where scores tie. Ranks come from a Fenwick tree of the runs' sizes, which is built when first
-needed.
+needed. The members' cells belong to the sorted set's table.
 """
 
 cimport cython
 from cpython.mem cimport PyMem_Free
-from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.string cimport memcpy, memmove
 
-from server.core.algorithms._column cimport resized
+from server.core.algorithms._blocks cimport bytes_of, resized, sorts_before
+from server.core.algorithms._cell cimport key_in
 
 cdef enum:
     LONGEST_RUN = 256
     GRAIN = 8  # A run's capacity is its size, rounded up to a multiple of this.
 
-cdef struct Run:
-    Ranked last  # This copy lets a search find the run without reading its entries.
-    Ranked* entries
-    size_t size
-
-cdef struct Place:
-    size_t run
-    size_t offset
-
 
 @cython.final
 @cython.no_gc
 cdef class Order:
-    cdef Run* runs  # No run is empty.
-    cdef size_t* sums  # This is NULL after a run has been added or removed.
-    cdef size_t run_count, count
-
-    def __init__(self, entries=()):
-        for score, member in entries:
-            self.add(score, member)
-
     def __dealloc__(self):
-        cdef size_t run, offset
+        cdef size_t run
         for run in range(self.run_count):
-            for offset in range(self.runs[run].size):
-                Py_DECREF(<object>self.runs[run].entries[offset].member)
             PyMem_Free(self.runs[run].entries)
         PyMem_Free(self.runs)
         PyMem_Free(self.sums)
 
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, size_t rank):
-        return self.between(rank, rank + 1)[0]
-
-    def add(self, double score, bytes member not None):
+    cdef int add(self, double score, const Cell* member) except -1:
         """The member must not be present yet."""
-        cdef Ranked entry = Ranked(score, <PyObject*>member)
-        cdef Place place = self.find(entry)
+        cdef Ranked entry = Ranked(score, member)
+        cdef Place place = self.find(score, key_in(member))
         if not self.run_count:
             self.insert_run(0, &entry, 1)
         elif self.runs[place.run].size == LONGEST_RUN:
             self.split(place.run)
-            self.insert(self.find(entry), entry)
+            self.insert(self.find(score, key_in(member)), entry)
         else:
             self.insert(place, entry)
-        Py_INCREF(member)
         self.count += 1
+        return 0
 
-    def remove(self, double score, bytes member not None):
-        """Returns the bytes object that was stored for the member."""
-        cdef Ranked entry = Ranked(score, <PyObject*>member)
-        cdef Place place = self.find(entry)
+    cdef int remove(self, double score, const Cell* member) except -1:
+        cdef Place place = self.find(score, key_in(member))
         cdef Run* run = self.runs + place.run
-        if not self.count or place.offset == run.size or is_before(entry, run.entries[place.offset]):
-            raise KeyError(member)
-        member = <bytes>run.entries[place.offset].member
-        Py_DECREF(member)
+        if not self.count or place.offset == run.size or run.entries[place.offset].member != member:
+            raise KeyError(bytes_of(key_in(member)))
         self.count -= 1
         run.size -= 1
         if not run.size:
             self.drop_run(place.run)
-            return member
+            return 0
         cdef Ranked* gap = run.entries + place.offset
         memmove(gap, gap + 1, (run.size - place.offset) * sizeof(Ranked))
         self.note_change(place.run, -1)
         if run.size % GRAIN == 0:
             run.entries = <Ranked*>resized(run.entries, run.size * sizeof(Ranked))
-        return member
+        return 0
 
-    def rank(self, double score, bytes member not None):
+    cdef Py_ssize_t rank(self, double score, Text member) except -1:
         """Counts the entries before this one, which need not be present."""
-        cdef Place place = self.find(Ranked(score, <PyObject*>member))
+        cdef Place place = self.find(score, member)
         cdef size_t rank = place.offset, node = place.run
         while node:
             rank += self.tree()[node]
             node &= node - 1
         return rank
 
-    def between(self, size_t start, size_t stop):
+    cdef list between(self, size_t start, size_t stop):
         """Returns the (score, member) pairs with these ranks."""
         cdef list found = []
         cdef Place place
@@ -108,25 +79,25 @@ cdef class Order:
                 if place.offset == self.runs[place.run].size:
                     place = Place(place.run + 1, 0)
                 entry = self.runs[place.run].entries[place.offset]
-                found.append((entry.score, <object>entry.member))
+                found.append((entry.score, bytes_of(key_in(entry.member))))
                 place.offset += 1
         return found
 
-    cdef Place find(self, Ranked entry) noexcept:
-        """Returns the place of the first entry that is not before `entry`, or the end of the last run."""
+    cdef Place find(self, double score, Text member) noexcept:
+        """Returns the place of the first entry that is not before this one, or the end of the last run."""
         if not self.run_count:
             return Place(0, 0)
         cdef size_t run = 0, offset = 0, end = self.run_count - 1, middle
         while run < end:
             middle = (run + end) // 2
-            if is_before(self.runs[middle].last, entry):
+            if is_before(self.runs[middle].last, score, member):
                 run = middle + 1
             else:
                 end = middle
         end = self.runs[run].size
         while offset < end:
             middle = (offset + end) // 2
-            if is_before(self.runs[run].entries[middle], entry):
+            if is_before(self.runs[run].entries[middle], score, member):
                 offset = middle + 1
             else:
                 end = middle
@@ -203,6 +174,10 @@ cdef class Order:
     cdef void forget_tree(self) noexcept:
         PyMem_Free(self.sums)
         self.sums = NULL
+
+
+cdef inline bint is_before(Ranked entry, double score, Text member) noexcept:
+    return entry.score < score if entry.score != score else sorts_before(key_in(entry.member), member)
 
 
 cdef inline size_t parent(size_t node) noexcept:

@@ -15,12 +15,15 @@ class Collection(ABC):
 
     type_name: ClassVar[bytes]  # TYPE returns this name.
     weight: int
-    soonest_deadline: int | None = None  # This is the earliest expiry time of a hash's fields.
 
     @classmethod
     @abstractmethod
     def from_value(cls, value: Any) -> Self:
         """Copies rdbkit's value of the same type. The two share nothing that can change."""
+
+    def extend(self, part: Any) -> None:
+        """Adds a later part of a large value. A type that lacks this is loaded in one piece."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_value(self) -> Value: ...

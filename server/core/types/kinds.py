@@ -10,6 +10,7 @@ from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
 
 _EMBEDDED_BYTES = 44
+_EXTENSIBLE = ("list", "set", "zset", "hash", "stream")
 
 
 def type_name(value: Stored | Packed) -> bytes:
@@ -22,7 +23,7 @@ def type_name(value: Stored | Packed) -> bytes:
 
 def encoding(value: Stored | Packed) -> bytes:
     if isinstance(value, Packed):
-        value = from_value(value.decode())
+        value = from_packed(value)
     if isinstance(value, Collection):
         return value.encoding()
     if isinstance(value, bytearray) or len(value) > _EMBEDDED_BYTES:
@@ -34,6 +35,17 @@ def to_value(stored: Stored | Packed) -> values.Value:
     if isinstance(stored, Packed):
         return stored.decode()
     return stored.to_value() if isinstance(stored, Collection) else bytes(stored)
+
+
+def from_packed(packed: Packed) -> Stored:
+    """Decodes a large collection in parts, since its elements take far more memory as objects."""
+    if packed.encoding.type not in _EXTENSIBLE:
+        return from_value(packed.decode())
+    made = from_value(next(parts := packed.parts()))
+    assert isinstance(made, Collection)
+    for part in parts:
+        made.extend(part)
+    return made
 
 
 def from_value(value: values.Value) -> Stored:

@@ -1,4 +1,4 @@
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -7,12 +7,13 @@ from typing import Self, TypeAlias
 
 from rdbkit import values
 from server.core.arguments import pairs
+from server.core.types._stream_node import Node
 from server.core.types.base import Collection
 from server.core.types.stream_group import Group, capped
 from server.core.types.stream_ids import LAST_ID, joined, split
-from server.core.types.stream_node import Fields, Node
 from server.core.types.stream_producers import Producers
 
+Fields: TypeAlias = tuple[bytes, ...]  # Names and values alternate.
 Entry: TypeAlias = tuple[int, Fields]
 
 _EMPTY_WEIGHT = 300
@@ -37,20 +38,22 @@ class Stream(Collection):
 
     @classmethod
     def from_value(cls, value: values.Stream) -> Self:
-        made = cls()
-        for id, fields in value.entries:
-            made.append(joined(*id), tuple(chain.from_iterable(fields)))
-        made.last_id = max(made.last_id, joined(*value.last_id))
-        made.max_deleted_id = joined(*value.max_deleted_id or (0, 0))
-        made.entries_added = capped(max(value.entries_added or 0, made.length))
-        for group in map(Group.from_value, value.groups):
-            if value.entries_added is None and group.entries_read is None:
-                group.entries_read = made.entries_up_to(group.last_id)
-            made.add_group(group)
-        if value.idempotency is not None:
-            made.producers = Producers.from_value(value.idempotency)
-            made.weight += made.producers.weight
+        (made := cls()).extend(value)
         return made
+
+    def extend(self, part: values.Stream) -> None:
+        for id, fields in part.entries:
+            self.append(joined(*id), tuple(chain.from_iterable(fields)))
+        self.last_id = max(self.last_id, joined(*part.last_id))
+        self.max_deleted_id = joined(*part.max_deleted_id or (0, 0))
+        self.entries_added = capped(max(part.entries_added or 0, self.length))
+        for group in map(Group.from_value, part.groups):
+            if part.entries_added is None and group.entries_read is None:
+                group.entries_read = self.entries_up_to(group.last_id)
+            self.add_group(group)
+        if part.idempotency is not None:
+            self.producers = Producers.from_value(part.idempotency)
+            self.weight += self.producers.weight
 
     def to_value(self) -> values.Stream:
         return values.Stream(
@@ -82,12 +85,12 @@ class Stream(Collection):
     @property
     def first_id(self) -> int:
         """Returns the ID of the oldest entry, or 0 if there is none."""
-        return (self.nodes[0].ids or self.nodes[1].ids)[0] if self.length else 0
+        return (self.nodes[0] or self.nodes[1]).id_at(0) if self.length else 0
 
     @property
     def top_id(self) -> int:
         """Returns the ID of the newest entry, or 0. `last_id` is higher if later entries were deleted."""
-        return self.nodes[-1].ids[-1] if self.length else 0
+        return self.nodes[-1].id_at(len(self.nodes[-1]) - 1) if self.length else 0
 
     def append(self, id: int, fields: Fields) -> None:
         if not self.nodes or not self.nodes[-1].has_room(fields):
@@ -100,21 +103,21 @@ class Stream(Collection):
 
     def find(self, id: int) -> Fields | None:
         place = self._place_of(id)
-        return None if place is None else self.nodes[place[0]].fields[place[1]]
+        return None if place is None else self.nodes[place[0]].fields_at(place[1])
 
     def between(self, first: int = 0, last: int = LAST_ID, *, backwards: bool = False) -> Iterator[Entry]:
         step = -1 if backwards else 1
         for number in range(max(self._node_for(first), 0), self._node_for(last) + 1)[::step]:
-            ids, fields = self.nodes[number].ids, self.nodes[number].fields
-            for position in range(bisect_left(ids, first), bisect_right(ids, last))[::step]:
-                yield ids[position], fields[position]
+            node = self.nodes[number]
+            for position in range(node.count_before(first), node.count_before(last + 1))[::step]:
+                yield node.id_at(position), node.fields_at(position)
 
     def delete(self, id: int) -> bool:
         if (place := self._place_of(id)) is None:
             return False
         number, position = place
         self._remove_entries(self.nodes[number], position, position + 1)
-        if not self.nodes[number].ids:
+        if not self.nodes[number]:
             self.weight -= self.nodes.pop(number).weight
         self.max_deleted_id = max(self.max_deleted_id, id)
         return True
@@ -123,14 +126,14 @@ class Stream(Collection):
         """Trims to a length or an ID, and returns how many entries were removed. `limit` 0 means none."""
         before, dropped = self.length, 0
         for node in self.nodes:
-            surplus = bisect_left(node.ids, threshold) if by_id else self.length - threshold
-            if (not by_id and surplus <= 0) or 0 < limit < before - self.length + len(node.ids):
+            surplus = node.count_before(threshold) if by_id else self.length - threshold
+            if (not by_id and surplus <= 0) or 0 < limit < before - self.length + len(node):
                 break
-            if node.last_appended >= threshold if by_id else surplus < len(node.ids):
+            if node.last_appended >= threshold if by_id else surplus < len(node):
                 if not whole_nodes:
                     self._remove_entries(node, 0, surplus)
                 break
-            self.length -= len(node.ids)
+            self.length -= len(node)
             self.weight -= node.weight
             dropped += 1
         del self.nodes[:dropped]
@@ -144,12 +147,12 @@ class Stream(Collection):
         removed: list[int] = []
         visited = 0
         for node in self.nodes:
-            if (not by_id and self.length <= threshold) or 0 < limit < len(removed) + len(node.ids):
+            if (not by_id and self.length <= threshold) or 0 < limit < len(removed) + len(node):
                 break
             visited += 1
-            is_last = node.last_appended >= threshold if by_id else self.length - len(node.ids) < threshold
+            is_last = node.last_appended >= threshold if by_id else self.length - len(node) < threshold
             position = 0
-            for id in node.ids.copy():
+            for id in [*map(node.id_at, range(len(node)))]:
                 if id >= threshold if by_id else self.length <= threshold:
                     break
                 if spares_needed and self.is_needed(id):
@@ -160,8 +163,8 @@ class Stream(Collection):
                     removed.append(id)
             if is_last:
                 break
-        self.weight -= sum(node.weight for node in self.nodes[:visited] if not node.ids)
-        self.nodes[:visited] = [node for node in self.nodes[:visited] if node.ids]
+        self.weight -= sum(node.weight for node in self.nodes[:visited] if not node)
+        self.nodes[:visited] = [node for node in self.nodes[:visited] if node]
         return removed
 
     def is_pending(self, id: int) -> bool:
@@ -239,9 +242,9 @@ class Stream(Collection):
     def _place_of(self, id: int) -> tuple[int, int] | None:
         if (number := self._node_for(id)) < 0:
             return None
-        ids = self.nodes[number].ids
-        position = bisect_left(ids, id)
-        return (number, position) if position < len(ids) and ids[position] == id else None
+        node = self.nodes[number]
+        position = node.count_before(id)
+        return (number, position) if position < len(node) and node.id_at(position) == id else None
 
     def _remove_entries(self, node: Node, start: int, stop: int) -> None:
         self.weight -= node.remove(start, stop)

@@ -71,7 +71,7 @@ def test_the_estimate_follows_every_change_back_to_nothing():
         ("SADD k a b", "SREM k a b"),
         ("HSET k a b", "HDEL k a"),
     ]:
-        core(grow.split()[0], "k", *["first"] * (1 + grow.startswith("H")))
+        core(grow.split()[0], "k", *["first" * 20] * (1 + grow.startswith("H")))
         before = shared.weight
         core(*grow.replace(" b", " " + "b" * 9000).split())
         assert shared.weight > before + 9000
