@@ -18,6 +18,9 @@ from server.core.types.stream import Stream
 from server.core.types.stream_ids import split
 from server.dataset._packer import content_of
 
+# The objects of one decoded element take about this much.
+_DECODED_BYTES = {b"list": 48, b"set": 64, b"hash": 96, b"zset": 96, b"stream": 192}
+
 
 class Keys:
     def __init__(self, db: Database) -> None:
@@ -47,9 +50,10 @@ class Keys:
         return payload_of(value)
 
     def weight(self, key: bytes) -> int:
-        """Estimates the value's memory in bytes, without walking it."""
-        value = self._db.peek(key)
-        return value.weight if isinstance(value, Collection) else len(value or b"")
+        """Estimates the bytes of memory that the value takes once it is decoded, without walking it."""
+        if not isinstance(value := self._db.peek(key), Collection):
+            return len(value or b"")
+        return value.weight + _DECODED_BYTES.get(value.type_name, 0) * (self.length(key) or 0)
 
     def length(self, key: bytes) -> int | None:
         """Counts a string's bytes or a collection's elements. It is None for the rarer types."""
