@@ -15,13 +15,12 @@ HEAVY = {
     "anycrc",
     "msgspec",
     "ssl",
+    "logging",
     "tempfile",
     "shutil",
     "random",
 }
 HEAVY |= {"subprocess", "asyncio", "pickle", "difflib", "wcwidth", "obstore", "pyrage", "pyarrow", "server"}
-# A backup checks the descriptions of its store with msgspec, and shares the code for servers.
-OF_BACKUPS = {"msgspec", "inspect", "dataclasses", "tempfile", "shutil", "random"}
 
 
 @pytest.mark.parametrize("line", LINES)
@@ -32,4 +31,4 @@ def test_nothing_heavy_is_imported(line, tmp_path):
     assert ended.returncode == int("diff" in line), ended.stderr
     imported = {each.rpartition("|")[2].strip() for each in ended.stderr.splitlines()}
     assert "rdbkit.errors" in imported
-    assert imported & HEAVY <= (OF_BACKUPS if "backup" in line else set())
+    assert imported & HEAVY == set()

@@ -124,10 +124,10 @@ class LocalStore(Store):
         sync_directory(self.directory)
 
     def delete(self, *names: str) -> None:
-        import shutil
-
         for path in (self.directory / name for name in names):
             if path.is_dir() and not path.is_symlink():
+                import shutil
+
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)

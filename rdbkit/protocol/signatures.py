@@ -1,6 +1,7 @@
 """Loads each command's arity, flags and key positions from commands.txt."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from rdbkit.classes import dataclass
@@ -66,7 +67,15 @@ def _options(argv: Sequence[bytes], at: int, operands: dict[bytes, int]) -> Iter
 
 
 def _parse(line: str, group: str) -> Signature:
-    name, arity, keys, *words = line.split()
+    name, arity, traits = line.split(maxsplit=2)
+    return Signature(name, group, int(arity), *_traits(traits))
+
+
+@cache  # Many commands share these, and every start of aoftool parses them.
+def _traits(
+    text: str,
+) -> tuple[tuple[str, ...], tuple[str, ...], tuple[int, int, int], tuple[str, int] | None]:
+    keys, *words = text.split()
     fixed, _, rule = keys.strip("-").partition("+")
     first, last, step = map(int, (fixed or "0,0,0").split(","))
     flags = [word for word in words if word[0] != "@"]
@@ -78,7 +87,7 @@ def _parse(line: str, group: str) -> Signature:
         categories.append("@read")
     categories.append("@fast" if "fast" in flags else "@slow")
     key_rule = (rule.partition("@")[0], int(rule.partition("@")[2])) if rule else None
-    return Signature(name, group, int(arity), tuple(flags), tuple(categories), (first, last, step), key_rule)
+    return tuple(flags), tuple(categories), (first, last, step), key_rule
 
 
 def _read() -> Iterator[Signature]:

@@ -9,10 +9,10 @@ from rdbkit.text import printable, quoted
 from rdbkit.values import Function
 
 # An unclosed comment or string matches to the end, so that invalid source also takes linear time.
-_COMMENT_OR_STRING = re.compile(
-    rb"""(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.DOTALL
+_COMMENT_OR_STRING = (
+    rb"""(?s)(?:--)?\[(=*)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?"""
 )
-_REGISTERING = re.compile(rb"\b(?:redis|server) ?\. ?register_function ?")
+_REGISTERING = rb"\b(?:redis|server) ?\. ?register_function ?"
 FLAGS = (b"no-writes", b"allow-oom", b"allow-stale", b"no-cluster", b"allow-cross-slot-keys")
 
 
@@ -56,7 +56,7 @@ def registrations(function: Function) -> Iterator[Registration]:
         found = re.search(rb"[{,;] ?%b ?= ?'(\d+)' ?[,;}]" % name, table)
         return strings[int(found[1])] if found else None
 
-    for call in _REGISTERING.split(code)[1:]:
+    for call in re.split(_REGISTERING, code)[1:]:
         if positional := re.match(rb"\( ?'(\d+)' ?,", call):
             yield Registration(strings[int(positional[1])], None, [])
         elif re.match(rb"\(? ?\{", call) and (name := setting(b"function_name", table := _outermost(call))):
@@ -113,5 +113,5 @@ def _bare_code(function: Function) -> tuple[bytes, list[bytes]]:
         return b"'%d'" % (len(strings) - 1)
 
     return re.sub(
-        rb"\s+", b" ", _COMMENT_OR_STRING.sub(blanked, function.source.partition(b"\n")[2])
+        rb"\s+", b" ", re.sub(_COMMENT_OR_STRING, blanked, function.source.partition(b"\n")[2])
     ), strings

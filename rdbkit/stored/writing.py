@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from rdbkit.classes import dataclass
 from rdbkit.damage.parity import layout
@@ -14,7 +13,7 @@ from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.ownership import take_owner_and_mode
 from rdbkit.io.random_access import FileAccess
-from rdbkit.io.relays import Write, buffered
+from rdbkit.io.relays import CHUNK_BYTES, Write, buffered
 from rdbkit.io.stores import LocalStore, Store
 from rdbkit.scratch import hidden_scratch
 
@@ -84,14 +83,23 @@ def new_file(
             yield (written := Written(pack))
         if packing.has_parity and not packing.has_parity_beside(store):
             file.flush()
-            with ThreadPoolExecutor(1) as pool:  # The disk can work while the parity is being made.
-                syncing = pool.submit(sync_file, file.fileno())
+            with _syncing(file.fileno()) if size > CHUNK_BYTES else nullcontext():
                 for chunk in parity_of(FileAccess(file.fileno()), on_progress):
                     write(chunk)
-                syncing.result()
     written.bytes, written.sha256 = size, digest.hexdigest()
     if packing.has_parity_beside(store):
         write_parity_beside(store, name, label, on_progress)
+
+
+@contextmanager
+def _syncing(descriptor: int) -> Iterator[None]:
+    """The disk can work while the parity is being made."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        syncing = pool.submit(sync_file, descriptor)
+        yield
+        syncing.result()
 
 
 def write_parity_beside(store: Store, name: str, label: str | None, on_progress: OnProgress | None) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -22,9 +21,7 @@ from rdbtool.common.units import HOUR
 from rdbtool.diff._digest import SECRET_BYTES
 from rdbtool.differential.frames import Base
 from rdbtool.differential.index import Index, IndexWriter, RowSorter, read_index
-from rdbtool.differential.passes import indexed_copy, origin_of, write_differences
 from rdbtool.sources.backup_catalog import Backup
-from rdbtool.sources.backup_files import BackupFiles
 
 
 class CyclePlan(NamedTuple):
@@ -54,6 +51,8 @@ class Cycle:
     """Serves one run, which must hold the lock. Its temporary files last as long as `stack`."""
 
     def __init__(self, plan: CyclePlan, store: Store, name: str, packing: Packing, stack: ExitStack) -> None:
+        import tempfile
+
         self._plan, self._store, self._packing, self._stack = plan, store, packing, stack
         place = os.path.realpath(store.locate()) if store.is_local else store.locate()
         self._path = plan.cache / f"{name[:40]}-{hashlib.sha256(os.fsencode(place + name)).hexdigest()[:16]}"
@@ -86,6 +85,8 @@ class Cycle:
         self.base = base if self._index else None
 
     def base_for(self, reader: Reader) -> Backup | None:
+        from rdbtool.differential.passes import origin_of
+
         if self.base is not None and self._index is not None and origin_of(reader) != self._index.origin:
             inform(
                 f"The snapshot is from another release than {self.base.file}, so this backup is a full one."
@@ -94,6 +95,8 @@ class Cycle:
         return self.base
 
     def write_differences(self, reader: Reader, write: Write) -> CheckedCopy:
+        from rdbtool.differential.passes import write_differences
+
         assert self.base is not None
         assert self._index is not None
         with closing(RowSorter(self._scratch)) as sorter:
@@ -108,6 +111,8 @@ class Cycle:
 
     def copy_and_index(self, reader: Reader, write: Write) -> CheckedCopy:
         """Call `keep_index` once the backup is whole."""
+        from rdbtool.differential.passes import indexed_copy, origin_of
+
         origin, self._unfinished = origin_of(reader), None
         with closing(RowSorter(self._scratch)) as sorter:
             copy = indexed_copy(reader, write, self._secret, sorter)
@@ -133,6 +138,8 @@ class Cycle:
     def index_stored(
         self, backup: Backup, identities: Sequence[Identity], on_progress: OnProgress | None
     ) -> None:
+        from rdbtool.sources.backup_files import BackupFiles
+
         files = BackupFiles(self._store, identities)
         try:
             with files.open(backup.file, backup.sha256, on_progress) as opened:
@@ -143,6 +150,8 @@ class Cycle:
             self.keep_index(backup)
 
     def _new_index_file(self) -> tuple[Draft | None, IO[bytes]]:
+        import tempfile
+
         if self._scratch is None:
             return None, self._stack.enter_context(tempfile.TemporaryFile())
         draft = self._stack.enter_context(closing(Draft(self._path)))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import socket
 
 from rdbkit.errors import BadArgument
 from rdbkit.io.hosts import is_loopback
@@ -38,6 +37,8 @@ def name_of_path(path: str) -> str:
 
 def on_this_host(name: str) -> str:
     """In a bucket, the name of a path or of `localhost` would stand for another source on each host."""
+    import socket
+
     host = socket.gethostname()
     return f"{_slug(host)[:_SHOWN_HOST]}-{_slug(name, host)}"
 

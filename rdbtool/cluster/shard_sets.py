@@ -22,7 +22,6 @@ from rdbkit.rdb.grammar._pack import pack_length
 from rdbkit.rdb.grammar._walk import Opcode
 from rdbkit.rdb.read.diagnosis import parse_header
 from rdbkit.rdb.read.reader import Reader
-from rdbkit.rdb.write.expand import expanded_keys, template_records
 from rdbkit.stored.reading import StoredFile
 
 FORMAT = MetadataFormat("rdbkit-cluster", 3, "a cluster's backup", longest_bytes=256 << 20)
@@ -167,6 +166,8 @@ def open_set(
 
 
 def _keys_of(file: StoredFile, shard: Shard) -> Iterator[bytes]:
+    from rdbkit.rdb.write.expand import expanded_keys, template_records
+
     with file.open() as source:
         if not (templates := _templates_of(file, source)):
             yield from _ranges_of(source, shard)

@@ -28,7 +28,7 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)\s*"
-_RECENT = re.compile(
+_RECENT = (
     r"(?P<day>TODAY|YESTERDAY)?(\s*(AT\s+)?(?P<clock>\d\d?:\d\d(:\d\d(\.\d+)?)?)"
     r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
 )
@@ -76,7 +76,7 @@ def _recent_moment(text: str) -> datetime | None:
     """A time of day alone means its latest occurrence, and `yesterday` alone means this time yesterday."""
     if text == "NOW":
         return datetime.now()
-    if not (found := _RECENT.fullmatch(text)) or not (found["day"] == "YESTERDAY" or found["clock"]):
+    if not (found := re.fullmatch(_RECENT, text)) or not (found["day"] == "YESTERDAY" or found["clock"]):
         return None
     try:
         clock = time_of_day.fromisoformat(_as_iso_clock(found)) if found["clock"] else datetime.now().time()
@@ -151,6 +151,6 @@ def reading_notes(*texts: str | None) -> list[str]:
         moment = moment_text(parse_moment_ms(text))
         if re.fullmatch(r"\d{4}-?\d\d-?\d\d([Tt ][\d:.,]+)?", text.strip()):
             notes.append(f"{text!r} has no time zone, and was read as local time: {moment}.")
-        elif _RECENT.fullmatch(text.strip().upper()):
+        elif re.fullmatch(_RECENT, text.strip().upper()):
             notes.append(f"{text!r} was read as {moment}.")
     return notes

@@ -13,7 +13,6 @@ from rdbkit.scratch import scratch_file
 from rdbkit.values import Facet, FacetName, Function, ModuleAux
 from rdbtool.diff._sieve import Sieve
 from rdbtool.diff.facets import DEADLINES, Rules, key_facets, opaque, value_facets
-from rdbtool.diff.lists import elements_at, list_edits
 
 EXCERPT_BYTES = 100
 
@@ -209,6 +208,8 @@ def _elements(packed: Packed) -> Iterator[bytes]:
 
 
 def _add_list_changes(changes: Changes, a: Packed, b: Packed, limit: int) -> None:
+    from rdbtool.diff.lists import elements_at, list_edits
+
     count, edits = list_edits(a, b)
     first = list(islice(edits, limit + 1))
     olds, news = elements_at(a, (old for old, _ in first)), elements_at(b, (new for _, new in first))

@@ -6,7 +6,6 @@ bytes), and an XXH3 of all that (8 bytes).
 """
 
 import json
-import tempfile
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +37,8 @@ class RowSorter:
     """Sorts any number of rows through a temporary file, which the caller must close."""
 
     def __init__(self, directory: Path | None) -> None:
+        import tempfile
+
         self._file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
         self._runs: list[list[int]] = []  # Each has the offsets of its partitions, and of its end.
         self.count = 0

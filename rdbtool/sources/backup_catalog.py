@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple, Self
 
 from rdbkit.classes import asdict, dataclass, field, replace
@@ -186,17 +187,19 @@ class Catalog(NamedTuple):
 
 def read_catalog(store: Store, name: str | None = None) -> Catalog:
     """Lists the backups called `name`, or all of them."""
-    from concurrent.futures import ThreadPoolExecutor
-
     catalog = Catalog([], [])
     wanted = [
         found for found in map(_JSON_NAME.fullmatch, store.list()) if found and name in (None, found[1])
     ]
-    with ThreadPoolExecutor(1 if store.is_local else _READ_AT_ONCE) as pool:
-        read = [pool.submit(read_backup, store, found[0]) for found in wanted]
-    for found, result in zip(wanted, read, strict=True):
+    reads: list[Callable[[], Backup]] = [partial(read_backup, store, found[0]) for found in wanted]
+    if not store.is_local:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
+            reads = [pool.submit(read).result for read in reads]
+    for found, read in zip(wanted, reads, strict=True):
         try:
-            if (backup := result.result()).json_file == found[0]:
+            if (backup := read()).json_file == found[0]:
                 catalog.backups.append(backup)
         except Damaged as error:
             if (taken_at_ms := _time_in(found)) is not None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rdbkit.aof.log import Log
 from rdbkit.io.inputs import OnProgress
 from rdbtool.common.endpoints import Options
-from rdbtool.sources.directories import DataDirectory
+from rdbtool.sources.base import Source
 from rdbtool.sources.identify import Purpose, identified
 
 
@@ -25,6 +25,12 @@ def open_named_log(
     cluster's archive as one snapshot.
     """
     with identified([name], options, on_progress, Purpose.LOG) as (source,):
-        chosen = source.current_log() if as_dataset and isinstance(source, DataDirectory) else source
+        chosen = _current_log(source) if as_dataset else source
         with chosen.open_joined() if joins_shards else chosen.open_log() as log:
             yield log
+
+
+def _current_log(source: Source) -> Source:
+    from rdbtool.sources.directories import DataDirectory
+
+    return source.current_log() if isinstance(source, DataDirectory) else source

@@ -1,6 +1,5 @@
 """Reads a running server, or its whole cluster, as a source."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -68,6 +67,8 @@ class ServerSource(LiveServer, Source):
     @contextmanager
     def fetched_set(self, *, is_hidden: bool) -> Iterator[tuple[ShardSet, Input]]:
         """Fetches the shards in parallel into a temporary set, which is encrypted if it `is_hidden`."""
+        import tempfile
+
         from rdbtool.cluster.snapshots import take_set
 
         keys = dict([new_key_pair()] if is_hidden else [])
