@@ -35,6 +35,7 @@ SOURCE_OPTIONS = {
     "--skip-command": (["JSON.*"], LOGS),
     "--keep-command": (["JSON.*"], LOGS),
     "--config": (["{config}"], LOGS),
+    "--jobs": (["2"], KINDS),
     "--max-memory": (["64mb"], LOGS),
     "--server": (["{program}"], LOGS),
     "--password-file": (["{config}"], SERVER),

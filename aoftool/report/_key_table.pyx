@@ -56,7 +56,7 @@ cdef class KeyTable(Visitor):
         for slot in slots:
             self.slot_salts[slot % SLOT_COUNT], self.slot_keys[slot % SLOT_COUNT] = self.last_salt << 32, 0
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef uint64_t hash = self.hash_of(head.db, head.key.data, head.key.size)
         cdef Entry* entry
         if is_sampled(self, hash):

@@ -40,13 +40,13 @@ for code, byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t'):
     UNESCAPED[code] = byte
 
 
-cdef inline size_t end_of_digits(const uint8_t* data, size_t size, size_t at) noexcept:
+cdef inline size_t end_of_digits(const uint8_t* data, size_t size, size_t at) noexcept nogil:
     while at < size and SIXES[data[at]] != NO_DIGIT:
         at += 1
     return at
 
 
-cdef inline bint find_run(const uint8_t* data, size_t size, Run* run) noexcept:
+cdef inline bint find_run(const uint8_t* data, size_t size, Run* run) noexcept nogil:
     """Moves `run` to the next one after its end. The full lines of wrapped Base64 are one run."""
     cdef uint64_t gaps = 1  # This has a bit for each of the latest bytes that is no digit.
     cdef size_t at, line, width
@@ -67,7 +67,7 @@ cdef inline bint find_run(const uint8_t* data, size_t size, Run* run) noexcept:
     return True
 
 
-cdef inline int decode(const uint8_t* data, size_t start, size_t end, Buffer out) except -1:
+cdef inline int decode(const uint8_t* data, size_t start, size_t end, Buffer out) except -1 nogil:
     cdef uint32_t bits = 0, held = 0
     cdef size_t at, size = 0
     out.size = 0
@@ -83,7 +83,7 @@ cdef inline int decode(const uint8_t* data, size_t start, size_t end, Buffer out
     return 0
 
 
-cdef inline size_t character_size(const uint8_t* data, size_t size) noexcept:
+cdef inline size_t character_size(const uint8_t* data, size_t size) noexcept nogil:
     """Returns 0 for anything but a printable character in UTF-8."""
     if data[0] < 0xC2 or data[0] > 0xF4:
         return IS_TEXT[data[0]]
@@ -94,7 +94,7 @@ cdef inline size_t character_size(const uint8_t* data, size_t size) noexcept:
     return count
 
 
-cdef Sense sense_of(const uint8_t* data, size_t size) noexcept:
+cdef Sense sense_of(const uint8_t* data, size_t size) noexcept nogil:
     cdef size_t at = 0, step, streak = 0, longest = 0
     while at < size and (step := character_size(data + at, size - at)):
         at += step
@@ -110,12 +110,12 @@ cdef Sense sense_of(const uint8_t* data, size_t size) noexcept:
     return SOME_SENSE if longest >= SHORTEST_INNER_TEXT else NO_SENSE
 
 
-cdef inline size_t shifts_for(const Run* run) noexcept:
+cdef inline size_t shifts_for(const Run* run) noexcept nogil:
     """A prefix such as `token_` is made of digits too, so the content can begin at any of four places."""
     return 4 if run.end - run.start >= SHORTEST_SHIFTED_RUN else 1
 
 
-cdef bint may_have_layers(const uint8_t* data, size_t size, Buffer scratch) except -1:
+cdef bint may_have_layers(const uint8_t* data, size_t size, Buffer scratch) except -1 nogil:
     cdef Run run = Run(0, 0)
     cdef size_t shift
     if has_opening(data, size) or has_marks(data, size):
@@ -146,7 +146,7 @@ def base64_runs(bytes data not None):
                 yield run.start + shift, run.end + padding, scratch.to_bytes(), sense == FULL_SENSE
 
 
-cdef inline int code_unit(const uint8_t* data, size_t size) noexcept:
+cdef inline int code_unit(const uint8_t* data, size_t size) noexcept nogil:
     """Returns the number in an escape of six bytes, or -1."""
     cdef int unit = 0, at
     if size < 6 or data[0] != b"\\" or data[1] != b"u":
@@ -158,7 +158,7 @@ cdef inline int code_unit(const uint8_t* data, size_t size) noexcept:
     return unit
 
 
-cdef inline size_t put_utf8(uint8_t* out, int point) noexcept:
+cdef inline size_t put_utf8(uint8_t* out, int point) noexcept nogil:
     cdef int count = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000), at
     for at in range(count - 1, 0, -1):
         out[at] = 0x80 | point & 0x3F

@@ -19,13 +19,13 @@ cdef struct Bits:
     size_t end
 
 
-cdef inline uint32_t bit(Bits* bits) noexcept:
+cdef inline uint32_t bit(Bits* bits) noexcept nogil:
     """Past the end it gives zeros, and `at` shows that."""
     bits.at += 1
     return bits.data[(bits.at - 1) >> 3] >> ((bits.at - 1) & 7) & 1 if bits.at <= bits.end else 0
 
 
-cdef inline uint32_t number(Bits* bits, int count) noexcept:
+cdef inline uint32_t number(Bits* bits, int count) noexcept nogil:
     cdef uint32_t value = 0
     cdef int place
     for place in range(count):
@@ -33,7 +33,7 @@ cdef inline uint32_t number(Bits* bits, int count) noexcept:
     return value
 
 
-cdef inline uint32_t code(Bits* bits, int count) noexcept:
+cdef inline uint32_t code(Bits* bits, int count) noexcept nogil:
     """A Huffman code comes with its highest bit first."""
     cdef uint32_t value = 0
     for _ in range(count):
@@ -41,7 +41,7 @@ cdef inline uint32_t code(Bits* bits, int count) noexcept:
     return value
 
 
-cdef inline uint32_t fixed_symbol(Bits* bits) noexcept:
+cdef inline uint32_t fixed_symbol(Bits* bits) noexcept nogil:
     cdef uint32_t value = code(bits, 7)
     if value < 24:
         return END_OF_BLOCK + value
@@ -51,7 +51,7 @@ cdef inline uint32_t fixed_symbol(Bits* bits) noexcept:
     return (value << 1 | bit(bits)) - 256
 
 
-cdef bint has_whole_table(Bits* bits) noexcept:
+cdef bint has_whole_table(Bits* bits) noexcept nogil:
     """The code that describes a block's own codes must leave no bit pattern unused."""
     cdef uint32_t length, used = 0
     if number(bits, 5) > 29 or number(bits, 5) > 29:
@@ -62,7 +62,7 @@ cdef bint has_whole_table(Bits* bits) noexcept:
     return used == 128 and bits.at < bits.end
 
 
-cdef int64_t after_fixed_block(Bits* bits, int64_t written) noexcept:
+cdef int64_t after_fixed_block(Bits* bits, int64_t written) noexcept nogil:
     """Returns the size of the output so far, or -1 if the block breaks a rule."""
     cdef uint32_t symbol, length, distance
     cdef int extra
@@ -90,7 +90,7 @@ cdef int64_t after_fixed_block(Bits* bits, int64_t written) noexcept:
     return written if bits.at >= LONGEST_CHECK_BITS else -1
 
 
-cdef bint may_be_deflate(const uint8_t* data, size_t size) noexcept:
+cdef bint may_be_deflate(const uint8_t* data, size_t size) noexcept nogil:
     cdef Bits bits = Bits(data, 0, 8 * size)
     cdef int64_t written = 0
     cdef uint32_t is_last = False, kind, length

@@ -37,11 +37,11 @@ for bit, (firsts, seconds) in enumerate(PAIRS):
         ENDS[byte] |= 1 << bit
 
 
-cdef inline bint begins(const uint8_t* data, size_t size, const char* start, size_t count) noexcept:
+cdef inline bint begins(const uint8_t* data, size_t size, const char* start, size_t count) noexcept nogil:
     return size >= count and memcmp(data, start, count) == 0
 
 
-cdef const char* magic_at(const uint8_t* data, size_t size) noexcept:
+cdef const char* magic_at(const uint8_t* data, size_t size) noexcept nogil:
     if size < 8:
         return NULL
     if data[0] == b"x" and ENDS[data[1]] & 2:
@@ -59,7 +59,7 @@ cdef const char* magic_at(const uint8_t* data, size_t size) noexcept:
     return NULL
 
 
-cdef size_t find_magic(const uint8_t* data, size_t size, size_t start) noexcept:
+cdef size_t find_magic(const uint8_t* data, size_t size, size_t start) noexcept nogil:
     """Returns where a compressed stream may begin, or `size`."""
     cdef size_t at
     for at in range(start + 1, size):
@@ -68,13 +68,13 @@ cdef size_t find_magic(const uint8_t* data, size_t size, size_t start) noexcept:
     return size
 
 
-cdef inline bint looks_binary(const uint8_t* data, size_t size) noexcept:
+cdef inline bint looks_binary(const uint8_t* data, size_t size) noexcept nogil:
     if size < SHORTEST_BINARY or begins(data, size, b"base64:", 7):
         return False
     return spelling_of(data, size) == BASE64
 
 
-cdef bint has_wide_text(const uint8_t* data, size_t size) noexcept:
+cdef bint has_wide_text(const uint8_t* data, size_t size) noexcept nogil:
     """Looks for the mark of UTF-16, or for a few of its letters in a row."""
     cdef size_t at, streak = 0, other = 0
     if size >= 4 and size % 2 == 0 and data[0] ^ data[1] == 1 and data[0] >= 0xFE:
@@ -89,7 +89,7 @@ cdef bint has_wide_text(const uint8_t* data, size_t size) noexcept:
     return False
 
 
-cdef bint may_be_headless(const uint8_t* data, size_t size) noexcept:
+cdef bint may_be_headless(const uint8_t* data, size_t size) noexcept nogil:
     """Says whether the whole of the data may be raw deflate, or an lz4 block after its size."""
     if size < 8:
         return False
@@ -97,7 +97,7 @@ cdef bint may_be_headless(const uint8_t* data, size_t size) noexcept:
     return size // 2 <= claimed <= LARGEST_LZ4_RATIO * size or may_be_deflate(data, size)
 
 
-cdef bint has_marks(const uint8_t* data, size_t size) noexcept:
+cdef bint has_marks(const uint8_t* data, size_t size) noexcept nogil:
     """Says whether the data may have an escape or a compressed stream anywhere.
 
     Some compressed data has no header, so any binary data may be that.
@@ -122,7 +122,7 @@ cdef bint has_marks(const uint8_t* data, size_t size) noexcept:
     return pairs > ANY_MAGIC or (pairs and find_magic(data, size, 0) < size)
 
 
-cdef uint64_t count_msgpack(const uint8_t* data, size_t size) noexcept:
+cdef uint64_t count_msgpack(const uint8_t* data, size_t size) noexcept nogil:
     """Counts the items. Anything but exactly one value gives 0, so the library gets no false count."""
     cdef uint64_t awaited = 1, at = 0, items = 0, count
     cdef uint8_t code
@@ -157,7 +157,7 @@ cdef uint64_t count_msgpack(const uint8_t* data, size_t size) noexcept:
     return items if not awaited and at == size else 0
 
 
-cdef const char* opening_at(const uint8_t* data, size_t size) noexcept:
+cdef const char* opening_at(const uint8_t* data, size_t size) noexcept nogil:
     """Names the format that the whole of the data may have."""
     if size < 4:
         return NULL
@@ -191,7 +191,7 @@ cdef const char* opening_at(const uint8_t* data, size_t size) noexcept:
     return NULL
 
 
-cdef bint has_opening(const uint8_t* data, size_t size) noexcept:
+cdef bint has_opening(const uint8_t* data, size_t size) noexcept nogil:
     return opening_at(data, size) != NULL
 
 

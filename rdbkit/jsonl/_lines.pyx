@@ -6,7 +6,9 @@ from libc.math cimport isfinite, isnan
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
+from rdbkit.jsonl._quotes cimport can_shuffle, escape_quotes
 from rdbkit.kernels._buffer cimport (
+    NEVER_FULL,
     Sink,
     Spool,
     drain_if_full,
@@ -35,22 +37,30 @@ from rdbkit.rdb.grammar._visitor cimport (
     Id,
     StreamState,
     Visitor,
+    encoding_of,
+    has_metadata,
 )
 from rdbkit.rdb.modules._reader cimport ModuleReader
 
 from rdbkit.jsonl.shapes import extra_line, metadata_json, opaque_json
+from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.values import TYPE_NAMES
 
 cdef enum:
     PIECE_BYTES = 32 << 10
+    PHRASE_BYTES = 48
+    LONGEST_HELD_NAME = 1 << 20
 
 cdef int64_t LARGEST_EXACT_INTEGER = 1LL << 53
 
 # Each entry is a byte's form in a JSON string: up to six bytes, with their count in the eighth. Entries from
 # 256 on are for the two bytes of a C1 control character, which make one escape together.
 cdef uint8_t ESCAPES[512][8]
-cdef char TYPE_MEMBERS[16][48]
+# For each set of marked bytes among eight, these have the order that puts byte 8 before each, and its size.
+cdef uint8_t ORDERS[256][16]
+cdef uint8_t ORDER_SIZES[256]
+cdef bint SHUFFLES = can_shuffle()
 
 
 cdef int set_escape(size_t index, bytes text) except -1:
@@ -61,6 +71,7 @@ cdef int set_escape(size_t index, bytes text) except -1:
 
 cdef int fill_tables() except -1:
     cdef bytes text
+    cdef int marks, index, size
     short = {b'"': b'\\"', b"\\": b"\\\\", b"\n": b"\\n", b"\r": b"\\r", b"\t": b"\\t"}
     for code in range(256):
         text = bytes([code])
@@ -68,21 +79,26 @@ cdef int fill_tables() except -1:
     set_escape(256 + 0xC2, b"\\u00")
     for code in range(0x80, 0xA0):
         set_escape(256 + code, b"%02x" % code)
-    for kind, name in enumerate(TYPE_NAMES):
-        text = f',"type":"{name}","expires_at_ms":'.encode()
-        memcpy(TYPE_MEMBERS[kind], <char*>text, len(text) + 1)
+    for marks in range(256):
+        size = 0
+        for index in range(8):
+            ORDERS[marks][size] = 8
+            size += marks >> index & 1
+            ORDERS[marks][size] = index
+            size += 1
+        ORDER_SIZES[marks] = size
 
 
 fill_tables()
 
 
-cdef inline uint8_t* escape_byte(uint8_t* at, size_t index) noexcept:
+cdef inline uint8_t* escape_byte(uint8_t* at, size_t index) noexcept nogil:
     cdef uint8_t size = ESCAPES[index][7]
     memcpy(at, ESCAPES[index], 8)
     return at + size
 
 
-cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) noexcept:
+cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) noexcept nogil:
     """Copies 4 to 32 bytes with overlapping moves, since the end of a loop is hard to predict."""
     cdef size_t offset
     cdef uint64_t unplain = 0
@@ -98,14 +114,14 @@ cdef inline bint copy_if_plain(uint8_t* at, const uint8_t* data, size_t size) no
     return not unplain and little32(data) != little32(<const uint8_t*>b"base")
 
 
-cdef int put_escaped(Sink out, const uint8_t* data, size_t size) except -1:
+cdef int put_escaped(Sink out, const uint8_t* data, size_t size) except -1 nogil:
     cdef size_t piece, i
     cdef int j
     cdef uint8_t* at
     while True:
         piece = min(size, <size_t>PIECE_BYTES)
         at = room(out, 6 * piece + 8)
-        i = 0
+        i = escape_quotes(&at, data, piece, ORDERS[0], ORDER_SIZES) if SHUFFLES else 0
         while piece - i >= 8:
             for j in range(8):
                 at = escape_byte(at, data[i + j])
@@ -120,7 +136,7 @@ cdef int put_escaped(Sink out, const uint8_t* data, size_t size) except -1:
         size -= piece
 
 
-cdef int put_unicode(Sink out, const uint8_t* data, size_t size) except -1:
+cdef int put_unicode(Sink out, const uint8_t* data, size_t size) except -1 nogil:
     """Writes valid UTF-8. The loop has no branches, since recoded binary data makes them unpredictable."""
     cdef size_t start = 0, stop, i, is_lead, opens_control, ends_control = 0
     cdef uint8_t* at
@@ -138,7 +154,7 @@ cdef int put_unicode(Sink out, const uint8_t* data, size_t size) except -1:
     return 0
 
 
-cdef int put_string(Sink out, const uint8_t* data, size_t size) except -1:
+cdef int put_string(Sink out, const uint8_t* data, size_t size) except -1 nogil:
     cdef uint8_t* at = room(out, 34)
     if 4 <= size <= 32 and copy_if_plain(at + 1, data, size):
         at[0] = at[size + 1] = b'"'
@@ -156,7 +172,30 @@ cdef int put_string(Sink out, const uint8_t* data, size_t size) except -1:
     return put_byte(out, b'"')
 
 
-cdef inline int put_item(Sink out, const Item* item) except -1:
+cdef struct Phrase:
+    char text[PHRASE_BYTES]
+    size_t size
+
+
+cdef Phrase TYPE_MEMBERS[16]
+
+
+cdef int set_phrase(Phrase* phrase, str text) except -1:
+    phrase.size = len(text)
+    memcpy(phrase.text, PyUnicode_AsUTF8(text), phrase.size)
+
+
+for number, type_name in enumerate(TYPE_NAMES):
+    set_phrase(&TYPE_MEMBERS[number], f',"type":"{type_name}","expires_at_ms":')
+
+
+cdef inline int put_phrase(Sink out, const Phrase* phrase) except -1 nogil:
+    memcpy(room(out, PHRASE_BYTES), phrase.text, PHRASE_BYTES)
+    out.size += phrase.size
+    return 0
+
+
+cdef inline int put_item(Sink out, const Item* item) except -1 nogil:
     if item.data != NULL:
         return put_string(out, item.data, item.size)
     put_byte(out, b'"')
@@ -164,13 +203,13 @@ cdef inline int put_item(Sink out, const Item* item) except -1:
     return put_byte(out, b'"')
 
 
-cdef int put_counter(Sink out, uint64_t number) except -1:
+cdef int put_counter(Sink out, uint64_t number) except -1 nogil:
     put_byte(out, b'"')
     put_unsigned(out, number)
     return put_byte(out, b'"')
 
 
-cdef int put_time(Sink out, int64_t number) except -1:
+cdef int put_time(Sink out, int64_t number) except -1 nogil:
     """Writes a JSON number, or a string if jq would round the number."""
     cdef Item item
     if -LARGEST_EXACT_INTEGER <= number <= LARGEST_EXACT_INTEGER:
@@ -179,7 +218,7 @@ cdef int put_time(Sink out, int64_t number) except -1:
     return put_item(out, &item)
 
 
-cdef int put_id(Sink out, Id id) except -1:
+cdef int put_id(Sink out, Id id) except -1 nogil:
     put_byte(out, b'"')
     put_unsigned(out, id.ms)
     put_byte(out, b"-")
@@ -200,11 +239,13 @@ cdef class LineFormatter(Visitor):
     cdef ModuleReader modules
     cdef Spool decoded
     cdef bint has_decoded
-    cdef Head head
+    cdef int stream_version
+    cdef uint64_t db
+    cdef Phrase opening
     cdef bint with_extras
     cdef readonly uint64_t keys
     cdef readonly uint64_t extras
-    cdef uint64_t line_start  # This is counted from the start of the output.
+    cdef uint64_t line_start
     cdef bint list_is_empty  # This is about the innermost open list.
     cdef bint child_is_open  # The list of an entry, a consumer or a producer is not closed yet.
     cdef GroupPart group_part
@@ -219,101 +260,134 @@ cdef class LineFormatter(Visitor):
             self.out.write(extra_line(record))
             self.extras += 1
 
-    cdef inline int open_list(self, const char* text) except -1:
+    def helper(self):
+        return LineFormatter(Sink(None, NEVER_FULL), with_extras=False)
+
+    def absorb(self, LineFormatter helper not None):
+        self.out.pass_on(helper.out.data, helper.out.size)
+        self.keys += helper.keys
+        helper.out.size = helper.keys = 0
+
+    cdef int resume_key(self, Head head) except -1:
+        self.list_is_empty = self.child_is_open = False
+
+    cdef bint absorb_elements(self, Visitor helper, Head part) except -1:
+        cdef LineFormatter other = <LineFormatter?>helper
+        other.close_child()
+        if other.out.size:
+            self.close_child()
+            # The first element has no comma before it.
+            self.out.pass_on(other.out.data + self.list_is_empty, other.out.size - self.list_is_empty)
+            self.list_is_empty, other.out.size = False, 0
+        if part.expiring_fields:
+            drain_if_full(self.field_deadlines)
+            for chunk in chunks_of(other.field_deadlines.finish()):
+                put(self.field_deadlines, <char*><bytes>chunk, len(chunk))
+        return True
+
+    cdef inline int open_list(self, const char* text) except -1 nogil:
         self.list_is_empty = True
         return put_literal(self.out, text)
 
-    cdef inline int next_in_list(self) except -1:
+    cdef inline int next_in_list(self) except -1 nogil:
         if self.list_is_empty:
             self.list_is_empty = False
             return 0
         if self.out.size >= 2 * self.out.threshold:  # Output then normally stops between lines.
-            self.out.drain()
+            drain_if_full(self.out)
         return put_byte(self.out, b",")
 
-    cdef int close_child(self) except -1:
+    cdef int close_child(self) except -1 nogil:
         if self.child_is_open:
             self.child_is_open = self.list_is_empty = False
             put_literal(self.out, "]}")
 
-    cdef int open_child(self, const char* text) except -1:
+    cdef int open_child(self, const char* text) except -1 nogil:
         self.close_child()
         self.next_in_list()
         self.child_is_open = True
         return put_literal(self.out, text)
 
-    cdef int begin_key(self, Head head) except -1:
-        cdef Sink out = self.out
+    cdef int begin_key(self, Head head) except -1 nogil:
         cdef int kind = head.encoding.kind
-        self.line_start = out.drained + out.size
-        put_literal(out, '{"db":')
-        put_unsigned(out, head.db)
-        put_literal(out, ',"key":')
-        put_string(out, head.key.data, head.key.size)
-        put_literal(out, TYPE_MEMBERS[kind])
+        cdef size_t threshold = self.out.threshold
+        self.line_start = self.out.size
+        if head.db != self.db or not self.opening.size:
+            self.db = head.db
+            with gil:
+                set_phrase(&self.opening, f'{{"db":{head.db},"key":')
+        put_phrase(self.out, &self.opening)
+        self.out.threshold = NEVER_FULL if head.key.size <= LONGEST_HELD_NAME else threshold
+        put_string(self.out, head.key.data, head.key.size)
+        self.out.threshold = threshold
+        put_phrase(self.out, &TYPE_MEMBERS[kind])
         if head.deadline == NO_DEADLINE:
-            put_literal(out, "null")
+            put_literal(self.out, "null")
         else:
-            put_time(out, head.deadline)
+            put_time(self.out, head.deadline)
         self.open_list(',"value":')
         if kind == KIND_LIST or kind == KIND_SET:
-            put_byte(out, b"[")
+            put_byte(self.out, b"[")
         elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY or kind == KIND_PATH_HASH:
-            put_byte(out, b"{")
+            put_byte(self.out, b"{")
         elif kind == KIND_STREAM:
-            self.head = head
-            put_literal(out, '{"entries":[')
+            self.stream_version = head.encoding.stream_version
+            put_literal(self.out, '{"entries":[')
 
-    cdef int drop_key(self, Head head) except -1:
-        if self.line_start >= self.out.drained:
-            self.out.size = self.line_start - self.out.drained
-        else:  # The key's name was so long that part of the line is already written.
+    cdef int drop_key(self, Head head) except -1 nogil:
+        if head.key.size <= LONGEST_HELD_NAME:
+            self.out.size = self.line_start
+        else:  # Part of the line may be written already.
             self.end_key(head)
 
-    cdef int end_key(self, Head head) except -1:
-        cdef Sink out = self.out
+    cdef int end_key(self, Head head) except -1 nogil:
         cdef int kind = head.encoding.kind
         if kind == KIND_LIST or kind == KIND_SET:
-            put_byte(out, b"]")
+            put_byte(self.out, b"]")
         elif kind == KIND_HASH or kind == KIND_ZSET or kind == KIND_ARRAY:
-            put_byte(out, b"}")
+            put_byte(self.out, b"}")
         elif kind == KIND_STREAM:
-            put_literal(out, "}" if head.encoding.stream_version >= 4 else "]}")
+            put_literal(self.out, "}" if head.encoding.stream_version >= 4 else "]}")
         elif kind == KIND_MODULE:
             self.put_module(head)
         elif kind == KIND_PATH_HASH:
-            put_literal(out, "}}" if head.elements else "}")
+            put_literal(self.out, "}}" if head.elements else "}")
         elif kind == KIND_BITMAP or kind == KIND_FOREIGN:
-            out.write(opaque_json(Packed(head.encoding, head.body).decode()))
+            with gil:
+                self.out.write(opaque_json(Packed(encoding_of(head), head.body).decode()))
         if head.expiring_fields:
-            put_literal(out, ',"member_expires_at_ms":{' if kind == KIND_SET else ',"field_expires_at_ms":{')
+            put_literal(self.out, ',"member' if kind == KIND_SET else ',"field')
+            put_literal(self.out, '_expires_at_ms":{')
             self.field_deadlines.size -= 1  # Drop the last comma.
-            out.write(self.field_deadlines.finish())
-            put_byte(out, b"}")
+            with gil:
+                self.out.write(self.field_deadlines.finish())
+            put_byte(self.out, b"}")
         if head.next_index:
-            put_literal(out, ',"next_index":')
-            put_counter(out, head.next_index)
+            put_literal(self.out, ',"next_index":')
+            put_counter(self.out, head.next_index)
         if head.idle_seconds >= 0:
-            put_literal(out, ',"idle_seconds":')
-            put_time(out, head.idle_seconds)
+            put_literal(self.out, ',"idle_seconds":')
+            put_time(self.out, head.idle_seconds)
         if head.frequency >= 0:
-            put_literal(out, ',"frequency":')
-            put_unsigned(out, head.frequency)
+            put_literal(self.out, ',"frequency":')
+            put_unsigned(self.out, head.frequency)
         if head.no_evict:
-            put_literal(out, ',"no_evict":true')
-        if head.metadata:
-            out.write(b',"metadata":' + metadata_json(head.metadata))
+            put_literal(self.out, ',"no_evict":true')
+        if has_metadata(head):
+            with gil:
+                self.out.write(b',"metadata":' + metadata_json(head.metadata))
         if kind == KIND_MODULE and self.has_decoded:  # A reader relies on this being the last member.
-            put_literal(out, ',"decoded":')
-            out.write(self.decoded.finish())
-        put(out, b"}\n", 2)
+            put_literal(self.out, ',"decoded":')
+            with gil:
+                self.out.write(self.decoded.finish())
+        put(self.out, b"}\n", 2)
         self.keys += 1
-        return drain_if_full(out)
+        return drain_if_full(self.out)
 
-    cdef int module(self, Head head, object cursor) except -1:
+    cdef int module(self, Head head, object cursor) except -1 with gil:
         self.has_decoded = self.modules.read(head.module_id, cursor, self.decoded)
 
-    cdef int put_module(self, Head head) except -1:
+    cdef int put_module(self, Head head) except -1 with gil:
         cdef bytes data = b""
         cdef size_t start = head.module_id_size, end
         put_literal(self.out, '{"module":"')
@@ -329,11 +403,11 @@ cdef class LineFormatter(Visitor):
         put_base64(self.out, <const uint8_t*>data + start, len(data) - start)
         return put_literal(self.out, '"}')
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 nogil:
         self.next_in_list()
         return put_item(self.out, item)
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 nogil:
         self.next_in_list()
         put_item(self.out, name)
         put_byte(self.out, b":")
@@ -341,20 +415,20 @@ cdef class LineFormatter(Visitor):
         if deadline != NO_DEADLINE:
             self.member_deadline(name, deadline)
 
-    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1 nogil:
         drain_if_full(self.field_deadlines)
         put_item(self.field_deadlines, name)
         put_byte(self.field_deadlines, b":")
         put_time(self.field_deadlines, deadline)
         return put_byte(self.field_deadlines, b",")
 
-    cdef int path(self, Item* name) except -1:
+    cdef int path(self, Item* name) except -1 nogil:
         if not self.list_is_empty:
             put_literal(self.out, "},")
         put_item(self.out, name)
         return self.open_list(":{")
 
-    cdef int scored(self, Item* member, double score) except -1:
+    cdef int scored(self, Item* member, double score) except -1 nogil:
         self.next_in_list()
         put_item(self.out, member)
         put_byte(self.out, b":")
@@ -362,18 +436,18 @@ cdef class LineFormatter(Visitor):
             return put_double(self.out, score)
         return put_literal(self.out, '"nan"' if isnan(score) else '"inf"' if score > 0 else '"-inf"')
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 nogil:
         self.next_in_list()
         put_counter(self.out, index)
         put_byte(self.out, b":")
         return put_item(self.out, value)
 
-    cdef int entry(self, Id id) except -1:
+    cdef int entry(self, Id id) except -1 nogil:
         self.open_child('{"id":')
         put_id(self.out, id)
         return self.open_list(',"fields":[')
 
-    cdef int entry_field(self, Item* name, Item* value) except -1:
+    cdef int entry_field(self, Item* name, Item* value) except -1 nogil:
         self.next_in_list()
         put_byte(self.out, b"[")
         put_item(self.out, name)
@@ -381,18 +455,18 @@ cdef class LineFormatter(Visitor):
         put_item(self.out, value)
         return put_byte(self.out, b"]")
 
-    cdef int stream_state(self, StreamState* state) except -1:
+    cdef int stream_state(self, StreamState* state) except -1 nogil:
         self.close_child()
         put_literal(self.out, '],"last_id":')
         put_id(self.out, state.last_id)
-        if self.head.encoding.stream_version >= 2:
+        if self.stream_version >= 2:
             put_literal(self.out, ',"max_deleted_id":')
             put_id(self.out, state.max_deleted_id)
             put_literal(self.out, ',"entries_added":')
             put_counter(self.out, state.entries_added)
         return self.open_list(',"groups":[')
 
-    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1 with gil:
         self.next_in_list()
         put_literal(self.out, '{"name":')
         put_string(self.out, name, len(name))
@@ -406,14 +480,14 @@ cdef class LineFormatter(Visitor):
         self.group_part = PENDING
         return self.open_list(',"pending":[')
 
-    cdef int reach(self, GroupPart part) except -1:
+    cdef int reach(self, GroupPart part) except -1 nogil:
         """Closes the group's lists, including empty ones, until `part` is the open list."""
         while self.group_part < part:
             self.close_child()
             self.open_list('],"consumers":[' if self.group_part == PENDING else '],"nacked":[')
             self.group_part = <GroupPart>(self.group_part + 1)
 
-    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1 nogil:
         self.next_in_list()
         put_literal(self.out, '{"id":')
         put_id(self.out, id)
@@ -423,7 +497,7 @@ cdef class LineFormatter(Visitor):
         put_counter(self.out, delivery_count)
         return put_byte(self.out, b"}")
 
-    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1 with gil:
         self.reach(CONSUMERS)
         self.open_child('{"name":')
         put_string(self.out, name, len(name))
@@ -434,32 +508,32 @@ cdef class LineFormatter(Visitor):
             put_time(self.out, active_at_ms)
         return self.open_list(',"pending":[')
 
-    cdef int owned(self, Id id) except -1:
+    cdef int owned(self, Id id) except -1 nogil:
         self.next_in_list()
         return put_id(self.out, id)
 
-    cdef int nacked(self, Id id) except -1:
+    cdef int nacked(self, Id id) except -1 nogil:
         self.reach(NACKED)
         return self.owned(id)
 
-    cdef int end_group(self) except -1:
+    cdef int end_group(self) except -1 nogil:
         self.reach(NACKED)
         self.list_is_empty = False
         return put_literal(self.out, "]}")
 
-    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1 nogil:
         put_literal(self.out, '],"idempotency":{"duration_seconds":')
         put_unsigned(self.out, duration_seconds)
         put_literal(self.out, ',"max_size":')
         put_unsigned(self.out, max_size)
         return self.open_list(',"producers":[')
 
-    cdef int producer(self, bytes name) except -1:
+    cdef int producer(self, bytes name) except -1 with gil:
         self.open_child('{"name":')
         put_string(self.out, name, len(name))
         return self.open_list(',"ids":[')
 
-    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+    cdef int produced(self, bytes idempotent_id, Id id) except -1 with gil:
         self.next_in_list()
         put_byte(self.out, b"[")
         put_string(self.out, idempotent_id, len(idempotent_id))
@@ -467,7 +541,7 @@ cdef class LineFormatter(Visitor):
         put_id(self.out, id)
         return put_byte(self.out, b"]")
 
-    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1 nogil:
         self.close_child()
         put_literal(self.out, '],"added":')
         put_counter(self.out, added)

@@ -1,6 +1,7 @@
 """Provides growable byte buffers, which can drain to a callback or spill to a temporary file."""
 
 from cpython.buffer cimport PyBUF_READ
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdlib cimport free, realloc
@@ -22,16 +23,17 @@ cdef class Buffer:
     def __dealloc__(self):
         free(self.data)
 
-    cdef int grow(self, size_t extra) except -1:
+    cdef int grow(self, size_t extra) except -1 nogil:
         cdef size_t capacity = max(self.size + extra, self.capacity + self.capacity // 2)
         cdef void* moved = realloc(self.data, capacity)
         if moved == NULL:
-            raise MemoryError()
+            with gil:
+                raise MemoryError()
         self.data = <uint8_t*>moved
         self.capacity = capacity
         return 0
 
-    cdef int shrink(self) except -1:
+    cdef int shrink(self) except -1 nogil:
         """Empties the buffer, and frees the memory that a large string left behind."""
         self.size = 0
         if self.capacity > KEPT_BYTES:
@@ -59,7 +61,7 @@ cdef class Sink(Buffer):
                 self.write_through(view)
         return 0
 
-    cdef int stream(self, const uint8_t* data, size_t size) except -1:
+    cdef int stream(self, const uint8_t* data, size_t size) except -1 nogil:
         """Appends any amount of data, and drains as it goes so that little is held in memory."""
         cdef size_t piece
         while size:
@@ -68,6 +70,16 @@ cdef class Sink(Buffer):
             drain_if_full(self)
             data += piece
             size -= piece
+        return 0
+
+    cdef int pass_on(self, const uint8_t* data, size_t size) except -1:
+        """Works like `stream`, but a large amount is written through without a copy."""
+        if size < self.threshold:
+            return self.stream(data, size)
+        self.drain()
+        self.drained += size
+        with PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ) as view:
+            self.write_through(view)
         return 0
 
     cpdef int write(self, object body) except -1:
@@ -132,3 +144,8 @@ cdef class Spilled:
 
 def chunks_of(body):
     return (body,) if isinstance(body, bytes) else body
+
+
+def unfilled(size_t size):
+    """Returns a bytearray without spending time on zeros. The caller must overwrite or cut off all of it."""
+    return PyByteArray_FromStringAndSize(NULL, size)

@@ -2,7 +2,10 @@
 
 from libc.stdint cimport INT64_MAX, int64_t
 
+from rdbkit.kernels._buffer cimport put_little
+from rdbkit.kernels._fingerprints cimport fingerprint
 from rdbkit.kernels._sampling cimport sample_point
+from rdbkit.kernels._span cimport Span, count_of, left_in, little64, only_bytes, span_at
 
 from rdbkit.errors import BadArgument, Unsupported
 from rdbkit.values import TYPE_NAMES
@@ -12,7 +15,9 @@ cdef enum:
     STEPS_A_BYTE = 32
 
 
-cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget) noexcept:
+cdef inline size_t match_class(
+    const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget
+) noexcept nogil:
     """Matches `[...]` and returns the pattern bytes used, or 0. An unclosed class runs to the end."""
     cdef bint negated = size > 1 and pattern[1] == b"^", found = False
     cdef size_t at = 1 + negated
@@ -30,7 +35,9 @@ cdef inline size_t match_class(const uint8_t* pattern, size_t size, uint8_t byte
     return min(at + 1, size) if found != negated else 0
 
 
-cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget) noexcept:
+cdef inline size_t match_one(
+    const uint8_t* pattern, size_t size, uint8_t byte, int64_t* budget
+) noexcept nogil:
     if pattern[0] == b"[":
         return match_class(pattern, size, byte, budget)
     if pattern[0] == b"\\" and size > 1:
@@ -38,14 +45,14 @@ cdef inline size_t match_one(const uint8_t* pattern, size_t size, uint8_t byte, 
     return pattern[0] == b"?" or pattern[0] == byte
 
 
-cdef bint matches(bytes glob, const uint8_t* text, size_t size, int64_t* budget) noexcept:
+cdef bint matches(Span glob, const uint8_t* text, size_t size, int64_t* budget) noexcept nogil:
     """Matches a glob pattern, in time that is at most the product of the two sizes.
 
     Only the latest star is ever retried. Each step is taken from `budget`, and the match fails when the
     budget runs out.
     """
-    cdef const uint8_t* pattern = glob
-    cdef size_t pattern_size = len(glob), p = 0, t = 0, after_star = 0, retry = 0, used
+    cdef const uint8_t* pattern = glob.at
+    cdef size_t pattern_size = left_in(&glob), p = 0, t = 0, after_star = 0, retry = 0, used
     while t < size:
         budget[0] -= 1
         if budget[0] < 0:
@@ -71,12 +78,14 @@ cdef bint matches(bytes glob, const uint8_t* text, size_t size, int64_t* budget)
     return p == pattern_size
 
 
-cdef bint matches_any(tuple patterns, const uint8_t* key, size_t size) except -1:
+cdef Py_ssize_t first_match(tuple globs, const uint8_t* key, size_t size) noexcept nogil:
+    """Returns the index of the first glob that matches, or -1."""
     cdef int64_t budget = INT64_MAX
-    for pattern in patterns:
-        if matches(pattern, key, size, &budget):
-            return True
-    return False
+    cdef Py_ssize_t index
+    for index in range(count_of(globs)):
+        if matches(span_at(globs, index), key, size, &budget):
+            return index
+    return -1
 
 
 def glob_filter(bytes pattern not None, texts):
@@ -87,17 +96,26 @@ def glob_filter(bytes pattern not None, texts):
     cdef int64_t budget = SPARE_STEPS
     cdef list found = []
     cdef bytes text
+    cdef const uint8_t* glob = pattern
     for text in texts:
         budget += STEPS_A_BYTE * (len(text) + 1)
-        if matches(pattern, text, len(text), &budget):
+        if matches(Span(glob, glob + len(pattern)), text, len(text), &budget):
             found.append(text)
         if budget < 0:
             raise Unsupported("the pattern takes too long to match")
     return found
 
 
-cdef inline uint64_t mark_of(const uint8_t* key, size_t size) noexcept:
+cdef inline uint64_t mark_of(const uint8_t* key, size_t size) noexcept nogil:
     return 1ULL << (10 * size + (key[size - 1] if size else 0)) % 64
+
+
+cdef FingerprintSet set_of(keys):
+    """Unlike a set of Python's, this one can be searched without the GIL."""
+    cdef FingerprintSet found = FingerprintSet()
+    for key in keys:
+        found.add(0, key)
+    return found
 
 
 cdef class KeyFilter:
@@ -113,20 +131,24 @@ cdef class KeyFilter:
         if sample is not None and not 0 < sample <= 1:
             raise BadArgument("a sample must be above 0% and at most 100%")
         self.dbs = frozenset(dbs)
-        self.keys = frozenset(keys) or None
+        self.db_numbers = Buffer()
+        for db in self.dbs:
+            put_little(self.db_numbers, db if 0 <= db <= INT64_MAX else INT64_MAX, 8)
+        keys = frozenset(keys) or None
         if listed is not None:
-            self.keys = frozenset(listed) if self.keys is None else self.keys.intersection(listed)
-        for key in self.keys or ():
-            self.key_marks |= mark_of(key, len(key))
-        self.patterns = tuple(match)
-        self.exclusions = tuple(exclude)
-        self.excluded_keys = frozenset(excluded_keys)
+            keys = listed if keys is None else keys.intersection(listed)
+        if keys is not None:
+            self.keys = set_of(keys := list(keys))
+            for key in keys:
+                self.key_marks |= mark_of(key, len(key))
+        self.patterns, self.exclusions = only_bytes(match), only_bytes(exclude)
+        self.excluded_keys = set_of(excluded_keys) if (excluded_keys := list(excluded_keys)) else None
         self.sample = sample or 0
         self.type_mask = sum({1 << TYPE_NAMES.index(name) for name in types})
         self.narrows = bool(self.dbs or self.keys is not None or self.patterns or self.type_mask or sample)
 
     def __bool__(self):
-        return self.narrows or bool(self.exclusions or self.excluded_keys)
+        return self.narrows or bool(self.exclusions) or self.excluded_keys is not None
 
     def with_keys(self, keys):
         """Returns the filter for just those of its keys."""
@@ -142,21 +164,26 @@ cdef class KeyFilter:
         kind = TYPE_NAMES.index(name if name in TYPE_NAMES else "module")
         return not self.type_mask or bool(self.type_mask & 1 << kind)
 
-    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
+    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1 nogil:
         if self.type_mask and not self.type_mask >> kind & 1:
             return False
         return self.admits_db(db) and self.admits_name(key, size)
 
-    cdef int admits_db(self, uint64_t db) except -1:
-        return not self.dbs or db in self.dbs
+    cdef int admits_db(self, uint64_t db) except -1 nogil:
+        cdef size_t index
+        for index in range(self.db_numbers.size // 8):
+            if little64(self.db_numbers.data + 8 * index) == db:
+                return True
+        return not self.db_numbers.size
 
-    cdef int admits_name(self, const uint8_t* key, size_t size) except -1:
-        if self.keys is not None and not (self.key_marks & mark_of(key, size) and key[:size] in self.keys):
-            return False
+    cdef int admits_name(self, const uint8_t* key, size_t size) except -1 nogil:
+        if self.keys is not None:
+            if not (self.key_marks & mark_of(key, size) and self.keys.has(fingerprint(key, size, 0))):
+                return False
         if self.sample and sample_point(key, size) >= self.sample:
             return False
-        if self.excluded_keys and key[:size] in self.excluded_keys:
+        if self.excluded_keys is not None and self.excluded_keys.has(fingerprint(key, size, 0)):
             return False
-        if self.patterns and not matches_any(self.patterns, key, size):
+        if count_of(self.patterns) and first_match(self.patterns, key, size) < 0:
             return False
-        return not matches_any(self.exclusions, key, size)
+        return first_match(self.exclusions, key, size) < 0

@@ -25,35 +25,36 @@ cdef extern from *:
 
 cdef enum:
     MAPPED_SLOTS = 1 << 15
+    ROWS_AHEAD = 24
 
 cdef uint64_t SECRETS[6]
 SECRETS[:] = [int.from_bytes(os.urandom(8)) for _ in range(6)]
 cdef uint64_t[3] CONSTANTS = [0x243F6A8885A308D3ULL, 0x13198A2E03707344ULL, 0xA4093822299F31D0ULL]
 
 
-cdef uint64_t mix(uint64_t a, uint64_t b) noexcept:
+cdef uint64_t mix(uint64_t a, uint64_t b) noexcept nogil:
     return keyed_mix(a, b, SECRETS)
 
 
-cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept:
+cdef uint64_t quick_hash(const uint8_t* data, size_t size, uint64_t salt) noexcept nogil:
     return lane(data, size, salt, SECRETS)
 
 
-cdef uint64_t stable_hash(const uint8_t* data, size_t size) noexcept:
+cdef uint64_t stable_hash(const uint8_t* data, size_t size) noexcept nogil:
     """Is the same in every process, so it suits only a use in which a collision does no harm."""
     return lane(data, size, 0, CONSTANTS)
 
 
-cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept:
+cdef Fingerprint fingerprint(const uint8_t* data, size_t size, uint64_t salt) noexcept nogil:
     return keyed_fingerprint(data, size, salt, SECRETS)
 
 
-cdef inline size_t home(Fingerprint mark, size_t capacity) noexcept:
+cdef inline size_t home(Fingerprint mark, size_t capacity) noexcept nogil:
     """Scaling keeps the order of slots, so that growing a table is one sequential pass."""
     return (mark.high >> 32) * capacity >> 32
 
 
-cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint mark) noexcept:
+cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint mark) noexcept nogil:
     """Returns the slot that holds `mark`, or the empty slot where it belongs."""
     cdef size_t index = home(mark, capacity)
     while slots[index].low and not same(slots[index], mark):
@@ -61,36 +62,38 @@ cdef inline Fingerprint* probe(Fingerprint* slots, size_t capacity, Fingerprint 
     return &slots[index]
 
 
-cdef void* map_table(size_t size) except NULL:
+cdef void* map_table(size_t size) except NULL nogil:
     """Returns zeros in huge pages, since address translation would dominate random lookups."""
     cdef void* table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     if table == MAP_FAILED:
-        raise MemoryError()
+        with gil:
+            raise MemoryError()
     madvise(table, size, MADV_HUGEPAGE)
     return table
 
 
-cdef void unmap_table(void* table, size_t size) noexcept:
+cdef void unmap_table(void* table, size_t size) noexcept nogil:
     if table != NULL:
         munmap(table, size)
 
 
-cdef Fingerprint* allocate(size_t capacity) except NULL:
+cdef Fingerprint* allocate(size_t capacity) except NULL nogil:
     cdef size_t size = capacity * sizeof(Fingerprint)
     cdef void* slots = calloc(1, size) if capacity < MAPPED_SLOTS else map_table(size)
     if slots == NULL:
-        raise MemoryError()
+        with gil:
+            raise MemoryError()
     return <Fingerprint*>slots
 
 
-cdef void release(Shard* shard) noexcept:
+cdef void release(Shard* shard) noexcept nogil:
     if shard.capacity < MAPPED_SLOTS:
         free(shard.slots)
     else:
         unmap_table(shard.slots, shard.capacity * sizeof(Fingerprint))
 
 
-cdef int enlarge(Shard* shard, size_t expected) except -1:
+cdef int enlarge(Shard* shard, size_t expected) except -1 nogil:
     # An expected count comes from the file, so it is trusted only up to 16 times the real one.
     cdef size_t hoped = min(expected, 16 * (shard.count + 1))
     cdef size_t capacity = max(hoped * 3 // 2, shard.capacity * 7 // 5, <size_t>256), index
@@ -114,7 +117,7 @@ cdef class FingerprintSet:
         """Returns False if this key of this database was there already."""
         return self.insert(fingerprint(key, len(key), db)) == 1
 
-    cdef int insert(self, Fingerprint mark) except -1:
+    cdef inline int insert(self, Fingerprint mark) except -1 nogil:
         """Returns 0 if the fingerprint was already in the set."""
         cdef Fingerprint* slot
         cdef size_t index
@@ -132,7 +135,7 @@ cdef class FingerprintSet:
         self.small_count += 1
         return 1
 
-    cdef int insert_sharded(self, Fingerprint mark) except -1:
+    cdef inline int insert_sharded(self, Fingerprint mark) except -1 nogil:
         cdef Shard* shard = &self.shards[mark.high % SHARDS]
         if shard.count * 4 >= shard.capacity * 3:
             enlarge(shard, self.expected_per_shard)
@@ -143,17 +146,33 @@ cdef class FingerprintSet:
         shard.count += 1
         return 1
 
-    cdef void expect(self, uint64_t more) noexcept:
+    cdef Py_ssize_t insert_rows(self, const uint8_t* rows, size_t row_size, size_t count) except -1 nogil:
+        """Each row begins with a fingerprint. Returns the number of rows before the first repeat."""
+        cdef size_t index
+        for index in range(count):
+            if index + ROWS_AHEAD < count:
+                self.warm((<const Fingerprint*>(rows + (index + ROWS_AHEAD) * row_size))[0])
+            if not self.insert((<const Fingerprint*>(rows + index * row_size))[0]):
+                return index
+        return count
+
+    cdef bint has(self, Fingerprint mark) noexcept nogil:
+        if not self.sharded:
+            return probe(self.small, SMALL_SLOTS, mark).low != 0
+        cdef Shard* shard = &self.shards[mark.high % SHARDS]
+        return shard.capacity and probe(shard.slots, shard.capacity, mark).low != 0
+
+    cdef void expect(self, uint64_t more) noexcept nogil:
         self.expected_per_shard += more // SHARDS
 
-    cdef void warm(self, Fingerprint mark) noexcept:
+    cdef inline void warm(self, Fingerprint mark) noexcept nogil:
         """Prefetches the memory that inserting `mark` will need."""
         cdef Shard* shard = &self.shards[mark.high % SHARDS]
         if shard.capacity:
             prefetch(shard.slots + home(mark, shard.capacity))
             prefetch(shard.slots + min(home(mark, shard.capacity) + 3, shard.capacity - 1))
 
-    cdef void clear(self) noexcept:
+    cdef void clear(self) noexcept nogil:
         cdef size_t index
         for index in range(self.small_count):
             self.small[self.small_used[index]].low = 0

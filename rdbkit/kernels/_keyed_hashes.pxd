@@ -5,7 +5,7 @@ from libc.stdint cimport uint8_t, uint64_t
 from rdbkit.kernels._span cimport little32, little64
 
 
-cdef extern from *:
+cdef extern from * nogil:
     """
     static inline uint64_t rdbkit_fold(uint64_t a, uint64_t b) {
         __uint128_t product = (__uint128_t)a * b;
@@ -15,7 +15,7 @@ cdef extern from *:
     uint64_t fold "rdbkit_fold"(uint64_t a, uint64_t b) noexcept
 
 
-cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept:
+cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint64_t* b) noexcept nogil:
     """Loads the last 16 bytes, or all if there are fewer. The loads may overlap, so hash the size too."""
     if size >= 8:
         a[0], b[0] = little64(data + size - min(size, <size_t>16)), little64(data + size - 8)
@@ -27,7 +27,9 @@ cdef inline void last_words(const uint8_t* data, size_t size, uint64_t* a, uint6
         a[0] = b[0] = 0
 
 
-cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets) noexcept:
+cdef inline uint64_t lane(
+    const uint8_t* data, size_t size, uint64_t salt, const uint64_t* secrets
+) noexcept nogil:
     cdef uint64_t state = fold(salt ^ secrets[0], size ^ secrets[1]), a, b
     cdef size_t done = 0
     while size - done > 16:
@@ -37,5 +39,5 @@ cdef inline uint64_t lane(const uint8_t* data, size_t size, uint64_t salt, const
     return fold(fold(a ^ secrets[2], b ^ state) ^ secrets[1], secrets[0] | 1)
 
 
-cdef inline uint64_t keyed_mix(uint64_t a, uint64_t b, const uint64_t* secrets) noexcept:
+cdef inline uint64_t keyed_mix(uint64_t a, uint64_t b, const uint64_t* secrets) noexcept nogil:
     return fold(fold(a ^ secrets[0], b ^ secrets[1]) ^ secrets[2], secrets[3] | 1)

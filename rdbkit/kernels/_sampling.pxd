@@ -7,7 +7,7 @@ cdef enum:
     SHORTEST_TOKEN = 8
 
 
-cdef inline bint is_id(const uint8_t* segment, size_t size, bint follows_word) noexcept:
+cdef inline bint is_id(const uint8_t* segment, size_t size, bint follows_word) noexcept nogil:
     """An id is a number, a long token with digits, or a mail address. `v2` and Django's `:1:` are not."""
     cdef size_t digits = 0, others = 0, at
     for at in range(size):
@@ -24,7 +24,7 @@ cdef inline bint is_id(const uint8_t* segment, size_t size, bint follows_word) n
     return memchr(segment, b"@", size) != NULL
 
 
-cdef inline size_t family_size(const uint8_t* key, size_t size) noexcept:
+cdef inline size_t family_size(const uint8_t* key, size_t size) noexcept nogil:
     """Returns the length of the name up to the end of its first id, or else its whole length."""
     cdef bint has_colon = memchr(key, b":", size) != NULL, follows_word = False
     cdef size_t start = 0, at
@@ -37,7 +37,7 @@ cdef inline size_t family_size(const uint8_t* key, size_t size) noexcept:
     return size
 
 
-cdef inline double sample_point(const uint8_t* key, size_t size) noexcept:
+cdef inline double sample_point(const uint8_t* key, size_t size) noexcept nogil:
     """This is FNV-1a without the braces of a hash tag, and then a mix that spreads neighbouring ids."""
     cdef uint64_t state = 0xCBF29CE484222325ULL
     cdef size_t at

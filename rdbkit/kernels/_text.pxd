@@ -9,19 +9,19 @@ cdef enum Spelling:
     BASE64
 
 
-cdef Spelling spelling_of(const uint8_t* data, size_t size) noexcept
-cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1
-cdef int put_double(Buffer out, double number) except -1
-cdef int parse_double(const uint8_t* data, size_t size, double* number) except -1
-cdef bint parse_canonical_integer(const uint8_t* data, size_t size, int64_t* number) noexcept
+cdef Spelling spelling_of(const uint8_t* data, size_t size) noexcept nogil
+cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1 nogil
+cdef int put_double(Buffer out, double number) except -1 nogil
+cdef int parse_double(const uint8_t* data, size_t size, double* number) except -1 nogil
+cdef bint parse_canonical_integer(const uint8_t* data, size_t size, int64_t* number) noexcept nogil
 
 
-cdef inline bint is_c1_control(const uint8_t* utf8) noexcept:
+cdef inline bint is_c1_control(const uint8_t* utf8) noexcept nogil:
     """Whether valid UTF-8 starts with U+0080 to U+009F, which some terminals obey."""
     return utf8[0] == 0xC2 and utf8[1] < 0xA0
 
 
-cdef inline uint64_t unplain_bytes(uint64_t word) noexcept:
+cdef inline uint64_t unplain_bytes(uint64_t word) noexcept nogil:
     """Returns nonzero if any of the eight bytes is a quote, a backslash, or not printable ASCII.
 
     The lowest set bit is in the first such byte.

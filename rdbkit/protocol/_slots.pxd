@@ -5,4 +5,4 @@ cdef enum:
     SLOT_COUNT = 16384
 
 
-cdef size_t slot_at(const uint8_t* key, size_t size) noexcept
+cdef size_t slot_at(const uint8_t* key, size_t size) noexcept nogil

@@ -13,7 +13,7 @@ for zeros in range(4):
     CRCS[zeros][:] = [crc_hqx(bytes([byte]) + bytes(zeros), 0) for byte in range(256)]
 
 
-cdef size_t slot_at(const uint8_t* key, size_t size) noexcept:
+cdef size_t slot_at(const uint8_t* key, size_t size) noexcept nogil:
     """If the key has a hash tag (text between its first `{` and the next `}`), only the tag is hashed."""
     cdef const uint8_t* end = key + size
     cdef const uint8_t* opening = <const uint8_t*>memchr(key, b"{", size)

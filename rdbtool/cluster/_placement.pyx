@@ -38,7 +38,7 @@ cdef class Placement(Checker):
         Checker.extra(self, record)
         self.extras.append(record)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef uint8_t standing = self.standings[slot_at(head.key.data, head.key.size)]
         if not self.start:
             self.start, self.db = head.offset, head.db

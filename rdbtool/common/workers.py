@@ -12,6 +12,7 @@ from itertools import islice
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar, cast
 
+from rdbkit.io.cores import limited_jobs
 from rdbtool.common.machine import claim_process
 
 Result = TypeVar("Result")
@@ -101,6 +102,7 @@ def _work(job: Callable[[], object], pipe: Connection, await_parent: Callable[[]
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        pipe.send((job(), None))
+        with limited_jobs(1):  # The other cores have processes of their own.
+            pipe.send((job(), None))
     except Exception as error:
         pipe.send((None, error))

@@ -168,7 +168,7 @@ cdef class Growth(Weigher):
                         least_gain, last_offset = heap[0][0], -heap[0][1]
         return heap
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef Cost cost = self.weigh(head)
         cdef uint64_t memory = <int64_t>cost.allocated
         cdef Row row = Row(quick_hash(head.key.data, head.key.size, head.db) | 1, <int64_t>cost.reported, 0)

@@ -61,6 +61,16 @@ cdef class Index(Digester):
     def extra(self, record):
         self.extras.append(record)
 
+    def helper(self):
+        return Index(tolerance_ms=0 if self.with_ttls else None, with_bookkeeping=self.with_bookkeeping)
+
+    def absorb(self, Index helper not None):
+        cdef size_t number
+        with nogil:
+            for number in range(helper.rows.size // sizeof(Row)):
+                self.add_row((<Row*>helper.rows.data)[number])
+        helper.rows.size = 0
+
     @property
     def first_keys(self):
         return self.rows.size // sizeof(Row)
@@ -101,27 +111,30 @@ cdef class Index(Digester):
             if not row.db & MATCHED:
                 yield row.db, row.offset, None
 
-    cdef inline uint32_t* home(self, Fingerprint mark) noexcept:
+    cdef inline uint32_t* home(self, Fingerprint mark) noexcept nogil:
         return <uint32_t*>self.table.data + ((mark.high >> 32) * self.slots >> 32)
 
-    cdef inline uint32_t* find(self, Fingerprint mark) noexcept:
+    cdef inline uint32_t* find(self, Fingerprint mark) noexcept nogil:
         cdef uint32_t* table = <uint32_t*>self.table.data
         cdef uint32_t* slot = self.home(mark)
         while slot[0] != NO_ROW and not same((<Row*>self.rows.data)[slot[0]].mark, mark):
             slot = slot + 1 if slot + 1 < table + self.slots else table
         return slot
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 nogil:
         cdef Row row
         row.mark, row.db = fingerprint(head.key.data, head.key.size, head.db), head.db
         row.digest, row.deadline, row.offset = self.digest(head), head.deadline, head.offset
+        return self.add_row(row)
+
+    cdef inline int add_row(self, Row row) except -1 nogil:
         if self.slots:
             return self.enqueue(row)
         if self.rows.size == MAX_KEYS * sizeof(Row):
             raise Unsupported(f"a diff takes at most {MAX_KEYS:,} keys")
         return put(self.rows, &row, sizeof(Row))
 
-    cdef int enqueue(self, Row row) except -1:
+    cdef int enqueue(self, Row row) except -1 nogil:
         cdef uint32_t likely
         if self.queued >= WAITING:
             self.look_up(&self.queue[self.queued % WAITING])
@@ -133,11 +146,12 @@ cdef class Index(Digester):
         self.queue[self.queued % WAITING] = row
         self.queued += 1
 
-    cdef int look_up(self, const Row* second) except -1:
+    cdef int look_up(self, const Row* second) except -1 nogil:
         cdef Suspect suspect = Suspect(second.offset, second.db, self.find(second.mark)[0])
         cdef Row* first = NULL if suspect.row == NO_ROW else <Row*>self.rows.data + suspect.row
-        if first.db & MATCHED if first != NULL else not self.added.insert(second.mark):
-            self.repeat = second.offset, second.db
+        if first.db & MATCHED != 0 if first != NULL else not self.added.insert(second.mark):
+            with gil:
+                self.repeat = second.offset, second.db
         elif first != NULL:
             first.db |= MATCHED
             self.matched += 1
@@ -145,7 +159,7 @@ cdef class Index(Digester):
                 return 0
         return put(self.suspects, &suspect, sizeof(Suspect))
 
-    cdef inline bint is_near(self, int64_t a, int64_t b) noexcept:
+    cdef inline bint is_near(self, int64_t a, int64_t b) noexcept nogil:
         if a == b or not self.with_ttls:
             return True
         return a != NO_DEADLINE != b and <uint64_t>max(a, b) - <uint64_t>min(a, b) <= self.tolerance_ms

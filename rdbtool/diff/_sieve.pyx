@@ -26,11 +26,11 @@ cdef uint64_t SECRETS[4]
 SECRETS[:] = struct.unpack("<4Q", os.urandom(32))
 
 
-cdef inline uint64_t mix(uint64_t a, uint64_t b) noexcept:
+cdef inline uint64_t mix(uint64_t a, uint64_t b) noexcept nogil:
     return keyed_mix(a, b, SECRETS)
 
 
-cdef inline uint64_t hash_of(Item* item, uint64_t salt) noexcept:
+cdef inline uint64_t hash_of(Item* item, uint64_t salt) noexcept nogil:
     spell(item)
     return lane(item.data, item.size, salt, SECRETS)
 
@@ -78,76 +78,76 @@ cdef class _Sifter(Decoder):
         self.sieve, self.cells, self.mask = sieve, <uint64_t*>sieve.cells.data, sieve.count - 1
         self.sign, self.with_deadlines = <uint64_t>sign, with_deadlines
 
-    cdef inline bint passes(self, uint64_t name, uint64_t content) noexcept:
+    cdef inline bint passes(self, uint64_t name, uint64_t content) noexcept nogil:
         self.cells[name & self.mask] += self.sign * content
         return not self.sign and self.cells[name & self.mask]
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 nogil:
         cdef uint64_t name = hash_of(item, 0)
         if self.passes(name, mix(name, 0)):
             Decoder.element(self, item)
 
-    cdef int member_deadline(self, Item* member, int64_t deadline) except -1:
+    cdef int member_deadline(self, Item* member, int64_t deadline) except -1 nogil:
         cdef uint64_t name = hash_of(member, 0)
         if self.passes(name, mix(mix(name, 1), deadline) * self.with_deadlines):
             Decoder.member_deadline(self, member, deadline)
 
-    cdef int field(self, Item* field, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* field, Item* value, int64_t deadline) except -1 nogil:
         cdef uint64_t name = hash_of(field, 0), content = hash_of(value, name) if self.sign else 0
         if deadline != NO_DEADLINE and self.with_deadlines:
             content += mix(mix(name, 1), deadline)
         if self.passes(name, content):
             Decoder.field(self, field, value, deadline)
 
-    cdef int scored(self, Item* member, double score) except -1:
+    cdef int scored(self, Item* member, double score) except -1 nogil:
         cdef uint64_t name = hash_of(member, 0), bits
         memcpy(&bits, &score, 8)
         if self.passes(name, mix(name, bits)):
             Decoder.scored(self, member, score)
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 nogil:
         cdef uint64_t name = mix(index, 0)
         if self.passes(name, hash_of(value, name) if self.sign else 0):
             Decoder.slot(self, index, value)
 
-    cdef int entry(self, Id id) except -1:
+    cdef int entry(self, Id id) except -1 nogil:
         self.entry_hash = mix(id.ms, id.seq)
         self.entry_cell = self.cells + (self.entry_hash & self.mask)
         if self.passes(self.entry_hash, mix(self.entry_hash, 0)):
             Decoder.entry(self, id)
 
-    cdef int entry_field(self, Item* name, Item* value) except -1:
+    cdef int entry_field(self, Item* name, Item* value) except -1 nogil:
         if self.sign:
             self.entry_hash = hash_of(value, hash_of(name, self.entry_hash))
             self.entry_cell[0] += self.sign * self.entry_hash
         elif self.entry_cell[0]:
             Decoder.entry_field(self, name, value)
 
-    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1 with gil:
         self.group_hash = lane(name, len(name), 0, SECRETS)
         Decoder.group(self, name, last_id, entries_read)
 
-    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1 nogil:
         cdef uint64_t name = self.pending_name(id)
         if self.passes(name, mix(name, mix(delivered_at_ms, delivery_count))):
             Decoder.pending(self, id, delivered_at_ms, delivery_count)
 
-    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1 with gil:
         self.consumer_hash = lane(name, len(name), 1, SECRETS)
         Decoder.consumer(self, name, seen_at_ms, active_at_ms)
 
-    cdef int owned(self, Id id) except -1:
+    cdef int owned(self, Id id) except -1 nogil:
         cdef uint64_t name = self.pending_name(id)
         if self.passes(name, mix(name, self.consumer_hash)):
             Decoder.owned(self, id)
 
-    cdef int nacked(self, Id id) except -1:
+    cdef int nacked(self, Id id) except -1 with gil:
         """All of these are decoded, since each is shown with its rank."""
         cdef uint64_t name = self.pending_name(id)
         self.passes(name, mix(mix(name, 2), len(self.current.nacked)))
         Decoder.nacked(self, id)
 
-    cdef inline uint64_t pending_name(self, Id id) noexcept:
+    cdef inline uint64_t pending_name(self, Id id) noexcept nogil:
         return mix(self.group_hash, mix(id.ms, id.seq))
 
 
@@ -155,7 +155,7 @@ cdef class _Sifter(Decoder):
 cdef class _Hasher(Decoder):
     cdef Spool hashes
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 nogil:
         cdef uint64_t hashed = hash_of(item, 0)
         put(self.hashes, &hashed, 8)
         drain_if_full(self.hashes)
@@ -175,7 +175,7 @@ cdef class _Picker(Decoder):
     cdef uint64_t at
     cdef uint64_t wanted
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 with gil:
         if self.at == self.wanted:
             self.elements.append(item_bytes(item))
             if (following := next(self.positions, None)) is None:

@@ -51,15 +51,15 @@ cdef class Indexer(Checker):
         self.extents.shrink()
         return taken
 
-    cdef int expect_keys(self, uint64_t count) except -1:
+    cdef int expect_keys(self, uint64_t count) except -1 nogil:
         pass
 
-    cdef int begin_key(self, Head head) except -1:
+    cdef int begin_key(self, Head head) except -1 nogil:
         self.is_string, self.is_unfit = head.encoding.kind == KIND_STRING, False
         self.digester.begin_key(head)
         return Checker.begin_key(self, head)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef const uint64_t* secrets = self.digester.secrets
         cdef Extent extent = Extent(head.offset, head.offset + head.size)
         cdef Row row
@@ -87,74 +87,74 @@ cdef class Indexer(Checker):
             self.digester.total += lane(fact, len(fact), head.module_id, self.digester.secrets)
         return self.digester.conclude(head)
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 nogil:
         self.digester.element(item)
         return 0 if self.is_string else Checker.element(self, item)
 
-    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1 nogil:
         self.is_unfit |= self.may_be_keydb
         return self.digester.member_deadline(name, deadline)
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 nogil:
         self.digester.field(name, value, deadline)
         return Checker.field(self, name, value, deadline)
 
-    cdef int path(self, Item* name) except -1:
+    cdef int path(self, Item* name) except -1 nogil:
         self.digester.path(name)
         return Checker.path(self, name)
 
-    cdef int scored(self, Item* member, double score) except -1:
+    cdef int scored(self, Item* member, double score) except -1 nogil:
         self.digester.scored(member, score)
         return Checker.scored(self, member, score)
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 nogil:
         self.digester.slot(index, value)
         return Checker.slot(self, index, value)
 
-    cdef int entry(self, Id id) except -1:
+    cdef int entry(self, Id id) except -1 nogil:
         self.digester.entry(id)
         return Checker.entry(self, id)
 
-    cdef int entry_field(self, Item* name, Item* value) except -1:
+    cdef int entry_field(self, Item* name, Item* value) except -1 nogil:
         self.digester.entry_field(name, value)
         return Checker.entry_field(self, name, value)
 
-    cdef int stream_state(self, StreamState* state) except -1:
+    cdef int stream_state(self, StreamState* state) except -1 nogil:
         self.digester.stream_state(state)
         return Checker.stream_state(self, state)
 
-    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1 nogil:
         self.digester.group(name, last_id, entries_read)
         return Checker.group(self, name, last_id, entries_read)
 
-    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1 nogil:
         self.digester.pending(id, delivered_at_ms, delivery_count)
         return Checker.pending(self, id, delivered_at_ms, delivery_count)
 
-    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1 nogil:
         self.digester.consumer(name, seen_at_ms, active_at_ms)
         return Checker.consumer(self, name, seen_at_ms, active_at_ms)
 
-    cdef int owned(self, Id id) except -1:
+    cdef int owned(self, Id id) except -1 nogil:
         self.digester.owned(id)
         return Checker.owned(self, id)
 
-    cdef int nacked(self, Id id) except -1:
+    cdef int nacked(self, Id id) except -1 nogil:
         self.digester.nacked(id)
         return Checker.nacked(self, id)
 
-    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1 nogil:
         self.digester.idempotency(duration_seconds, max_size)
         return Checker.idempotency(self, duration_seconds, max_size)
 
-    cdef int producer(self, bytes name) except -1:
+    cdef int producer(self, bytes name) except -1 nogil:
         self.digester.producer(name)
         return Checker.producer(self, name)
 
-    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+    cdef int produced(self, bytes idempotent_id, Id id) except -1 nogil:
         self.digester.produced(idempotent_id, id)
         return Checker.produced(self, idempotent_id, id)
 
-    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1 nogil:
         self.digester.end_idempotency(added, duplicates)
         return Checker.end_idempotency(self, added, duplicates)

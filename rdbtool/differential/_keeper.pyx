@@ -24,7 +24,7 @@ cdef class Keeper(Visitor):
     def __init__(self, Sink out not None, const uint8_t[::1] kept):
         self.out, self.kept, self.db, self.wants_body = out, kept, -1, True
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef uint64_t ordinal = self.met
         self.met += 1
         if ordinal // 8 >= <uint64_t>self.kept.shape[0] or not self.kept[ordinal // 8] >> ordinal % 8 & 1:

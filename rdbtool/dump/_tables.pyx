@@ -9,15 +9,7 @@ from rdbkit.kernels._fingerprints cimport quick_hash
 from rdbkit.kernels._span cimport Item, item_bytes, spell
 from rdbkit.protocol._slots cimport slot_at
 from rdbkit.rdb.grammar._visitor cimport (
-    KIND_BITMAP,
-    KIND_FOREIGN,
-    KIND_LIST,
-    KIND_MODULE,
-    KIND_SET,
-    NO_DEADLINE,
-    Head,
-    Id,
-    Visitor,
+    KIND_BITMAP, KIND_FOREIGN, KIND_LIST, KIND_MODULE, KIND_SET, NO_DEADLINE, Head, Id, Visitor, encoding_of
 )
 from rdbkit.rdb.memory._weigher cimport Weigher
 from rdbkit.rdb.modules._reader cimport ModuleReader
@@ -93,13 +85,13 @@ cdef class KeyTable(Weigher):
         if self.db.rows:
             self.emit(taken(self.columns))
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef Py_ssize_t size
-        cdef const char* encoding = PyUnicode_AsUTF8AndSize(head.encoding.name, &size)
+        cdef const char* encoding = PyUnicode_AsUTF8AndSize(encoding_of(head).name, &size)
         add_int(self.db, head.db, True)
         self.key.add(head.key.data, head.key.size)
         add_type(self.type, head)
-        self.encoding.add(<const uint8_t*>encoding, size, hash(head.encoding.name))
+        self.encoding.add(<const uint8_t*>encoding, size, hash(encoding_of(head).name))
         add_long(self.size, head.size, True)
         add_long(self.elements, head.elements, True)
         add_deadline(self.expiry, head.deadline)
@@ -153,7 +145,7 @@ cdef class ElementTable(Visitor):
         if self.db.rows:
             self.emit(taken(self.columns))
 
-    cdef int begin_key(self, Head head) except -1:
+    cdef int begin_key(self, Head head) except -1 with gil:
         self.head, self.position, self.has_place, self.has_rows = head, 0, False, False
         self.has_lost_ttls, self.key_hash = False, quick_hash(head.key.data, head.key.size, 0)
         self.key_slot = slot_at(head.key.data, head.key.size)
@@ -181,17 +173,17 @@ cdef class ElementTable(Visitor):
         add_double(self.score, 0 if score == NULL else score[0], score != NULL)
         return add_deadline(self.element_expiry, NO_DEADLINE)
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 with gil:
         self.add_row(NULL, item, &self.position if self.head.encoding.kind == KIND_LIST else NULL, NULL)
         self.position += 1
         if self.head.encoding.kind == KIND_SET:
             self.member_hash = quick_hash(item.data, item.size, 0)
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 with gil:
         self.add_row(name, value, NULL, NULL)
         return 0 if deadline == NO_DEADLINE else self.set_latest_deadline(deadline)
 
-    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1 with gil:
         """KeyDB lists its TTLs after the whole value, when the rows may have been passed on already."""
         spell(name)
         if self.head.encoding.kind == KIND_SET and quick_hash(name.data, name.size, 0) == self.member_hash:
@@ -208,38 +200,38 @@ cdef class ElementTable(Visitor):
         column.values.size -= 8
         return add_deadline(column, deadline)
 
-    cdef int scored(self, Item* member, double score) except -1:
+    cdef int scored(self, Item* member, double score) except -1 with gil:
         return self.add_row(NULL, member, NULL, &score)
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 with gil:
         return self.add_row(NULL, value, &index, NULL)
 
-    cdef int path(self, Item* name) except -1:
+    cdef int path(self, Item* name) except -1 with gil:
         self.place.size, self.has_place = 0, True
         spell(name)
         return put(self.place, name.data, name.size)
 
-    cdef int entry(self, Id id) except -1:
+    cdef int entry(self, Id id) except -1 with gil:
         self.position += self.has_place
         self.place.size, self.has_place = 0, True
         put_unsigned(self.place, id.ms)
         put_byte(self.place, b"-")
         return put_unsigned(self.place, id.seq)
 
-    cdef int entry_field(self, Item* name, Item* value) except -1:
+    cdef int entry_field(self, Item* name, Item* value) except -1 with gil:
         return self.add_row(name, value, &self.position, NULL)
 
-    cdef int module(self, Head head, object cursor) except -1:
+    cdef int module(self, Head head, object cursor) except -1 with gil:
         self.is_decoded = self.modules.read(head.module_id, cursor, self.decoded)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef Item item
         cdef bytes text
         cdef int kind = head.encoding.kind
         if kind == KIND_MODULE or kind == KIND_BITMAP or kind == KIND_FOREIGN:
             text = b"".join(chunks_of(self.decoded.finish()))
             if kind != KIND_MODULE or not self.is_decoded:
-                text = undecoded_json(Packed(head.encoding, head.body).decode())
+                text = undecoded_json(Packed(encoding_of(head), head.body).decode())
             item.data, item.size = text, len(text)
             self.add_row(NULL, &item, NULL, NULL)
         elif not self.has_rows:  # A stream can be empty.

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rdbkit.errors import Error
@@ -27,14 +28,26 @@ class Dumped(NamedTuple):
     losses: list[Loss]
 
 
+@contextmanager
+def drained_at_failure(out: Sink) -> Iterator[None]:
+    """Once output has begun, it goes on up to the fault. It would otherwise depend on the number of jobs."""
+    try:
+        yield
+    except Error:
+        if out.drained:
+            out.drain()
+        raise
+
+
 def dump_jsonl(reader: Reader, selection: KeyFilter, out: Sink, *, framed: bool, allow_loss: bool) -> Dumped:
     formatter = LineFormatter(out, with_extras=not selection.narrows)
     if framed:
         opening = reader.opening_facts()
         out.write(header_line(opening.created_at_ms, opening.own_target.name))
-    losses = reader.visit(formatter, selection).uncarried.losses
-    if losses and not allow_loss:
-        raise refusal_of("JSON Lines", losses)
+    with drained_at_failure(out):
+        losses = reader.visit(formatter, selection).uncarried.losses
+        if losses and not allow_loss:
+            raise refusal_of("JSON Lines", losses)
     if framed:
         out.write(footer_line(formatter.keys + formatter.extras))
     return Dumped(formatter.keys, losses)
@@ -48,7 +61,8 @@ def dump_csv(
     rules: PrefixRules | None = None,
 ) -> Dumped:
     formatter = RowFormatter(out, holder_of(reader, target), rules or PrefixRules())
-    reader.visit(formatter, selection)
+    with drained_at_failure(out):
+        reader.visit(formatter, selection)
     return Dumped(formatter.keys, [])
 
 
@@ -111,12 +125,12 @@ class WholeLines:
         self._write, self._unfinished = write, Spool()
 
     def write(self, data: memoryview) -> None:
-        end = len(data) if bytes(data[-1:]) == b"\n" else bytes(data).rfind(b"\n") + 1
-        if end:
+        text = b"" if bytes(data[-1:]) == b"\n" else bytes(data)
+        if end := text.rfind(b"\n") + 1 if text else len(data):
             for chunk in chunks_of(self._unfinished.finish()):
                 self._write(chunk)
             self._write(data[:end])
-        self._unfinished.write(bytes(data[end:]))
+        self._unfinished.write(text[end:])
 
 
 def failure_lines(message: str, databases: Iterable[int], *, as_csv: bool) -> bytes:

@@ -27,7 +27,9 @@ cdef class TopKeys:
     cdef size_t most
     cdef uint64_t to_beat
 
-    cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1
+    cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1 nogil
+    cdef int absorb(self, TopKeys later) except -1
+    cdef int push(self, tuple entry) except -1
 
 
 @cython.final
@@ -41,5 +43,7 @@ cdef class Hotspots:
     cdef int64_t origin_ms
     cdef dict slot_examples, second_examples
 
-    cdef void settle(self) noexcept
-    cdef int count_key(self, Head head, uint64_t memory) except -1
+    cdef inline void settle(self) noexcept nogil
+    cdef int count_key(
+        self, const uint8_t* key, size_t size, size_t slot, int64_t deadline, uint64_t memory
+    ) except -1 nogil

@@ -4,8 +4,7 @@ cimport cython
 from rdbkit.kernels._allocation cimport leading_zeros
 from rdbkit.kernels._fingerprints cimport prefetch
 from rdbkit.kernels._span cimport item_bytes
-from rdbkit.protocol._slots cimport slot_at
-from rdbkit.rdb.grammar._visitor cimport KIND_MODULE, NO_DEADLINE
+from rdbkit.rdb.grammar._visitor cimport KIND_MODULE, NO_DEADLINE, encoding_of
 
 import heapq
 
@@ -22,24 +21,36 @@ cdef class TopKeys:
     def ranked(self):
         return [(score, *key) for score, _, *key in sorted(self.heap, reverse=True)]
 
-    cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1:
+    cdef int enter(self, uint64_t score, Head head, uint64_t memory) except -1 with gil:
         """The score must be above `to_beat`."""
         deadline = None if head.deadline == NO_DEADLINE else head.deadline
         module = split_module_id(head.module_id)[0] if head.encoding.kind == KIND_MODULE else None
-        key = (head.db, item_bytes(&head.key), head.encoding, head.size, head.elements, deadline, memory)
-        heapq.heappush(self.heap, (score, -<int64_t>head.offset, *key, module))
+        key = (head.db, item_bytes(&head.key), encoding_of(head), head.size, head.elements, deadline, memory)
+        return self.push((score, -<int64_t>head.offset, *key, module))
+
+    cdef int absorb(self, TopKeys later) except -1:
+        for entry in later.heap:
+            self.push(entry)
+        later.heap, later.to_beat = [], self.to_beat
+
+    cdef int push(self, tuple entry) except -1:
+        heapq.heappush(self.heap, entry)
         if <size_t>len(self.heap) > self.most:
             heapq.heappop(self.heap)
         if <size_t>len(self.heap) == self.most:
             self.to_beat = self.heap[0][0]
 
 
-cdef inline bint is_example(uint64_t count) noexcept:
+cdef inline bint is_example(uint64_t count) noexcept nogil:
     """Picks the 8th, the 64th, the 512th key and so on."""
     return count >= 8 and not count & (count - 1) and (63 - leading_zeros(count)) % 3 == 0
 
 
-cdef inline size_t step_of(uint64_t seconds) noexcept:
+cdef int note_example(dict examples, size_t at, const uint8_t* key, size_t size) except -1 with gil:
+    examples.setdefault(at, []).append(key[:min(size, <size_t>1024)])
+
+
+cdef inline size_t step_of(uint64_t seconds) noexcept nogil:
     """There are four steps per doubling."""
     cdef int power = 61 - leading_zeros(seconds | 4)
     return 4 * power + (seconds >> power)
@@ -81,7 +92,7 @@ cdef class Hotspots:
         """Returns each step's start and end in seconds from the origin, and its expiring keys and memory."""
         return [(start_of(step), start_of(step + 1), *rest) for step, *rest in rows_of(self.steps, STEPS)]
 
-    cdef void settle(self) noexcept:
+    cdef inline void settle(self) noexcept nogil:
         """A key is added to its slot one key late, when the slot has been prefetched."""
         cdef size_t at = self.last_slot
         cdef Load* load = &self.slots[at]
@@ -90,20 +101,22 @@ cdef class Hotspots:
         if is_example(load.keys):
             self.wants_example[at >> 3] |= 1 << (at & 7)
 
-    cdef int count_key(self, Head head, uint64_t memory) except -1:
-        cdef size_t at = slot_at(head.key.data, head.key.size)
+    cdef int count_key(
+        self, const uint8_t* key, size_t size, size_t slot, int64_t deadline, uint64_t memory
+    ) except -1 nogil:
+        cdef size_t at = slot
         cdef Load* load
         prefetch(&self.slots[at])
         self.settle()
         self.last_slot, self.last_key = at, Load(1, memory)
         if self.wants_example[at >> 3] >> (at & 7) & 1:
             self.wants_example[at >> 3] ^= 1 << (at & 7)
-            self.slot_examples.setdefault(at, []).append(head.key.data[:min(head.key.size, <size_t>1024)])
-        if head.deadline == NO_DEADLINE:
+            note_example(self.slot_examples, at, key, size)
+        if deadline == NO_DEADLINE:
             return 0
-        load = &self.steps[step_of(max(head.deadline, self.origin_ms) // 1000 - self.origin_ms // 1000)]
+        load = &self.steps[step_of(max(deadline, self.origin_ms) // 1000 - self.origin_ms // 1000)]
         load.keys, load.memory = load.keys + 1, load.memory + memory
-        cdef int64_t due = head.deadline // 1000
+        cdef int64_t due = deadline // 1000
         at = <uint64_t>due % WATCHED_SECONDS
         cdef Second* second = &self.seconds[at]
         if second.at != due and second.lead:
@@ -111,9 +124,10 @@ cdef class Hotspots:
             return 0
         if second.at != due:
             if second.load.keys >= 8:
-                del self.second_examples[at]
+                with gil:
+                    del self.second_examples[at]
             second.at, second.load = due, Load(0, 0)
         second.lead, second.load = second.lead + 1, Load(second.load.keys + 1, second.load.memory + memory)
         if is_example(second.load.keys):
-            self.second_examples.setdefault(at, []).append(head.key.data[:min(head.key.size, <size_t>1024)])
+            note_example(self.second_examples, at, key, size)
         return 0

@@ -1,8 +1,6 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
 
-from rdbkit.kernels._filter cimport KeyFilter
-
 
 cdef enum:
     LONGEST_PATTERN = 200
@@ -37,7 +35,6 @@ cdef class PrefixRules:
     cdef uint8_t written[LONGEST_PATTERN + 2 * LONGEST_WORD + 8]
     cdef Memo memos[MEMOS]
     cdef bint has_kept_digits
-    cdef list filters
     cdef readonly tuple globs
     cdef readonly bytes separators, joiners
     # These four describe the pattern that `apply` found last.
@@ -46,12 +43,17 @@ cdef class PrefixRules:
     cdef uint64_t hash
     cdef bint is_given
 
-    cdef int apply(self, const uint8_t* key, size_t size) except -1
-    cdef void recall(self, const uint8_t* key, size_t size) noexcept
-    cdef void work_out(self, const uint8_t* key, size_t size) noexcept
-    cdef size_t generalise(self, const uint8_t* key, size_t size) noexcept
-    cdef uint8_t* put_word(self, uint8_t* out, const uint8_t* word, size_t size, int classes) noexcept
-    cdef uint8_t* put_star(self, uint8_t* out) noexcept
-    cdef uint8_t* put_numbered(self, uint8_t* out, const uint8_t* word, size_t size, int classes) noexcept
-    cdef bint is_token(self, const uint8_t* word, size_t size, int classes) noexcept
-    cdef bint is_uuid(self, const uint8_t* text, size_t size) noexcept
+    cdef PrefixRules copy(self)
+    cdef int apply(self, const uint8_t* key, size_t size) except -1 nogil
+    cdef inline void recall(self, const uint8_t* key, size_t size) noexcept nogil
+    cdef void work_out(self, const uint8_t* key, size_t size) noexcept nogil
+    cdef size_t generalise(self, const uint8_t* key, size_t size) noexcept nogil
+    cdef inline uint8_t* put_word(
+        self, uint8_t* out, const uint8_t* word, size_t size, int classes
+    ) noexcept nogil
+    cdef inline uint8_t* put_star(self, uint8_t* out) noexcept nogil
+    cdef uint8_t* put_numbered(
+        self, uint8_t* out, const uint8_t* word, size_t size, int classes
+    ) noexcept nogil
+    cdef bint is_token(self, const uint8_t* word, size_t size, int classes) noexcept nogil
+    cdef inline bint is_uuid(self, const uint8_t* text, size_t size) noexcept nogil

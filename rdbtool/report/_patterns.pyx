@@ -6,8 +6,9 @@ The result depends on the name alone, so it is the same in every dump and on eve
 cimport cython
 from libc.string cimport memcmp, memcpy
 
+from rdbkit.kernels._filter cimport first_match
 from rdbkit.kernels._fingerprints cimport quick_hash
-from rdbkit.kernels._span cimport little64
+from rdbkit.kernels._span cimport Span, count_of, left_in, little64, only_bytes, span_at
 from rdbkit.kernels._text cimport BASE64, spelling_of
 
 from rdbkit.errors import BadArgument
@@ -43,7 +44,7 @@ cdef uint16_t CLASSES[256]
 CLASSES[:] = [class_of(bytes([code])) for code in range(256)]
 
 
-cdef inline uint64_t outline_at(const uint8_t* key, size_t size, size_t offset) noexcept:
+cdef inline uint64_t outline_at(const uint8_t* key, size_t size, size_t offset) noexcept nogil:
     """Loads eight bytes from the offset, or else the last eight, with 0 for each digit."""
     cdef uint64_t word = little64(key + min(offset, size - 8)), values = word ^ ONES * 0x30
     cdef uint64_t digits = ~(((values & ONES * 0x7F) + ONES * 0x76) | values) >> 7 & ONES
@@ -62,8 +63,7 @@ cdef class PrefixRules:
             if CLASSES[code] & (DIGIT | UPPER | LOWER | NOT_ASCII | GLOB_SIGN):
                 raise BadArgument("a separator must be ASCII, and no letter, digit or one of *?[\\")
         self.separators, self.joiners = separators or USUAL_SEPARATORS, b"" if separators else USUAL_JOINERS
-        self.globs = tuple(globs)
-        self.filters = [KeyFilter(match=[glob]) for glob in self.globs]
+        self.globs = only_bytes(globs)
         memcpy(self.classes, CLASSES, sizeof(CLASSES))
         for code in self.joiners:
             self.classes[code] = JOINER
@@ -78,13 +78,18 @@ cdef class PrefixRules:
         self.apply(key, len(key))
         return self.pattern[:self.size]
 
-    cdef int apply(self, const uint8_t* key, size_t size) except -1:
-        cdef Py_ssize_t index
-        for index in range(len(self.filters)):
-            if (<KeyFilter>self.filters[index]).admits_name(key, size):
-                self.pattern, self.size = <bytes>self.globs[index], len(<bytes>self.globs[index])
-                self.hash, self.is_given = quick_hash(self.pattern, self.size, 1), True
-                return 0
+    cdef PrefixRules copy(self):
+        """Each thread needs rules of its own, since they remember patterns."""
+        return PrefixRules(separators=b"" if self.joiners else self.separators, globs=self.globs)
+
+    cdef int apply(self, const uint8_t* key, size_t size) except -1 nogil:
+        cdef Py_ssize_t index = first_match(self.globs, key, size) if count_of(self.globs) else -1
+        cdef Span glob
+        if index >= 0:
+            glob = span_at(self.globs, index)
+            self.pattern, self.size = glob.at, left_in(&glob)
+            self.hash, self.is_given = quick_hash(self.pattern, self.size, 1), True
+            return 0
         self.is_given = False
         if 8 <= size <= MEMO_BYTES:
             self.recall(key, size)
@@ -92,7 +97,7 @@ cdef class PrefixRules:
             self.work_out(key, size)
         return 0
 
-    cdef inline void recall(self, const uint8_t* key, size_t size) noexcept:
+    cdef inline void recall(self, const uint8_t* key, size_t size) noexcept nogil:
         """Names that differ only in their digits have one pattern, unless that pattern has digits."""
         cdef uint64_t a = outline_at(key, size, 0), b = outline_at(key, size, 8)
         cdef uint64_t c = outline_at(key, size, 16), d = outline_at(key, size, 24)
@@ -107,12 +112,12 @@ cdef class PrefixRules:
             memo.key_size, memo.size, memo.hash = size, self.size, self.hash
             memcpy(memo.pattern, self.written, MEMO_BYTES)
 
-    cdef inline void work_out(self, const uint8_t* key, size_t size) noexcept:
+    cdef void work_out(self, const uint8_t* key, size_t size) noexcept nogil:
         self.has_kept_digits = False
         self.pattern, self.size = self.written, self.generalise(key, size)
         self.hash = quick_hash(self.pattern, self.size, 0)
 
-    cdef size_t generalise(self, const uint8_t* key, size_t size) noexcept:
+    cdef size_t generalise(self, const uint8_t* key, size_t size) noexcept nogil:
         """Writes the pattern a word at a time. A segment is the words between two separators."""
         cdef const uint8_t* end = key + size
         cdef const uint8_t* at = key
@@ -175,7 +180,9 @@ cdef class PrefixRules:
             if out - self.written > LONGEST_PATTERN:
                 return self.put_star(out) - self.written
 
-    cdef inline uint8_t* put_word(self, uint8_t* out, const uint8_t* word, size_t size, int classes) noexcept:
+    cdef inline uint8_t* put_word(
+        self, uint8_t* out, const uint8_t* word, size_t size, int classes
+    ) noexcept nogil:
         """The word has at most LONGEST_WORD bytes."""
         cdef size_t index
         if not classes & GLOB_SIGN:
@@ -189,7 +196,7 @@ cdef class PrefixRules:
             out += 1
         return out
 
-    cdef inline uint8_t* put_star(self, uint8_t* out) noexcept:
+    cdef inline uint8_t* put_star(self, uint8_t* out) noexcept nogil:
         """Joined IDs, like the parts of a date or of an IP address, share one star."""
         if out - self.written >= 2 and out[-2] == b"*" and self.classes[out[-1]] == JOINER:
             if out - self.written == 2 or out[-3] != b"\\":
@@ -197,7 +204,9 @@ cdef class PrefixRules:
         out[0] = b"*"
         return out + 1
 
-    cdef uint8_t* put_numbered(self, uint8_t* out, const uint8_t* word, size_t size, int classes) noexcept:
+    cdef uint8_t* put_numbered(
+        self, uint8_t* out, const uint8_t* word, size_t size, int classes
+    ) noexcept nogil:
         """Writes `user*` for `user123`, and `v2` or `i18n` as it is. Returns NULL for any other mixture."""
         cdef size_t start = 0, stop, index
         if size > LONGEST_WORD or classes & AT_SIGN:
@@ -221,7 +230,7 @@ cdef class PrefixRules:
         out[0] = b"*"
         return self.put_word(out + 1, word + stop, size - stop, classes)
 
-    cdef bint is_token(self, const uint8_t* word, size_t size, int classes) noexcept:
+    cdef bint is_token(self, const uint8_t* word, size_t size, int classes) noexcept nogil:
         """Says whether letters are too many for a word, or change their case too often for CamelCase."""
         cdef size_t index, capitals = 0
         if size > LONGEST_WORD or classes & (UPPER | LOWER) != UPPER | LOWER:
@@ -230,7 +239,7 @@ cdef class PrefixRules:
             capitals += self.classes[word[index]] & UPPER != 0
         return size >= 8 and 3 * capitals >= size
 
-    cdef inline bint is_uuid(self, const uint8_t* text, size_t size) noexcept:
+    cdef inline bint is_uuid(self, const uint8_t* text, size_t size) noexcept nogil:
         """Some of a UUID's short groups have no digit, so they would pass for words."""
         cdef int classes = 0, index
         if size > UUID_BYTES and not self.classes[text[UUID_BYTES]] & ENDS_WORD:

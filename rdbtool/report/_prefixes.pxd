@@ -61,10 +61,17 @@ cdef class PrefixTree:
     cdef int width
     cdef Refusal refusal  # This is about the latest descent.
 
-    cdef int count_key(self, const uint8_t* key, size_t size, uint64_t a, uint64_t b, uint64_t c) except -1
-    cdef int count_weights(self, const uint8_t* key, size_t size, const Weights* weights) except -1
-    cdef int settle(self) except -1
-    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0
-    cdef uint32_t child(self, uint32_t parent, const uint8_t* label, size_t size, uint32_t votes) except? 0
-    cdef uint32_t refuse(self, uint32_t parent, uint64_t hash, bint is_final) noexcept
-    cdef bint earns_node(self, uint64_t hash, uint32_t siblings, uint32_t votes) noexcept
+    cdef int count_key(
+        self, const uint8_t* key, size_t size, uint64_t a, uint64_t b, uint64_t c
+    ) except -1 nogil
+    cdef int count_hashed(
+        self, uint64_t hash, const uint8_t* key, size_t size, const Weights* weights
+    ) except -1 nogil
+    cdef int count_weights(self, const uint8_t* key, size_t size, const Weights* weights) except -1 nogil
+    cdef int settle(self) except -1 nogil
+    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0 nogil
+    cdef inline uint32_t child(
+        self, uint32_t parent, const uint8_t* label, size_t size, uint32_t votes
+    ) except? 0 nogil
+    cdef inline uint32_t refuse(self, uint32_t parent, uint64_t hash, bint is_final) noexcept nogil
+    cdef inline bint earns_node(self, uint64_t hash, uint32_t siblings, uint32_t votes) noexcept nogil

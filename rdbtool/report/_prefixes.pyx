@@ -29,18 +29,18 @@ cdef struct Waiting:  # The pattern's bytes follow.
     uint32_t size
 
 
-cdef inline uint32_t* slot_for(Tables* tables, uint64_t hash) noexcept:
+cdef inline uint32_t* slot_for(Tables* tables, uint64_t hash) noexcept nogil:
     cdef size_t slot = hash % TABLE_SLOTS
     while tables.slots[slot] and tables.nodes[tables.slots[slot]].hash != hash:
         slot = (slot + 1) % TABLE_SLOTS
     return &tables.slots[slot]
 
 
-cdef inline size_t bit_for(uint64_t hash) noexcept:
+cdef inline size_t bit_for(uint64_t hash) noexcept nogil:
     return (hash >> 17) % SETTLED_BITS
 
 
-cdef inline void add_to(Node* node, const Weights* weights) noexcept:
+cdef inline void add_to(Node* node, const Weights* weights) noexcept nogil:
     cdef int index
     node.keys += 1
     for index in range(WEIGHTS):
@@ -92,12 +92,26 @@ cdef class PrefixTree:
         for glob, index in self.given.items():
             yield glob, counts_of(&self.tables.nodes[<size_t>index], self.width)
 
-    cdef int count_key(self, const uint8_t* key, size_t size, uint64_t a, uint64_t b, uint64_t c) except -1:
+    cdef int count_key(
+        self, const uint8_t* key, size_t size, uint64_t a, uint64_t b, uint64_t c
+    ) except -1 nogil:
         cdef Weights weights
         weights.of[0], weights.of[1], weights.of[2], weights.of[3] = a, b, c, 0
         return self.count_weights(key, size, &weights)
 
-    cdef inline int count_weights(self, const uint8_t* key, size_t size, const Weights* weights) except -1:
+    cdef int count_hashed(
+        self, uint64_t hash, const uint8_t* key, size_t size, const Weights* weights
+    ) except -1 nogil:
+        """Takes the hash that equal rules have given to the key's pattern."""
+        cdef Shortcut* shortcut = &self.tables.shortcuts[hash % SHORTCUTS]
+        if shortcut.hash != hash:
+            return self.count_weights(key, size, weights)
+        add_to(&self.tables.nodes[shortcut.node], weights)
+        return 0
+
+    cdef int count_weights(
+        self, const uint8_t* key, size_t size, const Weights* weights
+    ) except -1 nogil:
         self.rules.apply(key, size)
         cdef const uint8_t* pattern = self.rules.pattern
         size = self.rules.size
@@ -111,7 +125,8 @@ cdef class PrefixTree:
                 heaviest = max(heaviest, weights.of[index])
             self.refusal.count = 0
             if self.rules.is_given:
-                node = self.given[pattern[:size]]
+                with gil:
+                    node = self.given[pattern[:size]]
             else:
                 node = self.descend(pattern, size, 1 + min(heaviest // BYTES_A_VOTE, <uint64_t>MOST_VOTES))
             if self.refusal.count:
@@ -124,7 +139,7 @@ cdef class PrefixTree:
         add_to(&self.tables.nodes[shortcut.node], weights)
         return 0
 
-    cdef int settle(self) except -1:
+    cdef int settle(self) except -1 nogil:
         """Counts the keys that wait."""
         cdef Waiting waiting
         cdef size_t at = 0
@@ -140,7 +155,7 @@ cdef class PrefixTree:
         self.waiting.size = 0
         return 0
 
-    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0:
+    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0 nogil:
         """Returns the pattern's node, or an ancestor if the tree is full. Without votes, the way is final."""
         cdef uint32_t at = 0, child
         cdef size_t start = 0, end
@@ -161,7 +176,7 @@ cdef class PrefixTree:
 
     cdef inline uint32_t child(
         self, uint32_t parent, const uint8_t* label, size_t size, uint32_t votes
-    ) except? 0:
+    ) except? 0 nogil:
         """A label is a word with the separator after it. Returns 0 if it has no node."""
         cdef Tables* tables = self.tables
         cdef uint64_t hash = fold(stable_hash(label, size) + parent, 0x9E3779B97F4A7C15ULL)
@@ -176,20 +191,21 @@ cdef class PrefixTree:
             return self.refuse(parent, hash, not votes)
         if not is_star and above.has_overflowed and tables.settled[bit // 8] >> bit % 8 & 1:
             return self.refuse(parent, hash, not votes)
-        self.labels.append((parent, label[:size]))
+        with gil:
+            self.labels.append((parent, label[:size]))
         slot[0], tables.nodes[self.count].hash = self.count, hash
         above.names += not is_star
         self.count += 1
         return self.count - 1
 
-    cdef inline uint32_t refuse(self, uint32_t parent, uint64_t hash, bint is_final) noexcept:
+    cdef inline uint32_t refuse(self, uint32_t parent, uint64_t hash, bint is_final) noexcept nogil:
         self.refusal = Refusal(self.refusal.count + 1, parent, hash)
         if is_final:
             self.tables.nodes[parent].has_overflowed = True
             self.tables.settled[bit_for(hash) // 8] |= 1 << bit_for(hash) % 8
         return 0
 
-    cdef inline bint earns_node(self, uint64_t hash, uint32_t siblings, uint32_t votes) noexcept:
+    cdef inline bint earns_node(self, uint64_t hash, uint32_t siblings, uint32_t votes) noexcept nogil:
         """Holds a majority vote in each slot. Every word that wins makes it harder for the next."""
         if not votes:
             return False

@@ -43,7 +43,7 @@ cdef class Loader(Checker):
         Checker.extra(self, record)
         self.extras.append(record)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         if self.members.seen.small_count:
             self.members.reset()
         cdef bint is_there = head.db < <size_t>len(self.databases)

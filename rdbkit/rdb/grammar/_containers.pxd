@@ -16,18 +16,18 @@ cdef struct Entries:
     uint64_t claimed_last_size  # A ziplist's tail offset implies this size.
 
 
-cdef int open_entries(Entries* entries, Container container, Item* blob, bint strict) except -1
-cdef int close_entries(Entries* entries) except -1
-cdef int read_other_entry(Entries* entries, Item* item) except -1
-cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) except -1
-cdef int bad_backlen(Entries* entries) except -1
+cdef int open_entries(Entries* entries, Container container, Item* blob, bint strict) except -1 nogil
+cdef int close_entries(Entries* entries) except -1 nogil
+cdef int read_other_entry(Entries* entries, Item* item) except -1 nogil
+cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) except -1 nogil
+cdef int bad_backlen(Entries* entries) except -1 nogil
 
 
-cdef inline bint has_entry(const Entries* entries) noexcept:
+cdef inline bint has_entry(const Entries* entries) noexcept nogil:
     return left_in(&entries.span) > 0
 
 
-cdef inline int read_entry(Entries* entries, Item* item) except -1:
+cdef inline int read_entry(Entries* entries, Item* item) except -1 nogil:
     cdef uint8_t first, size
     entries.count += 1
     if entries.container != LISTPACK:
@@ -49,16 +49,16 @@ cdef inline int read_entry(Entries* entries, Item* item) except -1:
     return 0
 
 
-cdef inline int backlen_size(uint64_t entry_size) noexcept:
+cdef inline int backlen_size(uint64_t entry_size) noexcept nogil:
     cdef int size = 1
     while entry_size >> 7 * size:
         size += 1
     return size
 
 
-cdef inline bint backlen_is_disputed(uint64_t entry_size) noexcept:
+cdef inline bint backlen_is_disputed(uint64_t entry_size) noexcept nogil:
     return entry_size == 16383 or entry_size == 2097151 or entry_size == 268435455
 
 
-cdef inline uint8_t backlen_byte(uint64_t entry_size, int size, int index) noexcept:
+cdef inline uint8_t backlen_byte(uint64_t entry_size, int size, int index) noexcept nogil:
     return entry_size >> 7 * (size - 1 - index) & 0x7F | (0x80 if index else 0)

@@ -33,11 +33,16 @@ cdef int flaw(Entries* entries, str problem) except -1:
     return refuse(entries, problem) if entries.strict else 0
 
 
-cdef int bad_backlen(Entries* entries) except -1:
+cdef int bad_backlen(Entries* entries) except -1 with gil:
     return flaw(entries, "has an entry with a wrong back-length")
 
 
-cdef int open_entries(Entries* entries, Container container, Item* blob, bint strict) except -1:
+cdef int bad_intset_size(Entries* entries, uint64_t width) except -1 with gil:
+    size = left_in(&entries.span)
+    return refuse(entries, f"claims {entries.claimed:,} numbers of {width} bytes in {size:,} bytes")
+
+
+cdef int open_entries(Entries* entries, Container container, Item* blob, bint strict) except -1 nogil:
     cdef Span* span = &entries.span
     cdef uint64_t claimed_size, width
     spell(blob)
@@ -48,7 +53,7 @@ cdef int open_entries(Entries* entries, Container container, Item* blob, bint st
         width = little32(take(span, 4))
         entries.claimed = little32(take(span, 4))
         if width not in (2, 4, 8) or width * entries.claimed != left_in(span):
-            refuse(entries, f"claims {entries.claimed:,} numbers of {width} bytes in {left_in(span):,} bytes")
+            bad_intset_size(entries, width)
         entries.width = width
     else:
         if container == ZIPMAP:
@@ -57,29 +62,34 @@ cdef int open_entries(Entries* entries, Container container, Item* blob, bint st
         else:
             claimed_size = little32(take(span, 4))
             if claimed_size != blob.size:
-                refuse(entries, f"claims {claimed_size:,} bytes but has {blob.size:,}")
+                with gil:
+                    refuse(entries, f"claims {claimed_size:,} bytes but has {blob.size:,}")
             if container == ZIPLIST:
                 entries.claimed_last_size = blob.size - 1 - little32(take(span, 4))
             entries.claimed = little16(take(span, 2))
             if entries.claimed == UNCOUNTED:
                 entries.claimed = -1
         if not left_in(span) or span.end[-1] != END_MARKER:
-            refuse(entries, "has no end marker")
+            with gil:
+                refuse(entries, "has no end marker")
         span.end -= 1
     if container in (INTSET, ZIPMAP) and not has_entry(entries):
-        refuse(entries, "is empty")
+        with gil:
+            refuse(entries, "is empty")
     return 0
 
 
-cdef int close_entries(Entries* entries) except -1:
+cdef int close_entries(Entries* entries) except -1 nogil:
     if entries.claimed >= 0 and entries.claimed != entries.count:
-        flaw(entries, f"claims {entries.claimed:,} entries but has {entries.count:,}")
+        with gil:
+            flaw(entries, f"claims {entries.claimed:,} entries but has {entries.count:,}")
     if entries.container == ZIPLIST and entries.claimed_last_size != <uint64_t>entries.previous:
-        flaw(entries, "has a wrong offset for its last entry")
+        with gil:
+            flaw(entries, "has a wrong offset for its last entry")
     return 0
 
 
-cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) except -1:
+cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) except -1 nogil:
     cdef Span* span = &entries.span
     cdef const uint8_t* start = span.at - 1
     cdef int64_t bits
@@ -93,7 +103,8 @@ cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) e
     elif first == 0xF4:
         set_number(item, signed_little(take(span, 8), 8))
     else:
-        refuse(entries, f"has an entry of unknown encoding 0x{first:02x}")
+        with gil:
+            refuse(entries, f"has an entry of unknown encoding 0x{first:02x}")
 
     cdef uint64_t entry_size = span.at - start
     cdef int size = backlen_size(entry_size), index
@@ -110,31 +121,34 @@ cdef int read_long_listpack_entry(Entries* entries, uint8_t first, Item* item) e
     return 0
 
 
-cdef int read_other_entry(Entries* entries, Item* item) except -1:
+cdef int read_other_entry(Entries* entries, Item* item) except -1 nogil:
     if entries.container == ZIPLIST:
         return read_ziplist_entry(entries, item)
     if entries.container == ZIPMAP:
         return read_zipmap_entry(entries, item)
     set_number(item, signed_little(take(&entries.span, entries.width), entries.width))
     if item.number <= entries.previous and entries.count > 1:
-        flaw(entries, f"repeats or misplaces the member {item.number}")
+        with gil:
+            flaw(entries, f"repeats or misplaces the member {item.number}")
     entries.previous = item.number
     return 0
 
 
-cdef inline uint64_t read_short_or_long_size(Entries* entries) except? 0:
+cdef inline uint64_t read_short_or_long_size(Entries* entries) except? 0 nogil:
     cdef uint8_t first = take(&entries.span, 1)[0]
     if first == END_MARKER:
-        refuse(entries, "has an end marker before its end")
+        with gil:
+            refuse(entries, "has an end marker before its end")
     return little32(take(&entries.span, 4)) if first == LONG_SIZE else first
 
 
-cdef int read_ziplist_entry(Entries* entries, Item* item) except -1:
+cdef int read_ziplist_entry(Entries* entries, Item* item) except -1 nogil:
     cdef Span* span = &entries.span
     cdef const uint8_t* start = span.at
     cdef int width = 0
     if read_short_or_long_size(entries) != <uint64_t>entries.previous:
-        flaw(entries, "has an entry with a wrong size for the one before it")
+        with gil:
+            flaw(entries, "has an entry with a wrong size for the one before it")
     cdef uint8_t first = take(span, 1)[0]
     if first < 0x40:
         take_string(span, first, item)
@@ -156,13 +170,14 @@ cdef int read_ziplist_entry(Entries* entries, Item* item) except -1:
         elif first == 0xE0:
             width = 8
         else:
-            refuse(entries, f"has an entry of unknown encoding 0x{first:02x}")
+            with gil:
+                refuse(entries, f"has an entry of unknown encoding 0x{first:02x}")
         set_number(item, signed_little(take(span, width), width))
     entries.previous = span.at - start
     return 0
 
 
-cdef int read_zipmap_entry(Entries* entries, Item* item) except -1:
+cdef int read_zipmap_entry(Entries* entries, Item* item) except -1 nogil:
     cdef uint64_t size = read_short_or_long_size(entries)
     cdef bint is_value = entries.count % 2 == 0
     cdef uint8_t spare = take(&entries.span, 1)[0] if is_value else 0

@@ -67,6 +67,25 @@ cdef class Cursor:
         read(self, len(data))
         return data
 
+    def skip(self, uint64_t count):
+        """Steps over bytes that the stream's `take` can give without a copy. They count for the checksum."""
+        cdef size_t held = min(count, left_in(&self.window))
+        read(self, held)
+        count -= held
+        if count:
+            self.load(0)
+        while count:
+            piece = self.stream.take(count)
+            if self.crc_of is not None:
+                self.crc = self.crc_of(piece, self.crc)
+            if self.capture is not None:
+                self.capture.write(bytes(piece))
+            self.start_offset += len(piece)
+            count -= len(piece)
+
+    def unread(self):
+        return self.window.at[:left_in(&self.window)]
+
     def read_size(self):
         """Reads a length, and checks that so many bytes follow."""
         size = read_length(self)
@@ -82,10 +101,18 @@ cdef class Cursor:
             self.start_offset = offset
             self.window.at = self.window.end = self.start
 
-    cdef int refill(self, size_t count) except -1:
+    cdef int aim(self, bytearray data, uint64_t offset) except -1:
+        """Turns to other bytes, which begin at `offset` in their file and must keep their size."""
+        self.backing, self.start_offset, self.size = data, offset, offset + len(data)
+        self.start = self.window.at = data
+        self.window.end = self.start + len(data)
+        return 0
+
+    cdef int refill(self, size_t count) except -1 nogil:
         """Drops the bytes that were read, and loads until `count` bytes are unread or the input ends."""
-        if self.stream is None:
-            return 0
+        return 0 if self.stream is None else self.load(count)
+
+    cdef int load(self, size_t count) except -1 with gil:
         cdef size_t used = self.window.at - self.start, held = left_in(&self.window), got
         cdef uint8_t* base = self.storage.data
         if self.crc_of is not None and used:
@@ -105,20 +132,20 @@ cdef class Cursor:
             self.window.end = base + held
         return 0
 
-    cdef int fill(self, size_t count) except -1:
+    cdef int fill(self, size_t count) except -1 nogil:
         self.refill(count)
         if count > left_in(&self.window):
             raise Truncated("the data ends too soon", offset=offset_of(self) + left_in(&self.window))
         return 0
 
-    cdef int claim(self, uint64_t count, str what) except -1:
+    cdef int claim(self, uint64_t count, const char* what) except -1 with gil:
         cdef uint64_t offset = offset_of(self)
         if self.size >= 0 and count > <uint64_t>self.size - min(offset, <uint64_t>self.size):
-            cause = f"a length claims {count:,} {what}, but only {self.size - offset:,} bytes follow"
+            cause = f"a length claims {count:,} {what.decode()}, but only {self.size - offset:,} bytes follow"
             raise Truncated(cause, offset=offset)
         return 0
 
-    cdef int check_string_size(self, uint64_t size) except -1:
+    cdef int check_string_size(self, uint64_t size) except -1 with gil:
         cdef uint64_t offset = offset_of(self), limit = MAX_STRING_BYTES, following
         if size <= limit:
             return self.claim(size, "bytes")
@@ -143,7 +170,7 @@ cdef class Cursor:
         self.long_strings.append(offset_of(self))
         return 0
 
-    cdef uint64_t read_long_length(self, uint8_t first) except? 0:
+    cdef uint64_t read_long_length(self, uint8_t first) except? 0 nogil:
         if first < 0x80:
             return (first & 0x3F) << 8 | read(self, 1)[0]
         if first == 0x80:
@@ -152,14 +179,14 @@ cdef class Cursor:
             return big64(read(self, 8))
         raise Damaged(f"byte 0x{first:02x} is not a valid start for a length", offset=offset_of(self) - 1)
 
-    cdef int read_other_string(self, uint8_t first, Item* item, Buffer scratch, Want want) except -1:
+    cdef int read_other_string(self, uint8_t first, Item* item, Buffer scratch, Want want) except -1 nogil:
         cdef int width
         cdef uint64_t size, piece
-        if 0xC0 <= first <= 0xC2:
+        if FIRST_INTEGER <= first < COMPRESSED:
             width = 1 << (first & 3)
             set_number(item, signed_little(read(self, width), width))
             return 0
-        if first == 0xC3:
+        if first == COMPRESSED:
             return self.read_compressed(item, scratch, want)
         size = self.read_long_length(first)
         if size <= left_in(&self.window):
@@ -176,7 +203,7 @@ cdef class Cursor:
         item.data, item.size = scratch.data, scratch.size
         return 0
 
-    cdef int read_compressed(self, Item* item, Buffer scratch, Want want) except -1:
+    cdef int read_compressed(self, Item* item, Buffer scratch, Want want) except -1 nogil:
         cdef uint64_t left = read_length(self)
         cdef uint64_t plain_size = read_length(self), offered
         cdef size_t produced = 0
@@ -186,8 +213,11 @@ cdef class Cursor:
             self.check_string_size(left)
         if plain_size > left * MAX_EXPANSION:
             raise Damaged(f"a length claims that {left:,} compressed bytes expand to {plain_size:,}")
-        if plain_size > WINDOW_BYTES and plain_size > MAX_STRING_BYTES:  # The first test is the quicker one.
-            self.refuse_long_string(plain_size)
+        if plain_size > WINDOW_BYTES:
+            with gil:
+                if plain_size > MAX_STRING_BYTES:
+                    self.refuse_long_string(plain_size)
+        self.expanded_bytes += plain_size
         scratch.size, self.passed_over = 0, plain_size if want != CONTENT else 0
         while left:
             if left_in(&self.window) < min(left, <uint64_t>MAX_OPERATION):

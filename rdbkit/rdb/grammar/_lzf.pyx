@@ -22,23 +22,23 @@ cdef enum:
     MAX_TABLE_BITS = 14
 
 
-cdef int bad_reference() except -1:
+cdef int bad_reference() except -1 nogil:
     raise Damaged("a compressed string refers to data before its own start")
 
 
-cdef inline size_t operation_size(size_t control) noexcept:
+cdef inline size_t operation_size(size_t control) noexcept nogil:
     return control + 2 if control < 32 else 2 + (control >= 0xE0)
 
 
-cdef inline size_t reference_length(const uint8_t* at) noexcept:
+cdef inline size_t reference_length(const uint8_t* at) noexcept nogil:
     return (at[0] >> 5) + 2 + (at[1] if at[0] >= 0xE0 else 0)
 
 
-cdef inline size_t reference_distance(const uint8_t* at) noexcept:
+cdef inline size_t reference_distance(const uint8_t* at) noexcept nogil:
     return ((at[0] & 31) << 8 | at[1 + (at[0] >= 0xE0)]) + 1
 
 
-cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1:
+cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1 nogil:
     """Decompresses into `out`, and stops soon after `plain_size` bytes. The caller must check the size."""
     if out.size > plain_size:
         return 0
@@ -77,7 +77,7 @@ cdef int inflate(Span* source, Buffer out, size_t plain_size) except -1:
     return 0
 
 
-cdef int measure(Span* source, size_t* produced) except -1:
+cdef int measure(Span* source, size_t* produced) except -1 nogil:
     """Makes the same checks as `inflate` and adds up the size of the output, without producing it."""
     cdef const uint8_t* at = source.at
     cdef const uint8_t* end = source.end
@@ -97,15 +97,15 @@ cdef int measure(Span* source, size_t* produced) except -1:
     return 0
 
 
-cdef inline uint32_t triple(const uint8_t* at) noexcept:
+cdef inline uint32_t triple(const uint8_t* at) noexcept nogil:
     return little16(at) | at[2] << 16
 
 
-cdef inline uint32_t table_slot(const uint8_t* at, int bits) noexcept:
+cdef inline uint32_t table_slot(const uint8_t* at, int bits) noexcept nogil:
     return <uint32_t>(triple(at) * 0x9E3779B1U) >> (32 - bits)
 
 
-cdef inline size_t put_literals(const uint8_t* data, size_t count, uint8_t* out) noexcept:
+cdef inline size_t put_literals(const uint8_t* data, size_t count, uint8_t* out) noexcept nogil:
     cdef size_t written = 0, run
     while count:
         run = min(count, <size_t>MAX_LITERALS)
@@ -117,11 +117,11 @@ cdef inline size_t put_literals(const uint8_t* data, size_t count, uint8_t* out)
     return written
 
 
-cdef inline size_t literal_cost(size_t count) noexcept:
+cdef inline size_t literal_cost(size_t count) noexcept nogil:
     return count + (count + MAX_LITERALS - 1) // MAX_LITERALS
 
 
-cdef size_t deflate(const uint8_t* data, size_t size, uint8_t* out, size_t limit) noexcept:
+cdef size_t deflate(const uint8_t* data, size_t size, uint8_t* out, size_t limit) noexcept nogil:
     """Returns the compressed size, or 0 if that would be more than `limit`."""
     cdef uint32_t latest[1 << MAX_TABLE_BITS]  # This maps three bytes to the place where they were last seen.
     cdef int bits = 8

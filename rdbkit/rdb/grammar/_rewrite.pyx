@@ -229,7 +229,8 @@ cdef class Rewriter:
         body = self.out.finish()
         if stamper.used:
             head.body, is_hash = body, head.encoding.kind == KIND_HASH
-            head.encoding = self.forms.expiring_hash if is_hash else self.forms.expiring_set
+            expiring = self.forms.expiring_hash if is_hash else self.forms.expiring_set
+            head.encoding = &(<Encoding?>expiring).fields
         return stamper.used
 
 
@@ -243,10 +244,10 @@ cdef class Stamper(Visitor):
     def __init__(self, Rewriter rewriter, dict deadlines):
         self.rewriter, self.deadlines, self.used, self.wants_content = rewriter, deadlines, {}, True
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 with gil:
         return self.field(item, NULL, NO_DEADLINE)
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 with gil:
         self.rewriter.put_plain(name)
         if value != NULL:
             self.rewriter.put_plain(value)

@@ -13,7 +13,9 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from rdbkit.kernels._span cimport Item, big64, spell
 from rdbkit.kernels._text cimport parse_canonical_integer
 from rdbkit.rdb.grammar._containers cimport Entries, close_entries, has_entry, open_entries, read_entry
-from rdbkit.rdb.grammar._cursor cimport CONTENT, read, read_count, read_length, read_milliseconds, read_string
+from rdbkit.rdb.grammar._cursor cimport (
+    CONTENT, NOTHING, read, read_count, read_length, read_milliseconds, read_string
+)
 from rdbkit.rdb.grammar._visitor cimport FLAW, LISTPACK, WRONG_STREAM_LENGTH, StreamState, precedes
 
 from rdbkit.errors import Damaged
@@ -27,7 +29,7 @@ cdef enum:
 cdef uint64_t UNKNOWN_ENTRIES_READ = 0xFFFFFFFFFFFFFFFFULL
 
 
-cdef inline int64_t read_number(Entries* entries) except? -1:
+cdef inline int64_t read_number(Entries* entries) except? -1 nogil:
     cdef Item item
     read_entry(entries, &item)
     if item.data != NULL and not parse_canonical_integer(item.data, item.size, &item.number):
@@ -35,18 +37,18 @@ cdef inline int64_t read_number(Entries* entries) except? -1:
     return item.number
 
 
-cdef inline int64_t read_tally(Entries* entries) except -1:
+cdef inline int64_t read_tally(Entries* entries) except -1 nogil:
     cdef int64_t number = read_number(entries)
     if number < 0:
         raise Damaged("a stream node has a negative count")
     return number
 
 
-cdef inline Id raw_id(const uint8_t* data) noexcept:
+cdef inline Id raw_id(const uint8_t* data) noexcept nogil:
     return Id(big64(data), big64(data + 8))
 
 
-cdef inline int read_id(Cursor cursor, Id* id) except -1:
+cdef inline int read_id(Cursor cursor, Id* id) except -1 nogil:
     id.ms = read_length(cursor)
     id.seq = read_length(cursor)
     return 0
@@ -54,7 +56,7 @@ cdef inline int read_id(Cursor cursor, Id* id) except -1:
 
 cdef int walk_stream_node(
     Cursor cursor, Head head, Visitor visitor, Buffer scratch, StreamProgress* progress
-) except -1:
+) except -1 nogil:
     cdef Item blob, name
     cdef Entries entries, master_names
     read_string(cursor, &blob, scratch, CONTENT)
@@ -63,7 +65,11 @@ cdef int walk_stream_node(
     cdef Id master_id = raw_id(blob.data)
     if progress.started and not precedes(progress.master_id, master_id):
         raise Damaged(f"the stream node {master_id.ms}-{master_id.seq} is repeated or out of order")
+    if not progress.started:
+        progress.first_master_id = master_id
     progress.started, progress.master_id = True, master_id
+    if visitor.skims:
+        return read_string(cursor, &blob, scratch, NOTHING)
 
     read_string(cursor, &blob, scratch, CONTENT)
     open_entries(&entries, LISTPACK, &blob, visitor.strict)
@@ -96,7 +102,7 @@ cdef int walk_stream_node(
 
 cdef inline int walk_entry(
     Entries* entries, Entries names, int64_t count, Head head, Visitor visitor, StreamProgress* progress
-) except -1:
+) except -1 nogil:
     cdef Item name, value
     cdef Id id = progress.master_id
     cdef int64_t first = entries.count
@@ -129,7 +135,7 @@ cdef inline int walk_entry(
     return 0
 
 
-cdef int walk_stream_tail(Cursor cursor, Head head, Visitor visitor, Buffer scratch) except -1:
+cdef int walk_stream_tail(Cursor cursor, Head head, Visitor visitor, Buffer scratch) except -1 nogil:
     cdef int version = head.encoding.stream_version
     cdef StreamState state = StreamState(Id(0, 0), Id(0, 0), 0)
     cdef Id first_id
@@ -148,7 +154,7 @@ cdef int walk_stream_tail(Cursor cursor, Head head, Visitor visitor, Buffer scra
     return 0
 
 
-cdef int walk_group(Cursor cursor, Visitor visitor, Buffer scratch, int version) except -1:
+cdef int walk_group(Cursor cursor, Visitor visitor, Buffer scratch, int version) except -1 with gil:
     cdef Id id
     cdef int64_t at_ms
     name = cursor.read_bytes(scratch)
@@ -171,18 +177,23 @@ cdef int walk_group(Cursor cursor, Visitor visitor, Buffer scratch, int version)
     return visitor.end_group()
 
 
-cdef int walk_idempotency(Cursor cursor, Visitor visitor, Buffer scratch) except -1:
-    cdef Id id
+cdef int walk_idempotency(Cursor cursor, Visitor visitor, Buffer scratch) except -1 nogil:
     cdef uint64_t duration = read_length(cursor)
     cdef uint64_t max_size = read_length(cursor)
     if not (1 <= duration <= MAX_IDEMPOTENCY_SECONDS and 1 <= max_size <= MAX_IDEMPOTENCY_SIZE):
         raise Damaged(f"a stream's idempotency limits ({duration:,} s, {max_size:,} ids) are out of range")
     visitor.idempotency(duration, max_size)
     for _ in range(read_count(cursor)):
-        visitor.producer(cursor.read_bytes(scratch))
-        for _ in range(read_count(cursor)):
-            idempotent_id = cursor.read_bytes(scratch)
-            read_id(cursor, &id)
-            visitor.produced(idempotent_id, id)
+        walk_producer(cursor, visitor, scratch)
     cdef uint64_t added = read_length(cursor)
     return visitor.end_idempotency(added, read_length(cursor))
+
+
+cdef int walk_producer(Cursor cursor, Visitor visitor, Buffer scratch) except -1 with gil:
+    cdef Id id
+    visitor.producer(cursor.read_bytes(scratch))
+    for _ in range(read_count(cursor)):
+        idempotent_id = cursor.read_bytes(scratch)
+        read_id(cursor, &id)
+        visitor.produced(idempotent_id, id)
+    return 0

@@ -31,7 +31,10 @@ from rdbkit.rdb.grammar._visitor cimport (
     LONG_ITEM,
     MEMBER_TTL,
     NO_DEADLINE,
+    Id,
     Layout,
+    encoding_of,
+    precedes,
 )
 
 from rdbkit.errors import Damaged
@@ -56,7 +59,7 @@ cdef enum:
     SLOT_SHORT_STRING
 
 
-cdef inline double read_double(Cursor cursor) except? -1:
+cdef inline double read_double(Cursor cursor) except? -1 nogil:
     cdef uint64_t bits = little64(read(cursor, 8))
     cdef double number
     memcpy(&number, &bits, 8)
@@ -68,12 +71,12 @@ cdef object bad_deadline(Head head, str problem):
     return Damaged(f"a {owner}'s expiry time {problem}")
 
 
-cdef inline void note_size(Head head, const Item* item) noexcept:
+cdef inline void note_size(Head head, const Item* item) noexcept nogil:
     if item.data != NULL and item.size > LONGEST_COMPACT:
         head.traits |= LONG_ITEM
 
 
-cdef inline size_t size_of(Cursor cursor, const Item* item) noexcept:
+cdef inline size_t size_of(Cursor cursor, const Item* item) noexcept nogil:
     """Returns the size of the string that was just read, even if its content was skipped."""
     cdef Item number
     cdef size_t passed_over = cursor.passed_over
@@ -93,29 +96,75 @@ cdef class ValueWalker:
         self.cursor, self.head = cursor, head
         self.first, self.second = Buffer(), Buffer()
 
-    cdef int walk(self, Visitor visitor) except -1:
+    cdef int walk(self, Visitor visitor) except -1 nogil:
         self.begin(visitor)
+        if self.head.encoding.layout == Layout.STRING:
+            self.steps_left = 0
+            self.step_element(visitor, visitor.skips_strings)
+        elif self.on_long_value is not None:
+            self.walk_long(visitor)
         while self.steps_left:
-            self.step()
-        return self.end()
+            self.step(visitor)
+        return self.end(visitor)
 
-    cdef int begin(self, Visitor visitor) except -1:
-        cdef Head head = self.head
+    cdef int walk_long(self, Visitor visitor) except -1 nogil:
+        """`on_long_value` may take steps of its own. It returns the bytes to walk before the next call."""
+        cdef uint64_t pause = offset_of(self.cursor) + self.long_bytes
+        while self.steps_left:
+            if offset_of(self.cursor) < pause:
+                self.step(visitor)
+            else:
+                with gil:
+                    pause = self.on_long_value()
+                pause += offset_of(self.cursor)
+        return 0
+
+    cdef inline int begin(self, Visitor visitor) except -1 nogil:
+        self.prepare(visitor)
+        return 0 if self.head.encoding.layout == Layout.STRING else self.begin_collection(visitor, self.head)
+
+    cdef inline int prepare(self, Visitor visitor) except -1 nogil:
+        self.want = CONTENT if visitor.wants_content else SOUNDNESS if visitor.strict else NOTHING
+        self.head.elements = self.head.expiring_fields = self.head.traits = self.head.next_index = 0
+        self.cursor.passed_over, self.steps_left = 0, 1
+        return 0
+
+    cdef int resume(self, ValueWalker leader, Visitor visitor, uint64_t steps) except -1:
+        """Prepares to walk a part of the value that `leader` is in, with totals of its own."""
+        self.prepare(visitor)
+        self.head.encoding, self.head.last_field_deadline = leader.head.encoding, 0
+        self.steps_left, self.minimum_deadline, self.stream.started = steps, leader.minimum_deadline, False
+        return 0
+
+    cdef bint is_continued_by(self, ValueWalker part) noexcept:
+        """The order of a stream's ids is the only rule that spans two parts."""
+        if self.head.encoding.layout != Layout.STREAM:
+            return True
+        cdef Id first = part.stream.first_master_id
+        if self.head.elements and not precedes(self.stream.last_live_id, first):
+            return False
+        return precedes(self.stream.master_id, first)
+
+    cdef void add_part(self, ValueWalker part, uint64_t steps) noexcept:
+        self.steps_left -= steps
+        self.head.elements += part.head.elements
+        self.head.expiring_fields += part.head.expiring_fields
+        self.head.last_field_deadline = max(self.head.last_field_deadline, part.head.last_field_deadline)
+        self.head.traits |= part.head.traits
+        self.stream.master_id = part.stream.master_id
+        if part.head.elements:
+            self.stream.last_live_id = part.stream.last_live_id
+
+    cdef int begin_collection(self, Visitor visitor, Head head) except -1 nogil:
         cdef Layout layout = head.encoding.layout
-        if visitor is not self.visitor:
-            self.visitor = visitor
-            self.want = CONTENT if visitor.wants_content else SOUNDNESS if visitor.strict else NOTHING
-        head.elements = head.expiring_fields = head.traits = head.next_index = self.cursor.passed_over = 0
-        self.steps_left = 1
-        if layout == Layout.STRING:
-            return 0
+        cdef uint64_t start, has_cursor
         head.last_field_deadline = 0
         if head.encoding.has_minimum:
             self.minimum_deadline = read_milliseconds(self.cursor)
             if self.minimum_deadline < 0:
                 head.traits |= FLAW
                 if visitor.strict:
-                    raise Damaged(f"a {head.encoding.type}'s earliest expiry time is negative")
+                    raise Damaged(f"a {encoding_of(head).type}'s earliest expiry time is negative")
         if layout == Layout.MODULE:
             start = offset_of(self.cursor)
             head.module_id = read_length(self.cursor)
@@ -134,82 +183,85 @@ cdef class ValueWalker:
                 head.next_index = read_length(self.cursor) + 1
         return 0
 
-    cdef int step(self) except -1:
+    cdef int step(self, Visitor visitor) except -1 nogil:
         """Walks one element, or one node of elements."""
         cdef Layout layout = self.head.encoding.layout
         self.steps_left -= 1
         if layout in (Layout.STRING, Layout.STRINGS):
-            return self.step_element()
+            return self.step_element(visitor, layout == Layout.STRING and visitor.skips_strings)
         if layout in (Layout.ONE_CONTAINER, Layout.NODES, Layout.TTL_CONTAINER):
-            return self.step_container()
+            return self.step_container(self.head, visitor)
         if layout in (Layout.PAIRS, Layout.TTL_FIRST_PAIRS, Layout.TTL_LAST_PAIRS):
-            return self.step_member() if self.head.encoding.kind == KIND_SET else self.step_pair()
+            if self.head.encoding.kind == KIND_SET:
+                return self.step_member(visitor)
+            return self.step_pair(visitor)
         if layout in (Layout.BINARY_SCORES, Layout.TEXT_SCORES):
-            return self.step_score()
+            return self.step_score(visitor)
         if layout == Layout.TAGGED_NODES:
-            return self.step_tagged_node()
+            return self.step_tagged_node(visitor)
         if layout == Layout.STREAM:
-            return walk_stream_node(self.cursor, self.head, self.visitor, self.first, &self.stream)
+            return walk_stream_node(self.cursor, self.head, visitor, self.first, &self.stream)
         if layout == Layout.ARRAY:
-            return self.step_slot()
+            return self.step_slot(visitor)
         if layout == Layout.PATHS:
-            return self.step_path()
+            return self.step_path(visitor)
         self.head.elements = 1
         if layout != Layout.MODULE:
             return self.step_opaque()
-        self.visitor.module(self.head, self.cursor)
+        visitor.module(self.head, self.cursor)
         return self.walk_module_fields(None)
 
-    cdef int end(self) except -1:
+    cdef inline int end(self, Visitor visitor) except -1 nogil:
         if self.head.encoding.layout == Layout.STREAM:
-            walk_stream_tail(self.cursor, self.head, self.visitor, self.first)
+            walk_stream_tail(self.cursor, self.head, visitor, self.first)
         if self.first.capacity + self.second.capacity > 1 << 20:
             self.first.shrink()
             self.second.shrink()
         return 0
 
-    cdef int step_element(self) except -1:
+    cdef inline int step_element(self, Visitor visitor, bint unread) except -1 nogil:
         cdef Item item
-        cdef bint unread = self.head.encoding.layout == Layout.STRING and self.visitor.skips_strings
         read_string(self.cursor, &item, self.first, SOUNDNESS if unread else self.want)
         self.head.elements += 1
-        self.report_size(&item)
+        self.report_size(visitor, &item)
         if unread or self.want != CONTENT:
             return 0
         note_size(self.head, &item)
-        return self.visitor.element(&item)
+        return visitor.element(&item)
 
-    cdef inline int report_size(self, const Item* item) except -1:
-        if not self.visitor.wants_sizes:
+    cdef inline int report_size(self, Visitor visitor, const Item* item) except -1 nogil:
+        if not visitor.wants_sizes:
             return 0
-        return self.visitor.sized(self.head, item, size_of(self.cursor, item), 0)
+        return visitor.sized(self.head, item, size_of(self.cursor, item), 0)
 
-    cdef int step_pair(self) except -1:
+    cdef int step_pair(self, Visitor visitor) except -1 nogil:
         cdef Item name, value
         cdef Layout layout = self.head.encoding.layout
         cdef int64_t deadline = NO_DEADLINE
         if layout == Layout.TTL_FIRST_PAIRS:
             deadline = self.read_relative_deadline()
         read_kept_string(self.cursor, &name, self.first, self.want)
-        cdef size_t name_size = size_of(self.cursor, &name) if self.visitor.wants_sizes else 0
+        cdef size_t name_size = size_of(self.cursor, &name) if visitor.wants_sizes else 0
         if layout == Layout.TTL_LAST_PAIRS:
             read_kept_string(self.cursor, &value, self.second, self.want)
             deadline = read_milliseconds(self.cursor)
         else:
             read_string(self.cursor, &value, self.second, self.want)
-        if self.visitor.wants_sizes:
-            self.visitor.sized(self.head, &name, name_size, size_of(self.cursor, &value))
+        if visitor.wants_sizes:
+            visitor.sized(self.head, &name, name_size, size_of(self.cursor, &value))
         note_size(self.head, &name)
         note_size(self.head, &value)
-        return self.report_field(&name, &value, deadline)
+        return self.report_field(visitor, &name, &value, deadline)
 
-    cdef int report_field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef inline int report_field(
+        self, Visitor visitor, Item* name, Item* value, int64_t deadline
+    ) except -1 nogil:
         self.head.elements += 1
         if deadline != NO_DEADLINE:
             self.note_deadline(deadline)
-        return self.visitor.field(name, value, deadline) if self.want == CONTENT else 0
+        return visitor.field(name, value, deadline) if self.want == CONTENT else 0
 
-    cdef inline int64_t read_relative_deadline(self) except? 0:
+    cdef inline int64_t read_relative_deadline(self) except? 0 nogil:
         cdef uint64_t stored = read_length(self.cursor)
         if not stored:
             return NO_DEADLINE
@@ -217,17 +269,16 @@ cdef class ValueWalker:
             stored += <uint64_t>self.minimum_deadline - 1
         return <int64_t>stored if <int64_t>stored >= 0 else NO_DEADLINE - 1
 
-    cdef int note_deadline(self, int64_t deadline) except -1:
-        cdef Head head = self.head
+    cdef int note_deadline(self, int64_t deadline) except -1 nogil:
         if deadline < 0:
-            raise bad_deadline(head, "is negative")
-        head.expiring_fields += 1
-        head.last_field_deadline = max(head.last_field_deadline, deadline)
-        head.traits |= MEMBER_TTL if head.encoding.kind == KIND_SET else FIELD_TTL
-        head.traits |= FAR_FIELD_TTL if deadline > LAST_REDIS_DEADLINE else 0
+            raise bad_deadline(self.head, "is negative")
+        self.head.expiring_fields += 1
+        self.head.last_field_deadline = max(self.head.last_field_deadline, deadline)
+        self.head.traits |= MEMBER_TTL if self.head.encoding.kind == KIND_SET else FIELD_TTL
+        self.head.traits |= FAR_FIELD_TTL if deadline > LAST_REDIS_DEADLINE else 0
         return 0
 
-    cdef int step_member(self) except -1:
+    cdef int step_member(self, Visitor visitor) except -1 nogil:
         """A set with TTLs is laid out as a hash with TTLs is, without the values."""
         cdef Item member
         cdef bint is_first = self.head.encoding.layout == Layout.TTL_FIRST_PAIRS
@@ -235,35 +286,35 @@ cdef class ValueWalker:
         read_kept_string(self.cursor, &member, self.first, self.want)
         if not is_first:
             deadline = read_milliseconds(self.cursor)
-        self.report_size(&member)
+        self.report_size(visitor, &member)
         note_size(self.head, &member)
-        return self.report_member(&member, deadline)
+        return self.report_member(visitor, &member, deadline)
 
-    cdef int report_member(self, Item* member, int64_t deadline) except -1:
+    cdef int report_member(self, Visitor visitor, Item* member, int64_t deadline) except -1 nogil:
         self.head.elements += 1
         if deadline != NO_DEADLINE:
             self.note_deadline(deadline)
         if self.want == CONTENT:
-            self.visitor.element(member)
+            visitor.element(member)
             if deadline != NO_DEADLINE:
-                self.visitor.member_deadline(member, deadline)
+                visitor.member_deadline(member, deadline)
         return 0
 
-    cdef int step_path(self) except -1:
+    cdef int step_path(self, Visitor visitor) except -1 nogil:
         """Walks a path, the number of its fields, and those fields with their values."""
         cdef Item name
         read_string(self.cursor, &name, self.first, self.want)
         if self.want == CONTENT:
-            self.visitor.path(&name)
+            visitor.path(&name)
         self.cursor.passed_over = 0
         cdef uint64_t fields = read_count(self.cursor)
         if not fields:
             raise Damaged("a path has no fields")
         for _ in range(fields):
-            self.step_pair()
+            self.step_pair(visitor)
         return 0
 
-    cdef int step_opaque(self) except -1:
+    cdef int step_opaque(self) except -1 with gil:
         """A bitmap is its size and a Roaring string. A foreign value is its format's name and its bytes."""
         cdef Item item
         if self.head.encoding.layout == Layout.FOREIGN:
@@ -275,7 +326,7 @@ cdef class ValueWalker:
         check_bitmap(size, self.cursor.read_bytes(self.first))
         return 0
 
-    cdef int step_score(self) except -1:
+    cdef int step_score(self, Visitor visitor) except -1 nogil:
         cdef Item member
         cdef double score
         cdef uint8_t size
@@ -290,37 +341,37 @@ cdef class ValueWalker:
                 parse_double(read(self.cursor, size), size, &score)
         if isnan(score):
             raise Damaged("a sorted set has a score that is not a number (NaN)")
-        self.report_size(&member)
+        self.report_size(visitor, &member)
         note_size(self.head, &member)
         self.head.elements += 1
-        return self.visitor.scored(&member, score) if self.want == CONTENT else 0
+        return visitor.scored(&member, score) if self.want == CONTENT else 0
 
-    cdef int step_tagged_node(self) except -1:
+    cdef int step_tagged_node(self, Visitor visitor) except -1 nogil:
         cdef Item item
         cdef uint64_t tag = read_length(self.cursor)
         if tag == PACKED_NODE:
-            return self.step_container()
+            return self.step_container(self.head, visitor)
         if tag != PLAIN_NODE:
             raise Damaged(f"a list node is of unknown kind {tag}")
         read_string(self.cursor, &item, self.first, CONTENT)
         if not spell(&item).size:
             raise Damaged("a plain list node is empty")
-        self.visitor.node(item.size)
+        visitor.node(item.size)
         self.head.elements += 1
-        return self.visitor.element(&item)
+        return visitor.element(&item)
 
-    cdef int step_container(self) except -1:
+    cdef int step_container(self, Head head, Visitor visitor) except -1 nogil:
         cdef Item blob, name, value
         cdef Entries entries
         cdef double score
-        cdef Head head = self.head
-        cdef Visitor visitor = self.visitor
         cdef bint reported = self.want == CONTENT
+        if visitor.skims:
+            return read_string(self.cursor, &blob, self.first, NOTHING)
         read_string(self.cursor, &blob, self.first, CONTENT)
         open_entries(&entries, head.encoding.container, &blob, visitor.strict)
         visitor.node(blob.size)
         if head.encoding.layout == Layout.TTL_CONTAINER:
-            self.walk_expiring_fields(&entries)
+            self.walk_expiring_fields(visitor, &entries)
         elif head.encoding.kind == KIND_HASH or head.encoding.kind == KIND_ZSET:
             while has_entry(&entries):
                 read_entry(&entries, &name)
@@ -344,7 +395,7 @@ cdef class ValueWalker:
         head.traits |= entries.traits
         return 0
 
-    cdef int walk_expiring_fields(self, Entries* entries) except -1:
+    cdef int walk_expiring_fields(self, Visitor visitor, Entries* entries) except -1 nogil:
         """Walks triples of field, value and expiry time (0 for none), which are sorted soonest first.
 
         A set has pairs of member and expiry time.
@@ -364,18 +415,18 @@ cdef class ValueWalker:
             if deadline.number < 0:
                 raise bad_deadline(self.head, "is negative")
             if is_set:
-                self.report_member(&name, deadline.number or NO_DEADLINE)
+                self.report_member(visitor, &name, deadline.number or NO_DEADLINE)
                 continue
             rank = <uint64_t>deadline.number - 1
             if rank < previous_rank:
                 self.head.traits |= FLAW
-                if self.visitor.strict:
+                if visitor.strict:
                     raise Damaged("a hash's fields are not in the order of their expiry times")
             previous_rank = rank
-            self.report_field(&name, &value, deadline.number or NO_DEADLINE)
+            self.report_field(visitor, &name, &value, deadline.number or NO_DEADLINE)
         return 0
 
-    cdef int step_slot(self) except -1:
+    cdef int step_slot(self, Visitor visitor) except -1 with gil:
         cdef Item value
         cdef bytes text
         set_number(&value, 0)
@@ -399,13 +450,14 @@ cdef class ValueWalker:
         else:
             raise Damaged(f"an array element is of unknown kind {tag}")
         self.head.elements += 1
-        self.report_size(&value)
-        return self.visitor.slot(index, &value) if self.want == CONTENT else 0
+        self.report_size(visitor, &value)
+        return visitor.slot(index, &value) if self.want == CONTENT else 0
 
-    cdef int walk_module_fields(self, list fields) except -1:
+    cdef int walk_module_fields(self, list fields) except -1 nogil:
         """Walks a module's data. All modules write tagged fields, so no module needs to be understood."""
         cdef Item item
-        cdef uint64_t tag, number
+        cdef uint64_t tag, number = 0
+        cdef Want want = CONTENT if fields is not None else SOUNDNESS
         while True:
             tag = read_length(self.cursor)
             if tag == MODULE_END:
@@ -417,14 +469,15 @@ cdef class ValueWalker:
             elif tag == MODULE_DOUBLE:
                 number = little64(read(self.cursor, 8))
             elif tag == MODULE_STRING:
-                read_string(self.cursor, &item, self.first, SOUNDNESS if fields is None else CONTENT)
+                read_string(self.cursor, &item, self.first, want)
             else:
                 raise Damaged(f"module data has a field of unknown kind {tag}")
             if fields is not None:
-                fields.append(item_bytes(&item) if tag == MODULE_STRING else (tag, number))
+                with gil:
+                    fields.append(item_bytes(&item) if tag == MODULE_STRING else (tag, number))
 
 
-cdef inline int read_partner(Entries* entries, Item* item) except -1:
+cdef inline int read_partner(Entries* entries, Item* item) except -1 nogil:
     if not has_entry(entries):
         raise Damaged("the last field or member has no value")
     return read_entry(entries, item)

@@ -4,35 +4,35 @@
 """
 
 cimport cython
-from libc.stdint cimport INT64_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, uint32_t
 
-from rdbkit.kernels._buffer cimport Buffer, Spool
-from rdbkit.kernels._filter cimport KeyFilter
 from rdbkit.kernels._span cimport Item, item_bytes, left_in, little32, signed_little, spell
 from rdbkit.rdb.grammar._cursor cimport (
     CONTENT,
-    Cursor,
+    NOTHING,
+    SHORT_STRING_BYTES,
+    after_short_string,
     offset_of,
     read,
     read_count,
     read_kept_string,
     read_length,
     read_milliseconds,
+    read_string,
 )
-from rdbkit.rdb.grammar._rewrite cimport Rewriter, cursor_over
-from rdbkit.rdb.grammar._values cimport ValueWalker
+from rdbkit.rdb.grammar._rewrite cimport cursor_over
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_HASH,
     KIND_MODULE,
-    KIND_PATH_HASH,
     KIND_SET,
     KIND_STREAM,
     NO_DEADLINE,
     UNCOMPRESSED,
     Encoding,
-    Head,
     Layout,
-    Visitor,
+    encoding_of,
+    has_metadata,
+    is_opaque,
 )
 
 from rdbkit.errors import Damaged, Error
@@ -42,72 +42,19 @@ from rdbkit.rdb.grammar.module_ids import key_metadata, split_module_id
 from rdbkit.values import Function, ModuleAux
 
 
-cpdef enum Opcode:
-    UNKNOWN
-    KEY
-    END
-    SELECT_DB
-    RESIZE_DB
-    DEADLINE_SECONDS
-    DEADLINE_MS
-    IDLE
-    FREQUENCY
-    KEY_METADATA
-    AUX
-    MODULE_AUX
-    FUNCTION
-    DRAFT_FUNCTION
-    SLOT_INFO
-    SLOT_IMPORT
-    ENTERPRISE_HINT
-    NO_EVICT
-    TEMPLATE
-    KEY_FLAGS
-    SEARCH_IDS
-
-
 cdef enum:
     LAST_DB = 0x7FFFFFFF
     KEYDB_VERSION = 9
+    AUX_CODE = 0xFA
 
 cdef enum:  # These are Dragonfly's flags on a key.
     STICKY = 1
     HAS_MEMCACHED_FLAGS = 2
 
 
-cdef inline bint is_opaque(int kind) noexcept:
-    return kind >= KIND_MODULE and kind != KIND_PATH_HASH
-
-
 @cython.final
 cdef class Walker:
     """Walks the records, reports them to `visitor`, and notes in `facts` what a server needs to load them."""
-
-    cdef Cursor cursor
-    cdef object dialect
-    cdef object facts
-    cdef Visitor visitor
-    cdef Visitor skipper  # This walks the keys that the filter leaves out.
-    cdef KeyFilter selection
-    cdef uint8_t opcodes[256]
-    cdef bint noted[256]
-    cdef int noted_traits
-    cdef list encodings
-    cdef Head head
-    cdef bint head_started
-    cdef bint in_value
-    cdef bint may_be_keydb  # KeyDB writes the TTLs of a key's members after the key.
-    cdef bint has_memcached_flags
-    cdef Rewriter own_rewriter
-    # If this is a dict, a hash whose template is lost is stepped over, and noted here by its offset.
-    cdef public dict orphans
-    cdef public bint learns_templates
-    cdef ValueWalker values
-    cdef Buffer key_scratch
-    cdef Buffer scratch
-    cdef Spool spool
-    cdef uint64_t module_id  # This field and the next are of the latest module value.
-    cdef object module_use
 
     def __init__(
         self, Cursor cursor, dialect, facts, Visitor visitor not None, KeyFilter selection=None, db=0
@@ -115,11 +62,13 @@ cdef class Walker:
         self.cursor, self.dialect, self.facts, self.visitor = cursor, dialect, facts, visitor
         self.selection = selection or None
         self.skipper = Visitor()
-        self.encodings = dialect.encoding_table(facts.version)
+        for code, encoding in enumerate(dialect.encoding_table(facts.version)):
+            if encoding is not None:
+                self.encodings[code] = &(<Encoding?>encoding).fields
         self.opcodes[:] = dialect.opcode_table(facts.version)
         self.may_be_keydb, self.learns_templates = facts.version == KEYDB_VERSION, True
         self.head = Head()
-        self.head.db = db
+        self.head.db, self.head.metadata = db, ()
         self.values = ValueWalker(cursor, self.head)
         self.key_scratch, self.scratch, self.spool = Buffer(), Buffer(), Spool()
         self.clear_head()
@@ -162,91 +111,163 @@ cdef class Walker:
             self.own_rewriter = Rewriter(self.cursor, self.facts.templates, self.dialect.plain_forms)
         return self.own_rewriter
 
-    cdef void clear_head(self) noexcept:
+    cdef inline int clear_head(self) except -1 nogil:
         self.head.deadline = NO_DEADLINE
         self.head.idle_seconds = self.head.frequency = -1
-        self.head.metadata = ()
         self.head_started = self.in_value = self.head.no_evict = self.has_memcached_flags = False
+        if has_metadata(self.head):
+            with gil:
+                self.head.metadata = ()
+        return 0
 
-    cdef int walk_record(self) except -1:
+    cdef inline int walk_record(self) except -1 nogil:
         if not self.head_started:
             self.head.offset = offset_of(self.cursor)
         cdef uint8_t code = read(self.cursor, 1)[0]
+        if self.opcodes[code] == KEY:
+            self.walk_key(self.head, code)
+        elif self.opcodes[code] == END:
+            return False
+        elif not self.walk_prefix(code):
+            self.walk_rare_record(code, <Opcode>self.opcodes[code])
+        return True
+
+    cdef int walk_up_to(self, uint64_t offset) except -1 nogil:
+        while offset_of(self.cursor) < offset and self.walk_record():
+            pass
+        return 0
+
+    cdef uint64_t skim_short_keys(self, size_t margin) noexcept nogil:
+        """Steps over short strings with short names, of which there can be billions. Returns their number."""
+        cdef const uint8_t* at = self.cursor.window.at
+        cdef const uint8_t* after
+        cdef uint64_t count = 0
+        while <size_t>(self.cursor.window.end - at) >= margin + 10 + 2 * SHORT_STRING_BYTES:
+            after = at + 9 if self.opcodes[at[0]] == DEADLINE_MS else at
+            if self.opcodes[after[0]] != KEY or self.encodings[after[0]].layout != Layout.STRING:
+                break
+            after = after_short_string(after + 1)
+            after = after if after == NULL else after_short_string(after)
+            if after == NULL or after[0] == AUX_CODE:
+                break
+            at, count = after, count + 1
+        self.cursor.window.at = at
+        return count
+
+    cdef bint skim_key(self) except -1 nogil:
+        """Steps over a key. Returns False for a record that depends on others, or that others depend on."""
+        cdef uint8_t code = read(self.cursor, 1)[0]
+        while self.opcodes[code] != KEY:
+            if not self.walk_prefix(code):
+                return False
+            code = read(self.cursor, 1)[0]
+        self.head.encoding = self.encodings[code]
+        if self.head.encoding.layout > Layout.FOREIGN:
+            return False
+        read_string(self.cursor, &self.head.key, self.key_scratch, NOTHING)
+        if self.head.encoding.layout == Layout.STRING:
+            read_string(self.cursor, &self.head.key, self.key_scratch, NOTHING)
+        else:
+            self.values.walk(self.visitor)
+        # KeyDB has the TTLs of a key's members in aux fields after it.
+        return not left_in(&self.cursor.window) or self.cursor.window.at[0] != AUX_CODE
+
+    cdef inline bint walk_prefix(self, uint8_t code) except -1 nogil:
+        """Walks what only describes the next key or its slot. Returns False for any other record."""
         cdef uint8_t opcode = self.opcodes[code]
-        if opcode == KEY:
-            self.walk_key(code)
-        elif opcode == DEADLINE_MS:
+        if opcode == DEADLINE_MS:
             self.head.deadline, self.head_started = read_milliseconds(self.cursor), True
         elif opcode == IDLE:
             self.head.idle_seconds = min(read_length(self.cursor), <uint64_t>INT64_MAX)
             self.head_started = True
         elif opcode == FREQUENCY:
             self.head.frequency, self.head_started = read(self.cursor, 1)[0], True
-        elif opcode == END:
-            return False
+        elif opcode == DEADLINE_SECONDS or opcode == NO_EVICT or opcode == SLOT_INFO:
+            self.walk_rare_prefix(code)
         else:
-            self.walk_rare_record(code, <Opcode>opcode)
+            return False
         return True
 
-    cdef int walk_key(self, uint8_t code) except -1:
-        cdef Head head = self.head
-        cdef Cursor cursor = self.cursor
-        cdef Visitor visitor = self.visitor
-        head.encoding, head.stored_code = <Encoding>self.encodings[code], code
-        cdef int kind = head.encoding.kind
-        read_kept_string(cursor, &head.key, self.key_scratch, CONTENT)
+    cdef int walk_rare_prefix(self, uint8_t code) except -1 nogil:
+        if not self.noted[code]:
+            self.noted[code] = True
+            with gil:
+                self.facts.opcodes.add(<Opcode>self.opcodes[code])
+        if self.opcodes[code] == DEADLINE_SECONDS:
+            self.head.deadline, self.head_started = 1000 * signed_little(read(self.cursor, 4), 4), True
+        elif self.opcodes[code] == NO_EVICT:
+            self.head.no_evict = self.head_started = True
+        else:
+            for _ in range(3):
+                read_length(self.cursor)
+        return 0
+
+    cdef inline int walk_key(self, Head head, uint8_t code) except -1 nogil:
+        head.encoding, head.stored_code = self.encodings[code], code
+        read_kept_string(self.cursor, &head.key, self.key_scratch, CONTENT)
         spell(&head.key)
         if not head.key.size:
             self.refuse_zeros(code)
         self.in_value = True
-        if self.selection is not None and not self.selection.admits(
-            head.db, kind, head.key.data, head.key.size
-        ):
-            visitor = self.skipper
+        self.is_selected = self.selection is None or self.selection.admits(
+            head.db, head.encoding.kind, head.key.data, head.key.size
+        )
+        if self.is_selected:
+            self.walk_value(head, self.visitor, code)
+        else:
+            self.walk_value(head, self.skipper, code)
+        return self.clear_head()
 
-        if head.encoding.is_rewritten:
+    cdef int walk_value(self, Head head, Visitor visitor, uint8_t code) except -1 nogil:
+        cdef int kind = head.encoding.kind
+        if head.encoding.layout > Layout.FOREIGN:
             if not self.walk_rewritten(visitor):
-                self.clear_head()
                 return 0
-        elif visitor.wants_body or (is_opaque(kind) and visitor.wants_module_body):
-            visitor.begin_key(head)
-            cursor.start_capture(self.spool)
-            self.values.walk(visitor)
-            head.body = cursor.end_capture()
-            head.traits |= 0 if cursor.saw_compression else UNCOMPRESSED
+        elif visitor.wants_body or (visitor.wants_module_body and is_opaque(head)):
+            self.walk_captured(visitor)
         else:
             visitor.begin_key(head)
+            head.span.at = self.cursor.window.at
             self.values.walk(visitor)
-        if self.may_be_keydb and (not left_in(&cursor.window) or cursor.window.at[0] == 0xFA):
+            head.span.end = self.cursor.window.at
+            head.traits |= UNCOMPRESSED if visitor.wants_span and not self.cursor.saw_compression else 0
+        if self.may_be_keydb and (not left_in(&self.cursor.window) or self.cursor.window.at[0] == AUX_CODE):
             self.walk_member_deadlines(visitor)
         if self.has_memcached_flags and visitor is self.visitor:
-            self.facts.uncarried.lose("memcached_flags", item_bytes(&head.key))
-        head.size = offset_of(cursor) - head.offset
+            with gil:
+                self.facts.uncarried.lose("memcached_flags", item_bytes(&head.key))
+        head.size = offset_of(self.cursor) - head.offset
 
-        if not self.noted[code] or head.traits & ~self.noted_traits or head.metadata:
+        if not self.noted[code] or head.traits & ~self.noted_traits or has_metadata(head):
             self.note_key(code)
         if kind == KIND_MODULE:
             self.note_module_key()
         if head.elements or kind == KIND_STREAM or kind == KIND_MODULE:
-            visitor.end_key(head)
-        else:
+            return visitor.end_key(head)
+        with gil:
             self.facts.empty_keys += 1
-            visitor.drop_key(head)
-        self.clear_head()
+        return visitor.drop_key(head)
+
+    cdef int walk_captured(self, Visitor visitor) except -1 with gil:
+        visitor.begin_key(self.head)
+        self.cursor.start_capture(self.spool)
+        self.values.walk(visitor)
+        self.head.body = self.cursor.end_capture()
+        self.head.traits |= 0 if self.cursor.saw_compression else UNCOMPRESSED
         return 0
 
-    cdef bint walk_rewritten(self, Visitor visitor) except -1:
+    cdef bint walk_rewritten(self, Visitor visitor) except -1 with gil:
         """Returns False for a hash that was stepped over."""
         cdef Head head = self.head
         cdef Rewriter rewriter = self.rewriter()
         try:
-            head.body = rewriter.rewritten(head.encoding)
+            head.body = rewriter.rewritten(encoding_of(head))
         except UnknownTemplate:
             if self.orphans is None or head.encoding.layout != Layout.TEMPLATE_CONTAINER:
                 raise
             self.orphans[head.offset] = item_bytes(&head.key), offset_of(self.cursor)
             return False
-        head.encoding = rewriter.encoding
+        head.encoding = &rewriter.encoding.fields
         visitor.begin_key(head)
         try:
             ValueWalker(cursor_over(head.body), head).walk(visitor)
@@ -256,7 +277,7 @@ cdef class Walker:
         head.traits |= UNCOMPRESSED
         return True
 
-    cdef int walk_member_deadlines(self, Visitor visitor) except -1:
+    cdef int walk_member_deadlines(self, Visitor visitor) except -1 with gil:
         """KeyDB keeps the TTL of a deleted member. Only a visitor that has the body is spared those."""
         cdef Head head = self.head
         cdef Item name
@@ -278,23 +299,23 @@ cdef class Walker:
                 visitor.member_deadline(&name, deadline)
         return 0
 
-    cdef int refuse_zeros(self, uint8_t code) except -1:
+    cdef int refuse_zeros(self, uint8_t code) except -1 with gil:
         """Zero bytes parse as empty keys with empty values. An undamaged file never has two in a row."""
         if code == 0 and not self.head_started and self.cursor.peek(4) == bytes(4):
             raise Damaged("there is a run of zero bytes where a record should be")
         return 0
 
-    cdef int note_key(self, uint8_t code) except -1:
+    cdef int note_key(self, uint8_t code) except -1 with gil:
         cdef Head head = self.head
         key = item_bytes(&head.key)
         self.noted[code] = True
         self.noted_traits |= head.traits
-        self.facts.note_key(key, head.offset, self.encodings[code], head.traits)
+        self.facts.note_key(key, head.offset, <Encoding>self.encodings[code].owner, head.traits)
         for metadata in head.metadata:
             self.facts.note_metadata(metadata)
         return 0
 
-    cdef int note_module_key(self) except -1:
+    cdef int note_module_key(self) except -1 with gil:
         if self.module_use is None or self.module_id != self.head.module_id:
             self.module_id = self.head.module_id
             self.module_use = self.facts.use_of(*split_module_id(self.module_id))
@@ -302,7 +323,7 @@ cdef class Walker:
         self.module_use.bytes += self.head.size
         return 0
 
-    cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1:
+    cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1 with gil:
         cdef Cursor cursor = self.cursor
         cdef uint64_t number
         if opcode == UNKNOWN:
@@ -319,12 +340,8 @@ cdef class Walker:
             number = read_length(cursor)
             self.facts.note_sizes(self.head.db, number, read_length(cursor))
             self.visitor.expect_keys(number)
-        elif opcode == DEADLINE_SECONDS:
-            self.head.deadline, self.head_started = 1000 * signed_little(read(cursor, 4), 4), True
         elif opcode == KEY_METADATA:
             self.walk_metadata()
-        elif opcode == NO_EVICT:
-            self.head.no_evict = self.head_started = True
         elif opcode == KEY_FLAGS:
             self.walk_key_flags()
         elif opcode == TEMPLATE:
@@ -340,9 +357,6 @@ cdef class Walker:
             self.report_extra(Function(cursor.read_bytes(self.scratch)))
         elif opcode == DRAFT_FUNCTION:
             self.walk_draft_function()
-        elif opcode == SLOT_INFO:
-            for _ in range(3):
-                read_length(cursor)
         elif opcode == SLOT_IMPORT:
             cursor.read_bytes(self.scratch)
             for _ in range(read_count(cursor)):
@@ -413,4 +427,4 @@ cdef class Walker:
         cdef uint8_t code = read(self.cursor, 1)[0]
         if self.opcodes[code] != KEY:
             raise Damaged("key metadata is not followed by its key")
-        return self.walk_key(code)
+        return self.walk_key(self.head, code)

@@ -26,6 +26,6 @@ cdef class Scale(Weigher):
         walker.walk(self)
         self.end_key(head)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef Cost cost = self.weigh(head)
         self.memory, self.reported = <int64_t>cost.allocated, <int64_t>cost.reported

@@ -27,8 +27,7 @@ cdef class Weigher(Visitor):
     cdef bint is_decoded
     cdef readonly uint64_t spare_bytes
 
-    cdef Cost weigh(self, Head head) noexcept
-    cdef Cost weigh_collection(self, Head head) noexcept
-    cdef Cost weigh_table(self, Head head) noexcept
-    cdef Cost weigh_stream(self) noexcept
-    cdef Cost element_cost(self, int kind, size_t size, size_t value_size) noexcept
+    cdef Cost weigh(self, Head head) noexcept nogil
+    cdef Cost weigh_collection(self, Head head) noexcept nogil
+    cdef Cost weigh_table(self, Head head) noexcept nogil
+    cdef Cost weigh_stream(self) noexcept nogil

@@ -1,4 +1,5 @@
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from rdbkit.kernels._buffer cimport Buffer
 from rdbkit.kernels._fingerprints cimport Fingerprint, FingerprintSet
@@ -20,6 +21,13 @@ cdef struct Candidate:
     uint8_t name[SHOWN_BYTES]
 
 
+cdef struct Deferred:
+    Fingerprint mark
+    uint32_t name_end
+    uint64_t offset
+
+
+@cython.final
 cdef class Uniqueness:
     cdef FingerprintSet seen
     cdef object complain
@@ -28,19 +36,30 @@ cdef class Uniqueness:
     cdef uint64_t settled
     cdef bint allows_repeats
     cdef bint has_repeat
+    # In a helper, the names are only listed in these, and they are all of one database.
+    cdef Buffer deferred, deferred_names
+    cdef uint64_t deferred_db
 
-    cdef int repeat(self, bytes name, uint64_t db, uint64_t offset) except -1
-    cdef int add(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1
-    cdef int settle_one(self) except -1
-    cdef int settle(self) except -1
-    cdef int reset(self) except -1
-    cdef void forget(self) noexcept
+    cdef int repeat(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1 nogil
+    cdef inline int defer(
+        self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset
+    ) except -1 nogil
+    cdef int absorb(self, Uniqueness other) except -1 nogil
+    cdef inline int add_marked(
+        self, Fingerprint mark, const uint8_t* name, size_t size, uint64_t db, uint64_t offset
+    ) except -1 nogil
+    cdef inline int add(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1 nogil
+    cdef int settle_one(self) except -1 nogil
+    cdef int settle(self) except -1 nogil
+    cdef int reset(self) except -1 nogil
+    cdef void forget(self) noexcept nogil
 
 
 cdef class Checker(Visitor):
     cdef Uniqueness keys
     cdef bint checks_keys
     cdef Uniqueness members
+    cdef Uniqueness part_members  # A helper uses this in place of `members` for a part of a value.
     cdef ModuleReader modules
     cdef readonly uint64_t key_count
     cdef readonly uint64_t expired_count
@@ -50,6 +69,7 @@ cdef class Checker(Visitor):
     cdef bint has_members
     cdef bint is_ordered
     cdef bint has_previous
+    cdef bint has_names
     cdef double previous_score
     cdef Buffer previous_member
     cdef set libraries
@@ -62,6 +82,8 @@ cdef class Checker(Visitor):
     cdef uint64_t claimed_count
     cdef uint64_t unclaimed_sum
 
+    cdef Checker as_helper(self, Checker helper)
     cdef int flaw(self, str cause) except -1
-    cdef int member(self, Item* item) except -1
-    cdef int claim(self, Id id) except -1
+    cdef int member(self, Item* item) except -1 nogil
+    cdef int forget_names(self) except -1 nogil
+    cdef int claim(self, Id id) except -1 nogil

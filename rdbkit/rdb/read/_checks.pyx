@@ -5,7 +5,7 @@ from libc.math cimport isnan
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
-from rdbkit.kernels._buffer cimport put
+from rdbkit.kernels._buffer cimport put, room
 from rdbkit.kernels._fingerprints cimport fingerprint, mix
 from rdbkit.kernels._span cimport item_bytes, spell
 from rdbkit.rdb.grammar._visitor cimport FLAW, INTSET, KIND_LIST, NO_CONTAINER, NO_DEADLINE, StreamState
@@ -26,19 +26,58 @@ cdef class Uniqueness:
     """
 
     def __init__(self, complain):
+        """Without `complain`, the names are only listed, for another instance to absorb."""
         self.seen = FingerprintSet()
         self.complain = complain
+        if complain is None:
+            self.deferred, self.deferred_names = Buffer(), Buffer()
 
-    cdef int repeat(self, bytes name, uint64_t db, uint64_t offset) except -1:
+    cdef int repeat(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1 nogil:
         if not self.allows_repeats:
-            raise self.complain(name, db, offset)
+            raise self.complain(name[:size], db, offset)
         self.has_repeat = True
         return 0
 
-    cdef int add(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1:
-        cdef Fingerprint mark = fingerprint(name, size, db)
+    cdef inline int add(self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset) except -1 nogil:
+        if self.deferred is not None:
+            return self.defer(name, size, db, offset)
+        return self.add_marked(fingerprint(name, size, db), name, size, db, offset)
+
+    cdef inline int defer(
+        self, const uint8_t* name, size_t size, uint64_t db, uint64_t offset
+    ) except -1 nogil:
+        put(self.deferred_names, name, size)
+        cdef Deferred* row = <Deferred*>room(self.deferred, sizeof(Deferred))
+        row.mark, row.name_end, row.offset = fingerprint(name, size, db), self.deferred_names.size, offset
+        self.deferred.size += sizeof(Deferred)
+        self.deferred_db = db
+        return 0
+
+    cdef int absorb(self, Uniqueness other) except -1 nogil:
+        """The last names go through the queue, so that a repeat is raised just where `add` would raise it."""
+        cdef const Deferred* rows = <Deferred*>other.deferred.data
+        cdef size_t count = other.deferred.size // sizeof(Deferred), index = 0, start
+        cdef size_t unqueued = count - min(count, <size_t>QUEUE_SIZE)
+        if unqueued:
+            self.settle()
+            index = self.seen.insert_rows(other.deferred.data, sizeof(Deferred), unqueued)
+        for index in range(index, count):
+            start = rows[index - 1].name_end if index else 0
+            self.add_marked(
+                rows[index].mark,
+                other.deferred_names.data + start,
+                rows[index].name_end - start,
+                other.deferred_db,
+                rows[index].offset,
+            )
+        other.deferred.size = other.deferred_names.size = 0
+        return 0
+
+    cdef inline int add_marked(
+        self, Fingerprint mark, const uint8_t* name, size_t size, uint64_t db, uint64_t offset
+    ) except -1 nogil:
         if not self.seen.sharded:
-            return 0 if self.seen.insert(mark) else self.repeat(name[:size], db, offset)
+            return 0 if self.seen.insert(mark) else self.repeat(name, size, db, offset)
         if self.added - self.settled == QUEUE_SIZE:
             self.settle_one()
         self.seen.warm(mark)
@@ -49,24 +88,24 @@ cdef class Uniqueness:
         self.added += 1
         return 0
 
-    cdef int settle_one(self) except -1:
+    cdef int settle_one(self) except -1 nogil:
         cdef Candidate* waiting = &self.queue[self.settled % QUEUE_SIZE]
         self.settled += 1
         if not self.seen.insert(waiting.mark):
-            self.repeat(waiting.name[:waiting.size], waiting.db, waiting.offset)
+            self.repeat(waiting.name, waiting.size, waiting.db, waiting.offset)
         return 0
 
-    cdef int settle(self) except -1:
+    cdef int settle(self) except -1 nogil:
         while self.settled < self.added:
             self.settle_one()
         return 0
 
-    cdef int reset(self) except -1:
+    cdef int reset(self) except -1 nogil:
         self.settle()
         self.forget()
         return 0
 
-    cdef void forget(self) noexcept:
+    cdef void forget(self) noexcept nogil:
         self.settled = self.added
         self.seen.clear()
 
@@ -116,24 +155,52 @@ cdef class Checker(Visitor):
     def finish(self):
         self.keys.settle()
 
-    cdef int expect_keys(self, uint64_t count) except -1:
+    def helper(self):
+        return self.as_helper(Checker()) if type(self) is Checker else None
+
+    cdef Checker as_helper(self, Checker helper):
+        helper.strict, helper.now_ms, helper.checks_keys = self.strict, self.now_ms, self.checks_keys
+        helper.keys, helper.part_members = Uniqueness(None), Uniqueness(None)
+        return helper
+
+    def absorb(self, Checker helper not None):
+        self.key_count += helper.key_count
+        self.expired_count += helper.expired_count
+        self.flawed += helper.flawed
+        helper.key_count, helper.expired_count, helper.flawed = 0, 0, []
+        with nogil:
+            self.keys.absorb(helper.keys)
+
+    cdef int resume_key(self, Head head) except -1:
+        self.begin_key(head)
+        self.members, self.part_members = self.part_members, self.members
+
+    cdef bint absorb_elements(self, Visitor helper, Head part) except -1:
+        cdef Checker other = <Checker?>helper
+        other.members, other.part_members = other.part_members, other.members
+        with nogil:
+            self.members.absorb(other.part_members)
+        return True
+
+    cdef int expect_keys(self, uint64_t count) except -1 nogil:
         self.keys.seen.expect(count)
 
-    cdef int begin_key(self, Head head) except -1:
+    cdef int begin_key(self, Head head) except -1 nogil:
         # An intset's order, which the walk checks, already rules out repeats.
         self.has_members = head.encoding.kind != KIND_LIST and head.encoding.container != INTSET
         self.is_ordered = head.encoding.container != NO_CONTAINER
         self.has_previous, self.path_number = False, 0
         self.members.allows_repeats = self.is_ordered and not self.strict
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 nogil:
         if self.members.seen.small_count:
             self.members.reset()
         self.key_count += 1
         if self.now_ms:
             self.expired_count += has_expired(head, self.now_ms)
         if head.traits & FLAW or self.is_flawed or self.members.has_repeat:
-            self.flawed.append((item_bytes(&head.key), head.offset))
+            with gil:
+                self.flawed.append((item_bytes(&head.key), head.offset))
             self.is_flawed = self.members.has_repeat = False
         return self.keys.add(head.key.data, head.key.size, head.db, head.offset) if self.checks_keys else 0
 
@@ -143,26 +210,26 @@ cdef class Checker(Visitor):
         self.is_flawed = True
         return 0
 
-    cdef int expect_elements(self, uint64_t count) except -1:
+    cdef int expect_elements(self, uint64_t count) except -1 nogil:
         self.members.seen.expected_per_shard = 0
         self.members.seen.expect(count)
 
-    cdef int member(self, Item* item) except -1:
+    cdef int member(self, Item* item) except -1 nogil:
         spell(item)
         return self.members.add(item.data, item.size, self.path_number, 0)
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 nogil:
         return self.member(item) if self.has_members else 0
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 nogil:
         return self.member(name)
 
-    cdef int path(self, Item* name) except -1:
+    cdef int path(self, Item* name) except -1 nogil:
         self.path_number += 1
         spell(name)
         return self.members.add(name.data, name.size, 0, 0)
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 with gil:
         cdef Item name
         cdef bytes text
         name.data, name.number = NULL, <int64_t>index
@@ -171,58 +238,65 @@ cdef class Checker(Visitor):
             name.data, name.size = text, len(text)
         return self.member(&name)
 
-    cdef int module(self, Head head, object cursor) except -1:
+    cdef int module(self, Head head, object cursor) except -1 with gil:
         try:
             self.modules.read(head.module_id, cursor, None)
         except BadContents as error:
             self.flaw(error.cause)
 
-    cdef int scored(self, Item* member, double score) except -1:
-        cdef Buffer previous
+    cdef int scored(self, Item* member, double score) except -1 nogil:
         self.member(member)
         if not self.is_ordered:
             return 0
         if isnan(score):
-            self.flaw(f"the score of {quoted(item_bytes(member))} is not a number (NaN)")
-        previous = self.previous_member
+            with gil:
+                self.flaw(f"the score of {quoted(item_bytes(member))} is not a number (NaN)")
         if self.has_previous and (
-            score < self.previous_score or (score == self.previous_score and sorts_before(member, previous))
+            score < self.previous_score
+            or (score == self.previous_score and sorts_before(member, self.previous_member))
         ):
-            self.flaw(f"the sorted set's member {quoted(item_bytes(member))} is out of order")
-        self.has_previous, self.previous_score = True, score
-        previous.size = 0
-        return put(previous, member.data, member.size)
+            with gil:
+                self.flaw(f"the sorted set's member {quoted(item_bytes(member))} is out of order")
+        self.has_previous, self.previous_score, self.previous_member.size = True, score, 0
+        return put(self.previous_member, member.data, member.size)
 
-    cdef int stream_state(self, StreamState* state) except -1:
-        self.group_names.clear()
+    cdef int stream_state(self, StreamState* state) except -1 nogil:
+        return self.forget_names()
 
-    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+    cdef int forget_names(self) except -1 nogil:
+        if self.has_names:
+            with gil:
+                self.group_names.clear()
+        self.has_names = False
+        return 0
+
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1 with gil:
         add_name(self.group_names, name, "consumer group")
-        self.group_name = name
+        self.group_name, self.has_names = name, True
         self.inner_names.clear()
         self.members.reset()
         self.pending_count = self.claimed_count = self.unclaimed_sum = 0
 
-    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1 nogil:
         if not self.members.seen.insert(fingerprint(<uint8_t*>&id, sizeof(id), 0)):
             raise Damaged(f"the id {id.ms}-{id.seq} is pending twice in group {quoted(self.group_name)}")
         self.pending_count += 1
         self.unclaimed_sum += mix(id.ms, id.seq)
 
-    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1 with gil:
         return add_name(self.inner_names, name, "consumer")
 
-    cdef int claim(self, Id id) except -1:
+    cdef int claim(self, Id id) except -1 nogil:
         self.claimed_count += 1
         self.unclaimed_sum -= mix(id.ms, id.seq)
 
-    cdef int owned(self, Id id) except -1:
+    cdef int owned(self, Id id) except -1 nogil:
         return self.claim(id)
 
-    cdef int nacked(self, Id id) except -1:
+    cdef int nacked(self, Id id) except -1 nogil:
         return self.claim(id)
 
-    cdef int end_group(self) except -1:
+    cdef int end_group(self) except -1 with gil:
         if not self.unclaimed_sum and self.pending_count == self.claimed_count:
             return 0
         cause = (
@@ -233,23 +307,24 @@ cdef class Checker(Visitor):
             raise Damaged(cause)
         return self.flaw(cause)
 
-    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
-        self.group_names.clear()
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1 nogil:
+        return self.forget_names()
 
-    cdef int producer(self, bytes name) except -1:
+    cdef int producer(self, bytes name) except -1 with gil:
         self.inner_names.clear()
+        self.has_names = True
         return add_name(self.group_names, name, "producer")
 
-    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+    cdef int produced(self, bytes idempotent_id, Id id) except -1 with gil:
         return add_name(self.inner_names, idempotent_id, "idempotent id")
 
 
-cdef inline bint has_expired(Head head, int64_t now_ms) noexcept:
+cdef inline bint has_expired(Head head, int64_t now_ms) noexcept nogil:
     if head.deadline != NO_DEADLINE and head.deadline < now_ms:
         return True
     return 0 < head.expiring_fields == head.elements and head.last_field_deadline < now_ms
 
 
-cdef inline bint sorts_before(Item* item, Buffer other) noexcept:
+cdef inline bint sorts_before(Item* item, Buffer other) noexcept nogil:
     cdef int order = memcmp(item.data, other.data, min(item.size, other.size))
     return order < 0 or (order == 0 and item.size < other.size)

@@ -55,7 +55,7 @@ cdef class Packed:
 
     cdef ValueWalker walker(self):
         cdef Head head = Head()
-        head.encoding = self.encoding
+        head.encoding = &self.encoding.fields
         return ValueWalker(cursor_over(self.body), head)
 
     def check(self, Checker checker not None):
@@ -110,8 +110,8 @@ cdef class Packed:
         while walker.steps_left:
             if decoder.weight >= PART_BYTES and not whole:
                 yield decoder.take()
-            walker.step()
-        walker.end()
+            walker.step(decoder)
+        walker.end(decoder)
         yield decoder.take()
 
     def stream_outline(self):
@@ -149,7 +149,7 @@ def _pieces(Cursor cursor):
 def readable_part(Encoding encoding not None, bytes body not None):
     """Returns the elements of a truncated collection, up to the first element that cannot be read."""
     cdef Head head = Head()
-    head.encoding = encoding
+    head.encoding = &encoding.fields
     cdef Decoder decoder = Decoder(head)
     cdef ValueWalker walker = ValueWalker(Cursor.over_stream(io.BytesIO(body)), head)
     with suppress(Error):
@@ -214,69 +214,69 @@ cdef class Decoder(Visitor):
         self.weight += item.size + OBJECT_BYTES
         return data
 
-    cdef int element(self, Item* item) except -1:
+    cdef int element(self, Item* item) except -1 with gil:
         self.elements.append(self.keep(item))
 
-    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1:
+    cdef int field(self, Item* name, Item* value, int64_t deadline) except -1 with gil:
         key = self.keep(name)
         self.mapping[key] = self.keep(value)
         if deadline != NO_DEADLINE:
             self.deadlines[key] = deadline
 
-    cdef int member_deadline(self, Item* name, int64_t deadline) except -1:
+    cdef int member_deadline(self, Item* name, int64_t deadline) except -1 with gil:
         self.deadlines[self.keep(name)] = deadline
 
-    cdef int path(self, Item* name) except -1:
+    cdef int path(self, Item* name) except -1 with gil:
         self.mapping = {}
         self.elements.append((self.keep(name), self.mapping))
 
-    cdef int scored(self, Item* member, double score) except -1:
+    cdef int scored(self, Item* member, double score) except -1 with gil:
         self.mapping[self.keep(member)] = score
 
-    cdef int slot(self, uint64_t index, Item* value) except -1:
+    cdef int slot(self, uint64_t index, Item* value) except -1 with gil:
         self.mapping[index] = self.keep(value)
 
-    cdef int entry(self, Id id) except -1:
+    cdef int entry(self, Id id) except -1 with gil:
         self.entry_fields = []
         self.weight += OBJECT_BYTES
         self.elements.append(values.Entry(stream_id(id), self.entry_fields))
 
-    cdef int entry_field(self, Item* name, Item* value) except -1:
+    cdef int entry_field(self, Item* name, Item* value) except -1 with gil:
         self.entry_fields.append((self.keep(name), self.keep(value)))
 
-    cdef int stream_state(self, StreamState* state) except -1:
+    cdef int stream_state(self, StreamState* state) except -1 with gil:
         self.stream = values.Stream(last_id=stream_id(state.last_id))
         if self.head.encoding.stream_version >= 2:
             self.stream.max_deleted_id = stream_id(state.max_deleted_id)
             self.stream.entries_added = state.entries_added
 
-    cdef int group(self, bytes name, Id last_id, object entries_read) except -1:
+    cdef int group(self, bytes name, Id last_id, object entries_read) except -1 with gil:
         self.current = values.Group(
             name, stream_id(last_id), entries_read, values.pending_rows(), [], values.id_rows()
         )
         self.stream.groups.append(self.current)
 
-    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1:
+    cdef int pending(self, Id id, int64_t delivered_at_ms, uint64_t delivery_count) except -1 with gil:
         self.current.pending.add(id.ms, id.seq, delivered_at_ms, delivery_count)
 
-    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1:
+    cdef int consumer(self, bytes name, int64_t seen_at_ms, object active_at_ms) except -1 with gil:
         self.owned_ids = values.id_rows()
         self.current.consumers.append(values.Consumer(name, seen_at_ms, active_at_ms, self.owned_ids))
 
-    cdef int owned(self, Id id) except -1:
+    cdef int owned(self, Id id) except -1 with gil:
         self.owned_ids.add(id.ms, id.seq)
 
-    cdef int nacked(self, Id id) except -1:
+    cdef int nacked(self, Id id) except -1 with gil:
         self.current.nacked.add(id.ms, id.seq)
 
-    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1:
+    cdef int idempotency(self, uint64_t duration_seconds, uint64_t max_size) except -1 with gil:
         self.stream.idempotency = values.Idempotency(duration_seconds, max_size)
 
-    cdef int producer(self, bytes name) except -1:
+    cdef int producer(self, bytes name) except -1 with gil:
         self.current = self.stream.idempotency.producers.setdefault(name, [])
 
-    cdef int produced(self, bytes idempotent_id, Id id) except -1:
+    cdef int produced(self, bytes idempotent_id, Id id) except -1 with gil:
         self.current.append((idempotent_id, stream_id(id)))
 
-    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1:
+    cdef int end_idempotency(self, uint64_t added, uint64_t duplicates) except -1 with gil:
         self.stream.idempotency.added, self.stream.idempotency.duplicates = added, duplicates

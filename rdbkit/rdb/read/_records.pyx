@@ -1,9 +1,11 @@
 """Defines Record, which holds one key, and the visitors that collect records in batches."""
 
 cimport cython
+from libc.stdint cimport int64_t, uint32_t
 
-from rdbkit.kernels._span cimport item_bytes
-from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Head, Visitor
+from rdbkit.kernels._buffer cimport Buffer, put
+from rdbkit.kernels._span cimport Span, item_bytes, left_in
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, EncodingFields, Head, Visitor, encoding_of
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._packed cimport Packed
 
@@ -102,7 +104,7 @@ cdef object as_stored(Record record):
 
 cdef Packed packed_of(Head head, bint checked):
     cdef Packed packed = Packed.__new__(Packed)
-    packed.encoding, packed.body = head.encoding, head.body
+    packed.encoding, packed.body = encoding_of(head), head.body
     packed.traits, packed.elements, packed.checked = head.traits, head.elements, checked
     return packed
 
@@ -133,8 +135,40 @@ cdef class Collector(Visitor):
     def extra(self, record):
         self.batch.append(record)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         self.batch.append(record_of(head, False))
+
+
+cdef struct Sighting:
+    # This is what a helper keeps of a Head.
+    const EncodingFields* encoding
+    Span span
+    uint64_t db, size, elements
+    int64_t deadline, idle_seconds
+    int frequency, traits
+    uint32_t key_size
+    bint no_evict
+
+
+@cython.final
+cdef class CheckingLister(Checker):
+    """Helps a CheckingCollector, which alone makes the Python objects."""
+
+    cdef Buffer sightings, names
+
+    def __init__(self):
+        Checker.__init__(self)
+        self.wants_span, self.sightings, self.names = True, Buffer(), Buffer()
+
+    cdef int end_key(self, Head head) except -1 nogil:
+        cdef Sighting seen
+        seen.encoding, seen.span, seen.db, seen.size = head.encoding, head.span, head.db, head.size
+        seen.elements, seen.traits, seen.no_evict = head.elements, head.traits, head.no_evict
+        seen.deadline, seen.idle_seconds, seen.frequency = head.deadline, head.idle_seconds, head.frequency
+        seen.key_size = head.key.size
+        put(self.names, head.key.data, head.key.size)
+        put(self.sightings, &seen, sizeof(Sighting))
+        return Checker.end_key(self, head)
 
 
 @cython.final
@@ -150,6 +184,24 @@ cdef class CheckingCollector(Checker):
         Checker.extra(self, record)
         self.batch.append(record)
 
-    cdef int end_key(self, Head head) except -1:
+    def helper(self):
+        return self.as_helper(CheckingLister())
+
+    def absorb(self, CheckingLister helper not None):
+        cdef Head head = Head()
+        cdef const Sighting* seen = <Sighting*>helper.sightings.data
+        Checker.absorb(self, helper)
+        head.key.data, head.metadata = helper.names.data, ()
+        for _ in range(helper.sightings.size // sizeof(Sighting)):
+            head.encoding, head.body = seen.encoding, seen.span.at[:left_in(&seen.span)]
+            head.db, head.size, head.elements, head.traits = seen.db, seen.size, seen.elements, seen.traits
+            head.deadline, head.idle_seconds = seen.deadline, seen.idle_seconds
+            head.frequency, head.no_evict, head.key.size = seen.frequency, seen.no_evict, seen.key_size
+            self.batch.append(record_of(head, True))
+            head.key.data += seen.key_size
+            seen += 1
+        helper.sightings.size = helper.names.size = 0
+
+    cdef int end_key(self, Head head) except -1 with gil:
         Checker.end_key(self, head)
         self.batch.append(record_of(head, True))

@@ -141,6 +141,23 @@ class Facts:
         release = (int(found[1]), int(found[2])) if found else None
         return own_target(self.dialect, min(self.version, self.dialect.versions[-1]), self.family, release)
 
+    def blank(self) -> "Facts":
+        """Returns the facts for another walk of a part of this file."""
+        return Facts(self.dialect, self.version, templates=self.templates)
+
+    def take_over(self, later: "Facts") -> None:
+        """Adds what the walk of a later run of keys has learnt. Its counts start again from zero."""
+        self.opcodes |= later.opcodes
+        for encoding, key in later.encodings.items():
+            self.encodings.setdefault(encoding, key)
+        for trait, place in later.traits.items():
+            self.traits.setdefault(trait, place)
+        for module, more in later.modules.items():
+            use = self.use_of(module, more.version)
+            use.keys, use.bytes = use.keys + more.keys, use.bytes + more.bytes
+        self.empty_keys += later.empty_keys
+        later.modules, later.empty_keys = {}, 0
+
     def note_aux(self, name: bytes, value: bytes) -> None:
         if name == b"lua":
             self.cached_scripts += 1

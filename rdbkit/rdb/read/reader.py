@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
 from rdbkit.errors import BadArgument, BadChecksum, Damaged, Error, Truncated
+from rdbkit.io.cores import allowed_jobs
 from rdbkit.io.inputs import Input, copied
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.kernels.crc64 import crc64
@@ -23,6 +24,7 @@ from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read._records import CheckingCollector, Collector, Record
 from rdbkit.rdb.read.diagnosis import explain, parse_header
 from rdbkit.rdb.read.facts import Facts, Rendering
+from rdbkit.rdb.read.lookahead import Lookahead
 from rdbkit.values import Extra
 
 Batch: TypeAlias = list[Record | Extra]
@@ -32,6 +34,8 @@ MARKER = re.compile(rb"[0-9a-f]{%d}\Z" % MARKER_BYTES)  # This marker ends a dis
 
 PAGE_BYTES = 4096  # Dragonfly fills the last page of a file with whatever its buffer held.
 SHARD_FIELDS = frozenset({b"shard-count", b"shard-id"})
+
+UNSHARED_BYTES = 1 << 20  # A smaller dump is not worth a thread.
 
 _BATCH_BYTES = 64 << 10
 _FINDER_BYTES = 8 << 10
@@ -118,7 +122,7 @@ class Reader:
 
     def key_revisitor(self, visitor: Visitor) -> Callable[[int, int], None]:
         """Is like `key_finder`, but its function shows the key to a visitor."""
-        facts = Facts(self.facts.dialect, self.facts.version, templates=self.facts.templates)
+        facts = self.facts.blank()
         cursor = Cursor.over_stream(self.source.section(0), size=self.source.size, window_bytes=_FINDER_BYTES)
         walker = Walker(cursor, facts.dialect, facts, visitor)
 
@@ -141,12 +145,13 @@ class Reader:
         return is_right
 
     def _walk(self, visitor: Visitor, selection: KeyFilter | None) -> Iterator[None]:
-        self._cursor = cursor = Cursor.over_stream(self.source, size=self.source.size, crc_of=crc64)
+        ahead = Lookahead(self.source)
+        self._cursor = cursor = Cursor.over_stream(ahead, size=self.source.size, crc_of=crc64)
         walker = Walker(cursor, self.facts.dialect, self.facts, visitor, selection)
         try:
             cursor.read_up_to(HEADER_BYTES)
-            while walker.advance(_BATCH_BYTES):
-                yield
+            jobs = allowed_jobs() if len(self.source.head) >= UNSHARED_BYTES else 1
+            yield from _walk_records(walker, cursor, ahead, visitor, jobs)
             visitor.finish()
             self._read_ending(cursor)
         except Error as error:
@@ -160,7 +165,7 @@ class Reader:
                 key, error = error.key, self._too_new(problem, error.offset)
                 error.key = key
             elif isinstance(error, Damaged):
-                error = explain(error, self.source.head, self.source.tail())
+                error = explain(error, self.source.head, ahead.tail())
             raise self._located(error) from None
         self._refuse_part_of_set(self.facts)
         yield
@@ -231,6 +236,18 @@ class Reader:
             if facts.checksum is not None
             else None,
         )
+
+
+def _walk_records(
+    walker: Walker, cursor: Cursor, ahead: Lookahead, visitor: Visitor, jobs: int
+) -> Iterator[None]:
+    if jobs > 1 and visitor.helper() is not None:
+        from rdbkit.rdb.read.pipeline import Pipeline
+
+        yield from Pipeline(walker, cursor, ahead, visitor, jobs).walk(_BATCH_BYTES)
+    else:
+        while walker.advance(_BATCH_BYTES):
+            yield
 
 
 def is_likely_real(error: Unreadable) -> bool:

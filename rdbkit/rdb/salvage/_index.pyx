@@ -124,14 +124,14 @@ cdef class Index(Checker):
         self.needed_versions.append(version)
         return put(self.entries, &entry, sizeof(entry))
 
-    cdef int expect_keys(self, uint64_t count) except -1:
+    cdef int expect_keys(self, uint64_t count) except -1 with gil:
         pass
 
-    cdef int drop_key(self, Head head) except -1:
+    cdef int drop_key(self, Head head) except -1 with gil:
         if self.is_wary:
             raise Damaged("a collection is empty")
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef int version = self.versions[head.stored_code]
         if self.members.seen.small_count:
             self.members.reset()
@@ -170,7 +170,7 @@ cdef class HeadReader(Visitor):
     def __init__(self, Cursor cursor not None, list encodings not None):
         self.cursor, self.encodings = cursor, encodings
 
-    cdef int begin_key(self, Head head) except -1:
+    cdef int begin_key(self, Head head) except -1 with gil:
         deadline = None if head.deadline == NO_DEADLINE else head.deadline
         record = Record(item_bytes(&head.key), b"", expires_at_ms=deadline)
         self.found = record, self.encodings[head.stored_code], offset_of(self.cursor)

@@ -8,6 +8,7 @@ from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import argument, option, switch, takes
 from rdbtool.cli.framework.exits import finish
 from rdbtool.cli.framework.printing import show
+from rdbtool.cli.framework.source_options import Jobs
 from rdbtool.cli.printers.diagnoses import diagnosis_json, diagnosis_lines
 from rdbtool.common.paths import local_path
 from rdbtool.data_directory.config import read_config
@@ -36,6 +37,7 @@ def doctor(
         str | None,
         option("USER", "The server's user, as a name, UID or UID:GID. Default: the owner of DIR.", "--user"),
     ] = None,
+    jobs: Jobs = None,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,
     *,

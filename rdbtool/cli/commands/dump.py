@@ -27,6 +27,7 @@ from rdbtool.dump.formats import (
     Dumped,
     WholeLines,
     check_for_resp,
+    drained_at_failure,
     dump_csv,
     dump_jsonl,
     dump_resp,
@@ -155,7 +156,8 @@ def _with_views(out: Sink) -> Iterator[Sink]:
     from rdbtool.cli.printers.searches import tell_gaps
 
     viewed = ViewedLines(out.write)
-    yield (lines := Sink(viewed.write))
+    with drained_at_failure(out):
+        yield (lines := Sink(viewed.write))
     lines.drain()
     tell_gaps(viewed.gaps, "decoded")
 

@@ -11,7 +11,7 @@ from rdbtool.cli.framework import options
 from rdbtool.cli.framework.declaring import argument, option, takes
 from rdbtool.cli.framework.outputs import open_outputs
 from rdbtool.cli.framework.progress import progress_bar
-from rdbtool.cli.framework.source_options import Given, identity_option
+from rdbtool.cli.framework.source_options import Given, Jobs, identity_option
 from rdbtool.cli.printers.repairs import conclude, keys_text, report_json, report_lines
 from rdbtool.common.endpoints import Options
 from rdbtool.common.outputs import require_rdb_name
@@ -34,6 +34,7 @@ def repair(
     suspects: Annotated[
         str | None, option("FILE", "Write the doubtful keys that were left out to FILE, as an RDB.")
     ] = None,
+    jobs: Jobs = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
     quiet: options.Quiet = False,

@@ -9,9 +9,10 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any, NoReturn, ParamSpec
+from typing import Any, NoReturn, ParamSpec, cast
 
 from rdbkit.errors import BadArgument, Damaged, Error, Finding, Mended, Refused, Unreachable, Unsupported
+from rdbkit.io.cores import limited_jobs
 from rdbkit.text import printable, to_text
 from rdbtool.cli.framework.printing import abandon, print_json, warn
 from rdbtool.cli.framework.remedies import advice_for
@@ -94,7 +95,7 @@ def _stand_in_for_closed_streams() -> None:
 
 
 def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Reports a command's failure, as JSON too if its `as_json` argument is set."""
+    """Reports a command's failure, as JSON too if its `as_json` argument is set. It applies `jobs` too."""
 
     @functools.wraps(command)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
@@ -102,7 +103,8 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
             warnings.simplefilter("ignore", Note)
         try:
             try:
-                command(*args, **kwargs)
+                with limited_jobs(cast(int | None, kwargs.get("jobs"))):
+                    command(*args, **kwargs)
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:

@@ -40,6 +40,11 @@ _TWICE_HELP = "If it is given twice, the first is for A and the second for B."
 Cluster = Annotated[
     bool, switch("--cluster", "Use the whole cluster of the node in the URL.", Section.CONNECTION)
 ]
+# `guarded` applies this for the whole command.
+Jobs = Annotated[
+    int | None,
+    option("N", "Use at most N cores. Default: all that the process may use.", section=Section.SOURCE, min=1),
+]
 MapCommands = Annotated[
     list[str] | None,
     _source("LOGGED=USUAL", "Read a renamed command in the AOF as the usual one.", "--map-command"),
@@ -157,7 +162,9 @@ def config_option(config: Annotated[str | None, _source("FILE", _CONFIG_HELP)] =
 
 
 @takes(given=config_option, of_keys=identity_option)
-def log_options(map_commands: MapCommands = None, *, given: Given, of_keys: Given) -> Given:
+def log_options(
+    map_commands: MapCommands = None, jobs: Jobs = None, *, given: Given, of_keys: Given
+) -> Given:
     return given | of_keys | {"--map-command": _aliases(map_commands)}
 
 
@@ -213,6 +220,7 @@ def two_source_options(
     as_of: Annotated[list[str] | None, _source("TIME", f"{_AS_OF_HELP} {_TWICE_HELP}")] = None,
     map_commands: MapCommands = None,
     config: Annotated[list[str] | None, _source("FILE", f"{_CONFIG_HELP} {_TWICE_HELP}")] = None,
+    jobs: Jobs = None,
     *,
     of_keys: Given,
     of_replays: Given,

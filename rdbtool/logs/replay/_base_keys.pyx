@@ -9,7 +9,7 @@ from rdbkit.kernels._filter cimport KeyFilter
 from rdbkit.kernels._fingerprints cimport Fingerprint, FingerprintSet, fingerprint
 from rdbkit.protocol._slots cimport slot_at
 from rdbkit.rdb.grammar._pack cimport put_length
-from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Encoding, Head, Visitor
+from rdbkit.rdb.grammar._visitor cimport NO_DEADLINE, Encoding, Head, Visitor, encoding_of
 from rdbkit.rdb.read._checks cimport Checker
 from rdbkit.rdb.read._records cimport record_of
 from rdbkit.rdb.write._writer cimport put_record
@@ -34,7 +34,7 @@ cdef class Touched(KeyFilter):
     def __bool__(self):
         return True
 
-    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
+    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1 with gil:
         return self.router.is_touched(key, size)
 
 
@@ -54,7 +54,7 @@ cdef class Untouched(KeyFilter):
     def __bool__(self):
         return True
 
-    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1:
+    cdef int admits(self, uint64_t db, int kind, const uint8_t* key, size_t size) except -1 with gil:
         if <int64_t>db != self.db:
             self.db, self.final_db = db, self.databases.get(db, -1)
         if self.final_db < 0 or (self.dropped_slots is not None and slot_at(key, size) in self.dropped_slots):
@@ -87,7 +87,7 @@ cdef class Extractor(Visitor):
     def extra(self, record):
         self.extras.append(record)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef size_t share = self.router.share_of(self.router.groups.name_of(head.key.data, head.key.size))
         cdef Sink out = <Sink?>self.router.sinks[share]
         cdef uint64_t* selected = <uint64_t*>self.selected.data + share
@@ -95,9 +95,9 @@ cdef class Extractor(Visitor):
             selected[0] = head.db + 1
             put_byte(out, SELECT_DB)
             put_length(out, head.db)
-        if head.encoding is not self.latest:
-            self.latest = head.encoding
-            self.encodings.add(head.encoding)
+        if encoding_of(head) is not self.latest:
+            self.latest = encoding_of(head)
+            self.encodings.add(encoding_of(head))
         self.has_idle_times |= head.idle_seconds >= 0
         self.has_frequencies |= head.frequency >= 0
         cdef list counts = self.counts.get(head.db) or self.counts.setdefault(head.db, [0, 0])
@@ -134,7 +134,7 @@ cdef class Copier(Checker):
         Checker.finish(self)
         self.writer.count(self.copies)
 
-    cdef int end_key(self, Head head) except -1:
+    cdef int end_key(self, Head head) except -1 with gil:
         cdef Mark mark
         Checker.end_key(self, head)
         if self.marks:
@@ -142,7 +142,7 @@ cdef class Copier(Checker):
             (<Sink?>self.marks[mark.key.low % len(self.marks)]).stream(<uint8_t*>&mark, sizeof(mark))
         if <int64_t>head.db != self.db:
             self.db, self.out = head.db, self.writer.sink_for(self.databases[head.db])
-        if self.copied[head.encoding.code] is head.encoding and not (
+        if self.copied[head.encoding.code] is encoding_of(head) and not (
             head.traits & self.unfit_traits or head.metadata or head.no_evict
         ):
             self.copies += 1

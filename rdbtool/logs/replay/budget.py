@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from rdbkit.errors import Unsupported
-from rdbtool.common.machine import process_bytes, spare_bytes, usable_cores
+from rdbkit.io.cores import allowed_jobs
+from rdbtool.common.machine import process_bytes, spare_bytes
 from rdbtool.common.units import size_text
 
 _MIB = 1 << 20
@@ -35,7 +36,7 @@ class Budget(NamedTuple):
     def of(cls, max_memory: int) -> "Budget":
         spare = spare_bytes() * 9 // 10
         total = min(max_memory, spare + process_bytes())
-        return cls(total, max(min(usable_cores(), total // (2 * _PROCESS_BYTES) - 1), 1), spare)
+        return cls(total, max(min(allowed_jobs(), total // (2 * _PROCESS_BYTES) - 1), 1), spare)
 
     @property
     def tables(self) -> int:

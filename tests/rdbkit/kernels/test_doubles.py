@@ -1,9 +1,10 @@
 import math
 import random
+import re
 import struct
 
 from rdbkit.kernels._doubles import score_text
-from tests.support.handmade import key, length, rdb, string
+from tests.support.handmade import key, length, listpack, rdb, string
 from tests.support.oracle import as_map, described_by
 from tests.support.reading import dumped
 from tests.support.servers import REDIS_7_4, running
@@ -38,3 +39,29 @@ def test_json_keeps_every_bit_of_a_score():
     numbers = doubles()
     scores = described_by(dumped(sorted_set(numbers)))[0, b"z"]["value"]
     assert [score.hex() for score in scores.values()] == [number.hex() for number in numbers]
+
+
+def everyday_doubles():
+    chance = random.Random(5)
+    found = [chance.uniform(-1, 1) * 10 ** chance.randint(-4, 15) for _ in range(30_000)]
+    found += [float(f"{number:.{chance.randint(7, 16)}g}") for number in found[:10_000]]
+    near = [
+        base**power for base, powers in ((2.0, range(-12, 50)), (10.0, range(-4, 16))) for power in powers
+    ]
+    return found + [math.nextafter(number, side) for number in near for side in (0, math.inf)]
+
+
+def test_json_has_the_shortest_digits_of_a_fraction():
+    numbers = [number for number in everyday_doubles() if number % 1 and abs(number) >= 1e-4]
+    assert re.findall(rb'"\d+":([^,}]+)', dumped(sorted_set(numbers))) == [b"%r" % each for each in numbers]
+
+
+def test_a_score_in_text_is_rounded_correctly():
+    chance = random.Random(6)
+    texts = [b"%.*f" % (chance.randint(0, 18), number) for number in everyday_doubles()[::2]]
+    texts += [b"9007199254740993", b"9007199254740993.001", b"9999999999999999999", b".0000000000000000001"]
+    entries = (entry for index, text in enumerate(texts) for entry in (b"m%d" % index, text))
+    scores = described_by(dumped(rdb(key(17, b"z", listpack(*entries)), header=b"REDIS0011")))[0, b"z"][
+        "value"
+    ]
+    assert [*scores.values()] == [*map(float, texts)]

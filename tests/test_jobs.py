@@ -1,0 +1,328 @@
+"""Every job gives the same output, and the same first error, on any number of cores."""
+
+import gzip
+import io
+import os
+import random
+import threading
+
+import pytest
+
+from rdbkit import Entry, Hash, Record, SortedSet, Stream, StreamId
+from rdbkit.content.patterns import Pattern
+from rdbkit.errors import BadArgument, Error
+from rdbkit.io.cores import allowed_jobs, limited_jobs, usable_cores
+from rdbkit.io.inputs import open_input
+from rdbkit.kernels._buffer import Sink
+from rdbkit.kernels._filter import KeyFilter
+from rdbkit.rdb.grammar._visitor import Visitor
+from rdbkit.rdb.read._checks import Checker
+from rdbkit.rdb.read.reader import Reader
+from rdbkit.rdb.read.verification import check_for_keeping, check_structure
+from rdbkit.rdb.targets import TARGETS
+from rdbtool.convert.run import Plan, convert
+from rdbtool.diff.compare import Comparison
+from rdbtool.diff.facets import Rules
+from rdbtool.dump.formats import dump_csv, dump_jsonl
+from rdbtool.explore.grep import grep
+from rdbtool.report._patterns import PrefixRules
+from rdbtool.report.summary import summarise
+from tests.support import handmade, later_formats
+from tests.support.damage import dump_of, workload
+from tests.support.datasets import dataset, written
+from tests.support.handmade import YEAR_2100, key, length, listpack, raw_id, rdb, string, strings, text_key
+from tests.support.programs import rdbtool
+from tests.support.servers import ROOT
+from tests.support.sharing import small_runs
+
+NOW_MS = YEAR_2100 + (1 << 29)
+EVERYTHING = KeyFilter()
+
+
+def keeping(reader, selection, out):
+    checker = Checker(allows_flaws=True, now_ms=NOW_MS)
+    return check_for_keeping(reader, checker), checker.expired_count, checker.flawed
+
+
+def searching(expression, **options):
+    def search(reader, selection, out):
+        found = grep(
+            reader, Pattern([expression]), selection, lambda hit: out.write(b"%r" % (hit,)), **options
+        )
+        return found.keys, found.searched_keys, found.gaps.count, found.gaps.opaque
+
+    return search
+
+
+def converting(reader, selection, out):
+    plan = Plan(TARGETS["redis-8.8"], selection=selection, allow_loss=True)
+    done = convert([reader], [(file := io.BytesIO()).write], plan, now_ms=0)
+    return done.losses, done.notes, file.getvalue()
+
+
+JOBS = {
+    "walk": lambda reader, selection, out: reader.visit(Visitor(), selection).size,
+    "verify": lambda reader, selection, out: check_structure(reader),
+    "backup": keeping,
+    "inspect": lambda reader, selection, out: summarise(reader, selection, top=7, now_ms=NOW_MS),
+    "inspect by globs": lambda reader, selection, out: summarise(
+        reader, selection, top=0, now_ms=0, rules=PrefixRules(separators=b":", globs=[b"*1"])
+    ),
+    "jsonl": lambda *arguments: dump_jsonl(*arguments, framed=True, allow_loss=True),
+    "csv": dump_csv,
+    "grep": searching(b"7f"),
+    "grep for little": searching(b"item:1[0-9]+ab", first_only=True, decodes=False),
+    "convert": converting,
+}
+
+
+def outcome(job, path, selection=EVERYTHING, *, is_piped=False):
+    """Gives the result or the error, the whole lines that were written, and the facts."""
+    output = io.BytesIO()
+    out = Sink(output.write)
+    try:
+        with open_input(io.BytesIO(path.read_bytes()) if is_piped else path) as opened:
+            result = JOBS[job](reader := Reader(opened), selection, out)
+    except Error as error:
+        out.drain()
+        return type(error), str(error), error.hint, output.getvalue().rpartition(b"\n")[0]
+    out.drain()
+    facts = vars(reader.facts) | {"uncarried": reader.facts.uncarried.losses}
+    return result, output.getvalue(), facts, [[*facts[name]] for name in ("encodings", "traits", "modules")]
+
+
+def assert_same(job, path, *arguments, block_bytes=4096, **options):
+    """Returns the outcome, and the share of the file that helpers walked."""
+    with small_runs(1, block_bytes):
+        alone = outcome(job, path, *arguments, **options)
+    with small_runs(3, block_bytes) as counts:
+        assert outcome(job, path, *arguments, **options) == alone
+    return alone, counts["shared"] / path.stat().st_size
+
+
+def long_values(count=3000):
+    chance = random.Random(1)
+    names = [b"%x" % chance.getrandbits(40) for _ in range(count)]
+    fields = dict.fromkeys(names, b"value")
+    return [
+        Record(b"list", names * 3),
+        Record(b"set", set(names)),
+        Record(b"zset", SortedSet({name: chance.random() for name in names})),
+        Record(b"hash", Hash(fields)),
+        Record(b"expiring", Hash(fields, {name: YEAR_2100 + len(name) for name in names[count // 2 :: 3]})),
+        Record(
+            b"stream", Stream([Entry(StreamId(1 + at, 0), [(b"f", name)]) for at, name in enumerate(names)])
+        ),
+    ]
+
+
+def marked_keys(count=3000):
+    """These have the prefixes of eviction policies, of clusters and of old servers, and some are empty."""
+    prefixes = [b"", b"\xf8" + length(10**7), b"\xf9\xff", b"\xf4\x01\x02\x03", b"\xfd" + b"\x7f" * 4]
+    return rdb(
+        *(
+            prefixes[number % 5]
+            + (text_key(b"k:%d" % number) if number % 97 else key(2, b"\xff%d" % number, b"\0"))
+            for number in range(count)
+        ),
+        header=b"REDIS0012",
+    )
+
+
+def with_modules():
+    value = handmade.module_id("some-type", 2) + handmade.MODULE_FIELDS
+    return rdb(*(text_key(b"%d" % at) if at % 300 else key(7, b"m%d" % at, value) for at in range(4000)))
+
+
+def with_templates():
+    hashes = (key(30, b"user:%d" % at, listpack(0, at, b"Ann")) for at in range(9))
+    plain = ([text_key(b"%d:%d" % (run, at)) for at in range(600)] for run in range(9))
+    records = (record for each, run in zip(hashes, plain, strict=True) for record in (each, *run))
+    return later_formats.redis_8_10(later_formats.template(0, b"age", b"name"), *records)
+
+
+def of_keydb():
+    expiring = key(2, b"set", length(1), string(b"m")) + later_formats.member_ttl(b"m")
+    return later_formats.keydb(*(expiring if at == 1500 else text_key(b"%d" % at) for at in range(3000)))
+
+
+DUMPS = {
+    "mixed": lambda: dump_of(workload("mixed", 1500)),
+    "uncompressed": lambda: dump_of(workload("mixed", 500), rdbcompression="no"),
+    "small": lambda: dump_of(workload("small", 5000)),
+    "big": lambda: dump_of(workload("big", 2500)),
+    "random": lambda: written(sorted(dataset(random.Random(1), 100), key=lambda record: record.db)),
+    "long": lambda: written(long_values()),
+    "marked": marked_keys,
+    "modules": with_modules,
+    "templates": with_templates,
+    "keydb": of_keydb,
+}
+
+
+@pytest.fixture(scope="module", params=DUMPS)
+def dump(request, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("jobs") / "dump.rdb").write_bytes(DUMPS[request.param]())
+    return path
+
+
+def test_sound_dumps(dump):
+    for job in JOBS:
+        result, share = assert_same(job, dump)
+        assert not isinstance(result[0], type), result
+        assert share > 0.3 or job == "grep", job
+
+
+def test_filters_and_pipes(dump):
+    selections = [
+        KeyFilter(match=[b"*1*"], exclude=[b"*2"], dbs=[0]),
+        KeyFilter(types=["hash", "stream"], excluded_keys=[b"hash"]),
+        KeyFilter(listed=[b"%d" % number for number in range(2000)], sample=0.5),
+    ]
+    for job, selection in zip(["inspect", "jsonl", "grep", "convert", "csv"], selections * 2, strict=False):
+        assert_same(job, dump, selection, is_piped=True, block_bytes=3000)
+
+
+def test_damaged_dumps(dump, saved):
+    chance, sound, causes = random.Random(2), dump.read_bytes(), set()
+    for job in [*JOBS] * 3:
+        at = chance.randrange(20, len(sound) - 9)
+        damage = chance.choice([chance.randbytes(1), chance.randbytes(3), bytes(60), sound[at // 2 :][:900]])
+        body = sound[:at] + damage + sound[at + len(damage) : -8]
+        data = chance.choice([handmade.sealed(body), handmade.sealed(body), body + sound[-8:], sound[:at]])
+        result, _ = assert_same(job, saved(data), is_piped=chance.random() < 0.3)
+        causes.add(result[1] if isinstance(result[0], type) else None)
+    assert len(causes) > 5
+
+
+def test_damaged_compression(saved):
+    packed, chance = gzip.compress(marked_keys(150_000), 1), random.Random(3)
+    for at in (chance.randrange(len(packed) * 3 // 4, len(packed)) for _ in range(3)):
+        for data in (packed[:at], packed[:at] + bytes(9) + packed[at + 9 :]):
+            result, share = assert_same("verify", saved(data), block_bytes=1 << 16)
+            assert issubclass(result[0], Error)
+            assert share
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("fixtures/**/*[a-z0-9].rdb"))[::3], ids=lambda path: path.name
+)
+def test_the_files_of_real_servers(path):
+    for job in JOBS:
+        assert_same(job, path, block_bytes=256)
+
+
+@pytest.mark.parametrize("distance", [1, 5, 15, 16, 17, 40])
+def test_a_repeat_and_a_later_fault_keep_their_order(distance, saved):
+    for place in range(2000, 2500, 37):
+        names = [b"%d" % number for number in range(3000)]
+        names[place] = b"7"
+        records, members = [*map(text_key, names)], [*map(string, names)]
+        records[place + distance], members[place + distance] = b"\x00\xc9", b"\xc9"
+        for data in (rdb(*records), rdb(key(2, b"set", length(3000), *members))):
+            (_, message, *_), _ = assert_same("verify", saved(data), block_bytes=1024)
+            assert ("twice" in message) == (distance > 16)
+
+
+@pytest.mark.parametrize("fault", ["node", "entry", "none"])
+def test_the_order_of_a_stream_is_checked_across_runs(fault, saved):
+    for place in range(100, 130):
+        nodes = []
+        for number in range(1, 200):
+            master = 10 * (number - 2 if (fault, number) == ("node", place) else number)
+            later = 15 if (fault, number) == ("entry", place) else 0
+            flags = 3 if number < 40 and fault == "none" else 2  # The first nodes hold only deleted entries.
+            nodes.append(
+                string(raw_id(master)) + listpack(3 - flags, flags - 2, 1, b"f", 0, flags, later, 0, b"v", 4)
+            )
+        path = saved(rdb(handmade.stream(nodes=nodes, claimed_length=160 if fault == "none" else 199)))
+        result, _ = assert_same("verify", path, block_bytes=512)
+        assert result[0] == 1 if fault == "none" else "out of order" in result[1]
+        assert_same("jsonl", path, block_bytes=512)
+
+
+def test_diff(saved):
+    first = long_values() + dataset(random.Random(4), 60) + [Record(b"k%d" % at, b"v") for at in range(3000)]
+    second = [*long_values(3001)[::2], *first[1:6:2], *first[7:-1], Record(b"new", b"v")]
+    paths = [
+        saved(written(sorted(records, key=lambda record: record.db)), name)
+        for records, name in ((first, "a"), (second, "b"))
+    ]
+
+    def differences(jobs):
+        with small_runs(jobs, 4096) as counts, open_input(paths[0]) as a, open_input(paths[1]) as b:
+            found = Comparison(Reader(a), Reader(b), EVERYTHING, Rules()).differences()
+            return [each[:4] for each in found], counts["shared"]
+
+    (alone, _), (together, shared) = differences(1), differences(4)
+    assert together == alone
+    assert len(alone) == 6
+    assert shared > paths[0].stat().st_size
+
+
+def test_a_value_that_expands_greatly_is_left_to_the_leader(saved):
+    records = [Record(b"%d" % at, bytes(3 << 20) if at % 50 == 49 else b"v" * 90_000) for at in range(100)]
+    _, share = assert_same("jsonl", saved(written(records)), block_bytes=1 << 16)
+    assert 0 < share < 0.6
+
+
+def test_no_thread_outlives_a_pass_that_is_given_up(saved):
+    before = threading.active_count()
+    with small_runs(4, 4096), open_input(saved(marked_keys())) as opened:
+        batches = Reader(opened).batches(checked=True)
+        while threading.active_count() == before:
+            next(batches)
+        batches.close()
+    assert threading.active_count() == before
+
+
+def test_a_process_that_may_start_no_thread_works_alone(saved, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert assert_same("inspect", saved(marked_keys()))[1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "most"),
+    [
+        ("0::/a/b", {"a/cpu.max": "350000 100000\n", "a/b/cpu.max": "max 100000\n"}, 3),
+        ("0::/", {"cpu.max": "50000 100000\n"}, 1),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400\n", "cpu,cpuacct/cpu.cfs_period_us": "100\n"},
+            4,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100\n"}, 8),
+    ],
+)
+def test_the_default_follows_the_limits_of_a_container(line, files, most, tmp_path, monkeypatch):
+    for name, text in (files | {"own": line}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("rdbkit.io.control_groups._GROUPS", tmp_path)
+    monkeypatch.setattr("rdbkit.io.control_groups._OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert usable_cores() == most
+
+
+def test_the_flag_comes_before_the_variable(monkeypatch):
+    monkeypatch.setenv("RDBKIT_JOBS", "5")
+    with limited_jobs(None), limited_jobs(7):
+        assert allowed_jobs() == 7
+    assert allowed_jobs() == 5
+    monkeypatch.setenv("RDBKIT_JOBS", "0")
+    with pytest.raises(BadArgument, match="RDBKIT_JOBS"):
+        allowed_jobs()
+
+
+@pytest.mark.parametrize("options", [[], ["--decode"], ["--format", "csv"]])
+def test_a_failed_dump_prints_the_same_lines(options):
+    records = [text_key(b"key:%d" % number, b"%d" % number * 30) for number in range(20_000)]
+    data = rdb(*records[:19_000], key(2, b"set", length(3), strings(b"a", b"b"), b"\xc9"), *records[19_000:])
+    alone, together = (
+        rdbtool("dump", "-", "--jobs", jobs, *options, stdin=data, expect=3) for jobs in (1, 3)
+    )
+    assert (together.stdout, together.stderr) == (alone.stdout, alone.stderr)
+    assert alone.stdout.count(b"key:") >= 19_000
