@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import Refused
 from rdbkit.io.inputs import PathOrFile, open_input
 from rdbkit.kernels._filter import KeyFilter

@@ -7,10 +7,10 @@ import struct
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
 from itertools import chain, starmap
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, overload
 
-from rdbkit.classes import dataclass, field
 from rdbkit.plain import Plain, are_all, as_bytes, byte_pairs, named_numbers, with_byte_keys
 
 TYPE_NAMES = (

@@ -1,6 +1,7 @@
 """Checks that a line which is read without typer means what it means to typer."""
 
 import functools
+import inspect
 import random
 from enum import Enum
 from typing import get_args
@@ -11,7 +12,6 @@ import typer
 import aoftool.cli.app
 import rdbtool.cli.app
 from rdbkit.errors import BadArgument
-from rdbtool.cli.framework.declaring import parameters_of
 from rdbtool.cli.framework.full_parser import parser_of
 from rdbtool.cli.framework.plain_lines import plain_arguments
 
@@ -39,7 +39,8 @@ def test_both_parsers_give_the_same_arguments(tool, name):
     command, received, rng = PROGRAMS[tool].command(name), [], random.Random(1)
     recorder = functools.wraps(command)(lambda **arguments: received.append(arguments))
     full = typer.main.get_command(parser_of("", {name: recorder})).commands[name]
-    forms = {each: usual_words(each, parameters_of(command)[each.name].annotation) for each in full.params}
+    declared = inspect.signature(command).parameters
+    forms = {each: usual_words(each, declared[each.name].annotation) for each in full.params}
     required = [words[0] for each, words in forms.items() if each.required]
     optional = [form for each, words in forms.items() if not each.required for form in words]
 

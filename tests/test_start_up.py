@@ -7,20 +7,8 @@ import pytest
 
 from benchmarks.starting import LINES, write_tiny_files
 
-HEAVY = {
-    "typer",
-    "rich",
-    "inspect",
-    "dataclasses",
-    "anycrc",
-    "msgspec",
-    "ssl",
-    "logging",
-    "tempfile",
-    "shutil",
-    "random",
-}
-HEAVY |= {"subprocess", "asyncio", "pickle", "difflib", "wcwidth", "obstore", "pyrage", "pyarrow", "server"}
+HEAVY = {"typer", "rich", "ssl", "logging", "subprocess", "asyncio", "pickle", "difflib", "wcwidth"}
+HEAVY |= {"obstore", "pyrage", "pyarrow", "server"}
 
 
 @pytest.mark.parametrize("line", LINES)

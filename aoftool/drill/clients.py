@@ -5,12 +5,12 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import hiredis
 
 from aoftool.drill.workload import Write, writes_of
-from rdbkit.classes import dataclass, field
 from rdbkit.client.connection import is_error, packed_command
 
 CLIENTS = 4

@@ -4,10 +4,10 @@ import math
 import random
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 
 from aoftool.choices import Fault, Fsync
-from rdbkit.classes import dataclass
 from rdbkit.config.directives import DIRECTIVES
 from rdbkit.errors import BadArgument
 from rdbtool.common.units import duration_text

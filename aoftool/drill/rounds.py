@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from aoftool.drill.faults import FaultyServer, faulty_server
 from aoftool.drill.judge import judge
 from aoftool.drill.plan import Aim, Promise, Round
 from aoftool.drill.workload import Dataset, held_by, old_data
-from rdbkit.classes import dataclass, field
 from rdbkit.client.connection import Connection
 from rdbkit.errors import BadArgument, Unreachable
 from rdbtool.scratch.config import Config

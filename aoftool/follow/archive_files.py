@@ -4,6 +4,7 @@ import fcntl
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from rdbkit.aof.locate import INDEX_NAME, SHARDS_NAME
 from rdbkit.aof.reader import survey
 from rdbkit.aof.vocabulary import Vocabulary
 from rdbkit.aof.writer import cut_tail
-from rdbkit.classes import replace
 from rdbkit.client.sync import Position
 from rdbkit.errors import Damaged, Refused
 from rdbkit.io.durable import make_directory

@@ -8,6 +8,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import lz4.frame
 
@@ -16,7 +17,6 @@ from aoftool.follow.maintenance import Schedule
 from rdbkit.aof.archive.index import Index, Segment, read_index
 from rdbkit.aof.archive.layout import Chunk, Extent
 from rdbkit.aof.locate import INDEX_NAME
-from rdbkit.classes import replace
 from rdbkit.damage.parity.coding import has_library, parity_of
 from rdbkit.damage.parity.layout import ENDING as PARITY_ENDING
 from rdbkit.errors import Denied, Refused, Unreachable

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from aoftool.follow.archive_files import ArchiveFiles, Resumption, write_base
 from aoftool.follow.batching import Batcher
@@ -17,7 +18,6 @@ from aoftool.follow.stream_source import replica_to_follow
 from aoftool.follow.timeline import Timeline
 from aoftool.follow.watch import Watch
 from rdbkit.aof.archive.index import Base
-from rdbkit.classes import replace
 from rdbkit.client.addresses import Place
 from rdbkit.client.connection import Connection
 from rdbkit.client.sync import Position, Transfer, acknowledgement, announce_stream, request_stream, stream_db

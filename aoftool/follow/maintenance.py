@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from aoftool.follow.archive_files import ArchiveFiles
@@ -12,7 +13,6 @@ from aoftool.follow.compaction import check_base, compact
 from aoftool.follow.segment_writer import SegmentWriter
 from rdbkit.aof.archive.index import Segment
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass
 from rdbkit.errors import Damaged, Error, Unsupported
 from rdbkit.io.lz4_writer import Lz4File
 from rdbkit.io.stores import Store

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aoftool.follow.archive_files import ArchiveFiles
@@ -10,7 +11,6 @@ from aoftool.follow.link import Follower
 from aoftool.follow.shipping import Shipper
 from rdbkit.aof.archive.index import spans_and_gaps
 from rdbkit.aof.log import Gap
-from rdbkit.classes import dataclass, replace
 from rdbtool.common.gauges import Gauges, data_age
 from rdbtool.common.notices import notify
 from rdbtool.common.units import now_ms

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from aoftool.follow.maintenance import Schedule, maintained
 from aoftool.follow.metrics import measured
 from aoftool.follow.shipping import Shipper
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass
 from rdbkit.io.stores import Store
 from rdbtool.live.servers import Server
 

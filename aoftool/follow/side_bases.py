@@ -8,10 +8,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 from aoftool.follow.archive_files import ArchiveFiles, write_base
 from aoftool.follow.batching import Batcher
-from rdbkit.classes import replace
 from rdbkit.client.connection import Connection
 from rdbkit.client.sync import Position, Transfer, announce_stream, request_stream
 from rdbkit.errors import Error

@@ -1,7 +1,8 @@
 """Describes a key that a recovery would change, but that was written again."""
 
+from dataclasses import dataclass
+
 from rdbkit.aof.log import Place
-from rdbkit.classes import dataclass
 
 HIDDEN_BY_GAP = "a gap can hide writes to it"
 NEEDS_A_SERVER = "it is among keys whose commands only a real server can run"

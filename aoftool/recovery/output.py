@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from rdbkit.classes import replace
 from rdbkit.io.stores import is_store_url
 from rdbkit.rdb.module_builds import TYPES_OF_COMMAND_GROUPS
 from rdbkit.rdb.read.reader import Reader

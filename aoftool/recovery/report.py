@@ -1,9 +1,9 @@
 """Says how far a replay came, and what is doubtful about it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rdbkit.classes import dataclass
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.targets import Target
 from rdbkit.text import counted, printable, quoted

@@ -1,10 +1,10 @@
 """Chooses the commands of an AOF by a time and by positions. A replay runs them, and a cut copies them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from aoftool.recovery.positions import parse_position, unit_at
 from rdbkit.aof.log import Log, Place
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument
 from rdbtool.common.units import SECOND, moment_text
 from rdbtool.logs.stretch import Stretch, Unit

@@ -1,6 +1,7 @@
 """Repairs one file of an AOF: first its RDB preamble, and then its commands."""
 
 import re
+from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property, partial
 from itertools import chain, islice
@@ -15,7 +16,6 @@ from rdbkit.aof.salvage.seal_repair import mend_seals
 from rdbkit.aof.salvage.suspects import Suspect, leave_out_suspects
 from rdbkit.aof.seals import MARK
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass
 from rdbkit.damage.crc_repair import Fix, only_fix
 from rdbkit.damage.decompressed import Recovery
 from rdbkit.damage.ranges import Spliced, between, blocks, crc_of, find_all

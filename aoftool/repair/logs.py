@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,6 @@ from rdbkit.aof.salvage.gaps import keys_in
 from rdbkit.aof.salvage.manifests import Parts, find_parts
 from rdbkit.aof.salvage.suspects import Reason
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.decompressed import Recovery, StoredDamage
 from rdbkit.damage.holes import Look
 from rdbkit.damage.ranges import Spliced, between

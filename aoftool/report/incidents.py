@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypedDict
 
@@ -12,7 +13,6 @@ from aoftool.report.bursts import CHANGES, LEAST_EXCESS, Burst, Change, Traffic,
 from aoftool.report.change_scan import Clock, read_snapshot, scan
 from aoftool.report.effects import effect_of
 from rdbkit.aof.log import Log, Place
-from rdbkit.classes import dataclass
 from rdbkit.text import to_text
 
 _MOST_BURSTS = 64

@@ -1,11 +1,11 @@
 """One run of `aoftool verify` checks that an AOF would load whole, and then checks the gates."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import Log
-from rdbkit.classes import replace
 from rdbkit.errors import Damaged, Error, OutOfRange
 from rdbtool.data_directory.health import Health, check_log
 from rdbtool.logs.targets import LogObstacles

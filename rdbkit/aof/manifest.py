@@ -3,11 +3,11 @@
 import codecs
 import os
 import re
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Damaged
 from rdbkit.protocol.quoted_words import joined_words, split_words
 

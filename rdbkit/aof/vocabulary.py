@@ -1,8 +1,8 @@
 """Maps the command names in an AOF, which a server may have renamed, to the standard commands."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
 from rdbkit.kernels._filter import glob_filter
 from rdbkit.protocol.signatures import CONTAINERS, SIGNATURES, Signature

@@ -1,10 +1,10 @@
 """Parses a server's address and login. A password never appears in a name or a message."""
 
 import re
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes, urlsplit
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.errors import BadArgument
 
 _SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")

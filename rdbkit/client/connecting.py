@@ -5,9 +5,9 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import replace
 from rdbkit.client.addresses import Address, Place, Sentinel, Tls
 from rdbkit.client.connection import Connection, is_error, unreachable
 from rdbkit.errors import BadArgument, Denied, Unreachable

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import lz4.block
 from xxhash import xxh32
 
-from rdbkit.classes import dataclass, field
 from rdbkit.compressed._sequences import decode_start
 from rdbkit.compressed.lz4_frames import HISTORY_BYTES, Block, Frame
 from rdbkit.io.inputs import Input

@@ -7,11 +7,11 @@ end   = four zero bytes, [checksum of the content]
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xxhash import xxh32_intdigest
 
-from rdbkit.classes import dataclass, field
 from rdbkit.compressed._sequences import measure
 from rdbkit.damage.decompressed import StoredDamage
 from rdbkit.damage.ranges import read_range, start_of_zeros

@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass
 from rdbkit.protocol.quoted_words import memory_size
 from rdbkit.rdb.targets import find_target
 

@@ -1,8 +1,8 @@
 """Defines what a search finds, and what it could not look into."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
 
 if TYPE_CHECKING:

@@ -1,9 +1,9 @@
 """Lists the texts in the values that the walk does not take apart."""
 
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 
-from rdbkit.classes import fields, is_dataclass
 from rdbkit.content.layers import Gap, Obstacle
 from rdbkit.rdb.modules.registry import read_parts
 from rdbkit.rdb.read._packed import Packed, module_fields

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument
 from rdbkit.text import printable
 

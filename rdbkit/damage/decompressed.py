@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.crc_repair import TOLERATED_ODDS
 from rdbkit.errors import Damaged, Error
 

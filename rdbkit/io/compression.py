@@ -4,10 +4,9 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from io import BufferedIOBase
 from typing import Any
-
-from rdbkit.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -89,14 +89,15 @@ class Draft:
 
     def __init__(self, path: Path, codec: Codec | None = None, *, label: str | None = None) -> None:
         """`label` replaces the path's name in the temporary name."""
+        import tempfile
+
         self.path = Path(os.path.realpath(path))  # A symbolic link stays, and its target is replaced.
-        # tempfile would do the same, but importing it takes a tenth of a short run.
-        self._temporary = self.path.parent / f".{label or self.path.name[:60]}.{os.urandom(4).hex()}.tmp"
         try:
-            descriptor = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            descriptor, name = tempfile.mkstemp(".tmp", f".{label or self.path.name[:60]}.", self.path.parent)
         except OSError as error:
             error.filename = str(path)
             raise
+        self._temporary = Path(name)
         self.file = io.BufferedWriter(io.FileIO(descriptor, "w"))
         self.stream: io.BufferedIOBase = codec.writer(self.file) if codec else self.file
 

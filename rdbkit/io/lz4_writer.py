@@ -54,13 +54,17 @@ class FrameWriter:
     def add(self, data: bytes | memoryview) -> None:
         rest = memoryview(data).cast("B")
         self._content_bytes += len(rest)
-        while len(self._pending) + len(rest) >= BLOCK_BYTES:
+        if self._pending:
             wanted = BLOCK_BYTES - len(self._pending)
-            block = self._pending + rest[:wanted] if self._pending else rest[:wanted]
-            self._write(self._compressor.compress(block))
-            self._pending.clear()
+            self._pending += rest[:wanted]
+            if len(self._pending) < BLOCK_BYTES:
+                return
+            self._write(self._compressor.compress(self._pending))
             rest = rest[wanted:]
-        self._pending += rest
+        whole = len(rest) - len(rest) % BLOCK_BYTES
+        for start in range(0, whole, BLOCK_BYTES):
+            self._write(self._compressor.compress(rest[start : start + BLOCK_BYTES]))
+        self._pending = bytearray(rest[whole:])
 
     def finish(self) -> None:
         self._write(self._compressor.compress(self._pending) + self._compressor.flush())

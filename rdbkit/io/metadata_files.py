@@ -4,10 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import UnionType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from rdbkit.classes import fields, is_dataclass
 from rdbkit.errors import Damaged, Unsupported
 
 if TYPE_CHECKING:
@@ -41,6 +39,7 @@ class MetadataFormat(NamedTuple):
         path = store.locate(name)
         try:
             with store.access(name) as file:
+                # msgspec's own parser refuses the lone surrogates that stand for bytes in a file's name.
                 document = json.loads(file.read(0, self.longest_bytes))
             if document["format"] != self.name:
                 raise ValueError(self.name)
@@ -53,29 +52,10 @@ class MetadataFormat(NamedTuple):
 
 
 def typed(given: object, kind: type[Fields]) -> Fields:
-    """Builds a dataclass from parsed JSON. A field without a default is required.
+    """Builds a dataclass from parsed JSON. A field without a default is required."""
+    import msgspec  # Most runs read no such file, and need not wait for this import.
 
-    msgspec could do this, but importing it would be a fifth of a small backup's time.
-    """
-    return cast(Fields, _converted(given, kind))
-
-
-def _converted(given: Any, kind: Any) -> object:
-    origin, inner = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):  # Every union here is of one type and None.
-        return None if given is None else _converted(given, inner[0])
-    if type(given) is dict and is_dataclass(kind):
-        known = (each for each in fields(kind) if each.name in given)
-        return cast(Any, kind)(**{each.name: _converted(given[each.name], each.type) for each in known})
-    if type(given) is dict and origin is dict:
-        return {_converted(name, inner[0]): _converted(item, inner[1]) for name, item in given.items()}
-    if type(given) is list and origin is list:
-        return [_converted(item, inner[0]) for item in given]
-    if type(given) is list and origin is tuple:
-        return tuple(_converted(item, each) for item, each in zip(given, inner, strict=True))
-    if type(given) is not kind:
-        raise TypeError(f"a {type(given).__name__} stands for a {kind}")
-    return given
+    return msgspec.convert(given, kind)
 
 
 def described_directory(path: Path, document: str) -> Path | None:

@@ -2,10 +2,13 @@
 
 import io
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeAlias, cast
+
+from rdbkit.io.cores import allowed_jobs
 
 Write: TypeAlias = Callable[[bytes | memoryview], object]
 
@@ -100,6 +103,16 @@ def pushing_to(consume: Callable[[Iterator[bytes]], object]) -> Iterator[Write]:
         has_ended.wait()  # Even after a signal, the caller must not undo what the thread may still complete.
     if channel.failure is not None:
         raise channel.failure
+
+
+@contextmanager
+def written_behind(write: Write) -> Iterator[Write]:
+    """Calls `write` on another thread, if a second core may be used."""
+    if allowed_jobs() == 1:
+        yield write
+        return
+    with pushing_to(lambda chunks: deque(map(write, chunks), 0)) as send, buffered(send) as stream:
+        yield stream.write
 
 
 def pulled_from(produce: Callable[[Write], object]) -> Generator[bytes, None, None]:

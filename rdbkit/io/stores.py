@@ -6,10 +6,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, ClassVar
 
-from rdbkit.classes import dataclass
 from rdbkit.io.durable import Draft, make_directory, sync_directory
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.random_access import FileAccess, RandomAccess

@@ -1,9 +1,9 @@
 """Formats one value as a dump line would, for a value that is in no file."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
-from rdbkit.classes import replace
 from rdbkit.jsonl._lines import LineFormatter
 from rdbkit.jsonl.shapes import metadata_json
 from rdbkit.kernels._buffer import Spool, chunks_of

@@ -1,10 +1,9 @@
 """Loads each command's arity, flags and key positions from commands.txt."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-from rdbkit.classes import dataclass
 
 _IMPLIED_CATEGORIES = {
     "write": ("@write",),

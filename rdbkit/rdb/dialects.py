@@ -4,10 +4,10 @@ Redis and Valkey agree on types 0 to 21 and opcodes from 0xF4 up. For the others
 Dragonfly has the magic of Redis, and is known by an aux field.
 """
 
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import ClassVar, NamedTuple
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.errors import Damaged, Error, Unsupported
 from rdbkit.rdb.grammar._visitor import Container, Encoding, Layout
 from rdbkit.rdb.grammar._walk import Opcode

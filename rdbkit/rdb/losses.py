@@ -1,8 +1,8 @@
 """Counts the data that a target cannot hold."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
 from rdbkit.text import counted, quoted
 

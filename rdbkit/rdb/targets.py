@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from rdbkit.classes import dataclass, replace
 from rdbkit.errors import BadArgument
 from rdbkit.rdb.dialects import DRAGONFLY, REDIS, SET_TTL_TABLE, UNIVERSAL_DIALECT, VALKEY, Dialect
 from rdbkit.rdb.grammar._values import LAST_REDIS_FIELD_DEADLINE

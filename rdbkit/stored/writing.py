@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 
-from rdbkit.classes import dataclass
 from rdbkit.damage.parity import layout
 from rdbkit.damage.parity.coding import parity_of
 from rdbkit.io import encryption
@@ -13,7 +13,7 @@ from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.ownership import take_owner_and_mode
 from rdbkit.io.random_access import FileAccess
-from rdbkit.io.relays import CHUNK_BYTES, Write, buffered
+from rdbkit.io.relays import CHUNK_BYTES, Write, buffered, written_behind
 from rdbkit.io.stores import LocalStore, Store
 from rdbkit.scratch import hidden_scratch
 
@@ -79,8 +79,8 @@ def new_file(
             digest.update(data)
             size += file.write(data)
 
-        with packed(write, packing) as pack:
-            yield (written := Written(pack))
+        with packed(write, packing) as pack, written_behind(pack) as send:
+            yield (written := Written(send))
         if packing.has_parity and not packing.has_parity_beside(store):
             file.flush()
             with _syncing(file.fileno()) if size > CHUNK_BYTES else nullcontext():

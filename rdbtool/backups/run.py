@@ -3,11 +3,11 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.client.addresses import is_url
 from rdbkit.damage.parity.coding import MISSING_LIBRARY, has_library
 from rdbkit.errors import BadArgument, Damaged, Denied, Refused, Unreachable

@@ -1,8 +1,8 @@
 """Flags a backup that has lost much of its data."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from rdbkit.classes import replace
 from rdbkit.errors import Finding
 from rdbkit.text import counted
 from rdbtool.common.units import size_text

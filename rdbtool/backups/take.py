@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 
-from rdbkit.classes import dataclass, replace
 from rdbkit.io.encryption import new_key_pair
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.relays import Write

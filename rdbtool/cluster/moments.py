@@ -6,6 +6,7 @@ have left one shard and not yet have reached the other. So its old shard stops b
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from rdbkit.aof.archive.batches import Batch, batches_before
 from rdbkit.aof.archive.claims import Claim, claims_in
 from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Place
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import OutOfRange
 from rdbkit.protocol._slots import SLOTS
 from rdbtool.cluster.topology import marks_in, slots_in, slots_text

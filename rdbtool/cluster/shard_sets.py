@@ -6,11 +6,11 @@ import json
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from rdbkit.classes import asdict, dataclass, field
 from rdbkit.errors import Damaged, Truncated
 from rdbkit.io.encryption import Identity, decrypted_bytes
 from rdbkit.io.inputs import Chunks, Input, OnProgress

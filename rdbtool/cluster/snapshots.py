@@ -5,10 +5,10 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from rdbkit.classes import replace
 from rdbkit.client.sync import Transfer
 from rdbkit.errors import Denied, Unreachable, Unsupported
 from rdbkit.io.encryption import encrypted_bytes

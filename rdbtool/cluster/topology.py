@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.client.connection import Connection, is_error
 from rdbkit.errors import BadArgument, Refused, Unreachable
 from rdbkit.protocol._slots import SLOTS

@@ -4,9 +4,9 @@ A source or a destination is a dataclass. It declares an option as a field, and 
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from rdbkit.classes import dataclass, field, fields, replace
 from rdbkit.errors import BadArgument
 
 

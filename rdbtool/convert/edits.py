@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Unsupported
 from rdbkit.rdb.dialects import STRING
 from rdbkit.rdb.grammar._pack import pack_strings

@@ -1,10 +1,10 @@
 """Leaves out the keys, or only the elements, in which `grep` would find a pattern."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.content._search import Matcher, Searcher
 from rdbkit.content.findings import MAX_LISTED, Gaps, Incomplete, Match
 from rdbkit.content.patterns import Pattern

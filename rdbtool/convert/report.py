@@ -1,9 +1,9 @@
 """Holds the result of a conversion. The fields of these classes are those of the JSON result."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from rdbkit.classes import dataclass
 from rdbkit.rdb.losses import Loss
 from rdbtool.convert.run import Converted
 from rdbtool.convert.slots import Shard, label

@@ -1,9 +1,9 @@
 """Passes sources through the filters, the edits and the merge, into a writer for each output."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import BadArgument, Error
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol._slots import slot_of

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument
 from rdbkit.text import quoted
 

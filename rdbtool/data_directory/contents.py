@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from rdbkit.aof.archive.index import BY_HAND, FILE_NAME
 from rdbkit.aof.locate import INDEX_NAME, PART_NAME, USUAL_DIRECTORY, LostManifest, NoData, may_be_log
 from rdbkit.aof.manifest import read_manifest
 from rdbkit.aof.opening import open_log
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument, Damaged, Error
 from rdbtool.data_directory.config import USUAL_LOG_NAME
 

@@ -1,6 +1,7 @@
 """Checks whether a server would load the whole AOF."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof.flaws import Flaw, LogDamage, wrong_arity
@@ -8,7 +9,6 @@ from rdbkit.aof.locate import is_emptied_base
 from rdbkit.aof.log import Log, Place
 from rdbkit.aof.manifest import fatal_to_redis
 from rdbkit.aof.vocabulary import UnknownCommand
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Damaged, Error
 from rdbkit.rdb.read.compatibility import DEFAULT_DATABASES, cautions
 from rdbkit.rdb.read.reader import Reader

@@ -1,10 +1,10 @@
 """Holds what a dump or an AOF was found to contain."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target

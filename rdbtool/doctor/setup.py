@@ -4,12 +4,12 @@ import os
 import pwd
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import BadArgument
 from rdbkit.protocol.quoted_words import memory_size
 from rdbkit.rdb.targets import Target

@@ -2,9 +2,9 @@
 
 import tempfile
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from rdbkit.classes import replace
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import BadChecksum, Damaged, Error, Mangled, Unsupported
 from rdbkit.io.compression import WRAPPER_BYTES, is_wrapped

@@ -1,8 +1,8 @@
 """Finds the keys that hold a pattern."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from rdbkit.classes import dataclass
 from rdbkit.content._search import Matcher, Searcher
 from rdbkit.content.findings import Gaps, Incomplete, Match
 from rdbkit.content.patterns import Pattern

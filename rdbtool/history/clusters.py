@@ -1,10 +1,10 @@
 """Joins the versions of a key that the shards of a cluster's archive have."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from heapq import merge
 from itertools import chain, pairwise, repeat
 
-from rdbkit.classes import replace
 from rdbtool.common.units import SECOND
 from rdbtool.history.versions import History, Version
 

@@ -1,13 +1,13 @@
 """Finds the versions of a key in an AOF or an archive."""
 
 import tempfile
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.aof.log import Log, Place
-from rdbkit.classes import replace
 from rdbtool.common.notices import notify
 from rdbtool.history.lineage import earlier_names
 from rdbtool.history.recorder import Recorder

@@ -1,8 +1,8 @@
 """Makes a version out of a key's state before and after."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass
 from rdbkit.jsonl.single import value_members
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.read._records import Record

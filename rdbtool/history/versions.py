@@ -1,10 +1,10 @@
 """Defines a version of a key, the question that it answers, and the result."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from rdbkit.aof.log import Gap
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Error
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol.reach import KeyName

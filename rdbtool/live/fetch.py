@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import cast
 
-from rdbkit.classes import dataclass, field
 from rdbkit.client.connection import Connection
 from rdbkit.client.scan import Scan
 from rdbkit.client.sync import Transfer, announce_snapshot, request_snapshot

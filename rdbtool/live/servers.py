@@ -2,9 +2,9 @@
 
 import os
 from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.client.addresses import Address, Place, Sentinel, Tls, parse_address
 from rdbtool.common.endpoints import Endpoint, Options, option
 

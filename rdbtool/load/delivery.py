@@ -4,11 +4,11 @@ import time
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.client.connection import is_error, packed_command
 from rdbkit.io.inputs import Input
 from rdbkit.rdb.grammar._visitor import Trait

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
-from rdbkit.classes import dataclass, replace
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Error, Unreachable
 from rdbkit.io.inputs import Input, OnProgress, joint_progress

@@ -1,10 +1,10 @@
 """Describes the commands of an AOF that a recovery takes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rdbkit.aof.log import Log, Place
-from rdbkit.classes import dataclass
 
 
 class Unit(NamedTuple):

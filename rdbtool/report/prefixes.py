@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from operator import add
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from rdbkit.classes import dataclass, field
 from rdbtool.report._prefixes import PrefixTree
 
 # A label is a word, and the separator after it.

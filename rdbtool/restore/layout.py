@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.io.locks import is_empty
 from rdbtool.data_directory.config import ServerConfig

@@ -5,10 +5,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from rdbkit.classes import replace
 from rdbkit.errors import Damaged, Unsupported
 from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import Input

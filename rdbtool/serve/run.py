@@ -4,9 +4,9 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from rdbkit.classes import dataclass, field
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import Loss
 from rdbkit.rdb.read.reader import Reader

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from rdbkit.aof.archive.clusters import read_roster, shard_stores
@@ -10,7 +11,6 @@ from rdbkit.aof.archive.index import read_index
 from rdbkit.aof.archive.reading import COPY_LAG_SECONDS, Archive, open_archive
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Log, single_file
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.io.encryption import Identity
 from rdbkit.io.stores import Store

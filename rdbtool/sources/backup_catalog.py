@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple, Self
 
-from rdbkit.classes import asdict, dataclass, field, replace
 from rdbkit.errors import BadArgument, Damaged, Denied, OutOfRange, Refused
 from rdbkit.io.bad_sectors import is_unreadable
 from rdbkit.io.metadata_files import MetadataFormat, typed

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument, Damaged
 from rdbkit.io.encryption import Identity
 from rdbkit.io.stores import Store

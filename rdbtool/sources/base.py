@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import BadArgument
 from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.read.reader import Reader

@@ -5,12 +5,12 @@ The data comes from the dump or the AOF, whichever is current.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
 from rdbkit.aof.locate import is_manifest
 from rdbkit.aof.log import Log
-from rdbkit.classes import dataclass, fields
 from rdbkit.errors import BadArgument
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import inform

@@ -1,9 +1,9 @@
 """Reads the set of `.dfs` files of one Dragonfly snapshot as a source."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument
 from rdbkit.rdb.dragonfly.names import summaries_in, summary_for
 from rdbkit.rdb.dragonfly.sets import open_set

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import dataclass, field
 from rdbkit.io.inputs import Input, open_input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.stored.reading import StoredFile

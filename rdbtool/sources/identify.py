@@ -4,6 +4,7 @@ import errno
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,6 @@ from rdbkit.aof.locate import (
     manifest_naming,
     may_be_log,
 )
-from rdbkit.classes import replace
 from rdbkit.client.addresses import is_url
 from rdbkit.errors import BadArgument, Damaged, WrongFormat
 from rdbkit.io.encryption import Identity

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from rdbkit.aof.archive.index import FILE_NAME
 from rdbkit.aof.locate import PART_NAME, manifest_naming, one_part_only
 from rdbkit.aof.log import Log, single_file
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass
 from rdbkit.io.stores import is_store_url
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.losses import Ledger

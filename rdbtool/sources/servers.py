@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.errors import BadArgument, Denied, Refused
 from rdbkit.io.encryption import new_key_pair
 from rdbkit.io.inputs import Input

@@ -3,12 +3,12 @@
 import os
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.aof.log import Log
-from rdbkit.classes import replace
 from rdbkit.damage.ranges import copy_range
 from rdbkit.errors import Unreachable
 from rdbkit.io.inputs import Input, open_input

@@ -1,9 +1,9 @@
 """A gate is a demand on a sound dataset: which server loads it, how old it is, or how many keys it has."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import Finding
 from rdbkit.rdb.read.compatibility import obstacles
 from rdbkit.rdb.read.facts import Facts

@@ -1,8 +1,8 @@
 """One run of `verify` checks the structure, then the gates, and then starts a server if asked to."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import Finding
 from rdbkit.io.inputs import OnProgress
 from rdbkit.rdb.read._checks import Checker

@@ -2,11 +2,11 @@
 
 import secrets
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from aoftool.choices import Fault, Fsync
-from rdbkit.classes import asdict
 from rdbkit.errors import Finding, Unsupported
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework import options as shared

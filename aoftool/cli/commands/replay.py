@@ -1,6 +1,7 @@
 """Defines `aoftool replay`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,6 @@ from aoftool.cli.printers.replays import WrittenReplay, replay_json
 from aoftool.recovery.output import dataset_for, settings_for, write_rdb_of
 from aoftool.recovery.replay import recovered
 from aoftool.recovery.report import warnings_about
-from rdbkit.classes import replace
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.text import counted

@@ -3,12 +3,12 @@
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
-from rdbkit.classes import dataclass
 from rdbkit.io.durable import keep_clear
 from rdbkit.text import counted, printable
 from rdbtool.cli.framework.declaring import option, switch

@@ -4,8 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from rdbkit.classes import replace
 from rdbkit.errors import BadArgument, Unreachable
 from rdbtool.cluster.topology import Node, is_cluster_node, nodes_of
 from rdbtool.live.servers import Server

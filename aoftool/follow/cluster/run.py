@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 
 from aoftool.follow.archive_files import ANOTHER_FOLLOWER, is_a_copy, require_empty, require_same_secrecy
@@ -16,7 +17,6 @@ from aoftool.follow.metrics import forget, measured
 from aoftool.follow.run import STOP_SIGNALS, Plan, Totals
 from rdbkit.aof.archive.clusters import Roster, read_roster, write_roster
 from rdbkit.aof.locate import SHARDS_NAME
-from rdbkit.classes import replace
 from rdbkit.errors import Denied, Error, Unreachable
 from rdbkit.io.durable import make_directory
 from rdbkit.io.places import open_store

@@ -4,9 +4,9 @@ Gossip can be old. That can cost a gap, but no wrong data, since each master is 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rdbkit.aof.archive.clusters import FollowedShard, Roster
-from rdbkit.classes import replace
 from rdbkit.protocol._slots import SLOTS
 from rdbtool.cluster.topology import Node, slots_in, slots_text
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from aoftool.recovery.cut.checks import checked_commands, torn_tail_of
@@ -13,7 +14,6 @@ from rdbkit.aof.flaws import LogDamage
 from rdbkit.aof.log import LogFile
 from rdbkit.aof.salvage.gaps import select_command
 from rdbkit.aof.unloadable import cas_edits
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.ranges import copy_next, copy_range
 from rdbkit.rdb.read.facts import Facts
 

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -15,7 +16,6 @@ from aoftool.recovery.revert.window import Window
 from aoftool.recovery.swaps.swap_file import Swap, planned_swaps
 from rdbkit.aof._scan import Verb
 from rdbkit.aof.log import Place
-from rdbkit.classes import dataclass, replace
 from rdbkit.errors import Refused
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol.reach import DEFINITIONS, SWEEPS

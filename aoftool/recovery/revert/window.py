@@ -1,9 +1,10 @@
 """Finds the part of an AOF that a period or two positions mean, and says which of its writes are chosen."""
 
+from dataclasses import dataclass, replace
+
 from aoftool.recovery.positions import parse_position, unit_at
 from rdbkit.aof._seek import seek_time
 from rdbkit.aof.log import Log, Place
-from rdbkit.classes import dataclass, replace
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.kernels._filter import KeyFilter
 from rdbtool.common.units import SECOND, moment_text

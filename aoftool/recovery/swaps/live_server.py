@@ -3,13 +3,13 @@
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from rdbkit.aof.archive.reading import Archive
 from rdbkit.aof.log import Log
-from rdbkit.classes import replace
 from rdbkit.client.connection import is_error, mode_in
 from rdbkit.client.reconnecting import ReconnectingLink
 from rdbkit.errors import BadArgument, Denied, Refused

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,6 @@ from aoftool.recovery.swaps.live_server import (
 from aoftool.recovery.swaps.swap_file import Swap, made_swaps, rollback_file
 from aoftool.recovery.swaps.swapper import BUSY, DIFFERS, SWAPPED, WAS_SO, Swapper
 from rdbkit.aof.log import Log
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Error
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.targets import Target

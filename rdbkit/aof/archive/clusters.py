@@ -2,9 +2,9 @@
 
 import json
 import re
+from dataclasses import asdict, dataclass, field
 
 from rdbkit.aof.locate import SHARDS_NAME
-from rdbkit.classes import asdict, dataclass, field
 from rdbkit.io.metadata_files import MetadataFormat, typed
 from rdbkit.io.places import open_store
 from rdbkit.io.stores import Store

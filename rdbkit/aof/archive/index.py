@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Gap
-from rdbkit.classes import asdict, dataclass, field, replace
 from rdbkit.errors import Damaged
 from rdbkit.io.encryption import ENDING
 from rdbkit.io.metadata_files import MetadataFormat, typed

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rdbkit.aof.archive.index import Index, Segment, base_name
-from rdbkit.classes import dataclass
 from rdbkit.io.encryption import ENDING, Identity
 from rdbkit.io.stores import Store
 

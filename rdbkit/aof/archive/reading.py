@@ -5,6 +5,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
@@ -15,7 +16,6 @@ from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, 
 from rdbkit.aof.log import Gap, Lag, Log, LogFile, Place
 from rdbkit.aof.reader import Survey, survey
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import replace
 from rdbkit.damage.ranges import Fragment, InMemory
 from rdbkit.errors import BadArgument, Damaged, OutOfRange
 from rdbkit.io.encryption import Identity

@@ -5,6 +5,7 @@ from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from rdbkit.aof.salvage.command_names import is_misspelt
 from rdbkit.aof.salvage.first_scan import Scan, scan
 from rdbkit.aof.salvage.resync import Resync
 from rdbkit.aof.vocabulary import Vocabulary
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.damage.holes import LONGEST_COPY, CopyFinder
 from rdbkit.damage.ranges import Spliced, crc_of, read_range, start_of_zeros
 from rdbkit.errors import BadChecksum, Damaged, Truncated

@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import seek_offset
 from rdbkit.aof.salvage.command_runs import CommandRuns, UnreadableRange
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.holes import CopyFinder
 from rdbkit.damage.similarity import SAMPLED_AT_AN_END, Ends, Sample, Similarity, resembling_the_file
 from rdbkit.errors import Damaged

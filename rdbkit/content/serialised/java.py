@@ -1,9 +1,9 @@
 """Reads Java's object streams. The descriptions of classes are kept only to know the sizes of fields."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from rdbkit.classes import dataclass, field
 from rdbkit.content.serialised.tape import Atom, NotThisFormat, Tape, TooManyItems
 
 _NULL, _REFERENCE, _DESCRIPTION, _OBJECT, _STRING, _ARRAY, _CLASS, _BLOCK, _END, _RESET = range(0x70, 0x7A)

@@ -10,11 +10,11 @@ import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import IO, cast
 
-from rdbkit.classes import dataclass, field
 from rdbkit.errors import Damaged, Error, Truncated
 from rdbkit.io.compression import codec_of_content
 from rdbkit.io.inputs import Chunks, Input, Section, decompressed, file_section

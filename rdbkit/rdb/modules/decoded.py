@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
-from rdbkit.classes import dataclass, fields, is_dataclass
 from rdbkit.rdb.modules._fields import Fields
 from rdbkit.text import to_text
 from rdbkit.values import Facet, ModuleValue, Opaque

@@ -2,9 +2,9 @@
 
 import struct
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from rdbkit.classes import replace
 from rdbkit.rdb.grammar._pack import pack_length, pack_strings
 from rdbkit.rdb.modules.registry import decode_module
 from rdbkit.values import ModuleAux

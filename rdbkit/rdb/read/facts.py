@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.rdb.dialects import DRAGONFLY, KEYDB_CRON, REDIS, Dialect
 from rdbkit.rdb.functions import loads_only_on_valkey
 from rdbkit.rdb.grammar._visitor import Encoding, Trait

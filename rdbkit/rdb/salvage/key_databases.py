@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.ranges import read_range
 from rdbkit.rdb.dialects import DRAGONFLY
 from rdbkit.rdb.grammar._cursor import Cursor

@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import pairwise
 
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.command_chains import END_OF_ARGUMENT, Chain
 from rdbkit.damage.ranges import Spliced, find_all, read_range
 from rdbkit.errors import Error, Truncated

@@ -1,8 +1,8 @@
 """Describes what a repair did to a dump. These fields are the JSON fields of the repair's report."""
 
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rdbkit.classes import dataclass, field
 from rdbkit.damage.decompressed import StoredDamage
 from rdbkit.damage.holes import Look
 

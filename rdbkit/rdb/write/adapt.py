@@ -1,9 +1,9 @@
 """Fits records to a target, and records any loss in the ledger."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 
-from rdbkit.classes import replace
 from rdbkit.rdb import dialects
 from rdbkit.rdb.functions import loads_only_on_valkey, valkey_calls
 from rdbkit.rdb.grammar._visitor import Trait

@@ -1,9 +1,9 @@
 """Defines `rdbtool convert`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from rdbkit.classes import replace
 from rdbkit.errors import BadArgument
 from rdbkit.io.compression import codec_of_name
 from rdbkit.kernels._filter import KeyFilter

@@ -1,9 +1,10 @@
 """Declares flags, the sections of `--help` that list them, and groups of flags that commands share."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from rdbkit.errors import BadArgument
 
@@ -43,27 +44,6 @@ def switch(name: str, text: str, section: Section | None = None) -> Declared:
     return Declared(name, help=text, rich_help_panel=section)
 
 
-REQUIRED = object()
-
-
-class Parameter(NamedTuple):
-    annotation: Any
-    default: object  # This is REQUIRED if there is none.
-
-
-def parameters_of(function: Any) -> dict[str, Parameter]:
-    """Includes the flags of a command's groups. Importing `inspect` for this would slow every start."""
-    if hasattr(function, "parameters"):
-        return dict(function.parameters)
-    if hasattr(function, "__wrapped__"):
-        return parameters_of(function.__wrapped__)
-    code = function.__code__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(zip(names[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False))
-    defaults |= function.__kwdefaults__ or {}
-    return {name: Parameter(function.__annotations__[name], defaults.get(name, REQUIRED)) for name in names}
-
-
 Built = TypeVar("Built")
 
 
@@ -71,7 +51,7 @@ def takes(**groups: Callable[..., object]) -> Callable[[Callable[..., Built]], C
     """Adds the flags of each group's function to a command, which gets that function's result instead."""
 
     def decorate(command: Callable[..., Built]) -> Callable[..., Built]:
-        flags = {name: parameters_of(build) for name, build in groups.items()}
+        flags = {name: inspect.signature(build).parameters for name, build in groups.items()}
 
         @functools.wraps(command)
         def expanded(**given: Any) -> Built:
@@ -81,8 +61,9 @@ def takes(**groups: Callable[..., object]) -> Callable[[Callable[..., Built]], C
             }
             return command(**given, **built)
 
-        own = {name: each for name, each in parameters_of(command).items() if name not in groups}
-        expanded.__dict__["parameters"] = functools.reduce(dict.__or__, flags.values(), own)
+        own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
+        parameters = [*own, *(each for group in flags.values() for each in group.values())]
+        expanded.__dict__["__signature__"] = inspect.Signature(parameters)
         return expanded
 
     return decorate

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from rdbkit.client.addresses import has_login
 from rdbkit.errors import BadArgument
-from rdbtool.cli.framework.declaring import REQUIRED, Section, parameters_of, switch
+from rdbtool.cli.framework.declaring import Section, switch
 from rdbtool.cli.framework.exits import Exit
 from rdbtool.cli.framework.logins import refuse_misplaced_address
 from rdbtool.cli.framework.printing import warn
@@ -48,21 +48,16 @@ def _before_any_command(version: Annotated[bool, switch("--version", "Show the v
 def _for_typer(command: Callable[..., None]) -> Callable[..., None]:
     """Returns the command with typer's own declarations in its signature."""
 
-    def translated(name: str, annotation: object, default: object) -> inspect.Parameter:
-        kind, declared = get_args(annotation)
+    def translated(parameter: inspect.Parameter) -> inspect.Parameter:
+        kind, declared = get_args(parameter.annotation)
         declare = typer.Argument if declared.is_argument else typer.Option
-        return inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=inspect.Parameter.empty if default is REQUIRED else default,
-            annotation=Annotated[kind, declare(*declared.names, **declared.settings)],
-        )
+        return parameter.replace(annotation=Annotated[kind, declare(*declared.names, **declared.settings)])
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         command(**arguments)
 
-    parameters = [translated(name, *each) for name, each in parameters_of(command).items()]
+    parameters = [*map(translated, inspect.signature(command).parameters.values())]
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
     return wrapper

@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from rdbkit.classes import dataclass
 from rdbkit.errors import BadArgument, Refused
 from rdbtool.common.endpoints import Endpoint, Options
 from rdbtool.common.outputs import open_files

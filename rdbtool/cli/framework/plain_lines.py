@@ -4,13 +4,14 @@ Any other line is left to typer, which alone gives help and says what is wrong. 
 checks that the two agree.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from rdbkit.errors import BadArgument
-from rdbtool.cli.framework.declaring import REQUIRED, Declared, parameters_of
+from rdbtool.cli.framework.declaring import Declared
 from rdbtool.cli.framework.logins import refuse_misplaced_address
 
 
@@ -30,7 +31,7 @@ class _Parameter(NamedTuple):
 
 def plain_arguments(command: Callable[..., None], words: Sequence[str]) -> dict[str, object] | None:
     """Returns the command's arguments by name, or None if the line needs the full parser."""
-    parameters = [_parameter(name, *each) for name, each in parameters_of(command).items()]
+    parameters = [*map(_parameter, inspect.signature(command).parameters.values())]
     try:
         texts = _texts_by_name(parameters, words)
         return {each.name: _value(each, texts[each.name]) for each in parameters}
@@ -38,12 +39,14 @@ def plain_arguments(command: Callable[..., None], words: Sequence[str]) -> dict[
         return None
 
 
-def _parameter(name: str, annotation: object, default: object) -> _Parameter:
-    kind, declared = get_args(annotation)
+def _parameter(parameter: inspect.Parameter) -> _Parameter:
+    kind, declared = get_args(parameter.annotation)
     if get_origin(kind) in (Union, UnionType):
         (kind,) = (each for each in get_args(kind) if each is not NoneType)
     is_list = get_origin(kind) is list
-    return _Parameter(name, declared, get_args(kind)[0] if is_list else kind, is_list, default)
+    return _Parameter(
+        parameter.name, declared, get_args(kind)[0] if is_list else kind, is_list, parameter.default
+    )
 
 
 def _texts_by_name(parameters: Sequence[_Parameter], words: Sequence[str]) -> dict[str, list[str]]:
@@ -69,7 +72,7 @@ def _texts_by_name(parameters: Sequence[_Parameter], words: Sequence[str]) -> di
 
 
 def _value(parameter: _Parameter, texts: Sequence[str]) -> object:
-    if not texts and parameter.default is not REQUIRED:
+    if not texts and parameter.default is not inspect.Parameter.empty:
         return parameter.default
     if not texts or (len(texts) > 1 and not parameter.is_list):
         raise ValueError("a value is missing or repeated")

@@ -1,9 +1,9 @@
 """Prints backups, and what retention does with them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import asdict
 from rdbkit.io.stores import Store
 from rdbkit.text import printable
 from rdbtool.backups.retention import Verdict

@@ -1,9 +1,9 @@
 """Prints the report of a repair."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
-from rdbkit.classes import is_dataclass
 from rdbkit.damage.decompressed import StoredDamage
 from rdbkit.errors import Finding, Refused
 from rdbkit.rdb.salvage.report import Hole, Report

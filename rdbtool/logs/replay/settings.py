@@ -1,9 +1,9 @@
 """Holds what a caller can choose about a replay."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rdbkit.classes import dataclass, field
 from rdbkit.kernels._filter import KeyFilter
 from rdbtool.common.units import now_ms
 

@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from rdbkit.aof._scan import LAST_LABEL, Scanner
 from rdbkit.aof.log import Log
-from rdbkit.classes import replace
 from rdbkit.io.inputs import Chunks
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.dialects import REDIS, Dialect

@@ -3,11 +3,11 @@
 import gc
 import mmap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Generic, NamedTuple, TypeVar
 
 from rdbkit.aof.vocabulary import UnknownCommand
-from rdbkit.classes import dataclass
 from rdbkit.errors import Error
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.losses import Ledger, Loss, WouldLose

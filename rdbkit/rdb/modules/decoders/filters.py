@@ -5,8 +5,8 @@ A filter keeps no items, only bits. It grows by adding a larger stage.
 
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from rdbkit.classes import dataclass, field
 from rdbkit.rdb.modules._fields import Fields, allocated
 from rdbkit.rdb.modules.decoded import Decoded, Decoder, Size
 from rdbkit.rdb.modules.faults import require

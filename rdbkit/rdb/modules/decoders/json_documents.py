@@ -5,10 +5,10 @@ Version 0 is a tree of fields. Versions 2 and 3 are JSON text, and version 4 is 
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from rdbkit.classes import dataclass
 from rdbkit.rdb.grammar._pack import pack_strings
 from rdbkit.rdb.modules._cbor import cbor_as_json
 from rdbkit.rdb.modules._fields import Fields

@@ -4,10 +4,10 @@ Indexes themselves are not saved. A server builds them again from the keys.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from rdbkit.classes import dataclass, field
 from rdbkit.rdb.modules._fields import Fields
 from rdbkit.rdb.modules.decoded import PART_BYTES, Decoded, Decoder, Size
 from rdbkit.rdb.modules.faults import BadContents, Unfamiliar

@@ -2,8 +2,8 @@
 
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from rdbkit.classes import dataclass, field
 from rdbkit.rdb.modules._fields import Fields, allocated
 from rdbkit.rdb.modules.decoded import Decoded, Decoder, Size
 from rdbkit.rdb.modules.faults import require

@@ -4,9 +4,9 @@ import math
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from rdbkit.classes import dataclass, field, replace
 from rdbkit.rdb.modules._fields import Fields, allocated
 from rdbkit.rdb.modules._samples import ordered_samples, unpack_samples
 from rdbkit.rdb.modules.decoded import PART_BYTES, Decoded, Decoder, Size, plain

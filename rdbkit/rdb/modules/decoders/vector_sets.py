@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from rdbkit.classes import dataclass, field
 from rdbkit.kernels._fingerprints import FingerprintSet
 from rdbkit.rdb.modules._fields import Fields, allocated
 from rdbkit.rdb.modules._json_text import measure_json
