@@ -15,6 +15,7 @@ SUITES = (
     "huge_values",
     "questioning",
     "serving",
+    "queueing",
     "persisting",
     "logs",
     "replaying",

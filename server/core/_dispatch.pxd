@@ -31,6 +31,8 @@ cdef class Caller:
 cdef class Dispatcher:
     cdef readonly Shared shared
     cdef dict by_spelling
+    cdef bytes latest_name
+    cdef Command latest_command
     cdef readonly dict ready
     cdef public object journal
     cdef public object events
@@ -41,6 +43,7 @@ cdef class Dispatcher:
     cdef readonly uint64_t commits
 
     cpdef object execute(self, Caller session, object argv)
+    cdef Command command_named(self, bytes name)
     cpdef object call(self, Caller session, Command command, object argv)
     cpdef int record(self, object db, object argv) except -1
     cpdef int commit(self) except -1

@@ -3,6 +3,9 @@
 cimport cython
 from cpython.ref cimport PyObject
 
+from server.core.algorithms._blocks cimport is_same, text_of
+from server.core.keyspace._store cimport Store
+
 from rdbkit.protocol.reach import SCRIPTS
 
 
@@ -32,28 +35,38 @@ cdef class Caller:
 
 
 cdef class Dispatcher:
+    """Kernels call its methods through the class, which saves a search for an override. There are none."""
+
     def __init__(self, Shared shared not None, dict by_spelling not None):
         self.shared, self.by_spelling = shared, by_spelling
-        self.ready, self.effects = {}, []
+        self.ready, self.effects, self.latest_name = {}, [], b""
 
     cpdef object execute(self, Caller session, object argv):
         """A ReplyError is returned, not raised. The caller must handle a Block."""
-        cdef Command command = <Command>self.by_spelling.get(argv[0])
+        cdef Command command = self.command_named(<bytes?>argv[0])
         if (
             command is not None
-            and accepts(command, len(argv))
+            and accepts(command, length_of(argv))
             and not session.is_restricted
             and session.queue is None
             and (self.write_refusal is None or not command.writes)
             and not 0 < self.memory_limit < self.shared.weight
         ):
             session.last_command = command
-            reply = self.call(session, command, argv)
+            reply = Dispatcher.call(self, session, command, argv)
         else:
             reply = self.execute_with_checks(session, argv)
         if self.effects:
-            self.commit()
+            Dispatcher.commit(self)
         return reply
+
+    cdef Command command_named(self, bytes name):
+        """Returns None for an unusual spelling. Comparing with the latest name is faster than hashing."""
+        if not is_same(text_of(name), text_of(self.latest_name)):
+            if (command := self.by_spelling.get(name)) is None:
+                return None
+            self.latest_name, self.latest_command = name, command
+        return self.latest_command
 
     cpdef object call(self, Caller session, Command command, object argv):
         """Runs a command that has passed the checks. Its effects wait for `commit`."""
@@ -69,12 +82,12 @@ cdef class Dispatcher:
             reply = self.failure(command, error)
         command.calls += 1
         if self.journal is not None and self.shared.changes != changes and not self.is_logged:
-            self.record(db, argv)
+            Dispatcher.record(self, db, argv)
         return reply
 
     cpdef int record(self, object db, object argv) except -1:
         if self.journal is not None:
-            self.effects.append((db.number, argv))
+            self.effects.append(((<Store?>db).number, argv))
 
     cpdef int commit(self) except -1:
         cdef list effects = self.effects
@@ -85,9 +98,13 @@ cdef class Dispatcher:
                 self.journal(effects)
 
 
+cdef inline Py_ssize_t length_of(object argv) except -1:
+    return len(<list>argv) if type(argv) is list else len(argv)
+
+
 cdef inline object run_handler(Command command, Caller session, object argv):
     cdef PyObject* arguments[FEW_ARGUMENTS]
-    cdef Py_ssize_t count = len(argv) - command.words, index
+    cdef Py_ssize_t count = length_of(argv) - command.words, index
     if type(argv) is not list or count >= FEW_ARGUMENTS:
         return command.handler(session, *argv[command.words:])
     arguments[0] = <PyObject*>session

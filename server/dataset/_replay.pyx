@@ -32,6 +32,6 @@ def run_commands(Scanner scanner not None, Dispatcher engine not None, Caller se
         argv = scanner.argv()
         if follows_clock and scanner.time_is_exact:
             engine.shared.now_ms = scanner.time_ms
-        reply = engine.call(session, <Command>handling, argv)
+        reply = Dispatcher.call(engine, session, <Command>handling, argv)
         if type(reply) is ReplyError:
             replay.failed(scanner, handling, reply)

@@ -17,6 +17,7 @@ cdef object Block = replies.Block, ReplyError = replies.ReplyError
 cdef enum:
     TURN_NANOSECONDS = 2000000
     TURN_OUTPUT_BYTES = 1 << 20
+    LARGE_READ_BYTES = 64 << 10  # After such a read, the event loop would read more at once.
 
 
 cdef inline int64_t nanoseconds(int clock) noexcept:
@@ -34,6 +35,19 @@ cdef class Traffic:
     # This says which replies wait for the AOF: 0 for none, 1 for writes, and 2 for reads too.
     cdef public int promises
     cdef public int64_t stopped_at_ms  # Unless this is 0, every command sees it as the time.
+    cdef readonly list answered  # These connections write their replies at the end of the loop's pass.
+
+    def __cinit__(self):
+        self.answered = []
+
+    def write_answers(self, bint may_promise):
+        cdef Turns connection
+        answered, self.answered = self.answered, []
+        for connection in answered:
+            if may_promise or not connection.pump.output.promises.size:
+                Turns.write_out(connection)
+            else:
+                connection.flush()
 
 
 @cython.final
@@ -55,7 +69,7 @@ cdef class Pump:
         self.engine, self.traffic = engine, traffic
         self.requests, self.output = RequestParser(max_arguments, 0), Output()
 
-    def feed(self, bytes data not None):
+    cpdef feed(self, bytes data):
         self.traffic.bytes_in += len(data)
         self.requests.feed(data)
 
@@ -66,7 +80,7 @@ cdef class Pump:
     def output_size(self):
         return self.output.size
 
-    def write_to(self, transport):
+    cdef bint write_to(self, transport) except -1:
         """Returns whether the transport's remaining buffer is within the limit."""
         if not self.output.size:
             return True
@@ -79,16 +93,16 @@ cdef class Pump:
         transport.write(data)
         return transport.get_write_buffer_size() <= self.output.limit
 
-    def run(self, Caller client not None):
+    cdef bint run(self, Caller client) except -1:
         """Returns True if it stopped only to let others have a turn."""
         cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
         cdef size_t foreseen = 0
         self.clock, self.epoch = start, nanoseconds(CLOCK_REALTIME) - start
         while not self.is_stopped:
+            foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests), foreseen)
             argv, self.unrun = self.unrun or self.requests.next(), None
             if argv is None:
                 break
-            foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests), foreseen)
             if self.is_special:
                 client.connection.run_specially(argv)
             else:
@@ -105,7 +119,7 @@ cdef class Pump:
         self.engine.shared.now_ms = self.traffic.stopped_at_ms or self.last_active_ms
         cdef uint64_t commits = self.engine.commits
         cdef int promises = self.traffic.promises
-        reply = self.engine.execute(client, argv)
+        reply = Dispatcher.execute(self.engine, client, argv)
         self.clock = nanoseconds(CLOCK_MONOTONIC)
         cdef Command command = client.last_command
         self.is_promise = False
@@ -128,3 +142,50 @@ cdef class Pump:
         cdef size_t start = self.output.size
         put_reply(self.output, reply, client.resp3)
         return self.output.promise(start, True) if self.is_promise else 0
+
+
+cdef class Turns:
+    """Takes a connection's usual turn. A subclass supplies `flush`, `_drop`, `_fail` and `_end_turn`."""
+
+    cdef readonly Pump pump
+    cdef public Caller _client
+    cdef public object _transport, replica
+    cdef public set _unflushed
+    cdef public bint is_closing, _has_sent_all
+    cdef public uint64_t query_limit
+
+    def __init__(self, Pump pump not None):
+        self.pump = pump
+
+    def data_received(self, bytes data not None):
+        self.pump.feed(data)
+        Turns._take_turn(self, len(data) >= LARGE_READ_BYTES)
+        cdef uint64_t held = left_in_parser(self.pump.requests)
+        if self._client.queue is not None:
+            held += <uint64_t>self._client.queued_bytes
+        if held > self.query_limit and not self.is_closing:
+            self._drop("query")
+
+    cpdef _take_turn(self, bint must_rest=False):
+        cdef Pump pump = self.pump
+        try:
+            must_rest |= pump.run(self._client)
+        except Exception as error:
+            self._fail(error)
+        cdef bint is_unusual = must_rest or self._has_sent_all or self.replica is not None
+        # The first connection of a pass has the replies of all written at its end.
+        if is_unusual or self._unflushed or pump.engine.ready or not pump.traffic.answered:
+            self._end_turn(must_rest)
+        else:
+            pump.traffic.answered.append(self)
+
+    cpdef write_out(self):
+        """Sends the replies now, even those that would wait for the AOF."""
+        if not self.pump.write_to(self._transport):
+            self._drop("output")
+        if self.is_closing:
+            self._transport.close()
+
+
+cdef inline size_t left_in_parser(RequestParser parser) noexcept:
+    return parser.buffer.size - parser.used + parser.argv_bytes

@@ -19,7 +19,6 @@ from server.net.state import ServerState
 from server.process import VERBOSE, log
 
 _STALLING_OUTPUT_BYTES = 8 << 20
-_LARGE_READ_BYTES = 64 << 10  # After such a read, more is waiting, and the event loop would read it at once.
 _MAY_WRITE = ("publish", "spublish", "pfcount", *SCRIPTS)
 _PROTECTED_MODE = (
     "rdbserver is running in protected mode: it has no password, so it accepts only connections from this "
@@ -32,7 +31,7 @@ class Connection(Link):
 
     def __init__(self, server: ServerState) -> None:
         super().__init__(server.engine, server.statistics, server.unflushed)
-        self._server, self._has_sent_all = server, False
+        self._server = server
 
     @property
     def is_blocked(self) -> bool:
@@ -42,7 +41,7 @@ class Connection(Link):
         server = self._server
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_STALLING_OUTPUT_BYTES)
-        if hasattr(self, "_client"):  # The watchdog accepted this connection during a busy script.
+        if self._client is not None:  # The watchdog accepted this connection during a busy script.
             return
         self._describe(transport.get_extra_info("peername"), transport.get_extra_info("sockname"))
         self._client = Client(server, self)
@@ -81,27 +80,20 @@ class Connection(Link):
         self.send(error)
         self.close()
 
-    def data_received(self, data: bytes) -> None:
-        self.pump.feed(data)
-        self._take_turn(len(data) >= _LARGE_READ_BYTES)
-        if (
-            not self.is_closing
-            and self.pump.requests.held_bytes + self._client.queued_bytes > self.query_limit
-        ):
-            self._drop("query")
-
-    def _take_turn(self, must_rest: bool = False) -> None:
-        try:
-            must_rest |= self.pump.run(self._client)
-        except Damaged as error:
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, Damaged):
             log.log(VERBOSE, "Protocol error (%s) from %s", error.cause, self.address)
             self.send(ReplyError(f"Protocol error: {error.cause}"))
             self.close()
-        except TooMuchOutput:
+        elif isinstance(error, TooMuchOutput):
             self._drop("output")
-        except Exception:
-            log.exception("Closing the connection from %s after an unexpected error", self.address)
+        else:
+            log.error(
+                "Closing the connection from %s after an unexpected error", self.address, exc_info=error
+            )
             self.abort()
+
+    def _end_turn(self, must_rest: bool) -> None:
         server = self._server
         if must_rest or self.replica is not None:
             self.flush()

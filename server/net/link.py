@@ -9,7 +9,7 @@ from rdbkit.config.directives import OutputLimit
 from server.core.engine import Engine
 from server.core.replies import Push, Reply
 from server.core.session import Session
-from server.net._pump import Pump, Traffic
+from server.net._pump import Pump, Traffic, Turns
 from server.net._replies import TooMuchOutput
 from server.process import log
 from server.replication.replica import Replica
@@ -19,7 +19,7 @@ MAX_OUTPUT_BYTES = 2 << 30  # This applies where the setting says that there is 
 _UNTRUSTED_BUFFER_BYTES = 1 << 20
 
 
-class Link(asyncio.Protocol):
+class Link(Turns, asyncio.Protocol):
     """While a client is blocked or paused, or its replies pile up, its commands wait but are still read.
 
     That way a client that sends a whole pipeline before it reads does not deadlock.
@@ -31,12 +31,12 @@ class Link(asyncio.Protocol):
     is_unix: bool
     is_local: bool
     _client: Session
-    _transport: asyncio.Transport
+    replica: Replica | None
+    _unflushed: set["Link"]
 
     def __init__(self, engine: Engine, traffic: Traffic, unflushed: set["Link"]) -> None:
+        super().__init__(Pump(engine, traffic, MAX_ARGUMENTS))
         self._counters, self._traffic, self._unflushed = engine.counters, traffic, unflushed
-        self.pump = Pump(engine, traffic, MAX_ARGUMENTS)
-        self.replica: Replica | None = None
         self._held: Sequence[bytes] | None = None  # CLIENT PAUSE holds this command back.
         self._is_stalled = self.is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
@@ -52,8 +52,12 @@ class Link(asyncio.Protocol):
         """Sends the replies so far, unless they must wait for the AOF."""
 
     @abstractmethod
-    def _take_turn(self) -> None:
-        """Runs the commands that have come in."""
+    def _fail(self, error: Exception) -> None:
+        """Ends the connection after an error in its turn."""
+
+    @abstractmethod
+    def _end_turn(self, must_rest: bool) -> None:
+        """Sees to the replies, and to the other clients that the turn has affected."""
 
     @abstractmethod
     def _leave(self) -> None:
@@ -143,13 +147,6 @@ class Link(asyncio.Protocol):
     def output_bytes(self) -> int:
         buffered, replica = self._transport.get_write_buffer_size(), self.replica
         return buffered if replica is None else replica.stream_in(buffered)
-
-    def write_out(self) -> None:
-        """Sends the replies now, even those that would wait for the AOF."""
-        if not self.pump.write_to(self._transport):
-            self._drop("output")
-        if self.is_closing:
-            self._transport.close()
 
     def check_up(self, idle_limit_seconds: int) -> None:
         """The server calls this once a second."""

@@ -33,7 +33,6 @@ class ServerState:
         self.clients: dict[int, Peer] = {}
         self.client_ids = itertools.count(1)
         self.unflushed: set[Link] = set()  # Another client's command gave them output.
-        self._answered: list[Link] = []
         self.pubsub = PubSub()
         self.statistics: Statistics = Statistics(self.engine)
         self.blocked = BlockedClients(self.engine, self.statistics, self.settle)
@@ -152,9 +151,9 @@ class ServerState:
 
         A socket write between commands would cool the CPU caches.
         """
-        if not self._answered:
+        if not self.statistics.answered:
             asyncio.get_running_loop().call_soon(self._end_pass)
-        self._answered.append(connection)
+        self.statistics.answered.append(connection)
 
     def _end_pass(self) -> None:
         """All clients that were answered share one write to the AOF, and one sync."""
@@ -162,13 +161,7 @@ class ServerState:
         self.flush_answered()
 
     def flush_answered(self) -> None:
-        answered, self._answered = self._answered, []
-        is_up_to_date = self.durability.is_up_to_date
-        for connection in answered:
-            if is_up_to_date or not connection.pump.output.has_promises:
-                connection.write_out()
-            else:
-                connection.flush()
+        self.statistics.write_answers(self.durability.is_up_to_date)
 
     def pause(self, until: float, *, reads_too: bool) -> None:
         self.paused_until, self.pauses_reads = until, reads_too

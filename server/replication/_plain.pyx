@@ -28,9 +28,9 @@ def run_plain(
         unread = unread_by(requests)
         foreseen = look_ahead((<Store>session.db).keys, unread, foreseen)
         try:
-            reply = engine.call(session, <Command>step, argv)
+            reply = Dispatcher.call(engine, session, <Command>step, argv)
         finally:
-            engine.commit()
+            Dispatcher.commit(engine)
         if type(reply) is ReplyError:
             applier.failed(argv, reply)
         applier.unapplied_bytes = left_in(&unread)

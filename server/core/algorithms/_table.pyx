@@ -12,6 +12,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.stdint cimport UINT32_MAX, uint8_t
 from libc.string cimport memcpy, memset
 
+from rdbkit.kernels._fingerprints cimport prefetch
 from server.core.algorithms._blocks cimport (
     bytes_of, capacity_for, is_same, resized, splice, text_of, weight_of_block, write_text
 )
@@ -21,6 +22,7 @@ from server.core.algorithms._column cimport release, reserve, trim
 cdef enum:
     LONGEST_COPIED = 1024  # A longer string stays an object, so that reading it copies nothing.
     EMPTY_WEIGHT = 256
+    SPLITS_AHEAD = 8
 
 cdef object MISSING = object()
 
@@ -200,6 +202,9 @@ cdef class Table:
         if self.split > self.mask:
             self.mask, self.split = 2 * self.mask + 1, 0
         relink(self, chain)
+        if self.split + SPLITS_AHEAD <= self.mask:
+            warm_chain(self, self.split + SPLITS_AHEAD, False)
+            warm_chain(self, self.split + SPLITS_AHEAD // 2, True)
         return 0
 
     cdef void drop_bucket(self) noexcept:
@@ -215,6 +220,15 @@ cdef class Table:
 cdef inline void free_cell(Cell* cell) noexcept:
     Py_XDECREF(object_in(cell))
     PyMem_Free(cell)
+
+
+cdef inline void warm_chain(Table table, size_t bucket, bint second) noexcept:
+    """Prefetches the first or second slot of a bucket that will soon be split."""
+    cdef uint32_t link = (<uint32_t*>item_at(&table.buckets, bucket))[0]
+    if link and second:
+        link = slot_at(table, link - 1).next
+    if link:
+        prefetch(slot_at(table, link - 1))
 
 
 cdef void relink(Table table, uint32_t chain) noexcept:

@@ -1,7 +1,9 @@
 from collections.abc import Sequence
+from functools import partial
 
 from server.core.algorithms._numbers import add_decimals, parse_extended
 from server.core.arguments import INT64_MAX, INT64_MIN, bounded, integer
+from server.core.commands import _common
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command
 from server.core.replies import OK, Pairs, Reply, ReplyError, syntax_error, wrong_arity
@@ -52,21 +54,7 @@ def fetch_hash(c: Session, key: bytes, names: Sequence[bytes]) -> Hash:
     return value if value and value.soonest_deadline is None else _alive(c, key, value, names)
 
 
-@command("hset")
-def hset(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    if len(arguments) % 2:
-        raise wrong_arity("hset")
-    value, added = fetch_hash(c, key, arguments), 0
-    if len(arguments) == 2 and value.soonest_deadline is None:  # This is by far the most common form.
-        added = value.set(arguments[0], arguments[1])
-        c.db.grew(key, value)
-        return added
-    for at in range(0, len(arguments), 2):
-        added += value.set(arguments[at], arguments[at + 1])
-        if value.soonest_deadline is not None:
-            value.set_deadline(arguments[at], None)
-    c.db.changed(key, value)
-    return added
+hset = command("hset")(partial(_common.hset, _alive))
 
 
 @command("hmset")

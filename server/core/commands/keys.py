@@ -3,6 +3,7 @@
 from itertools import count
 
 from server.core.arguments import Options, bounded, matching
+from server.core.commands import _common
 from server.core.keyspace.database import Database
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, syntax_error
@@ -32,9 +33,7 @@ def database_at(c: Session, number: int) -> Database:
     return c.engine.databases[number]
 
 
-@command("del", "unlink")
-def delete(c: Session, *keys: bytes) -> Reply:
-    return sum(c.db.probe(key) is not None and c.db.remove(key) is not None for key in keys)
+delete = command("del", "unlink")(_common.delete)
 
 
 @command("exists")

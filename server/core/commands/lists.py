@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 
 from server.core.arguments import (
     INT64_MAX,
@@ -10,6 +11,7 @@ from server.core.arguments import (
     span,
     timeout_from_seconds,
 )
+from server.core.commands import _common
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, OK, Block, Reply, ReplyError, syntax_error, wrong_arity
 from server.core.session import Session
@@ -19,34 +21,10 @@ _ENDS = (b"left", b"right")
 _POPS = {True: b"LPOP", False: b"RPOP"}
 
 
-def _push(c: Session, key: bytes, items: tuple[bytes, ...], *, left: bool, creates: bool = True) -> int:
-    if (value := c.db.fetch(key, List)) is None:
-        if not creates:
-            return 0
-        value = List()
-    value.push(items, left=left)
-    c.db.grew(key, value)
-    return len(value)
-
-
-@command("lpush")
-def lpush(c: Session, key: bytes, *items: bytes) -> Reply:
-    return _push(c, key, items, left=True)
-
-
-@command("rpush")
-def rpush(c: Session, key: bytes, *items: bytes) -> Reply:
-    return _push(c, key, items, left=False)
-
-
-@command("lpushx")
-def lpushx(c: Session, key: bytes, *items: bytes) -> Reply:
-    return _push(c, key, items, left=True, creates=False)
-
-
-@command("rpushx")
-def rpushx(c: Session, key: bytes, *items: bytes) -> Reply:
-    return _push(c, key, items, left=False, creates=False)
+command("lpush")(partial(_common.push, True, True))
+command("rpush")(partial(_common.push, False, True))
+command("lpushx")(partial(_common.push, True, False))
+command("rpushx")(partial(_common.push, False, False))
 
 
 def _take(c: Session, key: bytes, count: int, *, left: bool) -> list[bytes] | None:

@@ -3,6 +3,7 @@ from itertools import chain, islice
 from typing import TypeAlias
 
 from server.core.arguments import INT64_MAX, Options, bounded, not_negative
+from server.core.commands import _common
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command
 from server.core.replies import Members, Reply, ReplyError, syntax_error
@@ -19,12 +20,7 @@ def _read(c: Session, key: bytes) -> Set:
     return c.db.read(key, Set) or Set()
 
 
-@command("sadd")
-def sadd(c: Session, key: bytes, *new: bytes) -> Reply:
-    value = c.db.fetch(key, Set) or Set()
-    if added := sum(map(value.add, new)):
-        c.db.grew(key, value)
-    return added
+sadd = command("sadd")(_common.sadd)
 
 
 @command("srem")

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from rdbkit.kernels._doubles import score_text
-from server.core.algorithms._numbers import parse_float
 from server.core.arguments import INT64_MAX, bounded, multi_pop, not_negative, real, timeout_from_seconds
+from server.core.commands import _common
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Pairs, Reply, ReplyError, syntax_error, wrong_arity
@@ -35,17 +36,11 @@ def leading_flags(arguments: Sequence[bytes], known: frozenset[bytes]) -> tuple[
     return {word.lower() for word in arguments[:count]}, arguments[count:]
 
 
-@command("zadd")
-def zadd(c: Session, key: bytes, first: bytes, member: bytes, *more: bytes) -> Reply:
-    if more or (score := parse_float(first)) is None:
-        return _add(c, key, *leading_flags((first, member, *more), _ADD_FLAGS))
-    if (zset := c.db.fetch(key, SortedSet)) is None:
-        zset = SortedSet()
-    if (old := zset.get(member)) == score:
-        return 0
-    zset.set(member, score)
-    c.db.grew(key, zset)
-    return old is None
+def _add_with_flags(c: Session, key: bytes, arguments: Sequence[bytes]) -> Reply:
+    return _add(c, key, *leading_flags(arguments, _ADD_FLAGS))
+
+
+zadd = command("zadd")(partial(_common.zadd, _add_with_flags))
 
 
 @command("zincrby")

@@ -1,7 +1,9 @@
 from collections.abc import Sequence
+from functools import partial
 
-from server.core.algorithms._numbers import add_decimals, parse_integer
+from server.core.algorithms._numbers import add_decimals
 from server.core.arguments import INT32_MAX, INT64_MAX, INT64_MIN, Options, bounded, integer, pairs
+from server.core.commands import _common
 from server.core.commands.comparisons import COMPARISONS, holds
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error, wrong_arity
@@ -30,20 +32,7 @@ def _whole(value: bytes | None) -> bytes | None:
     return value if value is None else bytes(value)
 
 
-@command("get")
-def get(c: Session, key: bytes) -> Reply:
-    value = c.db.read(key, bytes)
-    return value if type(value) is bytes else _whole(value)
-
-
-@command("set")
-def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
-    if not arguments:
-        c.db.put(key, value)
-        return OK
-    if len(arguments) == 2 and arguments[0] == b"PXAT" and (at := parse_integer(arguments[1]) or 0) > 0:
-        c.db.put(key, value, at)  # This form is very common in an AOF.
-        return OK
+def _set_with_options(c: Session, key: bytes, value: bytes, arguments: Sequence[bytes]) -> Reply:
     chosen = expiry_options(arguments, _SET_FLAGS)
     deadline = chosen_deadline(c, chosen, "set")
     old = _whole(c.db.read(key, bytes)) if b"get" in chosen else None
@@ -61,6 +50,10 @@ def set_(c: Session, key: bytes, value: bytes, *arguments: bytes) -> Reply:
         c.db.put(key, value, c.db.deadline(key) if b"keepttl" in chosen else None)
         c.log_as(b"SET", key, value, *(word for word in arguments if word.lower() != b"get"))
     return old if b"get" in chosen else OK
+
+
+get = command("get")(_common.get)
+command("set")(partial(_common.set_, _set_with_options))
 
 
 def expiry_options(arguments: Sequence[bytes], flags: dict[bytes, int]) -> dict[bytes, bytes]:
@@ -222,14 +215,7 @@ def setrange(c: Session, key: bytes, position: bytes, part: bytes) -> Reply:
     return len(data)
 
 
-@command("incr")
-def incr(c: Session, key: bytes, amount: int = 1) -> Reply:
-    value = c.db.fetch(key, bytes)
-    total = amount if value is None else integer(value) + amount
-    if not INT64_MIN <= total <= INT64_MAX:
-        raise ReplyError("increment or decrement would overflow")
-    c.db.changed(key, b"%d" % total)
-    return total
+incr = command("incr")(_common.incr)
 
 
 @command("decr")

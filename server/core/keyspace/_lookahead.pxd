@@ -16,6 +16,7 @@ from server.core.algorithms._table cimport Slot, TimedSlot, TimedTable, due_at, 
 
 cdef enum:
     LOOKAHEAD = 32
+    LIGHTEST_OBJECT = 10  # A lighter key has its value in its cell, so nothing need wait for that cell.
     SHORTEST_COMMAND = 20  # No command with a key is shorter.
 
 
@@ -50,7 +51,7 @@ cdef inline size_t prefetch_keys(TimedTable keys, Span unread) noexcept:
             prefetch_slot(keys, links[index])
             if slot.hash == hashes[index]:
                 cells[found] = slot.cell
-                found += 1
+                found += (<TimedSlot*>slot).weight >= LIGHTEST_OBJECT
                 prefetch(slot.cell)
                 prefetch(<char*>slot.cell + 47)  # Most cells end here.
                 if (<TimedSlot*>slot).rank:

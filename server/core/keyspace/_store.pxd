@@ -20,12 +20,17 @@ cdef class Shared:
 
 cdef class Store:
     cdef readonly Shared shared
+    cdef readonly object number
     cdef readonly TimedTable keys
     cdef readonly TimedTable expiring_hashes  # Each hash is listed by its earliest field expiry.
     cdef readonly dict watchers
     cdef readonly dict waiters
     cdef readonly int64_t weight
 
+    cdef object look_up(self, bytes key, object kind)
+    cdef int assign(self, bytes key, object value, const int64_t* deadline) except -1
+    cdef int update(self, bytes key, Py_ssize_t position, object value) except -1
+    cdef int remove_at(self, bytes key, size_t position) except -1
     cdef Py_ssize_t position_of(self, bytes key) except -1
     cdef Py_ssize_t live(self, bytes key) except -2
     cdef object unpacked(self, size_t position)

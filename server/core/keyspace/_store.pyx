@@ -7,7 +7,7 @@ from rdbkit.rdb.read._packed cimport Packed
 from server.core.algorithms._blocks cimport GRAIN, bytes_of, text_of, weight_of_block
 from server.core.algorithms._cell cimport has_object, key_in, size_of_cell, value_in
 from server.core.algorithms._table cimport TimedSlot, TimedTable, cell_at, deadline_of, timed_at
-from server.core.types._mapping cimport FieldMap, Weighed
+from server.core.types._mapping cimport Weighed
 
 cdef enum:
     SLOT_BYTES = 48  # This includes a bucket, and most of a place in the heap of deadlines.
@@ -36,19 +36,14 @@ cdef class Store:
     Its `weight` counts grains.
     """
 
-    def __init__(self, Shared shared not None):
-        self.shared, self.keys, self.expiring_hashes = shared, TimedTable(), TimedTable()
+    def __init__(self, Shared shared not None, number):
+        self.shared, self.number = shared, number
+        self.keys, self.expiring_hashes = TimedTable(), TimedTable()
         self.watchers, self.waiters = {}, {}
 
     def read(self, bytes key not None, kind=None):
         """Returns the value or None, for a read command. A type other than `kind` raises WRONGTYPE."""
-        cdef Py_ssize_t position = self.live(key)
-        if position < 0:
-            self.shared.misses += 1
-            self.note(key, "missed")
-            return None
-        self.shared.hits += 1
-        return self.use(position, kind)
+        return self.look_up(key, kind)
 
     def fetch(self, bytes key not None, kind=None):
         """Works like `read`, for a write command. It counts neither a hit nor a miss."""
@@ -67,12 +62,8 @@ cdef class Store:
 
     def put(self, bytes key not None, value, deadline=None):
         """Replaces the key's value and its TTL."""
-        cdef Py_ssize_t position = self.place(key, self.live(key), value)
-        if deadline is None:
-            self.keys.clear_deadline(position)
-        else:
-            self.keys.set_deadline(position, deadline)
-        self.announce(key, "changed")
+        cdef int64_t at_ms = deadline or 0
+        self.assign(key, value, NULL if deadline is None else &at_ms)
 
     def changed(self, bytes key not None, value, bint quietly=False):
         """Stores a value that a command has changed or created.
@@ -89,21 +80,13 @@ cdef class Store:
         else:
             self.announce(key, "changed")
 
-    def grew(self, bytes key not None, value):
-        """This is a faster `changed`, for a change that cannot have emptied the value."""
-        self.place(key, self.keys.find(text_of(key)), value)
-        self.announce(key, "changed")
-
     def remove(self, bytes key not None):
         """Returns the removed value, even if it had expired, or None."""
         cdef Py_ssize_t position = self.keys.find(text_of(key))
         if position < 0:
             return None
-        self.reweigh(timed_at(self.keys, position), 0)
         value = value_in(cell_at(self.keys, position))
-        self.keys.remove_at(position)
-        self.index_fields(text_of(key), None)
-        self.announce(key, "removed")
+        self.remove_at(key, position)
         return value
 
     def deadline(self, bytes key not None):
@@ -145,6 +128,34 @@ cdef class Store:
         self.shared.weight -= self.weight
         self.weight = 0
         return tables
+
+    cdef object look_up(self, bytes key, object kind):
+        cdef Py_ssize_t position = self.live(key)
+        if position < 0:
+            self.shared.misses += 1
+            self.note(key, "missed")
+            return None
+        self.shared.hits += 1
+        return self.use(position, kind)
+
+    cdef int assign(self, bytes key, object value, const int64_t* deadline) except -1:
+        cdef Py_ssize_t position = self.place(key, self.live(key), value)
+        if deadline == NULL:
+            self.keys.clear_deadline(position)
+        else:
+            self.keys.set_deadline(position, deadline[0])
+        return self.announce(key, "changed")
+
+    cdef int update(self, bytes key, Py_ssize_t position, object value) except -1:
+        """`position` is -1 for a new key. Removing any key makes an earlier position invalid."""
+        self.place(key, position, value)
+        return self.announce(key, "changed")
+
+    cdef int remove_at(self, bytes key, size_t position) except -1:
+        self.reweigh(timed_at(self.keys, position), 0)
+        self.keys.remove_at(position)
+        self.index_fields(text_of(key), None)
+        return self.announce(key, "removed")
 
     cdef Py_ssize_t position_of(self, bytes key) except -1:
         cdef Py_ssize_t position = self.keys.find(text_of(key))
@@ -207,9 +218,7 @@ cdef class Store:
         elif type(value) is Packed:
             size = PACKED_HEADER + len((<Packed>value).body)
         elif isinstance(value, Weighed):
-            size = (<Weighed>value).weigh()
-            if isinstance(value, FieldMap):
-                soonest = (<FieldMap>value).soonest()
+            size, soonest = (<Weighed>value).weigh(), (<Weighed>value).soonest()
         else:
             size = value.weight
         position = self.keys.put(position, text_of(key), value)

@@ -39,8 +39,8 @@ class Owner(Protocol):
 
 class Database(Store):
     def __init__(self, engine: Owner, number: int) -> None:
-        super().__init__(engine.shared)
-        self.engine, self.number = engine, number
+        super().__init__(engine.shared, number)
+        self.engine = engine
 
     def converted(self, value: Stored, kind: type) -> Stored:
         """Accepts a bytearray where `bytes` was asked for, so that reading a part copies nothing."""

@@ -17,6 +17,7 @@ cdef struct Pair:
 
 cdef class Weighed:
     cdef size_t weigh(self) noexcept
+    cdef object soonest(self)
 
 
 cdef class Mapping(Weighed):
@@ -40,7 +41,6 @@ cdef class FieldMap(Mapping):
     cdef bint put(self, Text name, Text value) except -1
     cdef int forget_deadline(self, Text name) except -1
     cdef object deadline_of(self, Text name)
-    cdef object soonest(self)
 
 
 cdef class MemberSet(Mapping):

@@ -43,6 +43,10 @@ cdef class Weighed:
     cdef size_t weigh(self) noexcept:
         return OBJECT_BYTES
 
+    cdef object soonest(self):
+        """Returns the earliest time at which a part of the value expires, or None."""
+        return None
+
 
 cdef inline Pair packed_pair(const uint8_t* item) noexcept:
     cdef Text name = Text(item + SIZES_BYTES, item[0]), value = Text(item + SIZES_BYTES + item[0], item[1])
@@ -147,7 +151,8 @@ cdef class Mapping(Weighed):
         if self.table is None:
             return packed_pair(self.packed + place)
         cdef Cell* cell = (<Slot*>item_at(&self.table.slots, place)).cell
-        return Pair(key_in(cell), text_in(cell))
+        cdef Text name = key_in(cell), value = text_in(cell)
+        return Pair(name, value)
 
     cdef bint next_pair(self, size_t* place, Pair* pair) noexcept:
         """A walk starts at place 0."""
