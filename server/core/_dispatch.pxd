@@ -13,6 +13,7 @@ cdef class Command:
     cdef readonly bint needs_memory
     cdef readonly bint sees_data
     cdef readonly bint only_reads
+    cdef readonly bint suits_scripts
     cdef readonly dict subcommands
     cdef public uint64_t calls
     cdef public uint64_t nanoseconds

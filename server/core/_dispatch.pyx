@@ -27,6 +27,7 @@ cdef class Command:
         self.writes, self.needs_memory = "write" in signature.flags, "denyoom" in signature.flags
         self.only_reads = "readonly" in signature.flags
         self.sees_data = self.writes or self.only_reads or signature.name in RUNNING_OTHERS
+        self.suits_scripts = "noscript" not in signature.flags
         self.subcommands = {}
 
 

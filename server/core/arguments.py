@@ -108,8 +108,9 @@ class Options:
         self.position = 0
 
     def __iter__(self) -> Iterator[bytes]:
-        while self.left:
-            yield self.operand().lower()
+        while self.position < len(self._arguments):
+            self.position += 1
+            yield self._arguments[self.position - 1].lower()
 
     @property
     def left(self) -> int:
@@ -121,7 +122,10 @@ class Options:
         return self._arguments[self.position - 1]
 
     def operand(self) -> bytes:
-        return self.operands(1)[0]
+        if self.position == len(self._arguments):
+            raise syntax_error()
+        self.position += 1
+        return self._arguments[self.position - 1]
 
     def operands(self, count: int) -> Sequence[bytes]:
         if count > self.left:

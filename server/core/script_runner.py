@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from server.core._dispatch import Command
-from server.core.lua.conversions import as_argument, as_lua, as_reply
+from server.core._dispatch import Caller, Command
 from server.core.lua.sandbox import Sandbox
 from server.core.lua.values import ScriptError, Value
 from server.core.registry import BY_SPELLING, find_command, may_be_in_log
@@ -12,6 +11,8 @@ from server.core.session import Session
 from server.core.state import ScriptStatus
 
 _EVERYWHERE = 3
+_NO_ARGUMENTS = "Please specify at least one argument for this redis lib call"
+_NOT_STRINGS = "Lua redis lib command arguments must be strings or integers"
 # Servers that logged whole scripts sorted the replies of these commands, so that replicas saw the same order.
 _UNORDERED = frozenset({"smembers", "sinter", "sunion", "sdiff", "hkeys", "hvals", "keys"})
 
@@ -28,7 +29,9 @@ class RunningScript(ScriptStatus):
         self._sandbox = sandbox
         self._only_reads = only_reads or b"no-writes" in (flags or ())
         self._is_out_of_memory = c.engine.evictor.is_over and b"allow-oom" not in (flags or ())
-        self._resp3 = False
+        self.resp3, self._is_replayed = False, c.is_replaying
+        is_unusual = self._only_reads or self._is_out_of_memory or self._is_replayed
+        self.usual_session: Caller | None = None if is_unusual else c
         if flags is not None and b"no-writes" not in flags and not c.is_replaying:
             if only_reads:
                 raise ReplyError("Can not execute a script with write flag using *_ro command.")
@@ -49,7 +52,7 @@ class RunningScript(ScriptStatus):
             engine.running, engine.is_logged, c.db, c.resp3, c.queue = None, True, db, resp3, queue
         try:
             if problem is None and self.stop_reason is None:
-                return as_reply(value, sandbox.bridge.budget(), resp3=self._resp3)
+                return sandbox.as_reply(value, resp3=self.resp3)
         except ScriptError as error:
             problem = b"ERR " + error.args[0].encode()
         problem = self.stop_reason.line if self.stop_reason else problem or b""
@@ -68,19 +71,10 @@ class RunningScript(ScriptStatus):
     def function(self, name: str) -> Callable[..., Value] | None:
         return getattr(self, f"_redis_{name}", None)
 
-    def _redis_call(self, *arguments: Value) -> Value:
-        value = as_lua(reply := self._reply(arguments), self._sandbox.bridge, resp3=self._resp3)
-        if type(reply) is ReplyError:
-            raise ScriptError(value)
-        return value
-
-    def _redis_pcall(self, *arguments: Value) -> Value:
-        return as_lua(self._reply(arguments), self._sandbox.bridge, resp3=self._resp3)
-
     def _redis_setresp(self, version: Value) -> tuple[()]:
         if version not in (2, 3):
             raise ScriptError("RESP version must be 2 or 3.")
-        self._resp3 = self.session.resp3 = version == 3
+        self.resp3 = self.session.resp3 = version == 3
         return ()
 
     def _redis_set_repl(self, where: Value) -> tuple[()]:
@@ -96,21 +90,21 @@ class RunningScript(ScriptStatus):
     def _redis_acl_check_cmd(self, *_: Value) -> bool:
         return True
 
-    def _reply(self, arguments: Sequence[Value]) -> Reply:
-        c, argv = self.session, [word for word in map(as_argument, arguments) if word is not None]
-        if c.is_replaying and argv and argv[0].lower() in (b"publish", b"spublish"):
+    def reply_to(self, argv: list[bytes] | None) -> Reply:
+        c = self.session
+        if self.stop_reason is not None:
+            return ReplyError.of_line(self.stop_reason.line)
+        if not argv:
+            return ReplyError(_NOT_STRINGS if argv is None else _NO_ARGUMENTS)
+        if self._is_replayed and argv[0].lower() in (b"publish", b"spublish"):
             return 0
         try:
-            if not arguments:
-                raise ReplyError("Please specify at least one argument for this redis lib call")
-            if len(argv) < len(arguments):
-                raise ReplyError("Lua redis lib command arguments must be strings or integers")
             command = self._admitted(argv)
         except ReplyError as error:
             return error.with_traceback(None)
         self.has_written |= command.writes
         reply = c.engine.call(c, command, argv)
-        if c.is_replaying and command.name in _UNORDERED and type(reply) is not ReplyError:
+        if self._is_replayed and command.name in _UNORDERED and type(reply) is not ReplyError:
             return sorted(reply)
         return reply.otherwise if type(reply) is Block else reply
 
@@ -120,21 +114,21 @@ class RunningScript(ScriptStatus):
             command = BY_SPELLING.get(argv[0]) or find_command(argv)
         except ReplyError:
             command = None
-        if c.is_replaying and (command is None or not may_be_in_log(command.signature)):
+        if self._is_replayed and (command is None or not may_be_in_log(command.signature)):
             self.stop_reason = ReplyError(b"unknown command in a script: " + argv[0][:100])
             raise ReplyError.of_line(self.stop_reason.line)
         if command is None:
             raise ReplyError("Unknown Redis command called from script")
         if not command.signature.accepts(len(argv)):
             raise ReplyError("Wrong number of args calling Redis command from script")
-        if "noscript" in command.signature.flags:
+        if not command.suits_scripts:
             raise ReplyError("This Redis command is not allowed from script")
         if self._only_reads and (command.writes or command.name in ("publish", "spublish", "pfcount")):
             raise ReplyError("Write commands are not allowed from read-only scripts.")
         if c.is_restricted:
             c.admit(command, argv)
-        if command.writes and not c.is_replaying:
+        if command.writes and not self._is_replayed:
             c.engine.refuse_writes()
-            if command.needs_memory and self._is_out_of_memory and not self.has_written:
+            if self._is_out_of_memory and command.needs_memory and not self.has_written:
                 raise out_of_memory()
         return command

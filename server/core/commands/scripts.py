@@ -1,6 +1,8 @@
 """Implements EVAL, FCALL and SCRIPT."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 from server.core.arguments import integer
 from server.core.commands.databases import is_flush_mode
@@ -8,6 +10,9 @@ from server.core.lua.scripts import Script
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError
 from server.core.session import Session
+
+if TYPE_CHECKING:
+    from server.core.script_runner import RunningScript
 
 
 def _split(
@@ -20,13 +25,19 @@ def _split(
     return words[:keys], words[keys:]
 
 
+@cache
+def _runner() -> "type[RunningScript]":
+    """Lua is imported only when the first script runs."""
+    from server.core.script_runner import RunningScript
+
+    return RunningScript
+
+
 def _register(suffix: str) -> None:
     only_reads = bool(suffix)
 
     def run(c: Session, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Reply:
-        from server.core.script_runner import RunningScript
-
-        running = RunningScript(c, c.engine.scripts.sandbox, script.name, script.flags, only_reads=only_reads)
+        running = _runner()(c, c.engine.scripts.sandbox, script.name, script.flags, only_reads=only_reads)
         return running.run(script.body, keys, arguments, lines=script.lines)
 
     @command(f"eval{suffix}")
@@ -43,13 +54,11 @@ def _register(suffix: str) -> None:
 
     @command(f"fcall{suffix}")
     def fcall(c: Session, name: bytes, count: bytes, *words: bytes) -> Reply:
-        from server.core.script_runner import RunningScript
-
         if (found := c.engine.scripts.function(c.engine.libraries, name.lower())) is None:
             raise ReplyError("Function not found")
         keys, arguments = _split(count, words, "Bad number of keys provided")
         (own_name, _, flags), callback = found
-        running = RunningScript(c, c.engine.scripts.sandbox, own_name, flags, only_reads=only_reads)
+        running = _runner()(c, c.engine.scripts.sandbox, own_name, flags, only_reads=only_reads)
         running.is_function, running.argv = True, [f"fcall{suffix}".encode(), name, count, *words]
         return running.run(callback, keys, arguments, lines=0)
 

@@ -69,7 +69,7 @@ class Trimming:
         if word in POLICIES and self.policy is None:
             self.policy = word
             return True
-        if not options.left or word not in (b"maxlen", b"minid", b"limit"):
+        if word not in (b"maxlen", b"minid", b"limit") or not options.left:
             return False
         operand = options.operand()
         if word == b"limit":

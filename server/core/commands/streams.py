@@ -61,7 +61,8 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     text, length = id_text(id), stream.length
     if mark is None and not trimming.minds_groups:
         trimming.apply(stream)
-        c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
+        if c.engine.journal is not None:
+            c.log_as(b"XADD", key, *flags, *trimming.as_logged(stream), text, *fields)
     else:  # This is logged in steps, so that a server without these options still adds the entry.
         c.log_as(b"XADD", key, text, *fields)
         if mark is not None:

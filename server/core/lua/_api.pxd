@@ -10,6 +10,8 @@ cdef enum:
     FIRST_UPVALUE = -10003  # The other upvalues count down from this index.
 
 cdef enum:
+    NIL = 0
+    BOOLEAN = 1
     NUMBER = 3
     STRING = 4
     TABLE = 5
@@ -25,6 +27,8 @@ cdef extern from *:
 
 cdef struct Core:
     void (*call)(State, int, int) noexcept nogil
+    void (*createtable)(State, int, int) noexcept nogil
+    int (*error)(State) noexcept nogil
     void (*getfield)(State, int, const char*) noexcept nogil
     void (*gettable)(State, int) noexcept nogil
     int (*gettop)(State) noexcept nogil
@@ -32,14 +36,19 @@ cdef struct Core:
     int (*iscfunction)(State, int) noexcept nogil
     int (*isstring)(State, int) noexcept nogil
     int (*lessthan)(State, int, int) noexcept nogil
+    int (*next)(State, int) noexcept nogil
     size_t (*objlen)(State, int) noexcept nogil
+    int (*pcall)(State, int, int, int) noexcept nogil
     void (*pushboolean)(State, int) noexcept nogil
     void (*pushcclosure)(State, Function, int) noexcept nogil
     void (*pushinteger)(State, ptrdiff_t) noexcept nogil
+    void (*pushlightuserdata)(State, void*) noexcept nogil
     void (*pushlstring)(State, const char*, size_t) noexcept nogil
     void (*pushnil)(State) noexcept nogil
+    void (*pushnumber)(State, double) noexcept nogil
     void (*pushvalue)(State, int) noexcept nogil
     void (*rawgeti)(State, int, int) noexcept nogil
+    void (*rawset)(State, int) noexcept nogil
     void (*rawseti)(State, int, int) noexcept nogil
     void (*replace)(State, int) noexcept nogil
     void (*setfield)(State, int, const char*) noexcept nogil
@@ -49,6 +58,8 @@ cdef struct Core:
     Function (*tocfunction)(State, int) noexcept nogil
     ptrdiff_t (*tointeger)(State, int) noexcept nogil
     const char* (*tolstring)(State, int, size_t*) noexcept nogil
+    double (*tonumber)(State, int) noexcept nogil
+    void* (*touserdata)(State, int) noexcept nogil
     int (*type)(State, int) noexcept nogil
     const char* (*type_name)(State, int) noexcept nogil
 

@@ -8,6 +8,7 @@ cdef enum:
 cdef ptrdiff_t steps_left
 
 cdef void look(State state) noexcept nogil
+cdef void look_if_due(State state) noexcept nogil
 
 
 cdef inline void spend(State state, size_t steps) noexcept nogil:

@@ -39,6 +39,10 @@ cdef void on_instructions(State state, void* _) noexcept nogil:
     """Also checks the clock, since one instruction can copy or compare a huge string."""
     global steps_left
     steps_left -= HOOK_INSTRUCTIONS * INSTRUCTION_STEPS
+    look_if_due(state)
+
+
+cdef void look_if_due(State state) noexcept nogil:
     if steps_left < 0 or microseconds() - looked_at > MICROSECONDS_BETWEEN_LOOKS:
         look(state)
 

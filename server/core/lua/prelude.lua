@@ -1,7 +1,7 @@
 -- Builds the only globals that a script sees. `host` has Python's functions, which stay upvalues in here.
 local host = ...
 local lift, restore, must_stop = host.lift, host.restore, host.must_stop
-local sethook, watch, getinfo = debug.sethook, debug.watch, debug.getinfo
+local sethook, watch, getinfo, ask = debug.sethook, debug.watch, debug.getinfo, debug.ask
 
 local MOST_RESULTS = 8000
 
@@ -131,12 +131,34 @@ local redis, cjson, chance = hosted(host.redis), hosted(host.cjson), hosted(host
 for name, value in pairs(host.constants) do
     redis[name] = value
 end
+
+-- A command's error is a table. Any other failure is a message.
+function redis.pcall(...)
+    local succeeded, value = ask(...)
+    if not succeeded and type(value) ~= "table" then
+        fail(value)
+    end
+    return value
+end
+
+function redis.call(...)
+    local succeeded, value = ask(...)
+    if succeeded then
+        return value
+    elseif type(value) == "table" then
+        error(value, 0)
+    end
+    fail(value)
+end
+
+local cmsgpack = copy(debug, "unpack unpack_one unpack_limit")
+cmsgpack.pack = hosted(host.cmsgpack).pack
 cjson.null, math.random, math.randomseed = null, chance.random, chance.randomseed
 table.insert = guarded(table.insert)
 
 local libraries = {
     redis = redis, server = redis, cjson = cjson, string = string, table = table, math = math,
-    cmsgpack = hosted(host.cmsgpack), struct = hosted(host.struct), bit = hosted(host.bit), os = copy(os, "clock"),
+    cmsgpack = cmsgpack, struct = hosted(host.struct), bit = hosted(host.bit), os = copy(os, "clock"),
     coroutine = copy(coroutine, "resume running status yield"),
 }
 for _, name in ipairs({"create", "wrap"}) do
@@ -207,4 +229,4 @@ local function run(body, keys, arguments, is_function)
     return succeeded, result, line
 end
 
-return compile, run, null, collectgarbage
+return compile, run, null, collectgarbage, debug.give

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rdbkit.rdb.functions import FLAGS, Registration
+from server.core._dispatch import Caller
 from server.core.lua.sandbox import Sandbox
 from server.core.lua.values import ScriptError, Value, entries, type_of
-from server.core.replies import ReplyError
+from server.core.replies import Reply, ReplyError
 
 NAME_RULE = (
     "names can only contain letters, numbers, or underscores(_) and must be at least one character long"
@@ -25,6 +26,9 @@ class Registered(NamedTuple):
 
 
 class _Registrar:
+    resp3 = False
+    usual_session: Caller | None = None
+
     def __init__(self) -> None:
         self.found: dict[bytes, Registered] = {}
         self.is_overdue, self._looks, self._deadline = False, 0, time.thread_time() + _MOST_PROCESSOR_SECONDS
@@ -33,6 +37,9 @@ class _Registrar:
         self._looks += 1
         self.is_overdue = self._looks > _MOST_LOOKS or time.thread_time() > self._deadline
         return self.is_overdue
+
+    def reply_to(self, argv: list[bytes] | None) -> Reply:
+        raise ScriptError("redis.call and redis.pcall cannot be called here")
 
     def function(self, name: str) -> Callable[..., Value] | None:
         return self._register if name == "register_function" else None

@@ -9,11 +9,15 @@ from typing import NamedTuple, NoReturn, Protocol
 
 from lupa import lua51
 
-from server.core.lua import _meter, _strings, _tables
+from server.core._dispatch import Caller
+from server.core.lua import _meter, _strings, _tables, _unpacking
+from server.core.lua._calls import Line
+from server.core.lua._results import Result
 from server.core.lua.binary import bit, structs
 from server.core.lua.cjson import cjson
 from server.core.lua.cmsgpack import cmsgpack
 from server.core.lua.values import Bridge, ScriptError, Value, entries, number_of, string_of, type_of
+from server.core.replies import Reply
 
 log = logging.getLogger("rdbserver")
 
@@ -37,7 +41,13 @@ _LARGEST_DRAW = (1 << 31) - 1
 class Guest(Protocol):
     """A guest is the script or the library that is running in a sandbox."""
 
+    resp3: bool
+    usual_session: Caller | None  # Its ordinary commands need no checks by `reply_to`.
+
     def must_stop(self) -> bool: ...
+
+    def reply_to(self, argv: list[bytes] | None) -> Reply:
+        """Runs a command. `argv` is None if a word of it is neither a string nor a number."""
 
     def function(self, name: str) -> Callable[..., Value] | None:
         """Returns `redis.<name>`, for the functions that depend on what is running."""
@@ -61,13 +71,13 @@ class Sandbox:
             attribute_filter=_no_attributes,
             max_memory=0,
         )
-        _make_stoppable(runtime)
+        self._line, self._result = Line(), Result()
+        _install_kernels(runtime, self._line, self._result)
         self.bridge = bridge = Bridge(runtime, self._must_stop)
-        self._guest: Guest | None = None
         bridge.limit_bytes = limit_bytes
         self.seed(random.getrandbits(32))
         redis: dict[str, Callable[..., Value]] = {
-            **{name: self._of_guest(name) for name in ("call", "pcall", "setresp", "register_function")},
+            **{name: self._of_guest(name) for name in ("setresp", "register_function")},
             **{name: self._of_guest(name) for name in ("acl_check_cmd", "replicate_commands", "set_repl")},
             "error_reply": self._error_reply,
             "status_reply": lambda text: bridge.table({b"ok": string_of(text, 1, "status_reply")}),
@@ -87,7 +97,7 @@ class Sandbox:
             **{name.encode(): self._hosted(functions) for name, functions in libraries.items()},
         }
         prelude = runtime.compile(files(__package__).joinpath("prelude.lua").read_bytes(), name=b"=rdbserver")
-        self._compile, self._run, bridge.null, self._collect = prelude(bridge.table(host))
+        self._compile, self._run, bridge.null, self._collect, self._give = prelude(bridge.table(host))
 
     def compile(self, source: bytes, name: bytes) -> Value:
         """Raises ScriptError if the source does not compile."""
@@ -105,25 +115,31 @@ class Sandbox:
         *,
         is_function: bool,
     ) -> Outcome:
-        self._guest, table = guest, self.bridge.table
+        self._line.guest, table = guest, self.bridge.table
         try:
             succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
         except lua51.LuaError:  # The script was stopped, or left too little memory to finish.
             succeeded, value, line = False, b"not enough memory", None
         finally:
-            self._guest = None
+            self._line.guest = None
             self._runtime.set_max_memory(0)
         # Lua 5.1 does not collect at the limit, and what a failed script leaves is mostly garbage.
         if self._runtime.get_memory_used() > self.bridge.limit_bytes // (2 if succeeded else 8):
             self._collect()
         return Outcome(value, None if succeeded else _error_text(value), line)
 
+    def as_reply(self, value: Value, *, resp3: bool) -> Reply:
+        """Converts a script's result, or raises ScriptError."""
+        self._result.resp3, self._result.bytes_left = resp3, self.bridge.limit_bytes
+        self._give(value)
+        return self._result.take()
+
     def seed(self, seed: Value) -> tuple[()]:
         self._state = (int(number_of(seed, 1, "randomseed")) & 0xFFFFFFFF) << 16 | 0x330E
         return ()
 
     def _must_stop(self) -> bool:
-        return self._guest is not None and self._guest.must_stop()
+        return self._line.guest is not None and self._line.guest.must_stop()
 
     def _restore_limit(self) -> bool:
         """Returns whether the memory that was allocated without the limit fits within it."""
@@ -147,7 +163,7 @@ class Sandbox:
 
     def _of_guest(self, name: str) -> Callable[..., Value]:
         def function(*arguments: Value) -> Value:
-            if self._guest is None or (found := self._guest.function(name)) is None:
+            if self._line.guest is None or (found := self._line.guest.function(name)) is None:
                 raise ScriptError(f"redis.{name} cannot be called here")
             return found(*arguments)
 
@@ -157,12 +173,12 @@ class Sandbox:
         return self.bridge.table({name.encode(): _answering(name, each) for name, each in functions.items()})
 
 
-def _make_stoppable(runtime: lua51.LuaRuntime) -> None:
-    """Replaces the slow library functions. Lua reveals a thread's address only as text."""
+def _install_kernels(runtime: lua51.LuaRuntime, line: Line, result: Result) -> None:
+    """Adds our compiled functions. Lua reveals a thread's address only as text."""
     _thread, name = runtime.execute(
         "local thread = coroutine.create(function() end) return thread, tostring(thread)"
     )
-    for kernel in (_meter, _strings, _tables):
+    for kernel in (_meter, _strings, _tables, _unpacking, line, result):
         kernel.install(int(name.split()[-1], 16))
 
 

@@ -8,8 +8,9 @@ from lupa import lua51
 Value: TypeAlias = Any
 
 MAX_DEPTH = 200  # This limits the nesting of tables.
+NODE_BYTES = 32  # A converted value counts as this much, besides its text.
 
-_NODE_BYTES = 32
+_TYPE_NAMES = {type(None): "nil", bool: "boolean", int: "number", float: "number", bytes: "string"}
 _NODES_BETWEEN_CHECKS = 1024
 
 
@@ -24,7 +25,7 @@ class Budget:
         self._left, self._must_stop, self._nodes = limit_bytes, must_stop, 0
 
     def spend(self, value: Value) -> None:
-        self._left -= _NODE_BYTES + (len(value) if type(value) is bytes else 0)
+        self._left -= NODE_BYTES + (len(value) if type(value) is bytes else 0)
         if self._left < 0:
             raise ScriptError("not enough memory")
         self._nodes += 1
@@ -48,10 +49,7 @@ class Bridge:
 
 
 def type_of(value: Value) -> str:
-    kind = {type(None): "nil", bool: "boolean", int: "number", float: "number", bytes: "string"}.get(
-        type(value)
-    )
-    return kind or str(lua51.lua_type(value))
+    return _TYPE_NAMES.get(type(value)) or str(lua51.lua_type(value))
 
 
 def entries(table: Value) -> dict[Value, Value]:

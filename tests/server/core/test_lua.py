@@ -4,6 +4,7 @@ import random
 import re
 import signal
 
+import msgpack
 import pytest
 
 from tests.support.forking import freeze
@@ -20,6 +21,9 @@ return {{err = 'MY problem'}, redis.status_reply('S'), redis.error_reply('NO no'
 return {KEYS[1], ARGV[1], #KEYS, #ARGV, type(KEYS[1])}
 return {{double = 1.5}, {big_number = '123'}, {map = {a = 1}}, {set = {x = true}}, function() end, 7}
 return {verbatim_string = {format = 'txt', string = 'hi'}}
+return {{1, 2, other = 3}, {5, ok = 1, err = {}}, {verbatim_string = {}, map = {k = {map = {}}}}, {set = {}}, {[true] = 1}}
+local t = {} for n = 1, 150 do t = {n, t} end return t
+return {redis.call('echo', -0), redis.call('echo', -2^53), redis.call('Echo', 0.1), redis.pcall('echo', true)}
 redis.setresp(3) return {true, false}
 redis.call('set', 'k', 1.5) redis.call('rpush', 'l', 10, 2^53, 1e100, -0.25) return redis.call('lrange', 'l', 0, -1)
 return {redis.call('get', 'no') == false, redis.call('set', 'k', 'v').ok, redis.call('incr', 'n') + 1}
@@ -151,6 +155,39 @@ def test_our_string_and_table_functions_answer_as_in_redis(ours):
             replacement = chance.choice(["", "x", "%0%0", "<%1>", "%2", "%%", "%"])
             call = ("EVAL", script, 0, text, random_pattern(chance), replacement, chance.randint(-4, 6))
             assert ours(*call) == real(*call), call[3:]
+
+
+def random_document(chance, depth=0):
+    count = chance.choice([0, 1, 3, 17]) if depth < 2 else 0
+    return chance.choice(
+        [
+            lambda: chance.choice([None, True, False, 1.5, 0.1, -1e300]),
+            lambda: chance.getrandbits(chance.randint(1, 63)) * chance.choice([1, -1]),
+            lambda: "x" * chance.choice([0, 31, 32, 255, 256, 70_000]),
+            lambda: [random_document(chance, depth + 1) for _ in range(count)],
+            lambda: {f"k{number}": random_document(chance, depth + 1) for number in range(count)},
+        ]
+    )()
+
+
+def test_messagepack_is_unpacked_as_in_redis(ours):
+    script = """
+    local function shown(value)
+        if type(value) == 'string' then return redis.sha1hex(value) end
+        if type(value) ~= 'table' then return type(value) == 'number' and ('%.17g'):format(value) or tostring(value) end
+        local parts = {}
+        for key, item in pairs(value) do parts[#parts + 1] = key .. '=' .. shown(item) end
+        table.sort(parts)
+        return '{' .. table.concat(parts, ',') .. '}'
+    end
+    return {shown({pcall(cmsgpack.unpack, ARGV[1])}), shown({pcall(cmsgpack.unpack_limit, ARGV[1], 2)})}"""  # noqa: E501
+    chance = random.Random(2)
+    with running(REDIS_7_4) as server, Wire(server.socket) as real:
+        for _ in range(300):
+            data = b"".join(msgpack.packb(random_document(chance)) for _ in range(3))
+            call = ("EVAL", script, 0, data[: chance.choice([len(data), chance.randint(1, len(data))])])
+            assert ours(*call) == real(*call)
+    assert b"Bad data" in ours("EVAL", "return cmsgpack.unpack(('\\145'):rep(100000))", 0).value
 
 
 def test_a_script_is_logged_as_one_transaction_of_its_effects(ours):

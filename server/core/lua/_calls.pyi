@@ -1,0 +1,5 @@
+from typing import Any
+
+class Line:
+    guest: Any
+    def install(self, address: int) -> None: ...
