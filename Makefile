@@ -30,6 +30,7 @@ fixtures: setup servers
 
 sanitize: setup
 	scripts/sanitize
+	scripts/sanitize-threads
 
 bench: setup servers
 	$(BIN)/python -m benchmarks.run $(ONLY)

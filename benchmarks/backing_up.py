@@ -18,7 +18,7 @@ def backing_up(dump):
         ours = process(RDBTOOL, "backup", server.url, folder, "--keep-last", 1, "--quiet")
         costs = race(ours=ours, peer=process(*server.cli("--rdb", copy)))
     ours, peer = costs["ours"].seconds, costs["peer"].seconds
-    report("backup mixed: time", ours / peer, "x", at_most=1.2, detail=f"{ours:.2f} s against {peer:.2f} s")
+    report("backup mixed: time", ours / peer, "x", at_most=1, detail=f"{ours:.2f} s against {peer:.2f} s")
     report_memory("backup mixed", costs["ours"])
     shutil.rmtree(folder)
     copy.unlink()

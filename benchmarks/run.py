@@ -10,6 +10,7 @@ from tests.support.servers import ROOT
 SUITES = (
     "starting",
     "reading",
+    "scaling",
     "searching",
     "converting",
     "huge_values",
