@@ -21,6 +21,7 @@ def small_runs(jobs, block_bytes):
 
         def take(self, run):
             self.size = run.end - run.offset
+            assert self.size <= 3 * block_bytes + 256
             self.helper.take(run)
 
         def hand_over(self):
@@ -30,8 +31,8 @@ def small_runs(jobs, block_bytes):
 
     with (
         limited_jobs(jobs),
-        mock.patch.object(reader, "UNSHARED_BYTES", 0),
-        mock.patch.object(lookahead, "_READ_BYTES", block_bytes // 2),
+        mock.patch.multiple(reader, UNSHARED_BYTES=0, READ_BYTES=block_bytes // 2),
+        mock.patch.object(lookahead, "READ_BYTES", block_bytes // 2),
         mock.patch.multiple(pipeline, BLOCK_BYTES=block_bytes, Helper=Counting),
     ):
         yield counts

@@ -71,9 +71,9 @@ cdef object bad_deadline(Head head, str problem):
     return Damaged(f"a {owner}'s expiry time {problem}")
 
 
-cdef inline void note_size(Head head, const Item* item) noexcept nogil:
-    if item.data != NULL and item.size > LONGEST_COMPACT:
-        head.traits |= LONG_ITEM
+cdef inline void note_size(ValueWalker walker, const Item* item) noexcept nogil:
+    if walker.want == CONTENT and item.data != NULL and item.size > LONGEST_COMPACT:
+        walker.head.traits |= LONG_ITEM
 
 
 cdef inline size_t size_of(Cursor cursor, const Item* item) noexcept nogil:
@@ -226,7 +226,7 @@ cdef class ValueWalker:
         self.report_size(visitor, &item)
         if unread or self.want != CONTENT:
             return 0
-        note_size(self.head, &item)
+        note_size(self, &item)
         return visitor.element(&item)
 
     cdef inline int report_size(self, Visitor visitor, const Item* item) except -1 nogil:
@@ -249,8 +249,8 @@ cdef class ValueWalker:
             read_string(self.cursor, &value, self.second, self.want)
         if visitor.wants_sizes:
             visitor.sized(self.head, &name, name_size, size_of(self.cursor, &value))
-        note_size(self.head, &name)
-        note_size(self.head, &value)
+        note_size(self, &name)
+        note_size(self, &value)
         return self.report_field(visitor, &name, &value, deadline)
 
     cdef inline int report_field(
@@ -287,7 +287,7 @@ cdef class ValueWalker:
         if not is_first:
             deadline = read_milliseconds(self.cursor)
         self.report_size(visitor, &member)
-        note_size(self.head, &member)
+        note_size(self, &member)
         return self.report_member(visitor, &member, deadline)
 
     cdef int report_member(self, Visitor visitor, Item* member, int64_t deadline) except -1 nogil:
@@ -342,7 +342,7 @@ cdef class ValueWalker:
         if isnan(score):
             raise Damaged("a sorted set has a score that is not a number (NaN)")
         self.report_size(visitor, &member)
-        note_size(self.head, &member)
+        note_size(self, &member)
         self.head.elements += 1
         return visitor.scored(&member, score) if self.want == CONTENT else 0
 

@@ -310,7 +310,8 @@ cdef class Walker:
         key = item_bytes(&head.key)
         self.noted[code] = True
         self.noted_traits |= head.traits
-        self.facts.note_key(key, head.offset, <Encoding>self.encodings[code].owner, head.traits)
+        traits = head.traits & ~UNCOMPRESSED  # That one depends on the visitor, and is no fact of the file.
+        self.facts.note_key(key, head.offset, <Encoding>self.encodings[code].owner, traits)
         for metadata in head.metadata:
             self.facts.note_metadata(metadata)
         return 0

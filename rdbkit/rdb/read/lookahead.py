@@ -5,7 +5,7 @@ from collections import deque
 from rdbkit.io.inputs import Input
 from rdbkit.kernels._buffer import unfilled
 
-_READ_BYTES = 256 << 10
+READ_BYTES = 256 << 10
 
 
 class Lookahead:
@@ -48,7 +48,7 @@ class Lookahead:
 
     def look(self, before: bytes, size: int) -> bytearray:
         """Returns `before` and the next `size` bytes or a few more, or all that can be read."""
-        block = unfilled(len(before) + size + _READ_BYTES)
+        block = unfilled(len(before) + size + READ_BYTES)
         block[: (filled := len(before))] = before
         while filled < len(before) + size and (count := self._read_into(block, filled)):
             filled += count
@@ -61,7 +61,7 @@ class Lookahead:
         """Every read asks for the same amount, since that decides where a decompressor reports damage."""
         if self._failure is None and not self._has_seen_end:
             try:
-                with memoryview(block)[start : start + _READ_BYTES] as space:
+                with memoryview(block)[start : start + READ_BYTES] as space:
                     count = self._source.readinto(space)
             except Exception as error:
                 self._failure = error

@@ -24,7 +24,7 @@ from rdbkit.rdb.grammar._walk import Walker
 from rdbkit.rdb.read._records import CheckingCollector, Collector, Record
 from rdbkit.rdb.read.diagnosis import explain, parse_header
 from rdbkit.rdb.read.facts import Facts, Rendering
-from rdbkit.rdb.read.lookahead import Lookahead
+from rdbkit.rdb.read.lookahead import READ_BYTES, Lookahead
 from rdbkit.values import Extra
 
 Batch: TypeAlias = list[Record | Extra]
@@ -146,7 +146,9 @@ class Reader:
 
     def _walk(self, visitor: Visitor, selection: KeyFilter | None) -> Iterator[None]:
         ahead = Lookahead(self.source)
-        self._cursor = cursor = Cursor.over_stream(ahead, size=self.source.size, crc_of=crc64)
+        self._cursor = cursor = Cursor.over_stream(
+            ahead, size=self.source.size, crc_of=crc64, window_bytes=READ_BYTES
+        )
         walker = Walker(cursor, self.facts.dialect, self.facts, visitor, selection)
         try:
             cursor.read_up_to(HEADER_BYTES)
