@@ -1,8 +1,6 @@
 """Converts bytes and numbers to text and back, for the kernels that write one line for each key."""
 
-from cpython.conversion cimport PyOS_double_to_string
-from cpython.mem cimport PyMem_Free
-from libc.math cimport fabs, frexp, ldexp, signbit
+from libc.math cimport INFINITY, fabs, ldexp, signbit
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -26,7 +24,9 @@ cdef uint64_t HIGH_BITS = 0x8080808080808080ULL
 cdef enum:
     BASE64_PIECE = 3 << 14
     EXACT_DIGITS = 15  # Any decimal of this many digits survives conversion to a double and back.
-    WIDEST_DIGITS = 19  # Any number of this many digits fits 64 bits.
+    LONGEST_DOUBLE = 40  # Servers write none with more bytes.
+    LEAST_POWER = -292  # Printing any double needs the powers of ten from this one to the next.
+    GREATEST_POWER = 324
     UTF8_PIECE = 16
     STATE_MASK = 63
 
@@ -153,84 +153,151 @@ cdef int put_double(Buffer out, double number) except -1 nogil:
                 put_byte(out, 48 + scaled // scale % 10)
             return 0
         scale *= 10
-    if 1e-3 <= size < 1e14 and put_fraction(out, number):
-        return 0
-    return put_repr(out, number)
-
-
-cdef bint put_fraction(Buffer out, double number) except -1 nogil:
-    """Tries 15, 16 and 17 digits in exact arithmetic. A case on a border is left to Python."""
-    cdef int exponent, decimals = 0, count
-    cdef uint64_t mantissa = <uint64_t>ldexp(frexp(fabs(number), &exponent), 53), digits
-    cdef int shift = 53 - exponent
-    cdef wide scale = 1, half = <wide>1 << (shift - 1), rest, error
-    cdef uint8_t text[24]
-    cdef uint8_t* start
-    if mantissa == 1ULL << 52:  # The next lower double is nearer than the next higher one.
-        return False
-    while mantissa * scale >> shift < 100000000000000ULL:
-        scale, decimals = scale * 10, decimals + 1
-    for _ in range(3):
-        digits, rest = mantissa * scale >> shift, mantissa * scale & (2 * half - 1)
-        error = rest if rest < half else 2 * half - rest
-        if rest == half or 2 * error == scale:
-            return False
-        if 2 * error < scale:
-            digits += rest > half
-            break
-        scale, decimals = scale * 10, decimals + 1
-    else:
-        return False
-    while decimals > 1 and digits % 10 == 0:
-        digits, decimals = digits // 10, decimals - 1
-    memset(text, b"0", 24)
-    start = digits_before(text + 24, digits)
-    count = max(text + 24 - start, decimals + 1)
     if number < 0:
         put_byte(out, b"-")
-    put(out, text + 24 - count, count - decimals)
-    put_byte(out, b".")
-    put(out, text + 24 - decimals, decimals)
-    return True
+    cdef int power
+    scaled = shortest_digits(size, &power)
+    return put_decimal(out, scaled, power)
 
 
-cdef int put_repr(Buffer out, double number) except -1 with gil:
-    cdef char* text = PyOS_double_to_string(number, b"r", 0, 0, NULL)
-    try:
-        return put_literal(out, text)
-    finally:
-        PyMem_Free(text)
+cdef wide POWERS[GREATEST_POWER - LEAST_POWER + 1]  # Each has its first 128 bits, rounded up.
+
+
+cdef int fill_powers() except -1:
+    cdef object ten_to_the = 1, one = 1
+    cdef int power
+    for power in range(GREATEST_POWER + 1):
+        bits = ten_to_the.bit_length()
+        set_power(power, -(-(ten_to_the << 128) >> bits))
+        if 0 < power <= -LEAST_POWER:
+            set_power(-power, (one << 127 + bits) // ten_to_the + 1)
+        ten_to_the *= 10
+
+
+cdef int set_power(int power, object bits) except -1:
+    cdef uint64_t high = bits >> 64, low = bits & 0xFFFFFFFFFFFFFFFF
+    POWERS[power - LEAST_POWER] = <wide>high << 64 | low
+
+
+fill_powers()
+
+
+cdef inline int top_bit_of_power(int power) noexcept nogil:
+    """Returns log2(10**power), rounded down."""
+    return power * 1741647 >> 19
+
+
+cdef inline wide times_power(uint64_t factor, int power) noexcept nogil:
+    """Returns the upper 128 of the product's 192 bits."""
+    cdef wide bits = POWERS[power - LEAST_POWER]
+    return (bits >> 64) * factor + (<wide><uint64_t>bits * factor >> 64)
+
+
+cdef inline uint64_t marked_product(uint64_t factor, int power) noexcept nogil:
+    """The lowest bit notes a fraction, so a comparison with an even number is exact."""
+    cdef wide product = times_power(factor, power)
+    return <uint64_t>(product >> 64) | (<uint64_t>product > 1)
+
+
+cdef uint64_t shortest_digits(double size, int* power) noexcept nogil:
+    """Follows Schubfach (Giulietti, 2020), and gives the digits of Python's `repr` without the GIL.
+
+    The number is scaled so that what reads back as it holds an integer, and at most one multiple of ten.
+    """
+    cdef uint64_t bits
+    memcpy(&bits, &size, 8)
+    cdef int stored_exponent = bits >> 52, exponent = max(stored_exponent, 1) - 1075
+    cdef uint64_t mantissa = bits & ((1ULL << 52) - 1) | <uint64_t>(stored_exponent > 0) << 52
+    cdef int is_lopsided = mantissa == 1ULL << 52 and stored_exponent > 1  # The next lower double is nearer.
+    power[0] = exponent * 1262611 - is_lopsided * 524031 >> 22  # This is log10 of that range's width.
+    cdef int shift = exponent + top_bit_of_power(-power[0]) + 1
+    # These three count quarters. The ends of the range belong to an even mantissa.
+    cdef uint64_t middle = marked_product(4 * mantissa << shift, -power[0])
+    cdef uint64_t least = marked_product(4 * mantissa - 2 + is_lopsided << shift, -power[0]) + mantissa % 2
+    cdef uint64_t most = marked_product(4 * mantissa + 2 << shift, -power[0]) - mantissa % 2
+    cdef uint64_t below = middle // 4, round_number = most // 40 * 10
+    if below >= 10 and 4 * round_number >= least:
+        return round_number
+    if 4 * below < least or 4 * below + 4 > most:
+        return below + (4 * below < least)
+    return below + (middle + below % 2 > 4 * below + 2)
+
+
+cdef int put_decimal(Buffer out, uint64_t digits, int power) except -1 nogil:
+    """Lays the number out as `repr` does, but with no ".0" after an integer."""
+    cdef uint8_t text[48]
+    cdef uint8_t* end = text + 24
+    while digits % 10 == 0:
+        digits, power = digits // 10, power + 1
+    memset(text, b"0", 48)
+    cdef uint8_t* start = digits_before(end, digits)
+    cdef int exponent = end - start - 1 + power
+    cdef bint is_plain = -4 <= exponent < 16
+    cdef uint8_t* point = end + power if is_plain else start + 1
+    start = min(start, point - 1)
+    put(out, start, point - start)
+    if point < end:
+        put_byte(out, b".")
+        put(out, point, end - point)
+    if is_plain:
+        return 0
+    put_literal(out, "e-" if exponent < 0 else "e+")
+    if -10 < exponent < 0:
+        put_byte(out, b"0")
+    return put_unsigned(out, max(exponent, -exponent))
 
 
 cdef int parse_double(const uint8_t* data, size_t size, double* number) except -1 nogil:
+    """Reads all that servers usually write without the GIL, for which threads would queue."""
     cdef bint negative = size > 0 and data[0] == b"-"
-    cdef size_t i = negative, digits = 0
-    cdef uint64_t mantissa = 0, scale = 0
-    while i < size and digits < WIDEST_DIGITS:
-        if 48 <= data[i] <= 57:
-            mantissa = mantissa * 10 + (data[i] - 48)
-            scale *= 10
-            digits += 1
-        elif data[i] == b"." and not scale:
-            scale = 1
-        else:
-            break
-        i += 1
-    if i < size or not digits:
+    if not parse_unsigned_double(data + negative, data + size, number):
         return parse_by_python(data, size, number)
-    scale = scale or 1
-    number[0] = <double>mantissa / scale if digits <= EXACT_DIGITS else exact_quotient(mantissa, scale)
     number[0] = -number[0] if negative else number[0]
     return 0
 
 
-cdef double exact_quotient(uint64_t dividend, uint64_t divisor) noexcept nogil:
-    """The quotient gets at least 64 bits, of which the lowest notes a remainder, so it is rounded once."""
-    if not dividend:
-        return 0
-    cdef int shift = 64 + leading_zeros(dividend)
-    cdef wide scaled = <wide>dividend << shift
-    return ldexp(<double>(scaled // divisor | (scaled % divisor != 0)), -shift)
+cdef inline bint parse_unsigned_double(const uint8_t* at, const uint8_t* end, double* number) noexcept nogil:
+    cdef const uint8_t* start = at
+    cdef uint64_t mantissa = 0, scale = 1
+    cdef Py_ssize_t i
+    cdef int power = 0, has_point = False, exponent = 0
+    if end - at == 3 and memcmp(at, b"inf", 3) == 0:
+        number[0] = INFINITY
+        return True
+    if end - at > LONGEST_DOUBLE:
+        return False
+    while at < end:
+        if 48 <= at[0] <= 57 and mantissa < 1000000000000000000ULL:
+            mantissa, power = mantissa * 10 + (at[0] - 48), power - has_point
+            scale *= 1 + 9 * has_point
+        elif at[0] == b"." and not has_point:
+            has_point = True
+        else:
+            break
+        at += 1
+    if at - start == has_point:
+        return False
+    if at == end and at - start <= EXACT_DIGITS:
+        number[0] = <double>mantissa / scale
+        return True
+    if at < end:
+        if not (3 <= end - at <= 5 and at[0] == b"e" and at[1] in b"+-"):
+            return False
+        for i in range(2, end - at):
+            if not 48 <= at[i] <= 57:
+                return False
+            exponent = exponent * 10 + (at[i] - 48)
+        power += -exponent if at[1] == b"-" else exponent
+    return mantissa and LEAST_POWER <= power <= GREATEST_POWER and round_decimal(mantissa, power, number)
+
+
+cdef bint round_decimal(uint64_t mantissa, int power, double* number) noexcept nogil:
+    """Returns False if the error of the product could decide how it is rounded."""
+    cdef int shift = leading_zeros(mantissa)
+    cdef wide product = times_power(mantissa << shift, power)
+    cdef double rounded = <double>(product + 2)
+    number[0] = ldexp(rounded, top_bit_of_power(power) - 63 - shift)
+    return rounded == <double>(product - 2)
 
 
 cdef int parse_by_python(const uint8_t* data, size_t size, double* number) except -1 with gil:

@@ -56,10 +56,20 @@ def test_json_has_the_shortest_digits_of_a_fraction():
     assert re.findall(rb'"\d+":([^,}]+)', dumped(sorted_set(numbers))) == [b"%r" % each for each in numbers]
 
 
+def test_json_spells_very_large_and_very_small_scores_as_python_does():
+    chance = random.Random(7)
+    numbers = [number for number in doubles() if 0 < abs(number) < 1e-7 or 1e14 < abs(number) < math.inf]
+    numbers += [chance.getrandbits(bits) / 4 for bits in range(52, 72) for _ in range(500)]
+    spelt = [(b"%r" % each).removesuffix(b".0") for each in numbers]
+    assert re.findall(rb'"\d+":([^,}]+)', dumped(sorted_set(numbers))) == spelt
+
+
 def test_a_score_in_text_is_rounded_correctly():
     chance = random.Random(6)
     texts = [b"%.*f" % (chance.randint(0, 18), number) for number in everyday_doubles()[::2]]
     texts += [b"9007199254740993", b"9007199254740993.001", b"9999999999999999999", b".0000000000000000001"]
+    texts += [b"%.17g" % number for number in doubles()[::3]] + [*map(score_text, doubles()[1::3])]
+    texts += [b"inf", b"-inf", b"1e+23", b"2e+308", b"1e-400", b"0e+10", b"1.e-5", b"1E5", b"0." + b"0" * 30]
     entries = (entry for index, text in enumerate(texts) for entry in (b"m%d" % index, text))
     scores = described_by(dumped(rdb(key(17, b"z", listpack(*entries)), header=b"REDIS0011")))[0, b"z"][
         "value"
