@@ -166,11 +166,13 @@ def dump(request, tmp_path_factory):
     return path
 
 
-def test_sound_dumps(dump):
+def test_sound_dumps(dump, request):
+    # Helpers rest if most keys need a closer look, and nearly every random value holds `item:1`.
+    restful = {"grep", "grep for little"} if request.node.callspec.id == "random" else {"grep"}
     for job in JOBS:
         result, share = assert_same(job, dump)
         assert not isinstance(result[0], type), result
-        assert share > 0.3 or job == "grep", job
+        assert share > 0.3 or job in restful, job
 
 
 def test_filters_and_pipes(dump):
@@ -264,6 +266,18 @@ def test_a_value_that_expands_greatly_is_left_to_the_leader(saved):
     records = [Record(b"%d" % at, bytes(3 << 20) if at % 50 == 49 else b"v" * 90_000) for at in range(100)]
     _, share = assert_same("jsonl", saved(written(records)), block_bytes=1 << 16)
     assert 0 < share < 0.6
+
+
+@pytest.mark.parametrize("is_one_value", [False, True])
+def test_helpers_rest_while_nearly_everything_matches(is_one_value, saved):
+    texts = [b"%d:%s" % (at, b"7f" if at < 40_000 else b"") for at in range(80_000)]
+    members = key(2, b"set", length(len(texts)), *map(string, texts))
+    path = saved(rdb(members) if is_one_value else rdb(*map(text_key, texts)))
+    assert_same("grep", path, is_piped=True)
+    with small_runs(3, 4096) as counts:
+        outcome("grep", path, is_piped=True)
+    assert 0 < counts["declined"] < path.stat().st_size / 8
+    assert counts["shared"] > path.stat().st_size / 3
 
 
 def test_no_thread_outlives_a_pass_that_is_given_up(saved):

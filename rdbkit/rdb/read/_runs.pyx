@@ -174,7 +174,11 @@ cdef class Helper:
         self.has_walked = offset_of(self.cursor) == self.run.end
 
     def hand_over(self):
-        """Takes the leader past the run. Returns False if it had to walk it, which spoils this helper."""
+        """Takes the leader past the run. Returns False if it had to walk most of it itself.
+
+        This helper is then spoilt.
+        """
+        cdef uint64_t revisited = 0
         cdef Run run = self.run
         cdef Walker leader = self.leader
         if offset_of(leader.cursor) != run.offset:
@@ -187,10 +191,10 @@ cdef class Helper:
                 leader.advance(run.end - run.offset)
             return False
         if not run.is_part:
-            self.absorb_keys()
+            revisited = self.absorb_keys()
         leader.cursor.skip(run.end - run.offset)
         leader.cursor.saw_compression = run.has_compression
-        return True
+        return 2 * revisited <= run.end - run.offset
 
     cdef bint absorb_part(self) except -1:
         if not self.leader.values.is_continued_by(self.walker.values):
@@ -200,7 +204,9 @@ cdef class Helper:
         self.leader.values.add_part(self.walker.values, self.run.steps)
         return True
 
-    cdef int absorb_keys(self) except -1:
+    cdef uint64_t absorb_keys(self) except? 0:
+        """Returns the size of the keys that the leader's visitor asked to see."""
+        cdef uint64_t revisited = 0
         self.leader.facts.take_over(self.walker.facts)
         self.walker.module_use = None
         for offset in self.leader.visitor.absorb(self.walker.visitor) or ():
@@ -208,3 +214,5 @@ cdef class Helper:
                 self.revisitor = walker_like(self.leader, self.leader.visitor, self.cursor)
             self.revisitor.jump(offset, self.leader.head.db)
             self.revisitor.advance(1)
+            revisited += self.revisitor.head.size
+        return revisited

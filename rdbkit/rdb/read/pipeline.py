@@ -28,6 +28,7 @@ class Pipeline:
         self._most_runs = 2 * threads + 1
         self._idle_helpers: list[Helper] = []
         self._bytes_alone = 1
+        self._was_in_vain = False  # The leader had to walk the latest run again, as when most keys match.
 
     def walk(self, batch_bytes: int) -> Iterator[None]:
         """Walks up to the end opcode, and yields after each batch or run."""
@@ -53,22 +54,28 @@ class Pipeline:
         return self._bytes_alone
 
     def _share(self, *, is_in_value: bool) -> Iterator[None]:
-        start, runs, started = self._cursor.offset, self._runs(is_in_value), deque[tuple[Helper, Task]]()
+        runs, started = self._runs(is_in_value), deque[tuple[Helper, Task]]()
+        spared_bytes, growth = 0, 2
         while True:
-            has_room = len(started) < self._most_runs and not (started and started[0][1].is_done)
+            most_runs = 1 if self._was_in_vain else self._most_runs
+            has_room = len(started) < most_runs and not (started and started[0][1].is_done)
             if has_room and (run := next(runs, None)):
                 (helper := self._idle_helper()).take(run)
                 started.append((helper, self._crew.start(helper.walk)))
             elif started:
                 helper, task = started.popleft()
                 self._crew.finish(task)
-                if helper.hand_over():
+                start, self._was_in_vain = self._cursor.offset, not helper.hand_over()
+                if self._was_in_vain:
+                    runs, growth = iter(()), 8
+                else:
+                    spared_bytes += self._cursor.offset - start
                     self._idle_helpers.append(helper)
                 yield
             else:
                 break
-        was_worth_it = self._cursor.offset - start >= BLOCK_BYTES // 2
-        longer = min(max(2 * self._bytes_alone, BLOCK_BYTES // 16), _BLOCKS_ALONE * BLOCK_BYTES)
+        was_worth_it = spared_bytes >= BLOCK_BYTES // 2
+        longer = min(max(growth * self._bytes_alone, BLOCK_BYTES // 16), _BLOCKS_ALONE * BLOCK_BYTES)
         self._bytes_alone = 1 if was_worth_it else longer
 
     def _runs(self, is_in_value: bool) -> Iterator[Run]:
