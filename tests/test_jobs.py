@@ -13,6 +13,7 @@ from rdbkit.content.patterns import Pattern
 from rdbkit.errors import BadArgument, Error
 from rdbkit.io.cores import allowed_jobs, limited_jobs, usable_cores
 from rdbkit.io.inputs import open_input
+from rdbkit.io.stores import LocalStore
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.rdb.grammar._visitor import Visitor
@@ -20,6 +21,7 @@ from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping, check_structure
 from rdbkit.rdb.targets import TARGETS
+from rdbkit.stored.writing import Packing, new_file
 from rdbtool.convert.run import Plan, convert
 from rdbtool.diff.compare import Comparison
 from rdbtool.diff.facets import Rules
@@ -290,12 +292,26 @@ def test_no_thread_outlives_a_pass_that_is_given_up(saved):
     assert threading.active_count() == before
 
 
-def test_a_process_that_may_start_no_thread_works_alone(saved, monkeypatch):
+@pytest.fixture
+def no_threads(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
+
+
+def test_a_process_that_may_start_no_thread_works_alone(saved, no_threads):
     assert assert_same("inspect", saved(marked_keys()))[1] > 0.9
+
+
+def test_a_process_that_may_start_no_thread_stores_a_backup(tmp_path, no_threads):
+    data, stored = random.Random(5).randbytes(2 << 20), []
+    for jobs in (1, 2):
+        with limited_jobs(jobs), new_file(LocalStore(tmp_path), f"{jobs}", Packing(has_parity=True)) as file:
+            file.write(data)
+        stored.append((tmp_path / f"{jobs}").read_bytes())
+        assert file.bytes == len(stored[-1]) > len(data)
+    assert stored[0] == stored[1]
 
 
 @pytest.mark.parametrize(

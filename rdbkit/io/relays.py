@@ -4,7 +4,7 @@ import io
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeAlias, cast
 
@@ -108,11 +108,12 @@ def pushing_to(consume: Callable[[Iterator[bytes]], object]) -> Iterator[Write]:
 @contextmanager
 def written_behind(write: Write) -> Iterator[Write]:
     """Calls `write` on another thread, if a second core may be used."""
-    if allowed_jobs() == 1:
-        yield write
-        return
-    with pushing_to(lambda chunks: deque(map(write, chunks), 0)) as send, buffered(send) as stream:
-        yield stream.write
+    with ExitStack() as stack:
+        send = None
+        if allowed_jobs() > 1:
+            with suppress(RuntimeError):  # The process may start no more threads.
+                send = stack.enter_context(pushing_to(lambda chunks: deque(map(write, chunks), 0)))
+        yield write if send is None else stack.enter_context(buffered(send)).write
 
 
 def pulled_from(produce: Callable[[Write], object]) -> Generator[bytes, None, None]:

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from rdbkit.damage.parity import layout
 from rdbkit.damage.parity.coding import parity_of
 from rdbkit.io import encryption
 from rdbkit.io.compression import CODECS, Codec
+from rdbkit.io.crew import Crew
 from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.ownership import take_owner_and_mode
@@ -94,12 +95,10 @@ def new_file(
 @contextmanager
 def _syncing(descriptor: int) -> Iterator[None]:
     """The disk can work while the parity is being made."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as pool:
-        syncing = pool.submit(sync_file, descriptor)
+    with closing(Crew(2)) as crew:
+        syncing = crew.start(lambda: sync_file(descriptor))
         yield
-        syncing.result()
+        crew.finish(syncing)
 
 
 def write_parity_beside(store: Store, name: str, label: str | None, on_progress: OnProgress | None) -> None:
