@@ -270,6 +270,16 @@ def test_a_value_that_expands_greatly_is_left_to_the_leader(saved):
     assert 0 < share < 0.6
 
 
+def test_a_helper_holds_little_of_a_stream_with_long_field_names(saved):
+    fields, sizes = [(b"the_temperature_of_sensor_%02d" % at, b"1") for at in range(30)], []
+    entries = [Entry(StreamId(1 + at, 0), fields) for at in range(25_000)]
+    path, out = saved(written([Record(b"s", Stream(entries))])), Sink(lambda data: sizes.append(len(data)))
+    with small_runs(3, 1 << 15) as counts, open_input(path) as opened:
+        JOBS["jsonl"](Reader(opened), EVERYTHING, out)
+    assert counts["shared"] > path.stat().st_size / 2
+    assert max(sizes) < 3 << 20
+
+
 @pytest.mark.parametrize("is_one_value", [False, True])
 def test_helpers_rest_while_nearly_everything_matches(is_one_value, saved):
     texts = [b"%d:%s" % (at, b"7f" if at < 40_000 else b"") for at in range(80_000)]

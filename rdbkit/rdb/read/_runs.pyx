@@ -9,7 +9,7 @@ from libc.stdint cimport uint64_t
 
 from rdbkit.kernels._span cimport left_in
 from rdbkit.rdb.grammar._cursor cimport Cursor, offset_of
-from rdbkit.rdb.grammar._visitor cimport KIND_ARRAY, Head, Id, Layout, Visitor, is_opaque
+from rdbkit.rdb.grammar._visitor cimport KIND_ARRAY, KIND_STREAM, Head, Id, Layout, Visitor, is_opaque
 from rdbkit.rdb.grammar._walk cimport Walker
 
 from rdbkit.errors import Error, Truncated
@@ -17,6 +17,7 @@ from rdbkit.errors import Error, Truncated
 cdef enum:
     MARGIN = 8  # The walk looks at a few bytes after a record, so a run ends this long before its block does.
     MOST_EXPANDED_BYTES = 1 << 20  # A run holds up to this much compressed text, and one more record of it.
+    STREAM_WEIGHT = 7  # A stream's bytes count more, since the output repeats its field names for each entry.
     FREE_CALLS = 16
     BYTES_A_CALL = 4096  # With more calls to Python than this allows, the threads would queue for the GIL.
 
@@ -115,7 +116,7 @@ cdef class Cutter:
 
     cdef bint extend(self, Run run) except -1 nogil:
         """Returns False if no run can follow."""
-        cdef uint64_t expanded_before = 0
+        cdef uint64_t expanded_before = 0, size
         self.cursor.expanded_bytes = self.skimmer.calls = 0
         while run.steps < self.steps_left:
             if self.is_in_value:
@@ -128,6 +129,9 @@ cdef class Cutter:
                 self.skimmer.calls += calls_for(self.walker.head)
             if left_in(&self.cursor.window) < MARGIN:
                 return True
+            if self.walker.head.encoding.kind == KIND_STREAM:
+                size = offset_of(self.cursor) - run.end + self.cursor.expanded_bytes - expanded_before
+                self.cursor.expanded_bytes += STREAM_WEIGHT * size
             if self.cursor.expanded_bytes - expanded_before > MOST_EXPANDED_BYTES:
                 return False
             if self.skimmer.calls > FREE_CALLS + (offset_of(self.cursor) - run.offset) // BYTES_A_CALL:
