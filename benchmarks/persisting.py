@@ -39,7 +39,7 @@ def logging_rates():
             our_process(port=ports[0], dir=first, **settings) as ours,
             redis(port=ports[1], dir=second, **settings) as peer,
         ):
-            for pipeline, target in ((1, 0.8), (16, 0.45)):
+            for pipeline, target in ((1, 0.9), (16, 1.2)) if policy == "everysec" else ((1, 0.8), (16, 0.8)):
                 rates = {ours: [], peer: []}
                 for server, port in [*zip(rates, ports, strict=True)] * TURNS:
                     rates[server].append(rate(port, "set", pipeline))
@@ -82,12 +82,12 @@ def loading():
         "loading mixed: memory",
         ours[1] / peer[1],
         "x",
-        at_most=1.5,
+        at_most=1.3,
         detail=f"{ours[1] >> 20} MiB against {peer[1] >> 20}",
     )
     speed("SAVE of mixed", ours[2], peer[2], 1)
     ours, peer = best_of("appendonly.aof", log_of(), appendonly="yes")
-    speed("loading aof", ours[0], peer[0], 0.5)
+    speed("loading aof", ours[0], peer[0], 1.2)
 
 
 def forking():

@@ -1,15 +1,17 @@
-"""Compares rdbserver with Redis 8.8 under redis-benchmark, and measures its pauses and memory estimate."""
+"""Compares rdbserver with Redis 8.8 under redis-benchmark, and measures its pauses and memory."""
 
 import subprocess
 import sys
+import tempfile
 import time
+from functools import partial
 
 from benchmarks.measure import ROUNDS, report
 from tests.support.rdbserver import our_process
 from tests.support.servers import REDIS_8_8, ROOT, free_port, running
 
-RUNS = [(test, 1, 0.8) for test in ("set", "get", "incr", "lpush", "hset", "zadd")]
-RUNS += [(test, 16, 0.45) for test in ("set", "get")]
+RUNS = [("set", 1, 0.9), ("get", 1, 0.9), *((test, 1, 0.8) for test in ("incr", "lpush", "hset", "zadd"))]
+RUNS += [(test, 16, 0.9) for test in ("set", "get")]
 REQUESTS = {1: 200_000, 16: 2_000_000}
 GROWTH_KEYS = 5_000_000
 
@@ -56,38 +58,43 @@ def pauses():
     with running(REDIS_8_8, port=port, bind="127.0.0.1") as peer:
         detail = f"against {longest_pause(peer, port):.1f} ms"
     with our_process(port=port) as ours:
-        report(
-            "growing to 5M keys: longest pause", longest_pause(ours, port), "ms", at_most=20, detail=detail
-        )
+        report("growing to 5M keys: longest pause", longest_pause(ours, port), "ms", at_most=5, detail=detail)
 
 
 def memory_field(server, name):
     return int(server("INFO", "memory").partition(f"{name}:".encode())[2].split()[0])
 
 
-def estimates():
+def resident(server):
+    server("BLPOP", "none", 0.3)  # Redis measures its memory on a timer.
+    return memory_field(server, "used_memory_rss")
+
+
+def growth(start, commands):
+    """Returns the resident size and `used_memory` that the data adds, when written and when loaded."""
+    with tempfile.TemporaryDirectory() as directory:
+        with start(dir=directory) as server:
+            empty = resident(server)
+            server.pipe(commands)
+            written = resident(server) - empty, memory_field(server, "used_memory")
+            server("SAVE")
+        with start(dir=directory) as server:
+            return written, (resident(server) - empty, memory_field(server, "used_memory"))
+
+
+def memory():
     for workload, count in (("small", 1_000_000), ("mixed", 300_000), ("big", 300_000)):
         commands = subprocess.check_output(
             [sys.executable, ROOT / "benchmarks/workloads.py", workload, str(count)]
         )
-        with our_process() as ours, running(REDIS_8_8) as peer:
-            grown = []
-            for server in (ours, peer):
-                before = memory_field(server, "used_memory_rss")
-                server.pipe(commands)
-                server("BLPOP", "none", 0.3)  # Redis measures its memory on a timer.
-                grown.append(memory_field(server, "used_memory_rss") - before)
-            detail = f"{grown[0] >> 20} MiB, and {grown[0] / grown[1]:.1f} x Redis's"
-            report(
-                f"{workload}: RSS over estimate",
-                grown[0] / memory_field(ours, "used_memory"),
-                "x",
-                at_most=1.25,
-                detail=detail,
-            )
+        ours, peers = growth(our_process, commands), growth(partial(running, REDIS_8_8), commands)
+        for how, (size, estimate), (peer, _) in zip(("written", "loaded"), ours, peers, strict=True):
+            detail = f"{size >> 20} MiB against {peer >> 20}"
+            report(f"{workload}, {how}: memory", size / peer, "x", at_most=1.3, detail=detail)
+            report(f"{workload}, {how}: RSS over estimate", size / estimate, "x", at_most=1.25)
 
 
 def main():
     throughput()
     pauses()
-    estimates()
+    memory()

@@ -14,30 +14,41 @@ from server.core.types.stream_group import capped
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
 
 _MOST_ENTRY_BYTES = 1 << 30
+_NO_TRIMMING = Trimming()
 
 
 def listed(entries: Iterable[Entry], count: int | None = None) -> list[Reply]:
     return [(id_text(id), fields) for id, fields in islice(entries, count)]
 
 
-@command("xadd")
-def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
+def _options_of_add(
+    c: Session, arguments: tuple[bytes, ...]
+) -> tuple[Trimming, tuple[bytes, ...], Mark | None, tuple[int, int], int]:
+    """Returns the trimming, the flags, the mark, the acceptable IDs, and the position of the fields."""
+    if arguments[0] == b"*":
+        return _NO_TRIMMING, (), None, _acceptable_ids(b"*", c.now_ms), 1
     trimming, options = Trimming(), Options(arguments)
     flags: tuple[bytes, ...] = ()
     mark: Mark | None = None
-    lowest = highest = 0
+    ids = 0, 0
     for word in options:
         if word == b"nomkstream":
             flags = (b"NOMKSTREAM",)
         elif word.startswith(b"idmp") and is_mark(word, options):
             mark = take_mark(word, options, mark)
         elif not trimming.take(word, options):
-            lowest, highest = _acceptable_ids(word, c.now_ms)
+            ids = _acceptable_ids(word, c.now_ms)
             if mark is not None and word != b"*" and not c.is_replaying:
                 raise ReplyError("syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs")
             break
     trimming.settle(is_required=False, is_replayed=c.is_replaying)
-    fields = arguments[options.position :]
+    return trimming, flags, mark, ids, options.position
+
+
+@command("xadd")
+def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
+    trimming, flags, mark, (lowest, highest), start = _options_of_add(c, arguments)
+    fields = arguments[start:]
     if not fields or len(fields) % 2:
         raise wrong_arity("xadd")
     if not highest:
@@ -49,7 +60,7 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if mark is not None:
         earlier = mark.earlier_id(c, stream, fields)
         # An AOF has the ID of each added entry, and `*` for a repeat, whichever records are left.
-        if arguments[options.position - 1] == b"*" if c.is_replaying else earlier is not None:
+        if arguments[start - 1] == b"*" if c.is_replaying else earlier is not None:
             return _repeated(stream, earlier)
     if stream.last_id == LAST_ID:
         raise ReplyError("The stream has exhausted the last possible ID, unable to add more items")

@@ -33,6 +33,8 @@ def _whole(value: bytes | None) -> bytes | None:
 
 
 def _set_with_options(c: Session, key: bytes, value: bytes, arguments: Sequence[bytes]) -> Reply:
+    if len(arguments) == 2 and (unit := arguments[0].lower()) in EXPIRY_OPTIONS:
+        return _put_expiring(c, key, value, chosen_deadline(c, {unit: arguments[1]}, "set"))
     chosen = expiry_options(arguments, _SET_FLAGS)
     deadline = chosen_deadline(c, chosen, "set")
     old = _whole(c.db.read(key, bytes)) if b"get" in chosen else None

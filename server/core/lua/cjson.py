@@ -8,6 +8,7 @@ from typing import Any
 from server.core.lua.values import MAX_DEPTH, Bridge, Budget, ScriptError, Value, entries, string_of, type_of
 
 _SPARSE_RATIO, _SPARSE_FROM = 2, 10
+_STRINGS = json.JSONEncoder(ensure_ascii=False)
 
 
 def cjson(bridge: Bridge) -> dict[str, Callable[..., Value]]:
@@ -48,7 +49,7 @@ def _encoded(value: Value, budget: Budget, depth: int) -> str:
     budget.spend(value)
     match type_of(value):
         case "string":
-            text = json.dumps(value.decode("latin-1"), ensure_ascii=False)
+            text = _STRINGS.encode(value.decode("latin-1"))
             return text.replace("/", "\\/").replace("\x7f", "\\u007f")
         case "number" if math.isfinite(value):
             return f"{value:.14g}"

@@ -49,8 +49,9 @@ cdef class Weighed:
 
 
 cdef inline Pair packed_pair(const uint8_t* item) noexcept:
-    cdef Text name = Text(item + SIZES_BYTES, item[0]), value = Text(item + SIZES_BYTES + item[0], item[1])
-    return Pair(name, value)
+    cdef Pair pair
+    pair.name, pair.value = Text(item + SIZES_BYTES, item[0]), Text(item + SIZES_BYTES + item[0], item[1])
+    return pair
 
 
 cdef inline size_t packed_bytes(const uint8_t* item) noexcept:
@@ -151,8 +152,9 @@ cdef class Mapping(Weighed):
         if self.table is None:
             return packed_pair(self.packed + place)
         cdef Cell* cell = (<Slot*>item_at(&self.table.slots, place)).cell
-        cdef Text name = key_in(cell), value = text_in(cell)
-        return Pair(name, value)
+        cdef Pair pair
+        pair.name, pair.value = key_in(cell), text_in(cell)
+        return pair
 
     cdef bint next_pair(self, size_t* place, Pair* pair) noexcept:
         """A walk starts at place 0."""

@@ -93,10 +93,10 @@ class Stream(Collection):
         return self.nodes[-1].id_at(len(self.nodes[-1]) - 1) if self.length else 0
 
     def append(self, id: int, fields: Fields) -> None:
-        if not self.nodes or not self.nodes[-1].has_room(fields):
-            self.nodes.append(Node(id, fields))
-            self.weight += self.nodes[-1].weight
-        self.weight += self.nodes[-1].append(id, fields)
+        if not self.nodes or not (node := self.nodes[-1]).has_room(fields):
+            self.nodes.append(node := Node(id, fields))
+            self.weight += node.weight
+        self.weight += node.append(id, fields)
         self.length += 1
         self.entries_added = capped(self.entries_added + 1)
         self.last_id = id
