@@ -108,7 +108,7 @@ def forking():
                 time.sleep(0.5)
             share = int(info(server, "rdb_last_cow_size")) / int(info(server, "used_memory_rss"))
             detail = f"in {info(server, 'rdb_last_bgsave_time_sec')} s"
-            report(f"BGSAVE of 2M {workload}: dirtied", 100 * share, "%", at_most=10, detail=detail)
+            report(f"BGSAVE of 2M {workload}: dirtied", 100 * share, "%", at_most=3, detail=detail)
 
 
 def main():

@@ -39,7 +39,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyByteArray_GET_SIZE(PyObject* data)
 
 cdef enum:
-    BATCH_BYTES = 1 << 18
+    BATCH_BYTES = 1 << 16
     RECORD_BYTES = 200
     BARE_NODE = 1
     PACKED_NODE = 2
