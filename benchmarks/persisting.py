@@ -30,8 +30,8 @@ def directory_with(name=None, source=None):
         yield directory
 
 
-def logging_rates():
-    for policy in ("always", "everysec", "no"):
+def logging_rates(policies=("always", "everysec", "no")):
+    for policy in policies:
         ports, settings = (free_port(), free_port()), {"appendonly": "yes", "appendfsync": policy}
         with (
             directory_with() as first,

@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from benchmarks.measure import ROUNDS, report
+from server.core.engine import Engine
 from tests.support.rdbserver import our_process
 from tests.support.servers import REDIS_8_8, ROOT, free_port, running
 
@@ -53,7 +54,20 @@ def longest_pause(server, port):
     return 1000 * longest
 
 
+def longest_step():
+    """Counts only the processor's time, which leaves out the waits for a core on a small machine."""
+    db, longest = Engine().databases[0], 0
+    for start in range(0, GROWTH_KEYS, 16):
+        before = time.thread_time()
+        for number in range(start, start + 16):
+            db.put(b"key:%012d" % number, b"xxx")
+        longest = max(longest, time.thread_time() - before)
+    db.detach()
+    return 1000 * longest
+
+
 def pauses():
+    report("growing to 5M keys: longest 16 writes", longest_step(), "ms", at_most=5)
     port = free_port()
     with running(REDIS_8_8, port=port, bind="127.0.0.1") as peer:
         detail = f"against {longest_pause(peer, port):.1f} ms"
