@@ -1,7 +1,7 @@
 """Defines the commonest commands, which would otherwise spend most of their time in the interpreter.
 
-The module of each type registers them. A first argument before the session is that module's function for the
-command's options or policy.
+The module of each type registers them. It also supplies any arguments before the session, such as its
+function for the command's options.
 """
 
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
