@@ -29,7 +29,7 @@ from rdbtool.dump.formats import dump_csv, dump_jsonl
 from rdbtool.explore.grep import grep
 from rdbtool.report._patterns import PrefixRules
 from rdbtool.report.summary import summarise
-from tests.support import handmade, later_formats
+from tests.support import handmade, later_formats, modules
 from tests.support.damage import dump_of, workload
 from tests.support.datasets import dataset, written
 from tests.support.handmade import YEAR_2100, key, length, listpack, raw_id, rdb, string, strings, text_key
@@ -270,13 +270,29 @@ def test_a_value_that_expands_greatly_is_left_to_the_leader(saved):
     assert 0 < share < 0.6
 
 
-def test_a_helper_holds_little_of_a_stream_with_long_field_names(saved):
-    fields, sizes = [(b"the_temperature_of_sensor_%02d" % at, b"1") for at in range(30)], []
-    entries = [Entry(StreamId(1 + at, 0), fields) for at in range(25_000)]
-    path, out = saved(written([Record(b"s", Stream(entries))])), Sink(lambda data: sizes.append(len(data)))
-    with small_runs(3, 1 << 15) as counts, open_input(path) as opened:
+def with_long_field_names():
+    fields = [(b"the_temperature_of_sensor_%02d" % at, b"1") for at in range(30)]
+    return written([Record(b"s", Stream([Entry(StreamId(1 + at, 0), fields) for at in range(25_000)]))])
+
+
+def with_steady_series():
+    """After the first two, each sample takes two bits."""
+    chunk = (4096, 16_001, 32_006, 0, 0, 16_000, 1, 0, 32, 32, b"\x05".ljust(4096, b"\0"))
+    value = modules.fields(b"k", 0, 4096, 2, 16_000, 0.0, 16_001, 0, 0, 0, 0.0, 0, 0, 1, *chunk)
+    records = (key(7, b"%d" % at, handmade.module_id("TSDB-TYPE", 8), value) for at in range(40))
+    return rdb(*records, header=b"REDIS0014")
+
+
+@pytest.mark.parametrize(
+    ("made", "block_bytes", "is_shared"),
+    [(with_long_field_names, 1 << 15, True), (with_steady_series, 1 << 17, False)],
+)
+def test_a_helper_holds_little_of_what_grows_as_text(made, block_bytes, is_shared, saved):
+    path, sizes = saved(made()), []
+    out = Sink(lambda data: sizes.append(len(data)))
+    with small_runs(3, block_bytes) as counts, open_input(path) as opened:
         JOBS["jsonl"](Reader(opened), EVERYTHING, out)
-    assert counts["shared"] > path.stat().st_size / 2
+    assert (counts["shared"] > path.stat().st_size / 2) == is_shared
     assert max(sizes) < 3 << 20
 
 

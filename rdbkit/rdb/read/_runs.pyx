@@ -20,6 +20,7 @@ cdef enum:
     STREAM_WEIGHT = 7  # A stream's bytes count more, since the output repeats its field names for each entry.
     FREE_CALLS = 16
     BYTES_A_CALL = 4096  # With more calls to Python than this allows, the threads would queue for the GIL.
+    OPAQUE_BYTES_A_CALL = 1024
 
 
 @cython.final
@@ -48,8 +49,11 @@ cdef class Skimmer(Visitor):
         self.calls += 1
 
 
-cdef inline uint64_t calls_for(Head head) noexcept nogil:
-    return head.elements if head.encoding.kind == KIND_ARRAY else is_opaque(head)
+cdef inline uint64_t calls_for(Head head, uint64_t size) noexcept nogil:
+    """A module's value is decoded with the GIL, and can grow fiftyfold as text, so its size counts too."""
+    if head.encoding.kind == KIND_ARRAY:
+        return head.elements
+    return 1 + size // OPAQUE_BYTES_A_CALL if is_opaque(head) else 0
 
 
 cdef Walker walker_like(Walker leader, Visitor visitor, Cursor cursor):
@@ -126,11 +130,11 @@ cdef class Cutter:
                 run.end = offset_of(self.cursor)
                 if not self.walker.skim_key():
                     return False
-                self.skimmer.calls += calls_for(self.walker.head)
             if left_in(&self.cursor.window) < MARGIN:
                 return True
+            size = offset_of(self.cursor) - run.end + self.cursor.expanded_bytes - expanded_before
+            self.skimmer.calls += calls_for(self.walker.head, size)
             if self.walker.head.encoding.kind == KIND_STREAM:
-                size = offset_of(self.cursor) - run.end + self.cursor.expanded_bytes - expanded_before
                 self.cursor.expanded_bytes += STREAM_WEIGHT * size
             if self.cursor.expanded_bytes - expanded_before > MOST_EXPANDED_BYTES:
                 return False
