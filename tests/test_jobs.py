@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import json
 import os
 import random
 import threading
 
 import pytest
 
+from benchmarks.modules import cbor, document
 from rdbkit import Entry, Hash, Record, SortedSet, Stream, StreamId
 from rdbkit.content.patterns import Pattern
 from rdbkit.errors import BadArgument, Error
@@ -23,6 +25,7 @@ from rdbkit.rdb.read.verification import check_for_keeping, check_structure
 from rdbkit.rdb.targets import TARGETS
 from rdbkit.stored.writing import Packing, new_file
 from rdbtool.convert.run import Plan, convert
+from rdbtool.diff._index import Index
 from rdbtool.diff.compare import Comparison
 from rdbtool.diff.facets import Rules
 from rdbtool.dump.formats import dump_csv, dump_jsonl
@@ -136,6 +139,21 @@ def with_modules():
     return rdb(*(text_key(b"%d" % at) if at % 300 else key(7, b"m%d" % at, value) for at in range(4000)))
 
 
+def with_documents():
+    """One document is too deep to be read, and the others have both forms of RedisJSON."""
+    chance = random.Random(5)
+
+    def record(number):
+        value = document(chance, number) | {"ratio": chance.random() ** 9}
+        version, text = (4, cbor(value)) if number // 100 % 2 else (3, json.dumps(value).encode())
+        text = b"[" * 300 + b"]" * 300 if number == 450 else text
+        return key(
+            7, b"doc:%d" % number, handmade.module_id("ReJSON-RL", version), b"\5", string(text), b"\0"
+        )
+
+    return rdb(*map(record, range(600)))
+
+
 def with_templates():
     hashes = (key(30, b"user:%d" % at, listpack(0, at, b"Ann")) for at in range(9))
     plain = ([text_key(b"%d:%d" % (run, at)) for at in range(600)] for run in range(9))
@@ -157,6 +175,7 @@ DUMPS = {
     "long": lambda: written(long_values()),
     "marked": marked_keys,
     "modules": with_modules,
+    "documents": with_documents,
     "templates": with_templates,
     "keydb": of_keydb,
 }
@@ -243,6 +262,18 @@ def test_the_order_of_a_stream_is_checked_across_runs(fault, saved):
         result, _ = assert_same("verify", path, block_bytes=512)
         assert result[0] == 1 if fault == "none" else "out of order" in result[1]
         assert_same("jsonl", path, block_bytes=512)
+
+
+def test_a_dump_equals_itself_wherever_its_runs_are_cut(dump):
+    with open_input(dump) as a, open_input(dump) as b:
+        index = Index(tolerance_ms=0, with_bookkeeping=True)
+        with small_runs(1, 4096):
+            Reader(a).visit(index)
+        index.build()
+        with small_runs(3, 4096) as counts:
+            Reader(b).visit(index)
+    assert (index.suspect_count, index.repeat) == (0, None)
+    assert counts["shared"]
 
 
 def test_diff(saved):

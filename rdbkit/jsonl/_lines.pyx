@@ -19,8 +19,9 @@ from rdbkit.kernels._buffer cimport (
     put_unsigned,
     room,
 )
-from rdbkit.kernels._span cimport Item, little32, little64
+from rdbkit.kernels._span cimport Item, left_in, little32, little64
 from rdbkit.kernels._text cimport BASE64, UTF8, Spelling, put_base64, put_double, spelling_of, unplain_bytes
+from rdbkit.rdb.grammar._cursor cimport Cursor
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
     KIND_BITMAP,
@@ -226,6 +227,27 @@ cdef int put_id(Sink out, Id id) except -1 nogil:
     return put_byte(out, b'"')
 
 
+cdef int move_spooled(Spool spool, Sink out) except -1 nogil:
+    if spool.drained:
+        with gil:
+            return out.write(spool.finish())
+    out.stream(spool.data, spool.size)
+    spool.size = 0
+    return 0
+
+
+cdef int put_body(Sink out, Head head) except -1 with gil:
+    """Writes the Base64 of a module's fields."""
+    cdef bytes data = b""
+    cdef size_t start = head.module_id_size, end
+    for chunk in (head.body,) if type(head.body) is bytes else head.body:
+        data, start = (data[start:] + chunk, 0) if data else (chunk, start)
+        end = len(data) - (len(data) - start) % 3
+        put_base64(out, <const uint8_t*>data + start, end - start)
+        start = end
+    return put_base64(out, <const uint8_t*>data + start, len(data) - start)
+
+
 cdef enum GroupPart:
     PENDING
     CONSUMERS
@@ -261,7 +283,9 @@ cdef class LineFormatter(Visitor):
             self.extras += 1
 
     def helper(self):
-        return LineFormatter(Sink(None, NEVER_FULL), with_extras=False)
+        cdef LineFormatter helper = LineFormatter(Sink(None, NEVER_FULL), with_extras=False)
+        helper.wants_module_body, helper.wants_span, helper.modules.is_helping = False, True, True
+        return helper
 
     def absorb(self, LineFormatter helper not None):
         self.out.pass_on(helper.out.data, helper.out.size)
@@ -353,14 +377,12 @@ cdef class LineFormatter(Visitor):
         elif kind == KIND_PATH_HASH:
             put_literal(self.out, "}}" if head.elements else "}")
         elif kind == KIND_BITMAP or kind == KIND_FOREIGN:
-            with gil:
-                self.out.write(opaque_json(Packed(encoding_of(head), head.body).decode()))
+            self.put_opaque(head)
         if head.expiring_fields:
             put_literal(self.out, ',"member' if kind == KIND_SET else ',"field')
             put_literal(self.out, '_expires_at_ms":{')
             self.field_deadlines.size -= 1  # Drop the last comma.
-            with gil:
-                self.out.write(self.field_deadlines.finish())
+            move_spooled(self.field_deadlines, self.out)
             put_byte(self.out, b"}")
         if head.next_index:
             put_literal(self.out, ',"next_index":')
@@ -378,30 +400,30 @@ cdef class LineFormatter(Visitor):
                 self.out.write(b',"metadata":' + metadata_json(head.metadata))
         if kind == KIND_MODULE and self.has_decoded:  # A reader relies on this being the last member.
             put_literal(self.out, ',"decoded":')
-            with gil:
-                self.out.write(self.decoded.finish())
+            move_spooled(self.decoded, self.out)
         put(self.out, b"}\n", 2)
         self.keys += 1
         return drain_if_full(self.out)
 
-    cdef int module(self, Head head, object cursor) except -1 with gil:
-        self.has_decoded = self.modules.read(head.module_id, cursor, self.decoded)
+    cdef int module(self, Head head, object cursor) except -1 nogil:
+        self.has_decoded = self.modules.read(head.module_id, <Cursor>cursor, self.decoded)
 
-    cdef int put_module(self, Head head) except -1 with gil:
-        cdef bytes data = b""
-        cdef size_t start = head.module_id_size, end
+    cdef int put_module(self, Head head) except -1 nogil:
         put_literal(self.out, '{"module":"')
-        put_literal(self.out, PyUnicode_AsUTF8(self.modules.module))
+        put_literal(self.out, self.modules.name)
         put_literal(self.out, '","version":')
         put_unsigned(self.out, self.modules.version)
         put_literal(self.out, ',"data":"base64:')
-        for chunk in (head.body,) if type(head.body) is bytes else head.body:
-            data, start = (data[start:] + chunk, 0) if data else (chunk, start)
-            end = len(data) - (len(data) - start) % 3
-            put_base64(self.out, <const uint8_t*>data + start, end - start)
-            start = end
-        put_base64(self.out, <const uint8_t*>data + start, len(data) - start)
+        if self.wants_span:
+            head.span.at += head.module_id_size
+            put_base64(self.out, head.span.at, left_in(&head.span))
+        else:
+            put_body(self.out, head)
         return put_literal(self.out, '"}')
+
+    cdef int put_opaque(self, Head head) except -1 with gil:
+        body = head.span.at[:left_in(&head.span)] if self.wants_span else head.body
+        return self.out.write(opaque_json(Packed(encoding_of(head), body).decode()))
 
     cdef int element(self, Item* item) except -1 nogil:
         self.next_in_list()

@@ -8,7 +8,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from rdbkit.kernels._keyed_hashes cimport keyed_mix, lane
-from rdbkit.kernels._span cimport Item, spell
+from rdbkit.kernels._span cimport Item, left_in, spell
+from rdbkit.rdb.grammar._cursor cimport Cursor
 from rdbkit.rdb.grammar._visitor cimport KIND_LIST, NO_DEADLINE, StreamState, has_metadata, is_opaque
 
 import os
@@ -95,7 +96,9 @@ cdef class Digester(Visitor):
 
     cdef uint64_t digest(self, Head head) except? 0 nogil:
         """Returns the digest of the key that has just ended."""
-        if is_opaque(head):
+        if is_opaque(head) and self.wants_span:
+            self.total = lane(head.span.at, left_in(&head.span), self.total, self.secrets)
+        elif is_opaque(head):
             add_body(self, head)
         return self.conclude(head)
 
@@ -136,8 +139,8 @@ cdef class Digester(Visitor):
     cdef int slot(self, uint64_t index, Item* value) except -1 nogil:
         self.total += hash_of(self, value, index)
 
-    cdef int module(self, Head head, object cursor) except -1 with gil:
-        self.modules.read(head.module_id, cursor, None)
+    cdef int module(self, Head head, object cursor) except -1 nogil:
+        self.modules.read(head.module_id, <Cursor>cursor, None)
 
     cdef int entry(self, Id id) except -1 nogil:
         self.place = mix(self, id.ms, id.seq)

@@ -62,7 +62,11 @@ cdef class Index(Digester):
         self.extras.append(record)
 
     def helper(self):
-        return Index(tolerance_ms=0 if self.with_ttls else None, with_bookkeeping=self.with_bookkeeping)
+        cdef Index helper = Index(
+            tolerance_ms=0 if self.with_ttls else None, with_bookkeeping=self.with_bookkeeping
+        )
+        helper.wants_module_body, helper.wants_span, helper.modules.is_helping = False, True, True
+        return helper
 
     def absorb(self, Index helper not None):
         cdef size_t number

@@ -90,7 +90,7 @@ cdef class RowFormatter(Weigher):
 
     def helper(self):
         cdef RowFormatter helper = RowFormatter(Sink(None, NEVER_FULL), self.holder, self.rules.copy())
-        helper.out.size = 0
+        helper.out.size, helper.modules.is_helping = 0, True
         return helper
 
     def absorb(self, RowFormatter helper not None):

@@ -123,10 +123,11 @@ cdef class Totals(Weigher):
         later.big_keys = later.big_memory = later.hot_keys = later.hot_memory = 0
         later.expiring_fields = later.emptied_hashes = later.spare_bytes = 0
 
-    cdef int count_module(self, Head head, uint64_t memory) except -1 with gil:
+    cdef int count_module(self, Head head, uint64_t memory) except -1 nogil:
         if self.modules.module is not self.tallied_module:
-            settle(&self.of_module, self.module_tallies, self.tallied_module)
-            self.tallied_module = self.modules.module
+            with gil:
+                settle(&self.of_module, self.module_tallies, self.tallied_module)
+                self.tallied_module = self.modules.module
         count_key(&self.of_module, head, memory)
 
 
@@ -177,6 +178,7 @@ cdef class CensusHelper(Totals):
     def __init__(self, PrefixRules rules not None, *settings):
         Totals.__init__(self, *settings)
         self.rules, self.sightings, self.names = rules.copy(), Buffer(), Buffer()
+        self.modules.is_helping = True
 
     cdef int end_key(self, Head head) except -1 nogil:
         cdef Sighting* seen = <Sighting*>room(self.sightings, sizeof(Sighting))

@@ -209,7 +209,7 @@ cdef class ValueWalker:
         if layout != Layout.MODULE:
             return self.step_opaque()
         visitor.module(self.head, self.cursor)
-        return self.walk_module_fields(None)
+        return walk_fields(self, None, NOTHING if visitor.skims else SOUNDNESS)
 
     cdef inline int end(self, Visitor visitor) except -1 nogil:
         if self.head.encoding.layout == Layout.STREAM:
@@ -455,26 +455,29 @@ cdef class ValueWalker:
 
     cdef int walk_module_fields(self, list fields) except -1 nogil:
         """Walks a module's data. All modules write tagged fields, so no module needs to be understood."""
-        cdef Item item
-        cdef uint64_t tag, number = 0
-        cdef Want want = CONTENT if fields is not None else SOUNDNESS
-        while True:
-            tag = read_length(self.cursor)
-            if tag == MODULE_END:
-                return 0
-            if tag == MODULE_SIGNED or tag == MODULE_UNSIGNED:
-                number = read_length(self.cursor)
-            elif tag == MODULE_FLOAT:
-                number = little32(read(self.cursor, 4))
-            elif tag == MODULE_DOUBLE:
-                number = little64(read(self.cursor, 8))
-            elif tag == MODULE_STRING:
-                read_string(self.cursor, &item, self.first, want)
-            else:
-                raise Damaged(f"module data has a field of unknown kind {tag}")
-            if fields is not None:
-                with gil:
-                    fields.append(item_bytes(&item) if tag == MODULE_STRING else (tag, number))
+        return walk_fields(self, fields, SOUNDNESS if fields is None else CONTENT)
+
+
+cdef int walk_fields(ValueWalker walker, list fields, Want want) except -1 nogil:
+    cdef Item item
+    cdef uint64_t tag, number = 0
+    while True:
+        tag = read_length(walker.cursor)
+        if tag == MODULE_END:
+            return 0
+        if tag == MODULE_SIGNED or tag == MODULE_UNSIGNED:
+            number = read_length(walker.cursor)
+        elif tag == MODULE_FLOAT:
+            number = little32(read(walker.cursor, 4))
+        elif tag == MODULE_DOUBLE:
+            number = little64(read(walker.cursor, 8))
+        elif tag == MODULE_STRING:
+            read_string(walker.cursor, &item, walker.first, want)
+        else:
+            raise Damaged(f"module data has a field of unknown kind {tag}")
+        if fields is not None:
+            with gil:
+                fields.append(item_bytes(&item) if tag == MODULE_STRING else (tag, number))
 
 
 cdef inline int read_partner(Entries* entries, Item* item) except -1 nogil:

@@ -59,8 +59,8 @@ cdef class Walker:
     cdef Buffer key_scratch
     cdef Buffer scratch
     cdef Spool spool
-    cdef uint64_t module_id  # This field and the next are of the latest module value.
-    cdef object module_use
+    cdef uint64_t module_id  # This is of the latest module value.
+    cdef uint64_t module_keys, module_bytes  # The facts do not have these yet.
 
     cdef Rewriter rewriter(self)
     cdef inline int clear_head(self) except -1 nogil
@@ -78,6 +78,7 @@ cdef class Walker:
     cdef int refuse_zeros(self, uint8_t code) except -1 nogil
     cdef int note_key(self, uint8_t code) except -1 nogil
     cdef int note_module_key(self) except -1 nogil
+    cdef int note_module_use(self) except -1 nogil
     cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1 nogil
     cdef int walk_key_flags(self) except -1
     cdef int walk_template(self) except -1

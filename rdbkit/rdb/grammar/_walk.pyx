@@ -86,6 +86,8 @@ cdef class Walker:
             if error.offset is None:
                 error.offset = self.head.offset
             raise
+        finally:
+            self.note_module_use()
         return True
 
     def jump(self, uint64_t offset, uint64_t db):
@@ -316,12 +318,18 @@ cdef class Walker:
             self.facts.note_metadata(metadata)
         return 0
 
-    cdef int note_module_key(self) except -1 with gil:
-        if self.module_use is None or self.module_id != self.head.module_id:
-            self.module_id = self.head.module_id
-            self.module_use = self.facts.use_of(*split_module_id(self.module_id))
-        self.module_use.keys += 1
-        self.module_use.bytes += self.head.size
+    cdef int note_module_key(self) except -1 nogil:
+        if self.module_id != self.head.module_id:
+            self.note_module_use()
+        self.module_id, self.module_keys = self.head.module_id, self.module_keys + 1
+        self.module_bytes += self.head.size
+        return 0
+
+    cdef int note_module_use(self) except -1 with gil:
+        if self.module_keys:
+            use = self.facts.use_of(*split_module_id(self.module_id))
+            use.keys, use.bytes = use.keys + self.module_keys, use.bytes + self.module_bytes
+            self.module_keys = self.module_bytes = 0
         return 0
 
     cdef int walk_rare_record(self, uint8_t code, Opcode opcode) except -1 with gil:
@@ -331,6 +339,7 @@ cdef class Walker:
             offset = offset_of(cursor) - 1
             raise self.dialect.unknown_record(code, self.facts.version, offset, cursor.peek(128))
         self.facts.opcodes.add(opcode)
+        self.note_module_use()  # The facts list modules in the order of the file.
         if opcode == SELECT_DB:
             number = read_length(cursor)
             if number > LAST_DB:

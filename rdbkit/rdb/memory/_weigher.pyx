@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t
 
 from rdbkit.kernels._allocation cimport allocation, power_of_two
 from rdbkit.kernels._span cimport Item
+from rdbkit.rdb.grammar._cursor cimport Cursor
 from rdbkit.rdb.grammar._visitor cimport (
     KIND_ARRAY,
     KIND_HASH,
@@ -121,8 +122,8 @@ cdef class Weigher(Visitor):
         self.content_bytes += size
         self.parts = plus(self.parts, block_of(self.design, size))
 
-    cdef int module(self, Head head, object cursor) except -1 with gil:
-        self.is_decoded = self.modules.read(head.module_id, cursor, None)
+    cdef int module(self, Head head, object cursor) except -1 nogil:
+        self.is_decoded = self.modules.read(head.module_id, <Cursor>cursor, None)
         if self.is_decoded:
             head.elements = self.modules.elements
 

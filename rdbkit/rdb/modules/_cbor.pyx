@@ -28,12 +28,21 @@ cdef enum Sort:
     UNSIGNED
     FLOAT
 
-# Each tag has its items' sort and width in bytes, and for a float the bits of its fraction.
-cdef dict PACKED_ARRAYS = {
-    72: (SIGNED, 1, 0), 77: (SIGNED, 2, 0), 78: (SIGNED, 4, 0), 79: (SIGNED, 8, 0),
-    64: (UNSIGNED, 1, 0), 69: (UNSIGNED, 2, 0), 70: (UNSIGNED, 4, 0), 71: (UNSIGNED, 8, 0),
-    84: (FLOAT, 2, 10), 65536: (FLOAT, 2, 7), 85: (FLOAT, 4, 23), 86: (FLOAT, 8, 52),
-}
+
+cdef struct Packing:
+    uint64_t tag
+    int sort
+    int width
+    int fraction_bits
+
+
+cdef Packing PACKINGS[12]
+for row, packing in enumerate((
+    (72, SIGNED, 1, 0), (77, SIGNED, 2, 0), (78, SIGNED, 4, 0), (79, SIGNED, 8, 0),
+    (64, UNSIGNED, 1, 0), (69, UNSIGNED, 2, 0), (70, UNSIGNED, 4, 0), (71, UNSIGNED, 8, 0),
+    (84, FLOAT, 2, 10), (65536, FLOAT, 2, 7), (85, FLOAT, 4, 23), (86, FLOAT, 8, 52),
+)):
+    PACKINGS[row].tag, PACKINGS[row].sort, PACKINGS[row].width, PACKINGS[row].fraction_bits = packing
 
 
 cdef struct Token:
@@ -42,22 +51,22 @@ cdef struct Token:
     uint64_t argument
 
 
-cdef int refuse(str problem) except -1:
-    raise BadContents(f"the JSON document's CBOR {problem}")
+cdef int refuse(const char* problem) except -1 with gil:
+    raise BadContents(f"the JSON document's CBOR {problem.decode()}")
 
 
-cdef inline const uint8_t* claimed(Span* span, uint64_t size) except NULL:
+cdef inline const uint8_t* claimed(Span* span, uint64_t size) except NULL nogil:
     if size > left_in(span):
         refuse("ends too soon")
     return take(span, size)
 
 
-cdef inline int read_token(Span* span, Token* token) except -1:
+cdef inline int read_token(Span* span, Token* token) except -1 nogil:
     cdef uint8_t first = claimed(span, 1)[0]
     cdef int _
     token[0] = Token(first >> 5, 0, first & 31)
     if token.argument > 27:
-        refuse(f"has the unexpected byte 0x{first:02x}")
+        raise BadContents(f"the JSON document's CBOR has the unexpected byte 0x{first:02x}")
     if token.argument >= 24:
         token.width, token.argument = 1 << (token.argument - 24), 0
         for _ in range(token.width):
@@ -65,7 +74,7 @@ cdef inline int read_token(Span* span, Token* token) except -1:
     return 0
 
 
-cdef double float_of(uint64_t bits, int width, int fraction_bits, double* step) except? 0:
+cdef double float_of(uint64_t bits, int width, int fraction_bits, double* step) except? 0 nogil:
     """Also sets `step` to the distance to the nearest other float of that width."""
     cdef int exponent_bits = 8 * width - 1 - fraction_bits, bias = (1 << (exponent_bits - 1)) - 1
     cdef int exponent = bits >> fraction_bits & ((1 << exponent_bits) - 1)
@@ -83,7 +92,7 @@ cdef double float_of(uint64_t bits, int width, int fraction_bits, double* step) 
     return -number if bits >> (8 * width - 1) else number
 
 
-cdef int put_narrow_float(Buffer out, double number, double step) except -1:
+cdef int put_narrow_float(Buffer out, double number, double step) except -1 nogil:
     """Writes the shortest decimal that is nearer to the number than to its neighbours."""
     cdef double size = fabs(number), digits
     if size == 0:
@@ -99,14 +108,18 @@ cdef int put_narrow_float(Buffer out, double number, double step) except -1:
     return put_decimal(out, <uint64_t>digits, power)
 
 
-cdef uint64_t put_packed_array(Buffer out, Span* span, uint64_t tag) except? 0:
+cdef uint64_t put_packed_array(Buffer out, Span* span, uint64_t tag) except? 0 nogil:
     cdef Token token
     cdef int sort, width, fraction_bits
     cdef uint64_t at, bits, spared = 0
     cdef double number, step = 0
-    if tag not in PACKED_ARRAYS:
-        refuse(f"has the unknown tag {tag}")
-    sort, width, fraction_bits = PACKED_ARRAYS[tag]
+    cdef Packing packing
+    for packing in PACKINGS:
+        if packing.tag == tag:
+            break
+    else:
+        raise BadContents(f"the JSON document's CBOR has the unknown tag {tag}")
+    sort, width, fraction_bits = packing.sort, packing.width, packing.fraction_bits
     read_token(span, &token)
     if token.major != BYTES or token.argument % width:
         refuse("has a malformed array of numbers")
@@ -122,14 +135,17 @@ cdef uint64_t put_packed_array(Buffer out, Span* span, uint64_t tag) except? 0:
             put_unsigned(out, bits)
         else:
             number = float_of(bits, width, fraction_bits, &step)
-            put_float(out, number) if width == 8 else put_narrow_float(out, number, step)
+            if width == 8:
+                put_float(out, number)
+            else:
+                put_narrow_float(out, number, step)
         item += width
         spared += (24 if sort == FLOAT else 8) - width
     put_byte(out, b"]")
     return spared
 
 
-cdef int64_t put_value(Buffer out, Span* span, int depth) except -1:
+cdef int64_t put_value(Buffer out, Span* span, int depth) except -1 nogil:
     cdef Token token, name
     cdef uint64_t at, spared = 0
     cdef double step
@@ -167,7 +183,7 @@ cdef int64_t put_value(Buffer out, Span* span, int depth) except -1:
     return spared
 
 
-cdef uint64_t put_cbor_as_json(Buffer out, const uint8_t* data, size_t size) except? 0:
+cdef uint64_t put_cbor_as_json(Buffer out, const uint8_t* data, size_t size) except? 0 nogil:
     """Returns the memory that the packed arrays spare. The text's UTF-8 is not checked."""
     cdef Span span = Span(data, data + size)
     cdef uint64_t spared = put_value(out, &span, 0)

@@ -13,8 +13,8 @@ cdef class Fields:
     cdef bint keeps_bulk
     cdef readonly list key_names
 
-    cdef int next_kind(self) except -1
-    cdef int expect(self, uint8_t kind) except -1
-    cdef int read_text(self, Item* item) except -1
+    cdef int next_kind(self) except -1 nogil
+    cdef int expect(self, uint8_t kind) except -1 nogil
+    cdef int read_text(self, Item* item) except -1 nogil
     cpdef uint64_t unsigned(self) except? 0
-    cpdef int end(self) except -1
+    cdef int expect_end(self) except -1 nogil

@@ -21,6 +21,11 @@ def allocated(size):
     return allocation(min(size, 1 << 48))
 
 
+cdef int refuse_kind(Fields fields, int found, int expected) except -1 with gil:
+    what = KIND_NAMES.get(found, f"a field of kind {found}")
+    raise BadContents(f"the {fields.module} data has {what} in place of {KIND_NAMES[expected]}")
+
+
 @cython.final
 cdef class Fields:
     """After a BadContents, the cursor is still between two fields, so the walk can go on.
@@ -33,21 +38,20 @@ cdef class Fields:
         self.cursor, self.module, self.version, self.keeps_bulk = cursor, module, version, keeps_bulk
         self.scratch, self.key_names = Buffer(), []
 
-    cdef int next_kind(self) except -1:
+    cdef int next_kind(self) except -1 nogil:
         if not left_in(&self.cursor.window):
             self.cursor.fill(1)
         return self.cursor.window.at[0]
 
-    cdef int expect(self, uint8_t kind) except -1:
+    cdef int expect(self, uint8_t kind) except -1 nogil:
         cdef int found = self.next_kind()
         if found != kind:
-            what = KIND_NAMES.get(found, f"a field of kind {found}")
-            raise BadContents(f"the {self.module} data has {what} in place of {KIND_NAMES[kind]}")
+            refuse_kind(self, found, kind)
         if kind != MODULE_END:
             read(self.cursor, 1)
         return 0
 
-    cdef int read_text(self, Item* item) except -1:
+    cdef int read_text(self, Item* item) except -1 nogil:
         """The content lasts until the next read."""
         self.expect(MODULE_STRING)
         read_string(self.cursor, item, self.scratch, CONTENT)
@@ -58,7 +62,10 @@ cdef class Fields:
         self.expect(MODULE_UNSIGNED)
         return read_length(self.cursor)
 
-    cpdef int end(self) except -1:
+    def end(self):
+        self.expect_end()
+
+    cdef int expect_end(self) except -1 nogil:
         """Checks that no field is left. The closing tag stays unread."""
         self.expect(MODULE_END)
         if self.scratch.capacity > 1 << 20:

@@ -11,7 +11,7 @@ from rdbkit.kernels._buffer cimport (
     digits_before, drain_if_full, put, put_byte, put_literal, put_signed, room
 )
 from rdbkit.kernels._span cimport Span, left_in, little64, take
-from rdbkit.kernels._text cimport BASE64, is_c1_control, parse_double, spelling_of, unplain_bytes
+from rdbkit.kernels._text cimport BASE64, is_c1_control, parse_double, put_double, spelling_of, unplain_bytes
 
 from rdbkit.rdb.modules.faults import BadContents, Unfamiliar
 
@@ -29,36 +29,36 @@ cdef struct Scan:
     bint has_high_bytes
 
 
-cdef int refuse(Scan* scan, str problem) except -1:
-    raise BadContents(f"the JSON document {problem} at byte {scan.text.at - scan.start}")
+cdef int refuse(Scan* scan, const char* problem) except -1 with gil:
+    raise BadContents(f"the JSON document {problem.decode()} at byte {scan.text.at - scan.start}")
 
 
-cdef inline int peek(Scan* scan) noexcept:
+cdef inline int peek(Scan* scan) noexcept nogil:
     return <int>scan.text.at[0] if left_in(&scan.text) else <int>END
 
 
-cdef inline bint skips(Scan* scan, int byte) noexcept:
+cdef inline bint skips(Scan* scan, int byte) noexcept nogil:
     if peek(scan) != byte:
         return False
     scan.text.at += 1
     return True
 
 
-cdef inline int next_token(Scan* scan) noexcept:
+cdef inline int next_token(Scan* scan) noexcept nogil:
     while peek(scan) in (32, 9, 10, 13):
         scan.text.at += 1
         scan.shape.needs_tidying = True
     return peek(scan)
 
 
-cdef inline size_t skip_digits(Scan* scan) noexcept:
+cdef inline size_t skip_digits(Scan* scan) noexcept nogil:
     cdef const uint8_t* start = scan.text.at
     while 48 <= peek(scan) <= 57:
         scan.text.at += 1
     return scan.text.at - start
 
 
-cdef int scan_code_unit(Scan* scan) except -1:
+cdef int scan_code_unit(Scan* scan) except -1 nogil:
     cdef int unit = 0, digit, _
     for _ in range(4):
         digit = peek(scan)
@@ -69,7 +69,7 @@ cdef int scan_code_unit(Scan* scan) except -1:
     return unit
 
 
-cdef int scan_escape(Scan* scan) except -1:
+cdef int scan_escape(Scan* scan) except -1 nogil:
     cdef int half
     cdef bint is_paired
     if skips(scan, b"u"):
@@ -82,7 +82,7 @@ cdef int scan_escape(Scan* scan) except -1:
     return 0
 
 
-cdef int scan_string(Scan* scan) except -1:
+cdef int scan_string(Scan* scan) except -1 nogil:
     """Starts after the opening quote."""
     cdef uint64_t stops
     cdef int byte
@@ -105,7 +105,7 @@ cdef int scan_string(Scan* scan) except -1:
             scan.has_high_bytes = True
 
 
-cdef int scan_number(Scan* scan) except -1:
+cdef int scan_number(Scan* scan) except -1 nogil:
     cdef const uint8_t* start = scan.text.at
     cdef size_t digits, exponent_digits = 0
     cdef double number
@@ -131,14 +131,14 @@ cdef int scan_number(Scan* scan) except -1:
     return 0
 
 
-cdef bint skips_word(Scan* scan, const char* word, size_t size) noexcept:
+cdef bint skips_word(Scan* scan, const char* word, size_t size) noexcept nogil:
     if left_in(&scan.text) < size or memcmp(scan.text.at, word, size):
         return False
     scan.text.at += size
     return True
 
 
-cdef int scan_container(Scan* scan, bint is_object, int depth) except -1:
+cdef int scan_container(Scan* scan, bint is_object, int depth) except -1 nogil:
     """Starts after the opening bracket."""
     cdef int closing = b"}" if is_object else b"]"
     cdef uint64_t count = 0, capacity
@@ -165,7 +165,7 @@ cdef int scan_container(Scan* scan, bint is_object, int depth) except -1:
     return 0
 
 
-cdef int scan_value(Scan* scan, int depth) except -1:
+cdef int scan_value(Scan* scan, int depth) except -1 nogil:
     cdef int first = next_token(scan)
     cdef const uint8_t* start = scan.text.at
     scan.shape.values += 1
@@ -181,7 +181,7 @@ cdef int scan_value(Scan* scan, int depth) except -1:
     return 0
 
 
-cdef int scan_json(const uint8_t* data, size_t size, Shape* shape) except -1:
+cdef int scan_json(const uint8_t* data, size_t size, Shape* shape) except -1 nogil:
     """The memory is RedisJSON's. It leaves out the names of members, which documents share."""
     cdef Scan scan = Scan(Span(data, data + size), data, shape, False)
     shape[0] = Shape(0, 8, 0, False)
@@ -193,14 +193,14 @@ cdef int scan_json(const uint8_t* data, size_t size, Shape* shape) except -1:
     return 0
 
 
-cdef bint has_controls(const uint8_t* data, size_t size) except -1:
+cdef bint has_controls(const uint8_t* data, size_t size) except -1 nogil:
     """Checks that JSON text is UTF-8, and says whether it may have a character that a terminal obeys."""
     if spelling_of(data, size) == BASE64:
         raise BadContents("the JSON document is not UTF-8")
     return memchr(data, 127, size) != NULL or memchr(data, 0xC2, size) != NULL
 
 
-cdef int put_json(Sink out, const uint8_t* data, size_t size, bint needs_tidying) except -1:
+cdef int put_json(Sink out, const uint8_t* data, size_t size, bint needs_tidying) except -1 nogil:
     """Writes valid JSON on one line, with no character that a terminal obeys."""
     cdef size_t at = 0
     cdef bint in_string = False
@@ -221,14 +221,14 @@ cdef int put_json(Sink out, const uint8_t* data, size_t size, bint needs_tidying
     return 0
 
 
-cdef int put_escape(Buffer out, uint8_t code) except -1:
+cdef int put_escape(Buffer out, uint8_t code) except -1 nogil:
     cdef const char* digits = "0123456789abcdef"
     put_literal(out, "\\u00")
     put_byte(out, digits[code >> 4])
     return put_byte(out, digits[code & 15])
 
 
-cdef int put_quoted(Buffer out, const uint8_t* data, size_t size) except -1:
+cdef int put_quoted(Buffer out, const uint8_t* data, size_t size) except -1 nogil:
     cdef const char* letters = "btn.fr"
     cdef size_t at, start = 0, plain = 0
     while size - plain >= 8 and not unplain_bytes(little64(data + plain)):
@@ -248,17 +248,17 @@ cdef int put_quoted(Buffer out, const uint8_t* data, size_t size) except -1:
     return put_byte(out, b'"')
 
 
-cdef double times_power_of_ten(double number, int power) noexcept:
+cdef double times_power_of_ten(double number, int power) noexcept nogil:
     return number * pow(10, power) if power >= 0 else number / pow(10, -power)
 
 
-cdef int put_zeros(Buffer out, size_t count) except -1:
+cdef int put_zeros(Buffer out, size_t count) except -1 nogil:
     memset(room(out, count), b"0", count)
     out.size += count
     return 0
 
 
-cdef int put_decimal(Buffer out, uint64_t digits, int power) except -1:
+cdef int put_decimal(Buffer out, uint64_t digits, int power) except -1 nogil:
     """Writes `digits` times ten to the `power`, so that it reads back as a float and not as an integer."""
     cdef uint8_t space[20]
     while digits and digits % 10 == 0:
@@ -282,12 +282,10 @@ cdef int put_decimal(Buffer out, uint64_t digits, int power) except -1:
     return put_signed(out, point - 1)
 
 
-cdef int put_float(Buffer out, double number) except -1:
+cdef int put_float(Buffer out, double number) except -1 nogil:
     cdef double size = fabs(number), scale = 1
     cdef uint64_t digits = 0
     cdef int power = 0
-    cdef char* text
-    cdef char* at
     if not isfinite(number):
         raise BadContents("the JSON document has a number that is not finite")
     if signbit(number):
@@ -298,8 +296,16 @@ cdef int put_float(Buffer out, double number) except -1:
         if digits / scale == size:
             return put_decimal(out, digits, power)
         scale, power = scale * 10, power - 1
-    at = text = PyOS_double_to_string(size, b"r", 0, 0, NULL)
-    digits, power, has_point = 0, 0, False
+    # In this range, Python and RedisJSON spell a fraction alike.
+    return put_double(out, size) if 1e-4 <= size < 1e14 else put_by_python(out, size)
+
+
+cdef int put_by_python(Buffer out, double size) except -1 with gil:
+    cdef char* text = PyOS_double_to_string(size, b"r", 0, 0, NULL)
+    cdef char* at = text
+    cdef uint64_t digits = 0
+    cdef int power = 0
+    cdef bint has_point = False
     while at[0] and at[0] != b"e":
         if at[0] == b".":
             has_point = True
@@ -328,5 +334,5 @@ def json_scalar(value):
     return out.to_bytes()
 
 
-cdef extern from *:
+cdef extern from * nogil:
     int trailing_zeros "__builtin_ctzll"(uint64_t number) noexcept

@@ -1,6 +1,7 @@
 """Reads module values for a visitor. JSON comes in millions of keys, so it is read without calling Python."""
 
 cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8
 
 from rdbkit.kernels._span cimport Item
 from rdbkit.rdb.modules._cbor cimport put_cbor_as_json
@@ -15,15 +16,21 @@ from rdbkit.rdb.modules.registry import json_pieces, read_parts
 cdef class ModuleReader:
     """Describes the latest value. `elements` and `memory` are known only if it was not written out."""
 
-    cdef bint read(self, uint64_t module_id, Cursor cursor, Sink out) except -1:
+    cdef bint read(self, uint64_t module_id, Cursor cursor, Sink out) except -1 nogil:
         """Checks a value, and writes it as JSON unless `out` is None. Returns False if it stays unread."""
+        if self.is_helping and module_id == self.module_id and is_json(module_id):
+            self.read_json(out)
+            return True
+        return self.read_any(module_id, cursor, out)
+
+    cdef bint read_any(self, uint64_t module_id, Cursor cursor, Sink out) except -1 with gil:
         if self.fields is None or module_id != self.module_id:
             self.module_id = module_id
             self.module, self.version = split_module_id(module_id)
-            self.is_json = self.module == "ReJSON-RL" and self.version in (3, 4)
+            self.name = PyUnicode_AsUTF8(self.module)
             self.fields, self.text = Fields(cursor, self.module, self.version, False), Buffer()
         self.fields.cursor = cursor
-        if self.is_json:
+        if is_json(module_id):
             try:
                 self.read_json(out)
             except Unfamiliar:
@@ -42,7 +49,7 @@ cdef class ModuleReader:
             self.memory += min(memory, 1 << 48)
         return True
 
-    cdef int read_json(self, Sink out) except -1:
+    cdef int read_json(self, Sink out) except -1 nogil:
         cdef Item text
         cdef Shape shape
         cdef uint64_t spared = 0
@@ -58,7 +65,7 @@ cdef class ModuleReader:
         if out is not None:
             put_json(out, text.data, text.size, shape.needs_tidying)
         self.elements, self.memory = shape.values, shape.memory - min(spared, shape.memory)
-        return self.fields.end()
+        return self.fields.expect_end()
 
 
 def write_json(Sink out not None, pieces):

@@ -8,6 +8,7 @@ from libc.string cimport memcmp, memcpy
 from rdbkit.kernels._buffer cimport put, room
 from rdbkit.kernels._fingerprints cimport fingerprint, mix
 from rdbkit.kernels._span cimport item_bytes, spell
+from rdbkit.rdb.grammar._cursor cimport Cursor
 from rdbkit.rdb.grammar._visitor cimport FLAW, INTSET, KIND_LIST, NO_CONTAINER, NO_DEADLINE, StreamState
 
 from rdbkit.errors import Damaged
@@ -161,6 +162,7 @@ cdef class Checker(Visitor):
     cdef Checker as_helper(self, Checker helper):
         helper.strict, helper.now_ms, helper.checks_keys = self.strict, self.now_ms, self.checks_keys
         helper.keys, helper.part_members = Uniqueness(None), Uniqueness(None)
+        helper.modules.is_helping = True
         return helper
 
     def absorb(self, Checker helper not None):
@@ -238,11 +240,10 @@ cdef class Checker(Visitor):
             name.data, name.size = text, len(text)
         return self.member(&name)
 
-    cdef int module(self, Head head, object cursor) except -1 with gil:
-        try:
-            self.modules.read(head.module_id, cursor, None)
-        except BadContents as error:
-            self.flaw(error.cause)
+    cdef int module(self, Head head, object cursor) except -1 nogil:
+        if self.modules.is_helping:
+            return self.modules.read(head.module_id, <Cursor>cursor, None)
+        return check_module(self, head, cursor)
 
     cdef int scored(self, Item* member, double score) except -1 nogil:
         self.member(member)
@@ -317,6 +318,13 @@ cdef class Checker(Visitor):
 
     cdef int produced(self, bytes idempotent_id, Id id) except -1 with gil:
         return add_name(self.inner_names, idempotent_id, "idempotent id")
+
+
+cdef int check_module(Checker checker, Head head, object cursor) except -1 with gil:
+    try:
+        checker.modules.read(head.module_id, cursor, None)
+    except BadContents as error:
+        checker.flaw(error.cause)
 
 
 cdef inline bint has_expired(Head head, int64_t now_ms) noexcept nogil:

@@ -9,10 +9,14 @@ from libc.stdint cimport uint64_t
 
 from rdbkit.kernels._span cimport left_in
 from rdbkit.rdb.grammar._cursor cimport Cursor, offset_of
-from rdbkit.rdb.grammar._visitor cimport KIND_ARRAY, KIND_STREAM, Head, Id, Layout, Visitor, is_opaque
+from rdbkit.rdb.grammar._visitor cimport (
+    KIND_ARRAY, KIND_MODULE, KIND_STREAM, Head, Id, Layout, Visitor, is_opaque
+)
 from rdbkit.rdb.grammar._walk cimport Walker
+from rdbkit.rdb.modules._reader cimport is_json
 
 from rdbkit.errors import Error, Truncated
+from rdbkit.rdb.modules.faults import Unfamiliar
 
 cdef enum:
     MARGIN = 8  # The walk looks at a few bytes after a record, so a run ends this long before its block does.
@@ -53,6 +57,8 @@ cdef inline uint64_t calls_for(Head head, uint64_t size) noexcept nogil:
     """A module's value is decoded with the GIL, and can grow fiftyfold as text, so its size counts too."""
     if head.encoding.kind == KIND_ARRAY:
         return head.elements
+    if head.encoding.kind == KIND_MODULE and is_json(head.module_id):
+        return 0
     return 1 + size // OPAQUE_BYTES_A_CALL if is_opaque(head) else 0
 
 
@@ -177,7 +183,7 @@ cdef class Helper:
                         self.walker.values.step(self.walker.visitor)
                 else:
                     self.walker.walk_up_to(self.run.end)
-        except Error:  # The leader will meet it too.
+        except (Error, Unfamiliar):  # The leader will meet it too.
             return
         self.has_walked = offset_of(self.cursor) == self.run.end
 
@@ -215,8 +221,8 @@ cdef class Helper:
     cdef uint64_t absorb_keys(self) except? 0:
         """Returns the size of the keys that the leader's visitor asked to see."""
         cdef uint64_t revisited = 0
+        self.walker.note_module_use()
         self.leader.facts.take_over(self.walker.facts)
-        self.walker.module_use = None
         for offset in self.leader.visitor.absorb(self.walker.visitor) or ():
             if self.revisitor is None:
                 self.revisitor = walker_like(self.leader, self.leader.visitor, self.cursor)
