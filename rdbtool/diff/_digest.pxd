@@ -15,7 +15,7 @@ cdef class Digester(Visitor):
     cdef uint64_t owner
     cdef ModuleReader modules
 
-    cdef uint64_t digest(self, Head head) except? 0 nogil
-    cdef uint64_t conclude(self, Head head) except? 0 nogil
+    cdef uint64_t digest(self, Head head) except? -1 nogil
+    cdef uint64_t conclude(self, Head head) except? -1 nogil
     cdef void add(self, uint64_t what, uint64_t a, uint64_t b) noexcept nogil
     cdef void add_id(self, uint64_t what, Id id, uint64_t b) noexcept nogil

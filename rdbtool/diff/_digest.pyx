@@ -94,7 +94,7 @@ cdef class Digester(Visitor):
         self.total = self.place = 0
         self.is_ordered = head.encoding.kind == KIND_LIST
 
-    cdef uint64_t digest(self, Head head) except? 0 nogil:
+    cdef uint64_t digest(self, Head head) except? -1 nogil:
         """Returns the digest of the key that has just ended."""
         if is_opaque(head) and self.wants_span:
             self.total = lane(head.span.at, left_in(&head.span), self.total, self.secrets)
@@ -102,7 +102,7 @@ cdef class Digester(Visitor):
             add_body(self, head)
         return self.conclude(head)
 
-    cdef uint64_t conclude(self, Head head) except? 0 nogil:
+    cdef uint64_t conclude(self, Head head) except? -1 nogil:
         """Adds what a key has besides its value."""
         if has_metadata(head):
             with gil:

@@ -69,9 +69,9 @@ cdef class PrefixTree:
     ) except -1 nogil
     cdef int count_weights(self, const uint8_t* key, size_t size, const Weights* weights) except -1 nogil
     cdef int settle(self) except -1 nogil
-    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0 nogil
+    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? -1 nogil
     cdef inline uint32_t child(
         self, uint32_t parent, const uint8_t* label, size_t size, uint32_t votes
-    ) except? 0 nogil
+    ) except? -1 nogil
     cdef inline uint32_t refuse(self, uint32_t parent, uint64_t hash, bint is_final) noexcept nogil
     cdef inline bint earns_node(self, uint64_t hash, uint32_t siblings, uint32_t votes) noexcept nogil

@@ -155,7 +155,7 @@ cdef class PrefixTree:
         self.waiting.size = 0
         return 0
 
-    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? 0 nogil:
+    cdef uint32_t descend(self, const uint8_t* pattern, size_t size, uint32_t votes) except? -1 nogil:
         """Returns the pattern's node, or an ancestor if the tree is full. Without votes, the way is final."""
         cdef uint32_t at = 0, child
         cdef size_t start = 0, end
@@ -176,7 +176,7 @@ cdef class PrefixTree:
 
     cdef inline uint32_t child(
         self, uint32_t parent, const uint8_t* label, size_t size, uint32_t votes
-    ) except? 0 nogil:
+    ) except? -1 nogil:
         """A label is a word with the separator after it. Returns 0 if it has no node."""
         cdef Tables* tables = self.tables
         cdef uint64_t hash = fold(stable_hash(label, size) + parent, 0x9E3779B97F4A7C15ULL)

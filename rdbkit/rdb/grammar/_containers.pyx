@@ -134,7 +134,7 @@ cdef int read_other_entry(Entries* entries, Item* item) except -1 nogil:
     return 0
 
 
-cdef inline uint64_t read_short_or_long_size(Entries* entries) except? 0 nogil:
+cdef inline uint64_t read_short_or_long_size(Entries* entries) except? -1 nogil:
     cdef uint8_t first = take(&entries.span, 1)[0]
     if first == END_MARKER:
         with gil:

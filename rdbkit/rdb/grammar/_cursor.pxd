@@ -44,7 +44,7 @@ cdef class Cursor:
     cdef int claim(self, uint64_t count, const char* what) except -1 nogil
     cdef int check_string_size(self, uint64_t size) except -1 nogil
     cdef int refuse_long_string(self, uint64_t size) except -1
-    cdef uint64_t read_long_length(self, uint8_t first) except? 0 nogil
+    cdef uint64_t read_long_length(self, uint8_t first) except? -1 nogil
     cdef int read_other_string(self, uint8_t first, Item* item, Buffer scratch, Want want) except -1 nogil
     cdef int read_compressed(self, Item* item, Buffer scratch, Want want) except -1 nogil
     cdef bytes read_bytes(self, Buffer scratch)
@@ -64,16 +64,16 @@ cdef inline const uint8_t* read(Cursor cursor, size_t count) except NULL nogil:
     return cursor.window.at - count
 
 
-cdef inline int64_t read_milliseconds(Cursor cursor) except? 0 nogil:
+cdef inline int64_t read_milliseconds(Cursor cursor) except? -7777777 nogil:
     return <int64_t>little64(read(cursor, 8))
 
 
-cdef inline uint64_t read_length(Cursor cursor) except? 0 nogil:
+cdef inline uint64_t read_length(Cursor cursor) except? -1 nogil:
     cdef uint8_t first = read(cursor, 1)[0]
     return first if first < 0x40 else cursor.read_long_length(first)
 
 
-cdef inline uint64_t read_count(Cursor cursor) except? 0 nogil:
+cdef inline uint64_t read_count(Cursor cursor) except? -1 nogil:
     """Reads a count of items, and checks that at least one byte follows for each."""
     cdef uint64_t count = read_length(cursor)
     if count > left_in(&cursor.window):

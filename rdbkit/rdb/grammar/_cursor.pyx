@@ -170,7 +170,7 @@ cdef class Cursor:
         self.long_strings.append(offset_of(self))
         return 0
 
-    cdef uint64_t read_long_length(self, uint8_t first) except? 0 nogil:
+    cdef uint64_t read_long_length(self, uint8_t first) except? -1 nogil:
         if first < 0x80:
             return (first & 0x3F) << 8 | read(self, 1)[0]
         if first == 0x80:

@@ -29,7 +29,7 @@ cdef enum:
 cdef uint64_t UNKNOWN_ENTRIES_READ = 0xFFFFFFFFFFFFFFFFULL
 
 
-cdef inline int64_t read_number(Entries* entries) except? -1 nogil:
+cdef inline int64_t read_number(Entries* entries) except? -7777777 nogil:
     cdef Item item
     read_entry(entries, &item)
     if item.data != NULL and not parse_canonical_integer(item.data, item.size, &item.number):

@@ -57,5 +57,5 @@ cdef class ValueWalker:
     ) except -1 nogil
     cdef int report_member(self, Visitor visitor, Item* member, int64_t deadline) except -1 nogil
     cdef int note_deadline(self, int64_t deadline) except -1 nogil
-    cdef inline int64_t read_relative_deadline(self) except? 0 nogil
+    cdef inline int64_t read_relative_deadline(self) except? -7777777 nogil
     cdef int walk_module_fields(self, list fields) except -1 nogil

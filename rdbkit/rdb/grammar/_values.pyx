@@ -59,7 +59,7 @@ cdef enum:
     SLOT_SHORT_STRING
 
 
-cdef inline double read_double(Cursor cursor) except? -1 nogil:
+cdef inline double read_double(Cursor cursor) except? -7e77 nogil:
     cdef uint64_t bits = little64(read(cursor, 8))
     cdef double number
     memcpy(&number, &bits, 8)
@@ -261,7 +261,7 @@ cdef class ValueWalker:
             self.note_deadline(deadline)
         return visitor.field(name, value, deadline) if self.want == CONTENT else 0
 
-    cdef inline int64_t read_relative_deadline(self) except? 0 nogil:
+    cdef inline int64_t read_relative_deadline(self) except? -7777777 nogil:
         cdef uint64_t stored = read_length(self.cursor)
         if not stored:
             return NO_DEADLINE

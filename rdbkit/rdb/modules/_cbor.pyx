@@ -74,7 +74,7 @@ cdef inline int read_token(Span* span, Token* token) except -1 nogil:
     return 0
 
 
-cdef double float_of(uint64_t bits, int width, int fraction_bits, double* step) except? 0 nogil:
+cdef double float_of(uint64_t bits, int width, int fraction_bits, double* step) except? -7e77 nogil:
     """Also sets `step` to the distance to the nearest other float of that width."""
     cdef int exponent_bits = 8 * width - 1 - fraction_bits, bias = (1 << (exponent_bits - 1)) - 1
     cdef int exponent = bits >> fraction_bits & ((1 << exponent_bits) - 1)
@@ -108,7 +108,7 @@ cdef int put_narrow_float(Buffer out, double number, double step) except -1 nogi
     return put_decimal(out, <uint64_t>digits, power)
 
 
-cdef uint64_t put_packed_array(Buffer out, Span* span, uint64_t tag) except? 0 nogil:
+cdef uint64_t put_packed_array(Buffer out, Span* span, uint64_t tag) except? -1 nogil:
     cdef Token token
     cdef int sort, width, fraction_bits
     cdef uint64_t at, bits, spared = 0
@@ -183,7 +183,7 @@ cdef int64_t put_value(Buffer out, Span* span, int depth) except -1 nogil:
     return spared
 
 
-cdef uint64_t put_cbor_as_json(Buffer out, const uint8_t* data, size_t size) except? 0 nogil:
+cdef uint64_t put_cbor_as_json(Buffer out, const uint8_t* data, size_t size) except? -1 nogil:
     """Returns the memory that the packed arrays spare. The text's UTF-8 is not checked."""
     cdef Span span = Span(data, data + size)
     cdef uint64_t spared = put_value(out, &span, 0)
