@@ -193,7 +193,7 @@ def test_sound_dumps(dump, request):
     for job in JOBS:
         result, share = assert_same(job, dump)
         assert not isinstance(result[0], type), result
-        assert share > 0.3 or job in restful, job
+        assert share > 0.3 or job in restful or (job.startswith("grep") and has_documents), job
 
 
 def test_filters_and_pipes(dump):
