@@ -61,8 +61,13 @@ def searching(expression, **options):
 
 def converting(reader, selection, out):
     plan = Plan(TARGETS["redis-8.8"], selection=selection, allow_loss=True)
-    done = convert([reader], [(file := io.BytesIO()).write], plan, now_ms=0)
-    return done.losses, done.notes, file.getvalue()
+    done = convert([reader], [lambda data: out.write(bytes(data) + b"\n")], plan, now_ms=0)
+    return done.losses, done.notes
+
+
+def listing(reader, selection, out):
+    for batch in reader.batches(selection, checked=True):
+        out.write(b"".join(b"%r\n" % (record,) for record in batch))
 
 
 JOBS = {
@@ -78,6 +83,7 @@ JOBS = {
     "grep": searching(b"7f"),
     "grep for little": searching(b"item:1[0-9]+ab", first_only=True, decodes=False),
     "convert": converting,
+    "records": listing,
 }
 
 
@@ -188,12 +194,12 @@ def dump(request, tmp_path_factory):
 
 
 def test_sound_dumps(dump, request):
-    # Helpers rest if most keys need a closer look, and nearly every random value holds `item:1`.
-    restful = {"grep", "grep for little"} if request.node.callspec.id == "random" else {"grep"}
+    # Helpers rest if most keys need a closer look, as documents do, and random values with `item:1`.
+    restful = {"grep", "grep for little"} if request.node.callspec.id in ("random", "documents") else {"grep"}
     for job in JOBS:
         result, share = assert_same(job, dump)
         assert not isinstance(result[0], type), result
-        assert share > 0.3 or job in restful or (job.startswith("grep") and has_documents), job
+        assert share > 0.3 or job in restful, job
 
 
 def test_filters_and_pipes(dump):
@@ -245,6 +251,7 @@ def test_a_repeat_and_a_later_fault_keep_their_order(distance, saved):
         for data in (rdb(*records), rdb(key(2, b"set", length(3000), *members))):
             (_, message, *_), _ = assert_same("verify", saved(data), block_bytes=1024)
             assert ("twice" in message) == (distance > 16)
+            assert_same("records", saved(data), block_bytes=1024)
 
 
 @pytest.mark.parametrize("fault", ["node", "entry", "none"])

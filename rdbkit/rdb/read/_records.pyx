@@ -143,7 +143,7 @@ cdef struct Sighting:
     # This is what a helper keeps of a Head.
     const EncodingFields* encoding
     Span span
-    uint64_t db, size, elements
+    uint64_t db, offset, size, elements
     int64_t deadline, idle_seconds
     int frequency, traits
     uint32_t key_size
@@ -165,7 +165,7 @@ cdef class CheckingLister(Checker):
         seen.encoding, seen.span, seen.db, seen.size = head.encoding, head.span, head.db, head.size
         seen.elements, seen.traits, seen.no_evict = head.elements, head.traits, head.no_evict
         seen.deadline, seen.idle_seconds, seen.frequency = head.deadline, head.idle_seconds, head.frequency
-        seen.key_size = head.key.size
+        seen.key_size, seen.offset = head.key.size, head.offset
         put(self.names, head.key.data, head.key.size)
         put(self.sightings, &seen, sizeof(Sighting))
         return Checker.end_key(self, head)
@@ -185,7 +185,9 @@ cdef class CheckingCollector(Checker):
         self.batch.append(record)
 
     def helper(self):
-        return self.as_helper(CheckingLister())
+        cdef Checker helper = self.as_helper(CheckingLister())
+        helper.checks_keys = False  # The batch must end at a repeat just where it would without a helper.
+        return helper
 
     def absorb(self, CheckingLister helper not None):
         cdef Head head = Head()
@@ -197,6 +199,8 @@ cdef class CheckingCollector(Checker):
             head.db, head.size, head.elements, head.traits = seen.db, seen.size, seen.elements, seen.traits
             head.deadline, head.idle_seconds = seen.deadline, seen.idle_seconds
             head.frequency, head.no_evict, head.key.size = seen.frequency, seen.no_evict, seen.key_size
+            if self.checks_keys:
+                self.keys.add(head.key.data, head.key.size, head.db, seen.offset)
             self.batch.append(record_of(head, True))
             head.key.data += seen.key_size
             seen += 1

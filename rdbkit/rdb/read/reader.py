@@ -99,9 +99,15 @@ class Reader:
     def batches(self, selection: KeyFilter | None = None, *, checked: bool = False) -> Iterator[Batch]:
         is_replayed = self.facts.rendering is not None and self.facts.rendering.format == "aof"
         collector = CheckingCollector(checks_keys=not is_replayed) if checked else Collector()
-        for _ in self._walk(collector, selection):
-            batch, collector.batch = collector.batch, []
-            yield batch
+        try:
+            for _ in self._walk(collector, selection):
+                batch, collector.batch = collector.batch, []
+                yield batch
+        except Error:
+            # How many records came before the fault would otherwise depend on the number of jobs.
+            if len(self.source.head) >= UNSHARED_BYTES:
+                yield collector.batch
+            raise
 
     def key_finder(self) -> Callable[[int, int], Record]:
         """Returns a function that rereads a key from its offset and database. This fails on a pipe.
