@@ -14,7 +14,7 @@ from rdbkit import Entry, Hash, Record, SortedSet, Stream, StreamId
 from rdbkit.content.patterns import Pattern
 from rdbkit.errors import BadArgument, Error
 from rdbkit.io.cores import allowed_jobs, limited_jobs, usable_cores
-from rdbkit.io.inputs import open_input
+from rdbkit.io.inputs import Chunks, open_input
 from rdbkit.io.stores import LocalStore
 from rdbkit.kernels._buffer import Sink
 from rdbkit.kernels._filter import KeyFilter
@@ -344,6 +344,16 @@ def test_helpers_rest_while_nearly_everything_matches(is_one_value, saved):
         outcome("grep", path, is_piped=True)
     assert 0 < counts["declined"] < path.stat().st_size / 8
     assert counts["shared"] > path.stat().st_size / 3
+
+
+@pytest.mark.parametrize(("piece_bytes", "is_shared"), [(100, False), (1 << 20, True)])
+def test_only_a_source_that_is_ahead_is_shared(piece_bytes, is_shared):
+    data = marked_keys(150_000)
+    pieces = (data[start : start + piece_bytes] for start in range(0, len(data), piece_bytes))
+    with small_runs(3, 4096) as counts, open_input(Chunks(pieces)) as opened:
+        assert Reader(opened).visit(Checker()).size == len(data)
+    # The first megabyte is always there, since it is read to tell the format.
+    assert (counts["shared"] > (1 << 20) + 200_000) == is_shared
 
 
 def test_no_thread_outlives_a_pass_that_is_given_up(saved):

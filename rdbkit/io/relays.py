@@ -2,13 +2,10 @@
 
 import io
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeAlias, cast
-
-from rdbkit.io.cores import allowed_jobs
 
 Write: TypeAlias = Callable[[bytes | memoryview], object]
 
@@ -103,17 +100,6 @@ def pushing_to(consume: Callable[[Iterator[bytes]], object]) -> Iterator[Write]:
         has_ended.wait()  # Even after a signal, the caller must not undo what the thread may still complete.
     if channel.failure is not None:
         raise channel.failure
-
-
-@contextmanager
-def written_behind(write: Write) -> Iterator[Write]:
-    """Calls `write` on another thread, if a second core may be used."""
-    with ExitStack() as stack:
-        send = None
-        if allowed_jobs() > 1:
-            with suppress(RuntimeError):  # The process may start no more threads.
-                send = stack.enter_context(pushing_to(lambda chunks: deque(map(write, chunks), 0)))
-        yield write if send is None else stack.enter_context(buffered(send)).write
 
 
 def pulled_from(produce: Callable[[Write], object]) -> Generator[bytes, None, None]:

@@ -14,7 +14,7 @@ from rdbkit.io.durable import sync_file
 from rdbkit.io.inputs import OnProgress
 from rdbkit.io.ownership import take_owner_and_mode
 from rdbkit.io.random_access import FileAccess
-from rdbkit.io.relays import CHUNK_BYTES, Write, buffered, written_behind
+from rdbkit.io.relays import CHUNK_BYTES, Write, buffered
 from rdbkit.io.stores import LocalStore, Store
 from rdbkit.scratch import hidden_scratch
 
@@ -80,8 +80,8 @@ def new_file(
             digest.update(data)
             size += file.write(data)
 
-        with packed(write, packing) as pack, written_behind(pack) as send:
-            yield (written := Written(send))
+        with packed(write, packing) as pack:
+            yield (written := Written(pack))
         if packing.has_parity and not packing.has_parity_beside(store):
             file.flush()
             with _syncing(file.fileno()) if size > CHUNK_BYTES else nullcontext():

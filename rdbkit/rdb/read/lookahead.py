@@ -15,6 +15,7 @@ class Lookahead:
         self._source, self._pieces = source, deque[memoryview]()
         self._failure: Exception | None = None
         self._has_seen_end = False
+        self.has_caught_up = False  # The latest read took all that a server had sent so far.
         self._knows_tail = source.size is not None or bool(source.tail())
 
     def readinto(self, buffer: memoryview) -> int:
@@ -67,5 +68,6 @@ class Lookahead:
                 self._failure = error
             else:
                 self._has_seen_end = not count
+                self.has_caught_up = self._source.size is None and count < READ_BYTES
                 return count
         return 0

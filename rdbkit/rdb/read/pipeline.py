@@ -86,7 +86,8 @@ class Pipeline:
             if run := cutter.cut():
                 yield run
             elif not cutter.has_stopped:
-                if len(uncut := cutter.uncut()) > BLOCK_BYTES:
+                # While one thread keeps up with a server, more would only leave its socket unread for longer.
+                if len(uncut := cutter.uncut()) > BLOCK_BYTES or self._ahead.has_caught_up:
                     return
                 if len(block := self._ahead.look(uncut, BLOCK_BYTES)) == len(uncut):
                     return
