@@ -189,14 +189,22 @@ cdef class Mapping(Weighed):
 
     cdef int spread(self) except -1:
         """Moves the packed items into a table, for good."""
-        cdef Table table = Table()
-        cdef size_t place = 0
-        cdef Pair pair
-        while self.next_pair(&place, &pair):
-            table.put_text(-1, pair.name, pair.value)
-        PyMem_Free(self.packed)
-        self.table, self.packed, self.packed_size, self.packed_count = table, NULL, 0, 0
+        switch_to(self, table_of(self))
         return 0
+
+
+cdef Table table_of(Mapping mapping):
+    cdef Table table = Table()
+    cdef size_t place = 0
+    cdef Pair pair
+    while mapping.next_pair(&place, &pair):
+        table.put_text(-1, pair.name, pair.value)
+    return table
+
+
+cdef void switch_to(Mapping mapping, Table table) noexcept:
+    PyMem_Free(mapping.packed)
+    mapping.table, mapping.packed, mapping.packed_size, mapping.packed_count = table, NULL, 0, 0
 
 
 @cython.no_gc
@@ -373,23 +381,31 @@ cdef class ScoreMap(Mapping):
         return Mapping.weigh(self) + (0 if self.table is None else RANKED_BYTES * self.table.count)
 
     cdef int put(self, Py_ssize_t place, Text member, double score) except -1:
-        """`place` is what `find` returned for the member."""
+        """`place` is what `find` returned for the member. Adding can fail, so it comes before removing."""
         cdef Text value = Text(<uint8_t*>&score, sizeof(score))
         cdef size_t gap
         if place < 0 and self.table is None:
             if self.packed_count >= COMPACT_MEMBERS or member.size > COMPACT_ITEM_BYTES:
                 self.spread()
         if self.table is None:
-            if place >= 0:
-                Mapping.remove_at(self, place)
             if score == 0:
                 score = 0
             self.packed_before(score, member, &gap)
-            return self.pack(gap, member, value)
-        if place >= 0:
+            self.pack(gap, member, value)
+            if place >= 0:
+                Mapping.remove_at(self, place + packed_bytes(self.packed + gap) * (gap <= <size_t>place))
+        elif place < 0:
+            place = self.table.put_text(place, member, value)
+            try:
+                self.order.add(score, cell_at(self.table, place))
+            except MemoryError:
+                self.table.remove_at(place)
+                raise
+        elif score != score_in(self.pair_at(place).value):
+            self.order.add(score, cell_at(self.table, place))
             self.order.remove(score_in(self.pair_at(place).value), cell_at(self.table, place))
-        place = self.table.put_text(place, member, value)
-        return self.order.add(score, cell_at(self.table, place))
+            self.table.put_text(place, member, value)
+        return 0
 
     cdef size_t packed_before(self, double score, Text member, size_t* place) noexcept:
         """Counts the packed entries before this one, and sets `place` to their end."""
@@ -413,8 +429,10 @@ cdef class ScoreMap(Mapping):
 
     cdef int spread(self) except -1:
         cdef size_t position
-        self.order = Order()
-        Mapping.spread(self)
-        for position in range(self.table.count):
-            self.order.add(score_in(self.pair_at(position).value), cell_at(self.table, position))
+        cdef Table table = table_of(self)
+        cdef Order order = Order()
+        for position in range(table.count):
+            order.add(score_in(text_in(cell_at(table, position))), cell_at(table, position))
+        self.order = order
+        switch_to(self, table)
         return 0

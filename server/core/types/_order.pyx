@@ -9,7 +9,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.string cimport memcpy, memmove
 
-from server.core.algorithms._blocks cimport bytes_of, resized, sorts_before
+from server.core.algorithms._blocks cimport bytes_of, resized, shrunk, sorts_before
 from server.core.algorithms._cell cimport key_in
 
 cdef enum:
@@ -28,7 +28,7 @@ cdef class Order:
         PyMem_Free(self.sums)
 
     cdef int add(self, double score, const Cell* member) except -1:
-        """The member must not be present yet."""
+        """The member must not be present with this score."""
         cdef Ranked entry = Ranked(score, member)
         cdef Place place = self.find(score, key_in(member))
         if not self.run_count:
@@ -55,7 +55,7 @@ cdef class Order:
         memmove(gap, gap + 1, (run.size - place.offset) * sizeof(Ranked))
         self.note_change(place.run, -1)
         if run.size % GRAIN == 0:
-            run.entries = <Ranked*>resized(run.entries, run.size * sizeof(Ranked))
+            run.entries = <Ranked*>shrunk(run.entries, run.size * sizeof(Ranked))
         return 0
 
     cdef Py_ssize_t rank(self, double score, Text member) except -1:
@@ -152,7 +152,7 @@ cdef class Order:
         self.insert_run(index + 1, self.runs[index].entries + half, half)
         cdef Run* run = self.runs + index
         run.size, run.last = half, run.entries[half - 1]
-        run.entries = <Ranked*>resized(run.entries, half * sizeof(Ranked))
+        run.entries = <Ranked*>shrunk(run.entries, half * sizeof(Ranked))
         return 0
 
     cdef int insert_run(self, size_t index, const Ranked* entries, size_t size) except -1:

@@ -105,6 +105,23 @@ def test_a_sorted_set_behaves_as_a_sorted_list(scores, names):
     assert not model
 
 
+@pytest.mark.parametrize("member", [b"new", b"m3"])
+@pytest.mark.parametrize("size", [5, 128, 256, 257])
+def test_a_sorted_set_is_unchanged_by_an_allocation_that_fails(size, member):
+    allocator = pytest.importorskip("_testcapi")
+    before = {b"m%d" % number: float(number) for number in range(size)}
+    for failing in range(200):
+        zset, expected = SortedSet.of(before), before | {member: 1e9}
+        allocator.set_nomemory(failing, failing + 1)
+        try:
+            zset.set(member, 1e9)
+        except MemoryError:
+            expected = before
+        finally:
+            allocator.remove_mem_hooks()
+        assert zset.to_value().scores == dict(zset.items()) == expected
+
+
 @pytest.mark.parametrize("sizes", [range(4), range(200, 300), SIZES])
 def test_a_list_behaves_as_a_list(sizes):
     chance, items, model = random.Random(24), List(), []
