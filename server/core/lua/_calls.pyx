@@ -37,6 +37,7 @@ cdef class Line:
     """`guest` is what runs in the Lua state. This object must live for as long as scripts run there."""
 
     cdef public object guest
+    cdef public bint ran_out_of_memory  # Python did, in a call by the guest.
 
     def install(self, size_t address):
         """Adds `debug.ask` to the Lua state that has a thread at that address."""
@@ -67,6 +68,8 @@ cdef bint answer(State state, Line line) noexcept:
         succeeded = type(reply) is not ReplyError
     except ScriptError as error:
         value = error.args[0].encode()
+    except MemoryError:
+        line.ran_out_of_memory, value = True, b"not enough memory"
     except BaseException:  # None of Python's exceptions may reach a script.
         value = b"a library function failed"
     lua.pushboolean(state, succeeded)

@@ -115,7 +115,7 @@ class Sandbox:
         *,
         is_function: bool,
     ) -> Outcome:
-        self._line.guest, table = guest, self.bridge.table
+        self._line.guest, self._line.ran_out_of_memory, table = guest, False, self.bridge.table
         try:
             succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
         except lua51.LuaError:  # The script was stopped, or left too little memory to finish.
@@ -126,6 +126,8 @@ class Sandbox:
         # Lua 5.1 does not collect at the limit, and what a failed script leaves is mostly garbage.
         if self._runtime.get_memory_used() > self.bridge.limit_bytes // (2 if succeeded else 8):
             self._collect()
+        if self._line.ran_out_of_memory:  # A replay would take it for the script's own error, and go on.
+            raise MemoryError
         return Outcome(value, None if succeeded else _error_text(value), line)
 
     def as_reply(self, value: Value, *, resp3: bool) -> Reply:
@@ -139,7 +141,8 @@ class Sandbox:
         return ()
 
     def _must_stop(self) -> bool:
-        return self._line.guest is not None and self._line.guest.must_stop()
+        line = self._line
+        return line.guest is not None and (line.ran_out_of_memory or line.guest.must_stop())
 
     def _restore_limit(self) -> bool:
         """Returns whether the memory that was allocated without the limit fits within it."""
@@ -170,7 +173,9 @@ class Sandbox:
         return function
 
     def _hosted(self, functions: Mapping[str, Callable[..., Value]]) -> Value:
-        return self.bridge.table({name.encode(): _answering(name, each) for name, each in functions.items()})
+        return self.bridge.table(
+            {name.encode(): _answering(name, each, self._line) for name, each in functions.items()}
+        )
 
 
 def _install_kernels(runtime: lua51.LuaRuntime, line: Line, result: Result) -> None:
@@ -182,7 +187,7 @@ def _install_kernels(runtime: lua51.LuaRuntime, line: Line, result: Result) -> N
         kernel.install(int(name.split()[-1], 16))
 
 
-def _answering(name: str, function: Callable[..., Value]) -> Callable[..., tuple[Value, ...]]:
+def _answering(name: str, function: Callable[..., Value], line: Line) -> Callable[..., tuple[Value, ...]]:
     """Wraps the function to return whether it succeeded, followed by its results or its error."""
 
     def answer(*arguments: Value) -> tuple[Value, ...]:
@@ -192,7 +197,10 @@ def _answering(name: str, function: Callable[..., Value]) -> Callable[..., tuple
             return False, error.args[0].encode("latin-1", "replace") if type(
                 error.args[0]
             ) is str else error.args[0]
-        except (TypeError, ValueError, OverflowError, RecursionError, MemoryError):
+        except MemoryError:
+            line.ran_out_of_memory = True
+            return False, b"not enough memory"
+        except (TypeError, ValueError, OverflowError, RecursionError):
             return False, b"wrong number or type of arguments to '%b'" % name.encode()
         return (True, *result) if type(result) is tuple else (True, result)
 

@@ -64,3 +64,21 @@ def test_a_replay_tells_which_keys_a_script_changed(tmp_path):
     (path := tmp_path / "appendonly.aof").write_bytes(commands("EVAL redis.call([[SET]],[[hidden]],1) 0"))
     with open_log(path) as log:
         assert Replay(log).run_and_watch(log.end) == ([(0, b"hidden")], frozenset())
+
+
+@pytest.mark.parametrize(
+    ("hungry", "script"),
+    [
+        ("server.core.commands.strings.editable", "redis.call('SETRANGE','a',9,'x')"),
+        ("server.core.commands.strings.editable", "pcall(redis.call,'SETRANGE','a',9,'x')"),
+        ("server.core.lua.cjson._encoded", "redis.call('SET','a',cjson.encode({}))"),
+    ],
+)
+def test_a_replay_ends_when_memory_runs_out_in_a_script(tmp_path, monkeypatch, hungry, script):
+    def run_out(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(hungry, run_out)
+    (path := tmp_path / "appendonly.aof").write_bytes(commands(f'EVAL "{script}" 0'))
+    with open_log(path) as log, pytest.raises(MemoryError):
+        Replay(log).run_to(log.end)
