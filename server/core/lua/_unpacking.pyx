@@ -33,7 +33,8 @@ cdef int unpack_one(State state) noexcept nogil:
 
 
 cdef int unpack_limit(State state) noexcept nogil:
-    return unpack_from(state, aux.checkinteger(state, 2), aux.optinteger(state, 3, 0))
+    cdef Py_ssize_t most = aux.checkinteger(state, 2), offset = aux.optinteger(state, 3, 0)
+    return unpack_from(state, most, offset) if most or offset else unpack(state)
 
 
 cdef int unpack_from(State state, Py_ssize_t most, Py_ssize_t offset) noexcept nogil:
@@ -119,7 +120,7 @@ cdef double take_wide_number(Input* source, uint8_t tag) noexcept nogil:
         memcpy(&number, &bits, 8)
         return number
     if tag < 0xD0:
-        return bits
+        return <int64_t>bits  # In Redis, 2**63 and above wrap around.
     return <int64_t>(bits << (64 - 8 * width)) >> (64 - 8 * width)
 
 

@@ -56,6 +56,7 @@ return cmsgpack.pack(1, -1, 200, -200, 70000, 2^40, 1.5, 0.1, true, nil, 'a', ('
 local t = {} t[1] = t return cmsgpack.pack(t)
 local a, b, c = cmsgpack.unpack(cmsgpack.pack({x = {1, 'two'}}, -5, 'end')) return {a.x, b, c}
 local data = cmsgpack.pack(1, 2, 3) return {{cmsgpack.unpack_one(data)}, {cmsgpack.unpack_one(data, 2)}, {cmsgpack.unpack_limit(data, 2)}}
+return {tostring(cmsgpack.unpack('\207' .. ('\255'):rep(8))), {cmsgpack.unpack_limit('\1\2', 0)}, {cmsgpack.unpack_limit('\1\2', 0, 1)}}
 return {(pcall(cmsgpack.unpack, '\146\1')), (pcall(cmsgpack.unpack, '\193'))}
 return {bit.tobit(2^32 + 5), bit.bnot(0), bit.band(255, -2, 77), bit.bor(1, 6), bit.bxor(5, 3), bit.lshift(1, 31), bit.rshift(-1, 28), bit.arshift(-256, 4), bit.rol(2^31 + 1, 1), bit.ror(3, 33), bit.bswap(0x12345678), bit.tohex(255), bit.tohex(-1, -4), bit.band('12', 10)}
 return {struct.pack('>I2 i4 b B', 258, -2, -1, 255), struct.pack('<hlfd', 1, -2, 1.5, 0.1), struct.pack('sc3c0x', 'a', 'bcde', 'fg'), struct.pack('!4bi', 1, 2), struct.size('!8bd'), struct.size('i3c5')}
