@@ -29,8 +29,8 @@ class RunningScript(ScriptStatus):
         self._sandbox = sandbox
         self._only_reads = only_reads or b"no-writes" in (flags or ())
         self._is_out_of_memory = c.engine.evictor.is_over and b"allow-oom" not in (flags or ())
-        self.resp3, self._is_replayed = False, c.is_replaying
-        is_unusual = self._only_reads or self._is_out_of_memory or self._is_replayed
+        self.resp3, self.is_replayed = False, c.is_replaying
+        is_unusual = self._only_reads or self._is_out_of_memory or self.is_replayed
         self.usual_session: Caller | None = None if is_unusual else c
         if flags is not None and b"no-writes" not in flags and not c.is_replaying:
             if only_reads:
@@ -96,7 +96,7 @@ class RunningScript(ScriptStatus):
             return ReplyError.of_line(self.stop_reason.line)
         if not argv:
             return ReplyError(_NOT_STRINGS if argv is None else _NO_ARGUMENTS)
-        if self._is_replayed and argv[0].lower() in (b"publish", b"spublish"):
+        if self.is_replayed and argv[0].lower() in (b"publish", b"spublish"):
             return 0
         try:
             command = self._admitted(argv)
@@ -104,7 +104,7 @@ class RunningScript(ScriptStatus):
             return error.with_traceback(None)
         self.has_written |= command.writes
         reply = c.engine.call(c, command, argv)
-        if self._is_replayed and command.name in _UNORDERED and type(reply) is not ReplyError:
+        if self.is_replayed and command.name in _UNORDERED and type(reply) is not ReplyError:
             return sorted(reply)
         return reply.otherwise if type(reply) is Block else reply
 
@@ -114,7 +114,7 @@ class RunningScript(ScriptStatus):
             command = BY_SPELLING.get(argv[0]) or find_command(argv)
         except ReplyError:
             command = None
-        if self._is_replayed and (command is None or not may_be_in_log(command.signature)):
+        if self.is_replayed and (command is None or not may_be_in_log(command.signature)):
             self.stop_reason = ReplyError(b"unknown command in a script: " + argv[0][:100])
             raise ReplyError.of_line(self.stop_reason.line)
         if command is None:
@@ -127,7 +127,7 @@ class RunningScript(ScriptStatus):
             raise ReplyError("Write commands are not allowed from read-only scripts.")
         if c.is_restricted:
             c.admit(command, argv)
-        if command.writes and not self._is_replayed:
+        if command.writes and not self.is_replayed:
             c.engine.refuse_writes()
             if self._is_out_of_memory and command.needs_memory and not self.has_written:
                 raise out_of_memory()

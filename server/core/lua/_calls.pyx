@@ -63,7 +63,7 @@ cdef bint answer(State state, Line line) noexcept:
     """Returns False if Lua had no room for the reply, and then leaves Lua's error on the stack."""
     cdef bint succeeded = False
     try:
-        reply = reply_to(line.guest, arguments_in(state))
+        reply = reply_to(line.guest, arguments_in(state, line.guest.is_replayed))
         value = as_lua(reply, line.guest.resp3)
         succeeded = type(reply) is not ReplyError
     except ScriptError as error:
@@ -95,7 +95,7 @@ cdef object reply_to(object guest, list argv):
     return reply.otherwise if type(reply) is Block else reply
 
 
-cdef list arguments_in(State state):
+cdef list arguments_in(State state, bint is_replayed):
     """Returns None if one of them is neither a string nor a number."""
     cdef list argv = []
     cdef const char* text
@@ -108,7 +108,9 @@ cdef list arguments_in(State state):
             argv.append(text[:size])
         elif lua.type(state, index) == NUMBER:
             number = lua.tonumber(state, index)
-            if -2.0 ** 63 <= number < 2.0 ** 63 and number == <int64_t>number:
+            if is_replayed:  # Servers that logged whole scripts printed all 17 digits.
+                argv.append(b"%.17g" % <object>number)
+            elif -2.0 ** 62 <= number <= 2.0 ** 62 and number == <int64_t>number:
                 argv.append(b"%d" % <int64_t>number)
             else:
                 argv.append(score_text(number))

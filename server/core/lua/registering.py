@@ -26,7 +26,7 @@ class Registered(NamedTuple):
 
 
 class _Registrar:
-    resp3 = False
+    resp3 = is_replayed = False
     usual_session: Caller | None = None
 
     def __init__(self) -> None:

@@ -42,6 +42,7 @@ class Guest(Protocol):
     """A guest is the script or the library that is running in a sandbox."""
 
     resp3: bool
+    is_replayed: bool
     usual_session: Caller | None  # Its ordinary commands need no checks by `reply_to`.
 
     def must_stop(self) -> bool: ...

@@ -24,6 +24,7 @@ return {verbatim_string = {format = 'txt', string = 'hi'}}
 return {{1, 2, other = 3}, {5, ok = 1, err = {}}, {verbatim_string = {}, map = {k = {map = {}}}}, {set = {}}, {[true] = 1}}
 local t = {} for n = 1, 150 do t = {n, t} end return t
 return {redis.call('echo', -0), redis.call('echo', -2^53), redis.call('Echo', 0.1), redis.pcall('echo', true)}
+redis.call('rpush', 'huge', 2^62, 2^62 + 2^20, -2^62, -2^62 - 2^20, -2^63) return redis.call('lrange', 'huge', 0, -1)
 redis.setresp(3) return {true, false}
 redis.call('set', 'k', 1.5) redis.call('rpush', 'l', 10, 2^53, 1e100, -0.25) return redis.call('lrange', 'l', 0, -1)
 return {redis.call('get', 'no') == false, redis.call('set', 'k', 'v').ok, redis.call('incr', 'n') + 1}
@@ -375,7 +376,7 @@ def test_an_old_log_of_scripts_is_replayed_as_its_server_does(tmp_path):
     chance = random.Random(1)
     script = """
     redis.call('publish', 'c', 'm')
-    redis.call('sadd', 's', ARGV[1], math.random(1000))
+    redis.call('sadd', 's', ARGV[1], math.random(1000), 0.1, 1e17, 2^63)
     redis.call('set', KEYS[1], table.concat(redis.call('smembers', 's')) .. cjson.encode({math.random()}))"""
     with logging_server(REDIS_6_2, data := tmp_path / "data", appendfsync="always") as server:
         server("DEBUG", "lua-always-replicate-commands", 0)
