@@ -3,7 +3,7 @@ import pytest
 from rdbkit.protocol.signatures import SIGNATURES
 from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1, running
 
-UNLISTED_CONTAINERS = (b"acl", b"cluster", b"latency", b"module")
+UNLISTED_CONTAINERS = (b"cluster",)
 # These are of Redis 8.10 and 8.12 and of Valkey 9.2, which cannot be installed.
 OF_LATER_RELEASES = {
     *("lmovem", "blmovem", "himport", "himport|set", "zmove", "bzmove", "zmovemember", "gcrasetvalue"),
