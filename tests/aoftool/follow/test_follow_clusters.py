@@ -21,8 +21,11 @@ from tests.support.rdbserver import info, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 
 
-def caught_up(follower, masters):
-    """Returns a moment at which the cluster held what it holds now."""
+def caught_up(follower, masters, *, is_encrypted=False):
+    """Returns a moment at which the cluster held what it holds now.
+
+    It waits until the archive confirms the moment, which slots that move before the next poll would prevent.
+    """
 
     def has_all():
         assert follower.process.poll() is None, follower.messages
@@ -36,6 +39,7 @@ def caught_up(follower, masters):
     wait_for(has_all)
     moment = pass_ms(150)
     pass_ms(5)
+    wait_for(lambda: is_encrypted or strings_at(follower.archive, moment) is not None)
     return moment
 
 
@@ -63,10 +67,10 @@ def test_one_moment_restores_all_shards_from_an_encrypted_bucket(archive, bucket
         cluster_of(REDIS_7_4, 3) as cluster,
         following(cluster.url, archive, *flags, **environment) as follower,
     ):
-        caught_up(follower, cluster.masters)
+        caught_up(follower, cluster.masters, is_encrypted=True)
         for number in range(30):
             cluster("SET", f"key:{number}", number)
-        moment = caught_up(follower, cluster.masters)
+        moment = caught_up(follower, cluster.masters, is_encrypted=True)
         for master in cluster.masters:
             master("FLUSHALL")
         cluster("SET", "last", 1)
@@ -242,7 +246,6 @@ def test_it_follows_a_failover_without_a_new_base(archive, is_crash):
         others[1]("SET", "a", "other")
         old("WAIT", 1, 5000)
         before = caught_up(follower, cluster.masters)
-        wait_for(lambda: strings_at(archive, before))
         pass_ms(300)
         if is_crash:
             old.process.kill()
@@ -291,7 +294,6 @@ def test_shards_come_and_go_and_the_follower_is_killed_in_between(archive, tmp_p
             move(source, added)
             added("SET", "b", "second")
             moments.append(caught_up(follower, cluster.nodes))
-            wait_for(lambda: strings_at(archive, moments[-1]))
             follower.kill()
         wait_for(lambda: info(added, "connected_slaves") == "0")
         with following(cluster.url, archive, *flags) as follower:
