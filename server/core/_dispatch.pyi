@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 from rdbkit.protocol.signatures import Signature
 from server.core.keyspace._store import Shared
 from server.core.keyspace.database import Database, Effect, Journal
-from server.core.keyspace.events import Events
+from server.core.keyspace.observer import Observer
 from server.core.replies import Reply
 
 class Command:
@@ -33,7 +33,7 @@ class Dispatcher:
     shared: Shared
     ready: dict[tuple[Database, bytes], None]
     journal: Journal | None
-    events: Events | None
+    events: tuple[Observer, ...] | None
     write_refusal: bytes | None  # This is the whole line of the error reply.
     effects: list[Effect]
     is_logged: bool

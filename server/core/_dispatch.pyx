@@ -80,7 +80,7 @@ cdef class Dispatcher:
             else:
                 reply = self.run_with_events(command, session, argv)
         except Exception as error:
-            reply = self.failure(command, error)
+            reply = self.failure(session, command, argv, error)
         command.calls += 1
         if self.journal is not None and self.shared.changes != changes and not self.is_logged:
             Dispatcher.record(self, db, argv)

@@ -14,19 +14,25 @@ from server.core.types.base import STRING_OVERHEAD
 
 QUEUED = Status(b"QUEUED")
 _NEVER_QUEUED = frozenset({"exec", "discard", "multi", "watch", "quit", "reset"})
+_SWEEPS = frozenset({"flushall", "flushdb", "swapdb"})
 
 log = logging.getLogger("rdbserver")
 
 
 class Engine(EngineState):
     def run_with_events(self, command: Command, session: Session, argv: Sequence[bytes]) -> Reply:
+        for observer in self.events or ():
+            observer.before(session, command, argv)
         outer, self.shared.trace = self.shared.trace, (trace := Trace())
         try:
-            return command.handler(session, *argv[command.words :])
+            reply = command.handler(session, *argv[command.words :])
         finally:
             self.shared.trace = outer
-            if trace and self.events is not None:
-                self.events.after(command.name, argv, trace)
+            for observer in self.events or ():
+                observer.after(session, command, argv, trace)
+        if command.name in _SWEEPS:
+            self.announce_sweep()
+        return reply
 
     def execute_with_checks(self, session: Session, argv: Sequence[bytes]) -> Reply:
         session.last_command = None
@@ -43,7 +49,9 @@ class Engine(EngineState):
         session.queued_bytes += sum(map(len, argv)) + STRING_OVERHEAD * (len(argv) + 4)
         return QUEUED
 
-    def failure(self, command: Command, error: Exception) -> ReplyError:
+    def failure(
+        self, session: Session, command: Command, argv: Sequence[bytes], error: Exception
+    ) -> ReplyError:
         command.failed += 1
         if isinstance(error, ReplyError):
             return error.with_traceback(None)  # The traceback would keep the arguments alive in a cycle.

@@ -12,6 +12,7 @@ from server.core.algorithms._table import TimedTable
 from server.core.keyspace._store import Shared
 from server.core.keyspace.database import Database, Effect, Event, Journal
 from server.core.keyspace.eviction import Evictor
+from server.core.keyspace.observer import Observer
 from server.core.keyspace.slot_index import SlotIndex
 from server.core.lua.libraries import Libraries
 from server.core.lua.scripts import Scripts
@@ -51,12 +52,15 @@ class EngineState(Dispatcher):
         self.is_replica = False
         self.is_frozen = False  # Nothing may change, not even as the side effect of a read.
         self._journals: dict[str, Journal] = {}
+        self._observers: dict[str, Observer | None] = {}
         self.module_data: list[ModuleAux] = []  # It is only kept to be saved again.
         self.log_producer: Target | None = None  # This real server wrote the AOF being replayed.
         self.slot_index: SlotIndex | None = None
         self.alarms: dict[tuple[Database, bytes], int] = {}  # The key's waiters try again then.
         self.on_flush_all: Callable[[Caller], None] | None = None
         self.max_string_bytes = 512 << 20
+        self.stream_node_limits = (100, 4096)  # These are entries and bytes, and 0 means no limit.
+        self.on_lost_effects: Callable[[], None] | None = None  # The data has changes that no journal got.
         self.counters: Counter[str] = Counter()
         self.discarded: list[TimedTable] = []  # These were flushed, and are freed bit by bit.
 
@@ -73,6 +77,10 @@ class EngineState(Dispatcher):
 
         self.journal = to_all if len(journals) > 1 else next(iter(journals), None)
 
+    def set_observer(self, name: str, observer: Observer | None) -> None:
+        self._observers[name] = observer
+        self.events = tuple(filter(None, self._observers.values())) or None
+
     def refuse_writes(self) -> None:
         """Raises ReplyError on a replica, or on a primary that has too few replicas."""
         if self.write_refusal is not None:
@@ -87,6 +95,7 @@ class EngineState(Dispatcher):
         self.shared.weight = other.shared.weight
         self.libraries = other.libraries
         self.module_data = other.module_data
+        self.announce_sweep()
 
     def dismantle(self) -> None:
         """Frees the keys. The databases refer back to the engine, and nothing collects such cycles."""
@@ -94,5 +103,9 @@ class EngineState(Dispatcher):
             db.detach()
 
     def announce(self, db: Database, key: bytes, event: Event) -> None:
-        if self.events is not None:
-            self.events.emit(db, key, *event)
+        for observer in self.events or ():
+            observer.unasked(db, key, event)
+
+    def announce_sweep(self) -> None:
+        for observer in self.events or ():
+            observer.swept()

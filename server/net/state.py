@@ -62,11 +62,16 @@ class ServerState:
         """Copies the settings that commands use into attributes, which are faster to read."""
         settings, engine = self.settings, self.engine
         engine.max_string_bytes = settings.number("proto-max-bulk-len")
+        engine.stream_node_limits = (
+            settings.number("stream-node-max-entries"),
+            settings.number("stream-node-max-bytes"),
+        )
         engine.evictor.samples = settings.number("maxmemory-samples")
         engine.scripts.memory_limit = settings.number("lua-memory-limit")
         letters = settings["notify-keyspace-events"].replace("A", EVENT_CLASSES)
         is_notifying = {*letters} & {*"KE"} and {*letters} - {*"KE"}
-        engine.events = Events(partial(self.pubsub.publish, b""), letters) if is_notifying else None
+        events = Events(partial(self.pubsub.publish, b""), letters) if is_notifying else None
+        engine.set_observer("notifications", events)
         engine.evictor.policy = settings["maxmemory-policy"]
         engine.shared.lfu_log_factor = settings.number("lfu-log-factor")
         engine.shared.lfu_decay_minutes = settings.number("lfu-decay-time")

@@ -65,11 +65,13 @@ cdef class Store:
         cdef int64_t at_ms = deadline or 0
         self.assign(key, value, NULL if deadline is None else &at_ms)
 
-    def changed(self, bytes key not None, value, bint quietly=False):
+    def changed(self, bytes key not None, value, size_t count=1, bint quietly=False):
         """Stores a value that a command has changed or created.
 
         The TTL stays, and an emptied collection is removed. With `quietly`, a WATCH on the key does not fail.
+        `count` is how many changes Redis would count, such as the number of elements. It is at least 1.
         """
+        self.shared.changes += count - 1
         if type(value) is not bytes and type(value) is not bytearray and value.is_gone():
             self.remove(key)
             return

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
+from server.core._dispatch import Caller, Command
 from server.core.keyspace.database import Database, Event, Touch, Trace
+from server.core.keyspace.observer import Observer
 
 _DEL, _EXPIRE = ("g", "del"), ("g", "expire")
 # Each class lists its events. `event:a,b` means that commands a and b raise it; otherwise the command has the
@@ -41,33 +43,36 @@ _MAKING_ANEW = frozenset({"rename", "renamenx", "move", "copy", "restore", "rest
 _TAKES_DEADLINE = frozenset({"set", "setex", "psetex", "msetex", "increx"})
 
 
-class Events:
+class Events(Observer):
     def __init__(self, publish: Callable[[bytes, bytes], object], letters: str) -> None:
         self._publish, self._letters = publish, letters
 
-    def emit(self, db: Database, key: bytes, letter: str, name: str) -> None:
+    def unasked(self, db: Database, key: bytes, event: Event) -> None:
+        self._emit(db, key, *event)
+
+    def _emit(self, db: Database, key: bytes, letter: str, name: str) -> None:
         if letter in self._letters:
             if "K" in self._letters:
                 self._publish(b"__keyspace@%d__:%b" % (db.number, key), name.encode())
             if "E" in self._letters:
                 self._publish(b"__keyevent@%d__:%b" % (db.number, name.encode()), key)
 
-    def after(self, name: str, argv: Sequence[bytes], trace: Trace) -> None:
+    def after(self, session: Caller, command: Command, argv: Sequence[bytes], trace: Trace) -> None:
         """Announces each key once, however many steps changed it, unless the command names it again."""
         told: set[tuple[Database, bytes]] = set()
-        step = 0
+        name, step = command.name, 0
         if name in _MAKING_ANEW:  # These commands raise `new` first, even if the key existed.
             made = [(db, key) for touch, db, key in trace if touch == "changed"]
             trace = [*(("added", *each) for each in made), *(each for each in trace if each[0] != "added")]
         for touch, db, key in trace:
             if isinstance(touch, tuple):
-                self.emit(db, key, *touch)
+                self._emit(db, key, *touch)
             elif touch in ("added", "missed"):
-                self.emit(db, key, *(("n", "new") if touch == "added" else ("m", "keymiss")))
+                self._emit(db, key, *(("n", "new") if touch == "added" else ("m", "keymiss")))
             elif (db, key) not in told or name in _NAMING_KEYS_AGAIN:
                 told.add((db, key))
                 for event in _events_of(_plain_name(name, argv, step), argv, touch, db, key):
-                    self.emit(db, key, *event)
+                    self._emit(db, key, *event)
                 step += 1
 
 
