@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 from rdbkit.protocol.signatures import Signature
 from server.core.keyspace._store import Shared
 from server.core.keyspace.database import Database, Effect, Journal
-from server.core.keyspace.observer import Observer
+from server.core.observer import Observer
 from server.core.replies import Reply
 
 class Command:

@@ -12,10 +12,10 @@ from server.core.algorithms._table import TimedTable
 from server.core.keyspace._store import Shared
 from server.core.keyspace.database import Database, Effect, Event, Journal
 from server.core.keyspace.eviction import Evictor
-from server.core.keyspace.observer import Observer
 from server.core.keyspace.slot_index import SlotIndex
 from server.core.lua.libraries import Libraries
 from server.core.lua.scripts import Scripts
+from server.core.observer import Observer
 from server.core.registry import BY_SPELLING
 from server.core.replies import ReplyError
 

@@ -12,7 +12,7 @@ from server import process
 from server.config.settings import Settings
 from server.core._dispatch import Caller
 from server.core.engine import Engine
-from server.core.keyspace.events import Events
+from server.core.events import Events
 from server.net.blocking import BlockedClients
 from server.net.durability import Durability
 from server.net.link import Link

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from server.core._dispatch import Caller, Command
 from server.core.keyspace.database import Database, Event, Touch, Trace
-from server.core.keyspace.observer import Observer
+from server.core.observer import Observer
 
 _DEL, _EXPIRE = ("g", "del"), ("g", "expire")
 # Each class lists its events. `event:a,b` means that commands a and b raise it; otherwise the command has the
