@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from rdbkit.errors import BadArgument
+
+if TYPE_CHECKING:
+    import ssl
 
 _SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 _HOST = re.compile(r"(?:\[([\w:.%]+)\]|([\w.-]*))(?::(\d{1,5}))?")
@@ -25,6 +28,7 @@ class Tls:
     key: str | None = None
     is_insecure: bool = False
     server_name: str | None = None  # This replaces the host's name for SNI and for checking the certificate.
+    context: "ssl.SSLContext | None" = None  # This replaces the files and `is_insecure`.
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ def _plain_link(place: Place, timeout: float) -> socket.socket:
 def _secure_link(address: Address, tls: Tls, timeout: float) -> socket.socket:
     import ssl
 
-    context, place = _tls_context(tls), address.places[0]
+    context, place = tls.context or _tls_context(tls), address.places[0]
     *earlier, last = [tls.server_name] if tls.server_name else _acceptable_names(place[0], address.given_host)
     for name in earlier:
         try:

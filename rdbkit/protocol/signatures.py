@@ -12,6 +12,8 @@ _IMPLIED_CATEGORIES = {
     "blocking": ("@blocking",),
 }
 _SORT_OPERANDS = {b"limit": 2, b"get": 1, b"by": 1, b"store": 1}
+_GEO_OPERANDS = {b"store": 1, b"storedist": 1}
+_READ_OPERANDS = {b"group": 2}
 _MIGRATE_OPERANDS = {b"auth": 1, b"auth2": 2}
 
 
@@ -42,12 +44,13 @@ class Signature:
                 if not 0 <= 2 * (count := int(argv[at])) < len(argv) - at:
                     raise ValueError("the number of keys is wrong")
                 return list(range(at + 1, at + 1 + 2 * count, 2))
-            case ("streams", at):
-                start = [word.lower() for word in argv].index(b"streams", at) + 1
+            case ("streams", _):
+                ends = [i for i, word in _options(argv, 1, _READ_OPERANDS) if word == b"streams"]
+                start = min(ends) + 1
                 return list(range(start, start + (len(argv) - start) // 2))
             case ("store", at):
                 stores = [
-                    i + 1 for i in range(at, len(argv) - 1) if argv[i].lower() in (b"store", b"storedist")
+                    i + 1 for i, word in _options(argv[:-1], at, _GEO_OPERANDS) if word in _GEO_OPERANDS
                 ]
                 return fixed + stores[-1:]
             case ("sort", at) if "write" in self.flags:

@@ -1,7 +1,6 @@
 """Reads the value of every directive from redis.conf and the command line."""
 
 import difflib
-import hashlib
 import os
 import sys
 from collections.abc import Sequence
@@ -11,9 +10,6 @@ from rdbkit.config.lines import Line, parse_lines, read_lines, with_includes
 from rdbkit.errors import BadArgument, Unsupported
 from rdbkit.rdb.targets import Target, find_target
 
-_ALL_RIGHTS = frozenset({"on", "~*", "&*", "+@all"})
-_IMPLIED_RULES = frozenset({"sanitize-payload", "alldbs"})
-
 
 class Settings(dict[str, str]):
     """The keys are the directives' present names, not their older spellings."""
@@ -22,6 +18,8 @@ class Settings(dict[str, str]):
         super().__init__({directive.name: directive.default for directive in DIRECTIVES.values()})
         self.path = ""
         self.in_file = dict(self)  # These are the values that the file alone would set.
+        self.users: list[Line] = []  # The server checks these.
+        self.included_users: set[str] = set()
 
     def flag(self, name: str) -> bool:
         return self[name] == "yes"
@@ -33,6 +31,9 @@ class Settings(dict[str, str]):
 
     def number(self, name: str) -> int:
         return int(self[name])
+
+    def own_port(self, *, is_tls: bool) -> int:
+        return (is_tls and self.number("tls-port")) or self.number("port")
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
@@ -54,11 +55,13 @@ def read_settings(arguments: Sequence[str]) -> Settings:
             lines[-1].words.append(argument)
         else:
             raise BadArgument(f"{argument!r} is neither the first argument, a file, nor a --directive")
-    seen_save, users = False, []
+    seen_save = False
     for line in with_includes([*(read_lines(arguments[0]) if settings.path else ()), *lines], settings):
         name = line.words[0].lower()
-        if name == "user":  # Users are checked last, when the password is known.
-            users.append(line)
+        if name == "user":
+            settings.users.append(line)
+            if line.number is not None and line.path not in (arguments[0], "standard input"):
+                settings.included_users.update(line.words[1:2])
             continue
         earlier_rules = settings["save"] if seen_save else ""
         _apply(settings, line._replace(words=[name, ""]) if line.words == ["save"] else line)
@@ -67,16 +70,7 @@ def read_settings(arguments: Sequence[str]) -> Settings:
         seen_save |= name == "save"
         if line.number is not None and line.path != "standard input":
             settings.in_file[DIRECTIVES[name].name] = settings[DIRECTIVES[name].name]
-    for line in users:
-        if not _is_default_user(line.words[1:], settings["requirepass"]):
-            _apply(settings, line)
     return settings
-
-
-def _is_default_user(words: Sequence[str], password: str) -> bool:
-    """Recognises the `user default` line that Redis's CONFIG REWRITE adds, which changes nothing."""
-    login = f"#{hashlib.sha256(os.fsencode(password)).hexdigest()}" if password else "nopass"
-    return list(words[:1]) == ["default"] and set(words[1:]) - _IMPLIED_RULES == _ALL_RIGHTS | {login}
 
 
 def _apply(settings: Settings, line: Line) -> None:

@@ -14,6 +14,7 @@ class Command:
     words: int
     writes: bool
     needs_memory: bool
+    sees_data: bool
     suits_scripts: bool
     subcommands: dict[bytes, Command]
     calls: int

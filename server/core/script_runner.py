@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from server.core._dispatch import Caller, Command
 from server.core.lua.sandbox import Sandbox
-from server.core.lua.values import ScriptError, Value
+from server.core.lua.values import ScriptError, Value, string_of
 from server.core.registry import BY_SPELLING, find_command, may_be_in_log
 from server.core.replies import Block, Reply, ReplyError, out_of_memory
 from server.core.session import Session
@@ -87,8 +87,17 @@ class RunningScript(ScriptStatus):
     def _redis_replicate_commands(self) -> bool:
         return True
 
-    def _redis_acl_check_cmd(self, *_: Value) -> bool:
-        return True
+    def _redis_acl_check_cmd(self, *words: Value) -> bool:
+        if not words:
+            raise ScriptError(_NO_ARGUMENTS)
+        argv = [string_of(word, number, "acl_check_cmd") for number, word in enumerate(words, 1)]
+        try:
+            command = find_command(argv)
+        except ReplyError:
+            raise ScriptError("Invalid command passed to redis.acl_check_cmd()") from None
+        if not command.signature.accepts(len(argv)):
+            raise ScriptError("Wrong number of args for redis.acl_check_cmd()")
+        return self.session.may_run(command, argv)
 
     def reply_to(self, argv: list[bytes] | None) -> Reply:
         c = self.session

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from server.core._dispatch import Caller, Command
 from server.core.keyspace.database import Database
+from server.core.replies import Reply
 from server.core.state import EngineState
 
 
@@ -62,6 +63,17 @@ class Session(Caller):
 
     def admit(self, command: Command, argv: Sequence[bytes]) -> None:
         """Raises ReplyError if this client may not run the command now. It is called if `is_restricted`."""
+
+    def call_queued(self, command: Command, argv: Sequence[bytes]) -> Reply:
+        """EXEC runs each command through this if `is_restricted`."""
+        return self.engine.call(self, command, argv)
+
+    def may_run(self, command: Command, argv: Sequence[bytes]) -> bool:
+        return True
+
+    def may_read_any_key(self, name: str, arguments: Sequence[bytes]) -> bool:
+        """A command must ask this before it reads keys that its arguments do not name."""
+        return True
 
     def unwatch(self) -> None:
         for db, key in self.watched:

@@ -64,6 +64,8 @@ cdef class Pump:
     cdef readonly int64_t last_active_ms
     cdef public bint is_stopped
     cdef public bint is_special
+    cdef readonly bint is_executing
+    cdef public list postponed  # These messages to the client follow the reply to its running command.
 
     def __init__(self, Dispatcher engine not None, Traffic traffic not None, int64_t max_arguments):
         self.engine, self.traffic = engine, traffic
@@ -107,6 +109,8 @@ cdef class Pump:
                 client.connection.run_specially(argv)
             else:
                 self.answer(client, argv, self.execute(client, argv))
+            if self.postponed is not None:
+                client.connection.send_postponed()
             if self.engine.ready:
                 client.server.blocked.serve()
             if self.clock - start > TURN_NANOSECONDS or self.output.size > TURN_OUTPUT_BYTES:
@@ -119,7 +123,9 @@ cdef class Pump:
         self.engine.shared.now_ms = self.traffic.stopped_at_ms or self.last_active_ms
         cdef uint64_t commits = self.engine.commits
         cdef int promises = self.traffic.promises
+        self.is_executing = True
         reply = Dispatcher.execute(self.engine, client, argv)
+        self.is_executing = False
         self.clock = nanoseconds(CLOCK_MONOTONIC)
         cdef Command command = client.last_command
         self.is_promise = False

@@ -10,7 +10,7 @@ import select
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, cast
 
 from rdbkit.errors import Damaged
@@ -19,12 +19,14 @@ from server.core.registry import find_command
 from server.core.replies import Reply, ReplyError, Several, wrong_arity
 from server.core.state import ScriptStatus
 from server.net._replies import encode_reply
-from server.net.connection import Connection
+from server.net.connection import protocol_for
 from server.net.peer import Peer
+from server.net.secured import Secured
 from server.net.state import ServerState
 from server.process import log
 
 _LOOK_SECONDS = 0.002
+_HANDSHAKE_SECONDS = 2
 _READ_BYTES = 64 << 10
 _ALLOWED = frozenset({"auth", "hello", "multi", "discard", "script|kill", "function|kill", "function|stats"})
 
@@ -60,6 +62,17 @@ class _StandIn(asyncio.Transport):
             self._link.shutdown(socket.SHUT_RDWR)
 
     abort = close
+
+
+def _shake_hands(link: socket.socket, secured: Secured) -> None:
+    """Reads byte by byte, so that the client's first command stays in the socket. Raises OSError."""
+    deadline, waiting = time.monotonic() + _HANDSHAKE_SECONDS, select.poll()
+    waiting.register(link, select.POLLIN)
+    while not secured.is_established:
+        left_ms = 1000 * (deadline - time.monotonic())
+        if left_ms <= 0 or not waiting.poll(left_ms) or not (byte := link.recv(1)):
+            raise TimeoutError
+        secured.decrypt(byte)
 
 
 class Watchdog:
@@ -98,23 +111,28 @@ class Watchdog:
                 self._serve(clients[descriptor], running)
 
     def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError):
-            link, loop = listener.accept()[0], asyncio.get_running_loop()
+        with suppress(OSError), ExitStack() as on_failure:
+            link, loop = on_failure.enter_context(listener.accept()[0]), asyncio.get_running_loop()
             link.setblocking(False)
-            (connection := Connection(self._server)).connection_made(_StandIn(link))
+            (protocol := protocol_for(self._server, listener)()).connection_made(_StandIn(link))
+            if isinstance(protocol, Secured):
+                _shake_hands(link, protocol)
+            on_failure.pop_all()
             adoption = cast(
-                asyncio.Task[object], loop.create_task(loop.connect_accepted_socket(lambda: connection, link))
+                asyncio.Task[object], loop.create_task(loop.connect_accepted_socket(lambda: protocol, link))
             )
             self._adoptions.add(adoption)
             adoption.add_done_callback(self._adoptions.discard)
 
     def _serve(self, client: Peer, running: ScriptStatus) -> None:
-        connection, replies = client.connection, []
+        connection, secured, replies = client.connection, client.connection.secured, []
         try:
-            connection.pump.feed(os.read(connection.descriptor, _READ_BYTES))
+            data = os.read(connection.descriptor, _READ_BYTES)
+            connection.pump.feed(secured.decrypt(data) if secured else data)
             while running.stop_reason is None and (argv := connection.pump.requests.next()) is not None:
                 replies.append(encode_reply(self._reply(client, argv, running), client.resp3))
-            is_sound = os.write(connection.descriptor, data := b"".join(replies)) == len(data)
+            data = secured.encrypt(b"".join(replies)) if secured else b"".join(replies)
+            is_sound = os.write(connection.descriptor, data) == len(data)
         except (OSError, Damaged):
             is_sound = False
         if not is_sound or connection.pump.requests.held_bytes > connection.query_limit:

@@ -3,18 +3,20 @@
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
 from rdbkit.errors import Damaged
 from rdbkit.protocol.reach import SCRIPTS
+from server.access.users import DEFAULT
 from server.core._dispatch import Command
 from server.core.registry import find_command
 from server.core.replies import Block, ReplyError
 from server.net._replies import TooMuchOutput
 from server.net.client import Client
 from server.net.link import Link
+from server.net.secured import Secured
 from server.net.state import ServerState
 from server.process import VERBOSE, log
 
@@ -40,6 +42,7 @@ class Connection(Link):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server = self._server
         self._transport = cast(asyncio.Transport, transport)
+        self.secured = transport if isinstance(transport, Secured) else None
         self._transport.set_write_buffer_limits(_STALLING_OUTPUT_BYTES)
         if self._client is not None:  # The watchdog accepted this connection during a busy script.
             return
@@ -50,11 +53,24 @@ class Connection(Link):
             self.close()
         elif len(server.clients) >= server.settings.number("maxclients"):
             self._refuse(ReplyError("max number of clients reached"))
-        elif server.settings.flag("protected-mode") and not (server.password or self.is_local):
+        elif (
+            server.settings.flag("protected-mode")
+            and server.users[DEFAULT].takes_any_password
+            and not self.is_local
+        ):
             self._refuse(ReplyError(_PROTECTED_MODE, "DENIED"))
         else:
             server.clients[self._client.id] = self._client
             log.log(VERBOSE, "Accepted %s", self.address)
+            if self.is_tls and server.settings["tls-auth-clients-user"] == "cn":
+                self._log_in_by(transport.get_extra_info("peercert") or {})
+
+    def _log_in_by(self, certificate: Mapping[str, Any]) -> None:
+        names = [
+            value for part in certificate.get("subject", ()) for kind, value in part if kind == "commonName"
+        ]
+        if len(names) == 1 and (user := self._server.users.get(names[0].encode())) and user.is_on:
+            self._client.log_in(user)
 
     def _describe(self, peer: Any, own: Any) -> None:
         self.is_unix = not isinstance(own, tuple)
@@ -115,13 +131,15 @@ class Connection(Link):
             self._take_turn()
 
     def run_specially(self, argv: Sequence[bytes]) -> None:
-        """The pump calls this while CLIENT REPLY, CLIENT NO-TOUCH or CLIENT PAUSE is in effect."""
+        """The pump calls this under CLIENT REPLY, NO-TOUCH and PAUSE, and tracking's OPTIN and OPTOUT."""
         client, shared = self._client, self._server.engine.shared
         is_paused = self._server.paused_until and self.replica is None
         if is_paused and (self._server.pauses_reads or self._would_write(argv)):
             self._held = argv
             self.update_flow()
             return
+        if client.caching and client.queue is None and argv[0].lower() != b"client":
+            client.caching.begin_command()
         usual, shared.touches = shared.touches, shared.touches and client.touches_keys
         try:
             reply = self.pump.execute(client, argv)
@@ -163,7 +181,7 @@ class Connection(Link):
         server, client = self._server, self._client
         server.clients.pop(client.id, None)
         server.blocked.discard(client)
-        server.pubsub.forget(client)
+        client.stop_listening()
         server.durability.forget(client)
         server.replica_waits.forget(client)
         if self.replica is not None:
@@ -176,3 +194,15 @@ class Connection(Link):
         self._server.unflushed.discard(self)
         self.replica = None
         del self._client.connection  # The client and the connection would keep each other alive.
+
+
+def protocol_for(server: ServerState, listener: socket.socket) -> Callable[[], Connection | Secured]:
+    """Each TLS client gets the present context, so CONFIG SET can renew a certificate."""
+    if listener.family == socket.AF_UNIX or listener.getsockname()[1] != server.settings.number("tls-port"):
+        return lambda: Connection(server)
+
+    def secured() -> Secured:
+        assert server.tls is not None
+        return Secured(Connection(server), server.tls.server_context)
+
+    return secured

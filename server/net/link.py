@@ -11,6 +11,7 @@ from server.core.replies import Push, Reply
 from server.core.session import Session
 from server.net._pump import Pump, Traffic, Turns
 from server.net._replies import TooMuchOutput
+from server.net.secured import Secured
 from server.process import log
 from server.replication.replica import Replica
 
@@ -30,6 +31,7 @@ class Link(Turns, asyncio.Protocol):
     descriptor: int
     is_unix: bool
     is_local: bool
+    secured: Secured | None
     _client: Session
     replica: Replica | None
     _unflushed: set["Link"]
@@ -41,6 +43,10 @@ class Link(Turns, asyncio.Protocol):
         self._is_stalled = self.is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
         self.opened_at = time.time()
+
+    @property
+    def is_tls(self) -> bool:
+        return self.secured is not None
 
     @property
     @abstractmethod
@@ -133,12 +139,29 @@ class Link(Turns, asyncio.Protocol):
             self.is_withheld = False
             self.update_flow()
 
+    def notify(self, message: Reply) -> None:
+        """Sends what the client did not ask for. If its own command is the cause, the reply goes first."""
+        if not self.pump.is_executing:
+            self._add(message, is_promise=self._traffic.promises > 1)
+        elif self.pump.postponed is None:
+            self.pump.postponed = [message]
+        else:
+            self.pump.postponed.append(message)
+
+    def send_postponed(self) -> None:
+        messages, self.pump.postponed = self.pump.postponed, None
+        for message in messages or ():
+            self.notify(message)
+
     def send(self, reply: Reply) -> None:
         """Adds a reply outside the client's own turn. It may report a write, so it waits for the AOF."""
+        self._add(reply, is_promise=self._traffic.promises > isinstance(reply, Push))
+
+    def _add(self, reply: Reply, *, is_promise: bool) -> None:
         if self.is_closing:
             return
         try:
-            self.pump.output.add(reply, self._client.resp3, self._traffic.promises > isinstance(reply, Push))
+            self.pump.output.add(reply, self._client.resp3, is_promise)
         except TooMuchOutput:
             self._drop("output")
         self._unflushed.add(self)

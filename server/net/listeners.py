@@ -6,6 +6,7 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 
 from rdbkit.errors import BadArgument
 from server.config.settings import Settings
@@ -17,8 +18,9 @@ _ANY = {"*": "0.0.0.0", "::*": "::"}
 def listening(settings: Settings) -> Iterator[list[socket.socket]]:
     with ExitStack() as stack:
         sockets = []
-        for address in settings["bind"].split() if settings.number("port") else ():
-            if (listener := _tcp(address, settings)) is not None:
+        ports = filter(None, map(settings.number, ("port", "tls-port")))
+        for port, address in product(ports, settings["bind"].split()):
+            if (listener := _tcp(address, port, settings)) is not None:
                 sockets.append(stack.enter_context(listener))
         if settings["unixsocket"]:
             sockets.append(stack.enter_context(_unix(settings)))
@@ -27,9 +29,9 @@ def listening(settings: Settings) -> Iterator[list[socket.socket]]:
         yield sockets
 
 
-def _tcp(address: str, settings: Settings) -> socket.socket | None:
+def _tcp(address: str, port: int, settings: Settings) -> socket.socket | None:
     """An address that begins with `-` may be one that this machine does not have."""
-    host, port = _ANY.get(address.lstrip("-"), address.lstrip("-")), settings.number("port")
+    host = _ANY.get(address.lstrip("-"), address.lstrip("-"))
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=settings.number("tcp-backlog"))

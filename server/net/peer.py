@@ -2,13 +2,17 @@
 
 from abc import abstractmethod
 
+from server.access.user import User
 from server.core.session import Session
 from server.core.state import EngineState
+from server.net.caching import Caching
 from server.net.link import Link
 from server.replication.replica import Introduction, Replica
 
 
 class Peer(Session):
+    user: User
+
     def __init__(self, engine: EngineState, connection: Link, id: int) -> None:
         super().__init__(engine)
         self.connection, self.id, self.name = connection, id, b""
@@ -16,6 +20,8 @@ class Peer(Session):
         # pubsub.py explains the three kinds.
         self.subscriptions: dict[bytes, dict[bytes, None]] = {b"": {}, b"p": {}, b"s": {}}
         self.introduction = Introduction()
+        self.caching: Caching | None = None
+        self.is_monitor = False
         self.is_authenticated = self.touches_keys = self.can_be_evicted = True
         self.silent_replies = 0  # This many replies are left out, or all if it is negative.
 

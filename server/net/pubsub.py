@@ -41,5 +41,5 @@ class PubSub:
     def _deliver(self, kind: bytes, name: bytes, message: Push) -> int:
         clients = list(self.listeners[kind].get(name, ()))
         for client in clients:
-            client.connection.send(message)
+            client.connection.notify(message)
         return len(clients)

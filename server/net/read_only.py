@@ -13,7 +13,7 @@ _HARMLESS = frozenset(
         *(f"function|{word}" for word in ("dump", "kill", "list", "stats")),
         *(f"client|{word}" for word in ("getname", "id", "info", "list", "reply", "setinfo", "setname")),
         *("client|no-evict", "client|no-touch", "config|get", "slowlog|get", "slowlog|len"),
-        *("info", "lastsave", "role", "time"),
+        *("acl|whoami", "info", "lastsave", "role", "time"),
         *(f"{kind}{verb}" for kind in ("", "p", "s") for verb in ("subscribe", "unsubscribe")),
     ]
 )

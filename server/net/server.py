@@ -13,7 +13,7 @@ from server import process
 from server.config.settings import Settings
 from server.core import housekeeping
 from server.net.busy import Watchdog
-from server.net.connection import Connection
+from server.net.connection import protocol_for
 from server.net.state import ServerState
 from server.process import log
 
@@ -35,11 +35,13 @@ class Server(ServerState):
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
         backlog = self.settings.number("tcp-backlog")
         listeners = [
-            await loop.create_server(lambda: Connection(self), sock=each, backlog=backlog) for each in sockets
+            await loop.create_server(protocol_for(self, each), sock=each, backlog=backlog) for each in sockets
         ]
         log.info("rdbserver %s, pid %d", VERSION, os.getpid())
         for each in sockets:
             kind = "unix" if each.family == socket.AF_UNIX else "tcp"
+            if kind == "tcp" and each.getsockname()[1] == self.settings.number("tls-port"):
+                kind = "tls"
             log.info("Ready to accept connections %s at %s", kind, each.getsockname())
         process.tell_supervisor(self.settings, "READY")
         self.durability.reconsider()
@@ -80,7 +82,9 @@ class Server(ServerState):
                 self.replica_waits.reconsider()
                 for client in list(self.clients.values()):
                     client.connection.check_up(
-                        self.settings.number("timeout") if client.kind == "normal" else 0
+                        self.settings.number("timeout")
+                        if client.kind == "normal" and not client.is_monitor
+                        else 0
                     )
         finally:
             self._timer = asyncio.get_running_loop().call_later(delay, self._tick)

@@ -2,24 +2,28 @@
 
 import asyncio
 import itertools
-import os
 import secrets
 import time
 from functools import partial
 
 from rdbkit.config.directives import EVENT_CLASSES, output_limits
 from server import process
+from server.access.denials import DenialLog
+from server.access.users import Users
 from server.config.settings import Settings
+from server.config.tls import contexts_for
 from server.core._dispatch import Caller
 from server.core.engine import Engine
 from server.core.events import Events
 from server.net.blocking import BlockedClients
 from server.net.durability import Durability
 from server.net.link import Link
+from server.net.monitors import Monitors
 from server.net.peer import Peer
 from server.net.pubsub import PubSub
 from server.net.replica_waits import ReplicaWaits
 from server.net.statistics import Statistics
+from server.net.tracking import Tracking
 from server.persistence.jobs import FAILURES
 from server.persistence.manager import Persistence
 from server.process import log
@@ -29,6 +33,8 @@ from server.replication.roles import Replication
 class ServerState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.users, self.denials = Users(settings), DenialLog()
+        self.tls = contexts_for(settings)
         self.engine = Engine(settings.number("databases"))
         self.clients: dict[int, Peer] = {}
         self.client_ids = itertools.count(1)
@@ -36,6 +42,8 @@ class ServerState:
         self.pubsub = PubSub()
         self.statistics: Statistics = Statistics(self.engine)
         self.blocked = BlockedClients(self.engine, self.statistics, self.settle)
+        self.monitors = Monitors(self.engine, self.blocked)
+        self.tracking = Tracking(self.engine, self.clients, self.settle)
         self.run_id = secrets.token_hex(20)
         self.expires_actively = True
         self.paused_until = 0.0  # This is a time on the monotonic clock.
@@ -75,7 +83,9 @@ class ServerState:
         engine.evictor.policy = settings["maxmemory-policy"]
         engine.shared.lfu_log_factor = settings.number("lfu-log-factor")
         engine.shared.lfu_decay_minutes = settings.number("lfu-decay-time")
-        self.password = os.fsencode(settings["requirepass"])
+        self.denials.resize(settings.number("acllog-max-len"))
+        self.tracking.most_keys = settings.number("tracking-table-max-keys")
+        self.tracking.trim()
         self.query_limit = settings.number("client-query-buffer-limit")
         self.output_limits = output_limits(settings["client-output-buffer-limit"])
         self.statistics.set_slowlog(*map(settings.number, ("slowlog-log-slower-than", "slowlog-max-len")))

@@ -11,18 +11,11 @@ from server.core.registry import COMMANDS
 from server.core.replies import Reply, ReplyError
 from server.net._pump import Traffic
 from server.net.peer import Peer
+from server.net.redaction import redacted
 
 _LOGGED_ARGUMENTS = 32
 _LOGGED_BYTES = 128
 _COUNTED_CODES = 128  # Scripts can make up any number of error codes.
-_REDACTED = b"(redacted)"
-# For each command, this gives the words that secrets follow, and how many secrets follow each.
-_SECRETS = {
-    "auth": {b"auth": 2},
-    "hello": {b"auth": 2},
-    "migrate": {b"auth": 1, b"auth2": 2},
-    "config|set": dict.fromkeys([b"requirepass", b"masterauth", b"primaryauth", b"tls-key-file-pass"], 1),
-}
 
 
 class Statistics(Traffic):
@@ -49,12 +42,11 @@ class Statistics(Traffic):
             self.errors[error.code] += 1
 
     def note_slow(self, client: Peer, command: Command, argv: Sequence[bytes], microseconds: int) -> None:
+        argv = redacted(command.name, argv)
         kept = list(argv if len(argv) <= _LOGGED_ARGUMENTS else argv[: _LOGGED_ARGUMENTS - 1])
         for at, word in enumerate(kept):
             if len(word) > _LOGGED_BYTES:
                 kept[at] = word[:_LOGGED_BYTES] + b"... (%d more bytes)" % (len(word) - _LOGGED_BYTES)
-            elif count := _SECRETS.get(command.name, {}).get(word.lower()):
-                kept[at + 1 : at + 1 + count] = [_REDACTED] * len(kept[at + 1 : at + 1 + count])
         if len(kept) < len(argv):
             kept.append(b"... (%d more arguments)" % (len(argv) - len(kept)))
         entry = [

@@ -6,6 +6,7 @@ from typing import Protocol
 from rdbkit.client.sync import Position
 from rdbkit.rdb.targets import Target
 from server.config.settings import Settings
+from server.config.tls import Contexts
 from server.core.engine import Engine
 from server.core.session import Session
 from server.persistence.bookmarks import Bookmark
@@ -30,6 +31,7 @@ class Host(Protocol):
     settings: Settings
     engine: Engine
     persistence: Persistence
+    tls: Contexts | None
 
     @property
     def durability(self) -> _Durability: ...

@@ -6,6 +6,7 @@ A thread does the handshake and loads any snapshot, while the old data is still 
 import asyncio
 import io
 import os
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -24,6 +25,7 @@ from server.dataset import Dataset
 from server.process import log
 from server.replication.applier import Applier
 from server.replication.interfaces import Follower, Host
+from server.replication.secure_stream import SecureStream
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
 # After a diskless transfer, the stream starts only on an acknowledgement.
@@ -87,9 +89,11 @@ class Upstream:
         link, self._connection = attached.connection.detach(), None
         try:
             self._follower.attached(attached.position, attached.producer, attached.loaded, attached.db)
-            _, applier = await loop.create_connection(
-                lambda: Applier(self._server, self._follower, attached.producer), sock=link
-            )
+            applier = Applier(self._server, self._follower, attached.producer)
+            if isinstance(link, ssl.SSLSocket):
+                SecureStream(link, applier)
+            else:
+                await loop.create_connection(lambda: applier, sock=link)
         except BaseException:
             link.close()
             raise
@@ -134,12 +138,18 @@ class Upstream:
     def _attach(self, reached: Position | None) -> _Attached:
         settings = self._server.settings
         user, password = (os.fsencode(settings[name]) or None for name in ("masteruser", "masterauth"))
+        contexts = self._server.tls if settings.flag("tls-replication") else None
+        tls = Tls(context=contexts.client_context if contexts else None)
         address = Address(
-            f"{self.host}:{self.port}", ((self.host, self.port),), user=password and user, password=password
+            f"{self.host}:{self.port}",
+            ((self.host, self.port),),
+            user=password and user,
+            password=password,
+            uses_tls=tls.context is not None,
         )
-        connection = self._connection = connect(address, Tls(), max(settings.number("repl-timeout"), 1))
+        connection = self._connection = connect(address, tls, max(settings.number("repl-timeout"), 1))
         about = connection.info("server")
-        port = settings.number("replica-announce-port") or settings.number("port")
+        port = settings.number("replica-announce-port") or settings.own_port(is_tls=address.uses_tls)
         announce_stream(connection, port, settings["replica-announce-ip"])
         position, has_transfer = request_stream(connection, reached)
         producer = None if "rdbserver_version" in about else target_of_server(about)

@@ -69,7 +69,7 @@ class _Request:
         return range(start, length if self.count < 0 else min(start + self.count, length))
 
 
-def _request(arguments: Sequence[bytes], *, may_store: bool) -> _Request:
+def _request(c: Session, name: str, key: bytes, arguments: Sequence[bytes]) -> _Request:
     request, options = _Request(), Options(arguments)
     for word in options:
         if word in (b"asc", b"desc"):
@@ -83,21 +83,24 @@ def _request(arguments: Sequence[bytes], *, may_store: bool) -> _Request:
             request.sorts &= request.by.names_keys
         elif word == b"get":
             request.gets.append(_Pattern(options.operand()))
-        elif word == b"store" and may_store:
+        elif word == b"store" and name == "sort":
             request.destination = options.operand()
         else:
             raise syntax_error()
+    option = "BY" if request.by and request.by.names_keys else "GET" if request.gets else None
+    if option and not c.may_read_any_key(name, (key, *arguments)):
+        raise ReplyError(f"{option} option of SORT denied due to insufficient ACL permissions.")
     return request
 
 
 @command("sort_ro")
 def sort_ro(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    return _results(c, key, _request(arguments, may_store=False))
+    return _results(c, key, _request(c, "sort_ro", key, arguments))
 
 
 @command("sort")
 def sort(c: Session, key: bytes, *arguments: bytes) -> Reply:
-    request = _request(arguments, may_store=True)
+    request = _request(c, "sort", key, arguments)
     results = _results(c, key, request)
     if (destination := request.destination) is None:
         return results

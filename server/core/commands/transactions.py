@@ -32,7 +32,10 @@ def exec_(c: Session) -> Reply:
             raise ReplyError("Transaction discarded because of previous errors.", "EXECABORT")
         if watch_failed:
             return NULL_ARRAY
-        replies = [c.engine.call(c, queued, argv) for queued, argv in queue]
+        replies = [
+            c.call_queued(queued, argv) if c.is_restricted else c.engine.call(c, queued, argv)
+            for queued, argv in queue
+        ]
     finally:
         c.end_transaction()
     c.engine.is_logged = True

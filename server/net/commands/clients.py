@@ -8,6 +8,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Several, Verbatim, shown, syntax_error
 from server.net.client import Client
 from server.net.commands.connection import plain_word
+from server.net.descriptions import age_of, description
 from server.net.peer import Peer
 
 _TYPES = (b"normal", b"pubsub", b"master", b"replica", b"slave")
@@ -69,55 +70,8 @@ def reply(c: Client, word: bytes) -> Reply:
     return OK if mode == b"on" else Several()
 
 
-def _age(client: Peer) -> int:
-    return int(time.time() - client.connection.opened_at)
-
-
-def _description(client: Peer) -> str:
-    connection = client.connection
-    flags = {
-        "S": client.replica is not None,
-        "P": client.is_subscribed,
-        "x": client.queue is not None,
-        "b": connection.is_blocked,
-        "d": client.watch_failed,
-        "c": connection.is_closing,
-        "U": connection.is_unix,
-        "e": not client.can_be_evicted,
-        "T": not client.touches_keys,
-    }
-    query_bytes, output_bytes = connection.pump.requests.held_bytes, connection.output_bytes
-    fields = {
-        "id": client.id,
-        "addr": connection.address,
-        "laddr": connection.own_address,
-        "fd": connection.descriptor,
-        "name": client.name.decode(),
-        "age": _age(client),
-        "idle": int(connection.idle_seconds),
-        "flags": "".join(letter for letter, is_set in flags.items() if is_set) or "N",
-        "db": client.db.number,
-        **{f"{kind.decode()}sub": len(names) for kind, names in client.subscriptions.items()},
-        "multi": -1 if client.queue is None else len(client.queue),
-        "watch": len(client.watched),
-        "qbuf": query_bytes,
-        **dict.fromkeys(("qbuf-free", "argv-mem"), 0),
-        "multi-mem": client.queued_bytes,
-        **dict.fromkeys(("rbs", "rbp", "obl", "oll"), 0),
-        "omem": output_bytes,
-        "tot-mem": query_bytes + client.queued_bytes + output_bytes,
-        "events": "rw" if output_bytes else "r",
-        "cmd": client.last_command.name if client.last_command else "NULL",
-        "user": "default",
-        "redir": -1,
-        "resp": 3 if client.resp3 else 2,
-        **{name: value.decode() for name, value in client.library.items()},
-    }
-    return " ".join(f"{name}={value}" for name, value in fields.items()) + "\n"
-
-
 def _listing(clients: Iterable[Peer]) -> Reply:
-    return Verbatim("".join(map(_description, clients)).encode(errors="surrogateescape"))
+    return Verbatim(b"".join(description(each) + b"\n" for each in clients))
 
 
 def _has_type(word: bytes) -> Callable[[Peer], bool]:
@@ -144,7 +98,7 @@ def list_(c: Client, *arguments: bytes) -> Reply:
     return _listing(clients[id] for id in ids if id in clients)
 
 
-def _kill_test(word: bytes, value: bytes) -> Callable[[Peer], bool]:
+def _kill_test(c: Client, word: bytes, value: bytes) -> Callable[[Peer], bool]:
     match word:
         case b"id":
             id = bounded(value, 1, complaint="client-id should be greater than 0")
@@ -152,15 +106,15 @@ def _kill_test(word: bytes, value: bytes) -> Callable[[Peer], bool]:
         case b"maxage":
             if (age := integer(value, "maxage is not an integer or out of range")) <= 0:
                 raise ReplyError("maxage should be greater than 0")
-            return lambda client: _age(client) >= age
+            return lambda client: age_of(client) >= age
         case b"type":
             return _has_type(value)
         case b"addr":
             return lambda client: client.connection.address == shown(value)
         case b"laddr":
             return lambda client: client.connection.own_address == shown(value)
-        case b"user" if value == b"default":
-            return lambda _: True
+        case b"user" if value in c.server.users:
+            return lambda client: client.user.name == value
         case b"user":
             raise ReplyError(f"No such user '{shown(value)}'")
     raise syntax_error()
@@ -175,11 +129,11 @@ def kill(c: Client, *arguments: bytes) -> Reply:
         if word == b"skipme":
             spares_self = _choice(options.operand(), b"yes", b"no") == b"yes"
         else:
-            tests.append(_kill_test(word, options.operand()))
+            tests.append(_kill_test(c, word, options.operand()))
     victims = [each for each in c.server.clients.values() if all(test(each) for test in tests)]
     victims = [each for each in victims if each is not c or not spares_self]
     for victim in victims:
-        (victim.connection.close if victim is c else victim.connection.abort)()
+        c.disconnect(victim)
     if by_address and not victims:
         raise ReplyError("No such client")
     is_of_link = [word.lower() for word in arguments] == [b"type", b"master"]

@@ -3,7 +3,9 @@
 import os
 
 from rdbkit.config.directives import DIRECTIVES, Directive
+from rdbkit.errors import Error
 from server.config.rewrite import rewrite_config
+from server.config.tls import contexts_for
 from server.core.arguments import matching, pairs
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, shown, syntax_error
@@ -48,6 +50,12 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
             changes[directive.name] = directive.parse([os.fsdecode(value)], settings[directive.name])
         except ValueError as error:
             raise _failure(name, str(error)) from None
+    tls = c.server.tls
+    if changed := [name for name in changes if name.startswith("tls-")]:
+        try:
+            tls = contexts_for(settings | changes)
+        except Error as error:
+            raise _failure(changed[0].encode(), error.cause) from None
     if "dir" in changes:
         try:
             os.chdir(changes["dir"])
@@ -66,6 +74,9 @@ def config_set(c: Client, *arguments: bytes) -> Reply:
         except FAILURES as error:
             raise _failure(b"appendonly", str(error)) from None
     settings.update(changes)
+    c.server.tls = tls
+    if "requirepass" in changes:
+        c.server.users.apply_requirepass()
     c.server.apply_settings()
     if changes.get("appendonly") == "yes" and c.queue is None:
         persistence.tick()  # The first rewrite must have started before the reply is sent.
@@ -77,7 +88,7 @@ def config_rewrite(c: Client) -> Reply:
     if not c.server.settings.path:
         raise ReplyError("The server is running without a config file")
     try:
-        rewrite_config(c.server.settings)
+        rewrite_config(c.server.settings, c.server.users.config_lines())
     except FAILURES as error:
         raise ReplyError(f"Rewriting config file: {error}") from None
     return OK

@@ -1,9 +1,10 @@
 """Implements the handshake, and the other commands about a client's own connection."""
 
-import hashlib
-import hmac
 import re
 
+from server.access.selector import Denial, Reason
+from server.access.user import User
+from server.access.users import DEFAULT
 from server.core.arguments import Options, integer
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown, syntax_error, wrong_arity
@@ -12,6 +13,7 @@ from server.net.client import Client
 REDIS_VERSION = "7.4.0"  # Clients choose their commands by this version.
 
 _PONG = Status(b"PONG")
+_NOBODY = User(b"")
 
 
 @command("ping")
@@ -40,28 +42,24 @@ def reset(c: Client) -> Reply:
     return Status(b"RESET")
 
 
-def _authenticate(c: Client, user: bytes, password: bytes) -> None:
-    # Comparing digests keeps the timing from revealing the password's length.
-    matches = hmac.compare_digest(
-        hashlib.sha256(password).digest(), hashlib.sha256(c.server.password).digest()
-    )
-    if user != b"default" or (c.server.password and not matches):
-        c.engine.counters["acl_access_denied_auth"] += 1
+def _authenticate(c: Client, by: bytes, name: bytes, password: bytes) -> None:
+    # An unknown name takes the same steps, so that the timing does not tell which users exist.
+    if not (user := c.server.users.get(name, _NOBODY)).accepts(password):
+        c.note_denial(name, Denial(Reason.AUTH, 0, by))
         raise ReplyError("invalid username-password pair or user is disabled.", "WRONGPASS")
-    c.is_authenticated = True
-    c.refresh()
+    c.log_in(user)
 
 
 @command("auth")
 def auth(c: Client, *credentials: bytes) -> Reply:
     if len(credentials) > 2:
         raise syntax_error()
-    if len(credentials) == 1 and not c.server.password:
+    if len(credentials) == 1 and c.server.users[DEFAULT].takes_any_password:
         raise ReplyError(
             "AUTH <password> called without any password configured for the default user. "
             "Are you sure your configuration is correct?"
         )
-    _authenticate(c, credentials[0] if len(credentials) == 2 else b"default", credentials[-1])
+    _authenticate(c, b"AUTH", credentials[0] if len(credentials) == 2 else DEFAULT, credentials[-1])
     return OK
 
 
@@ -88,7 +86,7 @@ def hello(c: Client, *arguments: bytes) -> Reply:
         else:
             raise ReplyError(f"Syntax error in HELLO option '{shown(options.latest)}'")
     if credentials is not None:
-        _authenticate(c, *credentials)
+        _authenticate(c, b"HELLO", *credentials)
     if c.needs_password:
         raise ReplyError(
             "HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH "

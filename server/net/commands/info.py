@@ -28,7 +28,8 @@ _COUNTERS = (
         "evicted_keys",
     ),
     *("client_query_buffer_limit_disconnections", "client_output_buffer_limit_disconnections"),
-    *("acl_access_denied_auth", "sync_full", "sync_partial_ok", "sync_partial_err"),
+    *("sync_full", "sync_partial_ok", "sync_partial_err"),
+    *(f"acl_access_denied_{reason}" for reason in ("auth", "cmd", "key", "channel")),
     *("total_net_repl_output_bytes", "unexpected_error_replies"),
 )
 _TTL_SAMPLES = 100
@@ -47,7 +48,7 @@ def _server(server: ServerState) -> Fields:
         "process_id": os.getpid(),
         "process_supervised": process.supervisor(settings),
         "run_id": server.run_id,
-        "tcp_port": settings["port"],
+        "tcp_port": settings.own_port(is_tls=not settings.number("port")),
         "server_time_usec": server.time_microseconds,
         "uptime_in_seconds": uptime,
         "uptime_in_days": uptime // 86400,
@@ -64,6 +65,7 @@ def _clients(server: ServerState) -> Fields:
         "connected_clients": len(clients),
         "maxclients": server.settings["maxclients"],
         "blocked_clients": len(server.blocked),
+        "tracking_clients": len(server.tracking.caching),
         "pubsub_clients": sum(client.is_subscribed for client in clients),
         "watching_clients": sum(bool(client.watched) for client in clients),
         "total_watched_keys": sum(len(db.watchers) for db in databases),
@@ -157,6 +159,9 @@ def _stats(server: ServerState) -> Fields:
         "pubsubshard_channels": len(listeners[b"s"]),
         "latest_fork_usec": server.persistence.fork_microseconds,
         "total_forks": server.persistence.forks,
+        "tracking_total_keys": len(server.tracking.readers),
+        "tracking_total_items": sum(map(len, server.tracking.readers.values())),
+        "tracking_total_prefixes": len(server.tracking.prefixes),
         "total_error_replies": statistics.errors.total(),
     }
 

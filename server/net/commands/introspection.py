@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from server.access.key_flags import Flags, declared_flags, keys_with_flags
 from server.core._dispatch import Command
 from server.core.arguments import matching
 from server.core.registry import COMMANDS, command
@@ -21,15 +22,12 @@ def _statuses(words: tuple[str, ...]) -> Members:
     return Members(Status(word.encode()) for word in words)
 
 
-def _key_flags(entry: Command) -> Members:
-    """All keys of a command get the same flags here, whereas Redis tells them apart."""
-    return _statuses(("RW", "access", "update") if entry.writes else ("RO", "access"))
-
-
 def _key_specifications(entry: Command) -> Iterator[Reply]:
-    def specification(start: Reply, kind: str, **finding: int) -> Reply:
+    first_flags, *_ = declared = declared_flags(entry.signature)
+
+    def specification(start: Reply, kind: str, flags: Flags = declared[-1], **finding: int) -> Reply:
         return {
-            "flags": _key_flags(entry),
+            "flags": _statuses(flags),
             "begin_search": start,
             "find_keys": {"type": kind, "spec": finding},
         }
@@ -38,6 +36,9 @@ def _key_specifications(entry: Command) -> Iterator[Reply]:
         return {"type": "index", "spec": {"index": index}}
 
     first, last, step = entry.signature.key_range
+    if first and len(declared) > 1:
+        yield specification(at(first), "range", first_flags, lastkey=0, keystep=1, limit=0)
+        first = 0 if first == last else first + 1
     if first:
         yield specification(
             at(first), "range", lastkey=last - first if last > 0 else last, keystep=step, limit=0
@@ -112,7 +113,7 @@ def docs(_: Session, *names: bytes) -> Reply:
     }
 
 
-def _keys_of(argv: tuple[bytes, ...]) -> tuple[Command, list[bytes]]:
+def _keys_of(argv: tuple[bytes, ...]) -> list[tuple[bytes, Flags]]:
     entry = _named(argv[0])
     if entry is not None and entry.subcommands and len(argv) > 1:
         entry = entry.subcommands.get(argv[1].lower())
@@ -124,20 +125,19 @@ def _keys_of(argv: tuple[bytes, ...]) -> tuple[Command, list[bytes]]:
     if not signature.accepts(len(argv)):
         raise ReplyError("Invalid number of arguments specified for command")
     try:
-        keys = [argv[position] for position in signature.key_positions(argv)]
+        keys = keys_with_flags(signature, argv)
     except ValueError:
         keys = []
     if not keys:
         raise ReplyError("Invalid arguments specified for command")
-    return entry, keys
+    return keys
 
 
 @command("command|getkeys")
 def getkeys(_: Session, *argv: bytes) -> Reply:
-    return _keys_of(argv)[1]
+    return [key for key, _ in _keys_of(argv)]
 
 
 @command("command|getkeysandflags")
 def getkeysandflags(_: Session, *argv: bytes) -> Reply:
-    entry, keys = _keys_of(argv)
-    return [(key, _key_flags(entry)) for key in keys]
+    return [(key, _statuses(flags)) for key, flags in _keys_of(argv)]

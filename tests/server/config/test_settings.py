@@ -73,9 +73,6 @@ def test_a_wrong_line_is_named(read, line, cause):
 @pytest.mark.parametrize(
     "line",
     [
-        "user alice on >secret ~* +@all",
-        "aclfile /etc/users.acl",
-        "tls-port 6380",
         'rename-command FLUSHALL ""',
         "cluster-enabled yes",
         "loadmodule search.so",

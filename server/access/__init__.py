@@ -1,0 +1,1 @@
+"""Holds the ACL users, and decides what each may do."""
