@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from rdbkit.content.findings import Gaps, Place, Unsearched
 from rdbkit.content.view import Viewer
 from rdbkit.jsonl.shapes import DECODED_MEMBER
@@ -31,20 +33,18 @@ def view_text(kind: str, value: Any, viewer: Viewer) -> bytes | None:
         shown = view(value)
     if not viewer.opened:
         return None
-    import msgspec
-
     text = msgspec.json.encode(shown)
     # A terminal obeys some characters that JSON lets stand.
     return text if text.decode().isprintable() else json.dumps(shown, separators=(",", ":")).encode()
 
 
-def with_view(line: bytes, gaps: Gaps, parse: Callable[[bytes], Any] = json.loads) -> bytes:
+def with_view(line: bytes, gaps: Gaps) -> bytes:
     """Adds `decoded` to a dump line that has no ending."""
     start = line.find(_BEFORE_TYPE) + len(_BEFORE_TYPE)
     kind = line[start : line.find(b'"', start)].decode(errors="replace")
     if kind not in _VIEWED_TYPES:
         return line
-    members, viewer = parse(line), Viewer()
+    members, viewer = msgspec.json.decode(line), Viewer()
     text = view_text(kind, members["value"], viewer)
     if viewer.gap:
         gaps.add(Unsearched(Place(members["db"], from_text(members["key"]), kind, "value", None), viewer.gap))
@@ -55,9 +55,6 @@ class ViewedLines:
     """Passes dump lines on with their `decoded`. It holds one line at a time."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
-        import msgspec  # It parses faster than json, but is not worth importing for one line.
-
-        self._parse = msgspec.json.decode
         self._write, self._unfinished = write, list[bytes]()
         self.gaps = Gaps()
 
@@ -65,5 +62,5 @@ class ViewedLines:
         *endings, rest = bytes(data).split(b"\n")
         for ending in endings:
             line, self._unfinished = b"".join([*self._unfinished, ending]), []
-            self._write(with_view(line, self.gaps, self._parse) + b"\n")
+            self._write(with_view(line, self.gaps) + b"\n")
         self._unfinished.append(rest)

@@ -1,7 +1,5 @@
 """Lays out tables that fit the terminal. Importing rich for this would take as long as scanning 100 MB."""
 
-import os
-import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -11,18 +9,14 @@ from rdbtool.cli.framework.printing import styled
 _GAP = "  "
 _BAR_CELLS = 12
 _NARROWEST_NAME = 12
-_USUAL_SCREEN = 80
 _WIDEST_SCREEN = 110
 _SHOWN_NAME_BYTES = 400
 
 
 def screen_width() -> int:
-    """shutil would give the same, but it imports three compression libraries."""
-    given = os.environ.get("COLUMNS", "").strip()
-    columns = int(given) if given.isdecimal() else 0
-    if not columns and sys.stdout.isatty():
-        columns = os.get_terminal_size(sys.stdout.fileno()).columns
-    return min(columns or _USUAL_SCREEN, _WIDEST_SCREEN)
+    import shutil  # It imports three compression libraries, which would slow every start.
+
+    return min(shutil.get_terminal_size().columns, _WIDEST_SCREEN)
 
 
 def table(
