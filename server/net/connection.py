@@ -203,6 +203,6 @@ def protocol_for(server: ServerState, listener: socket.socket) -> Callable[[], C
 
     def secured() -> Secured:
         assert server.tls is not None
-        return Secured(Connection(server), server.tls.server_context)
+        return Secured(Connection(server), server.tls.server_context, server.handshakes)
 
     return secured

@@ -6,6 +6,7 @@ and a replica's link is closed in one direction only.
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -15,13 +16,31 @@ _HANDSHAKE_SECONDS = 10
 _RECORD_BYTES = 16 << 10
 
 
+class Handshakes(dict["Secured", asyncio.TimerHandle]):
+    """Limits the unfinished handshakes, which could otherwise use up the descriptors that saving needs."""
+
+    def __init__(self, free_places: Callable[[], int]) -> None:
+        self._free_places = free_places
+
+    def begin(self, link: "Secured") -> None:
+        """One client too many may finish, so that it can be told why it is refused."""
+        if len(self) > self._free_places():
+            link.abort()
+        else:
+            self[link] = asyncio.get_running_loop().call_later(_HANDSHAKE_SECONDS, link.abort)
+
+    def end(self, link: "Secured") -> None:
+        if (deadline := self.pop(link, None)) is not None:
+            deadline.cancel()
+
+
 class Secured(asyncio.Protocol, asyncio.Transport):
     """It is the socket's protocol, and the connection's transport once the handshake is over."""
 
-    def __init__(self, connection: asyncio.Protocol, context: ssl.SSLContext) -> None:
+    def __init__(self, connection: asyncio.Protocol, context: ssl.SSLContext, handshakes: Handshakes) -> None:
+        self._handshakes = handshakes
         self._connection, self._incoming, self._outgoing = connection, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
-        self._deadline: asyncio.TimerHandle | None = None
         self.is_established = self._has_ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -29,7 +48,7 @@ class Secured(asyncio.Protocol, asyncio.Transport):
         if self.is_established:  # The watchdog has done the handshake.
             self._connection.connection_made(self)
         else:
-            self._deadline = asyncio.get_running_loop().call_later(_HANDSHAKE_SECONDS, self.abort)
+            self._handshakes.begin(self)
 
     def decrypt(self, data: bytes) -> bytes:
         """Also answers the handshake. Raises ssl.SSLError."""
@@ -39,7 +58,7 @@ class Secured(asyncio.Protocol, asyncio.Transport):
             if not self.is_established:
                 self._tls.do_handshake()
                 self.is_established = True
-                self._cancel_deadline()
+                self._handshakes.end(self)
                 self._connection.connection_made(self)
             while part := self._tls.read(_RECORD_BYTES):
                 parts.append(part)
@@ -59,11 +78,6 @@ class Secured(asyncio.Protocol, asyncio.Transport):
     def _send_records(self) -> None:
         if self._outgoing.pending and not self._socket.is_closing():
             self._socket.write(self._outgoing.read())
-
-    def _cancel_deadline(self) -> None:
-        if self._deadline is not None:
-            self._deadline.cancel()
-            self._deadline = None
 
     def data_received(self, data: bytes) -> None:
         if self._has_ended:
@@ -91,7 +105,7 @@ class Secured(asyncio.Protocol, asyncio.Transport):
             self._connection.resume_writing()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._cancel_deadline()
+        self._handshakes.end(self)
         connection, self._connection = self._connection, asyncio.Protocol()  # They refer to each other.
         if self.is_established:
             connection.connection_lost(error)

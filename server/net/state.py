@@ -22,6 +22,7 @@ from server.net.monitors import Monitors
 from server.net.peer import Peer
 from server.net.pubsub import PubSub
 from server.net.replica_waits import ReplicaWaits
+from server.net.secured import Handshakes
 from server.net.statistics import Statistics
 from server.net.tracking import Tracking
 from server.persistence.jobs import FAILURES
@@ -37,6 +38,7 @@ class ServerState:
         self.tls = contexts_for(settings)
         self.engine = Engine(settings.number("databases"))
         self.clients: dict[int, Peer] = {}
+        self.handshakes = Handshakes(lambda: settings.number("maxclients") - len(self.clients))
         self.client_ids = itertools.count(1)
         self.unflushed: set[Link] = set()  # Another client's command gave them output.
         self.pubsub = PubSub()

@@ -1,8 +1,9 @@
 import os
+import select
 import socket
 import ssl
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import redis
@@ -73,6 +74,15 @@ def test_only_a_client_with_a_trusted_certificate_gets_in(issued, foreign):
             "large": "small"
         }
         wait_for(lambda: info(ours, "connected_clients") == "1")
+
+
+def test_unfinished_handshakes_count_towards_maxclients(issued):
+    with secured(our_process, issued, maxclients=3) as ours, ExitStack() as stack:
+        *waiting, refused = (
+            stack.enter_context(socket.create_connection(("127.0.0.1", ours.port), 30)) for _ in range(4)
+        )
+        assert refused.recv(1) == b""
+        assert select.select(waiting, [], [], 0)[0] == []
 
 
 def test_a_certificate_can_name_the_user(issued):
