@@ -35,6 +35,15 @@ cdef class EffectEncoder(Buffer):
 
     def add(self, list effects not None):
         """Adds (database, command) pairs. Several pairs are written as one transaction."""
+        cdef size_t size = self.size
+        try:
+            self.put_effects(effects)
+        except MemoryError:  # Half a command would make all that follows unreadable.
+            self.size = size
+            self.db = self.second = -1
+            raise
+
+    cdef int put_effects(self, list effects) except -1:
         cdef int64_t db
         if self.clock is not None and self.clock.now_ms // 1000 != self.second:
             self.second = self.clock.now_ms // 1000

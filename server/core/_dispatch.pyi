@@ -19,6 +19,7 @@ class Command:
     subcommands: dict[bytes, Command]
     calls: int
     nanoseconds: int
+    durations: list[int]
     rejected: int
     failed: int
     def __init__(self, signature: Signature, handler: Callable[..., Reply]) -> None: ...

@@ -79,11 +79,13 @@ cdef class Dispatcher:
                 reply = run_handler(command, session, argv)
             else:
                 reply = self.run_with_events(command, session, argv)
+            if self.journal is not None and self.shared.changes != changes and not self.is_logged:
+                Dispatcher.record(self, db, argv)
         except Exception as error:
             reply = self.failure(session, command, argv, error)
+            if self.shared.changes != changes and not self.is_logged:
+                Dispatcher.record(self, db, argv)
         command.calls += 1
-        if self.journal is not None and self.shared.changes != changes and not self.is_logged:
-            Dispatcher.record(self, db, argv)
         return reply
 
     cpdef int record(self, object db, object argv) except -1:
@@ -96,7 +98,12 @@ cdef class Dispatcher:
             self.effects = []
             self.commits += 1
             if self.journal is not None:
-                self.journal(effects)
+                try:
+                    self.journal(effects)
+                except MemoryError:
+                    if self.on_lost_effects is None:
+                        raise
+                    self.on_lost_effects()
 
 
 cdef inline Py_ssize_t length_of(object argv) except -1:

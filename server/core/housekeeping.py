@@ -11,11 +11,9 @@ _FREED_A_STEP = 200
 
 def steps(engine: EngineState, *, expiring: bool = True) -> Iterator[None]:
     """Yields until no work is left. Databases take turns, so that a busy one cannot starve the others."""
-    engine.slot_index = None
     _ring_alarms(engine)
     while True:
         found = [_expire_some(db) for db in engine.databases] if expiring else []
-        engine.commit()
         if not any([*found, _free_some(engine), engine.evictor.is_over and engine.evictor.make_room()]):
             return
         yield
@@ -36,9 +34,11 @@ def _expire_some(db: Database) -> bool:
         if (due := db.keys.soonest()) is None or due[1] >= now_ms:
             break
         db.expire(due[0])
+        db.engine.commit()  # Each expiry is logged by itself, not in a transaction.
         found = True
     if (due := db.expiring_hashes.soonest()) is not None and due[1] < now_ms:
         db.expire_fields(due[0], db.keys[due[0]], _KEYS_A_STEP)
+        db.engine.commit()
         found = True
     return found
 

@@ -44,6 +44,10 @@ class Push(list[Reply]):
     """This is sent as a push message in RESP3."""
 
 
+class Attributes(dict[Reply, Reply]):
+    """This comes before a reply, to describe it. Only RESP3 has it."""
+
+
 class Several(list[Reply]):
     """This holds any number of separate replies to one command."""
 

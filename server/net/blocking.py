@@ -1,6 +1,7 @@
 """Holds the clients that are blocked on keys, and serves them in the order in which they blocked."""
 
 import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,15 @@ class BlockedClients:
 
     def __len__(self) -> int:
         return len(self._waits)
+
+    @property
+    def total_blocking_keys(self) -> int:
+        return sum(len(db.waiters) for db in self._engine.databases)
+
+    @property
+    def total_blocking_keys_on_nokey(self) -> int:
+        """Counts the keys whose deletion would wake a client."""
+        return len(self._wake_when_gone)
 
     def add(self, client: Peer, argv: Sequence[bytes], block: Block) -> None:
         timer = None
@@ -87,12 +97,17 @@ class BlockedClients:
         """Serving one client can make more keys ready, as BLMOVE does."""
         while ready := list(self._engine.ready):
             self._engine.ready.clear()
+            # A key can have expired during the transaction that made it ready.
+            self._engine.shared.now_ms = self._statistics.stopped_at_ms or time.time_ns() // 1_000_000
             for db, key in ready:
                 self._serve_key(db, key)
 
     def _serve_key(self, db: Database, key: bytes) -> None:
         """Stops when the key is used up, so that the thousands of clients behind need no check."""
         passed_over = 0
+        if db.is_overdue(key):
+            db.probe(key)
+            self._engine.commit()
         while key in db.keys or (db, key) in self._wake_when_gone:
             # Serving changes the queue, so it is copied, in parts that grow with what has to be skipped.
             if not (clients := list(islice(db.waiters.get(key, ()), passed_over, 2 * passed_over + 1))):

@@ -38,6 +38,7 @@ class AppendOnlyLog:
         self.directory = self._log_directory()
         self.appender: Appender | None = None
         self.job = Job("Background AOF rewrite", on_change)
+        self.note_delay: Callable[[str, float], None] | None = None
         self.base_size = self._earlier_size = 0
         self._incremental: Part | None = None
 
@@ -61,10 +62,13 @@ class AppendOnlyLog:
         return bookmark
 
     def load_into(self, engine: Engine) -> None:
-        if self.appender is None or not self.is_complete or self.appender.error:
+        if self.appender is not None:
+            self.appender.flush()
+            is_whole = self.is_complete and not self.appender.error
+        else:  # BGREWRITEAOF writes an AOF even while it is off.
+            is_whole = not self.job.is_pending and bool(self.directory.read())
+        if not (is_whole and (manifest := self.directory.manifest).parts):
             raise Refused("there is no complete log to load")
-        self.appender.flush()
-        manifest = self.directory.manifest
         load_log(engine, [self.directory.path / part.name for part in manifest.parts], manifest)
 
     def start_rewrite(self) -> Child:
@@ -127,6 +131,7 @@ class AppendOnlyLog:
     def configure(self) -> None:
         if (appender := self.appender) is not None:
             appender.policy, appender.seals = self._settings["appendfsync"], self._settings.flag("aof-seals")
+            appender.note_delay = self.note_delay
             appender.pending.clock = (
                 self._engine.shared if self._settings.flag("aof-timestamp-enabled") else None
             )

@@ -28,6 +28,7 @@ class Appender:
     def __init__(self, path: Path, bookmarker: Bookmarker, on_change: Callable[[], None]) -> None:
         self.pending = EffectEncoder()
         self.policy, self.seals = "everysec", True
+        self.note_delay: Callable[[str, float], None] | None = None
         self.written = self.synced = self.delays = 0
         self.write_error: str | None = None  # It lasts until a retry has written the same bytes.
         # This lasts until a rewrite, since the kernel may have dropped what it could not sync.
@@ -81,17 +82,26 @@ class Appender:
     def _write_pending(self) -> None:
         data = self.pending.peek()
         had_error = self.write_error
-        if self._write(
-            data + seal(time.time_ns() // 1_000_000, len(data), crc64(data, 0)) if self.seals else data
-        ):
+        sealed = data + seal(time.time_ns() // 1_000_000, len(data), crc64(data, 0)) if self.seals else data
+        if self._write(sealed) if self.note_delay is None else self._timed("aof-write", self._write, sealed):
             self.pending.clear()
-            if self.policy == "always" and not self.sync_error and not self.sync():
+            if (
+                self.policy == "always"
+                and not self.sync_error
+                and not self._timed("aof-fsync-always", self.sync)
+            ):
                 self.unsynced_bytes = data
         if self.write_error != had_error:
             log.warning(
                 "Writing to the AOF %s.", f"fails: {self.write_error}" if self.write_error else "works again"
             )
             self._on_change()
+
+    def _timed(self, event: str, step: Callable[..., bool], *arguments: bytes) -> bool:
+        started, has_worked = time.monotonic(), step(*arguments)
+        if self.note_delay is not None:
+            self.note_delay(event, time.monotonic() - started)
+        return has_worked
 
     def _write(self, data: bytes) -> bool:
         done = 0
@@ -156,7 +166,11 @@ class Appender:
         log.warning(
             "Syncing the AOF failed: %s. Writes are refused until it has been rewritten.", error.strerror
         )
-        self.sync_error, self.has_failed_file = error.strerror, True
+        self.give_up_file(error.strerror)
+
+    def give_up_file(self, cause: str | None) -> None:
+        """The open file may lack some writes, so the AOF counts as failed until it has been rewritten."""
+        self.sync_error, self.has_failed_file = cause, True
         asyncio.get_running_loop().call_soon(self._on_change)
 
     def switch(self, path: Path) -> None:

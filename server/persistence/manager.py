@@ -70,6 +70,11 @@ class Persistence:
         self._release_unused_claims()
         self.aof.configure()
 
+    def report_delays(self, to: Callable[[str, float], None] | None) -> None:
+        """`to` gets the name and the seconds of each step that kept clients waiting."""
+        self.aof.note_delay = to
+        self.aof.configure()
+
     def start_save(self) -> None:
         self._count_fork(self.dump.start_save())
 
@@ -78,6 +83,8 @@ class Persistence:
 
     def _count_fork(self, child: Child) -> None:
         self.forks, self.fork_microseconds = self.forks + 1, int(child.fork_seconds * 1e6)
+        if self.aof.note_delay is not None:
+            self.aof.note_delay("fork", child.fork_seconds)
 
     def tick(self) -> None:
         if self.aof.appender is not None:

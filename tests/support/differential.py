@@ -116,16 +116,16 @@ class Chance(random.Random):
         return argv
 
 
-def check_family(*families, release=REDIS_7_4, protocol=2, steps=STEPS):
+def check_family(*families, release=REDIS_7_4, protocol=2, steps=STEPS, **settings):
     chance = Chance(SEED + protocol)
-    with running(release) as redis, our_thread() as rdbserver:
+    with running(release, **settings) as redis, our_thread(**settings) as rdbserver:
         with Wire(redis.socket) as real, Wire(rdbserver.socket) as ours:
             greetings = shape(ours("HELLO", protocol)), shape(real("HELLO", protocol))
             # Later versions also list their modules.
             assert release is not REDIS_7_4 or greetings[0] == greetings[1]
             history = []
             for _ in range(steps):
-                _take_step(chance.choice(families)(chance), chance, ours, real, rdbserver.effects, history)
+                take_step(chance.choice(families)(chance), chance, ours, real, rdbserver.effects, history)
         # The two servers delivered stream entries at different moments; a replay must keep even those.
         data = _comparable(rdbserver)
         assert_same(_timeless(data), _timeless(_comparable(redis)))
@@ -144,7 +144,8 @@ def _is_vast(key):
     return key["type"] == "array" and max(key["value"]) > 2**16
 
 
-def _take_step(step, chance, ours, real, effects, history):
+def take_step(step, chance, ours, real, effects, history, compare_more=lambda argv: None):
+    """`compare_more` is called once both servers have run the command."""
     argv = chance.garbled(step.argv) if step.garbles and chance.random() < 0.15 else step.argv
     history.append(" ".join(repr(as_bytes(word))[2:-1][:200] for word in argv))
     logged = len(effects)
@@ -155,6 +156,7 @@ def _take_step(step, chance, ours, real, effects, history):
             real("ZADD", "missing", "XX", 1, "member")
         expected = _ask(real, argv, step)
         assert step.compare(reply) == step.compare(expected), _story(history, argv, reply, expected)
+        compare_more(argv)
     for _, effect in chain.from_iterable(effects[logged:]) if step.mirror else ():
         assert not is_error(real(*effect)), effect
     if (

@@ -22,6 +22,12 @@ _RAW_ID = struct.Struct(">QQ")
 _MILLISECONDS = struct.Struct("<q")
 
 
+class FirstInNode(Entry):
+    """If a stream's first entry is one of these, then they alone decide where its nodes begin."""
+
+    __slots__ = ()
+
+
 def newest_stream_version(target: Target) -> int:
     return sum(map(target.knows, _VERSIONS))
 
@@ -72,11 +78,13 @@ def encode_stream(parts: Iterable[Stream], target: Target) -> Packed:
 
 def _nodes(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     node: list[Entry] = []
-    size = 0
+    size, is_divided = 0, False
     for entry in entries:
         if not entry.fields:
             raise ValueError(f"the stream entry {entry.id} has no fields")
-        if size >= _NODE_BYTES or len(node) == _NODE_ENTRIES:
+        if not node:
+            is_divided = type(entry) is FirstInNode
+        elif type(entry) is FirstInNode if is_divided else size >= _NODE_BYTES or len(node) == _NODE_ENTRIES:
             yield node
             node, size = [], 0
         node.append(entry)

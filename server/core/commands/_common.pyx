@@ -17,6 +17,7 @@ from server.core.types._mapping cimport FieldMap, MemberSet, ScoreMap, score_in
 from server.core import replies
 from server.core.algorithms._numbers import parse_float
 from server.core.arguments import integer
+from server.core.commands.failed_writes import stop_short
 from server.core.types import hash as hashes, list as lists, set as sets, sorted_set
 
 cdef object OK = replies.OK
@@ -76,7 +77,7 @@ def delete(Caller c not None, /, *keys):
 
 def hset(without_expired, Caller c not None, bytes key not None, /, *arguments):
     cdef Store db = <Store?>c.db
-    cdef Py_ssize_t added = 0, pair
+    cdef Py_ssize_t added = 0, pair = 0
     if len(arguments) % 2:
         raise replies.wrong_arity("hset")
     cdef Py_ssize_t position = db.live(key)
@@ -84,11 +85,15 @@ def hset(without_expired, Caller c not None, bytes key not None, /, *arguments):
     if fields.soonest() is not None:
         fields = without_expired(c, key, fields, arguments)
         position = db.keys.find(text_of(key))
-    for pair in range(len(arguments) // 2):
-        name = <bytes?>arguments[2 * pair]
-        added += fields.put(text_of(name), text_of(<bytes?>arguments[2 * pair + 1]))
-        fields.forget_deadline(text_of(name))
+    try:
+        for pair in range(len(arguments) // 2):
+            name = <bytes?>arguments[2 * pair]
+            added += fields.put(text_of(name), text_of(<bytes?>arguments[2 * pair + 1]))
+            fields.forget_deadline(text_of(name))
+    except MemoryError:
+        stop_short(c, b"HSET", key, fields, arguments[:2 * pair])
     db.update(key, position, fields)
+    db.shared.changes += len(arguments) // 2 - 1
     return added
 
 
@@ -98,9 +103,14 @@ def push(bint left, bint creates, Caller c not None, bytes key not None, /, *new
     if position < 0 and not creates:
         return 0
     cdef Chunks items = <Chunks>found_or_new(db, position, List)
-    for item in new:
-        items.push_one(text_of(<bytes?>item), left)
+    cdef Py_ssize_t done = 0
+    try:
+        for done in range(len(new)):
+            items.push_one(text_of(<bytes?>new[done]), left)
+    except MemoryError:
+        stop_short(c, b"LPUSH" if left else b"RPUSH", key, items, new[:done])
     db.update(key, position, items)
+    db.shared.changes += len(new) - 1
     return items.count
 
 
@@ -108,11 +118,15 @@ def sadd(Caller c not None, bytes key not None, /, *new):
     cdef Store db = <Store?>c.db
     cdef Py_ssize_t position = db.live(key)
     cdef MemberSet members = <MemberSet>found_or_new(db, position, Set)
-    cdef size_t added = 0
-    for member in new:
-        added += members.put(text_of(<bytes?>member))
+    cdef Py_ssize_t added = 0, done = 0
+    try:
+        for done in range(len(new)):
+            added += members.put(text_of(<bytes?>new[done]))
+    except MemoryError:
+        stop_short(c, b"SADD", key, members, new[:done])
     if added:
         db.update(key, position, members)
+        db.shared.changes += added - 1
     return added
 
 
@@ -125,6 +139,9 @@ def zadd(in_general, Caller c not None, bytes key not None, first, bytes member 
     cdef Py_ssize_t place = scores.find(text_of(member))
     cdef double score = parsed
     if place < 0 or score_in(scores.pair_at(place).value) != score:
-        scores.put(place, text_of(member), score)
+        try:
+            scores.put(place, text_of(member), score)
+        except MemoryError:
+            stop_short(c, b"ZADD", key, scores, ())
         db.update(key, position, scores)
     return place < 0

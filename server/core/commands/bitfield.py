@@ -68,18 +68,18 @@ def bitfield(c: Session, key: bytes, *arguments: bytes) -> Reply:
     if not (length := _length_written(operations)):
         return _read(c, key, operations)
     value = c.db.fetch(key, bytes) or b""
-    is_changed = len(value) < length
+    grows, changes = len(value) < length, 0
     data = editable(value, length)
     replies = []
     for operation in operations:
         old = operation.field.read(data)
         new = operation.outcome(old)
-        if new is not None and new != old:
+        if new is not None and (new != old or (grows and operation.verb != b"get")):
             operation.field.replace(data, old, new)
-            is_changed = True
+            changes += 1
         replies.append(old if operation.verb == b"set" and new is not None else new)
-    if is_changed:
-        c.db.changed(key, data)
+    if grows or changes:
+        c.db.changed(key, data, changes or 1)
     return replies
 
 

@@ -142,7 +142,7 @@ def bitop(c: Session, operation: bytes, destination: bytes, *keys: bytes) -> Rep
     result = values[0].translate(_INVERTED) if operation == b"not" else _combined(operation, values)
     if result:
         c.db.put(destination, result)
-    elif c.db.peek(destination) is not None:
+    else:
         c.db.remove(destination)
     return len(result)
 

@@ -24,25 +24,28 @@ def dbsize(c: Session) -> Reply:
     return len(c.db.keys)
 
 
-def _flush(c: Session, databases: Iterable[Database], mode: Sequence[bytes]) -> Reply:
+def _flush(c: Session, name: bytes, databases: Iterable[Database], mode: Sequence[bytes]) -> Reply:
     """In SYNC and ASYNC mode alike, the keys vanish at once and their memory is freed in steps."""
     if not is_flush_mode(mode):
         raise syntax_error()
+    changes = c.shared.changes
     for db in databases:
         db.notify_all()
+        c.shared.changes += len(db.keys)
         c.engine.discarded += filter(len, db.detach())
-    c.shared.changes += 1
+    if c.shared.changes == changes:  # A replica may have keys of its own.
+        c.log_as(name, *mode)
     return OK
 
 
 @command("flushdb")
 def flushdb(c: Session, *mode: bytes) -> Reply:
-    return _flush(c, [c.db], mode)
+    return _flush(c, b"FLUSHDB", [c.db], mode)
 
 
 @command("flushall")
 def flushall(c: Session, *mode: bytes) -> Reply:
-    _flush(c, c.engine.databases, mode)
+    _flush(c, b"FLUSHALL", c.engine.databases, mode)
     if c.engine.on_flush_all is not None and not c.is_replaying:
         c.engine.on_flush_all(c)
     return OK

@@ -133,9 +133,10 @@ class _Search:
         scores = {
             match.member: self._distance(match) if self.stores_distances else match.score for match in matches
         }
-        if _POLYGON in self.words and (c.db.probe(self.target) is not None or scores):
+        if _POLYGON in self.words and (self.target in c.db.keys or scores):
             # Redis lacks BYPOLYGON, and would ignore the command in an AOF.
             _log_result(c, self.target, scores)
+        c.shared.changes += max(len(scores) - 1, 0)
         return store(c, self.target, SortedSet.of(scores))
 
     def _matches(self) -> Iterator[_Match]:

@@ -74,7 +74,7 @@ def hsetnx(c: Session, key: bytes, name: bytes, text: bytes) -> Reply:
 def hdel(c: Session, key: bytes, *names: bytes) -> Reply:
     value = fetch_hash(c, key, names)
     if removed := sum(map(value.remove, names)):
-        c.db.changed(key, value)
+        c.db.changed(key, value, removed)
     return removed
 
 

@@ -48,26 +48,26 @@ def _decoding() -> Iterator[None]:
         raise _corrupt() from None
 
 
-def _store_stale(c: Session, key: bytes, data: bytearray) -> None:
+def _store_stale(c: Session, key: bytes, data: bytearray, changes: int = 1) -> None:
     data[_HEADER_BYTES - 1] |= _STALE
-    c.db.changed(key, data)
+    c.db.changed(key, data, changes)
 
 
 @command("pfadd")
 def pfadd(c: Session, key: bytes, *elements: bytes) -> Reply:
     value = c.db.fetch(key, bytes)
-    data, is_changed = editable(_checked(value)), value is None
+    data, changes = editable(_checked(value)), int(value is None)
     for done, element in enumerate(elements):
         try:
-            is_changed |= add(data, element, _SPARSE_LIMIT)
+            changes += add(data, element, _SPARSE_LIMIT)
         except Corrupt:
-            if is_changed:  # As in Redis, the earlier elements stay added.
+            if changes:  # As in Redis, the earlier elements stay added.
                 _store_stale(c, key, data)
                 c.log_as(b"PFADD", key, *elements[:done])
             raise _corrupt() from None
-    if is_changed:
-        _store_stale(c, key, data)
-    return is_changed
+    if changes:
+        _store_stale(c, key, data, changes)
+    return changes > 0
 
 
 @command("pfcount")

@@ -4,6 +4,7 @@ from itertools import count
 
 from server.core.arguments import Options, bounded, matching
 from server.core.commands import _common
+from server.core.commands.scanning import stumble_on
 from server.core.keyspace.database import Database
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, syntax_error
@@ -58,7 +59,7 @@ def type_(c: Session, key: bytes) -> Reply:
 @command("keys")
 def keys(c: Session, pattern: bytes) -> Reply:
     found = matching(pattern, c.db.keys.keys())
-    return [key for key in found if c.db.probe(key) is not None] if c.db.keys.timed else found
+    return [key for key in found if not c.db.is_overdue(key)] if c.db.keys.timed else found
 
 
 @command("randomkey")
@@ -66,7 +67,7 @@ def randomkey(c: Session) -> Reply:
     draws = count()
     while size := len(c.db.keys):
         key = c.db.keys.key_at(c.engine.chance.randrange(size))
-        if c.db.probe(key) is not None or (c.engine.is_replica and next(draws) > _DRAWS_ON_A_REPLICA):
+        if stumble_on(c, key) is not None or (c.engine.is_replica and next(draws) > _DRAWS_ON_A_REPLICA):
             return key
     return None
 
@@ -75,8 +76,14 @@ def _transfer(source: Database, key: bytes, destination: Database, new_key: byte
     deadline, usage = source.deadline(key), source.usage(key)
     value = source.remove(key)
     assert value is not None
-    destination.put(new_key, value, deadline)
+    try:
+        destination.put(new_key, value, deadline)
+    except MemoryError:
+        if destination.keys.get(new_key) is not value:
+            source.put(key, value, deadline)
+        raise
     destination.set_usage(new_key, *usage)
+    source.shared.changes -= 1  # The two steps are one change.
 
 
 def _rename(c: Session, key: bytes, new_key: bytes, *, replaces: bool) -> bool:
@@ -160,4 +167,4 @@ def memory_usage(c: Session, key: bytes, *arguments: bytes) -> Reply:
     for word in options:
         if word != b"samples" or bounded(options.operand(), -(1 << 63)) < 0:
             raise syntax_error()
-    return None if c.db.probe(key) is None else c.db.weight_of(key)
+    return c.db.weight_of(key) if key in c.db.keys else None  # An expired key still takes memory.

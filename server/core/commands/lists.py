@@ -31,7 +31,7 @@ def _take(c: Session, key: bytes, count: int, *, left: bool) -> list[bytes] | No
     if (value := c.db.fetch(key, List)) is None:
         return None
     if taken := value.pop(count, left=left):
-        c.db.changed(key, value)
+        c.db.changed(key, value, len(taken))
     return taken
 
 
@@ -105,11 +105,12 @@ def lmove(c: Session, source: bytes, destination: bytes, from_end: bytes, to_end
     if (giver := c.db.fetch(source, List)) is None:
         return None
     taker = c.db.fetch(destination, List) or List()
-    taken = giver.pop(1, left=from_left)
-    taker.push(taken, left=to_left)
+    item = giver[0 if from_left else -1]
+    taker.push([item], left=to_left)  # Adding can fail, so it comes before removing.
     c.db.changed(destination, taker)
-    c.db.changed(source, giver)
-    return taken[0]
+    giver.drop(1, left=from_left)
+    c.db.changed(source, giver, 0)
+    return item
 
 
 @command("rpoplpush")
@@ -162,7 +163,7 @@ def _move_many(
     moved = taken[::-1] if is_reversed else taken
     taker.push(moved[::-1] if to_left else moved, left=to_left)
     c.db.changed(destination, taker)
-    c.db.changed(source, giver)
+    c.db.changed(source, giver, 0)
     return moved
 
 
@@ -227,7 +228,7 @@ def ltrim(c: Session, key: bytes, first: bytes, last: bytes) -> Reply:
         kept = span(start, stop, length := len(value))
         value.drop(kept.start if kept else length, left=True)
         value.drop(len(value) - len(kept), left=False)
-        c.db.changed(key, value)
+        c.db.changed(key, value, length - len(kept))
     return OK
 
 
@@ -250,7 +251,7 @@ def lrem(c: Session, key: bytes, count: bytes, item: bytes) -> Reply:
     if (value := c.db.fetch(key, List)) is None:
         return 0
     if removed := value.remove(item, abs(limit), left=limit >= 0):
-        c.db.changed(key, value)
+        c.db.changed(key, value, removed)
     return removed
 
 

@@ -50,7 +50,7 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
                 raise ReplyError("Invalid FREQ value, must be >= 0 and <= 255")
         else:
             raise syntax_error()
-    if c.db.fetch(key) is not None and b"replace" not in flags:
+    if b"replace" not in flags and c.db.fetch(key) is not None:
         raise ReplyError("Target key name already exists.", "BUSYKEY")
     if (amount := integer(ttl)) < 0:
         raise ReplyError("Invalid TTL value, must be >= 0")

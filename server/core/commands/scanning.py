@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rdbkit.rdb.read._packed import Packed
 from server.core.arguments import Options, integer, matching
 from server.core.registry import command
 from server.core.replies import Reply, ReplyError, syntax_error
 from server.core.session import Session
+from server.core.types.base import Stored
 from server.core.types.kinds import type_name
 
 FINISHED_SCAN = (b"0", ())
@@ -50,9 +52,16 @@ def scan_options(arguments: Sequence[bytes], name: str) -> ScanOptions:
     return found
 
 
+def stumble_on(c: Session, key: bytes) -> Stored | Packed | None:
+    """Looks at a key that the client did not name. Its expiry opens no transaction in the log."""
+    if (value := c.db.probe(key)) is None and c.queue is None:
+        c.engine.commit()
+    return value
+
+
 @command("scan")
 def scan(c: Session, position: bytes, *arguments: bytes) -> Reply:
     cursor, options = scan_cursor(position), scan_options(arguments, "scan")
     cursor, keys = c.db.keys.scan(cursor, options.count)
-    alive = ((key, value) for key in options.chosen(keys) if (value := c.db.probe(key)) is not None)
+    alive = ((key, value) for key in options.chosen(keys) if (value := stumble_on(c, key)) is not None)
     return b"%d" % cursor, [key for key, value in alive if options.type in (None, type_name(value).lower())]

@@ -20,25 +20,28 @@ def _read(c: Session, key: bytes) -> Set:
     return c.db.read(key, Set) or Set()
 
 
-sadd = command("sadd")(_common.sadd)
+command("sadd")(_common.sadd)
 
 
 @command("srem")
 def srem(c: Session, key: bytes, *old: bytes) -> Reply:
     value = c.db.fetch(key, Set) or Set()
     if removed := sum(map(value.remove, old)):
-        c.db.changed(key, value)
+        c.db.changed(key, value, removed)
     return removed
 
 
 @command("smove")
 def smove(c: Session, source: bytes, destination: bytes, member: bytes) -> Reply:
+    c.db.probe(source), c.db.probe(destination)  # Either key expires, whatever the other holds.
     if (giver := c.db.fetch(source, Set)) is None:
         return 0
-    if c.db.fetch(destination, Set) is giver or member not in giver:
+    if (taker := c.db.fetch(destination, Set) or Set()) is giver or member not in giver:
         return member in giver
+    is_added = taker.add(member)
     srem(c, source, member)
-    sadd(c, destination, member)
+    if is_added:
+        c.db.changed(destination, taker)
     return 1
 
 
@@ -81,6 +84,7 @@ def spop(c: Session, key: bytes, *count: bytes) -> Reply:
     chosen = members.sample(value, wanted, c.engine.chance)
     if count and chosen and len(chosen) == len(value):
         c.db.remove(key)
+        c.shared.changes += len(chosen) - 1
         c.log_as(b"DEL", key)
     elif chosen:
         srem(c, key, *chosen)

@@ -107,6 +107,7 @@ def sort(c: Session, key: bytes, *arguments: bytes) -> Reply:
     items, changes = [result or b"" for result in results], c.shared.changes
     c.db.replace(destination, List.from_value(items))
     if c.shared.changes != changes:
+        c.shared.changes = changes + (len(items) or 1)
         # The result is logged instead of the command, because Redis orders ties by its hash table, and its
         # SORT can fail on a stale errno.
         c.log_as(b"DEL", destination)

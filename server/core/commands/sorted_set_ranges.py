@@ -96,7 +96,7 @@ def _remove(kind: type[Bounds], c: Session, key: bytes, low: bytes, high: bytes)
     if (zset := c.db.fetch(key, SortedSet)) is None:
         return 0
     if removed := zset.remove_ranks(bounds.ranks(zset)):
-        c.db.changed(key, zset)
+        c.db.changed(key, zset, len(removed))
     return len(removed)
 
 

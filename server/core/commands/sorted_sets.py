@@ -7,6 +7,7 @@ from functools import partial
 from rdbkit.kernels._doubles import score_text
 from server.core.arguments import INT64_MAX, bounded, multi_pop, not_negative, real, timeout_from_seconds
 from server.core.commands import _common
+from server.core.commands.failed_writes import stop_short
 from server.core.commands.scanning import FINISHED_SCAN, scan_cursor, scan_options
 from server.core.registry import command
 from server.core.replies import NULL_ARRAY, Block, Pairs, Reply, ReplyError, syntax_error, wrong_arity
@@ -66,21 +67,25 @@ def _add(c: Session, key: bytes, flags: set[bytes], arguments: Sequence[bytes]) 
     zset.expect(len(scores))
     added = changed = 0
     accepted = None
-    for score, member in zip(scores, arguments[1::2], strict=True):
-        old = zset.get(member)
-        if (b"xx" if old is None else b"nx") in flags:
-            continue
-        if old is not None:
-            if b"incr" in flags and math.isnan(score := score + old):
-                raise ReplyError("resulting score is not a number (NaN)")
-            if (b"gt" in flags and score <= old) or (b"lt" in flags and score >= old):
+    try:
+        for score, member in zip(scores, arguments[1::2], strict=True):
+            old = zset.get(member)
+            if (b"xx" if old is None else b"nx") in flags:
                 continue
-        accepted = score
-        if score != old:
-            added += zset.set(member, score)
-            changed += 1
+            if old is not None:
+                if b"incr" in flags and math.isnan(score := score + old):
+                    raise ReplyError("resulting score is not a number (NaN)")
+                if (b"gt" in flags and score <= old) or (b"lt" in flags and score >= old):
+                    continue
+            accepted = score
+            if score != old:
+                added += zset.set(member, score)
+                changed += 1
+    except MemoryError:
+        held = [word for each in arguments[1::2] if each in zset for word in (score_text(zset[each]), each)]
+        stop_short(c, b"ZADD", key, zset, held)
     if changed:
-        c.db.changed(key, zset)
+        c.db.changed(key, zset, changed)
     return accepted if b"incr" in flags else changed if b"ch" in flags else added
 
 
@@ -89,7 +94,7 @@ def zrem(c: Session, key: bytes, *members: bytes) -> Reply:
     if (zset := c.db.fetch(key, SortedSet)) is None:
         return 0
     if removed := sum(map(zset.remove, members)):
-        c.db.changed(key, zset)
+        c.db.changed(key, zset, removed)
     return removed
 
 
@@ -160,7 +165,7 @@ def _pop(c: Session, key: bytes, end: bytes, count: int) -> list[tuple[bytes, fl
     if (zset := c.db.fetch(key, SortedSet)) is None or not count:
         return []
     popped = zset.remove_ranks(range(len(zset))[:: -1 if end == b"max" else 1][:count])
-    c.db.changed(key, zset)
+    c.db.changed(key, zset, len(popped))
     return [(member, score) for score, member in popped]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from server.core.arguments import Options, integer, parse_unsigned
 from server.core.replies import ReplyError
-from server.core.types._stream_node import NODE_ENTRIES
+from server.core.session import Session
 from server.core.types.stream import Stream
 from server.core.types.stream_ids import LAST_ID, LAST_PART, id_text, joined
 
@@ -12,7 +12,8 @@ POLICIES = (b"keepref", b"delref", b"acked")  # They apply to an entry that a gr
 
 _LONGEST_ID = 127
 _EXTREMES = {b"-": 0, b"+": LAST_ID}
-_DEFAULT_TRIM_LIMIT = 100 * NODE_ENTRIES
+_NODES_A_TRIM = 100
+_TRIM_LIMIT_WITHOUT_NODE_LIMIT, _HIGHEST_DEFAULT_TRIM_LIMIT = 10_000, 1_000_000
 
 
 def existing(stream: Stream | None) -> Stream:
@@ -83,16 +84,16 @@ class Trimming:
         self.threshold = entry_id(operand) if word == b"minid" else _amount(operand, "MAXLEN")
         return True
 
-    def settle(self, *, is_required: bool, is_replayed: bool) -> None:
+    def settle(self, c: Session, *, is_required: bool) -> None:
         """Checks the options, and fills in defaults. Call it after the last `take`."""
         if self.strategy is None and self.limit:
             raise ReplyError("syntax error, LIMIT cannot be used without specifying a trimming strategy")
         if self.strategy is None and is_required:
             raise ReplyError("syntax error, XTRIM must be called with a trimming strategy")
-        if is_replayed:  # The logged threshold already shows where the limit stopped the trim.
+        if c.is_replaying:  # The logged threshold already shows where the limit stopped the trim.
             self.limit = 0
         elif self.limit is None:
-            self.limit = _DEFAULT_TRIM_LIMIT if self.is_approximate else 0
+            self.limit = _default_limit(c) if self.is_approximate else 0
         elif not self.is_approximate:
             raise ReplyError("syntax error, LIMIT cannot be used without the special ~ option")
 
@@ -124,6 +125,11 @@ class Trimming:
         if self.is_approximate:
             threshold = (trimmed.first_id or LAST_ID) if self.strategy == b"MINID" else trimmed.length
         return self.strategy, b"=", id_text(threshold) if self.strategy == b"MINID" else threshold
+
+
+def _default_limit(c: Session) -> int:
+    entries = _NODES_A_TRIM * c.engine.stream_node_limits[0]
+    return min(entries or _TRIM_LIMIT_WITHOUT_NODE_LIMIT, _HIGHEST_DEFAULT_TRIM_LIMIT)
 
 
 def _amount(text: bytes, option: str) -> int:

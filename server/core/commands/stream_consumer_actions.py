@@ -20,7 +20,7 @@ class ConsumerAction:
 
     def __init__(self, c: Session, key: bytes, stream: Stream, group: Group, consumer_name: bytes) -> None:
         self._session, self._key, self.stream, self.group = c, key, stream, group
-        self._is_unlogged = consumer_name not in group.consumers
+        self._is_new = self._is_unlogged = consumer_name not in group.consumers
         if self._is_unlogged:
             c.db.raise_event(key, "t", "xgroup-createconsumer")
         self._has_logged = False
@@ -46,7 +46,8 @@ class ConsumerAction:
         self.group.acknowledge(delivery.id)
         self._log(b"XACK", self._key, self.group.name, id_text(delivery.id))
 
-    def finish(self, *, has_advanced: bool = False) -> None:
+    def finish(self, changes: int, *, has_advanced: bool = False) -> None:
+        """A new consumer counts as one more change."""
         group = self.group
         if self._is_unlogged:
             self._log(b"XGROUP", b"CREATECONSUMER", self._key, group.name, self.consumer.name)
@@ -56,7 +57,7 @@ class ConsumerAction:
                 b"XGROUP", b"SETID", self._key, group.name, id_text(group.last_id), b"ENTRIESREAD", read
             )
         if self._has_logged:
-            group_changed(self._session, self._key, self.stream, group)
+            group_changed(self._session, self._key, self.stream, group, changes + self._is_new)
 
     def _log_claim(self, delivery: Delivery) -> None:
         self._log(

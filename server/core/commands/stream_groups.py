@@ -20,9 +20,9 @@ def named_group(stream: Stream, key: bytes, name: bytes) -> Group:
     return group
 
 
-def group_changed(c: Session, key: bytes, stream: Stream, group: Group) -> None:
+def group_changed(c: Session, key: bytes, stream: Stream, group: Group, count: int = 1) -> None:
     stream.reweigh(group)
-    c.db.changed(key, stream, quietly=True)
+    c.db.changed(key, stream, count, quietly=True)
 
 
 def _required(stream: Stream | None) -> Stream:

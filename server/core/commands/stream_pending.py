@@ -35,7 +35,7 @@ def xack(c: Session, key: bytes, name: bytes, *texts: bytes) -> Reply:
         return 0
     ids = [entry_id(text) for text in texts]
     if acknowledged := sum(map(group.acknowledge, ids)):
-        group_changed(c, key, stream, group)
+        group_changed(c, key, stream, group, acknowledged)
     return acknowledged
 
 
@@ -122,8 +122,8 @@ def xclaim(c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, *a
         ids.append(id)
     claim = _claim_options(arguments[len(ids) :], c.now_ms)
     action = ConsumerAction(c, key, stream, group, consumer)
-    group.last_id = max(group.last_id, claim.last_id)
-    claimed = []
+    has_advanced, group.last_id = claim.last_id > group.last_id, max(group.last_id, claim.last_id)
+    claimed, dropped = [], 0
     for id in ids:
         delivery, exists = group.pending.find(id), stream.find(id) is not None
         if delivery is None:
@@ -131,9 +131,10 @@ def xclaim(c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, *a
                 claimed.append(claim.take(action, id, 1))
         elif not exists and not c.is_replaying_log_of("redis-6.2"):
             action.drop(delivery)
+            dropped += 1
         elif is_idle(c, delivery, least_idle):
             claimed.append(claim.take(action, id, delivery.count))
-    action.finish()
+    action.finish(len(claimed) + dropped or has_advanced)
     return claimed
 
 
@@ -141,6 +142,7 @@ def xclaim(c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, *a
 def xautoclaim(
     c: Session, key: bytes, name: bytes, consumer: bytes, idle: bytes, start: bytes, *arguments: bytes
 ) -> Reply:
+    c.db.probe(key)  # The key expires even if the arguments are wrong.
     least_idle = integer(idle, "Invalid min-idle-time argument for XAUTOCLAIM")
     first, count, claim = range_start(start), _AUTOCLAIM_COUNT, _Claim(c.now_ms)
     options = Options(arguments)
@@ -167,5 +169,5 @@ def xautoclaim(
     claimed = [claim.take(action, delivery.id, delivery.count) for delivery in live]
     for delivery in dead:
         action.drop(delivery)
-    action.finish()
+    action.finish(len(live) + len(dead))
     return [id_text(cursor), claimed, [id_text(delivery.id) for delivery in dead]]

@@ -134,7 +134,8 @@ def xreadgroup(c: Session, *arguments: bytes) -> Reply:
             request.least_idle_ms = None  # As in Redis, this disables CLAIM for the later keys too.
         elif entries := _read_idle_and_new(c, action, request):
             found.append((key, entries))
-        action.finish(has_advanced=group.last_id != last_id)
+        has_advanced = group.last_id != last_id
+        action.finish(int(has_advanced), has_advanced=has_advanced)
     if found:
         return _by_key(c, found)
     if request.timeout_ms is None:

@@ -41,7 +41,7 @@ def _options_of_add(
             if mark is not None and word != b"*" and not c.is_replaying:
                 raise ReplyError("syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs")
             break
-    trimming.settle(is_required=False, is_replayed=c.is_replaying)
+    trimming.settle(c, is_required=False)
     return trimming, flags, mark, ids, options.position
 
 
@@ -68,7 +68,7 @@ def xadd(c: Session, key: bytes, *arguments: bytes) -> Reply:
         raise ReplyError("The ID specified in XADD is equal or smaller than the target stream top item")
     if sum(map(len, fields)) > _MOST_ENTRY_BYTES:
         raise ReplyError("Elements are too large to be stored")
-    stream.append(id, fields)
+    stream.append(id, fields, c.engine.stream_node_limits)
     text, length = id_text(id), stream.length
     if mark is None and not trimming.minds_groups:
         trimming.apply(stream)
@@ -109,11 +109,11 @@ def xtrim(c: Session, key: bytes, *arguments: bytes) -> Reply:
     trimming, options = Trimming(), Options(arguments)
     if not all(trimming.take(word, options) for word in options):
         raise syntax_error()
-    trimming.settle(is_required=True, is_replayed=c.is_replaying)
+    trimming.settle(c, is_required=True)
     if (stream := c.db.fetch(key, Stream)) is None:
         return 0
     if removed := trimming.apply(stream):
-        c.db.changed(key, stream)
+        c.db.changed(key, stream, removed)
         if trimming.is_approximate or trimming.policy is not None:
             c.log_as(b"XTRIM", key, *trimming.as_logged(stream))
     return removed
@@ -125,7 +125,7 @@ def xdel(c: Session, key: bytes, *texts: bytes) -> Reply:
         return 0
     ids = [entry_id(text) for text in texts]
     if deleted := sum(map(stream.delete, ids)):
-        c.db.changed(key, stream)
+        c.db.changed(key, stream, deleted)
     return deleted
 
 

@@ -24,7 +24,7 @@ def exec_(c: Session) -> Reply:
     if (queue := c.queue) is None:
         raise ReplyError("EXEC without MULTI")
     for db, key in c.watched:
-        db.probe(key)  # A key that has expired since WATCH counts as changed.
+        db.notice_expiry(key)
     is_spoiled, watch_failed = c.queue_is_spoiled, c.watch_failed
     c.unwatch()
     try:
@@ -47,8 +47,7 @@ def watch(c: Session, *keys: bytes) -> Reply:
     if c.queue is not None:
         raise ReplyError("WATCH inside MULTI is not allowed")
     for key in keys:
-        c.db.probe(key)  # A key that has already expired must not count as changed later.
-        c.db.watchers.setdefault(key, set()).add(c)
+        c.db.watch(key, c)
         c.watched.add((c.db, key))
     return OK
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from rdbkit.rdb.read._packed import Packed
 from server.core.keyspace._store import Shared, Store
@@ -17,6 +17,8 @@ Journal: TypeAlias = Callable[[list[Effect]], None]  # The effects of one call a
 Event: TypeAlias = tuple[str, str]  # An event is a notification's class letter and its name.
 Touch: TypeAlias = Literal["added", "changed", "removed", "timed", "missed"]
 Trace: TypeAlias = list[tuple[Touch | Event, "Database", bytes]]
+
+_EMPTY_BYTES = 256  # So even an empty server is over `maxmemory 1`, as Redis is.
 
 
 class Owner(Protocol):
@@ -37,10 +39,23 @@ class Owner(Protocol):
     def announce(self, db: "Database", key: bytes, event: Event) -> None: ...
 
 
+class Watchers(set[Any]):
+    """Holds the sessions that watch one key. An expired key counts as missing, even before it is deleted."""
+
+    __slots__ = ("saw_key",)
+
+    saw_key: bool  # All whose watch has not failed yet saw the same.
+
+    def fail(self) -> None:
+        for session in self:
+            session.watch_failed = True
+
+
 class Database(Store):
     def __init__(self, engine: Owner, number: int) -> None:
         super().__init__(engine.shared, number)
         self.engine = engine
+        engine.shared.weight += _EMPTY_BYTES
 
     def converted(self, value: Stored, kind: type) -> Stored:
         """Accepts a bytearray where `bytes` was asked for, so that reading a part copies nothing."""
@@ -65,12 +80,32 @@ class Database(Store):
         """Stores a command's result, or deletes the key if the result is empty."""
         if not result.is_gone():
             self.put(key, result)
-        elif self.probe(key) is not None:
+        else:
             self.remove(key)
 
+    def is_overdue(self, key: bytes) -> bool:
+        """Returns whether the key has expired but is still held. Unlike a lookup, this deletes nothing."""
+        deadline = self.deadline(key)
+        return deadline is not None and deadline < self.shared.now_ms and self.shared.expires
+
+    def is_alive(self, key: bytes) -> bool:
+        return key in self.keys and not self.is_overdue(key)
+
+    def watch(self, key: bytes, session: object) -> None:
+        if key in self.watchers:
+            self.notice_expiry(key)
+        watchers = self.watchers.setdefault(key, Watchers())
+        watchers.saw_key = self.is_alive(key)
+        watchers.add(session)
+
+    def notice_expiry(self, key: bytes) -> None:
+        """A watched key that has expired since WATCH counts as changed."""
+        if (watchers := self.watchers[key]).saw_key and self.is_overdue(key):
+            watchers.fail()
+
     def notify(self, key: bytes) -> None:
-        for session in self.watchers.get(key, ()):
-            session.watch_failed = True
+        if (watchers := self.watchers.get(key)) and (watchers.saw_key or key in self.keys):
+            watchers.fail()
         self.wake(key)
 
     def wake(self, key: bytes) -> None:
@@ -79,9 +114,12 @@ class Database(Store):
 
     def notify_all(self, other: "Database | None" = None) -> None:
         """Tells watching and blocked clients that a flush, or a swap with `other`, is about to happen."""
-        for key in (*self.watchers, *self.waiters):
+        for key, watchers in self.watchers.items():
+            if watchers.saw_key or (other is not None and other.is_alive(key)):
+                watchers.fail()
+        for key in self.waiters:
             if key in self.keys or (other is not None and key in other.keys):
-                self.notify(key)
+                self.wake(key)
 
     def expire(self, key: bytes) -> None:
         """On a replica the key only looks gone, until its primary deletes it."""
@@ -105,9 +143,9 @@ class Database(Store):
     def _unasked(self, change: Callable[[], object], effect: list[bytes], *events: Event) -> None:
         """Makes an expiry or an eviction, which must not count as a change by the running command."""
         shared = self.shared
+        self.engine.record(self, effect)
         changes, trace, shared.trace = shared.changes, shared.trace, None
         change()
         shared.changes, shared.trace = changes, trace
-        self.engine.record(self, effect)
         for event in events:
             self.engine.announce(self, effect[1], event)

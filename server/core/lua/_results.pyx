@@ -74,7 +74,7 @@ cdef class Result:
         if kind != TABLE:
             return None
         if depth >= MAX_DEPTH:
-            raise values.ScriptError("reached lua stack limit")
+            return replies.ReplyError("reached lua stack limit")
         reply = self.special(index, depth + 1) if self.has_names(index) else None
         lua.settop(self.state, top)
         return self.array(index, depth + 1) if reply is None else reply

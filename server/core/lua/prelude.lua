@@ -5,13 +5,13 @@ local sethook, watch, getinfo, ask = debug.sethook, debug.watch, debug.getinfo, 
 
 local MOST_RESULTS = 8000
 
-local null, protected = newproxy(), {}
+local null, protected, catcher = newproxy(), {}, nil
 
--- Finds the line of the script that is running. A tail call leaves no line.
+-- Finds the line of the script that is running. A tail call leaves no line, and nor does pcall(library.name).
 local function position()
     for level = 2, 200 do
-        local frame = getinfo(level, "Sl")
-        if not frame then
+        local frame = getinfo(level, "Slf")
+        if not frame or frame.func == catcher then
             return nil
         elseif frame.source == "@user_script" or frame.source == "@user_function" then
             return frame.currentline, frame.source:sub(2) .. ":" .. frame.currentline .. ": "
@@ -65,7 +65,7 @@ end
 
 local function read_only(contents)
     local view = setmetatable({}, {__index = contents, __newindex = refuse_change, __metatable = false})
-    protected[view] = true
+    protected[view] = contents
     return view
 end
 
@@ -109,13 +109,15 @@ local function with_error_text(succeeded, ...)
     return succeeded, ...
 end
 
-local globals = copy(_G, "_VERSION assert error gcinfo getmetatable ipairs next pairs rawequal rawget select")
+local globals = copy(_G, "_VERSION assert error gcinfo getmetatable ipairs next rawequal rawget select")
 local environment = read_only(globals)
-setmetatable(globals, {
+local lookup = debug.getmetatable(environment)
+local strict = {
     __index = function(_, name)
         fail("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'")
     end,
-})
+}
+setmetatable(globals, strict)
 
 local function compile(source, name)
     if source:byte(1) == 27 then
@@ -127,10 +129,18 @@ end
 
 string.dump, getmetatable("").__metatable = nil, false
 
-local redis, cjson, chance = hosted(host.redis), hosted(host.cjson), hosted(host.math)
+local redis, json, chance = hosted(host.redis), hosted(host.cjson), hosted(host.math)
+local cjson = host.make_cjson(json.encode, json.decode, null, fail)
 for name, value in pairs(host.constants) do
     redis[name] = value
 end
+
+-- A library's top level sees only this. If it could use more, Redis would refuse a file that holds it.
+local registrar = copy(
+    redis, "register_function log LOG_DEBUG LOG_VERBOSE LOG_NOTICE LOG_WARNING REDIS_VERSION REDIS_VERSION_NUM"
+)
+registrar, redis.register_function = read_only(setmetatable(registrar, strict)), nil
+local loading_globals = setmetatable({redis = registrar, server = registrar}, strict)
 
 -- A command's error is a table. Any other failure is a message.
 function redis.pcall(...)
@@ -153,7 +163,7 @@ end
 
 local cmsgpack = copy(debug, "unpack unpack_one unpack_limit")
 cmsgpack.pack = hosted(host.cmsgpack).pack
-cjson.null, math.random, math.randomseed = null, chance.random, chance.randomseed
+math.random, math.randomseed = chance.random, chance.randomseed
 table.insert = guarded(table.insert)
 
 local libraries = {
@@ -180,6 +190,7 @@ end
 function globals.pcall(...)
     return with_error_text(pcall(...))
 end
+catcher = globals.pcall
 
 local function handled(handler, succeeded, ...)
     if succeeded then
@@ -194,12 +205,26 @@ function globals.xpcall(body, handler)
     return handled(handler, pcall(body))
 end
 
-function globals.unpack(list, first, last)
+-- The arguments and the results share one stack, so none is added.
+function globals.unpack(...)
+    local list, first, last = ...
     first, last = tonumber(first or 1), tonumber(last or type(list) == "table" and #list or 0)
-    if first and last and not (last - first < MOST_RESULTS and math.abs(first) + math.abs(last) < 2 ^ 31) then
+    local room = MOST_RESULTS - select("#", ...)
+    if first and last and not (last - first < room and math.abs(first) + math.abs(last) < 2 ^ 31) then
         fail("too many results to unpack")
     end
-    return unpack(list, first, last)
+    return unpack(...)
+end
+
+local function next_in_view(view, key)
+    return next(protected[view] or view, key)
+end
+
+function globals.pairs(source)
+    if type(source) ~= "table" then
+        fail("bad argument #1 to 'pairs' (table expected, got " .. type(source) .. ")")
+    end
+    return protected[source] and next_in_view or next, source, nil
 end
 
 function globals.collectgarbage(option)
@@ -207,8 +232,9 @@ function globals.collectgarbage(option)
 end
 
 -- A function takes its keys and arguments as parameters, and a script as globals.
-local function run(body, keys, arguments, is_function)
+local function run(body, keys, arguments, is_function, is_loading)
     local line
+    lookup.__index = is_loading and loading_globals or globals
     watch(hook)
     globals.KEYS, globals.ARGV = not is_function and keys or nil, not is_function and arguments or nil
     restore()

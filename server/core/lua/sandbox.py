@@ -97,8 +97,15 @@ class Sandbox:
             b"constants": bridge.table(_CONSTANTS),
             **{name.encode(): self._hosted(functions) for name, functions in libraries.items()},
         }
-        prelude = runtime.compile(files(__package__).joinpath("prelude.lua").read_bytes(), name=b"=rdbserver")
+        prelude, host[b"make_cjson"] = (
+            runtime.compile(files(__package__).joinpath(name).read_bytes(), name=b"=rdbserver")
+            for name in ("prelude.lua", "cjson.lua")
+        )
         self._compile, self._run, bridge.null, self._collect, self._give = prelude(bridge.table(host))
+
+    @property
+    def used_bytes(self) -> int:
+        return int(self._runtime.get_memory_used())
 
     def compile(self, source: bytes, name: bytes) -> Value:
         """Raises ScriptError if the source does not compile."""
@@ -115,10 +122,11 @@ class Sandbox:
         arguments: Sequence[bytes],
         *,
         is_function: bool,
+        is_loading: bool = False,
     ) -> Outcome:
         self._line.guest, self._line.ran_out_of_memory, table = guest, False, self.bridge.table
         try:
-            succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
+            succeeded, value, line = self._run(body, table(keys), table(arguments), is_function, is_loading)
         except lua51.LuaError:  # The script was stopped, or left too little memory to finish.
             succeeded, value, line = False, b"not enough memory", None
         finally:

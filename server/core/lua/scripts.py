@@ -38,6 +38,10 @@ class Scripts(dict[bytes, Script]):
         self._sandbox.bridge.limit_bytes = self.memory_limit
         return self._sandbox
 
+    @property
+    def lua_bytes(self) -> int:
+        return 0 if self._sandbox is None else self._sandbox.used_bytes
+
     def add(self, source: bytes, *, is_kept: bool) -> Script:
         name = hashlib.sha1(source).hexdigest().encode()
         if (script := self.used(name)) is None:

@@ -8,7 +8,14 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport int64_t
 
+from rdbkit.kernels._buffer cimport Buffer
+from rdbkit.kernels._span cimport Item, item_bytes
 from rdbkit.kernels._text cimport parse_canonical_integer
+from rdbkit.rdb.grammar._containers cimport Entries, has_entry, open_entries, read_entry
+from rdbkit.rdb.grammar._cursor cimport CONTENT, Cursor, read_length, read_string
+from rdbkit.rdb.grammar._rewrite cimport cursor_over
+from rdbkit.rdb.grammar._visitor cimport LISTPACK
+from rdbkit.rdb.read._packed cimport Packed
 from server.core.algorithms._blocks cimport (
     Text, bytes_of, copied, is_same, splice, text_of, weight_of_block, write_text
 )
@@ -16,14 +23,13 @@ from server.core.algorithms._blocks cimport (
 from server.core.types.stream_ids import LAST_ID, LAST_PART, PART_BITS
 
 cdef enum:
-    MOST_ENTRIES = 100
-    MOST_BYTES = 4096
-    FRAME_BYTES = 13  # This covers the listpack's header and end, two counts, and the mark after the names.
+    MOST_BYTES = 1 << 30  # No setting allows a larger node.
+    FRAME_BYTES = 9  # This covers the listpack's header and end, and the mark after the names.
     FLAGS_BYTES = 2
     OBJECT_BYTES = 136
     SAME_NAMES = 0  # Any other header is one more than the number of strings.
-
-NODE_ENTRIES = MOST_ENTRIES
+    IS_DELETED = 1  # This and the next are the flags of an entry in a listpack.
+    HAS_SAME_NAMES = 2
 
 
 @cython.final
@@ -86,11 +92,21 @@ cdef class Node:
                 high = middle
         return low
 
-    def has_room(self, tuple fields not None):
-        cdef size_t size = self.own.listpack_bytes
+    def has_room(self, tuple fields not None, tuple limits not None):
+        """`limits` has the most entries and the most bytes, where 0 means no limit."""
+        cdef uint64_t most_entries = limits[0], most_bytes = limits[1]
+        cdef size_t size = self.own.listpack_bytes + counts_bytes(self.own.count, self.own.appended)
         for text in fields:
             size += len(<bytes?>text)
-        return self.own.appended < MOST_ENTRIES and size < MOST_BYTES
+        if 0 < most_entries <= self.own.appended:
+            return False
+        return size < (most_bytes if 0 < most_bytes < MOST_BYTES else MOST_BYTES)
+
+    def count_deleted(self, size_t deleted, last_id, size_t size):
+        """Takes over the figures of a saved node, once its live entries have been appended."""
+        self.own.appended += deleted
+        self.own.last_appended = mark_of(last_id)
+        self.own.listpack_bytes = size - counts_bytes(self.own.count, self.own.appended)
 
     def append(self, id, tuple fields not None):
         """Returns the weight gained."""
@@ -172,6 +188,51 @@ cdef class Node:
         return 0
 
 
+def saved_nodes(Packed stream not None):
+    """Yields each node's ID, names, numbers of live and of deleted entries, last ID and size."""
+    cdef Cursor cursor = cursor_over(stream.body)
+    cdef Buffer scratch = Buffer()
+    for _ in range(read_length(cursor)):
+        yield saved_node(int.from_bytes(cursor.read_bytes(scratch)), cursor, scratch)
+
+
+cdef tuple saved_node(object id, Cursor cursor, Buffer scratch):
+    """The grammar, which checks the node, reports none of its deleted entries."""
+    cdef Item blob, item
+    cdef Entries entries
+    cdef Mark first = mark_of(id), last = first
+    cdef size_t live = 0, deleted = 0
+    cdef list names = []
+    read_string(cursor, &blob, scratch, CONTENT)
+    open_entries(&entries, LISTPACK, &blob, False)
+    skip(&entries, 2)
+    for _ in range(next_number(&entries)):
+        read_entry(&entries, &item)
+        names.append(item_bytes(&item))
+    skip(&entries, 1)
+    while has_entry(&entries):
+        flags = next_number(&entries)
+        last.ms = first.ms + next_number(&entries)
+        last.seq = first.seq + next_number(&entries)
+        skip(&entries, 1 + (<uint64_t>len(names) if flags & HAS_SAME_NAMES else 2 * next_number(&entries)))
+        deleted += flags & IS_DELETED
+        live += not flags & IS_DELETED
+    return id, names, live, deleted, id_of(&last), blob.size
+
+
+cdef uint64_t next_number(Entries* entries) except? 7777777:
+    cdef Item item
+    read_entry(entries, &item)
+    return item.number if item.data == NULL else <int64_t>int(item_bytes(&item))
+
+
+cdef int skip(Entries* entries, uint64_t count) except -1:
+    cdef Item item
+    for _ in range(count):
+        read_entry(entries, &item)
+    return 0
+
+
 cdef Mark mark_of(object id) except *:
     return Mark(id >> PART_BITS, id & LAST_PART, 0)
 
@@ -221,9 +282,13 @@ cdef size_t integer_bytes(int64_t number) noexcept:
     return 5 if magnitude < 1 << 23 else 6 if magnitude < 1LL << 31 else 10
 
 
+cdef inline size_t counts_bytes(size_t live, size_t appended) noexcept:
+    return integer_bytes(live) + integer_bytes(appended - live)
+
+
 cdef size_t string_bytes(Text text) noexcept:
-    """The size is exact only for strings that fit in a node. For longer strings it does not matter."""
     cdef int64_t number
     if parse_canonical_integer(text.data, text.size, &number):
         return integer_bytes(number)
-    return text.size + (2 if text.size < 64 else 3 if text.size < 126 else 4)
+    cdef size_t size = text.size + (1 if text.size < 64 else 2 if text.size < 4096 else 5)
+    return size + size_bytes(size)

@@ -8,9 +8,10 @@ from rdbkit.rdb.write.adapt import LONGEST_STRING
 from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import Collection, Stored
 from server.core.types.opaque import Opaque
+from server.core.types.stream import Stream
 
 _EMBEDDED_BYTES = 44
-_EXTENSIBLE = ("list", "set", "zset", "hash", "stream")
+_EXTENSIBLE = ("list", "set", "zset", "hash")
 
 
 def type_name(value: Stored | Packed) -> bytes:
@@ -39,6 +40,8 @@ def to_value(stored: Stored | Packed) -> values.Value:
 
 def from_packed(packed: Packed) -> Stored:
     """Decodes a large collection in parts, since its elements take far more memory as objects."""
+    if packed.encoding.type == "stream":
+        return Stream.from_packed(packed)
     if packed.encoding.type not in _EXTENSIBLE:
         return from_value(packed.decode())
     made = from_value(next(parts := packed.parts()))

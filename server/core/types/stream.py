@@ -2,12 +2,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import chain
+from itertools import chain, islice
 from typing import Self, TypeAlias
 
 from rdbkit import values
+from rdbkit.rdb.read._packed import Packed
+from rdbkit.rdb.write.encode_stream import FirstInNode
 from server.core.arguments import pairs
-from server.core.types._stream_node import Node
+from server.core.types._stream_node import Node, saved_nodes
 from server.core.types.base import Collection
 from server.core.types.stream_group import Group, capped
 from server.core.types.stream_ids import LAST_ID, joined, split
@@ -17,6 +19,7 @@ Fields: TypeAlias = tuple[bytes, ...]  # Names and values alternate.
 Entry: TypeAlias = tuple[int, Fields]
 
 _EMPTY_WEIGHT = 300
+_USUAL_NODE_LIMITS = (100, 4096)
 
 
 class Stream(Collection):
@@ -38,12 +41,40 @@ class Stream(Collection):
 
     @classmethod
     def from_value(cls, value: values.Stream) -> Self:
-        (made := cls()).extend(value)
+        made = cls()
+        for id, fields in value.entries:
+            made.append(joined(*id), tuple(chain.from_iterable(fields)))
+        made._take_counters_and_groups(value)
         return made
 
-    def extend(self, part: values.Stream) -> None:
-        for id, fields in part.entries:
-            self.append(joined(*id), tuple(chain.from_iterable(fields)))
+    @classmethod
+    def from_packed(cls, packed: Packed) -> Self:
+        """Keeps the saved nodes, whatever the settings are now, as Redis does."""
+        made, ending = cls(), values.Stream()
+
+        def each_entry() -> Iterator[values.Entry]:
+            nonlocal ending
+            for part in packed.parts():
+                assert isinstance(part, values.Stream)
+                ending = part
+                yield from part.entries
+
+        entries = each_entry()
+        for first_id, names, live, deleted, last_id, size in saved_nodes(packed):
+            node = Node(first_id, tuple(word for name in names for word in (name, b"")))
+            for id, fields in islice(entries, live):
+                node.append(joined(*id), tuple(chain.from_iterable(fields)))
+            node.count_deleted(deleted, last_id, size)
+            if live or not made.nodes:
+                made.nodes.append(node)
+                made.weight += node.weight
+                made.length += live
+        next(entries, None)  # The last part can be without entries.
+        made.last_id = made.top_id
+        made._take_counters_and_groups(ending)
+        return made
+
+    def _take_counters_and_groups(self, part: values.Stream) -> None:
         self.last_id = max(self.last_id, joined(*part.last_id))
         self.max_deleted_id = joined(*part.max_deleted_id or (0, 0))
         self.entries_added = capped(max(part.entries_added or 0, self.length))
@@ -57,7 +88,11 @@ class Stream(Collection):
 
     def to_value(self) -> values.Stream:
         return values.Stream(
-            [values.Entry(split(id), list(pairs(fields))) for id, fields in self.between()],
+            [
+                (values.Entry if at else FirstInNode)(split(node.id_at(at)), list(pairs(node.fields_at(at))))
+                for node in self.nodes
+                for at in range(len(node))
+            ],
             split(self.last_id),
             split(self.max_deleted_id),
             self.entries_added,
@@ -92,8 +127,8 @@ class Stream(Collection):
         """Returns the ID of the newest entry, or 0. `last_id` is higher if later entries were deleted."""
         return self.nodes[-1].id_at(len(self.nodes[-1]) - 1) if self.length else 0
 
-    def append(self, id: int, fields: Fields) -> None:
-        if not self.nodes or not (node := self.nodes[-1]).has_room(fields):
+    def append(self, id: int, fields: Fields, node_limits: tuple[int, int] = _USUAL_NODE_LIMITS) -> None:
+        if not self.nodes or not (node := self.nodes[-1]).has_room(fields, node_limits):
             self.nodes.append(node := Node(id, fields))
             self.weight += node.weight
         self.weight += node.append(id, fields)

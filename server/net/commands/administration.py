@@ -1,21 +1,14 @@
-"""Implements TIME, SLOWLOG and DEBUG, and refuses the commands that need a cluster."""
+"""Implements TIME, SLOWLOG, MODULE and LOLWUT, and refuses the commands that need a cluster."""
 
-import time
 from itertools import islice
 
-from server.core.algorithms._numbers import parse_leading_float
+from rdbkit.version import VERSION
 from server.core.arguments import bounded, integer
-from server.core.commands.payloads import payload_of
 from server.core.commands.slots import no_cluster
-from server.core.keyspace.digest import dataset_digest, value_digest
 from server.core.registry import command
-from server.core.replies import OK, Reply, ReplyError, Status, bad_subcommand, syntax_error
-from server.core.types.kinds import encoding
+from server.core.replies import OK, Reply, ReplyError, Verbatim, bad_subcommand
 from server.net.client import Client
-from server.net.commands.persistence import attempt
-
-_PAYLOAD_FRAMING_BYTES = 11
-_LONGEST_SLEEP_SECONDS = 86400
+from server.net.commands.connection import REDIS_VERSION
 
 
 @command("time")
@@ -42,65 +35,38 @@ def slowlog_reset(c: Client) -> Reply:
     return OK
 
 
-@command("debug")
-def debug(c: Client, subcommand: bytes, *arguments: bytes) -> Reply:
-    if not c.may_use("enable-debug-command"):
+def require_enabled(c: Client, name: str) -> None:
+    if not c.may_use(setting := f"enable-{name}-command"):
         raise ReplyError(
-            'DEBUG command not allowed. If the enable-debug-command option is set to "local", you can run it '
+            f'{name.upper()} command not allowed. If the {setting} option is set to "local", you can run it '
             "from a local connection, otherwise you need to set this option in the configuration file, and "
             "then restart the server."
         )
-    match subcommand.lower(), arguments:
-        case b"digest", ():
-            return Status(dataset_digest(c.engine.databases).hex().encode())
-        case b"digest-value", keys:
-            return [Status(value_digest(c.db, key).hex().encode()) for key in keys]
-        case b"object", (key,):
-            return _debug_object(c, key)
-        case b"sleep", (seconds,):
-            time.sleep(min(_LONGEST_SLEEP_SECONDS, max(0, parse_leading_float(seconds)[0])))
-            return OK
-        case b"set-active-expire", (switch,):
-            c.server.expires_actively = bool(integer(switch))
-            return OK
-        case b"reload" | b"loadaof" as action, options if c.queue is None:
-            return _reload(c, action, {word.lower() for word in options})
-        case b"help", ():
-            return [
-                *map(
-                    Status,
-                    (
-                        b"DIGEST",
-                        b"DIGEST-VALUE",
-                        b"OBJECT",
-                        b"SLEEP",
-                        b"SET-ACTIVE-EXPIRE",
-                        b"RELOAD",
-                        b"LOADAOF",
-                    ),
-                )
-            ]
-    raise bad_subcommand("debug", subcommand)
 
 
-def _reload(c: Client, action: bytes, options: set[bytes]) -> Reply:
-    if not options <= {b"nosave"}:
-        raise syntax_error()
-    persistence = c.server.persistence
-    if action == b"reload" and not options:
-        persistence.dump.job.cancel()
-        attempt(persistence.dump.save)
-    attempt(lambda: persistence.reload(from_log=action == b"loadaof"))
-    return OK
+@command("module|list")
+def module_list(_: Client) -> Reply:
+    return []
 
 
-def _debug_object(c: Client, key: bytes) -> Reply:
-    if (value := c.db.keys.get(key)) is None:
-        raise ReplyError("no such key")
-    idle_ms, size = c.db.usage(key)[0], len(payload_of(value)) - _PAYLOAD_FRAMING_BYTES
-    clock = (c.now_ms - idle_ms) // 1000 % (1 << 24)
-    text = b"Value at:0x0 refcount:1 encoding:%b serializedlength:%d lru:%d lru_seconds_idle:%d"
-    return Status(text % (encoding(value), size, clock, idle_ms // 1000))
+@command("module|load", "module|loadex")
+def module_load(c: Client, *_: bytes) -> Reply:
+    require_enabled(c, "module")
+    raise ReplyError("rdbserver cannot load modules")
+
+
+@command("module|unload")
+def module_unload(c: Client, _: bytes) -> Reply:
+    require_enabled(c, "module")
+    raise ReplyError("Error unloading module: no such module with that name")
+
+
+@command("lolwut")
+def lolwut(_: Client, *arguments: bytes) -> Reply:
+    """Draws nothing, as Redis does for a version that has no picture."""
+    if len(arguments) > 1 and arguments[0].lower() == b"version":
+        integer(arguments[1])
+    return Verbatim(f"rdbserver {VERSION}, Redis ver. {REDIS_VERSION}\n".encode())
 
 
 @command("asking", "readonly", "readwrite")

@@ -57,7 +57,7 @@ def test_without_victims_writes_are_refused_and_the_rest_goes_on(policy):
 
 def test_a_lowered_limit_is_reached_bit_by_bit():
     core = filled("allkeys-lru")
-    core.engine.memory_limit //= 10
+    core.engine.memory_limit -= 9 * core.engine.databases[0].weight // 10
     assert core("DBSIZE") == 800
     list(housekeeping.steps(core.engine))
     assert core("DBSIZE") == 100
@@ -80,6 +80,6 @@ def test_the_estimate_follows_every_change_back_to_nothing():
         core("COPY", "k", "copy", "DB", 3)
         core("SWAPDB", 0, 3)
         core("FLUSHALL")
-        assert shared.weight == 0
+        assert shared.weight == Core().engine.shared.weight
     list(housekeeping.steps(core.engine))
     assert not core.engine.discarded

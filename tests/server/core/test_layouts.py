@@ -38,7 +38,7 @@ def test_a_key_takes_values_of_every_size_in_turn():
             (value, type(value)) for value in model.values()
         ]
     core("DEL", *names)
-    assert (len(db.keys), core.engine.shared.weight) == (0, 0)
+    assert (len(db.keys), core.engine.shared.weight) == (0, Core().engine.shared.weight)
 
 
 @pytest.mark.parametrize(("names", "longest"), [(40, 64), (40, 3000), (2000, 20)])

@@ -60,6 +60,27 @@ local data = cmsgpack.pack(1, 2, 3) return {{cmsgpack.unpack_one(data)}, {cmsgpa
 return {tostring(cmsgpack.unpack('\207' .. ('\255'):rep(8))), {cmsgpack.unpack_limit('\1\2', 0)}, {cmsgpack.unpack_limit('\1\2', 0, 1)}}
 return {(pcall(cmsgpack.unpack, '\146\1')), (pcall(cmsgpack.unpack, '\193'))}
 return {bit.tobit(2^32 + 5), bit.bnot(0), bit.band(255, -2, 77), bit.bor(1, 6), bit.bxor(5, 3), bit.lshift(1, 31), bit.rshift(-1, 28), bit.arshift(-256, 4), bit.rol(2^31 + 1, 1), bit.ror(3, 33), bit.bswap(0x12345678), bit.tohex(255), bit.tohex(-1, -4), bit.band('12', 10)}
+local t = {} for n = 1, 7999 do t[n] = n end return {redis.call('rpush', 'many', unpack(t)), select('#', unpack(t, 1, 7997))}
+local t = {} for n = 1, 8000 do t[n] = n end local first = unpack(t)
+local first = unpack({}, 1, 7998)
+local names = {} for name in pairs(os) do names[#names + 1] = name end return {names, os.clock() <= os.clock(), type(os.clock())}
+local names = {} for name in pairs(cjson) do names[#names + 1] = name end table.sort(names) return names
+for name in pairs(7) do end
+return {{cjson.encode_sparse_array()}, cjson.encode_max_depth(), cjson.decode_max_depth(), cjson.encode_number_precision(), cjson.encode_keep_buffer(), cjson.encode_invalid_numbers(), cjson.decode_invalid_numbers(), cjson._NAME, cjson._VERSION}
+return {cjson.encode_keep_buffer(false), cjson.encode_keep_buffer(), cjson.encode_keep_buffer('on'), cjson.encode_number_precision(3.9)}
+return {cjson.encode({1/3, {[1234.5] = 1}}), cjson.new().encode(1/3), cjson.encode_number_precision('14')}
+local own, all = cjson.new(), {} for _, way in ipairs({'null', 'on'}) do all[#all + 1] = {own.encode_invalid_numbers(way), own.encode({1/0, -1/0, 0/0})} end return all
+local own = cjson.new() return {{own.encode_sparse_array(true, nil, 3)}, own.encode({[5] = 1}), own.encode({[3] = 1}), {own.encode_sparse_array(false, 0)}, own.encode({[30] = 1})}
+local t = {} for n = 1, 999 do t = {t} end return {#cjson.encode(cjson.decode(cjson.encode(t))), pcall(cjson.encode, {t})}
+local own = cjson.new() own.encode_max_depth(2) return {own.encode({{1}}), pcall(own.encode, {a = {{}}})}
+return {pcall(cjson.decode, ('['):rep(1001))}
+cjson.encode_max_depth(0)
+cjson.decode_max_depth(1, 2)
+cjson.encode_sparse_array(true, 'x')
+cjson.encode_keep_buffer('maybe')
+cjson.encode_invalid_numbers({})
+cjson.encode(1, 2)
+cjson.decode()
 return {struct.pack('>I2 i4 b B', 258, -2, -1, 255), struct.pack('<hlfd', 1, -2, 1.5, 0.1), struct.pack('sc3c0x', 'a', 'bcde', 'fg'), struct.pack('!4bi', 1, 2), struct.size('!8bd'), struct.size('i3c5')}
 return {{struct.unpack('>I2i4', '\1\2\255\255\255\254')}, {struct.unpack('Bc0s', '\2abcd\0')}, {struct.unpack('<h', 'xx\1\0', 3)}, (pcall(struct.unpack, 'i', 'x'))}
 """.strip().splitlines()  # noqa: E501
@@ -95,6 +116,36 @@ def test_scripts_and_functions_answer_as_in_redis(ours, protocol):
             client("HELLO", protocol)
         differing = {call: (a, b) for call in calls if (a := ours(*call)) != (b := real(*call))}
     assert not differing
+
+
+TOP_LEVELS = """
+local floor = math.floor
+local ping = redis.call('ping')
+local kind = type(1)
+redis.call = 1
+redis.register_function('f')
+redis.register_function('f', 1, 2)
+redis.register_function({}, {})
+redis.register_function('f', 'g')
+redis.register_function('a b', function() end)
+redis.register_function{function_name = {}}
+redis.register_function{callback = 1}
+redis.register_function{description = {}}
+redis.register_function{flags = 1}
+redis.register_function{other = 1}
+redis.register_function{callback = function() end}
+redis.register_function{function_name = 'f'}
+redis.register_function{function_name = 'f', callback = function() end, flags = {'odd'}}
+redis.register_function{FUNCTION_NAME = 7, callback = function() return redis.LOG_NOTICE end}
+redis.register_function(7, function() return {math.floor(1.5), type(redis.register_function)} end)
+""".strip().splitlines()
+
+
+def test_a_library_loads_only_if_it_would_in_redis(ours):
+    with running(REDIS_7_4) as server, Wire(server.socket) as real:
+        for body in TOP_LEVELS:
+            for call in (("FUNCTION", "LOAD", "REPLACE", f"#!lua name=l\n{body}"), ("FCALL", 7, 0)):
+                assert ours(*call) == real(*call), body
 
 
 def random_pattern(chance):
@@ -192,6 +243,39 @@ def test_messagepack_is_unpacked_as_in_redis(ours):
     assert b"Bad data" in ours("EVAL", "return cmsgpack.unpack(('\\145'):rep(100000))", 0).value
 
 
+def test_json_is_decoded_or_refused_as_in_redis(ours):
+    script = """
+    local own = cjson.new()
+    own.decode_invalid_numbers(ARGV[2]) own.decode_max_depth(ARGV[3]) own.encode_invalid_numbers(true)
+    local function shown(value)
+        if type(value) ~= 'table' then return own.encode(value) end
+        local parts = {}
+        for key, item in pairs(value) do parts[#parts + 1] = key .. '=' .. shown(item) end
+        table.sort(parts)
+        return '{' .. table.concat(parts, ',') .. '}'
+    end
+    return shown({pcall(own.decode, ARGV[1])})"""
+    words = r"""[ ] { } , : " "a" "k": true nul null 1 -01 +2 01 1. .5 -.5e3 1e 1e999 0x1F 0x -0X.8p1 - inf
+        -Infinity NaN nan(1) \n \x \u00e9 \ud83d \uDE00 \u0000 \u12 é"""
+    pieces = [*words.split(), " ", "\0", "\n"]
+    chance = random.Random(3)
+    with running(REDIS_7_4) as server, Wire(server.socket) as real:
+        for _ in range(3000):
+            frame = chance.choice(["{}", "[{}]", '"{}"', '{{"a": [[1], {}], "b": {{}}}}'])
+            text = frame.format("".join(chance.choices(pieces, k=chance.randint(0, 3))))
+            call = ("EVAL", script, 0, text, chance.choice(["on", "off"]), chance.choice([2, 3, 9]))
+            assert ours(*call) == real(*call), call[3:]
+
+
+def test_a_reply_that_holds_itself_ends_in_an_error_as_in_redis(ours):
+    def innermost(client):
+        client.send("EVAL", "local t = {} t[1] = {t} return t", 0)
+        return next(line for line in client.file if line != b"*1\r\n"), client("PING")
+
+    with running(REDIS_7_4) as server, Wire(server.socket) as real:
+        assert innermost(ours) == innermost(real)
+
+
 def test_a_script_is_logged_as_one_transaction_of_its_effects(ours):
     ours(
         "EVAL",
@@ -270,7 +354,7 @@ def test_no_python_object_is_within_reach_and_nothing_shared_can_be_changed(ours
         "local t = {} while true do t[#t + 1] = redis.call('get', 'big') .. #t end",
         "local t = {} for n = 1, 60 do t = {t, t} end return t",
         "local t = {} for n = 1, 60 do t = {t, t} end return cjson.encode(t)",
-        "local t = {} t[1] = t return t",
+        "local t = {} t[1], t[2] = t, t return t",
         "local function f() return 1 + f() end return f()",
         "return unpack({}, 0, 2^31 - 1)",
         "return ('a'):rep(300000):find(('a?'):rep(300000))",

@@ -8,6 +8,7 @@ from tests.server.families.hashes import hashes
 from tests.server.families.keys import keys
 from tests.server.families.lists import lists
 from tests.server.families.sets import sets
+from tests.server.families.streams import streams, trimmed_streams
 from tests.server.families.strings import strings
 from tests.support.differential import STEPS, Chance, check_family
 from tests.support.servers import REDIS_8_8, VALKEY_9_1
@@ -66,6 +67,12 @@ def test_the_families_send_every_command_on_data():
 @pytest.mark.parametrize("families", MIXES.values(), ids=MIXES)
 def test_family(families, protocol):
     check_family(*families, protocol=protocol)
+
+
+@pytest.mark.parametrize(("entries", "size"), [(1, 4096), (7, 0), (0, 700), (200, 40_000), (0, 0)])
+def test_streams_with_other_limits_on_their_nodes(entries, size):
+    limits = {"stream_node_max_entries": entries, "stream_node_max_bytes": size}
+    check_family(streams, trimmed_streams, steps=STEPS // 3, **limits)
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

@@ -112,10 +112,10 @@ def test_weight_returns_to_its_start(core):
         core("ZINCRBY", "z", 1, "m5")
         core("ZREM", "z", "m7")
         core("ZPOPMAX", "z", 50)
-        full = core.engine.shared.weight
+        full = core.session.db.weight
         core("ZREMRANGEBYRANK", "z", 3, -1)
-        weights.add(core.engine.shared.weight)
+        weights.add(core.session.db.weight)
     assert len(weights) == 1
     assert weights.pop() < full / 2
     core("ZPOPMIN", "z", 3)
-    assert core.engine.shared.weight == 0
+    assert core.engine.shared.weight == Core().engine.shared.weight

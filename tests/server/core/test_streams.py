@@ -1,4 +1,5 @@
 import gc
+import random
 import tracemalloc
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from tests.server.families.streams import streams
 from tests.server.families.strings import strings
 from tests.support.core import START_MS, Core
 from tests.support.differential import Chance, check_family
+from tests.support.rdbserver import our_process
 from tests.support.servers import REDIS_7_4, RELEASES, running
 from tests.support.wire import NULL_ARRAY, Typed, Wire, as_bytes, is_error
 
@@ -292,3 +294,35 @@ def test_what_an_old_stream_lacks_is_estimated_and_released_ids_stay_so():
     assert (again.entries_added, again.max_deleted_id, again.groups[0].entries_read) == (2, (0, 0), 2)
     assert again.groups[0].consumers == [values.Consumer(b"ann", 9, 9)]
     assert again.groups[0].nacked == [first]
+
+
+@pytest.mark.parametrize("way", ["RESTORE", "load", "our own save"])
+def test_a_saved_stream_keeps_its_nodes(way):
+    chance = random.Random(3)
+    with running(REDIS_7_4, stream_node_max_entries=7) as real:
+        for number in range(1, 200):
+            real("XADD", "s", number, chance.choice("fg"), "v" * chance.randrange(2000))
+        # Our own files leave out deleted entries, so there the last of a node must not be one.
+        real("XDEL", "s", *([] if way == "our own save" else chance.sample(range(1, 200), 60)), 999)
+        real("XTRIM", "s", "MINID", 3)
+        real("SAVE")
+        with our_process(
+            stream_node_max_entries=9, **({"dir": real.directory} if way == "load" else {})
+        ) as ours:
+            if way != "load":
+                ours("RESTORE", "s", 0, real("DUMP", "s"))
+            if way == "our own save":
+                ours("DEBUG", "RELOAD")
+            real("CONFIG", "SET", "stream-node-max-entries", 9)
+            for number in range(200, 400):
+                for argv in (("XADD", "s", number, "f", "v"), ("XTRIM", "s", "MINID", "~", 2 * number - 400)):
+                    assert ours(*argv) == real(*argv), argv
+
+
+@pytest.mark.parametrize("entries", [1, 0])
+def test_the_default_limit_of_a_trim_follows_the_size_of_a_node(entries):
+    script = "for n = 1, 10500 do redis.call('xadd', 's', n, 'f', 1) end return redis.call(unpack(ARGV))"
+    with running(REDIS_7_4, stream_node_max_entries=entries) as real, our_process() as ours:
+        ours("CONFIG", "SET", "stream-node-max-entries", entries)
+        trimmed = [each("EVAL", script, 0, "XTRIM", "s", "MAXLEN", "~", 0) for each in (ours, real)]
+    assert 0 < trimmed[0] == trimmed[1] < 10500

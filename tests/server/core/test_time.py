@@ -32,7 +32,7 @@ def test_no_command_sees_an_expired_key(command):
     core("PSETEX", "k", 1, "v")
     core.wait(2)
     assert core(*command.split()) in (0, [])
-    assert logged(core)[1:] == ["DEL k"]
+    assert logged(core)[1:] == ([] if command == "KEYS *" else ["DEL k"])
 
 
 def test_writing_to_an_expired_key_starts_afresh():
@@ -156,3 +156,15 @@ def test_hsetex_is_as_in_redis_8():
                 # Redis lists the fields that have deadlines in an order of its own.
                 assert unordered_pairs(ours) == unordered_pairs(expected), command
     assert {argv[0] for _, argv in core.log} == {b"HSET", b"HPEXPIREAT", b"HDEL"}
+
+
+def test_a_watch_fails_only_for_those_who_saw_the_key_before_it_expired():
+    early = Core()
+    late = Core(early.engine)
+    early("SET", "k", 1, "PX", 10), early("WATCH", "k")
+    early.wait(11)
+    late("WATCH", "k")
+    assert [(each("MULTI"), each("EXEC"))[1] for each in (early, late)] == [NULL_ARRAY, []]
+    early("SET", "k", 1, "PX", 10), early("WATCH", "k")
+    early.wait(11)
+    assert (early("MULTI"), early("EXEC"), early("DBSIZE")) == (OK, NULL_ARRAY, 1)

@@ -201,3 +201,14 @@ def _inspect(r, draw):
 def streams(r):
     makers = {_add: 9, _reshape: 2, _read: 3, _manage: 2, _claim: 2, _pending: 2, _inspect: 5}
     return r.choices(list(makers), list(makers.values()))[0](r, _Draw(r))
+
+
+def trimmed_streams(r):
+    """Shows where the nodes end, in one stream whose entries can be large."""
+    draw = _Draw(r)
+    draw.key, draw.is_long = "stream:1", True
+    if r.random() < 0.85:
+        fields = ["f", "v" * r.randrange(20_000)] if r.random() < 0.01 else draw.fields()
+        return Step(["XADD", draw.key, draw.new_id(), *fields], garbles=False)
+    trimming = ["XTRIM", draw.key, *draw.trimming(["~"])]
+    return Step(r.choice([trimming, ["XDEL", draw.key, *draw.ids()]]), garbles=False)

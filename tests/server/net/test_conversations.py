@@ -4,6 +4,7 @@ A line is `CLIENT command`. `CLIENT< command` sends it and waits until the serve
 `CLIENT.` only sends it, `CLIENT>` reads one more reply, and `CLIENT!` closes the connection.
 """
 
+import re
 import shlex
 from contextlib import ExitStack
 
@@ -28,6 +29,22 @@ SCRIPTS = {
         b SET k 1; a WATCH k; b FLUSHDB; a MULTI; a EXEC; b SET k 1; a WATCH k; b EXPIRE k 99; a MULTI; a EXEC
         a WATCH k; b SWAPDB 0 1; a MULTI; a EXEC; a WATCH k; b SELECT 1; b SET k 2; a MULTI; a EXEC
         a WATCH k; b MOVE k 0; a MULTI; a EXEC; a WATCH s; b SELECT 0; b SREM s x; a MULTI; a EXEC""",
+    "watching keys that expire": """
+        b DEBUG SET-ACTIVE-EXPIRE 0; b SET k 1 PX 1; b DEBUG SLEEP 0.003; a WATCH k; b DBSIZE; b DEL k
+        a MULTI; a EXEC; b SET k 1 PX 1; b DEBUG SLEEP 0.003; a WATCH k; b FLUSHDB; a MULTI; a EXEC
+        b SET k 1 PX 1; b DEBUG SLEEP 0.003; a WATCH k; b SWAPDB 0 1; a MULTI; a EXEC
+        a WATCH k; b SWAPDB 0 1; a MULTI; a EXEC; c SELECT 1; c SET k 1 PX 1; b DEBUG SLEEP 0.003
+        a WATCH k; b SWAPDB 0 1; a MULTI; a EXEC; c SET k 1; a WATCH k; b SWAPDB 0 1; a MULTI; a EXEC
+        a WATCH k; b SWAPDB 0 1; b SWAPDB 0 1; a MULTI; a EXEC
+        b SET k 1 PX 1; b DEBUG SLEEP 0.003; a WATCH k; b SET k 2; a MULTI; a EXEC
+        a WATCH k; b PEXPIRE k 1; b DEBUG SLEEP 0.003; d WATCH k; b GET k
+        a MULTI; a EXEC; d MULTI; d EXEC""",
+    "a key that expires as it wakes a client": """
+        c DEBUG SET-ACTIVE-EXPIRE 0; a< BLPOP q 0
+        c MULTI; c RPUSH q 1; c PEXPIRE q 1; c DEBUG SLEEP 0.003; c EXEC; c DBSIZE; c RPUSH q 2; a>
+        a< XREAD BLOCK 0 STREAMS s $; c MULTI; c XADD s 1 f 1; c PEXPIRE s 1; c DEBUG SLEEP 0.003; c EXEC
+        c XADD s 2 f 2; a>; c XGROUP CREATE s g $; a< XREADGROUP GROUP g a BLOCK 0 STREAMS s >
+        c MULTI; c XADD s 3 f 3; c PEXPIRE s 1; c DEBUG SLEEP 0.003; c EXEC; a>""",
     "blocked lists": """
         a< BLPOP x q 0; b< BRPOP q 0; d< BLMPOP 0 2 q q LEFT COUNT 5
         c RPUSH q 1 2 3 4; a>; b>; d>; c EXISTS q
@@ -86,6 +103,22 @@ SCRIPTS = {
         a DEBUG OBJECT k; a DEBUG DIGEST; a SET k v; a DEBUG WHAT
         a DEBUG DIGEST-VALUE k no; a COMMAND GETKEYS PING; a COMMAND GETKEYS GET; a COMMAND GETKEYS NO x
         a COMMAND GETKEYS ZUNION 9 a; a COMMAND GETKEYS MSET a 1 b 2; a COMMAND INFO nosuch; a INFO nosuch""",
+    "latency, memory and modules": """
+        a LATENCY LATEST; a LATENCY HISTORY command; a LATENCY GRAPH command; a LATENCY RESET; a LATENCY WHAT
+        a LATENCY HISTOGRAM nosuch; a MEMORY PURGE; a MEMORY STATS x; a MODULE LIST; a MODULE LOAD x
+        a MODULE UNLOAD x; a LOLWUT VERSION x; a CONFIG SET latency-monitor-threshold 5; a DEBUG SLEEP 0.01
+        a CONFIG SET latency-monitor-threshold 0; a LATENCY RESET x command; a LATENCY HISTORY command""",
+    "no memory at all": """
+        a CONFIG SET maxmemory 1; a SET k 1; a GET k; a EVAL "return redis.pcall('set', 'k', 1)" 0""",
+    "debugging": """
+        a DEBUG ERROR 'MY text'; a DEBUG LOG hi; a DEBUG CHANGE-REPL-ID; a DEBUG QUICKLIST-PACKED-THRESHOLD 1b
+        a DEBUG REPLYBUFFER RESIZING 1; a DEBUG DICT-RESIZING 1; a DEBUG DICT-RESIZING; a SET key:1 mine
+        a DEBUG POPULATE 3; a DEBUG POPULATE 2 long 12; a DEBUG POPULATE 2 short 3; a DEBUG POPULATE -1
+        a DEBUG POPULATE 1 a x; a DEBUG POPULATE 1 a 1 a; a DEBUG DIGEST; a DEBUG PROTOCOL string
+        a DEBUG PROTOCOL integer; a DEBUG PROTOCOL double; a DEBUG PROTOCOL bignum; a DEBUG PROTOCOL null
+        a DEBUG PROTOCOL array; a DEBUG PROTOCOL set; a DEBUG PROTOCOL map; a DEBUG PROTOCOL verbatim
+        a DEBUG PROTOCOL true; a DEBUG PROTOCOL false; a DEBUG PROTOCOL x; a DEBUG PROTOCOL attrib
+        a DEBUG PROTOCOL push; a PING; a PING""",
     "configuration": """
         a CONFIG GET maxmemory; a CONFIG GET nosuch
         a CONFIG SET maxmemory 1GB timeout 0; a CONFIG GET maxmemory
@@ -131,6 +164,19 @@ def test_same_as_redis(script, protocol):
     with running(REDIS_7_4) as real, our_thread() as ours:
         pairs = zip(transcript(ours, script, protocol), transcript(real, script, protocol), strict=True)
         assert [(our, expected[1]) for our, expected in pairs if our != expected] == []
+
+
+def test_info_counts_the_keys_that_clients_wait_for():
+    script = """
+        z XGROUP CREATE s g $ MKSTREAM; a< BLPOP p q 0; b< BLPOP q 0
+        c< XREADGROUP GROUP g c BLOCK 0 STREAMS s >; d< XREAD BLOCK 0 STREAMS s $
+        z INFO clients; z DEL s; c>; z INFO clients"""
+
+    def counts(server):
+        return re.findall(r"total_blocking_keys\w*:\d+", str(transcript(server, script, 2)))
+
+    with running(REDIS_7_4) as real, our_thread() as ours:
+        assert counts(ours) == counts(real) != []
 
 
 def test_only_the_head_of_a_long_queue_is_looked_at(monkeypatch):

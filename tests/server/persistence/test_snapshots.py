@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from tests.support.core import Core
 from tests.support.rdbserver import files_in, info, wait_for, wait_for_children
 from tests.support.reading import summary
 from tests.support.wire import Wire
@@ -157,4 +158,4 @@ def test_values_that_are_still_packed_behave_like_any_other(start):
         server("SWAPDB", 0, 1)
         assert waiter.receive() == [b"q", b"a"]
         server("FLUSHALL")
-        assert info(server, "used_memory") == "0"
+        assert info(server, "used_memory") == str(Core().engine.shared.weight)

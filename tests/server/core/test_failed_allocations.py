@@ -1,0 +1,91 @@
+"""Makes one allocation after another fail, and checks that the log still leads to the data."""
+
+import itertools
+
+import pytest
+
+from server.core.keyspace.digest import dataset_digest
+from server.core.replies import ReplyError
+from tests.support.core import Core
+from tests.support.rdbserver import info, our_thread, wait_for, wait_for_children
+from tests.support.replicating import catch_up, follow, node
+from tests.support.servers import REDIS_7_4, free_port
+from tests.support.wire import Wire, is_error
+
+LONG = "x" * 70
+SETUP = (
+    f"RPUSH l 1 2; SADD s 1; HSET h f 1; ZADD z 1 m; XADD x 1 f 1; SET a {LONG} EX 99; XGROUP CREATE x g 0"
+)
+WRITES = [
+    f"RPUSH l 3 {LONG} {LONG * 40}",
+    f"LPUSH new 3 {LONG} {LONG * 40}",
+    f"SADD s 2 text {LONG} more",
+    f"HSET h f 2 g {LONG} i 3",
+    f"ZADD z 2 m 3 n 4 {LONG}",
+    f"ZADD z 4 {LONG}",
+    f"GEOADD z 1 1 n 2 2 {LONG}",
+    f"MSET a 1 b {LONG} c 3",
+    f"XADD x 2 f {LONG}",
+    "XREADGROUP GROUP g ann STREAMS x >",
+    "HPEXPIRE h 999 FIELDS 1 f",
+    "LMOVE l new LEFT LEFT",
+    "SMOVE s new 1",
+    "RENAME a b",
+    "MOVE h 1",
+    "SUNIONSTORE a s",
+]
+
+
+def run_failing(core, argv, failing):
+    allocator = pytest.importorskip("_testcapi")
+    execute, session = core.engine.execute, core.session
+    allocator.set_nomemory(failing, failing + 1)
+    try:
+        return execute(session, argv)
+    finally:
+        allocator.remove_mem_hooks()
+
+
+# Closing a generator allocates, and Python can only warn if that fails.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("write", WRITES, ids=lambda write: write[:12])
+def test_the_log_has_what_a_failed_write_did(write):
+    failures = 0
+    for failing in range(120):
+        core, replayed, lost = Core(), Core(), []
+        core.engine.on_lost_effects = lambda lost=lost: lost.append(True)
+        for command in SETUP.split(";"):
+            core(*command.split())
+        try:
+            failures += isinstance(run_failing(core, write.encode().split(), failing), ReplyError)
+        except MemoryError:
+            core.engine.commit()
+        for db, argv in core.log:
+            replayed("SELECT", db)
+            assert not is_error(replayed(*argv)), argv
+        digests = [dataset_digest(each.engine.databases) for each in (core, replayed)]
+        assert digests[0] == digests[1] or lost, failing
+        assert sum(len(db.keys) for db in core.engine.databases) >= 6 - ("SMOVE" in write), failing
+    assert failures
+
+
+def test_the_aof_and_the_replicas_start_anew_when_a_write_cannot_be_logged():
+    calls, port = itertools.count(), free_port()
+
+    def fail_once(_):
+        if not next(calls):
+            raise MemoryError
+
+    with our_thread(port=port) as ours, node(REDIS_7_4) as replica, Wire(ours.socket) as wire:
+        ours.port, engine = port, ours.inside.engine
+        ours("CONFIG", "SET", "appendonly", "yes")
+        wait_for_children(ours)
+        follow(replica, ours)
+        journal = engine.journal
+        engine.journal = lambda effects: (fail_once(effects), journal(effects))
+        wire("SET", "unlogged", 1)
+        wait_for(lambda: info(ours, "aof_rewrites") == "2" and not is_error(wire("SET", "later", 2)))
+        wait_for_children(ours)
+        ours("DEBUG", "LOADAOF")
+        catch_up(ours, replica)
+        assert ours("MGET", "unlogged", "later") == replica("MGET", "unlogged", "later") == [b"1", b"2"]
