@@ -17,6 +17,7 @@ cdef class Command:
     cdef readonly dict subcommands
     cdef public uint64_t calls
     cdef public uint64_t nanoseconds
+    cdef public uint64_t[32] durations  # Item n counts the calls that took up to 2**n microseconds.
     cdef public uint64_t rejected
     cdef public uint64_t failed
 

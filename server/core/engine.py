@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Sequence
 
-import server.core.commands  # noqa: F401
 from server.core._dispatch import Command
+from server.core.commands.failed_writes import account_for
 from server.core.keyspace.database import Trace
 from server.core.registry import find_command
 from server.core.replies import Reply, ReplyError, Status, out_of_memory, wrong_arity
@@ -57,6 +57,7 @@ class Engine(EngineState):
             return error.with_traceback(None)  # The traceback would keep the arguments alive in a cycle.
         if isinstance(error, MemoryError) and not self.shared.expires:  # A replay cannot go on without it.
             raise error
+        account_for(session, command, argv, error)
         log.error("%s failed unexpectedly", command.name.upper(), exc_info=error)
         return ReplyError(
             f"internal error in '{command.name}' ({type(error).__name__}); see the server's log"

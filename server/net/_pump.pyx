@@ -12,6 +12,10 @@ from server.net._replies cimport Output, put_reply
 
 from server.core import replies
 
+
+cdef extern from *:
+    int __builtin_clzll(unsigned long long number)
+
 cdef object Block = replies.Block, ReplyError = replies.ReplyError
 
 cdef enum:
@@ -24,6 +28,11 @@ cdef inline int64_t nanoseconds(int clock) noexcept:
     cdef timespec now
     clock_gettime(clock, &now)
     return now.tv_sec * 1000000000LL + now.tv_nsec
+
+
+cdef inline int power_above(uint64_t duration_ns) noexcept:
+    """Returns the least n for which the duration is less than 2**n microseconds, up to 31."""
+    return min(63 - __builtin_clzll(duration_ns // 1000 << 1 | 1), 31)
 
 
 cdef class Traffic:
@@ -133,6 +142,8 @@ cdef class Pump:
             if promises and command.sees_data:
                 self.is_promise = promises > 1 or (self.engine.commits != commits and not command.only_reads)
             command.nanoseconds += self.clock - start
+            if client.queue is None:
+                command.durations[power_above(self.clock - start)] += 1
             if 0 <= self.traffic.slow_microseconds <= (self.clock - start) // 1000 and client.queue is None:
                 self.traffic.note_slow(client, command, argv, (self.clock - start) // 1000)
         return reply

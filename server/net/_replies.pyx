@@ -9,6 +9,7 @@ from server.core import replies
 
 cdef object Status = replies.Status, ReplyError = replies.ReplyError, NULL_ARRAY = replies.NULL_ARRAY
 cdef object Members = replies.Members, Pairs = replies.Pairs, Push = replies.Push, Several = replies.Several
+cdef object Attributes = replies.Attributes
 cdef object Verbatim = replies.Verbatim, DoubleText = replies.DoubleText, BigNumber = replies.BigNumber
 
 
@@ -112,8 +113,8 @@ cdef int put_rare_reply(Output out, object reply, object kind, bint resp3) excep
     if kind is float or kind is DoubleText:
         text = score_text(reply) if kind is float else reply
         return put_line(out, b",", text) if resp3 else put_bulk(out, text)
-    if kind is dict:
-        put_header(out, b"%" if resp3 else b"*", len(reply) * (1 if resp3 else 2))
+    if kind is dict or kind is Attributes:
+        put_header(out, b"*" if not resp3 else b"%" if kind is dict else b"|", len(reply) * (2 - resp3))
         for name, value in (<dict>reply).items():
             put_reply(out, name, resp3)
             put_reply(out, value, resp3)

@@ -14,6 +14,8 @@ _HARMLESS = frozenset(
         *(f"client|{word}" for word in ("getname", "id", "info", "list", "reply", "setinfo", "setname")),
         *("client|no-evict", "client|no-touch", "config|get", "slowlog|get", "slowlog|len"),
         *("acl|whoami", "info", "lastsave", "role", "time"),
+        *("memory|doctor", "memory|stats", "module|list"),
+        *(f"latency|{word}" for word in ("doctor", "graph", "histogram", "history", "latest")),
         *(f"{kind}{verb}" for kind in ("", "p", "s") for verb in ("subscribe", "unsubscribe")),
     ]
 )

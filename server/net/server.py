@@ -71,6 +71,7 @@ class Server(ServerState):
                 if time.monotonic() - start > _HOUSEKEEPING_SECONDS:
                     delay = min(delay, _HOUSEKEEPING_REST_SECONDS)
                     break
+            self.statistics.note_delay("expire-cycle", time.monotonic() - start)
             self.settle()
             self.durability.commit()
             if not self.is_stopping:

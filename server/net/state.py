@@ -65,6 +65,7 @@ class ServerState:
             self.settle,
         )
         self.engine.on_flush_all = self._save_after_flush
+        self.engine.on_lost_effects = self._start_logs_anew
         self._stopping = asyncio.Event()
         self.apply_settings()
 
@@ -91,6 +92,8 @@ class ServerState:
         self.query_limit = settings.number("client-query-buffer-limit")
         self.output_limits = output_limits(settings["client-output-buffer-limit"])
         self.statistics.set_slowlog(*map(settings.number, ("slowlog-log-slower-than", "slowlog-max-len")))
+        self.statistics.watch_latency(settings.number("latency-monitor-threshold"))
+        self.persistence.report_delays(self.statistics.note_delay if self.statistics.spike_ms else None)
         if (possible := process.most_clients(settings.number("maxclients"))) < settings.number("maxclients"):
             log.warning(
                 "The limit on open files allows only %d clients, so maxclients is now that.", possible
@@ -156,6 +159,13 @@ class ServerState:
                 persistence.dump.save()
             except FAILURES as error:
                 log.warning("Saving after FLUSHALL failed: %s", error)
+
+    def _start_logs_anew(self) -> None:
+        """The data has changes that could not be logged, so the AOF and the replicas need all of it again."""
+        if (appender := self.persistence.aof.appender) is not None:
+            appender.give_up_file("a write could not be logged")
+        self.replication.forget_position()
+        log.warning("A write could not be logged. The AOF is rewritten, and replicas get a full sync.")
 
     def settle(self) -> None:
         """Call it after anything that may have changed keys, or written to other clients."""

@@ -39,7 +39,7 @@ def read_reply(file):
     if mark in "$=":
         data = file.read(int(text) + 2)[:-2]
         return data if mark == "$" else Typed(mark, data)
-    items = [read_reply(file) for _ in range(int(text) * (2 if mark == "%" else 1))]
+    items = [read_reply(file) for _ in range(int(text) * (2 if mark in "%|" else 1))]
     return items if mark == "*" else Typed(mark, items)
 
 

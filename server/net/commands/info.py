@@ -69,7 +69,8 @@ def _clients(server: ServerState) -> Fields:
         "pubsub_clients": sum(client.is_subscribed for client in clients),
         "watching_clients": sum(bool(client.watched) for client in clients),
         "total_watched_keys": sum(len(db.watchers) for db in databases),
-        "total_blocking_keys": sum(len(db.waiters) for db in databases),
+        "total_blocking_keys": server.blocked.total_blocking_keys,
+        "total_blocking_keys_on_nokey": server.blocked.total_blocking_keys_on_nokey,
     }
 
 
