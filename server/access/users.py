@@ -29,10 +29,16 @@ class Users(dict[bytes, User]):
         self.path = Path(settings["aclfile"]).absolute() if settings["aclfile"] else None
         lines = _lines_in(self.path) if self.path else settings.users
         super().__init__(self._defined_by(lines))
-        if self._password and self[DEFAULT].is_open:
+        # An aclfile may have newer passwords, since ACL SAVE does not change redis.conf.
+        if self._is_password_overridden and (self.path is None or self[DEFAULT].is_open):
             *_, line = (each for each in lines if each.words[1] == "default")
-            cause = "requirepass is set, but this lets the default user in without a password"
+            cause = "requirepass is set, but this gives the default user another password or none"
             raise BadArgument(cause, path=line.path, line=line.number, hint="Remove one of the two.")
+
+    @property
+    def _is_password_overridden(self) -> bool:
+        user, password = self[DEFAULT], os.fsencode(self._password)
+        return bool(password) and user.is_on and (user.is_open or not user.accepts(password))
 
     def changed(self, name: bytes, rules: Iterable[bytes]) -> User:
         """Raises BadRule."""
@@ -48,7 +54,7 @@ class Users(dict[bytes, User]):
 
     def _forget_unused_password(self) -> None:
         """Otherwise CONFIG REWRITE would write a file that contradicts itself."""
-        if self[DEFAULT].is_open:
+        if self._is_password_overridden:
             self._settings["requirepass"] = self._password = ""
 
     def apply_requirepass(self) -> None:

@@ -16,7 +16,7 @@ def description(client: Peer) -> bytes:
         "O": client.is_monitor,
         "P": client.is_subscribed,
         "x": client.queue is not None,
-        "b": connection.is_blocked,
+        "b": connection.is_blocked or connection.is_paused,
         "t": caching is not None,
         "R": caching is not None and caching.is_redirect_broken,
         "B": caching is not None and bool(caching.prefixes),

@@ -75,6 +75,10 @@ class Link(Turns, asyncio.Protocol):
         self.pump.output.limit = (output.hard or MAX_OUTPUT_BYTES) if is_trusted else _UNTRUSTED_BUFFER_BYTES
         self.query_limit = query_bytes if is_trusted else _UNTRUSTED_BUFFER_BYTES
 
+    @property
+    def is_paused(self) -> bool:
+        return self._held is not None
+
     def retry_held(self) -> None:
         if self._held is not None:
             asyncio.get_running_loop().call_soon(self._run_held)
@@ -88,7 +92,7 @@ class Link(Turns, asyncio.Protocol):
     def update_flow(self) -> None:
         """Call it after anything that stops or resumes the client's commands."""
         was_stopped, is_stalled = self.pump.is_stopped, self._is_stalled and self.replica is None
-        is_held = self._held is not None or self.is_blocked
+        is_held = self.is_paused or self.is_blocked
         self.pump.is_stopped = is_held or is_stalled or self.is_withheld or self.is_closing
         if was_stopped and not self.pump.is_stopped:
             asyncio.get_running_loop().call_soon(self._take_turn)
@@ -180,7 +184,7 @@ class Link(Turns, asyncio.Protocol):
             self._over_soft_limit_since = now
         elif now - self._over_soft_limit_since >= self._limit.soft_seconds:
             self._drop("output")
-        if 0 < idle_limit_seconds < self.idle_seconds and not self.is_blocked and self._held is None:
+        if 0 < idle_limit_seconds < self.idle_seconds and not (self.is_blocked or self.is_paused):
             self.abort()
 
     @property

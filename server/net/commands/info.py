@@ -64,7 +64,7 @@ def _clients(server: ServerState) -> Fields:
     return {
         "connected_clients": len(clients),
         "maxclients": server.settings["maxclients"],
-        "blocked_clients": len(server.blocked),
+        "blocked_clients": len(server.blocked) + sum(client.connection.is_paused for client in clients),
         "tracking_clients": len(server.tracking.caching),
         "pubsub_clients": sum(client.is_subscribed for client in clients),
         "watching_clients": sum(bool(client.watched) for client in clients),

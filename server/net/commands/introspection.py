@@ -128,7 +128,7 @@ def _keys_of(argv: tuple[bytes, ...]) -> list[tuple[bytes, Flags]]:
         keys = keys_with_flags(signature, argv)
     except ValueError:
         keys = []
-    if not keys:
+    if not keys and "no_mandatory_keys" not in signature.flags:
         raise ReplyError("Invalid arguments specified for command")
     return keys
 

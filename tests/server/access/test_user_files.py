@@ -65,6 +65,17 @@ def test_requirepass_is_never_silently_lost(users_of):
         users_of(LINES, "")
 
 
+def test_the_default_user_as_a_real_server_writes_it(release, users_of):
+    with running(release) as server:
+        open_line = server("ACL", "LIST")[0].decode()
+        server("CONFIG", "SET", "requirepass", "secret")
+        line = server("ACL", "LIST")[0].decode()
+    assert users_of(open_line) == users_of("")
+    assert users_of(line) == users_of(f"{line}\nrequirepass secret") == users_of("requirepass secret")
+    with pytest.raises(BadArgument, match="line 1: requirepass is set, but"):
+        users_of(f"{line}\nrequirepass other")
+
+
 def test_an_aclfile_goes_to_redis_and_back(saved):
     path = saved(LINES.encode(), "users.acl")
     with our_process(aclfile=path) as ours, Wire(ours.socket) as kept, Wire(ours.socket) as removed:

@@ -53,6 +53,12 @@ def test_include(read, saved, tmp_path):
         read(f"include {tmp_path}/redis.conf")
 
 
+@pytest.mark.parametrize("name", ["more.inc", "*.inc"])
+def test_a_relative_include_starts_from_dir(read, saved, tmp_path, name):
+    saved(b"timeout 7\n", "more.inc")
+    assert read(f"dir {tmp_path}\ninclude {name}\n")["timeout"] == "7"
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

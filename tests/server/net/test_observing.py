@@ -18,6 +18,8 @@ SCRIPTS = {
         a EVAL 'redis.call("publish", "x", 4) return 5' 0; a>; a PING
         b MULTI; b SUBSCRIBE y; b PUBLISH y 6; b EXEC; b>; b PING
         b CONFIG SET notify-keyspace-events KA; b SUBSCRIBE __keyspace@0__:k; b SET k 1; b>; b PING""",
+    "pauses and keys": """
+        a CLIENT PAUSE 100000 WRITE; b< SET k 1; a GET k; a CLIENT UNPAUSE; b>; a COMMAND GETKEYS EVAL x 0""",
     "reads are remembered once": """
         a CLIENT TRACKING on; a MGET k j; b SET k 1; a>; b SET k 2; a PING; b SELECT 1; b DEL j; b SADD j 1
         a>
