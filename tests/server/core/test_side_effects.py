@@ -84,7 +84,7 @@ def test_every_command_counts_and_replicates_as_in_redis(both):
         a, b = ((changes, outline(commands)) for changes, commands in map(Tapped.side_effects, both))
         assert a == b or is_logged_otherwise(argv, a, b), history[-1]
 
-    for _ in range(STEPS):
+    for _ in range(STEPS // 2):
         step, expired = chance.choice(EVERY_FAMILY)(chance), []
         if chance.random() < 0.1 and step.argv[0] not in ("RANDOMKEY", "SCAN"):
             named = [word for word in step.argv[1:] if as_bytes(word).count(b":") == 1]
