@@ -61,6 +61,8 @@ def _serve(arguments: Sequence[str]) -> None:
         process.collect_only_young_garbage()
         try:
             server.persistence.load()
+            if server.cluster is not None:
+                server.cluster.check_data()
         except (Error, OSError) as error:
             server.persistence.close()
             if settings["logfile"]:

@@ -11,6 +11,15 @@ from rdbkit.protocol.quoted_words import memory_size
 from rdbkit.rdb.targets import find_target
 
 EVENT_CLASSES = "g$lshzxetd"  # In notify-keyspace-events, `A` stands for these.
+# A cluster node's names go into nodes.conf and replies without escaping. Each has a pattern and a complaint.
+NAMES = {
+    "address": (r"[A-Za-z0-9_.:%-]{0,45}", "argument must be an address of at most 45 characters"),
+    "hostname": (
+        r"[A-Za-z0-9.-]{0,255}",
+        "Hostnames may only contain alphanumeric characters, hyphens or dots",
+    ),
+    "nodename": (r"(?:(?![,=])[!-~]){0,255}", "Announced human node name contained invalid character"),
+}
 
 _CLIENT_CLASSES = {"normal": "normal", "replica": "slave", "slave": "slave", "pubsub": "pubsub"}
 _SEVERAL_WORDS = ("words", "limits", "save-rules")
@@ -52,7 +61,9 @@ class Directive:
                 return _primary(text)
             case "events":
                 return _event_letters(text)
-            case "text" | "words":
+            case "address" | "hostname" | "nodename" if not re.fullmatch(NAMES[self.kind][0], text):
+                raise ValueError(NAMES[self.kind][1])
+            case "text" | "words" | "address" | "hostname" | "nodename":
                 return text
             case "flag" if text.lower() not in ("yes", "no"):
                 raise ValueError("argument must be 'yes' or 'no'")

@@ -15,6 +15,7 @@ from server.core.types.base import STRING_OVERHEAD
 QUEUED = Status(b"QUEUED")
 _NEVER_QUEUED = frozenset({"exec", "discard", "multi", "watch", "quit", "reset"})
 _SWEEPS = frozenset({"flushall", "flushdb", "swapdb"})
+_REDIRECTIONS = ("MOVED", "ASK", "TRYAGAIN", "CROSSSLOT", "CLUSTERDOWN")  # EXEC gives these as they are.
 
 log = logging.getLogger("rdbserver")
 
@@ -87,6 +88,8 @@ class Engine(EngineState):
         if command.name != "exec":
             return error
         session.end_transaction()
+        if error.code in _REDIRECTIONS:
+            return error
         return ReplyError(
             b"Transaction discarded because of: " + error.line.removeprefix(b"ERR "), "EXECABORT"
         )

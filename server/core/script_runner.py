@@ -26,6 +26,8 @@ class RunningScript(ScriptStatus):
         self, c: Session, sandbox: Sandbox, name: bytes, flags: Collection[bytes] | None, *, only_reads: bool
     ) -> None:
         super().__init__(c, name)
+        if c.is_restricted:
+            c.admit_script(flags)
         self._sandbox = sandbox
         self._only_reads = only_reads or b"no-writes" in (flags or ())
         self._is_out_of_memory = c.engine.evictor.is_over and b"allow-oom" not in (flags or ())

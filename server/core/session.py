@@ -1,6 +1,6 @@
 """Holds the state of one client that commands can see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from server.core._dispatch import Caller, Command
 from server.core.keyspace.database import Database
@@ -18,6 +18,7 @@ class Session(Caller):
         self.queue_is_spoiled = False
         self.watched: set[tuple[Database, bytes]] = set()
         self.watch_failed = False
+        self.is_asking = self.reads_replica = False  # ASKING and READONLY set these, in a cluster.
 
     @property
     def now_ms(self) -> int:
@@ -63,6 +64,9 @@ class Session(Caller):
 
     def admit(self, command: Command, argv: Sequence[bytes]) -> None:
         """Raises ReplyError if this client may not run the command now. It is called if `is_restricted`."""
+
+    def admit_script(self, flags: Collection[bytes] | None) -> None:
+        """Works like `admit`, for a script with these flags that is about to start."""
 
     def call_queued(self, command: Command, argv: Sequence[bytes]) -> Reply:
         """EXEC runs each command through this if `is_restricted`."""

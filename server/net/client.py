@@ -1,6 +1,6 @@
 """Decides what a connected client may do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rdbkit.protocol.signatures import SIGNATURES
 from server.access.denials import explanation
@@ -45,6 +45,7 @@ class Client(Peer):
         self.is_authenticated = self.user.is_open
         self.touches_keys = self.can_be_evicted = True
         self.silent_replies = 0
+        self.is_asking = self.reads_replica = False
         self.refresh()
 
     def stop_listening(self) -> None:
@@ -80,6 +81,7 @@ class Client(Peer):
         self.is_restricted |= self.is_denied_stale_data or self.replica is not None or self.engine.is_frozen
         self.is_restricted |= self.is_monitor or not self.user.may_do_anything
         server, pump = self.server, self.connection.pump
+        self.is_restricted |= server.cluster is not None
         pump.is_special = bool(self.silent_replies or server.paused_until or not self.touches_keys)
         pump.is_special |= bool(self.caching and self.caching.choice)
         pump.requests.is_trusted = not self.needs_password
@@ -102,12 +104,18 @@ class Client(Peer):
             self.is_monitor and command.sees_data
         ):
             raise ReplyError("Replica can't interact with the keyspace")
+        if self.server.cluster is not None:
+            self.server.cluster.router.admit(self, command, argv)
         if self.is_denied_stale_data and "stale" not in command.signature.flags:
             raise ReplyError(
                 "Link with MASTER is down and replica-serve-stale-data is set to 'no'.", "MASTERDOWN"
             )
         if self.server.durability.refusal:
             self.server.durability.admit(self, command, argv)
+
+    def admit_script(self, flags: Collection[bytes] | None) -> None:
+        if self.server.cluster is not None:
+            self.server.cluster.router.admit_script(self, flags)
 
     def _check_permission(self, command: Command, argv: Sequence[bytes]) -> None:
         if (denial := self.user.denial(command.signature, argv)) is None:

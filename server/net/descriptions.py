@@ -22,6 +22,7 @@ def description(client: Peer) -> bytes:
         "B": caching is not None and bool(caching.prefixes),
         "d": client.watch_failed,
         "c": connection.is_closing,
+        "r": client.reads_replica,
         "U": connection.is_unix,
         "e": not client.can_be_evicted,
         "T": not client.touches_keys,

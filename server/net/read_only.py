@@ -27,9 +27,9 @@ def refuse_unless_harmless(command: Command) -> None:
     name = command.name
     if command.writes or name == "touch":
         raise ReplyError("You can't write against a read only snapshot.", "READONLY")
-    if name in _OF_CLUSTERS:
-        raise no_cluster()
     container, _, word = name.partition("|")
+    if container in _OF_CLUSTERS:
+        raise no_cluster()
     if not (
         "readonly" in command.signature.flags
         or name in _HARMLESS

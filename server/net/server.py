@@ -46,13 +46,17 @@ class Server(ServerState):
         process.tell_supervisor(self.settings, "READY")
         self.durability.reconsider()
         self._watchdog.listeners = sockets
-        if place := self.settings["replicaof"].split():
-            self.replication.follow((place[0], int(place[1])))
+        if place := self.replication.primary:
+            self.replication.follow(place)
             self.replication.resume_at(self.persistence.loaded_bookmark)
         self._tick()
+        if self.cluster is not None:
+            await self.cluster.start()
         await self._stopping.wait()
         process.tell_supervisor(self.settings, "STOPPING")
         self._timer.cancel()
+        if self.cluster is not None:
+            self.cluster.close()
         for listener in listeners:
             listener.close()
         await self.replication.wait_for_replicas()

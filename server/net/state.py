@@ -5,6 +5,7 @@ import itertools
 import secrets
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rdbkit.config.directives import EVENT_CLASSES, output_limits
 from server import process
@@ -16,6 +17,7 @@ from server.core._dispatch import Caller
 from server.core.engine import Engine
 from server.core.events import Events
 from server.net.blocking import BlockedClients
+from server.net.cluster_targets import MigrationTargets
 from server.net.durability import Durability
 from server.net.link import Link
 from server.net.monitors import Monitors
@@ -29,6 +31,9 @@ from server.persistence.jobs import FAILURES
 from server.persistence.manager import Persistence
 from server.process import log
 from server.replication.roles import Replication
+
+if TYPE_CHECKING:
+    from server.net.cluster_node import ClusterNode
 
 
 class ServerState:
@@ -50,6 +55,7 @@ class ServerState:
         self.expires_actively = True
         self.paused_until = 0.0  # This is a time on the monotonic clock.
         self.pauses_reads = False
+        self.asked_pause = self._failover_pause = 0.0
         self.persistence: Persistence = Persistence(
             self.engine, settings, lambda: self.durability.reconsider(), lambda: self.replication.bookmark
         )
@@ -67,6 +73,12 @@ class ServerState:
         self.engine.on_flush_all = self._save_after_flush
         self.engine.on_lost_effects = self._start_logs_anew
         self._stopping = asyncio.Event()
+        self.migration_targets = MigrationTargets()
+        self.cluster: ClusterNode | None = None
+        if settings.flag("cluster-enabled"):
+            from server.net import cluster_node
+
+            self.cluster = cluster_node.ClusterNode(self)
         self.apply_settings()
 
     def apply_settings(self) -> None:
@@ -102,6 +114,8 @@ class ServerState:
         process.set_log_level(settings)
         self.persistence.configure()
         self.replication.configure()
+        if self.cluster is not None:
+            self.cluster.configure()
         self.durability.reconsider()
         self.refresh_clients()
 
@@ -191,7 +205,13 @@ class ServerState:
         self.statistics.write_answers(self.durability.is_up_to_date)
 
     def pause(self, until: float, *, reads_too: bool) -> None:
-        self.paused_until, self.pauses_reads = until, reads_too
+        self.asked_pause, self.pauses_reads = until, reads_too
+        self.pause_for_failover(self._failover_pause)
+
+    def pause_for_failover(self, until: float) -> None:
+        """CLIENT UNPAUSE does not end this pause."""
+        self._failover_pause, self.replication.feed.is_held = until, bool(until)
+        self.paused_until = max(self.asked_pause, until)
         for client in self.clients.values():
             client.refresh()
             client.connection.retry_held()

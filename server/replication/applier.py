@@ -13,6 +13,7 @@ from rdbkit.protocol.signatures import find_signature
 from rdbkit.rdb.targets import Target
 from rdbkit.text import quoted
 from server.core._dispatch import Command
+from server.core.registry import COMMANDS
 from server.core.replies import ReplyError
 from server.dataset.logged_commands import command_to_run, harmless_failure
 from server.process import log
@@ -155,7 +156,9 @@ class Applier(asyncio.Protocol):
         own |= {b"publish": self._publish, b"spublish": self._publish}
         if (name := argv[0].lower()) in own:
             return self._steps.setdefault(argv[0], own[name])
-        if (command := command_to_run(argv[0], find_signature(argv))) is None:
+        if (signature := find_signature(argv)) and signature.name == "cluster|flushslot":
+            return COMMANDS["cluster"]
+        if (command := command_to_run(argv[0], signature)) is None:
             return lambda _: None
         return self._steps.setdefault(argv[0], command) if command.words == 1 else command
 

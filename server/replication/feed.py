@@ -23,6 +23,7 @@ class Feed:
         self._engine, self.backlog_bytes = engine, backlog_bytes
         self.replicas: list[Replica] = []
         self.is_active = self._is_flush_scheduled = False
+        self.is_held = False  # In a manual failover, a replica of Redis waits for exactly our offset.
         self._pending, self._messages = EffectEncoder(), list[Effect]()
         self.start_at(Position(secrets.token_hex(20), 0))
 
@@ -67,12 +68,15 @@ class Feed:
         self._schedule_flush()
 
     def relay(self, data: bytes, family: str) -> None:
-        self.append(data)
+        self.flush()
+        self._send(data)
         self._relayed, self._written_until = (self._flushed, family), self._flushed
 
     def append(self, data: bytes) -> None:
-        self.flush()
-        self._send(data)
+        """Sends a command that changes no data, and that the replicas can do without."""
+        if not self.is_held:
+            self.flush()
+            self._send(data)
 
     def flush(self) -> None:
         self._is_flush_scheduled, self._written_until, self._has_writes = False, self.written_until, False

@@ -53,6 +53,7 @@ class Follower(Protocol):
     feed: Feed
     session: Session
     is_between_transactions: bool
+    primary_id: str | None
 
     @property
     def bookmark(self) -> Bookmark | None: ...

@@ -30,6 +30,11 @@ _PING = packed_command(("PING",))
 _LEAST_BACKLOG_BYTES = 16 << 10
 
 
+def became_replica() -> ReplyError:
+    cause = "force unblock from blocking operation, instance state changed (master -> replica?)"
+    return ReplyError(cause, "UNBLOCKED")
+
+
 class Replication:
     def __init__(self, server: Host) -> None:
         self._server, self._engine = server, server.engine
@@ -41,6 +46,7 @@ class Replication:
         # The feed's offset matches the data only between two transactions of the primary's stream.
         self.is_between_transactions = True
         self.good_replicas = 0
+        self.primary_id: str | None = None  # In a cluster, only the node with this ID may send us its data.
         self._pinged_at = self._needed_at = time.monotonic()
         self._leaving: list[asyncio.Future[None]] = []
 
@@ -58,6 +64,18 @@ class Replication:
         if self.upstream is None or not (self.feed.is_active and self.is_between_transactions):
             return None
         return Bookmark(Position(self.feed.id, self.feed.offset), self.stream_db)
+
+    @property
+    def primary(self) -> tuple[str, int] | None:
+        host, _, port = self._server.settings["replicaof"].partition(" ")
+        return (host, int(port)) if host else None
+
+    def set_primary(self, place: tuple[str, int] | None) -> None:
+        """In a cluster nodes.conf remembers it, so CONFIG REWRITE must see no change."""
+        settings = self._server.settings
+        settings["replicaof"] = f"{place[0]} {place[1]}" if place else ""
+        if settings.flag("cluster-enabled"):
+            settings.in_file["replicaof"] = settings["replicaof"]
 
     @property
     def is_stale(self) -> bool:
@@ -89,7 +107,7 @@ class Replication:
         elif not was_replica:
             self.session.db = self._engine.databases[0]
         self.upstream, self._needed_at = place and Upstream(self._server, self, *place), time.monotonic()
-        self._server.settings["replicaof"] = f"{place[0]} {place[1]}" if place else ""
+        self.set_primary(place)
         if place:
             log.info("This is now a replica of %s:%d.", *place)
         else:

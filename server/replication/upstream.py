@@ -16,7 +16,7 @@ from rdbkit.client.addresses import Address, Tls
 from rdbkit.client.connecting import connect
 from rdbkit.client.connection import Connection
 from rdbkit.client.sync import Position, Transfer, announce_stream, request_stream, stream_db
-from rdbkit.errors import Error
+from rdbkit.errors import Error, Refused
 from rdbkit.io.inputs import Input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
@@ -26,6 +26,8 @@ from server.process import log
 from server.replication.applier import Applier
 from server.replication.interfaces import Follower, Host
 from server.replication.secure_stream import SecureStream
+
+NOWHERE = ("?", 0)  # A cluster's replica follows this while its master has no known address.
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
 # After a diskless transfer, the stream starts only on an acknowledgement.
@@ -136,7 +138,9 @@ class Upstream:
         return await future
 
     def _attach(self, reached: Position | None) -> _Attached:
-        settings = self._server.settings
+        settings, expected = self._server.settings, self._follower.primary_id
+        if (self.host, self.port) == NOWHERE:
+            raise Refused("the address of the primary is not known")
         user, password = (os.fsencode(settings[name]) or None for name in ("masteruser", "masterauth"))
         contexts = self._server.tls if settings.flag("tls-replication") else None
         tls = Tls(context=contexts.client_context if contexts else None)
@@ -149,6 +153,8 @@ class Upstream:
         )
         connection = self._connection = connect(address, tls, max(settings.number("repl-timeout"), 1))
         about = connection.info("server")
+        if expected and connection.optional("CLUSTER", "MYID") not in (None, expected.encode()):
+            raise Refused(f"another node than {expected} answers at {address.name}")
         port = settings.number("replica-announce-port") or settings.own_port(is_tls=address.uses_tls)
         announce_stream(connection, port, settings["replica-announce-ip"])
         position, has_transfer = request_stream(connection, reached)

@@ -101,7 +101,7 @@ def test_protected_settings_can_be_opened(tmp_path):
     ("arguments", "code", "message"),
     [
         (["--maxmemroy", "1"], 2, "unknown directive 'maxmemroy'\nDid you mean maxmemory?"),
-        (["--cluster-enabled", "yes"], 4, "cluster-enabled: rdbserver does not support this"),
+        (["--import-mode", "yes"], 4, "import-mode: rdbserver does not support this"),
         (["/no/such.conf"], 5, "/no/such.conf: No such file"),
         (["--dir", "/no/such", "--port", "0"], 5, "/no/such: No such file"),
         (["-"], 2, "nowhere to listen"),

@@ -1,4 +1,4 @@
-"""Real clusters on loopback."""
+"""Clusters on loopback, of real servers and of ours."""
 
 import socket
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,10 +6,11 @@ from itertools import pairwise
 
 from tests.support.live import serving
 from tests.support.oracle import held_by
-from tests.support.rdbserver import wait_for
+from tests.support.rdbserver import our_process, wait_for
 from tests.support.servers import free_port
 
 SLOTS = 16384
+OURS = "rdbserver"  # This stands in the place of a release.
 
 
 class Cluster:
@@ -53,18 +54,26 @@ def port_with_free_bus():
 
 
 @contextmanager
-def cluster_of(release, shards, *, replicas=0, tls=None, **settings):
-    """`replicas` of the shards have one each. With the certificates `tls`, the ports speak nothing else."""
+def cluster_node(release, *, port=None, tls=None, **settings):
+    """Starts a node that has a `port` and an `id`. With the certificates `tls`, it speaks only TLS."""
+    own = {"port": port or port_with_free_bus(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
+    secure = {"port": 0, "tls_port": own["port"], "tls_cluster": "yes", **tls.settings} if tls else {}
+    chosen = own | secure | settings
+    with our_process(**chosen) if release == OURS else serving(release, **chosen) as node:
+        if "requirepass" in settings:
+            node.connection.password = settings["requirepass"]
+            node.connection.disconnect()
+        node.port, node.id = own["port"], node("CLUSTER", "MYID")
+        yield node
+
+
+@contextmanager
+def cluster_of(release, shards, *, replicas=0, **settings):
+    """`replicas` of the shards have one each. `release` can be a list of each node's, masters first."""
     with ExitStack() as stack:
-        nodes = []
-        for epoch in range(1, shards + replicas + 1):
-            own = {"port": port_with_free_bus(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
-            secure = {"port": 0, "tls_port": own["port"], "tls_cluster": "yes", **tls.settings} if tls else {}
-            nodes.append(node := stack.enter_context(serving(release, **own | secure, **settings)))
-            if "requirepass" in settings:
-                node.connection.password = settings["requirepass"]
-                node.connection.disconnect()
-            node.port, node.id = own["port"], node("CLUSTER", "MYID")
+        releases = release if isinstance(release, list) else [release] * (shards + replicas)
+        nodes = [stack.enter_context(cluster_node(each, **settings)) for each in releases]
+        for epoch, node in enumerate(nodes, 1):
             node("CLUSTER", "SET-CONFIG-EPOCH", epoch)
         for node, (start, stop) in zip(
             nodes, pairwise(SLOTS * n // shards for n in range(shards + 1)), strict=False
@@ -82,3 +91,15 @@ def cluster_of(release, shards, *, replicas=0, tls=None, **settings):
         for fact in (b"cluster_state:ok", b"cluster_slots_assigned:16384"):
             wait_for(lambda fact=fact: all(fact in node("CLUSTER", "INFO") for node in nodes))
         yield Cluster(nodes[:shards], nodes[shards:])
+
+
+def wait_for_agreement(nodes):
+    """Waits until all serve, see the same roles and slots, and have the links that votes need."""
+
+    def view(node):
+        lines = [line.replace(b"myself,", b"").split() for line in node("CLUSTER", "NODES").splitlines()]
+        is_linked = all(each[7] == b"connected" or b"fail" in each[2] for each in lines)
+        is_ready = is_linked and b"state:ok" in node("CLUSTER", "INFO")
+        return is_ready and sorted([each[0], *each[2:4], *each[8:]] for each in lines)
+
+    wait_for(lambda: (views := [*map(view, nodes)])[0] and views.count(views[0]) == len(views))

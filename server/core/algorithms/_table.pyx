@@ -13,6 +13,7 @@ from libc.stdint cimport UINT32_MAX, uint8_t
 from libc.string cimport memcpy, memset
 
 from rdbkit.kernels._fingerprints cimport prefetch
+from rdbkit.protocol._slots cimport SLOT_COUNT, slot_at as hash_slot_of
 from server.core.algorithms._blocks cimport (
     bytes_of, capacity_for, is_same, resized, splice, text_of, weight_of_block, write_text
 )
@@ -240,10 +241,12 @@ cdef void relink(Table table, uint32_t chain) noexcept:
         chain, slot.next, bucket[0] = slot.next, bucket[0], chain
 
 
-@cython.final
 @cython.no_gc
 cdef class TimedTable(Table):
-    """Items with an expiry time are also kept in a heap, with the soonest first."""
+    """Items with an expiry time are also kept in a heap, with the soonest first.
+
+    Its methods call each other through the class, which the compiler can inline.
+    """
 
     def __cinit__(self):
         self.slots.width, self.heap.width = sizeof(TimedSlot), sizeof(Due)
@@ -265,7 +268,7 @@ cdef class TimedTable(Table):
         return Table.weigh(self) + self.timed * sizeof(Due)
 
     cdef void remove_at(self, size_t position) noexcept:
-        self.clear_deadline(position)
+        TimedTable.clear_deadline(self, position)
         Table.remove_at(self, position)
         if position < self.count and timed_at(self, position).rank:
             due_at(self, timed_at(self, position).rank - 1).position = position
@@ -276,7 +279,7 @@ cdef class TimedTable(Table):
             reserve(&self.heap, self.timed + 1)
             self.timed += 1
             slot.rank = self.timed
-        self.settle(slot.rank - 1, Due(deadline, position))
+        TimedTable.settle(self, slot.rank - 1, Due(deadline, position))
         return 0
 
     cdef void clear_deadline(self, size_t position) noexcept:
@@ -285,7 +288,7 @@ cdef class TimedTable(Table):
             timed_at(self, position).rank = 0
             self.timed -= 1
             if rank <= self.timed:
-                self.settle(rank - 1, due_at(self, self.timed)[0])
+                TimedTable.settle(self, rank - 1, due_at(self, self.timed)[0])
             trim(&self.heap, self.timed)
 
     cdef void settle(self, size_t rank, Due due) noexcept:
@@ -308,3 +311,94 @@ cdef class TimedTable(Table):
 cdef inline void place(TimedTable table, size_t rank, Due due) noexcept:
     due_at(table, rank)[0] = due
     timed_at(table, due.position).rank = rank + 1
+
+
+cdef struct Neighbours:
+    uint32_t before  # Each is a position plus one, or 0 at the end of the chain.
+    uint32_t after
+
+
+@cython.final
+@cython.no_gc
+cdef class SlottedTable(TimedTable):
+    """The keys of each of a cluster's hash slots are also chained together, for 8 bytes a key."""
+
+    cdef Column chains
+    cdef uint32_t firsts[SLOT_COUNT]
+    cdef uint32_t counts[SLOT_COUNT]
+
+    def __cinit__(self):
+        self.chains.width = sizeof(Neighbours)
+
+    def __dealloc__(self):
+        release(&self.chains)
+
+    @staticmethod
+    def taking_over(TimedTable other not None):
+        """Returns a table with the items of `other`, which is left empty. Nothing is copied."""
+        cdef SlottedTable table = SlottedTable()
+        cdef size_t position
+        for position in range(other.count):
+            reserve(&table.chains, position + 1)
+        table.slots, other.slots = other.slots, table.slots
+        table.buckets, other.buckets = other.buckets, table.buckets
+        table.heap, other.heap = other.heap, table.heap
+        table.count, table.mask, table.split = other.count, other.mask, other.split
+        table.timed, table.cells_weight = other.timed, other.cells_weight
+        other.count = other.mask = other.split = other.timed = other.cells_weight = 0
+        for position in range(table.count):
+            table.chain(position)
+        return table
+
+    def count_in(self, size_t hash_slot):
+        return self.counts[hash_slot] if hash_slot < SLOT_COUNT else 0
+
+    def keys_in(self, size_t hash_slot, size_t most=UINT32_MAX):
+        cdef uint32_t link = self.firsts[hash_slot] if hash_slot < SLOT_COUNT else 0
+        cdef list keys = []
+        while link and <size_t>len(keys) < most:
+            keys.append(bytes_of(key_in(cell_at(self, link - 1))))
+            link = self.neighbours(link - 1).after
+        return keys
+
+    cdef Py_ssize_t append(self, Text key, size_t value_size) except -1:
+        reserve(&self.chains, self.count + 1)
+        cdef Py_ssize_t position = Table.append(self, key, value_size)
+        self.chain(position)
+        return position
+
+    cdef void remove_at(self, size_t position) noexcept:
+        cdef Neighbours gone = self.neighbours(position)[0], moved
+        self.counts[self.hash_slot_at(position)] -= 1
+        self.relink(position, gone, gone.after, gone.before)
+        TimedTable.remove_at(self, position)
+        if position < self.count:
+            moved = self.neighbours(self.count)[0]
+            self.neighbours(position)[0] = moved
+            self.relink(position, moved, position + 1, position + 1)
+        trim(&self.chains, self.count)
+
+    cdef Neighbours* neighbours(self, size_t position) noexcept:
+        return <Neighbours*>item_at(&self.chains, position)
+
+    cdef size_t hash_slot_at(self, size_t position) noexcept:
+        cdef Text key = key_in(cell_at(self, position))
+        return hash_slot_of(key.data, key.size)
+
+    cdef void chain(self, size_t position) noexcept:
+        cdef size_t hash_slot = self.hash_slot_at(position)
+        cdef uint32_t first = self.firsts[hash_slot]
+        self.neighbours(position)[0] = Neighbours(0, first)
+        if first:
+            self.neighbours(first - 1).before = position + 1
+        self.firsts[hash_slot] = position + 1
+        self.counts[hash_slot] += 1
+
+    cdef void relink(self, size_t position, Neighbours around, uint32_t onward, uint32_t back) noexcept:
+        """Changes the two links that lead to an item."""
+        if around.before:
+            self.neighbours(around.before - 1).after = onward
+        else:
+            self.firsts[self.hash_slot_at(position)] = onward
+        if around.after:
+            self.neighbours(around.after - 1).before = back

@@ -1,9 +1,10 @@
 """Replays what a cluster node logs when slots move. Clients get a standalone server's error."""
 
+from itertools import chain
+
 from rdbkit.protocol._slots import SLOTS
 from server.core.arguments import bounded, integer, pairs
 from server.core.commands.databases import is_flush_mode
-from server.core.keyspace.slot_index import SlotIndex
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, syntax_error
 from server.core.session import Session
@@ -21,11 +22,10 @@ def _slots(first: bytes, last: bytes) -> range:
 
 def _delete(c: Session, *ranges: range) -> Reply:
     """Deletes the slots' keys in every database, since a Valkey cluster can have several."""
-    engine = c.engine
-    if engine.slot_index is None or not engine.slot_index.is_current:
-        engine.slot_index = SlotIndex(c.shared, engine.databases)
-    for slots in ranges:
-        engine.slot_index.delete(slots)
+    for db in filter(lambda db: len(db.keys), c.engine.databases):
+        for slot in chain(*ranges):
+            for key in db.by_slot().keys_in(slot):
+                db.remove(key)
     return OK
 
 

@@ -9,6 +9,8 @@ from server.core.algorithms._cell cimport has_object, key_in, size_of_cell, valu
 from server.core.algorithms._table cimport TimedSlot, TimedTable, cell_at, deadline_of, timed_at
 from server.core.types._mapping cimport Weighed
 
+from server.core.algorithms._table import SlottedTable
+
 cdef enum:
     SLOT_BYTES = 48  # This includes a bucket, and most of a place in the heap of deadlines.
     BYTES_HEADER = 33
@@ -117,6 +119,12 @@ cdef class Store:
     def weight_of(self, bytes key not None):
         return <uint64_t>timed_at(self.keys, self.position_of(key)).weight * GRAIN
 
+    def by_slot(self):
+        """Returns `keys`, which from the first call on also lists the keys of each hash slot."""
+        if type(self.keys) is not SlottedTable:
+            self.keys = SlottedTable.taking_over(self.keys)
+        return self.keys
+
     def exchange(self, Store other not None):
         """Swaps the contents. Clients stay with their database."""
         self.keys, other.keys = other.keys, self.keys
@@ -126,7 +134,7 @@ cdef class Store:
     def detach(self):
         """Empties the database. Returns the old tables, so that the caller can free them later."""
         tables = [self.keys, self.expiring_hashes]
-        self.keys, self.expiring_hashes = TimedTable(), TimedTable()
+        self.keys, self.expiring_hashes = type(self.keys)(), TimedTable()
         self.shared.weight -= self.weight
         self.weight = 0
         return tables

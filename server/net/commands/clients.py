@@ -166,7 +166,7 @@ def pause(c: Client, timeout: bytes, *mode: bytes) -> Reply:
         raise ReplyError("CLIENT PAUSE mode must be WRITE or ALL")
     until = time.monotonic() + timeout_from_milliseconds(timeout, c.now_ms) / 1000
     reads_too = c.server.pauses_reads or not mode or mode[0].lower() == b"all"
-    c.server.pause(max(until, c.server.paused_until), reads_too=reads_too)
+    c.server.pause(max(until, c.server.asked_pause), reads_too=reads_too)
     return OK
 
 

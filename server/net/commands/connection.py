@@ -98,7 +98,7 @@ def hello(c: Client, *arguments: bytes) -> Reply:
     c.refresh()
     identity = {"server": "redis", "version": REDIS_VERSION, "proto": version, "id": c.id}
     return identity | {
-        "mode": "standalone",
+        "mode": "cluster" if c.server.cluster else "standalone",
         "role": "replica" if c.engine.is_replica else "master",
         "modules": [],
     }

@@ -41,7 +41,7 @@ def _server(server: ServerState) -> Fields:
     return {
         "redis_version": REDIS_VERSION,
         "rdbserver_version": VERSION,
-        "redis_mode": "standalone",
+        "redis_mode": "cluster" if server.cluster else "standalone",
         "os": f"{system.sysname} {system.release} {system.machine}",
         "arch_bits": sys.maxsize.bit_length() + 1,
         "multiplexing_api": "uvloop",
@@ -63,6 +63,7 @@ def _clients(server: ServerState) -> Fields:
     clients, databases = server.clients.values(), server.engine.databases
     return {
         "connected_clients": len(clients),
+        "cluster_connections": len(server.cluster.bus.channels) if server.cluster else 0,
         "maxclients": server.settings["maxclients"],
         "blocked_clients": len(server.blocked) + sum(client.connection.is_paused for client in clients),
         "tracking_clients": len(server.tracking.caching),
@@ -159,6 +160,7 @@ def _stats(server: ServerState) -> Fields:
         "pubsub_patterns": len(listeners[b"p"]),
         "pubsubshard_channels": len(listeners[b"s"]),
         "latest_fork_usec": server.persistence.fork_microseconds,
+        "migrate_cached_sockets": len(server.migration_targets),
         "total_forks": server.persistence.forks,
         "tracking_total_keys": len(server.tracking.readers),
         "tracking_total_items": sum(map(len, server.tracking.readers.values())),
@@ -210,7 +212,7 @@ _SECTIONS: dict[str, Callable[[ServerState], Fields]] = {
     "Errorstats": lambda server: {
         f"errorstat_{code}": f"count={n}" for code, n in server.statistics.errors.items()
     },
-    "Cluster": lambda _: {"cluster_enabled": 0},
+    "Cluster": lambda server: {"cluster_enabled": int(server.cluster is not None)},
     "Keyspace": _keyspace,
 }
 

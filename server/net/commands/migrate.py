@@ -1,31 +1,38 @@
 """Implements MIGRATE. As in Redis, the whole server waits for the target, which makes the move atomic."""
 
-import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from rdbkit.kernels._buffer import chunks_of
+from rdbkit.rdb.losses import Ledger
+from rdbkit.rdb.payload import restore_payload
+from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.targets import Target
+from rdbkit.rdb.write.adapt import Adapter
 from server.core.arguments import Options, integer
 from server.core.commands.payloads import payload_of
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown, syntax_error
-from server.core.session import Session
-from server.net._replies import encode_reply
+from server.core.types.base import Stored
+from server.core.types.kinds import to_value
+from server.net.client import Client
+from server.net.cluster_targets import TargetConnection
 
-_LONGEST_REPLY = 1024
+_TOO_NEW = b"-ERR DUMP payload version or checksum are wrong"
 _LONGEST_TIMEOUT_MS = 10**9
 
 
 @command("migrate")
 def migrate(
-    c: Session, host: bytes, port: bytes, key: bytes, db: bytes, timeout: bytes, *arguments: bytes
+    c: Client, host: bytes, port: bytes, key: bytes, db: bytes, timeout: bytes, *arguments: bytes
 ) -> Reply:
     keys: Sequence[bytes] = [key]
-    login: list[Sequence[bytes]] = []
+    login: tuple[bytes, ...] = ()
     flags, options = set(), Options(arguments)
     for word in options:
         if word in (b"copy", b"replace"):
             flags.add(word)
         elif word in (b"auth", b"auth2"):
-            login = [(b"AUTH", *options.operands(1 if word == b"auth" else 2))]
+            login = tuple(options.operands(1 if word == b"auth" else 2))
         elif word != b"keys":
             raise syntax_error()
         elif key:
@@ -34,38 +41,48 @@ def migrate(
             )
         else:
             keys = options.operands(options.left)
-    timeout_ms, selection = integer(timeout), (b"SELECT", b"%d" % integer(db))
-    restores = {}
-    for name in keys:
-        if (value := c.db.read(name)) is not None:
-            ttl = 0 if (deadline := c.db.deadline(name)) is None else max(deadline - c.now_ms, 1)
-            restores[name] = (b"RESTORE", name, b"%d" % ttl, payload_of(value), *flags & {b"replace"})
-    if not restores:
+    timeout_ms, number = integer(timeout), integer(db)
+    if not (values := {name: value for name in keys if (value := c.db.read(name)) is not None}):
         return Status(b"NOKEY")
 
+    def send(target: TargetConnection, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        verb, restores = b"RESTORE-ASKING" if c.server.cluster else b"RESTORE", {}
+        for name in names:
+            ttl = 0 if (deadline := c.db.deadline(name)) is None else max(deadline - c.now_ms, 1)
+            if (payload := _payload_for(target.release, values[name])) is not None:
+                restores[name] = (verb, name, b"%d" % ttl, payload, *flags & {b"replace"})
+        return dict(zip(restores, target.exchange(list(restores.values())), strict=True))
+
     seconds = (min(timeout_ms, _LONGEST_TIMEOUT_MS) if timeout_ms > 0 else 1000) / 1000
+    tls = c.server.tls.client_context if c.server.tls and c.server.settings.flag("tls-cluster") else None
+    destination, answers = (shown(host), integer(port), login, tls), dict.fromkeys(values, _TOO_NEW)
     try:
-        with socket.create_connection((shown(host), integer(port)), seconds) as target:
-            if refusals := [line for line in _exchange(target, [*login, selection]) if line[:1] == b"-"]:
+        with c.server.migration_targets.connected(destination, number, seconds) as (target, greetings):
+            if refusals := [line for line in greetings if line[:1] == b"-"]:
                 raise _refused(refusals[0])
-            answers = _exchange(target, list(restores.values()))
+            answers |= send(target, values)
+            if target.release is None and _TOO_NEW in answers.values():
+                target.ask_release()
+                answers |= send(target, [name for name, line in answers.items() if line == _TOO_NEW])
+        reply = next((_refused(line) for line in answers.values() if line != b"+OK"), OK)
     except (OSError, OverflowError, UnicodeError):
-        raise ReplyError("error or timeout talking to the target instance", "IOERR") from None
-    moved = [name for name, line in zip(restores, answers, strict=True) if line == b"+OK"]
+        reply = ReplyError("error or timeout talking to the target instance", "IOERR")
+    moved = [name for name, line in answers.items() if line == b"+OK"]
     if moved and b"copy" not in flags:
         for name in moved:
             c.db.remove(name)
         c.log_as(b"DEL", *moved)
-    return next((_refused(line) for line in answers if line != b"+OK"), OK)
+    return reply
 
 
-def _exchange(target: socket.socket, commands: Sequence[Sequence[bytes]]) -> list[bytes]:
-    target.sendall(b"".join(encode_reply(each, False) for each in commands))
-    with target.makefile("rb") as file:
-        lines = [file.readline(_LONGEST_REPLY) for _ in commands]
-    if not all(line.endswith(b"\r\n") for line in lines):
-        raise ConnectionError
-    return [line[:-2] for line in lines]
+def _payload_for(release: Target | None, value: Stored) -> bytes | None:
+    """Returns None if that release cannot hold all of the value."""
+    if release is None:
+        return payload_of(value)
+    packed = Adapter(release, ledger := Ledger()).value(Record(b"", to_value(value)))
+    if packed is None or ledger.losses:
+        return None
+    return b"".join(chunks_of(restore_payload(packed, (), release.version)))
 
 
 def _refused(line: bytes) -> ReplyError:

@@ -38,7 +38,9 @@ def _register_subscribing(kind: bytes) -> None:
 def _register_publishing(kind: bytes, prefix: str) -> None:
     @command(f"{kind.decode()}publish")
     def publish(c: Client, channel: bytes, message: bytes) -> Reply:
-        if not c.engine.is_replica:
+        if c.server.cluster is not None:
+            c.server.cluster.publish(channel, message, is_sharded=bool(kind))
+        elif not c.engine.is_replica:
             c.server.replication.pass_on_message(c.db.number, [kind.upper() + b"PUBLISH", channel, message])
         return c.server.pubsub.publish(kind, channel, message)
 

@@ -13,12 +13,15 @@ from server.net.replica_waits import count_reached
 from server.net.state import ServerState
 from server.persistence.jobs import FAILURES
 from server.replication.replica import Replica, State
+from server.replication.roles import became_replica
 
 _HOST = re.compile(rb"[\w.:%-]{1,255}")  # The host goes into INFO and redis.conf without escaping.
 
 
 @command("replicaof", "slaveof")
 def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
+    if c.server.cluster is not None:
+        raise ReplyError("REPLICAOF not allowed in cluster mode.")
     replication, place = c.server.replication, None
     if (host.lower(), port.lower()) != (b"no", b"one"):
         if c.replica is not None or not _HOST.fullmatch(host):
@@ -36,8 +39,7 @@ def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
             problem = f"The log lacks the primary's data, and cannot be rewritten: {error}"
             raise ReplyError(f"{problem}. To go on without a log, CONFIG SET appendonly no.") from None
     if place and upstream is None:
-        cause = "force unblock from blocking operation, instance state changed (master -> replica?)"
-        c.server.blocked.release_all(ReplyError(cause, "UNBLOCKED"))
+        c.server.blocked.release_all(became_replica())
     if place or upstream:
         replication.follow(place)
     return OK

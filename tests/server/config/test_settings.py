@@ -80,7 +80,6 @@ def test_a_wrong_line_is_named(read, line, cause):
     "line",
     [
         'rename-command FLUSHALL ""',
-        "cluster-enabled yes",
         "loadmodule search.so",
     ],
 )

@@ -1,0 +1,130 @@
+"""Our nodes with stock tools, and in one cluster with real servers."""
+
+import subprocess
+from contextlib import ExitStack, suppress
+
+import pytest
+import redis
+
+from tests.support.clusters import OURS, cluster_node, cluster_of, wait_for_agreement
+from tests.support.rdbserver import info, wait_for
+from tests.support.servers import REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+
+
+def stock_tool(*words):
+    command = [REDIS_7_4.program("redis-cli"), "--cluster", *map(str, words), "--cluster-yes"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def place(node):
+    return f"127.0.0.1:{node.port}"
+
+
+def line_about(node, other):
+    return next(line for line in node("CLUSTER", "NODES").splitlines() if line.startswith(other.id)).split()
+
+
+def fill(node, tag):
+    node("SET", f"{{{tag}}}string", "v", "PX", 10**8)
+    node("RPUSH", f"{{{tag}}}list", *range(300))
+    node("HSET", f"{{{tag}}}hash", "a", 1)
+    node("ZADD", f"{{{tag}}}zset", 1.5, "a")
+    node("SADD", f"{{{tag}}}set", "a", "b")
+    node("XADD", f"{{{tag}}}stream", "1-1", "a", 1)
+
+
+def test_the_stock_tool_creates_checks_and_reshards_while_a_client_works():
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(cluster_node(OURS, cluster_node_timeout=4000)) for _ in range(6)]
+        assert "All 16384 slots covered" in stock_tool("create", *map(place, nodes), "--cluster-replicas", 1)
+        wait_for_agreement(nodes)
+        client = stack.enter_context(redis.RedisCluster("127.0.0.1", nodes[0].port))
+        values = {f"key:{number}": b"%d" % number for number in range(3000)}
+        client.mset_nonatomic(values)
+        source, target = (node.id.decode() for node in nodes[:2])
+        before = nodes[1]("DBSIZE")
+        moving = ("--cluster-from", source, "--cluster-to", target, "--cluster-slots", 40)
+        stock_tool("reshard", place(nodes[0]), *moving)
+        wait_for_agreement(nodes)
+        assert nodes[1]("DBSIZE") - before == sum(client.keyslot(key) < 40 for key in values) > 0
+        assert "3000 keys in 3 masters" in stock_tool("check", place(nodes[2]))
+        assert [client.get(key) for key in values] == list(values.values())
+
+
+@pytest.mark.parametrize("release", [REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
+def test_we_join_take_a_slot_give_it_back_and_fail_over_both_ways(release):
+    with (
+        cluster_of(release, 2, cluster_node_timeout=3000) as cluster,
+        cluster_node(OURS, cluster_node_timeout=3000) as ours,
+    ):
+        real, nodes = cluster.masters[0], [*cluster.nodes, ours]
+        ours("CLUSTER", "MEET", "127.0.0.1", real.port)
+        wait_for_agreement(nodes)
+        fill(real, "3560")  # This tag is in slot 0.
+        held = cluster.held()
+        for source, target in ((real, ours), (ours, real)):
+            moving = ("--cluster-from", source.id.decode(), "--cluster-to", target.id.decode())
+            stock_tool("reshard", place(real), *moving, "--cluster-slots", 1)
+            wait_for_agreement(nodes)
+            assert target("CLUSTER", "COUNTKEYSINSLOT", 0) == 6
+            assert source is ours or not real("DBSIZE")
+        assert cluster.held().keys() == held.keys()
+
+        wait_for(lambda: ours.role() == b"slave")  # A master that gives away its last slot follows the taker.
+        for count, (master, heir) in enumerate(((real, ours), (ours, real)), 1):
+            wait_for(lambda heir=heir: info(heir, "master_link_status") == "up")
+            wait_for_agreement(nodes)
+            assert master("INCR", "{3560}count") == count
+            heir("CLUSTER", "FAILOVER")
+            wait_for(lambda master=master, heir=heir: (master.role(), heir.role()) == (b"slave", b"master"))
+            if release == REDIS_6_2:  # It would hold even its new master's writes back for ten seconds.
+                real("CLIENT", "UNPAUSE")
+            with pytest.raises(redis.exceptions.MovedError, match=f"0 {place(heir)}"):
+                master("INCR", "{3560}count")
+        assert real("MGET", "{3560}count", "{3560}string") == [b"2", b"v"]
+
+
+@pytest.mark.parametrize(("dying", "heir"), [(REDIS_7_4, OURS), (OURS, REDIS_7_4)], ids=str)
+def test_a_killed_master_is_replaced_with_votes_from_both_kinds(dying, heir):
+    with cluster_of([dying, OURS, REDIS_7_4, heir], 3, replicas=1, cluster_node_timeout=2000) as cluster:
+        (master, *others), (replica,) = cluster.masters, cluster.replicas
+        wait_for_agreement(cluster.nodes)
+        fill(master, "3560")
+        assert master("WAIT", 1, 30_000) == 1
+        master.process.kill()
+        wait_for(lambda: replica.role() == b"master")
+        wait_for_agreement([replica, *others])
+        assert all(line_about(node, master)[2] == b"master,fail" for node in others)
+        assert (replica("DBSIZE"), replica("INCR", "{3560}count")) == (6, 1)
+
+
+def test_no_confirmed_write_is_lost_in_planned_failovers():
+    with cluster_of(OURS, 1, replicas=1) as cluster:
+        (master, heir), confirmed = cluster.nodes, []
+        for _ in range(4):
+            wait_for(lambda heir=heir: info(heir, "master_link_status") == "up")
+            with suppress(redis.ResponseError):  # It ends with MOVED, or with UNBLOCKED in WAIT.
+                for step in range(10**6):
+                    if step == 20:
+                        heir("CLUSTER", "FAILOVER")
+                    master("SADD", "written", name := b"%d" % len(confirmed))
+                    confirmed += [name] * master("WAIT", 1, 30_000)
+            wait_for(lambda master=master: master.role() == b"slave")
+            master, heir = heir, master
+        assert len(confirmed) >= 80
+        assert set(confirmed) <= set(master("SMEMBERS", "written"))
+
+
+def test_publications_cross_between_both_kinds():
+    with cluster_of([REDIS_7_4, OURS, OURS, REDIS_7_4], 2, replicas=2) as cluster:
+        wait_for_agreement(cluster.nodes)
+        for master, replica, channel in zip(cluster.masters, cluster.replicas, (b"b", b"a"), strict=True):
+            replica("SSUBSCRIBE", channel)
+            replica("SUBSCRIBE", b"to " + channel)
+            master("SPUBLISH", channel, large := b"x" * 3_000_000)
+            master("PUBLISH", b"to " + channel, "")
+            master("SPUBLISH", channel, "end")
+            heard = [replica.connection.read_response()[1:] for _ in range(3)]
+            assert heard == [[channel, large], [b"to " + channel, b""], [channel, b"end"]]
