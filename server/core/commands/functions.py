@@ -21,7 +21,7 @@ def function_load(c: Session, *arguments: bytes) -> Reply:
     for word in arguments[:-1]:
         if word.lower() != b"replace":
             raise ReplyError(f"Unknown option given: {shown(word)}")
-    library = parse_library(arguments[-1])
+    library = parse_library(arguments[-1], is_new=not c.is_replaying)
     _install(c, c.engine.libraries.with_added([library], replace=len(arguments) > 1, quote="'"))
     return library.name
 
@@ -96,7 +96,8 @@ def function_restore(c: Session, payload: bytes, *policies: bytes) -> Reply:
         raise ReplyError("Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.")
     try:
         restored = [
-            parse_library(each.source) for each in payload_functions(payload, is_from_server=c.is_replaying)
+            parse_library(each.source, is_new=not c.is_replaying)
+            for each in payload_functions(payload, is_from_server=c.is_replaying)
         ]
     except BadChecksum:
         raise ReplyError("DUMP payload version or checksum are wrong") from None

@@ -123,7 +123,7 @@ def _results(c: Session, key: bytes, request: _Request) -> Sequence[bytes | None
         raise wrong_type()
     if isinstance(source, SortedSet):
         source.expect(sys.maxsize)  # Redis converts it to a skiplist, which OBJECT ENCODING and ZSCAN show.
-    elements = _sorted(c, _elements(source), request) if request.sorts else _unsorted(source, request)
+    elements = _sorted(c, _elements(source), request) if request.sorts else _unsorted(c, source, request)
     if not request.gets:
         return elements
     return [pattern.look_up(c, element) for element in elements for pattern in request.gets]
@@ -133,10 +133,11 @@ def _elements(source: List | Set | SortedSet) -> list[bytes]:
     return source.to_value() if isinstance(source, List) else source.in_order()
 
 
-def _unsorted(source: List | Set | SortedSet, request: _Request) -> list[bytes]:
+def _unsorted(c: Session, source: List | Set | SortedSet, request: _Request) -> list[bytes]:
     if isinstance(source, Set):
         members = source.in_order()
-        if request.destination is not None:  # A set has no lasting order of its own.
+        # A set has no lasting order of its own.
+        if request.destination is not None or c.engine.running is not None:
             members.sort(reverse=request.descending)
         return _part(members, request.window(len(members)))
     length = len(source)

@@ -128,8 +128,8 @@ class Trimming:
 
 
 def _default_limit(c: Session) -> int:
-    entries = _NODES_A_TRIM * c.engine.stream_node_limits[0]
-    return min(entries or _TRIM_LIMIT_WITHOUT_NODE_LIMIT, _HIGHEST_DEFAULT_TRIM_LIMIT)
+    entries = _NODES_A_TRIM * c.engine.stream_node_limits[0] or _TRIM_LIMIT_WITHOUT_NODE_LIMIT
+    return entries if entries < _HIGHEST_DEFAULT_TRIM_LIMIT else _HIGHEST_DEFAULT_TRIM_LIMIT
 
 
 def _amount(text: bytes, option: str) -> int:

@@ -89,13 +89,15 @@ class Database(Store):
         return deadline is not None and deadline < self.shared.now_ms and self.shared.expires
 
     def is_alive(self, key: bytes) -> bool:
-        return key in self.keys and not self.is_overdue(key)
+        return key in self.keys and not (self.keys.timed and self.is_overdue(key))
 
     def watch(self, key: bytes, session: object) -> None:
-        if key in self.watchers:
-            self.notice_expiry(key)
-        watchers = self.watchers.setdefault(key, Watchers())
-        watchers.saw_key = self.is_alive(key)
+        is_alive = self.is_alive(key)
+        if (watchers := self.watchers.get(key)) is None:
+            watchers = self.watchers[key] = Watchers()
+        elif watchers.saw_key and not is_alive:
+            watchers.fail()
+        watchers.saw_key = is_alive
         watchers.add(session)
 
     def notice_expiry(self, key: bytes) -> None:

@@ -43,6 +43,7 @@ local CHECKS = {
 }
 
 local function new()
+    local is_changed = false
     local library = {null = null, new = new, _NAME = "cjson", _VERSION = "2.1.0"}
 
     -- Defines the function that changes and returns these values.
@@ -56,6 +57,7 @@ local function new()
                 local given = select(position, ...)
                 if given ~= nil then
                     values[position] = check(given, position, name)
+                    is_changed = true
                 end
             end
             return unpack(values)
@@ -72,6 +74,8 @@ local function new()
     function library.encode(...)
         if select("#", ...) ~= 1 then
             refuse(1, "encode", "expected 1 argument")
+        elseif not is_changed then -- Each argument to Python takes time.
+            return encode(...)
         end
         return encode(..., encoded_depth[1], precision[1], writes_invalid[1], sparse[1], sparse[2], sparse[3])
     end

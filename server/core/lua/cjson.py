@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
 from server.core.lua.json_parser import parse
@@ -11,7 +11,7 @@ from server.core.lua.values import Bridge, Budget, ScriptError, Value, entries, 
 
 _DEEPEST = 8000  # Whatever the settings say, Redis runs out of Lua's stack by then.
 _DEEPEST_RECURSION = 100
-_STRINGS = json.JSONEncoder(ensure_ascii=False)
+_DECODER = json.JSONDecoder(parse_int=float, strict=False)
 
 
 class _Style(NamedTuple):
@@ -23,17 +23,23 @@ class _Style(NamedTuple):
     sparse_from: int
 
 
+_USUAL_STYLE = _Style(1000, 14, False, False, 2, 10)
+
+
 def cjson(bridge: Bridge) -> dict[str, Callable[..., Value]]:
     def encode(value: Value, *settings: Any) -> bytes:
-        return _encoded(value, _Style(*settings), bridge.budget()).encode("latin-1")
+        style = _Style._make(settings) if settings else _USUAL_STYLE
+        return _encoded(value, style, bridge.budget()).encode("latin-1")
 
     def decode(given: Value, max_depth: int, takes_invalid_numbers: bool) -> Value:
         text = string_of(given, 1, "decode")
         # Python's parser is faster, and agrees with cjson on whatever else it accepts.
         if takes_invalid_numbers and not (b"\0" in text or b"\\ud" in text or b"\\uD" in text):
-            with suppress(ValueError, RecursionError):
-                parsed = json.loads(text.decode(errors="surrogateescape"), parse_int=float, strict=False)
+            try:
+                parsed = _DECODER.decode(text.decode(errors="surrogateescape"))
                 return _as_lua(parsed, bridge, bridge.budget(), min(max_depth, _DEEPEST_RECURSION))
+            except (ValueError, RecursionError):
+                pass
         return parse(text, bridge, min(max_depth, _DEEPEST), takes_invalid_numbers)
 
     return {"encode": encode, "decode": decode}
@@ -43,7 +49,7 @@ def _as_lua(value: Any, bridge: Bridge, budget: Budget, levels_left: int) -> Val
     budget.spend(value)
     if isinstance(value, str):
         return value.encode(errors="surrogateescape")
-    if not isinstance(value, list | dict):
+    if not isinstance(value, (list, dict)):
         return bridge.null if value is None else value
     if not levels_left:
         raise RecursionError
@@ -56,55 +62,56 @@ def _as_lua(value: Any, bridge: Bridge, budget: Budget, levels_left: int) -> Val
 
 def _encoded(root: Value, style: _Style, budget: Budget) -> str:
     """Each character of the result stands for one byte."""
+    if (text := _scalar(root, style, budget)) is not None:
+        return text
     pieces: list[str] = []
-    open_tables = [iter([root])]
+    open_tables = [_write_table(root, style, budget, pieces)]
     while open_tables:
-        for value in open_tables[-1]:
-            budget.spend(value)
-            if (kind := type_of(value)) != "table":
-                pieces.append(_scalar(value, kind, style))
-            elif len(open_tables) > min(style.max_depth, _DEEPEST):
-                raise ScriptError(f"Cannot serialise, excessive nesting ({len(open_tables)})")
-            else:
-                open_tables.append(_items(entries(value), style, budget, pieces))
-                break
-        else:
+        if (inner := next(open_tables[-1], None)) is None:
             open_tables.pop()
+        elif len(open_tables) >= min(style.max_depth, _DEEPEST):
+            raise ScriptError(f"Cannot serialise, excessive nesting ({len(open_tables) + 1})")
+        else:
+            open_tables.append(_write_table(inner, style, budget, pieces))
     return "".join(pieces)
 
 
-def _scalar(value: Value, kind: str, style: _Style) -> str:
-    match kind:
-        case "string":
-            return _STRINGS.encode(value.decode("latin-1")).replace("/", "\\/").replace("\x7f", "\\u007f")
-        case "number" if math.isfinite(value) or style.invalid_numbers is True:
-            return f"{value:.{style.precision}g}"
-        case "number" if not style.invalid_numbers:
+def _scalar(value: Value, style: _Style, budget: Budget) -> str | None:
+    """Returns None for a table."""
+    budget.spend(value)
+    if (kind := type(value)) is bytes:
+        return encode_basestring(value.decode("latin-1")).replace("/", "\\/").replace("\x7f", "\\u007f")
+    if kind is bool:
+        return "true" if value else "false"
+    if kind is int or kind is float:
+        if math.isfinite(value) or style.invalid_numbers is True:
+            return "%.*g" % (style.precision, value)  # noqa: UP031
+        if not style.invalid_numbers:
             raise ScriptError("Cannot serialise number: must not be NaN or Inf")
-        case "boolean":
-            return "true" if value else "false"
-        case "nil" | "userdata" | "number":
-            return "null"
-    raise ScriptError(f"Cannot serialise {kind}: type not supported")
+    elif (name := type_of(value)) == "table":
+        return None
+    elif name not in ("nil", "userdata"):
+        raise ScriptError(f"Cannot serialise {name}: type not supported")
+    return "null"
 
 
-def _items(table: dict[Value, Value], style: _Style, budget: Budget, pieces: list[str]) -> Iterator[Value]:
-    """Yields the table's values, and adds what stands around them to `pieces`."""
-    if length := _array_length(table, style):
-        for at in range(length):
-            pieces.append("," if at else "[")
-            yield table.get(at + 1)
-        pieces.append("]")
-        return
-    pieces.append("{")
-    for at, (key, item) in enumerate(table.items()):
-        if (kind := type_of(key)) not in ("number", "string"):
-            raise ScriptError(f"Cannot serialise {kind}: table key must be a number or string")
-        budget.spend(key)
-        name = _scalar(key, kind, style)
-        pieces += "," if at else "", name if kind == "string" else f'"{name}"', ":"
-        yield item
-    pieces.append("}")
+def _write_table(table: Value, style: _Style, budget: Budget, pieces: list[str]) -> Iterator[Value]:
+    """Adds the table to `pieces`, but yields each table inside it, for the caller to add."""
+    length = _array_length(items := entries(table), style)
+    pieces.append("[" if length else "{")
+    for at, key in enumerate(range(1, length + 1) if length else items):
+        if at:
+            pieces.append(",")
+        if not length:
+            if (kind := type(key)) not in (bytes, int, float):
+                raise ScriptError(f"Cannot serialise {type_of(key)}: table key must be a number or string")
+            name = _scalar(key, style, budget)
+            pieces.append(f"{name}:" if kind is bytes else f'"{name}":')
+        if (text := _scalar(item := items.get(key), style, budget)) is None:
+            yield item
+        else:
+            pieces.append(text)
+    pieces.append("]" if length else "}")
 
 
 def _array_length(table: dict[Value, Value], style: _Style) -> int:

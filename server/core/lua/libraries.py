@@ -34,7 +34,8 @@ class Library:
             return cls(function.library, function.source, list(registrations(function)))
 
 
-def parse_library(source: bytes) -> Library:
+def parse_library(source: bytes, *, is_new: bool = False) -> Library:
+    """Only a new library is held to Redis's rules for the top level, so that a stored one always loads."""
     from server.core.lua.registering import NAME_RULE, registered_by
     from server.core.lua.sandbox import Sandbox
 
@@ -55,7 +56,7 @@ def parse_library(source: bytes) -> Library:
         raise ReplyError(f"Library {NAME_RULE}")
     if engine.lower() != b"#!lua":
         raise ReplyError(f"Engine '{shown(engine[2:])}' not found")
-    registered = registered_by(source, Sandbox(DEFAULT_MEMORY_BYTES)).values()
+    registered = registered_by(source, Sandbox(DEFAULT_MEMORY_BYTES), is_new=is_new).values()
     return Library(Function(source).library, source, [each.registration for each in registered])
 
 

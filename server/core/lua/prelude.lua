@@ -135,12 +135,19 @@ for name, value in pairs(host.constants) do
     redis[name] = value
 end
 
--- A library's top level sees only this. If it could use more, Redis would refuse a file that holds it.
+-- A new library's top level sees only this. If it could use more, Redis would refuse a file that holds it.
 local registrar = copy(
     redis, "register_function log LOG_DEBUG LOG_VERBOSE LOG_NOTICE LOG_WARNING REDIS_VERSION REDIS_VERSION_NUM"
 )
-registrar, redis.register_function = read_only(setmetatable(registrar, strict)), nil
+local register_function = redis.register_function
+registrar = read_only(setmetatable(registrar, strict))
 local loading_globals = setmetatable({redis = registrar, server = registrar}, strict)
+
+local function set_loading(is_loading, is_new)
+    lookup.__index = is_new and loading_globals or globals
+    redis.register_function = is_loading and register_function or nil
+end
+set_loading(false, false)
 
 -- A command's error is a table. Any other failure is a message.
 function redis.pcall(...)
@@ -209,8 +216,9 @@ end
 function globals.unpack(...)
     local list, first, last = ...
     first, last = tonumber(first or 1), tonumber(last or type(list) == "table" and #list or 0)
-    local room = MOST_RESULTS - select("#", ...)
-    if first and last and not (last - first < room and math.abs(first) + math.abs(last) < 2 ^ 31) then
+    local span = first and last and last - first or 0
+    local fits = span < MOST_RESULTS - 3 or span < MOST_RESULTS - select("#", ...)
+    if first and last and not (fits and -2 ^ 30 < first and first < 2 ^ 30 and -2 ^ 30 < last) then
         fail("too many results to unpack")
     end
     return unpack(...)
@@ -232,9 +240,8 @@ function globals.collectgarbage(option)
 end
 
 -- A function takes its keys and arguments as parameters, and a script as globals.
-local function run(body, keys, arguments, is_function, is_loading)
+local function run(body, keys, arguments, is_function)
     local line
-    lookup.__index = is_loading and loading_globals or globals
     watch(hook)
     globals.KEYS, globals.ARGV = not is_function and keys or nil, not is_function and arguments or nil
     restore()
@@ -255,4 +262,4 @@ local function run(body, keys, arguments, is_function, is_loading)
     return succeeded, result, line
 end
 
-return compile, run, null, collectgarbage, debug.give
+return compile, run, null, collectgarbage, debug.give, set_loading

@@ -102,14 +102,14 @@ def _checked(value: Value, kind: str, which: str) -> Value:
     return value
 
 
-def registered_by(source: bytes, sandbox: Sandbox) -> dict[bytes, Registered]:
+def registered_by(source: bytes, sandbox: Sandbox, *, is_new: bool = False) -> dict[bytes, Registered]:
     """Returns the functions by their lower-case names, or raises ReplyError."""
     try:
         body = sandbox.compile(b"\n" + source.partition(b"\n")[2], b"user_function")
     except ScriptError as error:
         raise ReplyError(b"Error compiling function: " + error.args[0]) from None
     registrar = _Registrar(sandbox.bridge)
-    problem = sandbox.run(registrar, body, (), (), is_function=True, is_loading=True).problem
+    problem = sandbox.load(registrar, body, is_new=is_new).problem
     if problem is not None:
         cause = b"FUNCTION LOAD timeout" if registrar.is_overdue else problem
         raise ReplyError(b"Error registering functions: " + cause)

@@ -101,7 +101,8 @@ class Sandbox:
             runtime.compile(files(__package__).joinpath(name).read_bytes(), name=b"=rdbserver")
             for name in ("prelude.lua", "cjson.lua")
         )
-        self._compile, self._run, bridge.null, self._collect, self._give = prelude(bridge.table(host))
+        made = prelude(bridge.table(host))
+        self._compile, self._run, bridge.null, self._collect, self._give, self._set_loading = made
 
     @property
     def used_bytes(self) -> int:
@@ -122,11 +123,10 @@ class Sandbox:
         arguments: Sequence[bytes],
         *,
         is_function: bool,
-        is_loading: bool = False,
     ) -> Outcome:
         self._line.guest, self._line.ran_out_of_memory, table = guest, False, self.bridge.table
         try:
-            succeeded, value, line = self._run(body, table(keys), table(arguments), is_function, is_loading)
+            succeeded, value, line = self._run(body, table(keys), table(arguments), is_function)
         except lua51.LuaError:  # The script was stopped, or left too little memory to finish.
             succeeded, value, line = False, b"not enough memory", None
         finally:
@@ -138,6 +138,14 @@ class Sandbox:
         if self._line.ran_out_of_memory:  # A replay would take it for the script's own error, and go on.
             raise MemoryError
         return Outcome(value, None if succeeded else _error_text(value), line)
+
+    def load(self, guest: Guest, top_level: Value, *, is_new: bool) -> Outcome:
+        """Runs a library's top level. `is_new` says that a client has just sent the library."""
+        self._set_loading(True, is_new)
+        try:
+            return self.run(guest, top_level, (), (), is_function=True)
+        finally:
+            self._set_loading(False, False)
 
     def as_reply(self, value: Value, *, resp3: bool) -> Reply:
         """Converts a script's result, or raises ScriptError."""

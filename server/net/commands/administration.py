@@ -1,10 +1,9 @@
-"""Implements TIME, SLOWLOG, MODULE and LOLWUT, and refuses the commands that need a cluster."""
+"""Implements TIME, SLOWLOG, MODULE and LOLWUT."""
 
 from itertools import islice
 
 from rdbkit.version import VERSION
 from server.core.arguments import bounded, integer
-from server.core.commands.slots import no_cluster
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Verbatim, bad_subcommand
 from server.net.client import Client
@@ -67,8 +66,3 @@ def lolwut(_: Client, *arguments: bytes) -> Reply:
     if len(arguments) > 1 and arguments[0].lower() == b"version":
         integer(arguments[1])
     return Verbatim(f"rdbserver {VERSION}, Redis ver. {REDIS_VERSION}\n".encode())
-
-
-@command("asking", "readonly", "readwrite")
-def only_in_a_cluster(*_: object) -> Reply:
-    raise no_cluster()

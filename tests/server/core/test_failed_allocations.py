@@ -1,6 +1,8 @@
 """Makes one allocation after another fail, and checks that the log still leads to the data."""
 
 import itertools
+import sys
+import time
 
 import pytest
 
@@ -39,11 +41,15 @@ WRITES = [
 def run_failing(core, argv, failing):
     allocator = pytest.importorskip("_testcapi")
     execute, session = core.engine.execute, core.session
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(60)  # No other thread may run, and get the failure.
+    time.sleep(0)
     allocator.set_nomemory(failing, failing + 1)
     try:
         return execute(session, argv)
     finally:
         allocator.remove_mem_hooks()
+        sys.setswitchinterval(interval)
 
 
 # Closing a generator allocates, and Python can only warn if that fails.

@@ -66,6 +66,7 @@ local first = unpack({}, 1, 7998)
 local names = {} for name in pairs(os) do names[#names + 1] = name end return {names, os.clock() <= os.clock(), type(os.clock())}
 local names = {} for name in pairs(cjson) do names[#names + 1] = name end table.sort(names) return names
 for name in pairs(7) do end
+redis.call('sadd', 'unsorted', 'b', 'c', 'aa', 'a') return redis.call('sort', 'unsorted', 'by', 'nosort')
 return {{cjson.encode_sparse_array()}, cjson.encode_max_depth(), cjson.decode_max_depth(), cjson.encode_number_precision(), cjson.encode_keep_buffer(), cjson.encode_invalid_numbers(), cjson.decode_invalid_numbers(), cjson._NAME, cjson._VERSION}
 return {cjson.encode_keep_buffer(false), cjson.encode_keep_buffer(), cjson.encode_keep_buffer('on'), cjson.encode_number_precision(3.9)}
 return {cjson.encode({1/3, {[1234.5] = 1}}), cjson.new().encode(1/3), cjson.encode_number_precision('14')}
@@ -146,6 +147,13 @@ def test_a_library_loads_only_if_it_would_in_redis(ours):
         for body in TOP_LEVELS:
             for call in (("FUNCTION", "LOAD", "REPLACE", f"#!lua name=l\n{body}"), ("FCALL", 7, 0)):
                 assert ours(*call) == real(*call), body
+
+
+def test_a_stored_library_may_use_more_at_its_top_level(saved):
+    source = "#!lua name=l\nlocal n = math.floor(7.5) redis.register_function('f', function() return n end)"
+    log = saved(request("FUNCTION", "LOAD", source), "appendonly.aof")
+    with our_process(dir=log.parent, appendonly="yes") as server:
+        assert (server("FCALL", "f", 0), server("DEBUG", "RELOAD"), server("FCALL", "f", 0)) == (7, b"OK", 7)
 
 
 def random_pattern(chance):
