@@ -30,6 +30,7 @@ SUITES = (
     "estimating",
     "following",
     "replicating",
+    "clustering",
 )
 
 if __name__ == "__main__":

@@ -130,6 +130,8 @@ class Client(Peer):
 
     def call_queued(self, command: Command, argv: Sequence[bytes]) -> Reply:
         """The user's rights may have changed since the command was queued."""
+        if self.server.cluster and (cause := self.server.cluster.router.objection_to(command.name, argv)):
+            return ReplyError(cause)
         if (denial := self.user.denial(command.signature, argv)) is None:
             return super().call_queued(command, argv)
         self.note_denial(self.user.name, denial)

@@ -41,6 +41,7 @@ from server.replication.roles import Replication, became_replica
 from server.replication.upstream import NOWHERE
 
 _MOST_STRANGERS = 100  # Their links must not use up the descriptors that saving needs.
+_MOVED_AWAY = ("-", "del")  # No class of notifications has this letter, since the key may live on elsewhere.
 
 
 class Host(Protocol):
@@ -282,7 +283,7 @@ class ClusterNode:
         db, engine.shared.now_ms = engine.databases[0], time.time_ns() // 1_000_000
         for slot in chain(*ranges_in(slots)):
             for key in db.by_slot().keys_in(slot):
-                db.evict(key, ("g", "del"))
+                db.evict(key, _MOVED_AWAY)
                 engine.commit()
                 dropped += 1
         if dropped:

@@ -28,9 +28,9 @@ _ONLY_READS = b"CLUSTERDOWN The cluster is down and only accepts read commands"
 _UNSERVED = b"CLUSTERDOWN Hash slot not served"
 _IN_SCRIPTS = {
     _CROSS_SLOT: "Command '{}' in script attempted to access keys that don't hash to the same slot",
-    _UNSTABLE: "Unable to execute multiple keys command '{}' in script because undeclared keys were accessed "
+    _UNSTABLE: "Unable to execute command '{}' in script because undeclared keys were accessed "
     "during rehashing of the slot",
-    _DOWN: "Script attempted to access a key while the cluster is down",
+    _DOWN: "Script attempted to execute a command while the cluster is down",
     _ONLY_READS: "Script attempted to execute a write command while the cluster is down and readonly",
     _UNSERVED: "Script attempted to access a slot not served",
 }
@@ -65,8 +65,12 @@ class Router:
             self._admit_from_client(c, command, argv)
         elif running.session is c:
             self._admit_from_script(c, command, argv)
-        if command.name in _ACROSS_DATABASES_OR_SLOTS:
-            _refuse_reaching_out(command.name, argv)
+        if (running is not None or c.queue is None) and (cause := self.objection_to(command.name, argv)):
+            raise ReplyError(cause)
+
+    def objection_to(self, name: str, argv: Sequence[bytes]) -> str | None:
+        """Refuses what reaches into other databases or slots. In a transaction, that fails when it runs."""
+        return _reaching_out(name, argv) if name in _ACROSS_DATABASES_OR_SLOTS else None
 
     def _admit_from_client(self, c: Peer, command: Command, argv: Sequence[bytes]) -> None:
         """ASKING lasts for the next command, or for the next transaction."""
@@ -164,22 +168,23 @@ def _is_held(c: Peer, key: bytes) -> bool:
     return key in c.db.keys and ((deadline := c.db.deadline(key)) is None or deadline >= c.now_ms)
 
 
-def _refuse_reaching_out(name: str, argv: Sequence[bytes]) -> None:
+def _reaching_out(name: str, argv: Sequence[bytes]) -> str | None:
     if name in ("move", "swapdb") or (name == "select" and parse_integer(argv[1])):
-        raise ReplyError(f"{name.upper()} is not allowed in cluster mode")
+        return f"{name.upper()} is not allowed in cluster mode"
     options = Options(argv[3 if name == "copy" else 2 :])
     for word in options:
         if word not in (b"db", b"by", b"get", b"store") or not options.left:
             continue
         operand = options.operand()
         if name == "copy" and word == b"db" and parse_integer(operand):
-            raise ReplyError("Copying to another database is not allowed in cluster mode")
+            return "DB index is out of range"
         names_keys = name != "copy" and word in (b"by", b"get") and b"*" in operand
         if names_keys and _slot_of_pattern(operand) != slot_of(argv[1]):
-            raise ReplyError(
+            return (
                 f"{word.decode().upper()} option of SORT denied in Cluster mode when keys formed by the "
                 "pattern may be in different slots."
             )
+    return None
 
 
 def _slot_of_pattern(pattern: bytes) -> int | None:
