@@ -1,4 +1,4 @@
-"""Compares a cluster of rdbserver nodes with one of Redis 8.8: the outage after a kill, and a node's speed."""
+"""Compares clusters of rdbserver and of Redis 8.8: the outage after a kill, and a node's speed."""
 
 import time
 from contextlib import suppress

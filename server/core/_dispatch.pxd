@@ -15,6 +15,7 @@ cdef class Command:
     cdef readonly bint only_reads
     cdef readonly bint suits_scripts
     cdef readonly dict subcommands
+    cdef int first_key, last_key, key_step  # The first is 0 unless these alone decide a cluster's routing.
     cdef public uint64_t calls
     cdef public uint64_t nanoseconds
     cdef public uint64_t[32] durations  # Item n counts the calls that took up to 2**n microseconds.
@@ -26,6 +27,8 @@ cdef class Caller:
     cdef public object db
     cdef public bint resp3
     cdef public bint is_restricted
+    # If a cluster's routing is the only restriction, this has a bit for each slot that needs no other check.
+    cdef public bytearray served_slots
     cdef public list queue
     cdef public Command last_command
 

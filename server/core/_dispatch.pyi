@@ -28,6 +28,7 @@ class Caller:
     db: Database
     resp3: bool
     is_restricted: bool
+    served_slots: bytearray | None
     queue: list[tuple[Command, Sequence[bytes]]] | None
     last_command: Command | None
 

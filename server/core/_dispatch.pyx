@@ -3,7 +3,8 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from server.core.algorithms._blocks cimport is_same, text_of
+from rdbkit.protocol._slots cimport slot_at
+from server.core.algorithms._blocks cimport Text, is_same, text_of
 from server.core.keyspace._store cimport Store
 
 from rdbkit.protocol.reach import SCRIPTS
@@ -29,6 +30,8 @@ cdef class Command:
         self.sees_data = self.writes or self.only_reads or signature.name in RUNNING_OTHERS
         self.suits_scripts = "noscript" not in signature.flags
         self.subcommands = {}
+        if signature.key_rule is None and signature.name not in ("move", "copy"):  # These name a database.
+            self.first_key, self.last_key, self.key_step = signature.key_range
 
 
 cdef class Caller:
@@ -48,7 +51,7 @@ cdef class Dispatcher:
         if (
             command is not None
             and accepts(command, length_of(argv))
-            and not session.is_restricted
+            and (not session.is_restricted or is_served(session, command, argv))
             and session.queue is None
             and (self.write_refusal is None or not command.writes)
             and not 0 < self.memory_limit < self.shared.weight
@@ -108,6 +111,23 @@ cdef class Dispatcher:
 
 cdef inline Py_ssize_t length_of(object argv) except -1:
     return len(<list>argv) if type(argv) is list else len(argv)
+
+
+cdef bint is_served(Caller session, Command command, object argv) except -1:
+    """Says whether the command's keys are all in one of the session's `served_slots`."""
+    cdef Py_ssize_t at = command.first_key, last = command.last_key, slot = -1, found
+    cdef Text key
+    if session.served_slots is None or not at:
+        return False
+    if last < 0:
+        last += length_of(argv)
+    while at <= last:
+        key = text_of(<bytes?>argv[at])
+        found = slot_at(key.data, key.size)
+        if found != slot >= 0:
+            return False
+        at, slot = at + command.key_step, found
+    return slot >= 0 and session.served_slots[slot >> 3] >> (slot & 7) & 1
 
 
 cdef inline object run_handler(Command command, Caller session, object argv):

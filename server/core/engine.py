@@ -46,6 +46,8 @@ class Engine(EngineState):
             return self.reject(session, session.last_command, error.with_traceback(None))
         if session.queue is None or command.name in _NEVER_QUEUED:
             return self.call(session, command, argv)
+        if session.queue_is_spoiled:
+            return QUEUED
         session.queue.append((command, argv))
         session.queued_bytes += sum(map(len, argv)) + STRING_OVERHEAD * (len(argv) + 4)
         return QUEUED

@@ -81,7 +81,9 @@ class Client(Peer):
         self.is_restricted |= self.is_denied_stale_data or self.replica is not None or self.engine.is_frozen
         self.is_restricted |= self.is_monitor or not self.user.may_do_anything
         server, pump = self.server, self.connection.pump
-        self.is_restricted |= server.cluster is not None
+        if server.cluster is not None:
+            is_usual = not (self.is_restricted or self.is_asking)
+            self.is_restricted, self.served_slots = True, server.cluster.served_slots if is_usual else None
         pump.is_special = bool(self.silent_replies or server.paused_until or not self.touches_keys)
         pump.is_special |= bool(self.caching and self.caching.choice)
         pump.requests.is_trusted = not self.needs_password

@@ -73,6 +73,7 @@ def _mode(name: bytes, words: Sequence[bytes], *choices: bytes) -> bytes:
 @_handles("asking")
 def asking(c: Client, _: ClusterNode) -> Reply:
     c.is_asking = True
+    c.refresh()
     return OK
 
 

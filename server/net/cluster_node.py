@@ -117,7 +117,7 @@ class ClusterNode:
         self._timer: asyncio.TimerHandle | None = None
         self._paused_until, self._was_ok = 0, False
         self._shard_id, self._shard_slots = self.machine.myself.shard_id, self.machine.myself.leader.slots
-        self.save_problem = ""
+        self.served_slots, self.save_problem = bytearray(SLOTS // 8), ""
         settings["databases"] = settings.in_file["databases"] = "1"
         master = self.machine.myself.master
         server.replication.primary_id = master.id if master else None
@@ -243,6 +243,8 @@ class ClusterNode:
             self._save()
         if has_changed:
             self._was_ok = machine.is_ok
+            stable = machine.myself.slots & ~sum(1 << slot for slot in machine.migrating)
+            self.served_slots[:] = (stable * machine.is_ok).to_bytes(SLOTS // 8, "little")
             self._send_clients_on()
             self._take_role()
             self._shard_id = machine.myself.shard_id

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import TypeAlias
 
 from rdbkit.protocol._slots import slot_of
 from rdbkit.protocol.reach import key_positions
@@ -12,10 +13,11 @@ from server.config.settings import Settings
 from server.core._dispatch import Command
 from server.core.algorithms._numbers import parse_integer
 from server.core.arguments import Options
-from server.core.registry import COMMANDS
 from server.core.replies import ReplyError
 from server.net.blocking import BlockedClients
 from server.net.peer import Peer
+
+_Batch: TypeAlias = Sequence[tuple[Command, Sequence[bytes]]]
 
 _ACROSS_DATABASES_OR_SLOTS = frozenset({"select", "move", "swapdb", "copy", "sort", "sort_ro"})
 _WILDCARD = re.compile(rb"[*?\[\\]")
@@ -36,17 +38,9 @@ _IN_SCRIPTS = {
 }
 
 
-def _only_key_at(command: Command) -> int:
-    """Returns 0 unless the command always has one key, and no other rule applies to it."""
-    first, last, _ = command.signature.key_range
-    is_plain = command.signature.key_rule is None and command.name not in _ACROSS_DATABASES_OR_SLOTS
-    return first if first == last and is_plain else 0
-
-
 class Router:
     def __init__(self, state: State, settings: Settings, blocked: BlockedClients) -> None:
         self._state, self._settings, self._blocked = state, settings, blocked
-        self._only_key_at = {command: _only_key_at(command) for command in COMMANDS.values()}
         # A script inherits these from the command that runs it.
         self._slot: int | None = None
         self._script_slot: int | None = None
@@ -56,11 +50,8 @@ class Router:
         return Naming(self._settings["cluster-preferred-endpoint-type"], tls=c.connection.is_tls)
 
     def admit(self, c: Peer, command: Command, argv: Sequence[bytes]) -> None:
-        s, running = self._state, c.engine.running
-        if running is None and not c.is_asking and (at := self._only_key_at.get(command)):
-            slot = slot_of(argv[at])
-            if s.owners[slot] is s.myself and s.is_ok and slot not in s.migrating:
-                return
+        """The dispatcher itself lets in most commands, by `served_slots`."""
+        running = c.engine.running
         if running is None:
             self._admit_from_client(c, command, argv)
         elif running.session is c:
@@ -74,12 +65,14 @@ class Router:
 
     def _admit_from_client(self, c: Peer, command: Command, argv: Sequence[bytes]) -> None:
         """ASKING lasts for the next command, or for the next transaction."""
-        self._is_asking = c.is_asking or c in self._blocked  # A command that waited was let in before.
-        if command.name in ("exec", "discard") or (c.queue is None and command.name != "multi"):
+        was_let_in = c in self._blocked  # The command has waited, and runs again.
+        self._is_asking = c.is_asking or was_let_in or "asking" in command.signature.flags
+        if c.is_asking and (
+            command.name != "multi" if c.queue is None else command.name in ("exec", "discard")
+        ):
             c.is_asking = False
-        batch = c.queue or () if command.name == "exec" else [(command, argv)]
-        keys = [words[at] for each, words in batch for at in key_positions(each.signature, words, False)]
-        self._slot = self._route(c, [each for each, _ in batch], keys) if keys else None
+            c.refresh()
+        self._slot = self._route(c, c.queue or () if command.name == "exec" else [(command, argv)])
 
     def admit_script(self, c: Peer, flags: Collection[bytes] | None) -> None:
         """`flags` is None for a script without a shebang line, which may cross slots as it always could."""
@@ -94,54 +87,52 @@ class Router:
                 raise self.redirection(c, self._slot)
 
     def _admit_from_script(self, c: Peer, command: Command, argv: Sequence[bytes]) -> None:
-        if not (keys := [argv[at] for at in key_positions(command.signature, argv, False)]):
-            return
         if command.writes:
             c.engine.refuse_writes()
         try:
-            slot = self._route(c, [command], keys)
+            slot = self._route(c, [(command, argv)])
         except ReplyError as error:
             cause = _IN_SCRIPTS.get(
                 error.line, "Script attempted to access a non local key in a cluster node"
             )
             raise ReplyError(cause.format(command.name)) from None
-        if not self._may_cross_slots and self._script_slot not in (None, slot):
+        if slot is None or self._may_cross_slots:
+            return
+        if self._script_slot not in (None, slot):
             raise ReplyError("Script attempted to access keys that do not hash to the same slot")
         self._script_slot = slot
 
-    def _route(self, c: Peer, commands: Sequence[Command], keys: Sequence[bytes]) -> int:
-        """Returns the keys' slot if they are served here."""
-        s, slot = self._state, slot_of(keys[0])
+    def _route(self, c: Peer, batch: _Batch) -> int | None:
+        """Returns the slot if the commands are served here, or None if they name no key or shard channel."""
+        if not (names := _names_in(batch)):
+            return None
+        s, slot = self._state, slot_of(names[0])
         if (owner := s.owners[slot]) is None:
             raise ReplyError.of_line(_UNSERVED)
-        if len(keys) > 1 and any(slot_of(key) != slot for key in keys):
+        if any(slot_of(name) != slot for name in names[1:]):
             raise ReplyError.of_line(_CROSS_SLOT)
         if owner is s.myself and s.is_ok and slot not in s.migrating:
             return slot
-        writes = any(each.writes for each in commands)
-        are_channels = all("pubsub" in each.signature.flags for each in commands)
+        writes = any(command.writes for command, _ in batch)
+        keys = _names_in([each for each in batch if "pubsub" not in each[0].signature.flags])
         if not s.is_ok:
-            if not self._settings.flag(
-                f"cluster-allow-{'pubsubshard' if are_channels else 'reads'}-when-down"
-            ):
+            if not self._settings.flag(f"cluster-allow-{'reads' if keys else 'pubsubshard'}-when-down"):
                 raise ReplyError.of_line(_DOWN)
             if writes:
                 raise ReplyError.of_line(_ONLY_READS)
         target = s.migrating.get(slot) if owner is s.myself else None
         if target is not None or slot in s.importing:
-            if all(each.name == "migrate" for each in commands):
+            if all(command.name == "migrate" for command, _ in batch):
                 return slot
-            missing = 0 if are_channels else sum(not _is_held(c, key) for key in keys)
-            if target is not None and missing == len(keys):
+            missing = sum(not _is_held(c, key) for key in keys)
+            if target is not None and missing == len(keys) > 0:
                 raise self._pointing_at(c, "ASK", slot, target)
-            is_invited = target is None and (self._is_asking or "asking" in commands[0].signature.flags)
+            is_invited = target is None and self._is_asking
             if missing and (target is not None or (is_invited and len(set(keys)) > 1)):
                 raise ReplyError.of_line(_UNSTABLE)
             if is_invited:
                 return slot
-        if owner is s.myself or (
-            owner is s.myself.master and not writes and (c.reads_replica or are_channels)
-        ):
+        if owner is s.myself or (owner is s.myself.master and not writes and (c.reads_replica or not keys)):
             return slot
         raise self.redirection(c, slot)
 
@@ -161,6 +152,10 @@ class Router:
         only_reads = c.reads_replica and c.last_command is not None and not c.last_command.writes
         is_here = s.owners[slot] is (s.myself.leader if only_reads else s.myself) or slot in s.importing
         return None if is_here else self.redirection(c, slot)
+
+
+def _names_in(batch: _Batch) -> list[bytes]:
+    return [argv[at] for command, argv in batch for at in key_positions(command.signature, argv, False)]
 
 
 def _is_held(c: Peer, key: bytes) -> bool:

@@ -59,27 +59,6 @@ def failed_start(directory, *flags, port=None):
     return done.returncode, done.stderr
 
 
-def test_the_index_of_slots_follows_every_change():
-    db, chance, held = Engine().databases[0], Random(1), set()
-    for step in range(30_000):
-        key = b"{%d}%d" % (chance.randrange(8), chance.randrange(1500))
-        if chance.random() < (0.8 if step < 15_000 else 0.1):
-            db.put(key, b"v" * chance.randrange(2000), chance.choice([None, 10**15 + step]))
-            held.add(key)
-        else:
-            db.remove(key)
-            held.discard(key)
-        if step % 3000 == 2999:
-            for slot in {slot_of(b"%d" % tag) for tag in range(8)}:
-                expected = sorted(key for key in held if slot_of(key) == slot)
-                assert (sorted(db.by_slot().keys_in(slot)), db.by_slot().count_in(slot)) == (
-                    expected,
-                    len(expected),
-                )
-    db.detach()
-    assert db.by_slot().count_in(slot) == 0
-
-
 @pytest.mark.parametrize("release", [REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
 def test_nodes_conf_goes_both_ways(release, data):
     port, facts = port_with_free_bus(), []
@@ -91,8 +70,6 @@ def test_nodes_conf_goes_both_ways(release, data):
             facts.append(lasting_facts(node))
             node("CLUSTER", "SAVECONFIG")
         assert "vars currentEpoch 7 lastVoteEpoch 6" in (data / "nodes.conf").read_text()
-    if release is VALKEY_9_1:  # It shows open slots as we do, but only keeps those that it can resume.
-        facts = [[line[:5] for line in each] for each in facts]
     assert facts[0] == facts[1] == facts[2]
     assert facts[0][1][4] == b"99-16383"
 

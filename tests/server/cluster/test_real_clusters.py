@@ -33,9 +33,11 @@ def fill(node, tag):
     node("ZADD", f"{{{tag}}}zset", 1.5, "a")
     node("SADD", f"{{{tag}}}set", "a", "b")
     node("XADD", f"{{{tag}}}stream", "1-1", "a", 1)
+    node("XGROUP", "CREATE", f"{{{tag}}}stream", "group", 0)
+    node("XREADGROUP", "GROUP", "group", "reader", "STREAMS", f"{{{tag}}}stream", ">")
 
 
-def test_the_stock_tool_creates_checks_and_reshards_while_a_client_works():
+def test_the_stock_tool_creates_checks_and_reshards():
     with ExitStack() as stack:
         nodes = [stack.enter_context(cluster_node(OURS, cluster_node_timeout=4000)) for _ in range(6)]
         assert "All 16384 slots covered" in stock_tool("create", *map(place, nodes), "--cluster-replicas", 1)
@@ -51,6 +53,14 @@ def test_the_stock_tool_creates_checks_and_reshards_while_a_client_works():
         assert nodes[1]("DBSIZE") - before == sum(client.keyslot(key) < 40 for key in values) > 0
         assert "3000 keys in 3 masters" in stock_tool("check", place(nodes[2]))
         assert [client.get(key) for key in values] == list(values.values())
+
+        stock_tool("del-node", place(nodes[0]), (spare := nodes[5]).id.decode())
+        assert (spare.role(), spare("DBSIZE"), spare("CLUSTER", "NODES").count(b"\n")) == (b"master", 0, 1)
+        wait_for_agreement(nodes[:5])
+        spare("CLUSTER", "RESET", "HARD")
+        stock_tool("add-node", place(spare), place(nodes[0]), "--cluster-slave")
+        wait_for_agreement(nodes)
+        assert spare.role() == b"slave"
 
 
 @pytest.mark.parametrize("release", [REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)

@@ -136,7 +136,6 @@ def test_redirections_while_a_slot_moves(sides):
                     ("MGET", key, other),
                     ("MSET", key, 1, other, 2),
                     ("RENAME", key, other),
-                    ("SPUBLISH", key, 1),
                 ],
                 ("EVAL", "return redis.pcall('mget', KEYS[1], ARGV[1])", 1, key, other),
                 ("RESTORE-ASKING", key, 0, "nonsense"),
@@ -152,7 +151,7 @@ def test_redirections_while_a_slot_moves(sides):
             source("MSET", "{b}1", 1, "{b}2", 2)
             target("CLUSTER", "SETSLOT", 3300, "IMPORTING", source.id)
             source("CLUSTER", "SETSLOT", 3300, "MIGRATING", target.id)
-        assert_same_replies(sides, [step() for _ in range(100)])
+        assert_same_replies(sides, [("0", "SPUBLISH", "{b}3", 1), *(step() for _ in range(100))])
 
 
 def test_reading_from_a_replica(sides):
