@@ -12,7 +12,6 @@ from server.core.algorithms._table import TimedTable
 from server.core.keyspace._store import Shared
 from server.core.keyspace.database import Database, Effect, Event, Journal
 from server.core.keyspace.eviction import Evictor
-from server.core.keyspace.slot_index import SlotIndex
 from server.core.lua.libraries import Libraries
 from server.core.lua.scripts import Scripts
 from server.core.observer import Observer
@@ -55,7 +54,6 @@ class EngineState(Dispatcher):
         self._observers: dict[str, Observer | None] = {}
         self.module_data: list[ModuleAux] = []  # It is only kept to be saved again.
         self.log_producer: Target | None = None  # This real server wrote the AOF being replayed.
-        self.slot_index: SlotIndex | None = None
         self.alarms: dict[tuple[Database, bytes], int] = {}  # The key's waiters try again then.
         self.on_flush_all: Callable[[Caller], None] | None = None
         self.max_string_bytes = 512 << 20

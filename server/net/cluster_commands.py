@@ -72,7 +72,7 @@ def _mode(name: bytes, words: Sequence[bytes], *choices: bytes) -> bytes:
 
 @_handles("asking")
 def asking(c: Client, _: ClusterNode) -> Reply:
-    c.is_asking = True
+    c.is_asking = c.queue is None  # From inside a transaction or a script, it would outlast them.
     c.refresh()
     return OK
 

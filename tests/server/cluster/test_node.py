@@ -2,14 +2,17 @@
 
 import shutil
 import socket
-import subprocess
+import ssl
+import tempfile
 from random import Random
 
 import pytest
 import redis
 
-from rdbkit.protocol._slots import slot_of
-from server.core.engine import Engine
+from rdbkit.errors import Damaged
+from server.cluster.messages import Address
+from server.cluster.node_lines import restore
+from server.cluster.state import Options, State
 from tests.aoftool.follow.test_follow_clusters import caught_up
 from tests.support.certificates import issue
 from tests.support.clusters import (
@@ -21,10 +24,11 @@ from tests.support.clusters import (
     wait_for_agreement,
 )
 from tests.support.following import following
+from tests.support.forking import SERVER, started
 from tests.support.live import on_loopback
 from tests.support.logs import values_in
 from tests.support.programs import aoftool, rdbtool
-from tests.support.rdbserver import RDBSERVER, info, our_process, wait_for
+from tests.support.rdbserver import RDBSERVER, info, our_process, our_thread, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 
 ME, OTHER, THIRD = "a" * 40, "b" * 40, "c" * 40
@@ -55,8 +59,10 @@ def failed_start(directory, *flags, port=None):
         "--port",
         port or port_with_free_bus(),
     ]
-    done = subprocess.run([*map(str, command), *flags], capture_output=True, text=True, timeout=60)
-    return done.returncode, done.stderr
+    with tempfile.TemporaryFile() as errors, started([*command, *flags], SERVER, stderr=errors) as process:
+        code = process.wait(60)
+        errors.seek(0)
+        return code, errors.read().decode()
 
 
 @pytest.mark.parametrize("release", [REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
@@ -90,10 +96,15 @@ def test_a_file_from_an_editor_loads(data):
         ("\nvars currentEpoch 7 lastVoteEpoch 6", "\nvars currentEpoch", "line 4"),
     ],
 )
-def test_a_damaged_nodes_conf_stops_the_start_and_stays(data, old, new, message):
-    (data / "nodes.conf").write_text(text := configuration(1).replace(old, new))
+def test_damage_in_nodes_conf_is_named(old, new, message):
+    with pytest.raises(Damaged, match=message):
+        restore(State(Options(Address()), None, Random(1), 1), configuration(1).replace(old, new))
+
+
+def test_a_damaged_nodes_conf_stops_the_start_and_stays(data):
+    (data / "nodes.conf").write_text(text := configuration(1)[:60])
     code, errors = failed_start(data)
-    assert (code, message in errors, (data / "nodes.conf").read_text()) == (3, True, text)
+    assert (code, "nodes.conf" in errors, (data / "nodes.conf").read_text()) == (3, True, text)
 
 
 def test_other_reasons_not_to_start(data):
@@ -121,6 +132,15 @@ def test_keys_found_at_the_start_keep_their_slots_open(data):
 def test_the_bus_listens_only_where_clients_do():
     with cluster_node(OURS) as node, socket.socket() as other:
         other.bind(("127.0.0.2", node.port + 10000))  # This would fail beside a listener on all addresses.
+
+
+def test_protected_mode_keeps_other_machines_off_the_bus(data):
+    own = {"port": port_with_free_bus(), "cluster_enabled": "yes", "cluster_config_file": data / "nodes.conf"}
+    with our_thread(**own) as node:
+        node("PING")
+        assert node.inside.cluster.accept("192.0.2.1", "192.0.2.2") is None
+        node("CONFIG", "SET", "protected-mode", "no")
+        assert node.inside.cluster.accept("192.0.2.1", "192.0.2.2") is not None
 
 
 def test_a_node_that_cannot_store_its_state_serves_nothing(data):
@@ -184,6 +204,15 @@ def test_tls_on_the_bus_in_replication_and_in_migrate(tmp_path):
         wait_for(lambda: replica("DBSIZE") == 1)
         assert replica("CLUSTER", "SHARDS")[0][3][0][2:4] == [b"tls-port", real.port]
 
+        anonymous = ssl.create_default_context(cafile=certificates.authority)
+        anonymous.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        plain = socket.create_connection(("127.0.0.1", ours.port + 10000), 30)
+        with (
+            anonymous.wrap_socket(plain, server_hostname="localhost") as link,
+            pytest.raises(ssl.SSLError, match="certificate required"),
+        ):
+            link.recv(1)
+
 
 def test_migrate_keeps_its_connection_and_survives_its_loss():
     with our_process() as source, on_loopback(REDIS_7_4) as target:
@@ -209,7 +238,7 @@ def test_migrate_keeps_what_an_older_server_cannot_hold():
 def test_our_tools_back_up_restore_and_follow_our_cluster(tmp_path):
     folder, archive = tmp_path / "backups", tmp_path / "archive"
     expected = {f"key:{number}": str(number) for number in range(100)}
-    with cluster_of(OURS, 3) as old, cluster_of(OURS, 2) as new:
+    with cluster_of(OURS, 3, repl_ping_replica_period=1) as old, cluster_of(OURS, 2) as new:
         with following(old.url, archive, "--cluster") as follower:
             caught_up(follower, old.masters)
             for key, value in expected.items():

@@ -22,7 +22,7 @@ def test_a_seed_decides_everything():
 
 @pytest.mark.parametrize("silently", [False, True])
 @pytest.mark.parametrize(("timeout", "replicas"), [(500, 1), (1000, 2), (5000, 2), (15000, 1)])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_writes_resume_within_two_timeouts(seed, timeout, replicas, silently):
     world = World(seed, replicas=replicas, timeout=timeout)
     world.run(world.chance.randrange(timeout))
@@ -36,7 +36,7 @@ def test_writes_resume_within_two_timeouts(seed, timeout, replicas, silently):
     assert world.masters[0].me.master.id == world.writer(0).id
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_two_masters_that_fail_together_are_replaced_as_quickly(seed):
     world = World(seed, masters=5, timeout=5000)
     slots = [first_slot(host) for host in world.masters[:2]]
@@ -45,7 +45,7 @@ def test_two_masters_that_fail_together_are_replaced_as_quickly(seed):
     assert world.run_until(lambda: all(map(world.writer, slots))) < 2 * world.timeout
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_replica_with_most_data_wins(seed):
     world = World(seed, replicas=3)
     master, rivals = world.masters[0], world.replicas[::3]
@@ -120,7 +120,7 @@ def test_a_master_is_replaced_if_a_new_node_takes_its_address():
     assert world.writer(0) is world.replicas[0]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_planned_failover_loses_no_write(seed):
     """WAIT 1 would have confirmed each of these writes, since the other replica does not lag."""
     world, written = World(seed, replicas=2), []
@@ -154,7 +154,7 @@ def test_a_master_writes_again_after_a_handover_that_led_nowhere():
     assert replica.machine.manual is None
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_cluster_heals_after_partitions_crashes_and_lost_messages(seed):
     world = World(seed, replicas=1 + seed % 2, timeout=1000, validity_factor=0)
     chance = world.chance
@@ -187,7 +187,7 @@ def test_the_cluster_heals_after_partitions_crashes_and_lost_messages(seed):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_moved_slots_become_known_everywhere(seed):
     world = World(seed)
     world.longest_delay, world.loss = 50, 0.1

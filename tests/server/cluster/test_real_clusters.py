@@ -9,6 +9,7 @@ import redis
 from tests.support.clusters import OURS, cluster_node, cluster_of, wait_for_agreement
 from tests.support.rdbserver import info, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.wire import Wire
 
 
 def stock_tool(*words):
@@ -125,6 +126,19 @@ def test_no_confirmed_write_is_lost_in_planned_failovers():
             master, heir = heir, master
         assert len(confirmed) >= 80
         assert set(confirmed) <= set(master("SMEMBERS", "written"))
+
+
+def test_clients_of_a_master_that_hands_over():
+    with cluster_of(OURS, 1, replicas=1) as cluster:
+        master, heir = cluster.nodes
+        with Wire(master.socket) as blocked, Wire(master.socket) as listener:
+            blocked.send("BLPOP", "b", 0)
+            listener("SSUBSCRIBE", "b")
+            wait_for(lambda: info(master, "blocked_clients") == "1")
+            heir("CLUSTER", "FAILOVER")
+            assert blocked.receive().value == f"MOVED 3300 {place(heir)}".encode()
+            heir("SPUBLISH", "b", "still here")
+            assert listener.receive() == [b"smessage", b"b", b"still here"]
 
 
 def test_publications_cross_between_both_kinds():

@@ -154,6 +154,15 @@ def test_redirections_while_a_slot_moves(sides):
         assert_same_replies(sides, [("0", "SPUBLISH", "{b}3", 1), *(step() for _ in range(100))])
 
 
+def test_a_message_does_not_let_a_transaction_write_a_key_that_has_left(sides):
+    """Redis would run it, and the key could then be on both nodes."""
+    steps = "0 MULTI; 0 SPUBLISH b x; 0 SET b 1"
+    assert "QUEUED" in [sides[0](*step) for step in steps_in(steps)][-1]
+    source, target, _ = sides[0].nodes
+    source("CLUSTER", "SETSLOT", 3300, "MIGRATING", target.id)
+    assert "ASK 3300" in sides[0](0, "EXEC")
+
+
 def test_reading_from_a_replica(sides):
     for side in sides:
         side(0, "SET", "b", 1)

@@ -23,5 +23,3 @@ def test_the_index_of_slots_follows_every_change():
                 )
     db.detach()
     assert db.by_slot().count_in(slot) == 0
-
-

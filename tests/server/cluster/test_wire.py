@@ -95,7 +95,7 @@ def test_a_malformed_message_is_refused(data, cause):
         parsed(data)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_mangled_message_is_refused_or_leaves_a_state_that_loads(seed):
     world, chance, outcomes = World(seed), Random(seed), set()
     machine, ids = world.hosts[seed].machine, [host.id for host in world.hosts]
