@@ -95,8 +95,11 @@ def _register_setters(name: str, unit_ms: int, *, from_now: bool) -> None:
         if changed:
             c.db.raise_event(key, "h", "hdel" if c.has_passed(deadline) else "hexpire")
             c.db.changed(key, value, len(changed))
-            kept = (b"HPEXPIREAT", key, deadline, b"FIELDS", len(changed))
-            c.log_as(*((b"HDEL", key) if c.has_passed(deadline) else kept), *changed)
+            if c.has_passed(deadline):
+                for field in changed:
+                    c.log_as(b"HDEL", key, field)
+            else:
+                c.log_as(b"HPEXPIREAT", key, deadline, b"FIELDS", len(changed), *changed)
         return outcomes
 
 
@@ -143,5 +146,5 @@ def hpersist(c: Session, key: bytes, *arguments: bytes) -> Reply:
         outcomes.append(_SET if has_deadline else _NO_DEADLINE if field in value else _MISSING)
         value.set_deadline(field, None)
     if _SET in outcomes:
-        c.db.changed(key, value, outcomes.count(_SET))
+        c.db.changed(key, value)
     return outcomes

@@ -69,7 +69,11 @@ def restore(c: Session, key: bytes, ttl: bytes, payload: bytes, *arguments: byte
         if c.db.remove(key) is not None:
             c.log_as(b"DEL", key)
         return OK
-    c.db.put(key, value, deadline)
+    if c.db.is_overdue(key):  # REPLACE overwrites such a key, and so no expiry is logged for it.
+        c.db.changed(key, value, 0)
+        c.db.set_deadline(key, deadline)
+    else:
+        c.db.put(key, value, deadline)
     c.db.set_usage(key, idle_seconds and idle_seconds * 1000, frequency)
     if deadline is not None and b"absttl" not in flags:
         c.log_as(b"RESTORE", key, deadline, payload, *arguments, b"ABSTTL")
