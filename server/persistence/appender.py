@@ -1,6 +1,7 @@
 """Appends to the AOF's last file, syncs it as appendfsync says, and tracks what may be acknowledged."""
 
 import asyncio
+import errno
 import os
 import time
 from collections.abc import Callable
@@ -80,17 +81,24 @@ class Appender:
         return bool(line)
 
     def _write_pending(self) -> None:
-        data = self.pending.peek()
         had_error = self.write_error
-        sealed = data + seal(time.time_ns() // 1_000_000, len(data), crc64(data, 0)) if self.seals else data
-        if self._write(sealed) if self.note_delay is None else self._timed("aof-write", self._write, sealed):
-            self.pending.clear()
+        try:
+            data = self.pending.peek()
+            whole = (
+                data + seal(time.time_ns() // 1_000_000, len(data), crc64(data, 0)) if self.seals else data
+            )
+        except MemoryError:  # As with a full disk, clients get an error, and a later flush tries again.
+            self.write_error = os.strerror(errno.ENOMEM)
+        else:
             if (
-                self.policy == "always"
-                and not self.sync_error
-                and not self._timed("aof-fsync-always", self.sync)
+                self._write(whole)
+                if self.note_delay is None
+                else self._timed("aof-write", self._write, whole)
             ):
-                self.unsynced_bytes = data
+                self.pending.clear()
+                must_sync = self.policy == "always" and not self.sync_error
+                if must_sync and not self._timed("aof-fsync-always", self.sync):
+                    self.unsynced_bytes = data
         if self.write_error != had_error:
             log.warning(
                 "Writing to the AOF %s.", f"fails: {self.write_error}" if self.write_error else "works again"

@@ -8,6 +8,7 @@ import pytest
 
 from server.core.keyspace.digest import dataset_digest
 from server.core.replies import ReplyError
+from server.persistence import appender
 from tests.support.core import Core
 from tests.support.rdbserver import info, our_thread, wait_for, wait_for_children
 from tests.support.replicating import catch_up, follow, node
@@ -95,3 +96,18 @@ def test_the_aof_and_the_replicas_start_anew_when_a_write_cannot_be_logged():
         ours("DEBUG", "LOADAOF")
         catch_up(ours, replica)
         assert ours("MGET", "unlogged", "later") == replica("MGET", "unlogged", "later") == [b"1", b"2"]
+
+
+def test_clients_get_an_error_while_there_is_no_memory_to_write_the_aof(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    with our_thread() as ours, Wire(ours.socket) as wire:
+        ours("CONFIG", "SET", "appendonly", "yes")
+        wait_for_children(ours)
+        with monkeypatch.context() as patch:
+            patch.setattr(appender, "seal", fail)
+            assert wire("SET", "k", 1).value.startswith(b"MISCONF")
+        wait_for(lambda: not is_error(wire("INCR", "k")))
+        ours("DEBUG", "LOADAOF")
+        assert ours("GET", "k") == b"2"
