@@ -5,8 +5,9 @@ from random import Random
 from server.cluster import elections, failures, gossip, ownership
 from server.cluster.messages import HEARTBEATS, NO_FAILOVER, PUBLICATIONS, Kind, Message
 from server.cluster.nodes import Link, Node
+from server.cluster.options import Options
 from server.cluster.sending import announce, send
-from server.cluster.state import Data, Deliver, Options, State
+from server.cluster.state import Data, Deliver, State
 
 _RANDOM_PING_MS = 1000
 _STRANGER_MS = 10_000

@@ -7,11 +7,10 @@ from rdbkit.protocol._slots import SLOTS
 from server.cluster import messages
 from server.cluster.messages import FAILED, MASTER, MYSELF, REPLICA, SUSPECTED, Address
 from server.cluster.nodes import Node
+from server.cluster.options import BUS_PORT_OFFSET
 from server.cluster.slots import bits_of, ranges_in
 from server.cluster.state import State
 from server.cluster.wire import HOSTNAME, HUMAN_NAME, IP, NODE_ID
-
-BUS_PORT_OFFSET = 10000
 
 _FLAGS = {
     "myself": MYSELF,

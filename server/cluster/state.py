@@ -8,26 +8,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 from rdbkit.protocol._slots import SLOTS
 from server.cluster.messages import MASTER, MYSELF, REPLICA, Address, Kind, Message
 from server.cluster.nodes import Link, Node
+from server.cluster.options import Options
 from server.cluster.slots import ranges_in
-
-
-class Options(NamedTuple):
-    """These come from the cluster-* directives. `address` has an IP only if one is announced."""
-
-    address: Address
-    node_timeout: int = 15000
-    hostname: str = ""
-    human_name: str = ""
-    requires_full_coverage: bool = True
-    validity_factor: int = 10
-    replication_ping_ms: int = 10000
-    never_fails_over: bool = False
-    migrates_replicas: bool = True
-    migration_barrier: int = 1
-
-    @property
-    def tick_ms(self) -> int:
-        return min(max(self.node_timeout // 20, 10), 100)
 
 
 class Data(Protocol):

@@ -9,7 +9,8 @@ from rdbkit.protocol._slots import SLOTS, slot_of
 from server.cluster import failures, operations, ownership, reports
 from server.cluster.machine import Machine
 from server.cluster.messages import Address
-from server.cluster.node_lines import BUS_PORT_OFFSET, line_of
+from server.cluster.node_lines import line_of
+from server.cluster.options import BUS_PORT_OFFSET
 from server.core.algorithms._numbers import parse_integer
 from server.core.arguments import bounded, integer, pairs
 from server.core.commands.databases import flushall

@@ -17,12 +17,13 @@ from server.access.users import DEFAULT, Users
 from server.cluster import ownership, wire
 from server.cluster.bus import Bus
 from server.cluster.machine import Machine
-from server.cluster.messages import Address, Kind, Message
-from server.cluster.node_lines import BUS_PORT_OFFSET
+from server.cluster.messages import Kind, Message
 from server.cluster.nodes import Link
 from server.cluster.nodes_file import NodesFile
+from server.cluster.options import bus_port_in, options_in
+from server.cluster.sending import announce
 from server.cluster.slots import ranges_in
-from server.cluster.state import Deliver, Dial, DropKeys, HangUp, Options, Send
+from server.cluster.state import Deliver, Dial, DropKeys, HangUp, Send
 from server.config.settings import Settings
 from server.config.tls import Contexts
 from server.core.engine import Engine
@@ -98,9 +99,11 @@ class ClusterNode:
         """Takes the bus port and nodes.conf, so that a failure shows before the data is loaded."""
         self._server, settings = server, server.settings
         self._tls = settings.flag("tls-cluster")
-        self._bus_port = _bus_port(settings)
+        if settings["replicaof"]:
+            raise BadArgument("replicaof is not allowed in cluster mode", hint="Use CLUSTER REPLICATE.")
+        self._bus_port = bus_port_in(settings)
         self._epoch_ms = time.time_ns() // 1_000_000 - time.monotonic_ns() // 1_000_000
-        self.machine = Machine(self._options(), _Data(server), random.SystemRandom(), self._now())
+        self.machine = Machine(options_in(settings), _Data(server), random.SystemRandom(), self._now())
         self.router = Router(self.machine, settings, server.blocked)
         self.bus = Bus(self, tls=self._tls)
         self._file = NodesFile(Path(settings["cluster-config-file"]))
@@ -127,27 +130,6 @@ class ClusterNode:
         """This is Unix time as of the start, which no change of the system's clock makes jump."""
         return self._epoch_ms + time.monotonic_ns() // 1_000_000
 
-    def _options(self) -> Options:
-        settings = self._server.settings
-        address = Address(
-            settings["cluster-announce-ip"],
-            settings.number("cluster-announce-port") or settings.number("port"),
-            settings.number("cluster-announce-tls-port") or settings.number("tls-port"),
-            settings.number("cluster-announce-bus-port") or self._bus_port,
-        )
-        return Options(
-            address,
-            node_timeout=settings.number("cluster-node-timeout"),
-            hostname=settings["cluster-announce-hostname"],
-            human_name=settings["cluster-announce-human-nodename"],
-            requires_full_coverage=settings.flag("cluster-require-full-coverage"),
-            validity_factor=settings.number("cluster-replica-validity-factor"),
-            replication_ping_ms=1000 * settings.number("repl-ping-replica-period"),
-            never_fails_over=settings.flag("cluster-replica-no-failover"),
-            migrates_replicas=settings.flag("cluster-allow-replica-migration"),
-            migration_barrier=settings.number("cluster-migration-barrier"),
-        )
-
     def configure(self) -> None:
         if self._tls and self._contexts_like is not self._server.tls:  # A node always needs a certificate.
             self._contexts = Contexts(self._server.settings | {"tls-auth-clients": "yes"})
@@ -155,10 +137,15 @@ class ClusterNode:
         self.bus.buffer_limit = self._server.settings.number("cluster-link-sendbuf-limit")
         self.bus.longest_publication = wire.LONGEST_MESSAGE + self._server.engine.max_string_bytes
         if self._timer is None:
-            self.machine.configure(self._options())
+            self.machine.configure(options_in(self._server.settings))
         else:
             with self.changing() as machine:
-                machine.configure(self._options())
+                machine.configure(options_in(self._server.settings))
+
+    def reset_statistics(self) -> None:
+        self.machine.sent.clear()
+        self.machine.received.clear()
+        self.bus.overflows = 0
 
     def check_data(self) -> None:
         """Squares the loaded keys with the slots, and stores nodes.conf."""
@@ -192,6 +179,14 @@ class ClusterNode:
         self._timer = asyncio.get_running_loop().call_later(self.machine.options.tick_ms / 1000, self._tick)
         with self._between_commands() as machine:
             machine.tick()
+
+    def show_life(self) -> None:
+        """A long script calls this. It reads nothing, but any message keeps us from counting as down."""
+        machine = self.machine
+        if self._now() - machine.now > machine.options.node_timeout // 4:
+            machine.now = self._now()
+            announce(machine, machine.peers)
+            self._act()
 
     def secured(self, channel: asyncio.Protocol) -> asyncio.Protocol:
         if self._contexts is None:
@@ -333,15 +328,3 @@ class ClusterNode:
                     server.pubsub.unsubscribe(client, b"s", channel)
                     client.connection.send(Push([b"sunsubscribe", channel, len(client.subscriptions[b"s"])]))
                     client.refresh()
-
-
-def _bus_port(settings: Settings) -> int:
-    if settings["replicaof"]:
-        raise BadArgument("replicaof is not allowed in cluster mode", hint="Use CLUSTER REPLICATE.")
-    if not (port := settings.own_port(is_tls=settings.flag("tls-cluster"))):
-        raise BadArgument("a cluster node needs a port, or else a tls-port and tls-cluster")
-    if (bus_port := settings.number("cluster-port") or port + BUS_PORT_OFFSET) >> 16:
-        raise BadArgument(
-            f"the bus would be on port {bus_port}", hint="Set cluster-port, or use a lower port."
-        )
-    return bus_port

@@ -12,6 +12,7 @@ from rdbkit.version import VERSION
 from server import process
 from server.config.settings import Settings
 from server.core import housekeeping
+from server.core.state import ScriptStatus
 from server.net.busy import Watchdog
 from server.net.connection import protocol_for
 from server.net.state import ServerState
@@ -25,7 +26,14 @@ class Server(ServerState):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.engine.watchdog = self._watchdog = Watchdog(self)
+        if self.cluster is not None:
+            self.engine.watchdog = self._watch_as_a_node
         self._next_sweep = 0.0
+
+    def _watch_as_a_node(self, running: ScriptStatus) -> None:
+        assert self.cluster is not None
+        self.cluster.show_life()
+        self._watchdog(running)
 
     async def serve(self, sockets: Sequence[socket.socket], *, handles_signals: bool = False) -> None:
         loop = asyncio.get_running_loop()

@@ -97,4 +97,6 @@ def config_rewrite(c: Client) -> Reply:
 @command("config|resetstat")
 def config_resetstat(c: Client) -> Reply:
     c.server.statistics.reset()
+    if c.server.cluster is not None:
+        c.server.cluster.reset_statistics()
     return OK

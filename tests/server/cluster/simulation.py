@@ -14,7 +14,8 @@ from server.cluster import operations, wire
 from server.cluster.machine import Machine
 from server.cluster.messages import Address, Kind
 from server.cluster.node_lines import restore, stored_text
-from server.cluster.state import Deliver, Dial, DropKeys, HangUp, Options, Send
+from server.cluster.options import Options
+from server.cluster.state import Deliver, Dial, DropKeys, HangUp, Send
 
 START = 1_800_000_000_000
 

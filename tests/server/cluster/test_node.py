@@ -12,7 +12,8 @@ import redis
 from rdbkit.errors import Damaged
 from server.cluster.messages import Address
 from server.cluster.node_lines import restore
-from server.cluster.state import Options, State
+from server.cluster.options import Options
+from server.cluster.state import State
 from tests.aoftool.follow.test_follow_clusters import caught_up
 from tests.support.certificates import issue
 from tests.support.clusters import (

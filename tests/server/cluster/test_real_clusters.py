@@ -1,5 +1,6 @@
 """Our nodes with stock tools, and in one cluster with real servers."""
 
+import re
 import subprocess
 from contextlib import ExitStack, suppress
 
@@ -139,6 +140,25 @@ def test_clients_of_a_master_that_hands_over():
             assert blocked.receive().value == f"MOVED 3300 {place(heir)}".encode()
             heir("SPUBLISH", "b", "still here")
             assert listener.receive() == [b"smessage", b"b", b"still here"]
+
+
+def test_a_node_that_runs_a_long_script_still_shows_life():
+    with cluster_of([OURS, REDIS_7_4], 2, cluster_node_timeout=1000, busy_reply_threshold=10) as cluster:
+        ours, real = cluster.nodes
+
+        def is_busy():
+            try:
+                return not ours("PING")
+            except redis.ResponseError as error:
+                return "BUSY" in str(error)
+
+        with Wire(ours.socket) as client:
+            client.send("EVAL", "while true do end", 0)
+            wait_for(is_busy)
+            real("CONFIG", "RESETSTAT")
+            wait_for(lambda: re.search(rb"pong_received:([5-9]|\d\d)", real("CLUSTER", "INFO")))
+            ours("SCRIPT", "KILL")
+            assert b"killed" in client.receive().value
 
 
 def test_publications_cross_between_both_kinds():
