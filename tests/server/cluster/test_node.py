@@ -239,7 +239,7 @@ def test_migrate_keeps_what_an_older_server_cannot_hold():
 def test_our_tools_back_up_restore_and_follow_our_cluster(tmp_path):
     folder, archive = tmp_path / "backups", tmp_path / "archive"
     expected = {f"key:{number}": str(number) for number in range(100)}
-    with cluster_of(OURS, 3, repl_ping_replica_period=1) as old, cluster_of(OURS, 2) as new:
+    with cluster_of(OURS, 2, repl_ping_replica_period=1) as old, cluster_of(OURS, 3) as new:
         with following(old.url, archive, "--cluster") as follower:
             caught_up(follower, old.masters)
             for key, value in expected.items():
@@ -247,10 +247,10 @@ def test_our_tools_back_up_restore_and_follow_our_cluster(tmp_path):
             moment = caught_up(follower, old.masters)
             assert rdbtool("backup", old.url, folder, "--cluster", "--json").json["keys"] == 100
             rdbtool("replay", folder, "--cluster", "--to", new.url)
-            rdbtool("diff", old.url, new.url, "--cluster")
+            assert {key: new("GET", key).decode() for key in expected} == expected
             for master in old.masters:
                 master("FLUSHALL")
             caught_up(follower, old.masters)
         assert (values_in(archive, "--as-of", moment), values_in(archive)) == (expected, {})
         aoftool("replay", archive, "--until", moment, "--to", old.url, "--cluster")
-        rdbtool("diff", old.url, new.url, "--cluster")
+        assert {key: old("GET", key).decode() for key in expected} == expected
