@@ -1,7 +1,8 @@
 """Defines the commonest commands, which would otherwise spend most of their time in the interpreter.
 
 The module of each type registers them. It also supplies any arguments before the session, such as its
-function for the command's options.
+function for the command's options. A loop that can run out of memory ends in `finally`, which unlike `except`
+costs nothing when all goes well.
 """
 
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
@@ -86,14 +87,16 @@ def hset(without_expired, Caller c not None, bytes key not None, /, *arguments):
         fields = without_expired(c, key, fields, arguments)
         position = db.keys.find(text_of(key))
     try:
-        for pair in range(len(arguments) // 2):
+        while 2 * pair < len(arguments):
             name = <bytes?>arguments[2 * pair]
             added += fields.put(text_of(name), text_of(<bytes?>arguments[2 * pair + 1]))
             fields.forget_deadline(text_of(name))
-    except MemoryError:
-        stop_short(c, b"HSET", key, fields, arguments[:2 * pair])
+            pair += 1
+    finally:
+        if 2 * pair < len(arguments):
+            stop_short(c, b"HSET", key, fields, arguments[:2 * pair])
     db.update(key, position, fields)
-    db.shared.changes += len(arguments) // 2 - 1
+    db.shared.changes += pair - 1
     return added
 
 
@@ -105,12 +108,14 @@ def push(bint left, bint creates, Caller c not None, bytes key not None, /, *new
     cdef Chunks items = <Chunks>found_or_new(db, position, List)
     cdef Py_ssize_t done = 0
     try:
-        for done in range(len(new)):
-            items.push_one(text_of(<bytes?>new[done]), left)
-    except MemoryError:
-        stop_short(c, b"LPUSH" if left else b"RPUSH", key, items, new[:done])
+        for item in new:
+            items.push_one(text_of(<bytes?>item), left)
+            done += 1
+    finally:
+        if done < len(new):
+            stop_short(c, b"LPUSH" if left else b"RPUSH", key, items, new[:done])
     db.update(key, position, items)
-    db.shared.changes += len(new) - 1
+    db.shared.changes += done - 1
     return items.count
 
 
@@ -120,10 +125,12 @@ def sadd(Caller c not None, bytes key not None, /, *new):
     cdef MemberSet members = <MemberSet>found_or_new(db, position, Set)
     cdef Py_ssize_t added = 0, done = 0
     try:
-        for done in range(len(new)):
-            added += members.put(text_of(<bytes?>new[done]))
-    except MemoryError:
-        stop_short(c, b"SADD", key, members, new[:done])
+        for member in new:
+            added += members.put(text_of(<bytes?>member))
+            done += 1
+    finally:
+        if done < len(new):
+            stop_short(c, b"SADD", key, members, new[:done])
     if added:
         db.update(key, position, members)
         db.shared.changes += added - 1
