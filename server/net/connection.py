@@ -11,6 +11,7 @@ from rdbkit.errors import Damaged
 from rdbkit.protocol.reach import SCRIPTS
 from server.access.users import DEFAULT
 from server.core._dispatch import Command
+from server.core.commands.scripts import declares_no_writes
 from server.core.registry import find_command
 from server.core.replies import Block, ReplyError
 from server.net._replies import TooMuchOutput
@@ -21,7 +22,7 @@ from server.net.state import ServerState
 from server.process import VERBOSE, log
 
 _STALLING_OUTPUT_BYTES = 8 << 20
-_MAY_WRITE = ("publish", "spublish", "pfcount", *SCRIPTS)
+_MAY_WRITE = ("publish", "spublish", "pfcount")
 _PROTECTED_MODE = (
     "rdbserver is running in protected mode: it has no password, so it accepts only connections from this "
     "machine. Set requirepass; or, if the network is trusted, set protected-mode to no."
@@ -152,12 +153,16 @@ class Connection(Link):
 
     def _would_write(self, argv: Sequence[bytes]) -> bool:
         try:
-            commands: list[Command] = [find_command(argv)]
-        except ReplyError:
-            return False
-        if commands[0].name == "exec":
-            commands = [queued for queued, _ in self._client.queue or ()]
-        return any(each.writes or each.name in _MAY_WRITE for each in commands)
+            command = find_command(argv)
+            batch = self._client.queue or () if command.name == "exec" else [(command, argv)]
+            return any(self._may_write(*each) for each in batch)
+        except ReplyError:  # Running it gives the same error, unless it is one of a transaction's commands.
+            return argv[0].lower() == b"exec"
+
+    def _may_write(self, command: Command, argv: Sequence[bytes]) -> bool:
+        if command.name in SCRIPTS and len(argv) > 1:
+            return not declares_no_writes(self._client, command.name, argv[1])
+        return command.writes or command.name in _MAY_WRITE
 
     def block(self, argv: Sequence[bytes], block: Block) -> None:
         self._server.blocked.add(self._client, argv, block)

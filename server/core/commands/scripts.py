@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from server.core.arguments import integer
 from server.core.commands.databases import is_flush_mode
-from server.core.lua.scripts import Script
+from server.core.lua.scripts import Script, declared_flags
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError
 from server.core.session import Session
@@ -65,6 +65,18 @@ def _register(suffix: str) -> None:
 
 _register("")
 _register("_ro")
+
+
+def declares_no_writes(c: Session, name: str, script: bytes) -> bool:
+    """`script` is the first argument of EVAL, EVALSHA or FCALL. Raises ReplyError for a wrong shebang."""
+    if name == "eval":
+        return script.startswith(b"#!") and b"no-writes" in declared_flags(script)
+    if name == "evalsha":
+        return (found := c.engine.scripts.get(script.lower())) is not None and b"no-writes" in (
+            found.flags or ()
+        )
+    functions = (each for library in c.engine.libraries.values() for each in library.functions)
+    return any(each.name.lower() == script.lower() and b"no-writes" in each.flags for each in functions)
 
 
 @command("script|load")

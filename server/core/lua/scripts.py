@@ -77,7 +77,7 @@ class Scripts(dict[bytes, Script]):
     def _compiled(self, name: bytes, source: bytes) -> Script:
         from server.core.lua.values import ScriptError
 
-        flags = _declared_flags(source) if source.startswith(b"#!") else None
+        flags = declared_flags(source) if source.startswith(b"#!") else None
         try:
             body = self.sandbox.compile(source if flags is None else b"--" + source, b"user_script")
         except ScriptError as error:
@@ -85,7 +85,7 @@ class Scripts(dict[bytes, Script]):
         return Script(name, body, flags, source.count(b"\n") + 1)
 
 
-def _declared_flags(source: bytes) -> list[bytes]:
+def declared_flags(source: bytes) -> list[bytes]:
     first_line, newline, _ = source.partition(b"\n")
     if not newline:
         raise ReplyError("Invalid script shebang")

@@ -58,6 +58,23 @@ def either(request):
         yield server
 
 
+def test_a_script_that_declares_no_writes_runs_while_writes_are_paused(either):
+    script, function = "#!lua flags=no-writes\nreturn 1", "callback=function() return 1 end"
+    either(
+        "FUNCTION",
+        "LOAD",
+        f"#!lua name=l\nredis.register_function{{function_name='f', {function}, flags={{'no-writes'}}}}",
+    )
+    either("CLIENT", "PAUSE", 100_000, "WRITE")
+    calls = [("EVAL", script), ("EVALSHA", either("SCRIPT", "LOAD", script)), ("FCALL", "f")]
+    with Wire(either.socket) as client:
+        assert [client(*each, 0) for each in (*calls, ("EVAL_RO", "return 1"))] == [1] * 4
+        client.send("EVAL", "return 2", 0)
+        wait_for(lambda: info(either, "blocked_clients") == "1")
+        either("CLIENT", "UNPAUSE")
+        assert client.receive() == 2
+
+
 def test_messages_can_go_to_another_connection(either):
     with Wire(either.socket) as reader, Wire(either.socket) as listener:
         reader("HELLO", 3)
