@@ -86,7 +86,7 @@ class Server(ServerState):
             self.statistics.note_delay("expire-cycle", time.monotonic() - start)
             self.settle()
             self.durability.commit()
-            self.flush_answered()  # A pass that ran out of memory has left its replies, and no later one ends.
+            self.flush_answered()  # A pass that ran out of memory has left its replies unsent.
             if not self.is_stopping:
                 self.persistence.tick()
             if start >= self._next_sweep:
