@@ -36,7 +36,7 @@ class Server(ServerState):
         self._watchdog(running)
 
     async def serve(self, sockets: Sequence[socket.socket], *, handles_signals: bool = False) -> None:
-        loop = asyncio.get_running_loop()
+        loop = self.loop = asyncio.get_running_loop()
         if handles_signals:
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, self.stop, f"Received {number.name}")
@@ -101,4 +101,4 @@ class Server(ServerState):
                         else 0
                     )
         finally:
-            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+            self._timer = self.loop.call_later(delay, self._tick)

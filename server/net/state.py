@@ -37,6 +37,11 @@ if TYPE_CHECKING:
 
 
 class ServerState:
+    # Each pass of the event loop reads these, and Python reads a `__dict__` of over 30 names more slowly.
+    __slots__ = ("__dict__", "blocked", "clients", "durability", "engine", "loop", "statistics", "unflushed")
+
+    loop: asyncio.AbstractEventLoop  # Asking asyncio for it would cost a system call.
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.users, self.denials = Users(settings), DenialLog()
@@ -193,7 +198,7 @@ class ServerState:
         A socket write between commands would cool the CPU caches.
         """
         if not self.statistics.answered:
-            asyncio.get_running_loop().call_soon(self._end_pass)
+            self.loop.call_soon(self._end_pass)
         self.statistics.answered.append(connection)
 
     def _end_pass(self) -> None:
