@@ -186,7 +186,9 @@ def unreachable(error: Exception, name: str) -> Unreachable:
         return Unreachable("the server did not answer in time", path=name, remedy="timeout")
     if isinstance(error, ssl.SSLError):
         cause = f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}"
-        return Unreachable(cause, path=name, hint="A port without TLS needs redis://.", remedy="tls")
+        speaks_tls = isinstance(error, ssl.SSLCertVerificationError) or "_ALERT_" in str(error.reason)
+        hint = None if speaks_tls else "A port without TLS needs redis://."
+        return Unreachable(cause, path=name, hint=hint, remedy="tls")
     if isinstance(error, ConnectionResetError | BrokenPipeError):
         hint = "The server's log may say why. A TLS port needs rediss://."
         return Unreachable(

@@ -49,6 +49,9 @@ def read_settings(arguments: Sequence[str]) -> Settings:
             )
         elif argument == "-" and position in (0, len(arguments) - 1):
             lines += parse_lines(sys.stdin.buffer, "standard input")
+        elif argument.startswith("-") and not lines:
+            hint = "A directive has two dashes and its whole name, as in --port 6380."
+            raise BadArgument(f"{argument[:2]!r} is not a directive", hint=hint)
         elif position == 0:
             settings.path = os.path.abspath(argument)
         elif lines:

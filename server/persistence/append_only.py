@@ -10,6 +10,7 @@ from rdbkit.aof.manifest import Part
 from rdbkit.errors import Damaged, Refused, Truncated
 from rdbkit.io.durable import Draft
 from rdbkit.io.locks import log_claim
+from rdbkit.io.open_writers import is_being_written
 from server.config.settings import Settings
 from server.core.engine import Engine
 from server.dataset import snapshot
@@ -49,8 +50,7 @@ class AppendOnlyLog:
     def load(self, load_dump_instead: Callable[[], Bookmark | None]) -> Bookmark | None:
         """If there is no AOF, creates one from the dump. Redis would start empty in that case."""
         directory = self.directory
-        self._claim(self.claimed_path)
-        paths = directory.read()
+        paths = self._take_files()
         bookmark = self._load_files(paths) if paths else load_dump_instead()
         directory.prepare()
         if not paths:
@@ -60,6 +60,15 @@ class AppendOnlyLog:
         self._open(directory.manifest.incrementals[-1])
         self._measure(is_rewritten=len(paths) < 2)
         return bookmark
+
+    def _take_files(self) -> list[Path]:
+        """Redis and Valkey take no lock, so only their open file shows that the AOF is theirs."""
+        self._claim(self.claimed_path)
+        paths = self.directory.read()
+        if busy := next(filter(is_being_written, paths), None):
+            hint = "Stop that server, or give this one its own `dir`."
+            raise Refused("another server has the file open for writing", path=str(busy), hint=hint)
+        return paths
 
     def load_into(self, engine: Engine) -> None:
         if self.appender is not None:
@@ -139,8 +148,7 @@ class AppendOnlyLog:
     def turn_on(self) -> None:
         """Schedules the first rewrite. An existing AOF is kept until that rewrite ends."""
         self.directory = self._log_directory()
-        self._claim(self.claimed_path)
-        self.directory.read()
+        self._take_files()
         self.directory.prepare()
         self.begin(self.directory.new_incremental())
 
@@ -164,8 +172,7 @@ class AppendOnlyLog:
         """From here on, effects go to a file that will follow the new base."""
         directory, appender = self.directory, self.appender
         if appender is None:
-            self._claim(self.claimed_path)
-            directory.read()
+            self._take_files()
             directory.prepare()
             return directory.new_incremental()
         appender.flush()

@@ -44,6 +44,11 @@ def test_a_file_as_people_save_it(read, text):
     assert read(text) == read(CLEAN)
 
 
+def test_a_flag_of_redis_cli_is_named():
+    with pytest.raises(BadArgument, match="'-p' is not a directive"):
+        read_settings(["-p", "6380"])
+
+
 def test_include(read, saved, tmp_path):
     saved(b"port 1\ntimeout 1\n", "a.inc")
     saved(b"port 2\nhz 2\n", "b.inc")

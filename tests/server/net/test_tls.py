@@ -13,6 +13,7 @@ from server.config.settings import Settings
 from server.config.tls import contexts_for
 from tests.support.certificates import issue
 from tests.support.logs import values_in
+from tests.support.programs import rdbtool
 from tests.support.rdbserver import info, our_process, wait_for
 from tests.support.servers import REDIS_7_4, free_port, running
 from tests.support.wire import Wire
@@ -74,6 +75,15 @@ def test_only_a_client_with_a_trusted_certificate_gets_in(issued, foreign):
             "large": "small"
         }
         wait_for(lambda: info(ours, "connected_clients") == "1")
+
+
+def test_a_refused_certificate_is_not_answered_with_advice_to_drop_tls(issued, foreign):
+    with secured(our_process, issued) as ours:
+        errors = rdbtool(
+            "verify", f"rediss://127.0.0.1:{ours.port}", "--tls-ca", foreign.authority, expect=5
+        ).stderr
+    assert "--tls-ca" in errors
+    assert "without TLS" not in errors
 
 
 def test_unfinished_handshakes_count_towards_maxclients(issued):

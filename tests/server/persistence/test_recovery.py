@@ -11,7 +11,7 @@ from rdbkit.errors import Refused
 from rdbkit.io.locks import Claims, is_lock_file, log_claim
 from tests.support.handmade import rdb, text_key
 from tests.support.rdbserver import RDBSERVER, info, wait_for, wait_for_children
-from tests.support.servers import RefusedToStart
+from tests.support.servers import RefusedToStart, running
 from tests.support.wire import request
 
 FIRST = request("SET", "a", 1)
@@ -150,6 +150,22 @@ def test_a_second_server_on_the_same_files_is_refused(start, data, settings):
         assert_refused(start, data, "another server, a repair or a restore is using", **settings)
         with start(**settings, dbfilename="other.rdb", appenddirname="other") as neighbour:
             assert neighbour("PING") == b"PONG"
+
+
+def test_the_log_of_a_running_redis_is_left_alone(release, start, data):
+    cause = "another server has the file open for writing"
+    with running(release, dir=data, appendonly="yes", appendfsync="always") as real:
+        real("SET", "k", 1)
+        before = files_of(data)
+        assert_refused(start, data, cause, appendonly="yes")
+        with start() as ours:
+            with pytest.raises(redis.ResponseError, match=cause):
+                ours("CONFIG", "SET", "appendonly", "yes")
+            with pytest.raises(redis.ResponseError):
+                ours("BGREWRITEAOF")
+        assert {path: each for path, each in files_of(data).items() if not is_lock_file(path)} == before
+    with start(appendonly="yes") as ours:
+        assert ours("GET", "k") == b"1"
 
 
 @pytest.mark.parametrize(("name", "on", "off"), [("appendonly", "yes", "no"), ("save", "3600 1", "")])
