@@ -15,6 +15,7 @@ from server.config.settings import Settings
 DEFAULT = b"default"
 
 _ALL_RIGHTS = (b"on", b"~*", b"&*", b"+@all")
+_NO_START = "so the server would not start again"
 
 
 class Users(dict[bytes, User]):
@@ -27,18 +28,21 @@ class Users(dict[bytes, User]):
             cause = "users can be either here or in the aclfile, but not in both"
             raise BadArgument(cause, path=line.path, line=line.number)
         self.path = Path(settings["aclfile"]).absolute() if settings["aclfile"] else None
-        lines = _lines_in(self.path) if self.path else settings.users
-        super().__init__(self._defined_by(lines))
-        # An aclfile may have newer passwords, since ACL SAVE does not change redis.conf.
-        if self._is_password_overridden and (self.path is None or self[DEFAULT].is_open):
+        super().__init__(self._stored())
+
+    def _stored(self) -> dict[bytes, User]:
+        lines = _lines_in(self.path) if self.path else self._settings.users
+        if self._contradicts_requirepass((users := self._defined_by(lines))[DEFAULT]):
             *_, line = (each for each in lines if each.words[1] == "default")
             cause = "requirepass is set, but this gives the default user another password or none"
             raise BadArgument(cause, path=line.path, line=line.number, hint="Remove one of the two.")
+        return users
 
-    @property
-    def _is_password_overridden(self) -> bool:
-        user, password = self[DEFAULT], os.fsencode(self._password)
-        return bool(password) and user.is_on and (user.is_open or not user.accepts(password))
+    def _contradicts_requirepass(self, user: User) -> bool:
+        """An aclfile may have newer passwords, since ACL SAVE does not change redis.conf."""
+        password = os.fsencode(self._password)
+        has_another = self.path is None and user.is_on and not user.accepts(password)
+        return bool(password) and (user.is_open or has_another)
 
     def changed(self, name: bytes, rules: Iterable[bytes]) -> User:
         """Raises BadRule."""
@@ -50,11 +54,7 @@ class Users(dict[bytes, User]):
 
     def put(self, user: User) -> None:
         self[user.name] = user
-        self._forget_unused_password()
-
-    def _forget_unused_password(self) -> None:
-        """Otherwise CONFIG REWRITE would write a file that contradicts itself."""
-        if self._is_password_overridden:
+        if self._contradicts_requirepass(self[DEFAULT]):  # CONFIG REWRITE must not write the two together.
             self._settings["requirepass"] = self._password = ""
 
     def apply_requirepass(self) -> None:
@@ -89,14 +89,14 @@ class Users(dict[bytes, User]):
 
     def reload(self) -> None:
         """Raises BadArgument or OSError, and then changes nothing."""
-        assert self.path is not None
-        users = self._defined_by(_lines_in(self.path))
+        users = self._stored()
         self.clear()
         self.update(users)
-        self._forget_unused_password()
 
     def save(self) -> None:
         assert self.path is not None
+        if self[DEFAULT].is_open and self._settings.in_file["requirepass"]:
+            raise BadArgument(f"redis.conf still has requirepass, {_NO_START}. Run CONFIG REWRITE first")
         lines = [b" ".join(words) + b"\n" for words in self._as_lines(self)]
         with durable_files([self.path], replace=True) as (file,):
             file.writelines(lines)
@@ -104,6 +104,9 @@ class Users(dict[bytes, User]):
     def config_lines(self) -> list[list[bytes]]:
         """The lines for CONFIG REWRITE also override what included files say of a user."""
         if self.path is not None:
+            if self._password and self._defined_by(_lines_in(self.path))[DEFAULT].is_open:
+                cause = "the default user still has no password in the aclfile"
+                raise BadArgument(f"{cause}, {_NO_START}. Run ACL SAVE first")
             return []
         included = {os.fsencode(name) for name in self._settings.included_users}
         needs_default = DEFAULT in included or self[DEFAULT].rules != self._plain_default.rules

@@ -113,3 +113,31 @@ def test_config_rewrite_keeps_the_users_as_they_are_now(saved):
         *same, deleted = ours("ACL", "LIST")
     assert (same, deleted.split()[1:3]) == (listed, [b"deleted", b"off"])
     assert "secret" not in config.read_text()
+
+
+def test_a_new_password_that_the_aclfile_lacks_never_opens_the_server(saved, users_of):
+    config = saved(f"requirepass old\naclfile {saved(LINES.encode(), 'own.acl')}".encode(), "own.conf")
+    with our_process(config) as ours, Wire(ours.socket) as admin:
+        admin("AUTH", "old")
+        assert admin("ACL", "SETUSER", "default", "resetpass", ">new") == admin("CONFIG", "REWRITE") == OK
+        assert b"nopass" not in users_of(config.read_text())[b"default"]
+        assert admin("ACL", "LOAD") == OK
+        assert b"nopass" not in admin("ACL", "GETUSER", "default")[1]
+
+
+def test_no_command_leaves_files_that_the_next_start_would_refuse(saved, users_of):
+    config = saved(f"aclfile {saved(b'user default on nopass ~* &* +@all', 'own.acl')}".encode(), "own.conf")
+    with our_process(config) as ours:
+        ours("CONFIG", "SET", "requirepass", "secret")
+        with pytest.raises(redis.ResponseError, match="requirepass is set, but"):
+            ours("ACL", "LOAD")
+        with pytest.raises(redis.ResponseError, match="ACL SAVE first"):
+            ours("CONFIG", "REWRITE")
+        ours("ACL", "SAVE"), ours("CONFIG", "REWRITE")
+        assert b"nopass" not in users_of(config.read_text())[b"default"]
+
+        ours("ACL", "SETUSER", "default", "nopass")
+        with pytest.raises(redis.ResponseError, match="CONFIG REWRITE first"):
+            ours("ACL", "SAVE")
+        ours("CONFIG", "REWRITE"), ours("ACL", "SAVE")
+        assert b"nopass" in users_of(config.read_text())[b"default"]
