@@ -9,12 +9,14 @@ _KEYS_A_STEP = 20
 _FREED_A_STEP = 200
 
 
-def steps(engine: EngineState, *, expiring: bool = True) -> Iterator[None]:
+def steps(engine: EngineState, *, expiring: bool = True, writing: bool = True) -> Iterator[None]:
     """Yields until no work is left. Databases take turns, so that a busy one cannot starve the others."""
-    _ring_alarms(engine)
+    if writing:
+        _ring_alarms(engine)
     while True:
-        found = [_expire_some(db) for db in engine.databases] if expiring else []
-        if not any([*found, _free_some(engine), engine.evictor.is_over and engine.evictor.make_room()]):
+        found = [_expire_some(db) for db in engine.databases] if expiring and writing else []
+        found += _free_some(engine), writing and engine.evictor.is_over and engine.evictor.make_room()
+        if not any(found):
             return
         yield
 

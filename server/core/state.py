@@ -49,6 +49,7 @@ class EngineState(Dispatcher):
         self.running: ScriptStatus | None = None
         self.watchdog: Callable[[ScriptStatus], None] | None = None  # It can stop a script.
         self.is_replica = False
+        self.is_paused = False  # It is set around what runs while writes are paused.
         self.is_frozen = False  # Nothing may change, not even as the side effect of a read.
         self._journals: dict[str, Journal] = {}
         self._observers: dict[str, Observer | None] = {}
@@ -78,6 +79,11 @@ class EngineState(Dispatcher):
     def set_observer(self, name: str, observer: Observer | None) -> None:
         self._observers[name] = observer
         self.events = tuple(filter(None, self._observers.values())) or None
+
+    @property
+    def keeps_expired(self) -> bool:
+        """Says whether expired keys and fields only look gone, since deleting them would be a write."""
+        return self.is_replica or self.is_paused
 
     def refuse_writes(self) -> None:
         """Raises ReplyError on a replica, or on a primary that has too few replicas."""

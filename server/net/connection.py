@@ -133,8 +133,8 @@ class Connection(Link):
 
     def run_specially(self, argv: Sequence[bytes]) -> None:
         """The pump calls this under CLIENT REPLY, NO-TOUCH and PAUSE, and tracking's OPTIN and OPTOUT."""
-        client, shared = self._client, self._server.engine.shared
-        is_paused = self._server.paused_until and self.replica is None
+        client, engine, shared = self._client, self._server.engine, self._server.engine.shared
+        is_paused = bool(self._server.paused_until) and self.replica is None
         if is_paused and (self._server.pauses_reads or self._would_write(argv)):
             self._held = argv
             self.update_flow()
@@ -142,10 +142,11 @@ class Connection(Link):
         if client.caching and client.queue is None and argv[0].lower() != b"client":
             client.caching.begin_command()
         usual, shared.touches = shared.touches, shared.touches and client.touches_keys
+        engine.is_paused = is_paused
         try:
             reply = self.pump.execute(client, argv)
         finally:
-            shared.touches = usual
+            shared.touches, engine.is_paused = usual, False
         if client.silent_replies and not isinstance(reply, Block):
             client.skip_reply()
         else:
@@ -162,6 +163,8 @@ class Connection(Link):
     def _may_write(self, command: Command, argv: Sequence[bytes]) -> bool:
         if command.name in SCRIPTS and len(argv) > 1:
             return not declares_no_writes(self._client, command.name, argv[1])
+        if command.name == "debug":
+            return b"populate" in map(bytes.lower, argv[1:2])
         return command.writes or command.name in _MAY_WRITE
 
     def block(self, argv: Sequence[bytes], block: Block) -> None:

@@ -78,8 +78,8 @@ class Server(ServerState):
             self.engine.shared.now_ms = self.time_microseconds // 1000
             if 0 < self.paused_until <= start:
                 self.pause(0, reads_too=False)
-            expiring = self.expires_actively and not (self.paused_until or self.engine.is_replica)
-            for _ in housekeeping.steps(self.engine, expiring=expiring):
+            expiring = self.expires_actively and not self.engine.is_replica
+            for _ in housekeeping.steps(self.engine, expiring=expiring, writing=not self.paused_until):
                 if time.monotonic() - start > _HOUSEKEEPING_SECONDS:
                     delay = min(delay, _HOUSEKEEPING_REST_SECONDS)
                     break

@@ -19,9 +19,9 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 
     If the command only uses the fields in `names`, most other expired fields are left for active expiry.
     """
-    if value is not None and c.engine.is_replica and _is_overdue(c, value.soonest_deadline):
-        return _view(c, value, names)
     if value is not None and value.soonest_deadline is not None:
+        if _is_overdue(c, value.soonest_deadline) and c.engine.keeps_expired:
+            return _view(c, value, names)
         c.db.expire_fields(key, value, None if names is None else _EXPIRED_IN_PASSING)
         if names and _is_overdue(c, value.soonest_deadline):
             overdue = (name for name in names if _is_overdue(c, value.deadline(name)))
@@ -32,7 +32,7 @@ def _alive(c: Session, key: bytes, value: Hash | None, names: Sequence[bytes] | 
 
 
 def _view(c: Session, value: Hash, names: Sequence[bytes] | None) -> Hash:
-    """Copies the unexpired fields, because a replica waits for its primary to delete the others."""
+    """Copies the unexpired fields, because the others may not be deleted yet."""
     view = Hash()
     for name in value if names is None else filter(value.__contains__, names):
         if not _is_overdue(c, deadline := value.deadline(name)):

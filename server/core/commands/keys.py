@@ -67,7 +67,7 @@ def randomkey(c: Session) -> Reply:
     draws = count()
     while size := len(c.db.keys):
         key = c.db.keys.key_at(c.engine.chance.randrange(size))
-        if stumble_on(c, key) is not None or (c.engine.is_replica and next(draws) > _DRAWS_ON_A_REPLICA):
+        if stumble_on(c, key) is not None or (c.engine.keeps_expired and next(draws) > _DRAWS_ON_A_REPLICA):
             return key
     return None
 

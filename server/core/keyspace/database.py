@@ -30,7 +30,10 @@ class Owner(Protocol):
     counters: Counter[str]
     chance: Random
     memory_limit: int
-    is_replica: bool
+    is_paused: bool
+
+    @property
+    def keeps_expired(self) -> bool: ...
 
     def record(self, db: "Database", argv: Sequence[bytes]) -> int: ...
 
@@ -124,8 +127,7 @@ class Database(Store):
                 self.wake(key)
 
     def expire(self, key: bytes) -> None:
-        """On a replica the key only looks gone, until its primary deletes it."""
-        if not self.engine.is_replica:
+        if not self.engine.keeps_expired:
             self.engine.counters["expired_keys"] += 1
             self.evict(key, ("x", "expired"))
 

@@ -30,7 +30,7 @@ class Evictor:
 
     @property
     def is_over(self) -> bool:
-        return 0 < self._engine.memory_limit < self._engine.shared.weight
+        return 0 < self._engine.memory_limit < self._engine.shared.weight and not self._engine.is_paused
 
     def make_room(self) -> bool:
         """Returns False if the data is over the limit and the policy allows no more evictions."""

@@ -1,6 +1,7 @@
 """Compares MONITOR, CLIENT TRACKING and the order of a client's own messages with Redis."""
 
 import re
+import time
 
 import pytest
 import redis
@@ -73,6 +74,33 @@ def test_a_script_that_declares_no_writes_runs_while_writes_are_paused(either):
         wait_for(lambda: info(either, "blocked_clients") == "1")
         either("CLIENT", "UNPAUSE")
         assert client.receive() == 2
+
+
+def test_nothing_expires_or_is_evicted_while_writes_are_paused(either):
+    """A replica of Redis takes over only at exactly the offset at which its master has paused."""
+    either("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    writes = ["SET k 1 PX 1", "HSET h f 1 g 2", "HPEXPIRE h 1 FIELDS 1 f", "SET other 1 EX 999"]
+    pause = ["CLIENT PAUSE 100000 WRITE", "CONFIG SET maxmemory-policy volatile-random"]
+    either.pipeline([each.split() for each in ("MULTI", *writes, "EXEC", *pause)])
+    wait_for(lambda: either("GET", "k") is None and either("HGET", "h", "f") is None)
+    either("CONFIG", "SET", "maxmemory", 1)
+    assert either("RANDOMKEY")
+    assert b"k" not in either("SCAN", 0)[1]
+    either("DEBUG", "SET-ACTIVE-EXPIRE", 1)
+    time.sleep(0.15)  # The timer gets its chance, and a longer sleep would do no harm.
+    gone = [info(either, name) for name in ("expired_keys", "expired_subkeys", "evicted_keys")]
+    assert (either("DBSIZE"), gone) == (3, ["0"] * 3)
+    either("CLIENT", "UNPAUSE")
+    wait_for(lambda: either("KEYS", "*") == [b"h"])
+
+
+def test_debug_populate_waits_for_the_end_of_a_pause():
+    with our_thread() as ours, Wire(ours.socket) as client:
+        ours("CLIENT", "PAUSE", 100_000, "WRITE")
+        client.send("DEBUG", "POPULATE", 1)
+        wait_for(lambda: info(ours, "blocked_clients") == "1")
+        ours("CLIENT", "UNPAUSE")
+        assert (client.receive(), ours("DBSIZE")) == (OK, 1)
 
 
 def test_messages_can_go_to_another_connection(either):
