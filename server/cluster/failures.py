@@ -58,6 +58,13 @@ def note_pong(s: State, node: Node) -> None:
         node.flags, s.is_unsaved = node.flags & ~FAILED, True
 
 
+def note_standstill(s: State, milliseconds: int) -> None:
+    """A master whose process stood still may have been replaced, just like one that was cut off."""
+    if milliseconds > s.options.node_timeout and s.myself.slots and s.replicas_of(s.myself):
+        log.warning("This node stood still for %d ms, so it waits to hear if it is replaced.", milliseconds)
+        s.is_ok, s.in_minority_at = False, s.now
+
+
 def judge_cluster(s: State) -> None:
     """A master that was away waits before it serves, so that it hears first if it has been replaced."""
     voters, me = s.voters, s.myself

@@ -13,6 +13,7 @@ class Traffic:
     slow_microseconds: int
     promises: int
     stopped_at_ms: int
+    late_at_ns: int
     answered: list[Turns]
     def write_answers(self, may_promise: bool) -> None: ...
 

@@ -44,6 +44,7 @@ cdef class Traffic:
     # This says which replies wait for the AOF: 0 for none, 1 for writes, and 2 for reads too.
     cdef public int promises
     cdef public int64_t stopped_at_ms  # Unless this is 0, every command sees it as the time.
+    cdef public int64_t late_at_ns  # A cluster node whose timer has not run by then has stood still.
     cdef readonly list answered  # These connections write their replies at the end of the loop's pass.
 
     def __cinit__(self):
@@ -108,6 +109,8 @@ cdef class Pump:
         """Returns True if it stopped only to let others have a turn."""
         cdef int64_t start = nanoseconds(CLOCK_MONOTONIC)
         cdef size_t foreseen = 0
+        if 0 < self.traffic.late_at_ns < start:
+            client.server.cluster.catch_up()
         self.clock, self.epoch = start, nanoseconds(CLOCK_REALTIME) - start
         while not self.is_stopped:
             foreseen = look_ahead((<Store>client.db).keys, unread_by(self.requests), foreseen)

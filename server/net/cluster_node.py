@@ -14,7 +14,7 @@ from typing import Protocol
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.protocol._slots import SLOTS, slot_of
 from server.access.users import DEFAULT, Users
-from server.cluster import ownership, wire
+from server.cluster import failures, ownership, wire
 from server.cluster.bus import Bus
 from server.cluster.machine import Machine
 from server.cluster.messages import Kind, Message
@@ -26,6 +26,7 @@ from server.cluster.slots import ranges_in
 from server.cluster.state import Deliver, Dial, DropKeys, HangUp, Send
 from server.config.settings import Settings
 from server.config.tls import Contexts
+from server.core.arguments import INT64_MAX
 from server.core.engine import Engine
 from server.core.replies import Push
 from server.net.blocking import BlockedClients
@@ -35,6 +36,7 @@ from server.net.listeners import listening
 from server.net.peer import Peer
 from server.net.pubsub import PubSub
 from server.net.secured import Handshakes, Secured
+from server.net.statistics import Statistics
 from server.persistence.jobs import FAILURES
 from server.persistence.manager import Persistence
 from server.process import log
@@ -56,6 +58,7 @@ class Host(Protocol):
     persistence: Persistence
     replication: Replication
     durability: Durability
+    statistics: Statistics
     users: Users
     tls: Contexts | None
 
@@ -86,6 +89,8 @@ class _Data:
     @property
     def age_ms(self) -> int | None:
         if (upstream := self._replication.upstream) is None or upstream.drift or not upstream.has_been_up:
+            return None
+        if not self._replication.is_between_transactions:
             return None
         heard_at = upstream.applier.heard_at if upstream.applier else upstream.down_since
         return int(1000 * (time.monotonic() - heard_at))
@@ -130,6 +135,17 @@ class ClusterNode:
         """This is Unix time as of the start, which no change of the system's clock makes jump."""
         return self._epoch_ms + time.monotonic_ns() // 1_000_000
 
+    def _advance(self) -> None:
+        was, self.machine.now = self.machine.now, self._now()
+        failures.note_standstill(self.machine, self.machine.now - was)
+        late_ms = self.machine.now + self.machine.options.node_timeout - self._epoch_ms
+        self._server.statistics.late_at_ns = min(1_000_000 * late_ms, INT64_MAX)
+
+    def catch_up(self) -> None:
+        """After a standstill, a client's turn can come before the timer."""
+        with self._between_commands() as machine:
+            machine.conclude()
+
     def configure(self) -> None:
         if self._tls and self._contexts_like is not self._server.tls:  # A node always needs a certificate.
             self._contexts = Contexts(self._server.settings | {"tls-auth-clients": "yes"})
@@ -165,8 +181,9 @@ class ClusterNode:
         log.info(
             "This is the cluster node %s, with its bus on port %d.", self.machine.myself.id, self._bus_port
         )
+        self.machine.now = self._now()
         if self.machine.restarted_at:  # Loading the data does not count as time to catch up in.
-            self.machine.restarted_at = self._now()
+            self.machine.restarted_at = self.machine.now
         self._tick()
         await self.bus.listen(self._sockets)
 
@@ -185,7 +202,7 @@ class ClusterNode:
         """A long script calls this. It reads nothing, but any message keeps us from counting as down."""
         machine = self.machine
         if self._now() - machine.now > machine.options.node_timeout // 4:
-            machine.now = self._now()
+            self._advance()
             announce(machine, machine.peers)
             self._act()
 
@@ -202,7 +219,7 @@ class ClusterNode:
             return None
         if len(self.bus.channels) > 2 * len(self.machine.nodes) + _MOST_STRANGERS:
             return None
-        self.machine.now = self._now()
+        self._advance()
         return self.machine.accept(peer_ip, own_ip)
 
     def receive(self, link: Link, message: Message) -> None:
@@ -219,14 +236,14 @@ class ClusterNode:
     @contextmanager
     def changing(self) -> Iterator[Machine]:
         """Gives the machine for a client's command to change."""
-        self.machine.now = self._now()
+        self._advance()
         yield self.machine
         self.machine.conclude()
         self._carry_out()
 
     @contextmanager
     def _between_commands(self) -> Iterator[Machine]:
-        self.machine.now = self._now()
+        self._advance()
         yield self.machine
         if not self._server.is_stopping:
             self._carry_out()

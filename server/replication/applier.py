@@ -90,6 +90,16 @@ class Applier(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self.ended.done() or self._server.is_stopping:
             return
+        try:
+            self._take(data)
+        except MemoryError:  # The data may be halfway through a write, which no offset describes.
+            self.end(None)
+            log.warning("There is no memory left for a write of the primary.")
+            if (start_anew := self._server.engine.on_lost_effects) is not None:
+                start_anew()
+            self._follower.is_between_transactions = False
+
+    def _take(self, data: bytes) -> None:
         server, engine = self._server, self._server.engine
         self._requests.feed(data)
         self._unapplied += data

@@ -1,8 +1,11 @@
 """Our nodes with stock tools, and in one cluster with real servers."""
 
 import re
+import signal
 import subprocess
+import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 import redis
@@ -10,7 +13,7 @@ import redis
 from tests.support.clusters import OURS, cluster_node, cluster_of, wait_for_agreement
 from tests.support.rdbserver import info, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1
-from tests.support.wire import Wire
+from tests.support.wire import NULL, Wire
 
 
 def stock_tool(*words):
@@ -127,6 +130,24 @@ def test_no_confirmed_write_is_lost_in_planned_failovers():
             master, heir = heir, master
         assert len(confirmed) >= 80
         assert set(confirmed) <= set(master("SMEMBERS", "written"))
+
+
+def test_a_master_that_was_replaced_while_it_stood_still_takes_no_write():
+    with cluster_of(OURS, 1, replicas=1) as cluster, Wire(cluster.nodes[0].socket) as client:
+        master, heir = cluster.nodes
+        master("CONFIG", "SET", "cluster-node-timeout", 300)
+        wait_for(lambda: client("GET", "k") == NULL)
+        master.process.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(
+                lambda: Path(f"/proc/{master.process.pid}/stat").read_text().rpartition(") ")[2][0] == "T"
+            )
+            client.send("SET", "k", 1)
+            heir("CLUSTER", "FAILOVER", "TAKEOVER")
+            time.sleep(0.4)  # A longer sleep would do no harm.
+        finally:
+            master.process.send_signal(signal.SIGCONT)
+        assert client.receive().value.split()[0] in (b"CLUSTERDOWN", b"MOVED")
 
 
 def test_clients_of_a_master_that_hands_over():

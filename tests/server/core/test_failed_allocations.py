@@ -6,12 +6,13 @@ import time
 
 import pytest
 
+from server.core.commands import strings
 from server.core.keyspace.digest import dataset_digest
 from server.core.replies import ReplyError
 from server.persistence import appender
 from tests.support.core import Core
 from tests.support.rdbserver import info, our_thread, wait_for, wait_for_children
-from tests.support.replicating import catch_up, follow, node
+from tests.support.replicating import OURS, catch_up, follow, node
 from tests.support.servers import REDIS_7_4, free_port
 from tests.support.wire import Wire, is_error
 
@@ -111,3 +112,29 @@ def test_clients_get_an_error_while_there_is_no_memory_to_write_the_aof(monkeypa
         wait_for(lambda: not is_error(wire("INCR", "k")))
         ours("DEBUG", "LOADAOF")
         assert ours("GET", "k") == b"2"
+
+
+@pytest.mark.parametrize("is_promoted", [False, True])
+def test_a_replica_that_runs_out_of_memory_leaves_nobody_with_other_data(monkeypatch, is_promoted):
+    """It has run a write that its offset does not count, so nobody may go on from that offset."""
+
+    def fail(*_):
+        monkeypatch.undo()
+        if is_promoted:
+            ours.inside.settings["masterauth"] = "wrong"  # It cannot sync again.
+        raise MemoryError
+
+    with node(REDIS_7_4) as primary, our_thread(port=(port := free_port())) as ours:
+        ours.port = port
+        follow(ours, primary)
+        with node(OURS, ours) as below:
+            primary("SET", "text", "")
+            catch_up(primary, ours, below)
+            monkeypatch.setattr(strings, "check_length", fail)
+            primary.pipeline([("MULTI",), ("INCR", "n"), ("APPEND", "text", "x"), ("EXEC",)])
+            wait_for(lambda: ours("GET", "n"))
+            if is_promoted:
+                ours("REPLICAOF", "NO", "ONE")
+            catch_up(ours if is_promoted else primary, ours, below)
+            expected = [b"1", b"" if is_promoted else b"x"]
+            assert ours("MGET", "n", "text") == below("MGET", "n", "text") == expected
