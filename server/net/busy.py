@@ -116,6 +116,7 @@ class Watchdog:
             link.setblocking(False)
             (protocol := protocol_for(self._server, listener)()).connection_made(_StandIn(link))
             if isinstance(protocol, Secured):
+                on_failure.callback(protocol.connection_lost, None)
                 _shake_hands(link, protocol)
             on_failure.pop_all()
             adoption = cast(

@@ -1,16 +1,22 @@
 """Clusters on loopback, of real servers and of ours."""
 
+import atexit
 import socket
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
+from random import SystemRandom
 
 from tests.support.live import serving
 from tests.support.oracle import held_by
 from tests.support.rdbserver import our_process, wait_for
-from tests.support.servers import free_port
 
 SLOTS = 16384
 OURS = "rdbserver"  # This stands in the place of a release.
+
+# These and their bus ports lie above the slots' numbers, and below the ports that the system gives out.
+_PORTS = range(SLOTS + 1, 32768 - 10000)
+_MOST_CLAIMS = 30
+_claims = []
 
 
 class Cluster:
@@ -45,12 +51,21 @@ def migrate(source, target, *keys, copy=False):
 
 
 def port_with_free_bus():
+    """A UDP socket keeps other test processes off the port, even while its node restarts."""
     while True:
-        with (
-            suppress(OSError, OverflowError),
-            socket.create_server(("127.0.0.1", (port := free_port()) + 10000)),
-        ):
-            return port
+        port, claim = SystemRandom().choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            for each in (port, port + 10000):
+                socket.create_server(("127.0.0.1", each)).close()
+        except OSError:
+            claim.close()
+            continue
+        atexit.register(claim.close)
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
+        return port
 
 
 @contextmanager
@@ -94,12 +109,12 @@ def cluster_of(release, shards, *, replicas=0, **settings):
 
 
 def wait_for_agreement(nodes):
-    """Waits until all serve, see the same roles and slots, and have the links that votes need."""
+    """Waits until all serve, see the same roles, slots and epochs, and have the links that votes need."""
 
     def view(node):
         lines = [line.replace(b"myself,", b"").split() for line in node("CLUSTER", "NODES").splitlines()]
         is_linked = all(each[7] == b"connected" or b"fail" in each[2] for each in lines)
         is_ready = is_linked and b"state:ok" in node("CLUSTER", "INFO")
-        return is_ready and sorted([each[0], *each[2:4], *each[8:]] for each in lines)
+        return is_ready and sorted([each[0], *each[2:4], each[8:] and [each[6], *each[8:]]] for each in lines)
 
     wait_for(lambda: (views := [*map(view, nodes)])[0] and views.count(views[0]) == len(views))

@@ -21,10 +21,11 @@ def test_a_slow_command_is_a_spike_only_while_the_monitor_is_on(client):
     client.execute_command("DEBUG", "SLEEP", 0.03)
     assert client.latency_latest() == []
     assert "is off" in str(client.execute_command("LATENCY", "DOCTOR"))
-    client.config_set("latency-monitor-threshold", 20)
     started = int(time.time())
+    client.config_set("latency-monitor-threshold", 20)
     for seconds in (0.06, 0.02):
         client.execute_command("DEBUG", "SLEEP", seconds)
+    client.config_set("latency-monitor-threshold", 10**6)  # On a busy machine any command can be a spike.
     history = client.latency_history("command")
     highest = max(milliseconds for _, milliseconds in history)
     assert highest >= 60

@@ -3,7 +3,7 @@ import select
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 import redis
@@ -12,10 +12,11 @@ from rdbkit.errors import BadArgument, Unsupported
 from server.config.settings import Settings
 from server.config.tls import contexts_for
 from tests.support.certificates import issue
+from tests.support.clusters import port_with_free_bus
 from tests.support.logs import values_in
 from tests.support.programs import rdbtool
 from tests.support.rdbserver import info, our_process, wait_for
-from tests.support.servers import REDIS_7_4, free_port, running
+from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import Wire
 
 
@@ -35,7 +36,7 @@ def real_process(**settings):
 
 @contextmanager
 def secured(start, issued, **settings):
-    own = {"tls_port": (port := free_port()), "bind": "127.0.0.1", "tls_auth_clients": "yes"}
+    own = {"tls_port": (port := port_with_free_bus()), "bind": "127.0.0.1", "tls_auth_clients": "yes"}
     with start(**issued.settings | own | settings) as server:
         server.port = port
         yield server
@@ -114,6 +115,12 @@ def test_a_certificate_is_renewed_while_clients_stay(issued, foreign):
             assert (earlier.client_id(), later.client_id()) == (id, id + 1)
 
 
+def has_killed(client):
+    """During a script a handshake gets only two seconds, which a busy machine can miss."""
+    with suppress(redis.ConnectionError):
+        return client.script_kill()
+
+
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
 def test_a_busy_script_can_be_killed_over_tls(issued, version):
     protocols = version.name.replace("_", ".")
@@ -128,9 +135,26 @@ def test_a_busy_script_can_be_killed_over_tls(issued, version):
         wait_for(lambda: "still running" in (ours.directory / "log").read_text())
         with pytest.raises(redis.ResponseError, match="BUSY"):
             earlier.get("k")
-        later.script_kill()
+        wait_for(lambda: has_killed(later))
         assert b"killed" in runner.receive().value
         assert (earlier.client_id(), later.ping()) == (id, True)
+
+
+def test_handshakes_that_fail_during_a_script_give_their_places_back(issued):
+    with (
+        secured(our_process, issued, busy_reply_threshold=10, maxclients=4) as ours,
+        Wire(ours.socket) as runner,
+    ):
+        runner.send("EVAL", "while true do end", 0)
+        wait_for(lambda: "still running" in (ours.directory / "log").read_text())
+        for _ in range(5):
+            with socket.create_connection(("127.0.0.1", ours.port), 30) as probe, suppress(OSError):
+                probe.shutdown(socket.SHUT_WR)
+                probe.recv(1)
+        ours("SCRIPT", "KILL")
+        assert b"killed" in runner.receive().value
+        with client_of(ours, issued, issued) as client:
+            assert client.ping()
 
 
 @pytest.mark.parametrize(
