@@ -157,6 +157,7 @@ class ClusterNode:
         else:
             with self.changing() as machine:
                 machine.configure(options_in(self._server.settings))
+                self._advance()  # The timeout may have changed.
             self._take_role()  # tls-replication chooses the master's port.
 
     def reset_statistics(self) -> None:
