@@ -220,7 +220,6 @@ class ClusterNode:
             return None
         if len(self.bus.channels) > 2 * len(self.machine.nodes) + _MOST_STRANGERS:
             return None
-        self._advance()
         return self.machine.accept(peer_ip, own_ip)
 
     def receive(self, link: Link, message: Message) -> None:
