@@ -12,10 +12,14 @@ _USAGE = """\
 Usage: rdbserver [redis.conf] [--directive value]...
 
 A Redis-compatible server. It takes its configuration as redis-server does; `-` reads it from standard input.
+`--version` shows the version.
 
 Examples:
   rdbserver --port 6380
   rdbserver /etc/redis/redis.conf --maxmemory 1gb --maxmemory-policy allkeys-lru
+  rdbserver --dir /data --appendonly yes --aclfile users.acl
+  rdbserver --port 0 --tls-port 6380 --tls-cert-file s.crt --tls-key-file s.key --tls-ca-cert-file ca.crt
+  rdbserver --port 7001 --dir node1 --cluster-enabled yes
 
 Exit codes: 0 shut down, 2 wrong configuration, 3 damaged data, 4 unsupported directive or data,
 5 file or network failure, 6 refused so as not to lose data."""

@@ -1,5 +1,6 @@
 """Lists the commands of aoftool."""
 
+from rdbtool.cli.app import app as rdbtool
 from rdbtool.cli.framework.program import Program
 
 _NAMES = (
@@ -31,4 +32,5 @@ Exit codes:
 app = Program(
     _DESCRIPTION,
     {name: f"aoftool.cli.commands.{name}" for name in _NAMES} | {"diff": "rdbtool.cli.commands.diff"},
+    {name: "rdbtool" for name in rdbtool.modules if name not in _NAMES},
 )

@@ -53,6 +53,16 @@ def _seek(log: Log, place: Place, scanner: Scanner) -> int:
     raise BadArgument(f"no command begins at {log.position(place)}", hint=hint)
 
 
+def next_position(log: Log, place: Place) -> str:
+    """A time leads to the place of its timestamp, but a position has to name the command after that."""
+    part = log.parts[place.part]
+    if not part.survey.start <= place.offset < (end := part.survey.end):
+        return log.position(place)
+    scanner = part.scanner(range(place.offset, end))
+    has_command = seek_offset(scanner, place.offset) is not None
+    return log.position(Place(place.part, scanner.start if has_command else end))
+
+
 def unit_at(log: Log, place: Place) -> Unit:
     """A unit needs no database and no time, so the search can begin near it."""
     start, end, totals, _ = (part := log.parts[place.part]).survey

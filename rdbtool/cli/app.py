@@ -20,6 +20,7 @@ _NAMES = (
     "backups",
     "prune",
 )
+_OF_AOFTOOL = ("cut", "undo", "revert", "rollback", "rewrite", "follow", "drill")
 _DESCRIPTION = """Work on Redis and Valkey dumps and backups. Start with: rdbtool inspect dump.rdb
 
 \b
@@ -30,4 +31,8 @@ Exit codes:
   3  damaged, or not a dump
 """
 
-app = Program(_DESCRIPTION, {name: f"rdbtool.cli.commands.{name}" for name in _NAMES})
+app = Program(
+    _DESCRIPTION,
+    {name: f"rdbtool.cli.commands.{name}" for name in _NAMES},
+    dict.fromkeys(_OF_AOFTOOL, "aoftool"),
+)

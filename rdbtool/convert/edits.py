@@ -49,6 +49,7 @@ class Editor:
         self._retimes = edits.ttl is not Ttl.KEEP or edits.jitter_ms > 0
         self.dropped: Counter[str] = Counter()  # This counts keys and other records for each module.
         self.documents = 0  # This counts the JSON documents that became strings.
+        self.used_prefixes: set[bytes] = set()
 
     @cached_property
     def _chance(self) -> "Random":
@@ -115,6 +116,7 @@ class Editor:
     def _new_name(self, key: bytes) -> bytes:
         for old, new in self._prefixes:
             if key.startswith(old):
+                self.used_prefixes.add(old)
                 return new + key[len(old) :]
         return key
 

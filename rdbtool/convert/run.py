@@ -17,8 +17,9 @@ from rdbkit.rdb.targets import Target
 from rdbkit.rdb.write.adapt import Adapter
 from rdbkit.rdb.write.rebuild_commands import without_module_aux
 from rdbkit.rdb.write.writer import Writer
-from rdbkit.text import counted
+from rdbkit.text import counted, quoted
 from rdbkit.values import ModuleAux
+from rdbtool.common.notices import notify
 from rdbtool.common.units import duration_text, moment_text
 from rdbtool.convert.choices import OnConflict, Ttl
 from rdbtool.convert.edits import Editor, Edits
@@ -117,6 +118,11 @@ def convert(
             writer.date_back(reader.facts.created_at_ms)
         writer.finish()
 
+    if plan.selection and not any(writer.keys for writer in writers):
+        notify("No key is left after the filters.")
+    else:
+        for prefix in sorted(plan.edits.prefixes.keys() - editor.used_prefixes):
+            notify(f"No key was renamed from the prefix {quoted(prefix)}.")
     highest_db = max(writer.highest_db for writer in writers)
     notes = [*ledger.notes, *router.notes(), *_notes_on_edits(plan.edits, editor)]
     notes += notes_on_needs(highest_db, adapter.modules_kept)

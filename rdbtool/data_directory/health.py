@@ -55,7 +55,8 @@ def check_log(log: Log, *, accepts_unknown: bool = False) -> Health:
     health.unsealed_bytes = sum(each.end - each.start - each.totals.vouched for each in surveys)
     if unsealed := health.unsealed_bytes:
         health.notes.append(
-            f"No seal covers {counted(unsealed, 'byte')} of commands, where a changed value goes unnoticed."
+            f"No seal covers {counted(unsealed, 'byte')} of commands, where a changed value goes unnoticed. "
+            "Seals are checksums, which Redis and Valkey do not write."
         )
     return health
 

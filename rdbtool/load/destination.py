@@ -62,7 +62,7 @@ class Destination:
             raise Unsupported(
                 f"the server cannot take database {db}: {reply}",
                 path=self.connection.name,
-                hint="Raise `databases`.",
+                hint="Use a server that is no cluster." if "cluster" in str(reply) else "Raise `databases`.",
                 remedy="other_databases",
             )
         self.db = db

@@ -64,7 +64,7 @@ def revert(
 
     Each key that those writes changed gets its earlier value and TTL, or is deleted if they created it.
     A key that was written again since is a conflict. Conflicts are listed, and the exit code is 1
-    if any of them stays as it is.
+    if any of them stays as it is. In a server's own AOF, times need `aof-timestamp-enabled yes`.
 
     \b
     Examples:
@@ -95,7 +95,7 @@ def revert(
 
     with refusing_losses(as_json=as_json), ExitStack() as stack:
         file = output and stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
-        opening = partial(options.opened, log, given, label="Replaying", as_dataset=True)
+        opening = partial(options.opened, log, given, label="Replaying", as_dataset=True, needs_writes=True)
         opened = stack.enter_context(opening(hidden=quiet))
         window = window_in(
             opened, keys, names, since_ms=since_ms, until_ms=until_ms, first=first, before=before

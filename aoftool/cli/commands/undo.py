@@ -63,7 +63,7 @@ def undo(
 
     \b
     Examples:
-      aoftool undo /var/lib/redis --last FLUSHALL -o recovered.rdb
+      aoftool undo /var/lib/redis --last FLUSHALL --dry-run
       aoftool undo /var/lib/redis --last FLUSHALL --to redis://localhost
       aoftool undo /var/lib/redis --at appendonly.aof.3.incr.aof:5120 --on-conflict merge -o recovered.rdb
     """
@@ -73,9 +73,8 @@ def undo(
 
     if (last is None) == (at is None):
         raise BadArgument("name the command to undo, with either --last COMMAND or --at POSITION")
-    if (output is None) == (to is None):
-        raise BadArgument("give either -o PATH or --to URL")
-    require_with("--dry-run", dry_run, "--to", to)
+    if (output is not None and to is not None) or not (output or to or dry_run):
+        raise BadArgument("give either -o PATH or --to URL, or see the plan with --dry-run")
     require_with("--force", force, "-o", output)
     require_with("--insist", insist, "--to", to)
     require_with("--rollback", rollback, "--to", to)
@@ -84,27 +83,29 @@ def undo(
         shared.plan_of(target, modules, allow_loss, shared.key_filter()),
         Options(of_log | of_server),
     )
+    output = None if dry_run else output
     settings = settings_for(options.settings_of(of_log), plan, output)
     change = LiveChange.of(ServerDestination.at(to, given), rollback, log, of_server) if to else None
     with refusing_losses(as_json=as_json), ExitStack() as stack:
         file = output and stack.enter_context(dump_file(output, log, force=force, as_json=as_json))
         opened = stack.enter_context(
-            options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True)
+            options.opened(log, given, label="Replaying", hidden=quiet, as_dataset=True, needs_writes=True)
         )
         choice = (
             choose_last(opened, command_name(last or ""), settings) if at is None else choose_at(opened, at)
         )
-        if change is None:
-            assert file
+        if file:
             undone = stack.enter_context(run.undo(choice, on_conflict, settings))
             converted = write_rdb_of(undone.result, plan, file)
         else:
-            live = stack.enter_context(
-                server_of(opened, change.server, plan.target, settings, is_trusted=insist)
-            )
+            live = None
+            if change:
+                opening = server_of(opened, change.server, plan.target, settings, is_trusted=insist)
+                live = stack.enter_context(opening)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             undone = stack.enter_context(run.undo(choice, on_conflict, settings, folder))
-            undone.result.refuse_losses(allows_loss=allow_loss)
+            if change:
+                undone.result.refuse_losses(allows_loss=allow_loss)
             undone, lines, document = _carry_out(undone, live, change, dry_run=dry_run)
     is_silent, warnings = as_json or (quiet and not undone.conflicts), _warnings(undone, choice)
     if output:
@@ -120,7 +121,7 @@ def undo(
 
 
 def _carry_out(
-    undone: "Undone", live: "LiveServer", change: LiveChange, *, dry_run: bool
+    undone: "Undone", live: "LiveServer | None", change: LiveChange | None, *, dry_run: bool
 ) -> tuple["Undone", list[str], dict[str, object]]:
     """Returns what really came of the plan, and the lines and fields that say so."""
     from aoftool.cli.printers.previews import preview_json, preview_lines
@@ -129,14 +130,18 @@ def _carry_out(
     from aoftool.recovery.undo.live import load_definitions
 
     preview, applied = preview_of(undone.swaps()), None
-    if not dry_run:
+    if change and live and not dry_run:
         applied = apply_plan(undone.swaps, live, change.rollback, change.announce)
         conflicts = applied.conflicts_with([*undone.conflicts, *load_definitions(undone, live)])
         restored = max(undone.restored - (len(conflicts) - len(undone.conflicts)), 0)
         undone = undone._replace(conflicts=conflicts, restored=restored)
-    lines = [*(change.lines(applied) if applied else ()), *preview_lines(preview, with_samples=dry_run)]
+    lines = [
+        *(change.lines(applied) if change and applied else ()),
+        *preview_lines(preview, with_samples=dry_run),
+    ]
     keys = applied.swapped if applied else preview.keys
-    fields = {"dry_run": dry_run, "keys": keys, **change.as_json(applied), **preview_json(preview)}
+    of_change = change.as_json(applied) if change else {"rollback": None}
+    fields = {"dry_run": dry_run, "keys": keys, **of_change, **preview_json(preview)}
     return undone, lines, fields | replay_json(undone.result)
 
 

@@ -15,7 +15,7 @@ from rdbtool.common.endpoints import Options
 from rdbtool.logs.replay.settings import USUAL_MAX_MEMORY, Settings
 from rdbtool.sources.base import Source
 from rdbtool.sources.identify import Purpose, identified
-from rdbtool.sources.named_logs import open_named_log
+from rdbtool.sources.named_logs import open_named_log, tell_if_no_log
 
 LogName = Annotated[
     str,
@@ -72,6 +72,7 @@ def chosen(name: str, given: Options, *, label: str, hidden: bool) -> Iterator[S
         progress_bar(label, hidden=hidden) as on_progress,
         identified([name], given, on_progress, Purpose.LOG) as (source,),
     ):
+        tell_if_no_log(source)
         yield source
 
 
@@ -84,12 +85,20 @@ def opened(
     hidden: bool,
     as_dataset: bool = False,
     joins_shards: bool = False,
+    needs_writes: bool = False,
 ) -> Iterator[Log]:
     """Opens an AOF with a progress bar."""
     with (
         progress_bar(label, hidden=hidden) as on_progress,
         advising(
-            open_named_log(name, given, on_progress, as_dataset=as_dataset, joins_shards=joins_shards)
+            open_named_log(
+                name,
+                given,
+                on_progress,
+                as_dataset=as_dataset,
+                joins_shards=joins_shards,
+                needs_writes=needs_writes,
+            )
         ) as log,
     ):
         yield log

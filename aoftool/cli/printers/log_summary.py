@@ -111,7 +111,8 @@ def _changes(activity: Activity) -> Iterator[str]:
 
 def _incidents(summary: Summary) -> Iterator[str]:
     yield ""
-    yield styled("INCIDENTS", bold=True) + ("" if summary["incidents"] else "  none")
+    none = "  none besides the destructive commands above" if summary["destructive"] else "  none"
+    yield styled("INCIDENTS", bold=True) + ("" if summary["incidents"] else none)
     for each in summary["incidents"]:
         about = "about " if summary["key_sampling"] > 1 else ""
         counts = ", ".join(counted(each[name], name[:-1].replace("_", " ")) for name in CHANGES if each[name])
@@ -141,6 +142,8 @@ def _destructive(summary: Summary) -> Iterator[str]:
     for each in shown:
         time = "-" if each["time_ms"] is None else iso_text(each["time_ms"])
         yield f"{each['position']}  {time}  db{each['db']}  {styled(_description(each), fg='red')}"
+    if any(each["argv"] is not None for each in shown):
+        yield "`aoftool undo --at POSITION` brings back what one command destroyed."
 
 
 def _description(event: Destructive) -> str:

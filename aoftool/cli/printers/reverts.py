@@ -7,6 +7,7 @@ from aoftool.cli.printers.conflicts import conflict_finding, conflict_json, conf
 from aoftool.cli.printers.previews import preview_json, preview_lines
 from aoftool.cli.printers.replays import WrittenReplay, replay_json
 from aoftool.recovery.conflict import Conflict
+from aoftool.recovery.positions import next_position
 from aoftool.recovery.report import warnings_about
 from aoftool.recovery.revert.run import Reversal
 from aoftool.recovery.swaps.preview import preview_of
@@ -39,6 +40,8 @@ class Report:
     ) -> None:
         self._planned, self._change, self._notes, self._is_dry_run = planned, change, notes, is_dry_run
         self._window, self._log = planned.window, planned.window.log
+        self._start = next_position(self._log, self._window.start)
+        self._stop = next_position(self._log, self._window.stop)
         self._conflicts, self._applied = conflicts, applied
         self._preview, self._writes = preview_of(planned.swaps()), planned.writes
         self._partial = [*map(self._log.position, planned.partly_reverted(conflicts))]
@@ -78,8 +81,7 @@ class Report:
         if self._change and self._applied:
             yield from self._change.lines(self._applied)
         yield from self._notes
-        start, stop = map(self._log.position, (self._window.start, self._window.stop))
-        yield f"The window is from {start} to before {stop}."
+        yield f"The window is from {self._start} to before {self._stop}."
         if not self._writes:
             yield "No write in it matches, so nothing changes."
             return
@@ -92,8 +94,8 @@ class Report:
     def _fields(self) -> dict[str, object]:
         return {
             "dry_run": self._is_dry_run,
-            "from": self._log.position(self._window.start),
-            "before": self._log.position(self._window.stop),
+            "from": self._start,
+            "before": self._stop,
             "reverted": self._applied.swapped if self._applied else self._preview.keys,
             "writes": dict(self._writes.most_common()),
             **preview_json(self._preview),

@@ -24,7 +24,7 @@ class Absent(Finding):
 @takes(given=source_options)
 def get(
     source: options.Source,
-    key: Annotated[str, argument("KEY", "The key's name. Write other bytes as base64:.")],
+    key: Annotated[str, argument("KEY", "The key's exact name. Write a binary one as in base64:AP8=.")],
     dbs: options.Dbs = None,
     raw: Annotated[bool, switch("--raw", "Write only a string's bytes, or a JSON document's text.")] = False,
     no_decode: NoDecode = False,
@@ -35,8 +35,8 @@ def get(
 ) -> None:
     """Print one key's value.
 
-    It looks inside compressed, Base64 and serialised values, and executes nothing.
-    Exit 1 if the key is absent.
+    It looks inside compressed, Base64 and serialised values, and executes nothing. Of a pickle, or a PHP,
+    Java or Ruby serialisation, it shows only the strings and integers. Exit 1 if the key is absent.
 
     \b
     Examples:
@@ -54,7 +54,8 @@ def get(
         records = job.get(reader, name, dbs or ())
     if not records:
         where = f" in database {' or '.join(map(str, dbs))}" if dbs else ""
-        raise Absent(f"there is no key {absent_key_text(name)}{where}", path=reader.source.name)
+        hint = "KEY is an exact name. `rdbtool dump --match` takes a pattern." if b"*" in name else None
+        raise Absent(f"there is no key {absent_key_text(name)}{where}", path=reader.source.name, hint=hint)
     if raw or as_json:
         records = [job.only_one(records)]
     if raw:

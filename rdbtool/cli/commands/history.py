@@ -36,7 +36,7 @@ class NeverExisted(Finding):
 @takes(given=timeless_source_options)
 def history(
     source: Annotated[str, argument("SOURCE", "An AOF, an archive, a backup directory, or any dataset.")],
-    key: Annotated[str, argument("KEY", "The key's name. Write other bytes as base64:.")],
+    key: Annotated[str, argument("KEY", "The key's exact name. Write a binary one as in base64:AP8=.")],
     dbs: options.Dbs = None,
     since: Annotated[str | None, option("TIME", "List only the versions from this time on.")] = None,
     until: Annotated[str | None, option("TIME", "List only the versions up to this time.")] = None,

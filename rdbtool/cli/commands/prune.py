@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rdbkit.errors import BadArgument
+from rdbkit.text import counted
 from rdbtool.backups import retention
 from rdbtool.cli.framework import options
 from rdbtool.cli.framework.backup_options import BackupName, BackupStore, keep_rules
@@ -36,5 +37,6 @@ def prune(
     store = existing_store(place, "STORE")
     verdicts = retention.prune(store, name, keep, dry_run=dry_run)
     if not (as_json or quiet):
-        show(verdict_lines(verdicts, dry_run=dry_run))
+        lines = [*verdict_lines(verdicts, dry_run=dry_run)]
+        show(lines or [f"Nothing to prune among {counted(len(verdicts), 'backup')}."])
     finish({"dry_run": dry_run, **verdicts_json(store, verdicts)}, as_json=as_json)

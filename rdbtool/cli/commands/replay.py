@@ -40,6 +40,8 @@ def replay(
 ) -> None:
     """Load a dataset into a running server or cluster, of any version.
 
+    For a stopped server, use `restore`.
+
     \b
     Examples:
       rdbtool replay dump.rdb --to redis://localhost

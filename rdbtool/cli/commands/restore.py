@@ -62,6 +62,8 @@ def restore(
 ) -> None:
     """Fill a stopped server's data directory, so that it starts with this data.
 
+    For a running server, use `replay`.
+
     \b
     Examples:
       rdbtool restore /var/backups/redis --config /etc/redis/redis.conf --force
@@ -92,7 +94,10 @@ def restore(
                 show([f"{printable(str(layout.directory))} holds data already, and stays as it is."])
             return
     dataset = restored.dataset
-    notes = [*dataset.notes, *([_ADOPTED] if overlooked else _notes(layout, target))]
+    notes = [
+        *dataset.notes,
+        *([_ADOPTED] if overlooked else _notes(layout, None if target else dataset.target.name)),
+    ]
     tell_losses(dataset.losses)
     if as_json:
         print_json(
@@ -147,10 +152,10 @@ def _lines(restored: run.Restored, directory: Path, replaced: list[str], *, dry_
         yield f"{', '.join(replaced)}: {fate}"
 
 
-def _notes(layout: Layout, target: str | None) -> Iterator[str]:
+def _notes(layout: Layout, assumed_target: str | None) -> Iterator[str]:
     if not layout.writes_log:
         yield "A server with `appendonly yes` would ignore this dump and overwrite it; see --appendonly."
     elif layout.writes_dump:
         yield "The server may use an AOF, so one is written too; `appendonly yes` would ignore a dump alone."
-    if target is None:
-        yield "If the server is older than that, or of the other family, add --target."
+    if assumed_target:
+        yield f"If the server is older than {assumed_target}, or of the other family, add --target."

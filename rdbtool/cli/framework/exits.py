@@ -72,7 +72,7 @@ def run(app: Callable[[str], None], name: str) -> NoReturn:
     except BadArgument as error:
         fail(error, as_json="--json" in sys.argv)
     except OSError as error:  # The help text could not be written.
-        fail(_as_error(error), as_json=False)
+        fail(_as_error(error, {}), as_json=False)
     sys.exit()
 
 
@@ -113,7 +113,7 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
         except Exception as error:
             if os.environ.get("RDBKIT_DEBUG"):
                 raise
-            fail(_as_error(error), as_json=bool(kwargs.get("as_json")))
+            fail(_as_error(error, kwargs), as_json=bool(kwargs.get("as_json")))
 
     return wrapper
 
@@ -156,14 +156,20 @@ def _hint_of(error: Error) -> str | None:
     return " ".join(filter(None, (error.hint, error.remedy and advice_for(error.remedy)))) or None
 
 
-def _as_error(error: Exception) -> Error:
+def _as_error(error: Exception, arguments: Mapping[str, Any]) -> Error:
     if isinstance(error, Error):
         return error
     if isinstance(error, OSError):
         path = error.filename and os.fsdecode(error.filename)
-        is_address = isinstance(error, FileNotFoundError) and re.fullmatch(r"[\w.-]+:\d{2,5}", path or "")
-        hint = f"A server is written as redis://{path}." if is_address else None
+        hint = _hint_for_missing(path, arguments) if path and isinstance(error, FileNotFoundError) else None
         return _IOFailure(error.strerror or str(error), path=path, hint=hint)
     if isinstance(error, MemoryError):
         return Unsupported("there is not enough memory for this input")
     return _Bug(f"{type(error).__name__}: {error}")
+
+
+def _hint_for_missing(path: str, arguments: Mapping[str, Any]) -> str | None:
+    for name, order in (("key", "SOURCE comes before KEY"), ("pattern", "PATTERN comes before SOURCE")):
+        if path == arguments.get("source") and os.path.exists(arguments.get(name, "")):
+            return f"The arguments seem to be swapped: {order}."
+    return f"A server is written as redis://{path}." if re.fullmatch(r"[\w.-]+:\d{2,5}", path) else None

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -72,6 +73,12 @@ def _usage_cause(error: typer.TyperException) -> str:
     return message
 
 
+def _in_words(help_text: str) -> str:
+    """Drops the parser's ranges, such as [x>=0], and writes its defaults as our own texts do."""
+    help_text = re.sub(r"(; )?(\d+<=)?x[<>]=\d+\]$", "]", help_text).removesuffix("  []")
+    return re.sub(r"  \[default: (.*)\]$", r" Default: \1.", help_text)
+
+
 class _StrictCommand(TyperCommand):
     """Refuses arguments that the parser would drop, or that a message might print with a password."""
 
@@ -89,6 +96,9 @@ class _StrictCommand(TyperCommand):
             raise BadArgument("there is one argument too many, and it is an address")
         return super().parse_args(ctx, args)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {
             title: [] for title in ("Arguments", "Options", *Section)
@@ -96,7 +106,9 @@ class _StrictCommand(TyperCommand):
         for parameter in self.get_params(ctx):
             usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
             if row := parameter.get_help_record(ctx):
-                sections[getattr(parameter, "rich_help_panel", None) or usual].append(row)
+                sections[getattr(parameter, "rich_help_panel", None) or usual].append(
+                    (row[0], _in_words(row[1]))
+                )
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):

@@ -34,4 +34,5 @@ def refuse_misplaced_address(parameter: str, label: str, text: str) -> None:
         open_store(text)  # This refuses an address with a login, and contacts nothing.
     elif parameter not in _MAY_HOLD_LOGINS and is_suspect(text):
         hint = "If a file's name only looks like an address, write ./ in front of it."
+        hint = hint if label.startswith("-") else f"Check the order of the arguments. {hint}"
         raise BadArgument(f"{label} cannot be {address_kind(text)}", hint=hint)

@@ -14,7 +14,8 @@ REMEDIES = {
     "backup_name": ("Choose one with --name."),
     "before_position": ("`aoftool replay --before {}` writes the data as it was before them."),
     "by_position": (
-        "Find the place with `aoftool inspect` or `aoftool dump`, and use `aoftool replay --before POSITION`."
+        "Find the place with `aoftool inspect` or `aoftool dump`, and give its position: `aoftool replay` "
+        "and `cut` take --before, and `revert` takes --from too."
     ),
     "choose_database": ("To read only that database, add --db {}."),
     "choose_position": ("Choose one with --at."),
