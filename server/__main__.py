@@ -54,7 +54,14 @@ def _serve(arguments: Sequence[str]) -> None:
     from server.net.server import Server
 
     settings = read_settings(arguments)
-    os.chdir(settings["dir"])
+    try:
+        os.chdir(settings["dir"])
+    except OSError as error:
+        _fail(
+            5,
+            f"{settings['dir']}: {error.strerror}",
+            "This is the `dir` directive. Create it, or name another.",
+        )
     if settings.in_file["dir"] == settings["dir"]:
         settings.in_file["dir"] = os.getcwd()
     settings["dir"] = os.getcwd()

@@ -1,14 +1,18 @@
 """The mistakes that a new user makes: each gets a message whose advice works."""
 
 import re
+import subprocess
 
 import pytest
 
 import aoftool.cli.app as aoftool_app
 import rdbtool.cli.app as rdbtool_app
-from tests.support.handmade import text_key
+from tests.support.clusters import cluster_of
+from tests.support.handmade import select, text_key
 from tests.support.logs import T0, base, commands, directory_log, sealed_at, values_in
 from tests.support.programs import aoftool, rdbtool
+from tests.support.rdbserver import RDBSERVER
+from tests.support.servers import REDIS_7_4
 
 
 @pytest.fixture
@@ -103,6 +107,20 @@ def test_prune_says_that_it_found_nothing(dump):
 def test_rewrite_names_the_aof_as_cut_and_restore_do(flag, dump, tmp_path):
     aoftool("rewrite", dump, "-o", tmp_path / "new", flag, "mine.aof")
     assert (tmp_path / "new" / "mine.aof.manifest").is_file()
+
+
+def test_a_redis_cluster_is_not_told_to_raise_databases(tmp_path):
+    (path := tmp_path / "dump.rdb").write_bytes(base(select(2), text_key(b"k")))
+    with cluster_of(REDIS_7_4, 1) as cluster:
+        load = ("replay", path, "--cluster", "--to", cluster.url)
+        assert "no cluster. Or move the keys with --move-db" in rdbtool(*load, expect=4).stderr
+        assert rdbtool(*load, "--move-db", "2=0", "--json").json["keys"] == 1
+
+
+def test_the_server_says_which_directive_names_a_missing_directory(tmp_path):
+    line = [*RDBSERVER, "--dir", tmp_path / "none", "--port", "0"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, "`dir` directive" in done.stderr) == (5, True)
 
 
 def test_help_has_none_of_the_parsers_notation():

@@ -42,7 +42,9 @@ def tell_if_no_log(source: Source, *, needs_writes: bool = False) -> None:
         return
     dump = source.contents.dump.name
     if needs_writes:
-        hint = "Copy that dump before the server saves again; `rdbtool replay` loads it, or a backup."
+        hint = (
+            "Copy that dump before the server saves again. `rdbtool replay` loads keys from it or a backup."
+        )
         raise BadArgument(f"there is no AOF, and {dump} records no writes", path=source.name, hint=hint)
     notify(f"{source.name} has no AOF, so {dump} is read, which lacks the writes since it was saved.")
 
