@@ -19,6 +19,7 @@ from rdbkit.rdb.write.rebuild_commands import without_module_aux
 from rdbkit.rdb.write.writer import Writer
 from rdbkit.text import counted, quoted
 from rdbkit.values import ModuleAux
+from rdbtool.common.machine import is_process_ours
 from rdbtool.common.notices import notify
 from rdbtool.common.units import duration_text, moment_text
 from rdbtool.convert.choices import OnConflict, Ttl
@@ -118,11 +119,8 @@ def convert(
             writer.date_back(reader.facts.created_at_ms)
         writer.finish()
 
-    if plan.selection and not any(writer.keys for writer in writers):
-        notify("No key is left after the filters.")
-    else:
-        for prefix in sorted(plan.edits.prefixes.keys() - editor.used_prefixes):
-            notify(f"No key was renamed from the prefix {quoted(prefix)}.")
+    if is_process_ours():  # Another program reads the counts, and may have turned warnings into errors.
+        _warn_of_likely_typos(plan, editor, has_keys=any(writer.keys for writer in writers))
     highest_db = max(writer.highest_db for writer in writers)
     notes = [*ledger.notes, *router.notes(), *_notes_on_edits(plan.edits, editor)]
     notes += notes_on_needs(highest_db, adapter.modules_kept)
@@ -130,6 +128,14 @@ def convert(
     written = [Written(writer.keys, writer.size) for writer in writers]
     removed = None if excluder is None else excluder.removed
     return Converted(target, written, merger.conflicts, ledger.losses, notes, highest_db, removed)
+
+
+def _warn_of_likely_typos(plan: Plan, editor: Editor, *, has_keys: bool) -> None:
+    if plan.selection and not has_keys:
+        notify("No key is left after the filters.")
+        return
+    for prefix in sorted(plan.edits.prefixes.keys() - editor.used_prefixes):
+        notify(f"No key was renamed from the prefix {quoted(prefix)}.")
 
 
 def _excluder(plan: Plan) -> "Excluder | None":
