@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 
 from rdbkit.aof._scan cimport DATA, SELECT, UNTIMED, Scanner, Verb, key_place, word_data, word_size
-from rdbkit.jsonl._lines cimport put_string
+from rdbkit.jsonl._strings cimport put_string
 from rdbkit.kernels._buffer cimport (
     Sink, drain_if_full, put, put_byte, put_literal, put_signed, put_unsigned, room
 )

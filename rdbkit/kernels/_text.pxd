@@ -12,6 +12,7 @@ cdef enum Spelling:
 cdef Spelling spelling_of(const uint8_t* data, size_t size) noexcept nogil
 cdef int put_base64(Sink out, const uint8_t* data, size_t size) except -1 nogil
 cdef int put_double(Buffer out, double number) except -1 nogil
+cdef uint64_t shortest_digits(double size, int* power) noexcept nogil
 cdef int parse_double(const uint8_t* data, size_t size, double* number) except -1 nogil
 cdef bint parse_canonical_integer(const uint8_t* data, size_t size, int64_t* number) noexcept nogil
 

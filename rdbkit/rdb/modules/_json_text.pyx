@@ -1,9 +1,6 @@
 """Checks and measures JSON text without building it, and writes its pieces as RedisJSON spells them."""
 
-from cpython.conversion cimport PyOS_double_to_string
-from cpython.mem cimport PyMem_Free
 from libc.math cimport fabs, isfinite, pow, signbit
-from libc.stdlib cimport atoi
 from libc.string cimport memchr, memcmp, memset
 
 from rdbkit.kernels._allocation cimport allocation, power_of_two
@@ -11,7 +8,9 @@ from rdbkit.kernels._buffer cimport (
     digits_before, drain_if_full, put, put_byte, put_literal, put_signed, room
 )
 from rdbkit.kernels._span cimport Span, left_in, little64, take
-from rdbkit.kernels._text cimport BASE64, is_c1_control, parse_double, put_double, spelling_of, unplain_bytes
+from rdbkit.kernels._text cimport (
+    BASE64, is_c1_control, parse_double, shortest_digits, spelling_of, unplain_bytes
+)
 
 from rdbkit.rdb.modules.faults import BadContents, Unfamiliar
 
@@ -296,24 +295,7 @@ cdef int put_float(Buffer out, double number) except -1 nogil:
         if digits / scale == size:
             return put_decimal(out, digits, power)
         scale, power = scale * 10, power - 1
-    # In this range, Python and RedisJSON spell a fraction alike.
-    return put_double(out, size) if 1e-4 <= size < 1e14 else put_by_python(out, size)
-
-
-cdef int put_by_python(Buffer out, double size) except -1 with gil:
-    cdef char* text = PyOS_double_to_string(size, b"r", 0, 0, NULL)
-    cdef char* at = text
-    cdef uint64_t digits = 0
-    cdef int power = 0
-    cdef bint has_point = False
-    while at[0] and at[0] != b"e":
-        if at[0] == b".":
-            has_point = True
-        else:
-            digits, power = digits * 10 + (at[0] - 48), power - has_point
-        at += 1
-    power += atoi(at + 1) if at[0] else 0
-    PyMem_Free(text)
+    digits = shortest_digits(size, &power)
     return put_decimal(out, digits, power)
 
 
