@@ -30,7 +30,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments in (["--version"], ["-v"]):
         print(f"rdbserver {VERSION}")
-    elif arguments in (["--help"], ["-h"]):
+    elif arguments[-1:] == ["--help"] or arguments == ["-h"]:
         print(_USAGE)
     else:
         try:

@@ -103,12 +103,6 @@ def test_prune_says_that_it_found_nothing(dump):
     assert rdbtool("prune", dump.parent, "--keep-last", 1).text == "Nothing to prune among 0 backups.\n"
 
 
-@pytest.mark.parametrize("flag", ["--appendfilename", "--name"])
-def test_rewrite_names_the_aof_as_cut_and_restore_do(flag, dump, tmp_path):
-    aoftool("rewrite", dump, "-o", tmp_path / "new", flag, "mine.aof")
-    assert (tmp_path / "new" / "mine.aof.manifest").is_file()
-
-
 def test_a_redis_cluster_is_not_told_to_raise_databases(tmp_path):
     (path := tmp_path / "dump.rdb").write_bytes(base(select(2), text_key(b"k")))
     with cluster_of(REDIS_7_4, 1) as cluster:

@@ -40,7 +40,7 @@ cdef class Dispatcher:
     cdef Command latest_command
     cdef readonly dict ready
     cdef public object journal
-    cdef public object events
+    cdef public object observers
     cdef public bytes write_refusal
     cdef public list effects
     cdef public bint is_logged

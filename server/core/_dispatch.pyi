@@ -36,7 +36,7 @@ class Dispatcher:
     shared: Shared
     ready: dict[tuple[Database, bytes], None]
     journal: Journal | None
-    events: tuple[Observer, ...] | None
+    observers: tuple[Observer, ...] | None
     write_refusal: bytes | None  # This is the whole line of the error reply.
     effects: list[Effect]
     is_logged: bool

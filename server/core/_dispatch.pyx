@@ -78,10 +78,10 @@ cdef class Dispatcher:
         db = session.db
         self.is_logged = False
         try:
-            if self.events is None:
+            if self.observers is None:
                 reply = run_handler(command, session, argv)
             else:
-                reply = self.run_with_events(command, session, argv)
+                reply = self.run_observed(command, session, argv)
             if self.journal is not None and self.shared.changes != changes and not self.is_logged:
                 Dispatcher.record(self, db, argv)
         except Exception as error:

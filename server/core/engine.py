@@ -21,15 +21,15 @@ log = logging.getLogger("rdbserver")
 
 
 class Engine(EngineState):
-    def run_with_events(self, command: Command, session: Session, argv: Sequence[bytes]) -> Reply:
-        for observer in self.events or ():
+    def run_observed(self, command: Command, session: Session, argv: Sequence[bytes]) -> Reply:
+        for observer in self.observers or ():
             observer.before(session, command, argv)
         outer, self.shared.trace = self.shared.trace, (trace := Trace())
         try:
             reply = command.handler(session, *argv[command.words :])
         finally:
             self.shared.trace = outer
-            for observer in self.events or ():
+            for observer in self.observers or ():
                 observer.after(session, command, argv, trace)
         if command.name in _SWEEPS:
             self.announce_sweep()

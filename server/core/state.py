@@ -52,7 +52,7 @@ class EngineState(Dispatcher):
         self.is_paused = False  # It is set around what runs while writes are paused.
         self.is_frozen = False  # Nothing may change, not even as the side effect of a read.
         self._journals: dict[str, Journal] = {}
-        self._observers: dict[str, Observer | None] = {}
+        self._observer_by_name: dict[str, Observer | None] = {}
         self.module_data: list[ModuleAux] = []  # It is only kept to be saved again.
         self.log_producer: Target | None = None  # This real server wrote the AOF being replayed.
         self.alarms: dict[tuple[Database, bytes], int] = {}  # The key's waiters try again then.
@@ -77,8 +77,8 @@ class EngineState(Dispatcher):
         self.journal = to_all if len(journals) > 1 else next(iter(journals), None)
 
     def set_observer(self, name: str, observer: Observer | None) -> None:
-        self._observers[name] = observer
-        self.events = tuple(filter(None, self._observers.values())) or None
+        self._observer_by_name[name] = observer
+        self.observers = tuple(filter(None, self._observer_by_name.values())) or None
 
     @property
     def keeps_expired(self) -> bool:
@@ -107,9 +107,9 @@ class EngineState(Dispatcher):
             db.detach()
 
     def announce(self, db: Database, key: bytes, event: Event) -> None:
-        for observer in self.events or ():
+        for observer in self.observers or ():
             observer.unasked(db, key, event)
 
     def announce_sweep(self) -> None:
-        for observer in self.events or ():
+        for observer in self.observers or ():
             observer.swept()

@@ -89,12 +89,17 @@ class Replay(Dataset):
     @contextmanager
     def _replaying(self) -> Iterator[None]:
         engine, shared = self._engine, self._engine.shared
-        usual = shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog
-        shared.expires, engine.journal, engine.events, engine.watchdog = False, None, None, self._watch_script
+        usual = shared.expires, shared.now_ms, engine.journal, engine.observers, engine.watchdog
+        shared.expires, engine.journal, engine.observers, engine.watchdog = (
+            False,
+            None,
+            None,
+            self._watch_script,
+        )
         try:
             yield
         finally:
-            shared.expires, shared.now_ms, engine.journal, engine.events, engine.watchdog = usual
+            shared.expires, shared.now_ms, engine.journal, engine.observers, engine.watchdog = usual
 
     def _watch_script(self, running: ScriptStatus) -> None:
         running.started_at = running.started_at or time.monotonic()

@@ -25,13 +25,7 @@ def rewrite(
     output: options.Directory,
     base: Annotated[Base, option(None, "Write the base file as an RDB snapshot, or as commands.")] = Base.RDB,
     name: Annotated[
-        str | None,
-        option(
-            "NAME",
-            "The server's appendfilename. Default: the name in the manifest.",
-            "--appendfilename",
-            "--name",
-        ),
+        str | None, option("FILE", "The server's appendfilename. Default: the name in the manifest.")
     ] = None,
     target: shared.Target = None,
     allow_loss: shared.AllowLoss = False,
@@ -57,7 +51,7 @@ def rewrite(
     from aoftool.recovery.rewrite import rewrite_log
 
     if name is not None and (name in ("", ".", "..") or "/" in name or codec_of_name(name)):
-        raise BadArgument(f"--appendfilename takes the bare name of a plain file, not {name!r}")
+        raise BadArgument(f"--name takes the bare name of a plain file, not {name!r}")
     directory = local_path(output, "the output")
     plan = shared.plan_of(target, modules, allow_loss, selection)
     settings = settings_for(options.settings_of(given), plan, str(directory / "base"))

@@ -72,9 +72,8 @@ def declares_no_writes(c: Session, name: str, script: bytes) -> bool:
     if name == "eval":
         return script.startswith(b"#!") and b"no-writes" in declared_flags(script)
     if name == "evalsha":
-        return (found := c.engine.scripts.get(script.lower())) is not None and b"no-writes" in (
-            found.flags or ()
-        )
+        found = c.engine.scripts.get(script.lower())
+        return found is not None and b"no-writes" in (found.flags or ())
     functions = (each for library in c.engine.libraries.values() for each in library.functions)
     return any(each.name.lower() == script.lower() and b"no-writes" in each.flags for each in functions)
 

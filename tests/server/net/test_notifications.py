@@ -45,7 +45,7 @@ def test_expiry_eviction_misses_and_the_choice_of_channels():
     with our_thread() as server, Wire(server.socket) as client, Wire(server.socket) as ear:
         ear("PSUBSCRIBE", "__key*")
         client("SET", "off", 1)
-        assert (heard(ear), server.inside.engine.events) == ([], None)
+        assert (heard(ear), server.inside.engine.observers) == ([], None)
         assert is_error(client("CONFIG", "SET", "notify-keyspace-events", "KQ"))
         client("CONFIG", "SET", "notify-keyspace-events", "xKmEeh")
         assert client("CONFIG", "GET", "notify-keyspace-events")[1] == b"hxeKEm"

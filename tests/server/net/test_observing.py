@@ -127,7 +127,7 @@ def test_the_table_of_keys_is_bounded_and_a_swap_empties_caches():
         ours("SWAPDB", 0, 1)
         assert reader.receive().value[1].mark == "_"
         reader("QUIT")
-        wait_for(lambda: ours.inside.engine.events is None)
+        wait_for(lambda: ours.inside.engine.observers is None)
 
 
 def test_the_cache_of_a_real_client_stays_fresh():
