@@ -65,6 +65,13 @@ class Trimming:
     policy: bytes | None = None
     last_removed: int = 0
 
+    @staticmethod
+    def to_about(c: Session, length: bytes) -> "Trimming":
+        """Returns the settled options for `MAXLEN ~ length`."""
+        return Trimming(
+            b"MAXLEN", _amount(length, "MAXLEN"), True, 0 if c.is_replaying else _default_limit(c)
+        )
+
     def take(self, word: bytes, options: Options) -> bool:
         """Returns whether the word was a trimming option."""
         if word in POLICIES and self.policy is None:

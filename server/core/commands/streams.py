@@ -27,6 +27,8 @@ def _options_of_add(
     """Returns the trimming, the flags, the mark, the acceptable IDs, and the position of the fields."""
     if arguments[0] == b"*":
         return _NO_TRIMMING, (), None, _acceptable_ids(b"*", c.now_ms), 1
+    if arguments[1:4:2] == (b"~", b"*") and arguments[0].lower() == b"maxlen":  # Queues send this form.
+        return Trimming.to_about(c, arguments[2]), (), None, _acceptable_ids(b"*", c.now_ms), 4
     trimming, options = Trimming(), Options(arguments)
     flags: tuple[bytes, ...] = ()
     mark: Mark | None = None
