@@ -80,6 +80,7 @@ def test_memory_stats_add_up_and_are_named_as_in_redis(client):
 
 def test_the_memory_doctor_notices_that_the_data_has_shrunk():
     with our_thread() as ours:
+        ours.inside.statistics.resident_at_start = 40 << 20  # The tests' own process can have any size.
         ours("SETRANGE", "k", 100 << 20, "x")
         wait_for(lambda: ours.inside.statistics.peak_weight > 100 << 20)
         assert b"was once" not in ours("MEMORY", "DOCTOR")
