@@ -14,7 +14,6 @@ from server.core.types.base import STRING_OVERHEAD
 
 QUEUED = Status(b"QUEUED")
 _NEVER_QUEUED = frozenset({"exec", "discard", "multi", "watch", "quit", "reset"})
-_SWEEPS = frozenset({"flushall", "flushdb", "swapdb"})
 _REDIRECTIONS = ("MOVED", "ASK", "TRYAGAIN", "CROSSSLOT", "CLUSTERDOWN")  # EXEC gives these as they are.
 
 log = logging.getLogger("rdbserver")
@@ -26,14 +25,11 @@ class Engine(EngineState):
             observer.before(session, command, argv)
         outer, self.shared.trace = self.shared.trace, (trace := Trace())
         try:
-            reply = command.handler(session, *argv[command.words :])
+            return command.handler(session, *argv[command.words :])
         finally:
             self.shared.trace = outer
             for observer in self.observers or ():
                 observer.after(session, command, argv, trace)
-        if command.name in _SWEEPS:
-            self.announce_sweep()
-        return reply
 
     def execute_with_checks(self, session: Session, argv: Sequence[bytes]) -> Reply:
         session.last_command = None

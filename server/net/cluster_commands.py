@@ -291,5 +291,4 @@ def reset(c: Client, node: ClusterNode, *words: bytes) -> Reply:
     if was_replica:
         flushall(c)
         c.log_as(b"FLUSHALL")
-        c.engine.announce_sweep()
     return OK

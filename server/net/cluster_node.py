@@ -13,7 +13,6 @@ from typing import Protocol
 
 from rdbkit.errors import BadArgument, Refused
 from rdbkit.protocol._slots import SLOTS, slot_of
-from server.access.users import DEFAULT, Users
 from server.cluster import failures, ownership, wire
 from server.cluster.bus import Bus
 from server.cluster.machine import Machine
@@ -59,8 +58,10 @@ class Host(Protocol):
     replication: Replication
     durability: Durability
     statistics: Statistics
-    users: Users
     tls: Contexts | None
+
+    @property
+    def is_protected(self) -> bool: ...
 
     @property
     def is_stopping(self) -> bool: ...
@@ -214,9 +215,7 @@ class ClusterNode:
 
     def accept(self, peer_ip: str, own_ip: str) -> Link | None:
         """The bus has no password, so protected mode guards it as it does the data."""
-        server = self._server
-        is_protected = server.settings.flag("protected-mode") and server.users[DEFAULT].takes_any_password
-        if is_protected and not self._tls and not ipaddress.ip_address(peer_ip).is_loopback:
+        if self._server.is_protected and not self._tls and not ipaddress.ip_address(peer_ip).is_loopback:
             return None
         if len(self.bus.channels) > 2 * len(self.machine.nodes) + _MOST_STRANGERS:
             return None

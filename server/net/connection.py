@@ -9,7 +9,6 @@ from typing import Any, cast
 
 from rdbkit.errors import Damaged
 from rdbkit.protocol.reach import SCRIPTS
-from server.access.users import DEFAULT
 from server.core._dispatch import Command
 from server.core.commands.scripts import declares_no_writes
 from server.core.registry import find_command
@@ -17,6 +16,7 @@ from server.core.replies import Block, ReplyError
 from server.net._replies import TooMuchOutput
 from server.net.client import Client
 from server.net.link import Link
+from server.net.listeners import is_for_tls
 from server.net.secured import Secured
 from server.net.state import ServerState
 from server.process import VERBOSE, log
@@ -54,11 +54,7 @@ class Connection(Link):
             self.close()
         elif len(server.clients) >= server.settings.number("maxclients"):
             self._refuse(ReplyError("max number of clients reached"))
-        elif (
-            server.settings.flag("protected-mode")
-            and server.users[DEFAULT].takes_any_password
-            and not self.is_local
-        ):
+        elif server.is_protected and not self.is_local:
             self._refuse(ReplyError(_PROTECTED_MODE, "DENIED"))
         else:
             server.clients[self._client.id] = self._client
@@ -206,7 +202,7 @@ class Connection(Link):
 
 def protocol_for(server: ServerState, listener: socket.socket) -> Callable[[], Connection | Secured]:
     """Each TLS client gets the present context, so CONFIG SET can renew a certificate."""
-    if listener.family == socket.AF_UNIX or listener.getsockname()[1] != server.settings.number("tls-port"):
+    if not is_for_tls(listener, server.settings):
         return lambda: Connection(server)
 
     def secured() -> Secured:

@@ -29,6 +29,10 @@ def listening(settings: Settings) -> Iterator[list[socket.socket]]:
         yield sockets
 
 
+def is_for_tls(listener: socket.socket, settings: Settings) -> bool:
+    return listener.family != socket.AF_UNIX and listener.getsockname()[1] == settings.number("tls-port")
+
+
 def _tcp(address: str, port: int, settings: Settings) -> socket.socket | None:
     """An address that begins with `-` may be one that this machine does not have."""
     host = _ANY.get(address.lstrip("-"), address.lstrip("-"))

@@ -15,6 +15,7 @@ from server.core import housekeeping
 from server.core.state import ScriptStatus
 from server.net.busy import Watchdog
 from server.net.connection import protocol_for
+from server.net.listeners import is_for_tls
 from server.net.state import ServerState
 from server.process import log
 
@@ -47,9 +48,8 @@ class Server(ServerState):
         ]
         log.info("rdbserver %s, pid %d", VERSION, os.getpid())
         for each in sockets:
-            kind = "unix" if each.family == socket.AF_UNIX else "tcp"
-            if kind == "tcp" and each.getsockname()[1] == self.settings.number("tls-port"):
-                kind = "tls"
+            plain = "unix" if each.family == socket.AF_UNIX else "tcp"
+            kind = "tls" if is_for_tls(each, self.settings) else plain
             log.info("Ready to accept connections %s at %s", kind, each.getsockname())
         process.tell_supervisor(self.settings, "READY")
         self.durability.reconsider()

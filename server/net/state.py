@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rdbkit.config.directives import EVENT_CLASSES, output_limits
 from server import process
 from server.access.denials import DenialLog
-from server.access.users import Users
+from server.access.users import DEFAULT, Users
 from server.config.settings import Settings
 from server.config.tls import contexts_for
 from server.core._dispatch import Caller
@@ -140,6 +140,11 @@ class ServerState:
     def refresh_clients(self) -> None:
         for client in self.clients.values():
             client.refresh()
+
+    @property
+    def is_protected(self) -> bool:
+        """Says whether other machines are kept out, because no password would stop them."""
+        return self.settings.flag("protected-mode") and self.users[DEFAULT].takes_any_password
 
     @property
     def is_stopping(self) -> bool:

@@ -4,17 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from rdbkit.kernels._buffer import chunks_of
 from rdbkit.protocol.reach import PAYLOAD_AT, SWEEPS, TRANSFERS, key_positions
 from rdbkit.protocol.signatures import SIGNATURES, find_signature
-from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.payload import payload_version, restore_payload
-from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.payload import payload_version
 from rdbkit.rdb.targets import TARGETS, Target
-from rdbkit.rdb.write.adapt import Adapter
+from server.core.commands.payloads import payload_for
 from server.core.engine import Engine
 from server.core.keyspace.database import Effect
-from server.core.types.kinds import to_value
 
 _OF_REDIS_8 = frozenset(
     {"delex", "msetex", "trimslots", "xackdel", "xcfgset", "xdelex", "xidmprecord", "xnack"}
@@ -126,7 +122,5 @@ def _restoring(engine: Engine, number: int, key: bytes, formats: Sequence[Target
         yield [b"DEL", key]
         return
     for target in formats:
-        packed = Adapter(target, ledger := Ledger(), ()).value(Record(key, to_value(value)))
-        if packed is not None and not ledger.losses:
-            payload = b"".join(chunks_of(restore_payload(packed, (), target.version)))
+        if (payload := payload_for(target, key, value, ())) is not None:
             yield [b"RESTORE", key, b"%d" % (db.deadline(key) or 0), payload, b"REPLACE", b"ABSTTL"]

@@ -33,6 +33,7 @@ def _flush(c: Session, name: bytes, databases: Iterable[Database], mode: Sequenc
         db.notify_all()
         c.shared.changes += len(db.keys)
         c.engine.discarded += filter(len, db.detach())
+    c.engine.announce_sweep()
     if c.shared.changes == changes:  # A replica may have keys of its own.
         c.log_as(name, *mode)
     return OK
@@ -62,5 +63,6 @@ def swapdb(c: Session, first: bytes, second: bytes) -> Reply:
         a.notify_all(b)
         b.notify_all(a)
         a.exchange(b)
+    c.engine.announce_sweep()
     c.shared.changes += 1
     return OK

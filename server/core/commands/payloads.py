@@ -1,12 +1,15 @@
 """Implements DUMP and RESTORE."""
 
+from collections.abc import Collection
+
 from rdbkit.errors import BadChecksum, Error
 from rdbkit.kernels._buffer import chunks_of
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.losses import Ledger
 from rdbkit.rdb.payload import payload_value, restore_payload
+from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
-from rdbkit.rdb.targets import LOSSLESS, TARGETS
+from rdbkit.rdb.targets import LOSSLESS, TARGETS, Target
 from rdbkit.rdb.write.adapt import Adapter
 from server.core.arguments import INT64_MAX, Options, integer
 from server.core.registry import command
@@ -26,6 +29,14 @@ def payload_of(value: Stored) -> bytes:
         if not ledger.losses:
             break
     assert packed is not None
+    return b"".join(chunks_of(restore_payload(packed, (), target.version)))
+
+
+def payload_for(target: Target, key: bytes, value: Stored | Packed, modules: Collection[str]) -> bytes | None:
+    """Returns None if that release, with those modules, cannot hold all of the value."""
+    packed = Adapter(target, ledger := Ledger(), modules).value(Record(key, to_value(value)))
+    if packed is None or ledger.losses:
+        return None
     return b"".join(chunks_of(restore_payload(packed, (), target.version)))
 
 

@@ -21,10 +21,6 @@ class Collection(ABC):
     def from_value(cls, value: Any) -> Self:
         """Copies rdbkit's value of the same type. The two share nothing that can change."""
 
-    def extend(self, part: Any) -> None:
-        """Adds a later part of a large value. A type that lacks this is loaded in one piece."""
-        raise NotImplementedError
-
     @abstractmethod
     def to_value(self) -> Value: ...
 

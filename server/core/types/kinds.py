@@ -1,5 +1,7 @@
 """Converts between the keyspace's values and rdbkit's values."""
 
+from typing import Any, cast
+
 from rdbkit import values
 from rdbkit.errors import Unsupported
 from rdbkit.rdb.grammar.roaring import plain_string
@@ -7,11 +9,15 @@ from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.write.adapt import LONGEST_STRING
 from server.core.algorithms._numbers import parse_integer
 from server.core.types.base import Collection, Stored
+from server.core.types.hash import Hash
+from server.core.types.list import List
 from server.core.types.opaque import Opaque
+from server.core.types.set import Set
+from server.core.types.sorted_set import SortedSet
 from server.core.types.stream import Stream
 
 _EMBEDDED_BYTES = 44
-_EXTENSIBLE = ("list", "set", "zset", "hash")
+_EXTENSIBLE: dict[str, Any] = {kind.type_name.decode(): kind for kind in (List, Set, SortedSet, Hash)}
 
 
 def type_name(value: Stored | Packed) -> bytes:
@@ -42,13 +48,12 @@ def from_packed(packed: Packed) -> Stored:
     """Decodes a large collection in parts, since its elements take far more memory as objects."""
     if packed.encoding.type == "stream":
         return Stream.from_packed(packed)
-    if packed.encoding.type not in _EXTENSIBLE:
+    if (kind := _EXTENSIBLE.get(packed.encoding.type)) is None:
         return from_value(packed.decode())
-    made = from_value(next(parts := packed.parts()))
-    assert isinstance(made, Collection)
+    made = kind.from_value(next(parts := packed.parts()))
     for part in parts:
         made.extend(part)
-    return made
+    return cast(Collection, made)
 
 
 def from_value(value: values.Value) -> Stored:

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from rdbkit.kernels._buffer import chunks_of
-from rdbkit.rdb.losses import Ledger
-from rdbkit.rdb.payload import restore_payload
-from rdbkit.rdb.read._records import Record
+from rdbkit.rdb.module_builds import EVERY_MODULE
 from rdbkit.rdb.targets import Target
-from rdbkit.rdb.write.adapt import Adapter
 from server.core.arguments import Options, integer
-from server.core.commands.payloads import payload_of
+from server.core.commands.payloads import payload_for, payload_of
 from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown, syntax_error
 from server.core.types.base import Stored
-from server.core.types.kinds import to_value
 from server.net.client import Client
 from server.net.cluster_targets import TargetConnection
 
@@ -76,13 +71,7 @@ def migrate(
 
 
 def _payload_for(release: Target | None, value: Stored) -> bytes | None:
-    """Returns None if that release cannot hold all of the value."""
-    if release is None:
-        return payload_of(value)
-    packed = Adapter(release, ledger := Ledger()).value(Record(b"", to_value(value)))
-    if packed is None or ledger.losses:
-        return None
-    return b"".join(chunks_of(restore_payload(packed, (), release.version)))
+    return payload_of(value) if release is None else payload_for(release, b"", value, (EVERY_MODULE,))
 
 
 def _refused(line: bytes) -> ReplyError:
