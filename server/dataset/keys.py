@@ -47,7 +47,7 @@ class Keys:
             return None
         if isinstance(packed := content_of(value), Packed) and LOSSLESS.knows(packed.encoding):
             return b"".join(chunks_of(restore_payload(packed, (), LOSSLESS.version)))
-        return payload_of(value)
+        return payload_of(key, value)
 
     def weight(self, key: bytes) -> int:
         """Estimates the bytes of memory that the value takes once it is decoded, without walking it."""

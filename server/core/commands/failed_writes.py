@@ -48,6 +48,6 @@ def _restate(db: Database, key: bytes, *, is_logged: bool) -> None:
         db.changed(key, value)  # This weighs the value again, and removes it if it is empty.
     if is_logged and value is not None and key in db.keys:
         deadline = b"%d" % (db.deadline(key) or 0)
-        db.engine.record(db, [b"RESTORE", key, deadline, payload_of(value), b"REPLACE", b"ABSTTL"])
+        db.engine.record(db, [b"RESTORE", key, deadline, payload_of(key, value), b"REPLACE", b"ABSTTL"])
     else:
         db.engine.record(db, [b"DEL", key])

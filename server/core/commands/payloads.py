@@ -21,9 +21,12 @@ from server.core.types.kinds import from_packed, to_value
 OWN_TARGET = TARGETS["redis-7.4"]
 
 
-def payload_of(value: Stored) -> bytes:
-    """Uses the format of Redis 7.4, unless the value needs a newer format."""
-    record = Record(b"", to_value(value))
+def payload_of(key: bytes, value: Stored) -> bytes:
+    """Uses the format of Redis 7.4, unless the value needs a newer format.
+
+    A time series has its own key inside.
+    """
+    record = Record(key, to_value(value))
     for target in (OWN_TARGET, LOSSLESS, TARGETS["valkey-9.2"]):
         packed = Adapter(target, ledger := Ledger()).value(record)
         if not ledger.losses:
@@ -42,7 +45,7 @@ def payload_for(target: Target, key: bytes, value: Stored | Packed, modules: Col
 
 @command("dump")
 def dump(c: Session, key: bytes) -> Reply:
-    return None if (value := c.db.read(key)) is None else payload_of(value)
+    return None if (value := c.db.read(key)) is None else payload_of(key, value)
 
 
 @command("restore", "restore-asking")

@@ -134,7 +134,7 @@ def _reload(c: Client, action: bytes, options: set[bytes]) -> None:
 def _object(c: Client, key: bytes) -> Reply:
     if (value := c.db.keys.get(key)) is None:
         raise ReplyError("no such key")
-    idle_ms, size = c.db.usage(key)[0], len(payload_of(value)) - _PAYLOAD_FRAMING_BYTES
+    idle_ms, size = c.db.usage(key)[0], len(payload_of(key, value)) - _PAYLOAD_FRAMING_BYTES
     clock = (c.now_ms - idle_ms) // 1000 % (1 << 24)
     text = b"Value at:0x0 refcount:1 encoding:%b serializedlength:%d lru:%d lru_seconds_idle:%d"
     return Status(text % (encoding(value), size, clock, idle_ms // 1000))

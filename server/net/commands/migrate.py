@@ -44,7 +44,7 @@ def migrate(
         verb, restores = b"RESTORE-ASKING" if c.server.cluster else b"RESTORE", {}
         for name in names:
             ttl = 0 if (deadline := c.db.deadline(name)) is None else max(deadline - c.now_ms, 1)
-            if (payload := _payload_for(target.release, values[name])) is not None:
+            if (payload := _payload_for(target.release, name, values[name])) is not None:
                 restores[name] = (verb, name, b"%d" % ttl, payload, *flags & {b"replace"})
         return dict(zip(restores, target.exchange(list(restores.values())), strict=True))
 
@@ -70,8 +70,8 @@ def migrate(
     return reply
 
 
-def _payload_for(release: Target | None, value: Stored) -> bytes | None:
-    return payload_of(value) if release is None else payload_for(release, b"", value, (EVERY_MODULE,))
+def _payload_for(release: Target | None, key: bytes, value: Stored) -> bytes | None:
+    return payload_of(key, value) if release is None else payload_for(release, key, value, (EVERY_MODULE,))
 
 
 def _refused(line: bytes) -> ReplyError:

@@ -1,13 +1,14 @@
 """Tests DUMP and RESTORE to and from real servers."""
 
 import random
+import shutil
 
 from server.core import registry
 from tests.support.core import Core
 from tests.support.handmade import sealed
 from tests.support.oracle import held_by, without
-from tests.support.rdbserver import our_thread
-from tests.support.servers import REDIS_7_4, REDIS_8_8, running
+from tests.support.rdbserver import our_process, our_thread
+from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
 from tests.support.wire import OK, Typed
 
 
@@ -74,9 +75,15 @@ def test_a_mutated_payload_is_refused_or_sound():
 def test_an_unexpected_exception_is_logged_and_answered(monkeypatch, caplog):
     core = Core()
     caplog.set_level("ERROR", "rdbserver")
-    monkeypatch.setattr("server.core.commands.payloads.payload_of", lambda _: 1 / 0)
+    monkeypatch.setattr("server.core.commands.payloads.payload_of", lambda *_: 1 / 0)
     core("SET", "k", "v")
     failed = registry.COMMANDS["dump"].failed
     assert core("DUMP", "k").value.startswith(b"ERR internal error in 'dump' (ZeroDivisionError)")
     assert "Traceback" in caplog.text
     assert (registry.COMMANDS["dump"].failed, core("GET", "k")) == (failed + 1, b"v")
+
+
+def test_a_dumped_time_series_keeps_its_own_name(tmp_path):
+    shutil.copy(ROOT / "fixtures/modules/timeseries-v9.rdb", tmp_path / "dump.rdb")
+    with our_process(dir=tmp_path) as ours:
+        assert b"ts:counter2" in ours("DUMP", "ts:counter2")
