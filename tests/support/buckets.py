@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import threading
@@ -19,7 +18,7 @@ import botocore.exceptions
 import botocore.session
 
 from tests.support.rdbserver import wait_for
-from tests.support.servers import Release
+from tests.support.servers import Release, free_port
 
 SEAWEEDFS = Release("seaweedfs-4.18")
 OWNER, APPENDER = "owner", "appender"  # Each is a key's ID. The appender may do everything but delete.
@@ -100,9 +99,7 @@ class Bucket:
 @contextmanager
 def s3_server():
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        with ExitStack() as held:
-            listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in _PORTS]
-            ports = {name: each.getsockname()[1] for name, each in zip(_PORTS, listeners, strict=True)}
+        ports = {name: free_port() for name in _PORTS}
         (config := Path(folder, "users.json")).write_text(json.dumps(_users()))
         command = [
             *(SEAWEEDFS.program("weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={config}"),

@@ -1,22 +1,15 @@
 """Clusters on loopback, of real servers and of ours."""
 
-import atexit
-import socket
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from random import SystemRandom
 
 from tests.support.live import serving
 from tests.support.oracle import held_by
 from tests.support.rdbserver import our_process, wait_for
+from tests.support.servers import free_port
 
 SLOTS = 16384
 OURS = "rdbserver"  # This stands in the place of a release.
-
-# These and their bus ports lie above the slots' numbers, and below the ports that the system gives out.
-_PORTS = range(SLOTS + 1, 32768 - 10000)
-_MOST_CLAIMS = 30
-_claims = []
 
 
 class Cluster:
@@ -50,28 +43,10 @@ def migrate(source, target, *keys, copy=False):
     source("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, *["COPY"] * copy, "KEYS", *keys)
 
 
-def port_with_free_bus():
-    """A UDP socket keeps other test processes off the port, even while its node restarts."""
-    while True:
-        port, claim = SystemRandom().choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
-        try:
-            claim.bind(("127.0.0.1", port))
-            for each in (port, port + 10000):
-                socket.create_server(("127.0.0.1", each)).close()
-        except OSError:
-            claim.close()
-            continue
-        atexit.register(claim.close)
-        _claims.append(claim)
-        if len(_claims) > _MOST_CLAIMS:
-            _claims.pop(0).close()
-        return port
-
-
 @contextmanager
 def cluster_node(release, *, port=None, tls=None, **settings):
     """Starts a node that has a `port` and an `id`. With the certificates `tls`, it speaks only TLS."""
-    own = {"port": port or port_with_free_bus(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
+    own = {"port": port or free_port(), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
     secure = {"port": 0, "tls_port": own["port"], "tls_cluster": "yes", **tls.settings} if tls else {}
     chosen = own | secure | settings
     with our_process(**chosen) if release == OURS else serving(release, **chosen) as node:

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import redis
 
-from tests.support.clusters import port_with_free_bus
 from tests.support.programs import rdbtool
 from tests.support.rdbserver import wait_for_children
-from tests.support.servers import running
+from tests.support.servers import free_port, running
 
 HOUR = 3600
 SERVER_UID = 4242
@@ -121,7 +120,7 @@ class Patient:
             os.chmod(name, 0o777)
             _copy(self.dir, copy := Path(name, "data"))
             shutil.copy(self.config, config := Path(name, "redis.conf"))
-            port = port_with_free_bus() if "cluster-enabled" in config.read_text() else 0
+            port = free_port() if "cluster-enabled" in config.read_text() else 0
             own = {
                 "port": port,
                 "bind": "127.0.0.1",

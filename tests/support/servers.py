@@ -1,5 +1,6 @@
 """Starts the real servers that `make servers` installs, each on a Unix socket in a directory of its own."""
 
+import atexit
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from random import SystemRandom
 
 import pytest
 import redis
@@ -16,6 +18,11 @@ import redis
 from tests.support.wire import request
 
 ROOT = Path(__file__).parents[2]
+
+# These and their bus ports lie above the slots' numbers, and below the ports that the system gives out.
+_PORTS = range(16385, 32768 - 10000)
+_MOST_CLAIMS = 30
+_claims = []
 
 
 class RefusedToStart(Exception):
@@ -187,8 +194,21 @@ def running(release, dump=None, *, log=None, modules=(), **settings):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Its bus port is free too. A UDP socket keeps other test processes off it, even during a restart."""
+    while True:
+        port, claim = SystemRandom().choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            for each in (port, port + 10000):
+                socket.create_server(("127.0.0.1", each)).close()
+        except OSError:
+            claim.close()
+            continue
+        atexit.register(claim.close)
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
+        return port
 
 
 def loads(release, dump, **settings):

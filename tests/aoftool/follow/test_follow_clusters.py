@@ -12,13 +12,13 @@ import redis
 from rdbkit.errors import OutOfRange
 from rdbtool.common.endpoints import Options
 from rdbtool.sources.identify import open_source
-from tests.support.clusters import cluster_of, migrate, port_with_free_bus
+from tests.support.clusters import cluster_of, migrate
 from tests.support.following import following, gauges_in, now_ms, pass_ms, reached_offset
 from tests.support.live import serving
 from tests.support.logs import values_in
 from tests.support.programs import aoftool, rdbtool
 from tests.support.rdbserver import info, wait_for
-from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port
 
 
 def caught_up(follower, masters, *, is_encrypted=False):
@@ -281,7 +281,7 @@ def test_shards_come_and_go_and_the_follower_is_killed_in_between(archive, tmp_p
         "--metrics",
         (metrics := tmp_path / "m.prom"),
     )
-    own = {"port": (port := port_with_free_bus()), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
+    own = {"port": (port := free_port()), "bind": "127.0.0.1", "cluster_enabled": "yes", "hz": 100}
     with cluster_of(REDIS_7_4, 2) as cluster, serving(REDIS_7_4, **own) as added:
         added.port, added.id, source = port, added("CLUSTER", "MYID"), cluster.masters[0]
         cluster.nodes.append(added)

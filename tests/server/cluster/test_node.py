@@ -21,7 +21,6 @@ from tests.support.clusters import (
     cluster_node,
     cluster_of,
     migrate,
-    port_with_free_bus,
     wait_for_agreement,
 )
 from tests.support.following import following
@@ -30,7 +29,8 @@ from tests.support.live import on_loopback
 from tests.support.logs import values_in
 from tests.support.programs import aoftool, rdbtool
 from tests.support.rdbserver import RDBSERVER, info, our_process, our_thread, wait_for
-from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port
+from tests.support.wire import Typed, Wire
 
 ME, OTHER, THIRD = "a" * 40, "b" * 40, "c" * 40
 
@@ -58,7 +58,7 @@ def failed_start(directory, *flags, port=None):
         "--dir",
         directory,
         "--port",
-        port or port_with_free_bus(),
+        port or free_port(),
     ]
     with tempfile.TemporaryFile() as errors, started([*command, *flags], SERVER, stderr=errors) as process:
         code = process.wait(60)
@@ -68,7 +68,7 @@ def failed_start(directory, *flags, port=None):
 
 @pytest.mark.parametrize("release", [REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1], ids=str)
 def test_nodes_conf_goes_both_ways(release, data):
-    port, facts = port_with_free_bus(), []
+    port, facts = free_port(), []
     (data / "nodes.conf").write_text(
         configuration(port, f"0-98 [5->-{OTHER}] [200-<-{OTHER}]", "99 100-16383")
     )
@@ -82,7 +82,7 @@ def test_nodes_conf_goes_both_ways(release, data):
 
 
 def test_a_file_from_an_editor_loads(data):
-    port = port_with_free_bus()
+    port = free_port()
     (data / "nodes.conf").write_text("\ufeff\n" + configuration(port), newline="\r\n")
     with cluster_node(OURS, port=port, dir=data) as node:
         assert node.id.decode() == ME
@@ -123,7 +123,7 @@ def test_other_reasons_not_to_start(data):
 def test_keys_found_at_the_start_keep_their_slots_open(data):
     with our_process(dir=data) as alone:
         alone.pipeline([("MSET", "a", 1, "b", 2), ("SAVE",)])
-    port = port_with_free_bus()
+    port = free_port()
     (data / "nodes.conf").write_text(configuration(port, theirs="10000-16383"))
     with cluster_node(OURS, port=port, dir=data) as node:
         assert lasting_facts(node)[0][4:] == [b"0-99", b"3300", f"[15495-<-{OTHER}]".encode()]
@@ -136,12 +136,20 @@ def test_the_bus_listens_only_where_clients_do():
 
 
 def test_protected_mode_keeps_other_machines_off_the_bus(data):
-    own = {"port": port_with_free_bus(), "cluster_enabled": "yes", "cluster_config_file": data / "nodes.conf"}
+    own = {"port": free_port(), "cluster_enabled": "yes", "cluster_config_file": data / "nodes.conf"}
     with our_thread(**own) as node:
         node("PING")
         assert node.inside.cluster.accept("192.0.2.1", "192.0.2.2") is None
         node("CONFIG", "SET", "protected-mode", "no")
         assert node.inside.cluster.accept("192.0.2.1", "192.0.2.2") is not None
+
+
+def test_a_replica_that_is_reset_tells_its_clients_to_empty_their_caches():
+    with cluster_of(OURS, 1, replicas=1) as cluster, Wire((replica := cluster.nodes[1]).socket) as client:
+        client("HELLO", 3)
+        client("CLIENT", "TRACKING", "ON")
+        replica("CLUSTER", "RESET")
+        assert client.receive() == Typed(">", [b"invalidate", Typed("_")])
 
 
 def test_a_node_that_cannot_store_its_state_serves_nothing(data):
@@ -160,7 +168,7 @@ def test_a_node_that_cannot_store_its_state_serves_nothing(data):
 
 def test_a_replica_restarts_as_one_and_spares_its_data_from_a_new_node_at_its_masters_address(data):
     (config := data / "redis.conf").write_text("")
-    port, own = port_with_free_bus(), {"dir": data, "appendonly": "yes"}
+    port, own = free_port(), {"dir": data, "appendonly": "yes"}
     with cluster_of(OURS, 1) as cluster:
         (master,) = cluster.nodes
         master("SET", "k", 1)

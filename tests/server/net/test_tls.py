@@ -12,11 +12,10 @@ from rdbkit.errors import BadArgument, Unsupported
 from server.config.settings import Settings
 from server.config.tls import contexts_for
 from tests.support.certificates import issue
-from tests.support.clusters import port_with_free_bus
 from tests.support.logs import values_in
 from tests.support.programs import rdbtool
 from tests.support.rdbserver import info, our_process, wait_for
-from tests.support.servers import REDIS_7_4, running
+from tests.support.servers import REDIS_7_4, free_port, running
 from tests.support.wire import Wire
 
 
@@ -36,7 +35,7 @@ def real_process(**settings):
 
 @contextmanager
 def secured(start, issued, **settings):
-    own = {"tls_port": (port := port_with_free_bus()), "bind": "127.0.0.1", "tls_auth_clients": "yes"}
+    own = {"tls_port": (port := free_port()), "bind": "127.0.0.1", "tls_auth_clients": "yes"}
     with start(**issued.settings | own | settings) as server:
         server.port = port
         yield server
