@@ -31,6 +31,9 @@ class Vocabulary:
     def is_container(self, name: bytes) -> bool:
         return self._usual(name) in CONTAINERS
 
+    def knows(self, name: bytes) -> bool:
+        return self.signature_of(name) is not None or self.is_container(name)
+
     def skips(self, name: bytes) -> bool:
         return any(glob_filter(pattern, {name, name.partition(b" ")[0]}) for pattern in self.skipped)
 

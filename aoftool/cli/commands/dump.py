@@ -11,6 +11,7 @@ from aoftool.dump.run import dump_log, left_out
 from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
 from rdbkit.kernels._buffer import Sink
+from rdbkit.text import quoted
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import Section, option, takes
 from rdbtool.cli.framework.outputs import open_outputs
@@ -18,6 +19,7 @@ from rdbtool.cli.framework.parsing import command_name
 from rdbtool.cli.framework.printing import print_json, warn_all
 from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
+from rdbtool.common.notices import inform
 from rdbtool.common.outputs import format_by_ending
 from rdbtool.common.paths import STANDARD_STREAM
 from rdbtool.common.units import parse_moment_ms, reading_notes
@@ -80,7 +82,7 @@ def dump(
         raise BadArgument("--since is later than --until")
     selection, names = (
         shared.key_filter(None, keys, match, exclude, None, keys_from, exclude_from, sample),
-        map(command_name, commands or ()),
+        [*map(command_name, commands or ())],
     )
     hidden = quiet or follows or (output == STANDARD_STREAM and sys.stdout.isatty())
     with (
@@ -89,6 +91,9 @@ def dump(
         ),
         options.opened(log, Options(given), label="Dumping", hidden=hidden) as opened,
     ):
+        for name in names:
+            if not all(part.vocabulary.knows(name) for part in opened.parts):
+                inform(f"No standard command is named {quoted(name)}, so check its spelling.")
         printer = Printer(Sink(file.write), form, selection, names, dbs or (), since_ms, until_ms)
         dump_log(
             opened,

@@ -80,6 +80,12 @@ def test_a_keys_history_goes_by_real_key_positions(log):
     assert chosen(path, "--command", "del", "--map-command", "mod.x=DEL") == ["MOD.X k"]
 
 
+def test_a_misspelt_command_is_pointed_out(log):
+    path, known = log(commands("DEL a", "FLUSHALL")), ["--command", "del", "--command", "xgroup"]
+    assert aoftool("dump", path, *known).stderr == ""
+    assert 'named "FLUSHAL"' in aoftool("dump", path, *known, "--command", "flushal").stderr
+
+
 def test_a_databases_history_has_what_reached_into_it(log):
     reaching = ["MOVE a 3", "COPY a b DB 3 REPLACE", "SWAPDB 3 1", "flushall"]
     path = log(commands("SET a 3", "COPY a 3", "MOVE 3 2", "FLUSHDB", *reaching))
