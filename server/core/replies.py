@@ -65,6 +65,8 @@ NULL_ARRAY = NullArray()
 class ReplyError(Exception):
     """Raise it before changing any data. The reply is `code`, followed by `text`."""
 
+    is_counted = False  # A script's error is in the statistics already if one of its commands gave it.
+
     def __init__(self, text: str | bytes, code: str = "ERR") -> None:
         self.code = code
         self.line = (

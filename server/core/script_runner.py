@@ -21,6 +21,7 @@ class RunningScript(ScriptStatus):
     """`flags` is None for a script without a shebang line."""
 
     session: Session
+    _latest_error: bytes | None = None
 
     def __init__(
         self, c: Session, sandbox: Sandbox, name: bytes, flags: Collection[bytes] | None, *, only_reads: bool
@@ -54,7 +55,10 @@ class RunningScript(ScriptStatus):
             engine.running, engine.is_logged, c.db, c.resp3, c.queue = None, True, db, resp3, queue
         try:
             if problem is None and self.stop_reason is None:
-                return sandbox.as_reply(value, resp3=self.resp3)
+                reply = sandbox.as_reply(value, resp3=self.resp3)
+                if type(reply) is ReplyError:
+                    reply.is_counted = reply.line == self._latest_error
+                return reply
         except ScriptError as error:
             problem = b"ERR " + error.args[0].encode()
         problem = self.stop_reason.line if self.stop_reason else problem or b""
@@ -63,7 +67,13 @@ class RunningScript(ScriptStatus):
             line or (1 if lines == 1 else 0),
         )
         where = b", on @%b:%d" % (kind, line) if line else b""
-        raise ReplyError.of_line(b"%b script: %b%b." % (problem, self.name, where))
+        failure = ReplyError.of_line(b"%b script: %b%b." % (problem, self.name, where))
+        failure.is_counted = problem == self._latest_error
+        raise failure
+
+    def note_error(self, error: ReplyError) -> None:
+        self._latest_error = error.line
+        self.session.engine.note_error(error)
 
     def must_stop(self) -> bool:
         if self.stop_reason is None and (watchdog := self.session.engine.watchdog) is not None:

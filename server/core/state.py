@@ -60,6 +60,7 @@ class EngineState(Dispatcher):
         self.max_string_bytes = 512 << 20
         self.stream_node_limits = (100, 4096)  # These are entries and bytes, and 0 means no limit.
         self.on_lost_effects: Callable[[], None] | None = None  # The data has changes that no journal got.
+        self.note_error: Callable[[ReplyError], None] = lambda _: None
         self.counters: Counter[str] = Counter()
         self.discarded: list[TimedTable] = []  # These were flushed, and are freed bit by bit.
 

@@ -40,6 +40,7 @@ class Statistics(Traffic):
         self._engine = engine
         self.counters = engine.counters
         self.errors: Counter[str] = Counter()
+        engine.note_error = self.note_error
         self.slowlog: deque[Reply] = deque()
         self.spikes: dict[str, Spikes] = {}
         self.spike_ms = self._slowlog_microseconds = 0
@@ -68,6 +69,8 @@ class Statistics(Traffic):
             self.spikes.setdefault(event, Spikes()).add(int(time.time()), milliseconds)
 
     def note_error(self, error: ReplyError) -> None:
+        if error.is_counted:
+            return
         if error.code in self.errors or (len(self.errors) < _COUNTED_CODES and error.code.isalnum()):
             self.errors[error.code] += 1
 

@@ -39,6 +39,9 @@ def exec_(c: Session) -> Reply:
     finally:
         c.end_transaction()
     c.engine.is_logged = True
+    for reply in replies:
+        if type(reply) is ReplyError:
+            c.engine.note_error(reply)
     return [reply.otherwise if isinstance(reply, Block) else reply for reply in replies]
 
 

@@ -65,7 +65,10 @@ cdef bint answer(State state, Line line) noexcept:
     try:
         reply = reply_to(line.guest, arguments_in(state, line.guest.is_replayed))
         value = as_lua(reply, line.guest.resp3)
-        succeeded = type(reply) is not ReplyError
+        if type(reply) is ReplyError:
+            line.guest.note_error(reply)
+        else:
+            succeeded = True
     except ScriptError as error:
         value = error.args[0].encode()
     except MemoryError:

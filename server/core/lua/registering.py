@@ -43,6 +43,9 @@ class _Registrar:
     def reply_to(self, argv: list[bytes] | None) -> Reply:
         raise ScriptError("redis.call and redis.pcall cannot be called here")
 
+    def note_error(self, error: ReplyError) -> None:
+        """A library that is being loaded runs no command."""
+
     def function(self, name: str) -> Callable[..., Value] | None:
         return self._register if name == "register_function" else None
 

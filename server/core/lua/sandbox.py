@@ -17,7 +17,7 @@ from server.core.lua.binary import bit, structs
 from server.core.lua.cjson import cjson
 from server.core.lua.cmsgpack import cmsgpack
 from server.core.lua.values import Bridge, ScriptError, Value, entries, number_of, string_of, type_of
-from server.core.replies import Reply
+from server.core.replies import Reply, ReplyError
 
 log = logging.getLogger("rdbserver")
 
@@ -49,6 +49,9 @@ class Guest(Protocol):
 
     def reply_to(self, argv: list[bytes] | None) -> Reply:
         """Runs a command. `argv` is None if a word of it is neither a string nor a number."""
+
+    def note_error(self, error: ReplyError) -> None:
+        """Is called with each error that a command gives."""
 
     def function(self, name: str) -> Callable[..., Value] | None:
         """Returns `redis.<name>`, for the functions that depend on what is running."""

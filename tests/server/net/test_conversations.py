@@ -197,3 +197,23 @@ def test_a_command_that_waited_counts_once_and_so_does_its_error():
         info = transcript(ours, script, 2)[-1][1]
     assert b"cmdstat_blmove:calls=1," in info
     assert b"errorstat_WRONGTYPE:count=1\r\n" in info
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "a MULTI; a LPOP text; a INCR text; a GET text; a EXEC",
+        """a EVAL "return redis.call('LPOP', 'text')" 0""",
+        """a EVAL "redis.pcall('LPOP', 'text') redis.pcall('NOSUCH') return 1" 0""",
+        """a EVAL "return redis.pcall('LPOP', 'text')" 0""",
+        """a EVAL "redis.pcall('LPOP', 'text') error('own')" 0""",
+        """a MULTI; a EVAL "return redis.call('INCR', 'text')" 0; a EXEC""",
+    ],
+)
+def test_errors_in_transactions_and_scripts_are_counted_as_in_redis(script):
+    with our_thread() as ours, running(REDIS_7_4) as real:
+        counted = [
+            sorted(transcript(each, f"a SET text x; {script}; a INFO errorstats", 2)[-1][1].split()[1:])
+            for each in (ours, real)
+        ]
+    assert counted[0] == counted[1]
