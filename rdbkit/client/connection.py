@@ -18,6 +18,10 @@ Word = bytes | str | int
 packed_command: Callable[..., bytes] = hiredis.pack_command  # The annotation in hiredis allows only one word.
 
 
+class Declined(Unreachable):
+    """The server has answered a command with an error."""
+
+
 class Connection:
     """An error reply is returned as a `hiredis.ReplyError`, except by `require`."""
 
@@ -157,7 +161,7 @@ class Connection:
                 path=self.name,
                 hint=otherwise or None,
             )
-        raise Unreachable(f"the server refused {command}: {reply}", path=self.name)
+        raise Declined(f"the server refused {command}: {reply}", path=self.name)
 
 
 def info_fields(text: bytes) -> dict[str, str]:

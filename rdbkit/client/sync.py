@@ -49,10 +49,15 @@ def announce_stream(
     return _announce(connection, requests, _STREAM_NEEDS)
 
 
-def request_stream(connection: Connection, reached: Position | None) -> tuple[Position, bool]:
-    """Returns the position at which the stream continues, and whether a full sync comes first."""
+def request_stream(
+    connection: Connection, reached: Position | None, *, promotes: bool = False
+) -> tuple[Position, bool]:
+    """Returns the position at which the stream continues, and whether a full sync comes first.
+
+    With `promotes`, the server must be our own replica, and becomes a primary before it answers.
+    """
     wanted = ("?", -1) if reached is None else (reached.replication_id, reached.offset + 1)
-    connection.send(packed_command(("PSYNC", *wanted)))
+    connection.send(packed_command(("PSYNC", *wanted, *["FAILOVER"] * promotes)))
     line = _answer(connection, "PSYNC", _STREAM_NEEDS)
     if found := re.fullmatch(rb"\+FULLRESYNC (\w{40}) (\d{1,19})", line):
         return Position(found[1].decode(), int(found[2])), True

@@ -76,8 +76,9 @@ class Server(ServerState):
         delay = 1 / hz
         try:
             self.engine.shared.now_ms = self.time_microseconds // 1000
-            if 0 < self.paused_until <= start:
+            if 0 < (self.asked_pause or self.paused_until) <= start:
                 self.pause(0, reads_too=False)
+            self.failover.reconsider()
             expiring = self.expires_actively and not self.engine.is_replica
             for _ in housekeeping.steps(self.engine, expiring=expiring, writing=not self.paused_until):
                 if time.monotonic() - start > _HOUSEKEEPING_SECONDS:

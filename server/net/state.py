@@ -17,9 +17,10 @@ from server.core._dispatch import Caller
 from server.core.engine import Engine
 from server.core.events import Events
 from server.net.blocking import BlockedClients
-from server.net.cluster_targets import MigrationTargets
 from server.net.durability import Durability
+from server.net.failover import Failover
 from server.net.link import Link
+from server.net.migration_targets import MigrationTargets
 from server.net.monitors import Monitors
 from server.net.peer import Peer
 from server.net.pubsub import PubSub
@@ -66,6 +67,7 @@ class ServerState:
         )
         self.replication: Replication = Replication(self)
         self.replica_waits = ReplicaWaits(self.replication.feed, self.blocked)
+        self.failover = Failover(self.replication, self.blocked, self.pause_for_failover)
         self.durability: Durability = Durability(
             settings,
             self.persistence,

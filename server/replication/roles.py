@@ -24,7 +24,7 @@ from server.replication.feed import Feed
 from server.replication.full_syncs import FullSyncs
 from server.replication.interfaces import Host
 from server.replication.replica import Replica, State
-from server.replication.upstream import Upstream
+from server.replication.upstream import Takeover, Upstream
 
 _PING = packed_command(("PING",))
 _LEAST_BACKLOG_BYTES = 16 << 10
@@ -94,7 +94,7 @@ class Replication:
         engine.memory_limit = 0 if engine.is_replica else settings.number("maxmemory")
         self._judge_writes()
 
-    def follow(self, place: tuple[str, int] | None) -> None:
+    def follow(self, place: tuple[str, int] | None, takeover: Takeover | None = None) -> None:
         """Becomes a replica of that host and port, or a primary if `place` is None."""
         self._engine.commit()
         was_replica = self.upstream is not None
@@ -106,7 +106,8 @@ class Replication:
             self.feed.rename(secrets.token_hex(20))
         elif not was_replica:
             self.session.db = self._engine.databases[0]
-        self.upstream, self._needed_at = place and Upstream(self._server, self, *place), time.monotonic()
+        self.upstream = place and Upstream(self._server, self, place, takeover)
+        self._needed_at = time.monotonic()
         self.set_primary(place)
         if place:
             log.info("This is now a replica of %s:%d.", *place)

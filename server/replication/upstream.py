@@ -10,13 +10,14 @@ import ssl
 import threading
 import time
 from contextlib import suppress
+from enum import Enum, auto
 from typing import NamedTuple, cast
 
 from rdbkit.client.addresses import Address, Tls
 from rdbkit.client.connecting import connect
-from rdbkit.client.connection import Connection
+from rdbkit.client.connection import Connection, Declined
 from rdbkit.client.sync import Position, Transfer, announce_stream, request_stream, stream_db
-from rdbkit.errors import Error, Refused
+from rdbkit.errors import Denied, Error, Refused
 from rdbkit.io.inputs import Input
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.targets import Target, target_of_server
@@ -34,6 +35,14 @@ _RETRY_SECONDS = (0.05, 0.2, 0.5, 1)
 _EAGER_ACKNOWLEDGEMENTS = (0.01, 0.03, 0.1, 0.3)
 
 
+class Takeover(Enum):
+    """In a FAILOVER, our new primary is still our replica until we ask it to take over."""
+
+    WANTED = auto()
+    ASKED = auto()
+    FAILED = auto()  # It is certain that the replica has not taken over.
+
+
 class _Attached(NamedTuple):
     connection: Connection
     position: Position
@@ -43,8 +52,11 @@ class _Attached(NamedTuple):
 
 
 class Upstream:
-    def __init__(self, server: Host, follower: Follower, host: str, port: int) -> None:
-        self._server, self._follower, self.host, self.port = server, follower, host, port
+    def __init__(
+        self, server: Host, follower: Follower, place: tuple[str, int], takeover: Takeover | None
+    ) -> None:
+        self._server, self._follower, self.takeover = server, follower, takeover
+        self.host, self.port = place
         self._state, self.down_since = "connect", time.monotonic()
         self.has_been_up = self._is_cancelled = False
         self.drift: str | None = None
@@ -79,6 +91,12 @@ class Upstream:
                 if str(error) != told:
                     log.warning("Cannot replicate, and the data stays as it is: %s", told := str(error))
                 failures += 1
+                if self.takeover is Takeover.WANTED or (
+                    self.takeover and isinstance(error, Declined | Denied)
+                ):
+                    self.takeover = Takeover.FAILED
+                    return
+                self.takeover = None  # The answer may only be lost, and there must not be two primaries.
             self._state = "connect"
             await asyncio.sleep(0 if self.drift else _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
         log.warning(
@@ -157,7 +175,11 @@ class Upstream:
             raise Refused(f"another node than {expected} answers at {address.name}")
         port = settings.number("replica-announce-port") or settings.own_port(is_tls=address.uses_tls)
         announce_stream(connection, port, settings["replica-announce-ip"])
-        position, has_transfer = request_stream(connection, reached)
+        if self._is_cancelled:
+            raise Refused("the server has another role by now")
+        self.takeover = self.takeover and Takeover.ASKED
+        position, has_transfer = request_stream(connection, reached, promotes=self.takeover is not None)
+        self.takeover = None
         producer = None if "rdbserver_version" in about else target_of_server(about)
         if not has_transfer:
             return _Attached(connection, position, producer)

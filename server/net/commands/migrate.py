@@ -10,7 +10,7 @@ from server.core.registry import command
 from server.core.replies import OK, Reply, ReplyError, Status, shown, syntax_error
 from server.core.types.base import Stored
 from server.net.client import Client
-from server.net.cluster_targets import TargetConnection
+from server.net.migration_targets import TargetConnection
 
 _TOO_NEW = b"-ERR DUMP payload version or checksum are wrong"
 _LONGEST_TIMEOUT_MS = 10**9

@@ -1,7 +1,9 @@
-"""Implements REPLICAOF, SYNC, PSYNC, REPLCONF, ROLE, WAIT and INFO's replication section."""
+"""Implements REPLICAOF, FAILOVER, SYNC, PSYNC, REPLCONF, ROLE, WAIT and INFO's replication section."""
 
+import math
 import re
 import time
+from collections.abc import Sequence
 
 from rdbkit.client.sync import Position
 from server.core.algorithms._numbers import parse_integer
@@ -9,6 +11,7 @@ from server.core.arguments import bounded, integer, pairs, timeout_from_millisec
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, shown, syntax_error
 from server.net.client import Client
+from server.net.failover import Request, place_of
 from server.net.replica_waits import count_reached
 from server.net.state import ServerState
 from server.persistence.jobs import FAILURES
@@ -22,6 +25,8 @@ _HOST = re.compile(rb"[\w.:%-]{1,255}")  # The host goes into INFO and redis.con
 def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
     if c.server.cluster is not None:
         raise ReplyError("REPLICAOF not allowed in cluster mode.")
+    if c.server.failover.request is not None:
+        raise ReplyError("REPLICAOF not allowed while failing over.")
     replication, place = c.server.replication, None
     if (host.lower(), port.lower()) != (b"no", b"one"):
         if c.replica is not None or not _HOST.fullmatch(host):
@@ -32,17 +37,68 @@ def replicaof(c: Client, host: bytes, port: bytes) -> Reply:
     upstream = replication.upstream
     if upstream is not None and place == (upstream.host, upstream.port) and upstream.drift is None:
         return Status(b"OK Already connected to specified master")
-    if place is None and upstream is not None:
-        try:
-            c.server.persistence.aof.complete()
-        except FAILURES as error:
-            problem = f"The log lacks the primary's data, and cannot be rewritten: {error}"
-            raise ReplyError(f"{problem}. To go on without a log, CONFIG SET appendonly no.") from None
-    if place and upstream is None:
-        c.server.blocked.release_all(became_replica())
-    if place or upstream:
+    if place is not None:
+        if upstream is None:
+            c.server.blocked.release_all(became_replica())
         replication.follow(place)
+    elif upstream is not None:
+        _become_primary(c.server)
     return OK
+
+
+def _become_primary(server: ServerState) -> None:
+    try:
+        server.persistence.aof.complete()
+    except FAILURES as error:
+        problem = f"The log lacks the primary's data, and cannot be rewritten: {error}"
+        raise ReplyError(f"{problem}. To go on without a log, CONFIG SET appendonly no.") from None
+    server.replication.follow(None)
+
+
+@command("failover")
+def failover(c: Client, *words: bytes) -> Reply:
+    server = c.server
+    if server.cluster is not None:
+        raise ReplyError("FAILOVER not allowed in cluster mode.")
+    if [word.lower() for word in words] == [b"abort"]:
+        server.failover.reconsider()  # The replica may have taken over since the last tick.
+        if server.failover.request is None:
+            raise ReplyError("No failover in progress.")
+        server.failover.abort("a client has aborted it")
+        return OK
+    request, replicas = _failover_request(words), server.replication.replicas
+    if server.failover.request is not None:
+        raise ReplyError("FAILOVER already in progress.")
+    if server.replication.upstream is not None:
+        raise ReplyError("FAILOVER is not valid when server is a replica.")
+    if not replicas:
+        raise ReplyError("FAILOVER requires connected replicas.")
+    if request.forces and (request.target is None or request.deadline == math.inf):
+        raise ReplyError("FAILOVER with force option requires both a timeout and target HOST and IP.")
+    if request.target is not None:
+        if not (states := [each.state for each in replicas if place_of(each) == request.target]):
+            raise ReplyError("FAILOVER target HOST and PORT is not a replica.")
+        if State.ONLINE not in states:
+            raise ReplyError("FAILOVER target replica is not online.")
+    server.failover.start(request)
+    return OK
+
+
+def _failover_request(words: Sequence[bytes]) -> Request:
+    target, deadline, forces, unread = None, math.inf, False, [word.lower() for word in words]
+    while unread:
+        match unread:
+            case [b"timeout", text, *unread] if deadline == math.inf:
+                if (milliseconds := integer(text)) <= 0:
+                    raise ReplyError("FAILOVER timeout must be greater than 0")
+                deadline = time.monotonic() + milliseconds / 1000
+            case [b"to", host, port, *unread] if target is None:
+                target = shown(host), integer(port)
+            case [b"force", *unread] if not forces:
+                forces = True
+            case _:
+                raise syntax_error()
+    return Request(target, deadline, forces)
 
 
 @command("sync")
@@ -52,13 +108,25 @@ def sync(c: Client) -> Reply:
 
 @command("psync")
 def psync(c: Client, replication_id: bytes, offset: bytes, *more: bytes) -> Reply:
-    if more:
-        raise ReplyError("rdbserver does not support FAILOVER")
     reached = None if replication_id == b"?" else Position(shown(replication_id), integer(offset) - 1)
+    if more and more[0].lower() == b"failover":
+        _take_over(c.server, shown(replication_id))
     return _serve(c, reached, is_psync=True)
 
 
+def _take_over(server: ServerState, replication_id: str) -> None:
+    if server.cluster is not None:
+        raise ReplyError("FAILOVER not allowed in cluster mode.")
+    if server.replication.upstream is None or server.failover.request is not None:
+        raise ReplyError("PSYNC FAILOVER can't be sent to a master.")
+    if replication_id != server.replication.feed.id:
+        raise ReplyError("PSYNC FAILOVER replid must match my replid.")
+    _become_primary(server)
+
+
 def _serve(c: Client, reached: Position | None, *, is_psync: bool) -> Reply:
+    if c.server.failover.request is not None:
+        raise ReplyError("Can't SYNC while failing over", "NOMASTERLINK")
     if c.replica is None:
         replica = Replica(c.connection, c.introduction, acknowledges=is_psync)
         c.server.replication.serve(replica, reached, c.become_replica)
@@ -153,7 +221,7 @@ def replication_fields(server: ServerState) -> dict[str, object]:
             f"{place},state={each.state},offset={each.offset},lag={int(each.silent_seconds)}"
         )
     return fields | {
-        "master_failover_state": "no-failover",
+        "master_failover_state": server.failover.state,
         "master_replid": feed.id,
         "master_replid2": feed.previous_id,
         "master_repl_offset": feed.offset,
