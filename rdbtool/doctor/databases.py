@@ -36,25 +36,27 @@ def too_few_databases(
     """Returns a message, and the command that raises the number if there is one."""
     settings, target = setup.settings, setup.release.target
     used = {db for db, _ in names()}
-    free = (db for db in range(settings.databases) if db not in used)
-    moves = {db: next(free, 0) for db in sorted(used) if db >= settings.databases}
-    if _would_collide(names, moves):
-        holding.writing_flags += fixes.keeping_databases(sorted(used - moves.keys()) or [0])
-        otherwise = (
-            "The command installs the data without the higher databases, since their keys' names clash."
-        )
-    else:
-        holding.writing_flags += fixes.moving_databases(moves)
-        otherwise = (
-            "The command moves " + ", ".join(f"database {old} to {new}" for old, new in moves.items()) + "."
-        )
     highest, number = max(used | {settings.databases}), counted(settings.databases, "database")
     message = f"{holding.path.name} uses database {highest}, but the server has {number}"
     if settings.is_cluster and not (target.family == "valkey" and target.release >= (9, 0)):
-        return f"{message}, as a cluster node. {otherwise}", ()
+        return f"{message}, as a cluster node. {_renumber(holding, names, used, settings.databases)}", ()
     directive = "cluster-databases" if settings.is_cluster else "databases"
-    raised = fix.set_directives([directive, str(highest + 1)])
-    return f"{message}. It needs `{directive} {highest + 1}`.{'' if raised else f' {otherwise}'}", raised
+    message += f". It needs `{directive} {highest + 1}`."
+    if raised := fix.set_directives([directive, str(highest + 1)]):
+        holding.needed_settings = raised
+        return message, raised
+    return f"{message} {_renumber(holding, names, used, settings.databases)}", ()
+
+
+def _renumber(holding: Holding, names: Names, used: set[int], databases: int) -> str:
+    """Makes a conversion fit the keys into fewer databases, and returns a sentence on how."""
+    free = (db for db in range(databases) if db not in used)
+    moves = {db: next(free, 0) for db in sorted(used) if db >= databases}
+    if _would_collide(names, moves):
+        holding.writing_flags += fixes.keeping_databases(sorted(used - moves.keys()) or [0])
+        return "The command installs the data without the higher databases, since their keys' names clash."
+    holding.writing_flags += fixes.moving_databases(moves)
+    return "The command moves " + ", ".join(f"database {old} to {new}" for old, new in moves.items()) + "."
 
 
 def _would_collide(names: Names, moves: dict[int, int]) -> bool:

@@ -156,7 +156,8 @@ class Fixes:
         ]
         new = self.folder / "new.rdb"
         steps.append(self._line("rdbtool", "convert", *sources, "-o", new, "--force", *self._target, *words))
-        return self._inside(*steps, self._restore(new))
+        settings = (command for each in holdings for command in each.needed_settings)
+        return _chain(self._inside(*steps, self._restore(new)), *settings)
 
     def complete(self, holding: Holding) -> Holding:
         """Puts the command in the place of each REBUILD."""

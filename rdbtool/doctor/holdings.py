@@ -21,6 +21,13 @@ class Tally(NamedTuple):
     memory_bytes: int = 0
 
 
+class Salvage(NamedTuple):
+    """Describes a repair that could not save all of an AOF's base."""
+
+    at_ms: float
+    base_keys: int
+
+
 @dataclass
 class Holding:
     """`tally` is None if the keys cannot be counted, and `uncounted` then says why."""
@@ -33,11 +40,14 @@ class Holding:
     reader: Reader | None = None  # This reads the data as the server would load it.
     files: list[Path] = field(default_factory=list)
     is_damaged: bool = False
+    is_base_damaged: bool = False  # This is also true if the base is missing.
+    salvage: Salvage | None = None
     is_blank: bool = False  # There is no file, or only the empty AOF of a first start.
     least_memory_bytes: int = 0
     # A conversion needs these flags to read the files, and to write what the server can load.
     reading_flags: list[str] = field(default_factory=list)
     writing_flags: list[str] = field(default_factory=list)
+    needed_settings: tuple[str, ...] = ()  # These commands let the server load the result.
 
     @property
     def stops_start(self) -> bool:

@@ -70,5 +70,12 @@ def data_files(directory: Path) -> Iterator[tuple[Path, bool]]:
                     yield path, True
 
 
+def nested_data_files(directory: Path) -> Iterator[tuple[Path, bool]]:
+    """Looks one directory further down, where `cp -r` puts a copy if its destination exists."""
+    for folder in filter(os.path.isdir, entries(directory)):
+        has_parts = any(PART_NAME.fullmatch(each.name) for each in entries(folder))
+        yield from (each for each in data_files(folder) if not (has_parts and each[0].parent == folder))
+
+
 def _log_name(part: Path) -> str:
     return part.name.rsplit(".", 3)[0]

@@ -25,6 +25,7 @@ from rdbtool.doctor.fixes import REBUILD, Fixes
 from rdbtool.doctor.holdings import Holding, Tally, tally_of
 from rdbtool.doctor.leftovers import files_of_log
 from rdbtool.doctor.lenient import Ending, read_as_server
+from rdbtool.doctor.lost_base import advice_on_dump, salvage_in
 from rdbtool.doctor.setup import Setup
 from rdbtool.logs.datasets import dataset_of
 from rdbtool.logs.replay.run import replayed_stretch
@@ -75,8 +76,11 @@ class _Examination:
             parts = self._stack.enter_context(open_parts(paths, self._setup.settings.vocabulary))
             self._examine(Log(parts, str(path), manifest, path if manifest else None))
 
-    def _damaged(self, kind: Kind, message: str, *, stops_start: bool) -> None:
+    def _damaged(self, kind: Kind, message: str, *, stops_start: bool, is_base: bool = False) -> None:
         self.holding.is_damaged = True
+        if is_base or kind == "base_damaged":
+            self.holding.is_base_damaged = True
+            message += advice_on_dump(self._setup)
         self.holding.findings.append(
             Finding(kind, message, (self._fix.repair_log(self.holding),), stops_start)
         )
@@ -105,7 +109,8 @@ class _Examination:
                 f"{path.name} names {', '.join(missing)}, which is not there. Put a copy back if you can. "
                 "The command makes a manifest of the parts that are left."
             )
-            self._damaged("part_missing", message, stops_start=True)
+            is_base = manifest.base is not None and manifest.base.name in missing
+            self._damaged("part_missing", message, stops_start=True, is_base=is_base)
             return None
         rebuilt = find_parts(path).manifest.parts
         if not manifest.parts:
@@ -156,6 +161,7 @@ class _Examination:
         if not all(self._has_sound_snapshot(part) for part in log.parts):
             return
         loaded = [self._as_loaded(log, index) for index in range(len(log.parts))]
+        holding.salvage = salvage_in(log)
         check_commands(holding, log, setup)
         for part in log.parts:
             if part.facts is not None:
@@ -238,7 +244,7 @@ class _Examination:
             return
         message, raised = too_few_databases(holding, partial(names_in_log, log), setup, self._fix)
         message = f"The server would mix the keys of two databases. {message}"
-        holding.findings.append(Finding("databases", message, (*raised, REBUILD)))
+        holding.findings.append(Finding("databases", message, raised or (REBUILD,)))
 
     def _count(self, log: Log) -> None:
         holding, setup = self.holding, self._setup

@@ -1,5 +1,6 @@
 """Finds better data than the server would load: in the other kind of file, or under another name."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -13,12 +14,20 @@ from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge, key_u
 from rdbtool.doctor.findings import Finding
 from rdbtool.doctor.fixes import Fixes
 from rdbtool.doctor.holdings import Holding, differences, have_same_data
-from rdbtool.doctor.leftovers import data_files, data_ms, files_of_log, is_temporary
+from rdbtool.doctor.leftovers import (
+    data_files,
+    data_ms,
+    files_of_log,
+    is_temporary,
+    nested_data_files,
+    written_ms,
+)
 from rdbtool.doctor.logs import examine_log, loaded_log
+from rdbtool.doctor.lost_base import has_every_write, merging_finding
 from rdbtool.doctor.setup import Setup
 from rdbtool.doctor.snapshots import examine_dump
 
-Standing: TypeAlias = Literal["newer", "unsure", "other keys", "older"]
+Standing: TypeAlias = Literal["newer", "unsure", "other keys", "older", "before a salvage"]
 
 _LEFT_BEHIND_SHARE = 0.9
 _KEPT = "The command installs that data, and keeps the files that it replaces."
@@ -30,9 +39,9 @@ def overlooked_data(
     """Returns a finding about the newest such data, and that data."""
     settings = setup.settings
     own = (settings.dump, settings.single_log, settings.manifest)
-    candidates = sorted(
-        data_files(settings.directory), key=lambda each: data_ms(each[0], is_log=each[1]), reverse=True
-    )
+    candidates = _newest_first(data_files(settings.directory))
+    if loaded.has_no_data:
+        candidates += _newest_first(nested_data_files(settings.directory))
     for path, is_log in candidates:
         # Beside a server's data, files with other names are backups or belong to other servers.
         if path == loaded.path or not (path in own or is_temporary(path) or loaded.has_no_data):
@@ -50,6 +59,10 @@ def overlooked_data(
     return None
 
 
+def _newest_first(files: Iterable[tuple[Path, bool]]) -> list[tuple[Path, bool]]:
+    return sorted(files, key=lambda each: data_ms(each[0], is_log=each[1]), reverse=True)
+
+
 def _standing(path: Path, is_log: bool, loaded: Holding, setup: Setup) -> Standing | None:
     """Returns None if the times show that the loaded file has superseded this one."""
     settings = setup.settings
@@ -58,6 +71,10 @@ def _standing(path: Path, is_log: bool, loaded: Holding, setup: Setup) -> Standi
     )
     if is_other_name or loaded.is_blank or (loaded.has_no_data and not loaded.is_log and is_log):
         return "newer"
+    if path == settings.dump and loaded.is_base_damaged:
+        return "newer" if has_every_write(path, loaded.path) else None
+    if path == settings.dump and loaded.salvage and written_ms(path) < loaded.salvage.at_ms:
+        return "newer" if has_every_write(path, loaded.path) else "before a salvage"
     is_newer = data_ms(path, is_log=is_log) > data_ms(loaded.path, is_log=loaded.is_log)
     dump, log = (loaded.path, path) if is_log else (path, loaded.path)
     if is_log == loaded.is_log or dump != settings.dump or is_temporary(log) or loaded.is_damaged:
@@ -137,6 +154,8 @@ def _finding(other: Holding, loaded: Holding, doubt: Standing, setup: Setup, fix
     if loaded.is_empty and not loaded.stops_start:
         message = f"The server would start empty, although {name} has {held}: {reason}."
         return Finding("starts_empty", f"{message} {advice}", commands)
+    if doubt == "before a salvage":
+        return merging_finding(other, loaded, held, fix)
     if pair := _to_merge(other, loaded, doubt, setup):
         earlier, later = pair
         message = (
@@ -172,6 +191,8 @@ def _why_ignored(other: Holding, setup: Setup) -> str:
     settings, path = setup.settings, other.path
     if is_temporary(path):
         return "a save or a rewrite finished this file, but never renamed it"
+    if settings.directory not in path.parents[: 2 if path.suffix == ".manifest" else 1]:
+        return "the file lies one directory too deep"
     if other.is_log != settings.appendonly:
         return f"it has `appendonly {'yes' if settings.appendonly else 'no'}`"
     if path.suffix == ".manifest" and not setup.release.target.has_multi_part_aof:
@@ -193,6 +214,6 @@ def _directives_for(other: Holding, setup: Setup) -> tuple[list[str], ...]:
         return ()
     if path in (settings.single_log, settings.manifest):
         return (["appendonly", "yes"],) if path == loaded_log(setup) else ()
-    if path.suffix != ".manifest":
+    if path.suffix != ".manifest" or path.parent.parent != settings.directory:
         return ()
     return ["appendonly", "yes"], ["appenddirname", path.parent.name], ["appendfilename", path.stem]

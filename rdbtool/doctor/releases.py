@@ -76,18 +76,23 @@ def writer_of(settings: Settings) -> tuple[Target, Path | None]:
     others = [*settings.manifest.parent.glob("*.base.rdb"), *settings.directory.glob("*.rdb")]
     for path in (*sorted(named, key=written_ms, reverse=True), *others):
         with suppress(Error, OSError):
-            return next(_writers_of(path, is_log=path in named and path != settings.dump)), path
+            is_log = path in named and path != settings.dump
+            return next(_writers_of_log(path, settings.dump)) if is_log else _writer_of_dump(path), path
     return TARGETS[LOSSLESS.name], None
 
 
-def _writers_of(path: Path, *, is_log: bool) -> Iterator[Target]:
+def _writer_of_dump(path: Path) -> Target:
+    with open_input(path) as opened:
+        return Reader(opened).opening_facts().own_target
+
+
+def _writers_of_log(path: Path, dump: Path) -> Iterator[Target]:
     """The server may have been upgraded since it wrote an AOF's base, so its commands count too."""
-    if not is_log:
-        with open_input(path) as opened:
-            yield Reader(opened).opening_facts().own_target
-        return
     with open_log(path) as log:
         likely, obstacles = likely_producers(log), LogObstacles(log)
+        with suppress(Error, OSError):
+            if not log.base_facts and os.path.isfile(dump) and (saver := _writer_of_dump(dump)) in likely:
+                likely = [saver, *(each for each in likely if each.version > saver.version)]
         if log.manifest and read_manifest(path).has_offsets:
             likely = [each for each in likely if each.family == "redis" and each.release >= (8, 0)] or likely
         yield from (each for each in likely if not obstacles(each, [EVERY_MODULE]))

@@ -79,6 +79,8 @@ def diagnose(request: Request) -> Diagnosis:
     would_start = not any(each.stops_start for each in findings)
     if would_start and keys is None:
         notes.append(f"The keys cannot be counted: {loaded.uncounted}.")
+    if loaded.is_log and loaded.is_empty and not (loaded.is_blank or findings):
+        notes.append("The AOF ends with no keys. `aoftool inspect` shows what deleted them.")
     if is_replica:
         notes.append("The server is a replica, so its primary's data will replace this.")
     return Diagnosis(
@@ -157,7 +159,11 @@ def _setup_of(request: Request) -> tuple[Setup, list[str]]:
         assumptions.append("The configuration's includes give the server the same files as they do here.")
     settings = Settings(directory, config, assumed)
     if _is_elsewhere(settings):
-        assumptions.append(f"This directory is the one that the configuration calls {settings.value('dir')}.")
+        named = settings.value("dir")
+        doubt = " But that is another directory here, which a server on this machine would use."
+        assumptions.append(
+            f"This directory is the one that the configuration calls {named}.{doubt * os.path.isdir(named)}"
+        )
     release, user = _release_of(request, settings, assumptions), user_of(request.user, directory)
     if request.user is None:
         assumptions.append(f"The server runs as the directory's owner, user {user.uid}.")

@@ -136,7 +136,7 @@ def check_snapshot(holding: Holding, facts: Facts, names: Names, setup: Setup, f
         message, raised = too_few_databases(holding, names, setup, fix)
         found.append(("databases", message, raised))
     for kind, message, safer in found:
-        holding.findings.append(Finding(kind, message, (*safer, fixes.REBUILD), stops_start=True))
+        holding.findings.append(Finding(kind, message, safer or (fixes.REBUILD,), stops_start=True))
 
 
 def described(error: Damaged) -> str:

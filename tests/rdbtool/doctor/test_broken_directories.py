@@ -221,6 +221,19 @@ def log_not_where_appenddirname_says(it):
     it.set("appenddirname logs")
 
 
+@case("starts_empty", 0, 100, MULTI_PART)
+def log_copied_into_its_own_directory(it):
+    it.log()
+    (it.dir / "appendonlydir").rename(it.dir / "copy")
+    (it.dir / "appendonlydir").mkdir()
+    (it.dir / "copy").rename(it.dir / "appendonlydir/appendonlydir")
+
+
+@case("starts_empty", 0, 100)
+def dump_one_directory_down(it):
+    it.dump("redis/dump.rdb")
+
+
 @case("starts_empty", 0, 100, [REDIS_6_2])
 def multi_part_log_for_redis_6(it):
     it.log(REDIS_7_4)

@@ -11,7 +11,7 @@ from rdbtool.data_directory.config import read_config
 from rdbtool.doctor import machine
 from rdbtool.doctor.run import Request, diagnose
 from tests.support.clusters import cluster_of, migrate
-from tests.support.handmade import rdb, text_key
+from tests.support.handmade import rdb, select, text_key
 from tests.support.logs import commands, logging_server
 from tests.support.modules import real_modules
 from tests.support.patients import Patient
@@ -46,7 +46,8 @@ def test_the_text_has_whole_commands_and_no_control_characters(it):
     text = rdbtool("doctor", it.dir, expect=1, COLUMNS="40").text
     assert ("would start empty" in text, "\x1b" in text) == (True, False)
     assert it.doctor("-q", with_config=False)["findings"][0]["fix"] in text
-    assert rdbtool("doctor", it.dir.parent, "-q").text == ""
+    it.dump()
+    assert rdbtool("doctor", it.dir, "-q").text == ""
 
 
 def test_the_gravest_finding_comes_first(it):
@@ -54,6 +55,22 @@ def test_the_gravest_finding_comes_first(it):
     it.put("nodes.conf", b"junk\n")
     it.set("appendonly yes", "cluster-enabled yes", "maxmemory 1kb")
     assert kinds(it.doctor()) == ["starts_empty", "cluster_config", "maxmemory"]
+
+
+def test_a_conversion_keeps_the_numbers_of_the_databases(it):
+    it.put("dump.rdb", rdb(text_key(b"a"), select(9), text_key(b"b"), header=b"REDIS0013"))
+    it.set("databases 4")
+    found = it.doctor()
+    assert kinds(found) == ["version", "databases"]
+    it.cure(found["findings"][0]["fix"])
+    assert (it.doctor()["findings"], it.real_keys()) == ([], 2)
+    assert rdbtool("get", it.dir / "dump.rdb", "b", "--db", 9).code == 0
+
+
+def test_an_aof_that_ends_empty_gets_a_note(it):
+    it.put("appendonly.aof", commands("SET a 1", "FLUSHALL"))
+    it.set("appendonly yes")
+    assert "aoftool inspect" in it.doctor()["notes"][0]
 
 
 def test_our_own_server_can_be_named(it):
