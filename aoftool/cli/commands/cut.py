@@ -13,10 +13,10 @@ from rdbkit.errors import BadArgument
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, switch, takes
 from rdbtool.cli.framework.exits import finish
+from rdbtool.cli.framework.parsing import parse_past_moment
 from rdbtool.cli.framework.source_options import Given, log_options
 from rdbtool.common.endpoints import Options
 from rdbtool.common.paths import STANDARD_STREAM, local_path, source_paths
-from rdbtool.common.units import parse_moment_ms
 
 if TYPE_CHECKING:
     from rdbtool.data_directory.config import ServerConfig
@@ -51,7 +51,7 @@ def cut(
       aoftool cut /var/backups/archive --skip 0000000042.aof:5120 -o /srv/recovered
     """
     directory, config = local_path(output, "the output"), cast("ServerConfig | None", given["--config"])
-    until_ms = None if until is None else parse_moment_ms(until)
+    until_ms = parse_past_moment(until)
     flags = {"appendfilename": appendfilename, "appenddirname": appenddirname}
     names = (config.names if config else {}) | {
         name: each for name, each in flags.items() if each is not None

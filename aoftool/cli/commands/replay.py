@@ -18,11 +18,12 @@ from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import option, require_with, takes
 from rdbtool.cli.framework.edit_options import dataset_edits
 from rdbtool.cli.framework.exits import finish
+from rdbtool.cli.framework.parsing import parse_past_moment
 from rdbtool.cli.framework.printing import show
 from rdbtool.cli.framework.source_options import Given, cluster_options
 from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
-from rdbtool.common.units import moment_text, parse_duration_ms, parse_moment_ms, reading_notes
+from rdbtool.common.units import moment_text, parse_duration_ms, reading_notes
 from rdbtool.convert.choices import OnExisting
 from rdbtool.convert.edits import Edits
 from rdbtool.live.servers import ServerDestination
@@ -79,7 +80,7 @@ def replay(
     require_with("--dry-run", dry_run, "--to", to)
     require_with("--on-conflict", on_conflict, "--to", to)
     require_with("--force", force, "-o", output)
-    until_ms = None if until is None else parse_moment_ms(until)
+    until_ms = parse_past_moment(until)
     plan = shared.plan_of(target, modules, allow_loss, selection, edits, is_for_server=to is not None)
     settings = settings_for(options.settings_of(of_log), plan, output)
     if script_timeout is not None:

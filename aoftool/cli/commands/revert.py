@@ -14,11 +14,11 @@ from rdbkit.errors import BadArgument
 from rdbkit.kernels._filter import KeyFilter
 from rdbtool.cli.framework import options as shared
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch, takes
-from rdbtool.cli.framework.parsing import command_name
+from rdbtool.cli.framework.parsing import command_name, parse_past_moment
 from rdbtool.cli.framework.source_options import Given, cluster_options
 from rdbtool.cli.printers.losses import refusing_losses
 from rdbtool.common.endpoints import Options
-from rdbtool.common.units import parse_moment_ms, reading_notes
+from rdbtool.common.units import reading_notes
 from rdbtool.live.servers import ServerDestination
 
 
@@ -85,7 +85,7 @@ def revert(
     require_with("--force", force, "-o", output)
     require_with("--rollback", rollback, "--to", to)
     require_with("--with-module or --without-module", modules or None, "-o", output)
-    since_ms, until_ms = (None if text is None else parse_moment_ms(text) for text in (since, until))
+    since_ms, until_ms = parse_past_moment(since), parse_past_moment(until)
     if since_ms is not None and until_ms is not None and since_ms > until_ms:
         raise BadArgument("--since is later than --until")
     plan, output = shared.plan_of(target, modules, allow_loss, KeyFilter()), None if dry_run else output

@@ -150,7 +150,7 @@ def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
     if undone.has_gap:
         found.append("A gap follows it: nothing is merged, and what was deleted then comes back.")
     if not undone.restored and not undone.conflicts:
-        found.append(f"That {undone.name} destroyed nothing.")
+        found.append(f"That {undone.name} destroyed nothing, or all of it is back already.")
     if choice.earlier and (found or not choice.has_many_earlier):
         found.append(f"It is not the only one. --at takes an earlier one: {', '.join(choice.earlier)}.")
     return found

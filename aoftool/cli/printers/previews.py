@@ -25,6 +25,8 @@ def preview_lines(preview: Preview, *, with_samples: bool) -> Iterator[str]:
         yield from table(("PREFIX", *map(str.upper, _KINDS)), rows, name_width=26)
     if rest := len(preview.prefixes) - len(rows):
         yield f"and {counted(rest, 'more prefix', 'more prefixes')}, which --json lists"
+    if preview.expiring:
+        yield f"The deletions include {counted(preview.expiring, 'key')} whose earlier TTL has run out."
     if with_samples and preview.samples:
         yield "Samples, as they are -> as they would be:"
     for sample in preview.samples if with_samples else ():

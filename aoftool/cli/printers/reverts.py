@@ -74,6 +74,14 @@ class Report:
         for name in self._planned.absent_commands():
             usual = f" Servers mostly log it as {LOGGED_AS[name]}." if name in LOGGED_AS else ""
             yield f"The window has no command named {printable(name)}.{usual}"
+        firsts = (each.first_write for each in self._conflicts if each.outcome == "kept-new")
+        if self._window.commands and (
+            count := sum(at is not None and at < self._window.stop for at in firsts)
+        ):
+            yield (
+                f"Other commands inside the window cause {counted(count, 'conflict')}. If they belong to the "
+                "incident, name them too, or leave --command out."
+            )
         if self._has_lost_definitions:
             yield "Function libraries and Search's definitions stay as they are. See `undo`."
 

@@ -20,6 +20,9 @@ from rdbtool.logs.writes import Write, run_script
 from server.dataset import Dataset, Keys, Replay, is_beyond_us
 
 _SEPARABLE = (*DELETIONS, "mset", "msetnx", "msetex", "json.mset", "ts.madd")
+# These take data out of their first key, and put it into their second.
+_WHOLE_MOVES = ("rename", "renamenx", "move")
+_MOVES = (*_WHOLE_MOVES, "lmove", "lmovem", "rpoplpush", "smove")
 
 
 class Walk:
@@ -38,6 +41,9 @@ class Walk:
         self._written_since_run: dict[KeyName, Place] | None = {}
         self._timed_since_run: set[KeyName] = set()  # The TTLs of these keys can have changed too.
         self._moves: list[list[KeyName]] = []  # A chosen command moved data between the keys of each.
+        # For each key that the window wrote but the filters leave out, this says if it has older data.
+        self._has_older_data: dict[KeyName, bool] = {}
+        self._expired_fields: tuple[int, KeyName] | None = None  # This is the latest such unit, and its key.
         self.changed: dict[KeyName, None] = {}
         self.conflicts: dict[KeyName, Conflict] = {}
         self.writes = Counter[str]()
@@ -55,6 +61,8 @@ class Walk:
             self._note_put_back(write)
         else:
             self._take_other(write)
+        if self._window.keys and write.place < self._window.stop:
+            self._follow_left_out_data(write)
         if write.sweep is not None or write.name in SCRIPTS:
             self._written_since_run = None
         elif self._written_since_run is not None:
@@ -141,12 +149,16 @@ class Walk:
         is_open = write.earliest_ms is not None if name in self.changed else write.place < self._window.stop
         if not is_open:
             return False
+        # When the last fields of a hash expire, Valkey logs the deletion of the key after theirs.
+        if self._expired_fields == (write.unit, name) and name[1] not in self._before(write, name):
+            return True
         # A module's command sets no TTL, so the replay need not run for it.
         is_due = self._written_since_run is None or name in self._timed_since_run
         return can_be_expiry(write, self._before(write, name) if is_due else self._replay.database(write.db))
 
     def _take_expiry(self, write: Write) -> None:
         name = write.written[0]
+        self._expired_fields = (write.unit, name) if write.name == "hdel" else None
         if write.name in DELETIONS and name in self.changed and name not in self.conflicts:
             earlier = self._earlier.database(write.db)
             if name[1] not in earlier or can_be_expiry(write, earlier):  # It would be gone in any case.
@@ -169,6 +181,28 @@ class Walk:
             unit = Place(write.place.part, write.unit)
             self.taken_units.update([unit] if taken else ())
             self.passed_units.update([unit] if len(taken) < len(chosen) else ())
+
+    def _follow_left_out_data(self, write: Write) -> None:
+        """A chosen key stays if data moved into it from a key that will not get that data back.
+
+        A key that the window built only to rename it, as many deploys do, has nothing to lose.
+        """
+        older = self._has_older_data
+        for name in write.written:
+            if name not in self.changed and name not in older:
+                older[name] = name[1] in self._before(write, name)
+        if write.name not in _MOVES or len(set(write.written)) != 2 or write.written[0] in self.changed:
+            return
+        (source, destination), is_older = write.written, True
+        if write.name in _WHOLE_MOVES:
+            is_older, older[source] = older[source], False
+        if is_older and destination in self.changed:
+            problem = f"the window moved data into it from {quoted(source[1])}, which the filters leave out"
+            self._conflict(destination).problem = problem
+            if self._merge:
+                self._merge.doubt([destination], problem)
+        elif is_older:
+            older[destination] = True
 
     def _swept_by(self, write: Write, sweep: Sweep) -> Iterator[KeyName]:
         self._run_to(write.place)

@@ -6,16 +6,25 @@ from typing import TypeVar
 
 from rdbkit.errors import BadArgument
 from rdbkit.text import from_text, quoted
-from rdbtool.common.notices import inform
+from rdbtool.common.notices import inform, notify
 from rdbtool.common.paths import is_address
-from rdbtool.common.units import parse_moment_ms, reading_notes
+from rdbtool.common.units import CLOCK_SKEW_MS, duration_text, now_ms, parse_moment_ms, reading_notes
 
 
 def parse_moment(text: str | None) -> int | None:
     """Tells the user how a time without a zone or a date was read."""
     for note in reading_notes(text):
         inform(note)
-    return None if text is None else parse_moment_ms(text)
+    return parse_past_moment(text)
+
+
+def parse_past_moment(text: str | None) -> int | None:
+    """A time in the future is most often a time in UTC that has lost its zone."""
+    if text is None:
+        return None
+    if (ahead_ms := (moment_ms := parse_moment_ms(text)) - now_ms()) > CLOCK_SKEW_MS:
+        notify(f"{text!r} is {duration_text(ahead_ms)} in the future. Check its time zone.")
+    return moment_ms
 
 
 def command_name(text: str) -> bytes:

@@ -122,6 +122,54 @@ def test_a_conflict_never_splits_a_rename_and_a_split_transaction_is_reported(re
     assert (outcomes(report).keys(), len(report["partial_transactions"])) == ({*"abcx"}, 1)
 
 
+@pytest.mark.parametrize("policy", ["keep-new", "merge"])
+@pytest.mark.parametrize(
+    ("before", "during", "kept"),
+    [
+        (["SET user only"], ["RENAME user old"], "only"),
+        (["SET user only"], ["APPEND user !", "RENAME user tmp", "RENAME tmp old"], "only!"),
+        (["RPUSH queue job"], ["LMOVE queue old LEFT RIGHT"], ["job"]),
+    ],
+)
+def test_a_filter_never_loses_the_data_that_was_moved(revert, before, during, kept, policy):
+    values, report = revert(before, during, [], "--match", "old", "--on-conflict", policy, expect=1)
+    assert (values, outcomes(report)) == ({"old": kept}, {"old": "kept-new"})
+    assert "which the filters leave out" in report["conflicts"][0]["problem"]
+    assert revert(before, during, [], "--match", "old", "--on-conflict", "keep-old")[0] == {}
+
+
+def test_a_key_that_was_built_only_to_be_renamed_has_nothing_to_lose(revert):
+    during = ["SET tmp bad", "RENAME tmp user1", "SET tmp bad", "RENAME tmp user2"]
+    assert revert(["SET user1 good"], during, [], "--match", "user*")[0] == {"user1": "good"}
+
+
+def test_valkeys_deletion_of_a_hash_whose_fields_expired_is_no_conflict(revert):
+    during = [f"HPEXPIREAT h {1000 * (T0 + 15)} FIELDS 1 a"]
+    assert revert(["HSET h a 1"], during, ["MULTI", "HDEL h a", "UNLINK h", "EXEC"])[0] == {"h": {"a": "1"}}
+
+
+def test_a_ttl_that_has_run_out_makes_a_deletion_of_the_key(revert):
+    _, report = revert([f"SET session 1 PXAT {1000 * (T0 + 99)}"], ["PERSIST session"])
+    assert (report["prefixes"][0]["deleted"], report["samples"][0]["after"]) == (1, "absent")
+
+
+def test_conflicts_with_the_incidents_other_commands_are_explained(revert):
+    during = ["SET cart bad", f"PEXPIREAT cart {YEAR_2100}"]
+    _, report = revert(["SET cart good"], during, [], "--command", "set", expect=1)
+    assert "leave --command out" in report["warnings"][0]
+
+
+def test_a_time_in_the_future_gets_a_warning_even_in_a_quiet_run(log, tmp_path):
+    path, later = log(commands(0, "SET a 1")), YEAR_2100
+    for tool, *words in (
+        (aoftool, "revert", path, "--since", later, "--dry-run"),
+        (aoftool, "replay", path, "--until", later, "-o", tmp_path / "new.rdb"),
+        (aoftool, "cut", path, "--until", later, "-o", tmp_path / "cut"),
+        (rdbtool, "verify", path, "--as-of", later),
+    ):
+        assert "in the future. Check its time zone." in tool(*words, "-q").stderr
+
+
 def test_a_command_that_the_window_lacks_is_named(revert):
     _, report = revert(["SET a 1"], [f"PEXPIREAT a {YEAR_2100}"], [], "--command", "expire")
     assert report["warnings"] == [
