@@ -22,6 +22,7 @@ from rdbtool.sources.backup_catalog import (
     not_as_described,
     read_catalog,
     require_name,
+    warn_of_undescribed,
 )
 from rdbtool.sources.backup_files import BackupFiles
 
@@ -81,6 +82,7 @@ class Scrub(NamedTuple):
 
 def scrub(files: BackupFiles, name: str | None, on_progress: OnProgress | None, *, heals: bool) -> Scrub:
     require_name(store := files.store, name)
+    warn_of_undescribed(store, name)
     catalog, found = read_catalog(store, name), dict[str, Scrubbed]()
     for backup in catalog.backups:
         with warnings.catch_warnings(action="ignore", category=Mended):

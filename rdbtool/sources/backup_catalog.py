@@ -24,7 +24,11 @@ NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,99}", re.ASCII)
 SET_ENDING = ".cluster"
 COMPRESSIONS = ("lz4", "zstd")
 
-_JSON_NAME = re.compile(rf"({NAME.pattern})-(\d{{8}}T\d{{6}}\.\d{{3}}Z)\.json", re.ASCII)
+_TIME = r"(\d{8}T\d{6}\.\d{3}Z)"
+_JSON_NAME = re.compile(rf"({NAME.pattern})-{_TIME}\.json", re.ASCII)
+_DATA_NAME = re.compile(
+    rf"({NAME.pattern})-{_TIME}({SET_ENDING}|(\.rdb|{frames.ENDING})\.(lz4|zst)(\.age)?)", re.ASCII
+)
 _READ_AT_ONCE = 16
 _SHARD_NAME = re.compile(r"\.rdb\.(lz4|zst)(\.age)?$")
 _SINCE_VERSION_2: dict[str, object] = {"shards": 0, "spread_ms": 0}
@@ -226,9 +230,21 @@ def undescribed_differentials(store: Store, catalog: Catalog) -> list[int]:
     return [moment for found in matches if found and found[1] in names and (moment := _time_in(found))]
 
 
-def _time_in(json_name: re.Match[str]) -> int | None:
+def warn_of_undescribed(
+    store: Store, name: str | None, after_ms: int = 0, until_ms: int | None = None
+) -> None:
+    """A backup that is being made or deleted has a JSON file too, under a pending name."""
+    files = store.list()
+    described = {found[1] for each in files if (found := re.search(rf"{_TIME}[.-]json", each))}
+    for found in filter(None, map(_DATA_NAME.fullmatch, files)):
+        is_in_time = after_ms < (at_ms := _time_in(found) or 0) <= (until_ms or at_ms)
+        if is_in_time and name in (None, found[1]) and found[2] not in described:
+            notify(f"{found[0]} has no JSON file, so it does not count. It can be named by its path.")
+
+
+def _time_in(file_name: re.Match[str]) -> int | None:
     with suppress(ValueError):
-        return round(datetime.fromisoformat(json_name[2]).timestamp() * 1000)
+        return round(datetime.fromisoformat(file_name[2]).timestamp() * 1000)
     return None
 
 
@@ -290,6 +306,7 @@ def usable_backups(store: Store, name: str | None, as_of_ms: int | None) -> list
         if chosen.taken_at_ms < each.taken_at_ms <= (now + CLOCK_SKEW_MS if as_of_ms is None else as_of_ms):
             each.error.hint = f"Name that backup's own file. The backup before it is {chosen.file}."
             raise each.error
+    warn_of_undescribed(store, chosen.name, chosen.taken_at_ms, as_of_ms)
     passed_over = in_time[in_time.index(chosen) + 1 :]
     for shrunk in [each for each in passed_over if each.shrunk][-1:]:
         notify(f"{shrunk.file} is flagged as shrunk, so the older {chosen.file} is used.")

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rdbkit.io.stores import LocalStore
+from rdbtool.backups.locking import pending_name
 from rdbtool.backups.names import name_of_server
 from rdbtool.common.endpoints import Options
 from rdbtool.live.servers import Server
@@ -223,6 +224,16 @@ def test_choosing_a_backup(folder):
     assert chosen("--name", "db") == str(folder / second.file)
     (folder / second.json_file).write_text(second.as_json().replace('"version": 1', '"version": 5'))
     rdbtool("prune", folder, "--keep-last", 1, expect=4)
+
+
+def test_a_backup_whose_json_file_is_lost_is_pointed_out(folder):
+    first, lost = (dated(folder, datetime(2026, 1, day, tzinfo=UTC)) for day in (1, 2))
+    (folder / lost.json_file).rename(pending := folder / pending_name(lost))
+    assert "no JSON file" not in rdbtool("verify", folder).stderr
+    pending.unlink()
+    for flags in (["-q"], ["--all"]):
+        assert f"{lost.file} has no JSON file" in rdbtool("verify", folder, *flags).stderr
+    assert "no JSON file" not in rdbtool("verify", folder, "--as-of", first.taken_at_ms).stderr
 
 
 def test_sources_with_like_names_stay_apart(folder, tmp_path):
