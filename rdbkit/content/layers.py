@@ -225,6 +225,8 @@ def _in_text(data: bytes, start: int, end: int, unescapes: bool) -> Iterator[Lay
         yield Layer("JSON escapes", start, end, plain)
     elif unescapes and b"%" in text and len(plain := unquoted(text)) < len(text):
         yield Layer("URL escapes", start, end, plain)
+        if b"+" in text:  # A form writes a space in that way.
+            yield Layer("URL escapes", start, end, unquoted(text.replace(b"+", b" ")), is_certain=False)
     else:
         for first, last, content, is_certain in base64_runs(text):
             yield Layer("Base64", start + first, start + last, content, is_certain)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from rdbkit.errors import BadArgument
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
+from rdbtool.common.notices import notify
 from rdbtool.convert.choices import OnUnsearched
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ NoDecode = Annotated[bool, switch("--no-decode", "Take strings as they are store
 def pattern_of(texts: Sequence[str], *, is_fixed: bool, ignores_case: bool) -> "Pattern":
     from rdbkit.content.patterns import Pattern
 
+    if any("\n" in text for text in texts):
+        notify("The pattern has a line break, and counts as one text. For a list, put | between its items.")
     return Pattern([*map(parse_bytes, texts)], is_fixed, ignores_case).checked()
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from rdbkit import Record
 from tests.support.datasets import written
+from tests.support.handmade import rdb, text_key
 from tests.support.logs import logging_server
 from tests.support.programs import rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
@@ -62,6 +63,13 @@ def test_the_view_shows_the_address_and_converts_back(tmp_path):
     rdbtool("diff", "-", APPLICATIONS, stdin=viewed)
     edited = viewed.replace(f'"email":"{ADDRESS}"'.encode(), b'"email":null')
     assert "only a view" in rdbtool("convert", "-", "-o", tmp_path / "x", stdin=edited, expect=3).stderr
+
+
+def test_a_form_has_plus_signs_for_spaces_and_a_list_of_lines_gets_a_warning(saved):
+    path = saved(rdb(text_key(b"form", b"name=Jos%C3%A9+M%C3%BCller&to=a%2Bb%40example.com")))
+    for text in ("José Müller", "a+b@example.com"):
+        assert rdbtool("grep", "-lF", text, path).text == "form\n"
+    assert "line break" in rdbtool("grep", "-F", "José\nMüller", path, expect=1).stderr
 
 
 def test_each_part_of_each_type_is_searched(dump):
