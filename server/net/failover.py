@@ -19,6 +19,11 @@ class Request:
     forces: bool
 
 
+def is_server(replica: Replica) -> bool:
+    """A tool such as `aoftool follow` names no port, and cannot take over."""
+    return replica.said.port > 0
+
+
 def place_of(replica: Replica) -> tuple[str, int]:
     return replica.host.lower(), replica.said.port
 
@@ -70,8 +75,7 @@ class Failover:
         self._replication.follow(place or request.target, Takeover.WANTED)
 
     def _is_level(self, replica: Replica) -> bool:
-        """A tool such as `aoftool follow` names no port, and cannot take over."""
-        can_serve = replica.state is State.ONLINE and replica.has_acknowledged and replica.said.port > 0
+        can_serve = replica.state is State.ONLINE and replica.has_acknowledged and is_server(replica)
         return can_serve and replica.offset == self._replication.feed.offset
 
     def _end(self) -> None:

@@ -116,7 +116,7 @@ class Persistence:
     def reload(self, *, from_log: bool) -> None:
         """The current data stays if the files fail to load."""
         fresh = Engine(len(self._engine.databases))
-        fresh.shared.now_ms = self._engine.shared.now_ms
+        fresh.shared.now_ms, fresh.shared.expires = self._engine.shared.now_ms, not self._engine.is_replica
         if from_log:
             self.aof.load_into(fresh)
         else:

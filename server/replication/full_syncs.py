@@ -20,6 +20,7 @@ from server.replication.replica import Introduction, Replica, State
 # A Redis replica does not say its version, so we guess. If it hangs up on the snapshot, we try the next older
 # version. If the guessed version cannot hold our data, we try the next newer one.
 _LADDER = [TARGETS[f"redis-{each}"] for each in ("6.2", "7.0", "7.2", "7.4", "8.6", "8.8")]
+TRY_LATER = "NOMASTERLINK"  # After any other error, a real replica falls back to SYNC.
 _REFUSAL_SECONDS = 5
 _REMEMBERED_REPLICAS = 1000
 
@@ -44,6 +45,7 @@ class FullSyncs:
         self._served: list[Replica] = []  # The running child writes their snapshot.
         self._child: Child | None = None
         self._guesses: dict[tuple[str, int], Target] = {}
+        self._unproven: set[tuple[str, int]] = set()  # No snapshot has tested their raised guess yet.
         self._refusals: dict[str, tuple[float, str]] = {}
 
     def target_of(self, said: Introduction, host: str, *, is_tool: bool) -> Target | None:
@@ -56,6 +58,10 @@ class FullSyncs:
         likely = "redis-7.4" if b"rdb-channel-repl" in said.abilities else "redis-7.2"
         return self._guesses.get((host, said.port), TARGETS[likely])
 
+    def is_unproven(self, replica: Replica) -> bool:
+        """A server older than we guess would skip the commands that it lacks, and acknowledge them."""
+        return (replica.host, replica.said.port) in self._unproven
+
     def refusal_of(self, target: Target | None) -> str | None:
         """Says why a snapshot for this target just failed. Retries would cost a fork each second."""
         at, cause = self._refusals.get(target.name if target else "", (-_REFUSAL_SECONDS, ""))
@@ -66,6 +72,8 @@ class FullSyncs:
         asyncio.get_running_loop().call_soon(self._start)
 
     def forget(self, replica: Replica) -> None:
+        if replica.has_acknowledged:
+            self._unproven.discard((replica.host, replica.said.port))
         if replica.cannot_hold_data:
             self._guess_again(replica, +1)
         elif replica.state is not State.WAITING and not (replica.has_acknowledged or replica.was_sent_away):
@@ -85,10 +93,13 @@ class FullSyncs:
     def _guess_again(self, replica: Replica, step: int) -> None:
         if len(self._guesses) >= _REMEMBERED_REPLICAS:
             self._guesses.clear()
+            self._unproven.clear()
         if replica.target in _LADDER:
             rung = min(max(_LADDER.index(replica.target) + step, 0), len(_LADDER) - 1)
             self._guesses[replica.host, replica.said.port] = _LADDER[rung]
             if self._server.settings.target is None and _LADDER[rung] is not replica.target:
+                if step > 0:
+                    self._unproven.add((replica.host, replica.said.port))
                 log.warning(
                     "The replica %s:%d is now assumed to be %s. If that is wrong, set rdb-target.",
                     replica.host,
@@ -138,5 +149,5 @@ class FullSyncs:
         self._refusals[target.name if target else ""] = time.monotonic(), cause
         for replica in served:
             replica.cannot_hold_data = "cannot hold" in cause
-            replica.connection.write_raw(f"-ERR {cause}\r\n".encode(errors="replace"))
+            replica.connection.write_raw(f"-{TRY_LATER} {cause}\r\n".encode(errors="replace"))
             replica.connection.close()

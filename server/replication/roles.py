@@ -21,7 +21,7 @@ from server.persistence.bookmarks import Bookmark
 from server.persistence.jobs import FAILURES
 from server.process import log
 from server.replication.feed import Feed
-from server.replication.full_syncs import FullSyncs
+from server.replication.full_syncs import TRY_LATER, FullSyncs
 from server.replication.interfaces import Host
 from server.replication.replica import Replica, State
 from server.replication.upstream import Takeover, Upstream
@@ -163,13 +163,13 @@ class Replication:
         if self.is_stale:
             raise ReplyError("Can't SYNC while not connected with my master", "NOMASTERLINK")
         said, connection, counters = replica.said, replica.connection, self._engine.counters
-        target = self._syncs.target_of(
-            said, replica.host, is_tool=said.wants_only_snapshot or not replica.acknowledges
-        )
+        is_tool = said.wants_only_snapshot or not (replica.acknowledges or said.port > 0)
+        target = self._syncs.target_of(said, replica.host, is_tool=is_tool)
         feed = self._bridge if self.upstream and target not in (None, self._producer) else self.feed
-        missed, replica.target = reached and feed.since(reached, target), target
+        is_unproven, replica.target = target is not None and self._syncs.is_unproven(replica), target
+        missed = None if reached is None or is_unproven else feed.since(reached, target)
         if missed is None and (refusal := self._syncs.refusal_of(target)):
-            raise ReplyError(refusal.encode(errors="replace"))
+            raise ReplyError(refusal.encode(errors="replace"), TRY_LATER)
         feed.replicas.append(replica)
         on_accept(replica)
         if reached is not None and missed is None:

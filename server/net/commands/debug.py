@@ -86,7 +86,7 @@ def debug(c: Client, subcommand: bytes, *arguments: bytes) -> Reply:
         case b"change-repl-id", ():
             (feed := c.server.replication.feed).rename(secrets.token_hex(20))
             feed.previous_id, feed.previous_end = NO_ID, -1
-        case b"reload" | b"loadaof" as action, options if c.queue is None:
+        case b"reload" | b"loadaof" as action, options:
             _reload(c, action, {word.lower() for word in options})
         case word, (_, *_) if word in _WITHOUT_EFFECT:
             pass
@@ -122,6 +122,8 @@ def _populate(c: Client, count: bytes, prefix: bytes = b"key", length: bytes = b
 
 
 def _reload(c: Client, action: bytes, options: set[bytes]) -> None:
+    if c.queue is not None:
+        raise ReplyError("Command not allowed inside a transaction")
     if not options <= {b"nosave"}:
         raise syntax_error()
     persistence = c.server.persistence

@@ -11,7 +11,7 @@ from server.core.arguments import bounded, integer, pairs, timeout_from_millisec
 from server.core.registry import command
 from server.core.replies import OK, Block, Reply, ReplyError, Several, Status, shown, syntax_error
 from server.net.client import Client
-from server.net.failover import Request, place_of
+from server.net.failover import Request, is_server, place_of
 from server.net.replica_waits import count_reached
 from server.net.state import ServerState
 from server.persistence.jobs import FAILURES
@@ -66,7 +66,7 @@ def failover(c: Client, *words: bytes) -> Reply:
             raise ReplyError("No failover in progress.")
         server.failover.abort("a client has aborted it")
         return OK
-    request, replicas = _failover_request(words), server.replication.replicas
+    request, replicas = _failover_request(words), [*filter(is_server, server.replication.replicas)]
     if server.failover.request is not None:
         raise ReplyError("FAILOVER already in progress.")
     if server.replication.upstream is not None:

@@ -14,7 +14,7 @@ from tests.support.programs import rdbtool
 from tests.support.rdbserver import info, wait_for
 from tests.support.real_logs import run_workload
 from tests.support.replicating import OURS, assert_same_data, catch_up, log_of, node
-from tests.support.servers import REDIS_6_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 from tests.support.wire import OK, Wire, request
 
 
@@ -128,6 +128,8 @@ def test_the_tools_work_against_it(tmp_path):
             primary("SET", "later", 1)
             follower.catch_up(primary)
             assert primary("WAIT", 1, 100) == 0
+            with pytest.raises(redis.ResponseError, match="requires connected replicas"):
+                primary("FAILOVER")
         assert values_in(tmp_path / "archive").keys() == {"array", "later"}
 
 
@@ -140,12 +142,25 @@ def test_a_redis_is_taken_for_newer_once_the_data_needs_that():
         assert replica("ARMGET", "array", 5, 6) == [b"x", b"y"]
 
 
+def test_a_redis_that_is_older_than_the_data_needs_confirms_none_of_it():
+    with node(OURS) as primary, node(REDIS_7_2, primary) as replica:
+        primary("HSET", "h", "f", 1)
+        catch_up(primary, replica)
+        primary("HEXPIRE", "h", 999, "FIELDS", 1, "f")
+        wait_for(lambda: "Can't handle RDB format version" in log_of(replica))
+        assert (primary("WAIT", 1, 50), info(primary, "sync_partial_ok")) == (0, "0")
+        primary("HPERSIST", "h", "FIELDS", 1, "f")
+        catch_up(primary, replica)
+        assert replica("HGET", "h", "f") == b"1"
+
+
 def test_what_a_replica_cannot_hold_stops_it_loudly():
     with node(OURS) as primary, node(VALKEY_9_1, primary) as replica, Wire(primary.socket) as client:
         catch_up(primary, replica)
         client("ARSET", "array", 5, "x")
         wait_for(lambda: "No sync is possible" in log_of(primary))
         assert "cannot hold what was written by ARSET" in log_of(primary)
+        wait_for(lambda: log_of(replica).count("NOMASTERLINK") > 1)
         assert (info(replica, "master_link_status"), replica("DBSIZE")) == ("down", 1)
         assert client("FLUSHALL") == OK
 

@@ -189,3 +189,12 @@ def test_a_primary_that_is_not_there_is_no_reason_to_stop():
         assert info(replica, "master_link_down_since_seconds") == "-1"
         replica.process.terminate()
         assert replica.process.wait(30) == 0
+
+
+def test_a_reload_keeps_the_keys_that_only_look_expired():
+    with node(REDIS_7_4) as primary, node(OURS, primary) as replica:
+        primary("DEBUG", "SET-ACTIVE-EXPIRE", 0), primary("SET", "brief", 1, "PX", 1)
+        catch_up(primary, replica)
+        wait_for(lambda: replica("GET", "brief") is None)
+        keys = replica("DBSIZE")
+        assert (replica("DEBUG", "RELOAD"), replica("DBSIZE")) == (b"OK", keys)
