@@ -24,7 +24,7 @@ from rdbtool.backups.cycle import Cycle, CyclePlan
 from rdbtool.backups.locking import locked
 from rdbtool.backups.metrics import write_metrics
 from rdbtool.backups.names import checked_name, is_on_this_host, name_of_path, name_of_server, on_this_host
-from rdbtool.backups.shrinking import ShrinkCheck, Shrunk, shrunk_from
+from rdbtool.backups.shrinking import ShrinkCheck, Shrunk
 from rdbtool.backups.take import Taker
 from rdbtool.cluster.shard_sets import SetFolder
 from rdbtool.common.endpoints import Endpoint, Options, option
@@ -123,7 +123,8 @@ def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcom
         now = now_ms()
         earlier = [each for each in list_backups(store, name).backups if each.taken_at_ms <= now]
         good = [each for each in earlier if not each.shrunk]
-        check = ShrinkCheck(good[-1] if good and plan.max_shrink is not None else None, plan.max_shrink or 0)
+        baseline = good[-1] if good and plan.max_shrink is not None else None
+        check = ShrinkCheck(baseline, plan.max_shrink or 0, _nodes_of(store, baseline))
         if cycle := plan.cycle and Cycle(plan.cycle, store, name, packing, stack):
             cycle.find_base(earlier, now, source.on_progress)
         if isinstance(source, ServerSource):
@@ -136,8 +137,8 @@ def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcom
             )
         for fault in taken.faults:
             notify(f"The backup is kept with a fault that its own server loads: {fault}.")
-        if taken.shrunk and check.baseline is not None:
-            return Outcome(taken, [], shrunk_from(check.baseline, taken, store.locate(taken.file)))
+        if taken.shrunk:
+            return Outcome(taken, [], check.finding(taken, _nodes_of(store, taken), store.locate(taken.file)))
         now = max(now_ms(), taken.taken_at_ms)
         return Outcome(
             taken, _pruned(store, retention.judge_in(store, list_backups(store, name), plan.keep, now, taken))
@@ -213,7 +214,7 @@ def _last_copies(
     earlier: Sequence[Backup],
     check: ShrinkCheck,
 ) -> dict[str, LastCopy]:
-    baseline, max_shrink = check
+    baseline, max_shrink, nodes = check
     last = next((each for each in reversed(earlier) if each.sync), None) or Backup.planned("", 0)
     if not source.is_cluster:
         return {
@@ -221,7 +222,7 @@ def _last_copies(
                 last.sync, last.created_at_ms, baseline.keys if baseline else None, max_shrink
             )
         }
-    keys = {node: count for node, (_, count) in _nodes_of(store, baseline).items()}
+    keys = {node: count for node, (_, count) in nodes.items()}
     times = {node: moment_ms for node, (moment_ms, _) in _nodes_of(store, last).items()}
     return {node: LastCopy(last.sync, times.get(node), keys.get(node), max_shrink) for node in keys | times}
 

@@ -79,7 +79,7 @@ class Taker:
                 bytes=file.bytes,
                 sha256=file.sha256,
             )
-            write_json(self.store, backup := self.check.applied_to(backup), backup.json_file)
+            write_json(self.store, backup := self.check.applied_to(backup, backup.nodes), backup.json_file)
         return backup
 
     def _take_cluster_differences(self, source: ServerSource, cycle: Cycle) -> Backup | None:
@@ -113,7 +113,7 @@ class Taker:
                 sha256=sha256_of(store, folder.name_of(DESCRIPTION)),
                 shards=len(found.shards),
             )
-            backup = self.check.applied_to(backup)
+            backup = self.check.applied_to(backup, found.nodes if found.is_readable else {})
             with announced(store, backup) if store.is_local else nullcontext():
                 if store.is_local:
                     store.rename(folder.name, backup.file)

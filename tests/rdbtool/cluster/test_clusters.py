@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from rdbtool.backups.shrinking import ShrinkCheck
+from rdbtool.sources.backup_catalog import Backup
 from tests.support.clusters import cluster_of, migrate
 from tests.support.live import serving
 from tests.support.logs import values_in
@@ -39,6 +41,32 @@ def populate(cluster, count=300):
 
 def dataset(source, *flags):
     return described_by(rdbtool("dump", source, *flags).stdout)
+
+
+@pytest.mark.parametrize("flags", [(), ("--full-every", "7d")], ids=["full", "differential"])
+def test_the_loss_of_one_shard_is_flagged_and_prunes_nothing(flags, folder, tmp_path):
+    flags = (*flags, "--cache-dir", tmp_path / "cache") if flags else ()
+    with cluster_of(REDIS_7_4, 3) as cluster:
+        populate(cluster, 600)
+        rdbtool(*(line := ("backup", cluster.url, folder, "--cluster", "--keep-last", 1, *flags)))
+        cluster.masters[1]("FLUSHALL")
+        assert f"{cluster.masters[1].port} has 0 keys" in rdbtool(*line, expect=1).stderr
+    assert [each["shrunk"] for each in rdbtool("backups", folder, "--json").json["backups"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("now", "is_shrunk"),
+    [
+        ({"a": 0, "b": 450, "c": 450}, False),
+        ({"b": 440, "c": 440}, False),
+        ({"a's replica": 290, "b": 300, "c": 300}, False),
+        ({"a's replica": 0, "b": 300, "c": 300}, True),
+    ],
+)
+def test_resharding_and_failovers_are_no_shrinkage(now, is_shrunk):
+    plain = Backup.planned("db", 0)
+    check = ShrinkCheck(plain, 0.5, dict.fromkeys("abc", (0, 300)))
+    assert check.applied_to(plain, {node: (0, keys) for node, keys in now.items()}).shrunk == is_shrunk
 
 
 def test_three_redis_shards_are_restored_into_four_of_valkey(folder):
