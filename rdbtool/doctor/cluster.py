@@ -6,33 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbkit.errors import BadArgument
 from rdbkit.protocol._slots import SLOTS, slot_of
 from rdbkit.rdb.read._records import Record
 from rdbkit.text import counted
 from rdbtool.cluster._placement import Placement
 from rdbtool.cluster.topology import slot_ranges
-from rdbtool.convert.slots import label, parse_ranges
+from rdbtool.convert.slots import label
+from rdbtool.data_directory.nodes import foreign_slots, read_nodes
 from rdbtool.doctor import fixes
 from rdbtool.doctor.findings import Finding
 from rdbtool.doctor.fixes import Fixes
 from rdbtool.doctor.holdings import Holding
 from rdbtool.doctor.setup import Setup
 
-_FLAGS = "myself master primary slave replica fail? fail handshake noaddr nofailover noflags"
-_NODE = re.compile(
-    r"[0-9a-z]{40} \S*:\S+ (?P<flags>\S+) (?:-|[0-9a-z]{40}) \d+ \d+ \d+ \S+(?P<slots>(?: +\S+)*)"
-)
-_MOVING = re.compile(r"\[(\d{1,5})-([<>])-[0-9a-z]{40}\]")
 _NEW_NODE = (
     "The node then has a new ID and knows no other node, until `CLUSTER MEET` joins it to its cluster."
 )
-
-
-class Node(NamedTuple):
-    is_myself: bool
-    is_replica: bool
-    slots: set[int]
 
 
 class Membership(NamedTuple):
@@ -45,11 +34,10 @@ def check_cluster_file(setup: Setup, fix: Fixes) -> Membership:
     path = setup.settings.cluster_file
     if not (setup.settings.is_cluster and os.path.isfile(path) and os.access(path, os.R_OK)):
         return Membership([])
-    nodes, bad_lines = _read(path)
+    nodes, bad_lines = read_nodes(path)
     myself = next((each for each in nodes if each.is_myself), None)
     if myself is not None and not bad_lines:
-        foreign = frozenset[int]().union(*(each.slots for each in nodes)) - myself.slots
-        return Membership([], myself.is_replica, frozenset() if myself.is_replica else foreign)
+        return Membership([], myself.is_replica, foreign_slots(nodes))
     is_empty = not path.stat().st_size
     if is_empty:
         message = f"{path.name} is empty, so the node would start without its ID, its slots and its peers."
@@ -100,44 +88,12 @@ def check_slots(
     return [Finding("foreign_slots", message, (command,))], keys if deletes else 0
 
 
-def _read(path: Path) -> tuple[list[Node], list[int]]:
-    """Returns the nodes, and the numbers of the lines that a server refuses."""
-    nodes, bad_lines = [], []
-    for number, line in enumerate(path.read_bytes().decode("latin-1").split("\n"), 1):
-        if not (text := line.partition("\0")[0].strip()):
-            continue
-        if text.split()[0] == "vars" and len(text.split()) % 2:
-            continue
-        if node := _node(text):
-            nodes.append(node)
-        else:
-            bad_lines.append(number)
-    return nodes, bad_lines
-
-
-def _node(line: str) -> Node | None:
-    if (found := _NODE.fullmatch(line)) is None or not (flags := {*found["flags"].split(",")}) <= {
-        *_FLAGS.split()
-    }:
-        return None
-    slots = set[int]()
-    for word in found["slots"].split():
-        if moving := _MOVING.fullmatch(word):  # A node keeps the keys of a slot that it is importing.
-            slots.add(int(moving[1]))
-            continue
-        try:
-            slots.update(*parse_ranges(word))
-        except BadArgument:
-            return None
-    return Node("myself" in flags, bool(flags & {"slave", "replica"}), slots)
-
-
 def _whole_copy_of(path: Path) -> Path | None:
     """A server writes the file under a temporary name first, and ends it with its `vars` line."""
     with suppress(OSError):
         copies = [each for each in path.parent.iterdir() if each.name.startswith(f"{path.name}.tmp-")]
         for copy in sorted(copies, key=os.path.getmtime, reverse=True):
-            nodes, bad_lines = _read(copy)
+            nodes, bad_lines = read_nodes(copy)
             is_ended = re.search(rb"\nvars .*\n\Z", copy.read_bytes())
             if is_ended and not bad_lines and any(each.is_myself for each in nodes):
                 return copy

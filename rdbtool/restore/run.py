@@ -24,6 +24,7 @@ from rdbtool.data_directory.config import vocabulary_of
 from rdbtool.data_directory.verdict import Ambiguous, LogLacksKeys, judge
 from rdbtool.restore.install import claimed, install, staged
 from rdbtool.restore.layout import Layout
+from rdbtool.restore.node_slots import check_slots
 from rdbtool.sources.base import Source
 from rdbtool.sources.directories import DataDirectory
 from rdbtool.sources.identify import open_dataset
@@ -92,9 +93,11 @@ def _restore(source: Source, plan: Plan, layout: Layout, *, as_it_is: bool, dry_
     with _scratch() if dry_run else staged(layout.directory) as path:
         with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:
             dataset = _write(source, plan, layout, file, as_it_is=as_it_is)
+            file.flush()
+            if dataset.keys and layout.kept is None:
+                check_slots(path, layout)
             if dry_run:
                 return Restored(dataset, [], None)
-            file.flush()
             sync_file(file.fileno())
         # Every later server can take over a single-file AOF, so that form is safe if the server may be Redis
         # 6.2.

@@ -167,3 +167,15 @@ def test_a_database_that_the_server_lacks(data, saved, lines, db):
     rdbtool("verify", dump, "--config", config, "--target", "redis-7.4", expect=1)
     assert not files_in(data)
     rdbtool("restore", dump, "--config", config, "--move-db", f"{db}=0")
+
+
+def test_another_nodes_shard_is_refused(data, saved):
+    (data / "nodes.conf").write_text(
+        f"{'a' * 40} :0@0 myself,master - 0 0 1 connected 0-8191\n"
+        f"{'b' * 40} :0@0 master - 0 0 2 connected 8192-16383\n"
+    )
+    own, foreign = text_key(b"b"), text_key(b"a")
+    assert "only 1 key in slots" in rdbtool("restore", saved(rdb(foreign)), "--dir", data, expect=6).stderr
+    assert not (data / "dump.rdb").exists()
+    assert rdbtool("restore", saved(rdb(own)), "--dir", data, "-q", "--dry-run").stderr == ""
+    assert "delete or hide" in rdbtool("restore", saved(rdb(own, foreign)), "--dir", data, "-q").stderr
