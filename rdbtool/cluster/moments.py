@@ -23,8 +23,9 @@ from rdbtool.logs.times import LONGEST_LAG_MS, place_after
 
 _ARRIVALS, _DEPARTURES = (b"RESTORE-ASKING", b"RESTORE"), (b"DEL", b"UNLINK")
 _LATER_PARTS = 8  # The server's next confirmation is looked for in this many files.
-_STEPS_BACK_MS = (1, 30, 150, 500, 1100, 3000)
+_STEPS_MS = (1, 30, 150, 500, 1100, 3000)
 _MOST_ENDS = 200
+_NEAREST_EDGES = 20
 
 
 class _Move(NamedTuple):
@@ -62,7 +63,7 @@ def shards_at(archives: Mapping[str, Archive], moment_ms: int, name: str) -> lis
             shards.append(_shard_at(archive, moment_ms))
         except OutOfRange as error:
             distance = min((abs(moment_ms - edge) for span in archive.spans for edge in span), default=0)
-            reasons.append((distance, f"In {folder}, {error.cause}. {error.hint or ''}".strip()))
+            reasons.append((distance, f"In {folder}, {error.cause}."))
     moment = moment_text(moment_ms)
     if lacking := _unaccounted(shards):
         hint = " ".join(text for _, text in sorted(reasons)[:3]) or "A shard's folder may be missing."
@@ -82,13 +83,38 @@ def shards_at(archives: Mapping[str, Archive], moment_ms: int, name: str) -> lis
     return [each for each in shards if each.slots or each.importing]
 
 
+def shards_as_of(archives: Mapping[str, Archive], moment_ms: int, name: str) -> list[ShardAt]:
+    """Works like `shards_at`, but a refusal names moments that suit every shard, and not only one."""
+    try:
+        return shards_at(archives, moment_ms, name)
+    except OutOfRange as error:
+        spans = [span for each in archives.values() for span in each.spans]
+        ends = sorted({last for _, last in spans if last <= moment_ms}, reverse=True)[:_NEAREST_EDGES]
+        starts = sorted({first for first, _ in spans if first > moment_ms})[:_NEAREST_EDGES]
+        nearest = filter(
+            None, (_first_near(ends, -1, archives, name), _first_near(starts, 1, archives, name))
+        )
+        if moments := " and ".join(iso_text(each) for each, _ in nearest):
+            error.hint = f"{error.hint} All shards together reach {moments}."
+        raise
+
+
+def _first_near(
+    edges: Sequence[int], direction: int, archives: Mapping[str, Archive], name: str
+) -> tuple[int, list[ShardAt]] | None:
+    """Tries moments a little after each edge of a span, or a little before if `direction` is -1."""
+    moments = {edge + direction * step for edge in edges for step in _STEPS_MS}
+    for moment_ms in sorted(moments, reverse=direction < 0):
+        with suppress(OutOfRange):
+            return moment_ms, shards_at(archives, moment_ms, name)
+    return None
+
+
 def latest_shards(archives: Mapping[str, Archive], name: str) -> tuple[int, list[ShardAt]]:
     """Finds the last moment that all shards reach, or one shortly before it."""
     ends = sorted({last for each in archives.values() for _, last in each.spans}, reverse=True)[:_MOST_ENDS]
-    moments = sorted({end - step for end in ends for step in _STEPS_BACK_MS}, reverse=True)
-    for moment_ms in moments:
-        with suppress(OutOfRange):
-            return moment_ms, shards_at(archives, moment_ms, name)
+    if found := _first_near(ends, -1, archives, name):
+        return found
     moment_ms = min((each.spans[-1][1] for each in archives.values() if each.spans), default=1) - 1
     return moment_ms, shards_at(archives, moment_ms, name)
 

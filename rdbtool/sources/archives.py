@@ -4,19 +4,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from rdbkit.aof.archive.clusters import read_roster, shard_stores
 from rdbkit.aof.archive.index import read_index
-from rdbkit.aof.archive.reading import COPY_LAG_SECONDS, Archive, open_archive
+from rdbkit.aof.archive.reading import COPY_LAG_SECONDS, Archive, BaseFile, open_archive
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Log, single_file
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.io.encryption import Identity
 from rdbkit.io.stores import Store
 from rdbkit.rdb.read.reader import Reader
+from rdbkit.text import counted
 from rdbtool.common.endpoints import option
-from rdbtool.common.notices import inform
+from rdbtool.common.notices import inform, notify
 from rdbtool.common.units import SECOND, iso_text, moment_text, now_ms
 from rdbtool.sources.base import ShardedSource
 from rdbtool.sources.logs import JoinedShards, LogSource
@@ -80,8 +83,22 @@ def _awaiting(
 class ArchiveSource(_StoredArchive):
     kind = "an archive"
 
-    def open_log(self) -> AbstractContextManager[Log]:  # type: ignore[override]
-        return _awaiting(lambda: self._opened(self.store, self.name), lambda each: [each], self.as_of_ms)
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        from rdbtool.logs.datasets import replayed
+
+        with self.open_log() as log:
+            if self.as_of_ms is None and log.spans:
+                inform(f"Using the archive's end. The last time in it is {moment_text(log.spans[-1][1])}.")
+            with replayed(log, self.as_of_ms, self.settings) as reader:
+                yield reader
+
+    @contextmanager
+    def open_log(self) -> Iterator[Log]:
+        opening = partial(self._opened, self.store, self.name)
+        with _awaiting(opening, lambda each: [each], self.as_of_ms) as archive:
+            _warn_of_a_start_without_data(archive, self.as_of_ms)
+            yield archive
 
 
 @dataclass(frozen=True)
@@ -135,15 +152,17 @@ class ClusterArchive(_StoredArchive, ShardedSource):
     @contextmanager
     def _joined(self) -> Iterator[tuple[int, "Joined"]]:
         from rdbtool.cluster.archives import joined
-        from rdbtool.cluster.moments import latest_shards, shards_at
+        from rdbtool.cluster.moments import latest_shards, shards_as_of
 
         with self.open_shards(self.as_of_ms or self.clock_ms) as archives:
             if (moment_ms := self.as_of_ms) is not None:
-                shards = shards_at(archives, moment_ms, self.name)
+                shards = shards_as_of(archives, moment_ms, self.name)
             else:
                 moment_ms, shards = latest_shards(archives, self.name)
                 _refuse_old_end(archives.values(), moment_ms, self.name)
                 inform(f"Using {moment_text(moment_ms)}, the last moment that all shards reach.")
+            for shard in shards:
+                _warn_of_a_start_without_data(shard.archive, moment_ms)
             with joined(shards, moment_ms, self.settings, self.name, self.on_progress) as dataset:
                 yield moment_ms, dataset
 
@@ -154,3 +173,20 @@ def _refuse_old_end(archives: Iterable[Archive], moment_ms: int, name: str) -> N
         cause = f"some shards reach {moment_text(newest_ms)}, but all of them only {moment_text(moment_ms)}"
         hint = f"Ask for {iso_text(moment_ms)}, or read each shard's folder to its own end."
         raise OutOfRange(cause, path=name, hint=hint)
+
+
+def _warn_of_a_start_without_data(archive: Archive, moment_ms: int | None) -> None:
+    """A server that restarts empty sends an empty base, and the archive's end then has none of the data."""
+    parts = archive.parts[: archive.part_at(moment_ms) + 1]
+    bases = [each for each in parts if isinstance(each, BaseFile)]
+    for old, new in reversed([*pairwise(bases)]):
+        between = (each.segment for each in parts[parts.index(old) : parts.index(new)])
+        is_smaller = 2 * new.keys < old.keys or (not new.keys and any(each.writes for each in between))
+        if new.segment.starts_anew and is_smaller:
+            last_ms = max((last for _, last in archive.spans if last < new.created_at_ms), default=0)
+            notify(
+                f"In {archive.name}, the server had only {counted(new.keys, 'key')} after the gap that ends "
+                f"at {moment_text(new.created_at_ms)}, as after a restart without its data. The last moment "
+                f"before that gap is {iso_text(last_ms)}."
+            )
+            return

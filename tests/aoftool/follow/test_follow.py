@@ -210,6 +210,20 @@ def test_past_the_backlog_it_takes_a_new_base_and_records_the_gap(archive, out):
     assert "before a gap" in aoftool("replay", archive, *skipping, expect=2).stderr
 
 
+def test_reading_past_a_restart_without_data_names_the_moment_before_it(archive):
+    with serving(REDIS_7_4) as server, following(server.url, archive) as follower:
+        follower.catch_up(server)
+        server("SET", "precious", 1)
+        follower.settle(server)
+    assert "warning" not in rdbtool("verify", archive).stderr
+    with serving(REDIS_7_4) as empty, following(empty.url, archive) as follower:
+        follower.catch_up(empty)
+    warning = rdbtool("verify", archive, "-q").stderr
+    assert "had only 0 keys" in warning
+    before = rdbtool("dump", archive, "--as-of", warning.split()[-1].removesuffix("."))
+    assert (before.json["key"], before.stderr) == ("precious", "")
+
+
 def test_writes_that_wait_while_it_is_frozen_are_a_gap(server, archive):
     with following(server.url, archive) as follower:
         follower.catch_up(server)

@@ -261,7 +261,10 @@ def test_it_follows_a_failover_without_a_new_base(archive, is_crash):
     assert len([*archive.glob("*/*.base.*")]) == 3
     assert strings_at(archive, before) == {"a": "other", "b": "before"}
     assert strings_at(archive, after) == {"a": "other", "b": "after"}
-    assert not is_crash or strings_at(archive, down) is None
+    if is_crash:
+        hint = rdbtool("verify", archive, "--as-of", down, "--json", expect=2).json["error"]["hint"]
+        for moment in hint.partition("All shards together reach ")[2].removesuffix(".").split(" and "):
+            assert rdbtool("verify", archive, "--as-of", moment, "--json").json["ok"]
 
 
 def test_shards_come_and_go_and_the_follower_is_killed_in_between(archive, tmp_path):
