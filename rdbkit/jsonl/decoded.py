@@ -129,32 +129,35 @@ def _numbers_in(value: Any) -> Iterator[str]:
         yield value
 
 
-def _text(old: Any, new: Any, long_numbers: dict[float, set[str]]) -> bytes:
+def _text(old: Any, new: Any, long_numbers: dict[float, set[str]], may_have_moved: bool = False) -> bytes:
     """Writes `new`, with the old spelling of each number that a tool only rounded."""
     if isinstance(new, dict):
         olds = old if isinstance(old, dict) else {}
         members = (
-            _text(None, name, {}) + b":" + _text(olds.get(name), item, long_numbers)
+            _text(None, name, {}) + b":" + _text(olds.get(name), item, long_numbers, may_have_moved)
             for name, item in new.items()
         )
         return b"{%b}" % b",".join(members)
     if isinstance(new, list):
-        pairs = zip(
-            old if isinstance(old, list) and len(old) == len(new) else [None] * len(new), new, strict=True
+        earlier = old if isinstance(old, list) and len(old) == len(new) else [None] * len(new)
+        edits = [bool(long_numbers) and not _is_unedited(*pair) for pair in zip(earlier, new, strict=True)]
+        may_be_sorted = sum(edits) > 1
+        return b"[%b]" % b",".join(
+            _text(before, item, long_numbers, may_have_moved or (may_be_sorted and is_edited))
+            for before, item, is_edited in zip(earlier, new, edits, strict=True)
         )
-        return b"[%b]" % b",".join(_text(before, item, long_numbers) for before, item in pairs)
     if isinstance(new, _Number):
-        return _spelling(old, new, long_numbers).encode()
+        return _spelling(old, new, long_numbers, may_have_moved).encode()
     if isinstance(new, str | float):
         return json_scalar(new.encode(errors="surrogatepass") if isinstance(new, str) else new)
     return json.dumps(new).encode()
 
 
-def _spelling(old: Any, new: str, long_numbers: dict[float, set[str]]) -> str:
+def _spelling(old: Any, new: str, long_numbers: dict[float, set[str]], may_have_moved: bool) -> str:
     """An edit may have moved a long integer, so its exact digits are looked for in the whole document."""
-    if isinstance(old, _Number) and _is_respelled(old, new):
-        return old
     exact = long_numbers.get(float(new), set())
+    if isinstance(old, _Number) and _is_respelled(old, new) and not (may_have_moved and len(exact) > 1):
+        return old
     origins = [new] if new in exact else sorted(each for each in exact if _is_respelled(each, new))
     if len(origins) > 1:
         raise Malformed(f'the number {new} in "decoded" was rounded, and could be {" or ".join(origins[:2])}')

@@ -68,6 +68,7 @@ def test_an_edit_is_applied_and_the_other_numbers_keep_their_digits(text, edit, 
     ("text", "edit", "cause"),
     [
         (b"[0,1234567890123456789,1234567890123456790]", lambda old: old[2:], "was rounded, and could be"),
+        (b'[[1234567890123456789,"b"],[1234567890123456790,"a"]]', lambda old: old[::-1], "and could be"),
         (b"1", lambda old: float("nan"), "not finite"),
         (b"1", lambda old: "\ud800", "not UTF-8"),
         (b"1", lambda old: json.loads("[" * 129 + "]" * 129), "nested deeper than the 128 levels"),
