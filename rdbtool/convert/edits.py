@@ -11,18 +11,20 @@ from rdbkit.rdb.dialects import STRING
 from rdbkit.rdb.grammar._pack import pack_strings
 from rdbkit.rdb.grammar._visitor import Trait
 from rdbkit.rdb.module_builds import is_called
-from rdbkit.rdb.modules.registry import kind_of, read_parts
+from rdbkit.rdb.modules.registry import decode_module, kind_of, read_parts
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Batch
 from rdbkit.rdb.targets import LAST_DEADLINE, UNIVERSAL
 from rdbkit.rdb.write.encode import encode
 from rdbkit.rdb.write.linked_keys import with_keys_renamed
-from rdbkit.values import ExpiringSet, Extra, Function, Hash, Value
+from rdbkit.values import ExpiringSet, Extra, Function, Hash, ModuleAux, Value
 from rdbtool.convert.choices import Ttl
 
 if TYPE_CHECKING:
     from random import Random
+
+    from rdbkit.rdb.modules.decoders.search import SearchIndex
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Editor:
         self.dropped: Counter[str] = Counter()  # This counts keys and other records for each module.
         self.documents = 0  # This counts the JSON documents that became strings.
         self.used_prefixes: set[bytes] = set()
+        self.stranded_indexes: list[bytes] = []  # The edits take keys out of these indexes of Search.
 
     @cached_property
     def _chance(self) -> "Random":
@@ -64,6 +67,10 @@ class Editor:
                     self._make_string(record)
         if self._edits.dropped_modules or self._edits.drops_functions:
             batch = [record for record in batch if self._keeps(record)]
+        for record in batch if self._prefixes or self._edits.json_as_string else ():
+            if type(record) is ModuleAux:
+                indexes = getattr(decode_module(record), "indexes", {})
+                self.stranded_indexes += (name for name, each in indexes.items() if self._strands(each))
         if self._edits.renames or self._retimes:
             for record in batch:
                 if isinstance(record, Record):
@@ -90,6 +97,18 @@ class Editor:
 
     def _dropped_as(self, module: str) -> str | None:
         return next((name for name in self._edits.dropped_modules if is_called(module, name)), None)
+
+    def _strands(self, index: "SearchIndex") -> bool:
+        if self._edits.json_as_string and index.key_type.lower() == "json":
+            return True
+        covered = (*index.prefixes,)
+        names = (
+            new + prefix[len(old) :]
+            for prefix in covered
+            for old, new in self._prefixes
+            if prefix.startswith(old) or old.startswith(prefix)
+        )
+        return not all(name.startswith(covered) for name in names)
 
     def _make_string(self, record: Record) -> None:
         fields = record._packed.module_reader()

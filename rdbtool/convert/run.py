@@ -248,6 +248,8 @@ def _notes_on_edits(edits: Edits, editor: Editor) -> Iterator[str]:
             yield f"Dropped {counted(count, 'key or record', 'keys and records')} of module {name}."
         else:
             yield f"Nothing belongs to a module named {name}; `rdbtool inspect` lists the names."
+    for index in dict.fromkeys(editor.stranded_indexes):
+        yield f"The Search index {quoted(index)} no longer covers the changed keys. Create it again."
     if edits.json_as_string:
         yield f"Wrote {counted(editor.documents, 'JSON document')} as strings."
 

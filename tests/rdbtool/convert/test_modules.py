@@ -193,3 +193,12 @@ def test_a_scan_says_that_it_lacks_the_rules(convert):
 )
 def test_a_log_needs_the_modules_of_its_commands(name, flags, code):
     aoftool("verify", RECORDED / f"{name}-aof", *flags.split(), expect=code)
+
+
+@pytest.mark.parametrize(
+    ("flags", "indexes"),
+    [("--rename-prefix h:=new:", ["idx"]), ("--rename-prefix h:1=h:9", []), ("--json-as-string", ["jidx"])],
+)
+def test_an_edit_that_takes_keys_out_of_a_search_index_is_noted(flags, indexes, convert):
+    notes = convert(RECORDED / "search.rdb", flags).json["notes"]
+    assert re.findall(r'The Search index "(\w+)"', " ".join(notes)) == indexes
