@@ -2,8 +2,8 @@
 
 _WAYS_OUT = (
     "Add --server BINARY --config FILE to have a real server run it, or use `aoftool cut`, which executes "
-    "nothing. A filter works for the keys that no such command touches, and --skip-command leaves its "
-    "writes out."
+    "nothing. A filter works for the keys that no such command touches, and `aoftool replay "
+    "--skip-command` leaves its writes out."
 )
 REMEDIES = {
     "insist": "If you are sure, add --insist.",
