@@ -104,7 +104,8 @@ def test_a_load_stops_at_an_eviction_that_it_could_not_foresee(source):
         leave_room(server, 20 << 20)
         loading = pool.submit(replay, source, proxy.url, expect=1)
         wait_for(lambda: server("DBSIZE") > 5000)
-        leave_room(server, -100_000)
+        # The limit is low only for an instant, since a full server would go on evicting after the report.
+        server.pipeline([("CONFIG", "SET", "maxmemory", limit) for limit in (1, info(server, "maxmemory"))])
         report = loading.result()
         assert (report["error"]["kind"], report["keys"] < 50_000) == ("evicted", True)
         assert report["evicted"] == report["keys"] - server("DBSIZE")
