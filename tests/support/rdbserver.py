@@ -1,6 +1,8 @@
 """Starts rdbserver: as a process, or on a thread where a test needs to see its log of effects."""
 
 import asyncio
+import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from tests.support.forking import SERVER, started
 from tests.support.servers import REDIS_7_4, Server
 
 RDBSERVER = [sys.executable, "-m", "server"]
+HUGE_WRITE = ("SETRANGE", "{3560}huge", 150 << 20, "x")
 
 
 def wait_for(condition):
@@ -55,6 +58,16 @@ def our_process(*arguments, program=RDBSERVER, **settings):
             finally:
                 server.connection.disconnect()
                 process.kill()
+
+
+@contextmanager
+def short_of_memory(server):
+    """Leaves the process room for its usual work, but not for HUGE_WRITE."""
+    pid, unlimited = server.process.pid, resource.RLIM_INFINITY
+    used = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+    resource.prlimit(pid, resource.RLIMIT_DATA, (used + (100 << 20), unlimited))
+    yield
+    resource.prlimit(pid, resource.RLIMIT_DATA, (unlimited, unlimited))
 
 
 def info(server, name):

@@ -11,7 +11,8 @@ import pytest
 import redis
 
 from tests.support.clusters import OURS, cluster_node, cluster_of, wait_for_agreement
-from tests.support.rdbserver import info, wait_for
+from tests.support.following import pass_ms
+from tests.support.rdbserver import HUGE_WRITE, info, short_of_memory, wait_for
 from tests.support.servers import REDIS_6_2, REDIS_7_0, REDIS_7_4, REDIS_8_8, VALKEY_9_1
 from tests.support.wire import NULL, Wire
 
@@ -113,6 +114,20 @@ def test_a_killed_master_is_replaced_with_votes_from_both_kinds(dying, heir):
         wait_for_agreement([replica, *others])
         assert all(line_about(node, master)[2] == b"master,fail" for node in others)
         assert (replica("DBSIZE"), replica("INCR", "{3560}count")) == (6, 1)
+
+
+def test_a_replica_with_half_a_transaction_stands_for_no_election():
+    with cluster_of([REDIS_7_4] * 3 + [OURS], 3, replicas=1, cluster_node_timeout=2000) as cluster:
+        (master, *others), (replica,) = cluster.masters, cluster.replicas
+        wait_for_agreement(cluster.nodes)
+        master("CONFIG", "SET", "repl-diskless-sync", "yes", "repl-diskless-sync-delay", 1000)
+        with short_of_memory(replica):
+            master.pipeline([("MULTI",), ("SET", "{3560}before", 1), HUGE_WRITE, ("EXEC",)])
+            wait_for(lambda: int(info(master, "sync_full")) > 1)
+        master.process.kill()
+        wait_for(lambda: all(line_about(node, master)[2] == b"master,fail" for node in (replica, *others)))
+        pass_ms(1000)  # An election would begin within a fifth of this.
+        assert (replica.role(), replica("DBSIZE")) == (b"slave", 1)
 
 
 def test_no_confirmed_write_is_lost_in_planned_failovers():

@@ -11,7 +11,7 @@ from tests.server.families.later_streams import later_streams
 from tests.support.handmade import rdb, text_key
 from tests.support.logs import commands, values_in
 from tests.support.oracle import held_by
-from tests.support.rdbserver import info, wait_for
+from tests.support.rdbserver import HUGE_WRITE, info, short_of_memory, wait_for
 from tests.support.real_logs import run_workload
 from tests.support.replicating import OURS, assert_same_data, catch_up, follow, log_of, node
 from tests.support.servers import REDIS_7_4, REDIS_8_8, VALKEY_9_1, free_port
@@ -198,3 +198,13 @@ def test_a_reload_keeps_the_keys_that_only_look_expired():
         wait_for(lambda: replica("GET", "brief") is None)
         keys = replica("DBSIZE")
         assert (replica("DEBUG", "RELOAD"), replica("DBSIZE")) == (b"OK", keys)
+
+
+def test_a_write_that_finds_no_memory_brings_a_full_sync():
+    with node(REDIS_7_4, repl_diskless_sync_delay=0) as primary, node(OURS, primary) as replica:
+        with short_of_memory(replica):
+            primary.pipeline([("MULTI",), ("SET", "before", 1), HUGE_WRITE, ("SET", "after", 1), ("EXEC",)])
+            wait_for(lambda: int(info(primary, "sync_full")) > 1)
+        catch_up(primary, replica)
+        assert replica("MGET", "before", "after") == [b"1", b"1"]
+        assert replica("STRLEN", HUGE_WRITE[1]) == primary("STRLEN", HUGE_WRITE[1])
