@@ -1,5 +1,6 @@
 """Finds the dump and the AOF in a data directory, under the names that a server would look for."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -72,6 +73,28 @@ def contents_of(directory: Path, given_names: Mapping[str, str]) -> Contents:
         return Contents(directory, log, dump, [])
     others = [] if "dbfilename" in given_names else [each for each in _files_in(directory) if _is_dump(each)]
     return Contents(directory, log, None, others)
+
+
+def refuse_broken_links(contents: Contents, given_names: Mapping[str, str], appendonly: bool | None) -> None:
+    """With a volume not mounted, an old file that was left in the directory would pass for the data."""
+    if contents.dump is None and not contents.has_log_data:
+        return
+    directives = [] if appendonly is False else ["appenddirname"]
+    if appendonly is not False and not contents.has_log_data:
+        directives.append("appendfilename")
+    if appendonly is False or not contents.has_log_data:
+        directives.append("dbfilename")
+    for path in (contents.path / (USUAL_NAMES | dict(given_names))[each] for each in directives):
+        if is_broken_link(path):
+            cause = f"this is a link to {os.readlink(path)}, which is not there, and may have newer data"
+            raise FileNotFoundError(errno.ENOENT, cause, str(path))
+
+
+def is_broken_link(path: Path) -> bool:
+    """A link into a directory that we may not enter does not count, since its other end may be there."""
+    with suppress(PermissionError):
+        return path.is_symlink() and not path.exists()
+    return False
 
 
 def holds_server_files(directory: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 Kind: TypeAlias = Literal[
     # The server would start without the best data, and its next save would write over that data.
+    "broken_link",
     "starts_empty",
     "starts_stale",
     "manifest_lost",

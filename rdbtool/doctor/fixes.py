@@ -229,7 +229,25 @@ class Fixes:
             if has_others or value != USUAL_NAMES[name]
         ]
         words = [*(["--appendonly"] if settings.appendonly else ()), *(self._target if converts else ())]
-        return self._line("rdbtool", "restore", dump, "--dir", settings.directory, "--force", *words, *names)
+        line = self._line("rdbtool", "restore", dump, "--dir", settings.directory, "--force", *words, *names)
+        for path in self.restore_obstacles:
+            line = self._without(path, line)
+        return line
+
+    @cached_property
+    def restore_obstacles(self) -> list[Path]:
+        """A restore replaces neither a link, nor a file in the place of the AOF's directory."""
+        settings, folder = self._settings, self._settings.manifest.parent
+        links = [each for each in (settings.dump, settings.single_log, folder) if os.path.islink(each)]
+        return [*links, folder] if os.path.isfile(folder) and folder not in links else links
+
+    def _without(self, path: Path, step: str) -> str:
+        """Moves `path` away for the step, and back if the step fails. A second run stops at once."""
+        is_there = self._line("test", "-L" if os.path.islink(path) else "-f", path)
+        put_back = self._line("mv", self.folder / path.name, self._settings.directory)
+        return _chain(
+            is_there, self._line("mv", path, self.folder), f"{{ {step} || {{ {put_back}; false; }}; }}"
+        )
 
 
 def _as_sed_pattern(text: str) -> str:

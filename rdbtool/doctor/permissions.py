@@ -56,7 +56,7 @@ def _needs(loaded: Holding, setup: Setup) -> Iterator[_Need]:
         yield _Need(settings.dump, _READ)
     elif not setup.release.target.has_multi_part_aof:
         yield _Need(settings.single_log, _READ | _WRITE)
-    else:
+    elif os.path.isdir(settings.manifest.parent):
         has_incremental = any(each.name.endswith(".incr.aof") for each in loaded.files)
         yield _Need(settings.manifest.parent, _ENTER)
         yield _Need(settings.manifest, _READ)

@@ -12,7 +12,7 @@ from rdbkit.errors import BadArgument
 from rdbkit.rdb.targets import Target
 from rdbtool.common.units import now_ms
 from rdbtool.data_directory.config import ServerConfig
-from rdbtool.doctor import capacity, cluster, releases, snapshots
+from rdbtool.doctor import capacity, cluster, paths, releases, snapshots
 from rdbtool.doctor.findings import Finding, gravest_first
 from rdbtool.doctor.fixes import Fixes
 from rdbtool.doctor.holdings import Holding
@@ -51,6 +51,7 @@ def diagnose(request: Request) -> Diagnosis:
     fix, notes = Fixes(setup), list[str]()
     with ExitStack() as stack:
         loaded = _examined(setup, fix, stack)
+        loaded.findings += paths.check_data_paths(loaded.path, setup, fix)
         membership = cluster.check_cluster_file(setup, fix)
         is_replica = membership.is_replica or setup.settings.is_replica
         better = overlooked_data(loaded, setup, fix, stack)
@@ -59,6 +60,7 @@ def diagnose(request: Request) -> Diagnosis:
             *_data_findings(loaded, better),
             *_missing_modules(setup, fix),
             *check_permissions(loaded, setup, fix),
+            *paths.check_cluster_path(setup, fix),
             *membership.findings,
             *misplaced,
             *capacity.check_memory(loaded, setup, fix, is_replica=is_replica),
@@ -81,6 +83,12 @@ def diagnose(request: Request) -> Diagnosis:
         notes.append(f"The keys cannot be counted: {loaded.uncounted}.")
     if loaded.is_log and loaded.is_empty and not (loaded.is_blank or findings):
         notes.append("The AOF ends with no keys. `aoftool inspect` shows what deleted them.")
+    notes += (
+        f"{link.name} is a link. A fix that runs `rdbtool restore` moves the link away and writes into this "
+        f"directory, so the server would no longer use {os.path.realpath(link)}."
+        for link in fix.restore_obstacles
+        if findings and os.path.islink(link) and os.path.exists(link)
+    )
     if is_replica:
         notes.append("The server is a replica, so its primary's data will replace this.")
     return Diagnosis(

@@ -14,7 +14,7 @@ from rdbkit.aof.log import Log
 from rdbkit.errors import BadArgument
 from rdbkit.rdb.read.reader import Reader
 from rdbtool.common.notices import inform
-from rdbtool.data_directory.contents import Contents, contents_of
+from rdbtool.data_directory.contents import Contents, contents_of, refuse_broken_links
 from rdbtool.data_directory.verdict import Verdict, judge
 from rdbtool.sources.files import DumpFile
 from rdbtool.sources.logs import LogSource, MultiPartLog, SingleLog
@@ -26,7 +26,10 @@ class DataDirectory(LogSource):
 
     @cached_property
     def contents(self) -> Contents:
-        return contents_of(self.path, self.config.names if self.config else {})
+        names = self.config.names if self.config else {}
+        contents = contents_of(self.path, names)
+        refuse_broken_links(contents, names, self._appendonly)
+        return contents
 
     @property
     def _appendonly(self) -> bool | None:

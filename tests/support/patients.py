@@ -79,7 +79,7 @@ class Patient:
     def state(self):
         fields = ("st_mode", "st_uid", "st_gid", "st_mtime_ns", "st_ctime_ns")
         return {
-            path: (path.is_file() and path.read_bytes(), *(getattr(path.stat(), each) for each in fields))
+            path: (path.is_file() and path.read_bytes(), *(getattr(path.lstat(), each) for each in fields))
             for path in (self.dir, self.config, *self.dir.rglob("*"))
         }
 

@@ -267,3 +267,35 @@ def test_a_tar_of_several_servers(tmp_path):
         directory_log(tmp_path / "all" / node, base(), commands("SET b 1"))
     shutil.make_archive(tmp_path / "all", "tar", tmp_path / "all")
     assert "several data directories: a, b" in rdbtool("dump", tmp_path / "all.tar", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("link", "left"),
+    [
+        ("appendonlydir", "dump.rdb"),
+        ("appendonlydir", "appendonly.aof"),
+        ("appendonly.aof", "dump.rdb"),
+        ("dump.rdb", "copy.rdb"),
+    ],
+)
+def test_an_old_file_does_not_stand_in_for_an_unmounted_volume(link, left, data, tmp_path):
+    (data / link).symlink_to(tmp_path / "unmounted")
+    (data / left).write_bytes(rdb(text_key(b"old")) if left.endswith(".rdb") else commands("SET old 1"))
+    for done in (
+        rdbtool("dump", data, expect=5),
+        rdbtool("backup", data, tmp_path / "backups", expect=5),
+        aoftool("verify", data, expect=5),
+    ):
+        assert f"link to {tmp_path / 'unmounted'}" in done.stderr
+    assert [each["key"] for each in rdbtool("dump", data / left).lines] == ["old"]
+
+
+@pytest.mark.parametrize(("link", "appendonly"), [("appendonlydir", "no"), ("dump.rdb", "yes")])
+def test_a_broken_link_that_the_server_ignores_does_not_matter(link, appendonly, data, tmp_path):
+    (data / link).symlink_to(tmp_path / "unmounted")
+    if appendonly == "yes":
+        (data / "appendonly.aof").write_bytes(commands("SET a 1"))
+    else:
+        (data / "dump.rdb").write_bytes(rdb(text_key(b"a")))
+    (config := tmp_path / "redis.conf").write_text(f"appendonly {appendonly}")
+    assert [each["key"] for each in rdbtool("dump", data, "--config", config).lines] == ["a"]

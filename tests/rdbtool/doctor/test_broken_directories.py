@@ -140,6 +140,98 @@ def dump_converted_to_utf_8(it):
     it.put("dump.rdb", it.dump().read_bytes().decode("latin-1").encode())
 
 
+def link(it, name, target="unmounted/data"):
+    (it.dir / name).symlink_to(it.dir.parent / target)
+
+
+def move_behind_a_link(it, name):
+    (it.dir / name).rename(it.dir.parent / "volume")
+    link(it, name, "volume")
+
+
+@case("broken_link", 0, 0)
+def dump_on_an_unmounted_volume(it):
+    link(it, "dump.rdb")
+
+
+@case("broken_link", 0, 100)
+def dump_on_an_unmounted_volume_beside_a_copy(it):
+    link(it, "dump.rdb")
+    it.dump("copy.rdb")
+
+
+@case("broken_link", None, 0, MULTI_PART)
+def log_on_an_unmounted_volume(it):
+    link(it, "appendonlydir")
+    it.set("appendonly yes")
+
+
+@case("broken_link", None, 100, MULTI_PART)
+def log_on_an_unmounted_volume_beside_a_dump(it):
+    link(it, "appendonlydir")
+    it.dump()
+    it.set("appendonly yes")
+
+
+@case("broken_link", 0, 0, MULTI_PART)
+def single_file_on_an_unmounted_volume(it):
+    link(it, "appendonly.aof")
+    it.set("appendonly yes")
+
+
+@case("broken_link", None, 0, [REDIS_6_2])
+def log_of_redis_6_on_an_unmounted_volume(it):
+    link(it, "appendonly.aof")
+    it.set("appendonly yes")
+
+
+@case("broken_link", 0, 0, [REDIS_6_2])
+def log_of_redis_6_gone_from_behind_its_link(it):
+    (it.dir / "appendonly.aof").symlink_to("gone.aof")
+    it.set("appendonly yes")
+
+
+@case("broken_link", None, 100)
+def nodes_file_on_an_unmounted_volume(it):
+    link(it, "nodes.conf")
+    it.dump()
+    it.set("cluster-enabled yes")
+
+
+@case("broken_link", 100, 100)
+def nodes_file_gone_from_behind_its_link(it):
+    (it.dir / "nodes.conf").symlink_to("gone.conf")
+    it.dump()
+    it.set("cluster-enabled yes")
+
+
+@case("dump_damaged", None, 100)
+def damaged_dump_behind_a_link(it):
+    it.put("dump.rdb", it.dump().read_bytes()[:-5])
+    move_behind_a_link(it, "dump.rdb")
+
+
+@case("starts_empty", 0, 100, MULTI_PART)
+def empty_log_directory_behind_a_link(it):
+    it.dump()
+    (it.dir / "appendonlydir").mkdir()
+    (it.dir / "appendonlydir").rename(it.dir / "volume")
+    (it.dir / "appendonlydir").symlink_to("volume")
+    it.set("appendonly yes")
+
+
+@case("log_damaged", None, 0, MULTI_PART)
+def empty_file_for_a_log_directory(it):
+    it.put("appendonlydir", b"")
+    it.set("appendonly yes")
+
+
+@case("starts_stale", None, 2, MULTI_PART)
+def single_file_copied_to_the_name_of_the_log_directory(it):
+    it.put("appendonlydir", commands("SET a 1", "SET b 1"))
+    it.set("appendonly yes")
+
+
 @case("starts_empty", 0, 100)
 def dump_with_another_name(it):
     it.dump("-it's\x1b[2J; a $name\n.rdb\n")

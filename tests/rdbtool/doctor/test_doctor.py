@@ -16,7 +16,7 @@ from tests.support.logs import commands, logging_server
 from tests.support.modules import real_modules
 from tests.support.patients import Patient
 from tests.support.programs import rdbtool
-from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1
+from tests.support.servers import REDIS_6_2, REDIS_7_2, REDIS_7_4, REDIS_8_8, VALKEY_9_1, running
 
 
 @pytest.fixture
@@ -223,3 +223,18 @@ def test_a_shell_reads_every_word_back():
     ]
     line = shell_line("printf", r"%s\0", *map(os.fsdecode, words))
     assert subprocess.check_output(["sh", "-c", line]).split(b"\0")[:-1] == words
+
+
+def test_a_fix_that_cannot_restore_leaves_a_link_where_it_was(tmp_path):
+    it = Patient(tmp_path, REDIS_7_4)
+    (target := tmp_path / "volume.rdb").write_bytes(it.dump().read_bytes()[:-5])
+    (link := it.dir / "dump.rdb").unlink()
+    link.symlink_to(target)
+    found = it.doctor()
+    assert any(f"would no longer use {target}" in each for each in found["notes"])
+    with (
+        running(REDIS_7_4, dir=it.dir, dbfilename="other.rdb"),
+        pytest.raises(AssertionError, match="Stop the"),
+    ):
+        it.cure(found["findings"][0]["fix"])
+    assert link.readlink() == target
