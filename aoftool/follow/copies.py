@@ -124,6 +124,10 @@ class Copy:
         if (at := next(later, None)) is None:
             cause = f"the copy reaches {moment_text(last_ms)}, and the archive has no later base yet"
             raise (LacksBase if now_ms() > last_ms else Unreachable)(cause, path=self._store.locate())
+        notify(
+            f"The copy in {self._store.locate()} has history up to {moment_text(last_ms)} that this archive "
+            "lacks. It goes on after a gap, and any pruning will cover that history too."
+        )
         if last.last_ms is None:
             size, _, writes, _, lag_ms = self._tail or Extent(0, 0, 0, 0, 0)
             self._segments[-1] = replace(last, last_ms=last_ms, size=size, writes=writes, lag_ms=lag_ms)

@@ -86,6 +86,7 @@ def test_a_new_host_goes_on_after_the_history_in_the_copy(server, archive, copy,
         wait_for(lambda: chunks_reach(names_in(copy), old))
         wait_for(lambda: values_in(copy, *reading, expect=None) == {"a": "old"})
         follower.kill()
+        assert "this archive lacks" not in follower.messages
     held = {each: each.read_bytes() for each in copy.glob("0*/*")}
     shutil.move(archive, lost := archive.with_name("lost"))
     server("FLUSHALL")
@@ -94,6 +95,7 @@ def test_a_new_host_goes_on_after_the_history_in_the_copy(server, archive, copy,
         server("SET", "b", "new")
         new = follower.settle(server)
         follower.stop()
+        assert "this archive lacks" in follower.messages
     assert held == {each: each.read_bytes() for each in held}
     assert [each["kind"] for each in aoftool("inspect", copy, *reading, "--json").json["gaps"]] == ["lost"]
     # The old host comes back, and its archive is behind the copy.
