@@ -61,8 +61,7 @@ def position_of(log, line):
 @contextmanager
 def logging_server(release, directory, **settings):
     directory.mkdir(exist_ok=True)
-    # With `everysec`, a server holds writes back while the disk is busy, and is killed before it makes them.
-    with running(release, dir=directory, appendonly="yes", **{"appendfsync": "no"} | settings) as server:
+    with running(release, dir=directory, appendonly="yes", **settings) as server:
         yield server
 
 

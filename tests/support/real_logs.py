@@ -57,7 +57,7 @@ def write_log(release, directory, **options):
 
 
 def _write_log(release, directory, *, seed=SEED, steps=STEPS, rewrites=True, **settings):
-    settings = {"auto_aof_rewrite_percentage": 0, "appendfsync": "no", "hz": 200} | settings
+    settings = {"auto_aof_rewrite_percentage": 0, "hz": 200} | settings
     with (
         running(release, dir=directory, appendonly="yes", **settings) as server,
         running(release, port=(port := free_port()), bind="127.0.0.1"),

@@ -170,6 +170,8 @@ def running(release, dump=None, *, log=None, modules=(), **settings):
             (directory / "appendonly.aof").write_bytes(log)
         defaults = {"port": 0, "unixsocket": directory / "socket", "dir": directory, "save": ""}
         defaults |= {"sanitize_dump_payload": "yes", "crash_log_enabled": "no", "logfile": directory / "log"}
+        # With `everysec`, a server holds writes back while the disk is busy, and its AOF lags behind.
+        defaults["appendfsync"] = "no"
         if release.since((7, 0), valkey=True):
             defaults["enable_debug_command"] = "yes"
         command = [release.program("redis-server")]

@@ -24,10 +24,10 @@ from tests.support.handmade import YEAR_2100
 from tests.support.live import fill, leave_room, on_loopback, serving
 from tests.support.oracle import assert_same, held_by, without
 from tests.support.programs import AOFTOOL, aoftool
-from tests.support.rdbserver import info, wait_for
+from tests.support.rdbserver import info, wait_for, wait_for_children
 from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, VALKEY_9_1
 
-LOGGING = {"appendonly": "yes", "appendfsync": "no", "auto_aof_rewrite_percentage": 0}
+LOGGING = {"appendonly": "yes", "auto_aof_rewrite_percentage": 0}
 
 
 @pytest.fixture
@@ -72,9 +72,7 @@ def state(server):
 def test_every_type_goes_back_and_the_rollback_returns_it(release, revert):
     with serving(release, release.fixture) as server:
         server("CONFIG", "SET", "appendonly", "yes")
-        wait_for(
-            lambda: info(server, "aof_rewrite_in_progress") == info(server, "aof_rewrite_scheduled") == "0"
-        )
+        wait_for_children(server)
         server("SET", "marker", 1)
         good = state(server)
         with incident(server) as window:
