@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from operator import add
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -91,14 +92,24 @@ def _patterns(node: _Node, path: bytes, joiners: bytes) -> Iterator[tuple[bytes,
 
 
 def _fold_strays(node: _Node, joiners: bytes) -> None:
-    """A few random tokens among very many look like words by chance."""
+    """A few random tokens among very many look like words by chance.
+
+    Many names that go on after such a word, as in `user:ann:cart`, are a pattern of their own.
+    """
     if (star := node.children.get((_STAR, b""))) is None:
         return
     most_keys = min(_SHARE * star.total[0], _LEAST_KEYS - 1)
-    for label, child in list(node.children.items()):
-        is_stray = label[0] != _STAR or (label[1] and label[1] in joiners)
-        if is_stray and child.total[0] <= most_keys and max(child.total) < _LEAST_WEIGHT:
-            star.own = star.total = _sum(star.total, node.children.pop(label).total)
+    strays = {
+        label: child.total
+        for label, child in node.children.items()
+        if label[0] != _STAR or (label[1] and label[1] in joiners)
+        if child.total[0] <= most_keys and max(child.total) < _LEAST_WEIGHT
+    }
+    longer = [total for (_, separator), total in strays.items() if separator not in joiners]
+    keys, *weights = reduce(_sum, longer) if longer else (0,)
+    are_few = keys <= most_keys and max(weights, default=0) < _LEAST_WEIGHT
+    for label in (label for label in strays if are_few or label[1] in joiners):
+        star.own = star.total = _sum(star.total, node.children.pop(label).total)
 
 
 def _fold_crowd(node: _Node, *, is_root: bool) -> None:

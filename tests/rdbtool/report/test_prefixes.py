@@ -90,6 +90,13 @@ def test_counts_are_exact_in_any_order():
         assert counts_of(order, heavy={b"leaderboard"}) == {key: len(group) for key, group in groups.items()}
 
 
+@pytest.mark.parametrize("carts", [25, 250, 400])
+def test_longer_names_keep_their_pattern_beside_many_ids(carts):
+    chance = random.Random(4)
+    names = [*(b"user:%d" % n for n in range(1500)), *(b"user:%b:cart" % word(chance) for _ in range(carts))]
+    assert counts_of(names) == {b"user:*": 1500, b"user:*:cart": carts}
+
+
 def test_random_tokens_make_no_rows_of_their_own():
     chance = random.Random(2)
     makers = {
