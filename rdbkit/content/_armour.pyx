@@ -95,7 +95,7 @@ cdef inline size_t character_size(const uint8_t* data, size_t size) noexcept nog
 
 
 cdef Sense sense_of(const uint8_t* data, size_t size) noexcept nogil:
-    cdef size_t at = 0, step, streak = 0, longest = 0
+    cdef size_t at = 0, step, streak = 0
     while at < size and (step := character_size(data + at, size - at)):
         at += step
     if at == size or (size >= SHORTEST_OPENING and has_opening(data, size)):
@@ -104,10 +104,11 @@ cdef Sense sense_of(const uint8_t* data, size_t size) noexcept nogil:
         return NO_SENSE
     if find_magic(data, size, 0) < size or may_be_headless(data, size) or has_wide_text(data, size):
         return FULL_SENSE
-    for at in range(size):
-        streak = (streak + 1) * IS_TEXT[data[at]]
-        longest = max(longest, streak)
-    return SOME_SENSE if longest >= SHORTEST_INNER_TEXT else NO_SENSE
+    at = 0
+    while at < size and streak < SHORTEST_INNER_TEXT:
+        step = character_size(data + at, size - at)
+        streak, at = (streak + 1) * (step > 0), at + step + (step == 0)
+    return SOME_SENSE if streak >= SHORTEST_INNER_TEXT else NO_SENSE
 
 
 cdef inline size_t shifts_for(const Run* run) noexcept nogil:

@@ -170,6 +170,8 @@ def test_a_pickle_of_python_2():
 def test_base64_anywhere_in_a_text(prefix):
     for content in (ADDRESS.encode(), zlib.compress(DOCUMENT), b"\x0a\x97\x01" + DOCUMENT + b"\xff\x00"):
         assert search(prefix.encode() + base64.urlsafe_b64encode(content) + b" and more") is True
+    for name in ("Иван Петров", "Zoë Müller"):
+        assert search(prefix.encode() + base64.b64encode(f'{{"e":"{name}"}}'.encode()), name[-6:]) is True
 
 
 def test_the_limits(monkeypatch):
