@@ -11,6 +11,7 @@ from tests.support.programs import aoftool, rdbtool
 from tests.support.servers import REDIS_7_4
 
 ODD = {b"", b" a", b"a ", b"a\nb", b"a\r", b"\xff", b"base64:YQ==", "\ufeffa".encode(), "zoë".encode(), b"a*"}
+ODD |= {b'"a"'}
 NAMES = ODD | {b"a", b"b", *(b"user:%d" % number for number in range(40))}
 
 
@@ -112,3 +113,11 @@ def test_a_revert_and_a_rewrite_take_lists_too(saved, tmp_path):
         assert values_in(output) == reverted
     aoftool("rewrite", log, "-o", tmp_path / "new", "--keys-from", saved(b"c", "list"))
     assert values_in(tmp_path / "new") == {"c": "old"}
+
+
+@pytest.mark.parametrize("listed", [b'"a"\r\n"b"\r\n', b'1) "a"\n2) "b"\n', b'"a","b"\n'])
+def test_a_list_as_a_terminal_shows_it_is_refused(listed, data):
+    dump = data.parent / "dump.rdb"
+    assert "in quotes" in rdbtool("dump", dump, "--exclude-from", "-", stdin=listed, expect=2).stderr
+    quoted_alone = rdbtool("grep", "-l", '^"a"$', dump).stdout
+    assert keys_in(dump, "--keys-from", "-", stdin=quoted_alone) == {b'"a"'}
