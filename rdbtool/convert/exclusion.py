@@ -8,6 +8,9 @@ from typing import NamedTuple, TypeVar
 from rdbkit.content._search import Matcher, Searcher
 from rdbkit.content.findings import MAX_LISTED, Gaps, Incomplete, Match
 from rdbkit.content.patterns import Pattern
+from rdbkit.errors import BadArgument
+from rdbkit.rdb.dialects import STRING
+from rdbkit.rdb.grammar._pack import pack_strings
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.read._records import Record
 from rdbkit.rdb.read.reader import Batch
@@ -20,6 +23,7 @@ from rdbtool.convert.choices import OnUnsearched
 
 _COLLECTIONS = ("list", "set", "zset", "hash", "stream", "array", "pathhash")
 _OF_WHOLE_KEYS = ("name", "metadata")
+_GONE = Packed(STRING, pack_strings([b""]))
 
 Item = TypeVar("Item")
 
@@ -30,6 +34,14 @@ class Exclusion:
     elements_only: bool = False
     decodes: bool = True
     on_unsearched: OnUnsearched = OnUnsearched.FAIL
+
+    def __post_init__(self) -> None:
+        for expression in self.pattern.expressions:
+            one = replace(self.pattern, expressions=[expression])
+            if not expression or (not one.is_one_literal and one.compiled()(b"\x01") == (0, 0)):
+                hint = "Look for a `|` at one of its ends, or two in a row."
+                cause = "the pattern is empty or matches any text, and so would remove every key"
+                raise BadArgument(cause, hint=hint if b"|" in expression else None)
 
 
 class Removal(NamedTuple):
@@ -59,8 +71,15 @@ class Excluder:
         self._loses_whole_key = False
         self.removed = Removed(gaps=self._searcher.gaps)
 
-    def kept(self, batch: Batch) -> Batch:
-        return [each for each in batch if not isinstance(each, Record) or self._keeps(each)]
+    def marked(self, batch: Batch) -> Batch:
+        """An unwanted key keeps its place for now, or a merge would put another source's value there."""
+        for each in batch:
+            if isinstance(each, Record) and not self._keeps(each):
+                each._content, each.metadata = _GONE, ()
+        return batch
+
+    def without_marked(self, batch: Batch) -> Batch:
+        return [each for each in batch if not isinstance(each, Record) or each._content is not _GONE]
 
     def require_completeness(self) -> None:
         if (gaps := self.removed.gaps).count and self._exclusion.on_unsearched is OnUnsearched.FAIL:

@@ -100,7 +100,7 @@ def convert(
     merger = Merger(plan.on_conflict, renamed=plan.edits.renames)
     for name, batch in merger.merged(feeds):
         try:
-            router.add_all(batch)
+            router.add_all(batch if excluder is None else excluder.without_marked(batch))
         except Error as error:
             error.path = name
             raise
@@ -131,7 +131,7 @@ def convert(
 
 
 def _warn_of_likely_typos(plan: Plan, editor: Editor, *, has_keys: bool) -> None:
-    if plan.selection and not has_keys:
+    if plan.drops_keys and not has_keys:
         notify("No key is left after the filters.")
         return
     for prefix in sorted(plan.edits.prefixes.keys() - editor.used_prefixes):
@@ -189,7 +189,7 @@ def _feed(
             if used_slots is not None:
                 used_slots.update(slot_of(each.key) for each in batch if isinstance(each, Record))
             try:
-                batch = editor.edited(batch if excluder is None else excluder.kept(batch), shift_ms)
+                batch = editor.edited(batch if excluder is None else excluder.marked(batch), shift_ms)
             except Error as error:
                 error.path = reader.source.name
                 raise

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rdbkit.errors import BadArgument
 from rdbtool.cli.framework.declaring import Section, option, require_with, switch
 from rdbtool.cli.framework.parsing import parse_bytes
 from rdbtool.common.notices import notify
@@ -60,6 +59,4 @@ def value_exclusion(
     from rdbtool.convert.exclusion import Exclusion
 
     pattern = pattern_of(exclude_value, is_fixed=fixed, ignores_case=ignore_case)
-    if not all(pattern.expressions):
-        raise BadArgument("--exclude-value is empty, and so would remove every key")
     return Exclusion(pattern, elements, not no_decode, on_unsearched or OnUnsearched.FAIL)

@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from tests.support.handmade import key, rdb, string
 from tests.support.programs import rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
 
@@ -79,3 +80,24 @@ def test_a_value_that_cannot_be_searched_needs_a_decision(flags, left, saved, tm
     assert "not searched" in exclude(source, clean, "--on-unsearched", *flags).stderr
     with running(REDIS_7_4, clean) as server:
         assert (sorted(map(bytes.decode, server("HKEYS", "hash"))), server("EXISTS", "list")) == (left, 0)
+
+
+def holding(value):
+    return rdb(key(0, b"user", string(value)))
+
+
+@pytest.mark.parametrize("edits", [(), ("--rename-prefix", "u=x", "--ttl", "drop")])
+def test_a_merge_does_not_put_the_losing_value_in_place_of_a_removed_key(edits, saved, tmp_path):
+    sources = saved(holding(b"stale"), "old.rdb"), saved(holding(ADDRESS.encode()), "new.rdb")
+    words = "convert", *sources, "-o", tmp_path / "out.rdb", "-F", "--exclude-value", ADDRESS, *edits
+    rdbtool(*words, expect=6)
+    done = rdbtool(*words, "--on-conflict", "last", "--json")
+    assert (done.json["keys"], done.json["conflicts"]) == (0, 1)
+    assert "No key is left" in done.stderr
+
+
+@pytest.mark.parametrize(("pattern", "code"), [("ada|", 2), ("|ada", 2), ("a||b", 2), ("x*", 2), ("^$", 0)])
+def test_a_pattern_that_matches_any_text_is_refused(pattern, code, saved, tmp_path):
+    rdbtool(
+        "convert", saved(holding(b"v")), "-o", tmp_path / "out.rdb", "--exclude-value", pattern, expect=code
+    )
