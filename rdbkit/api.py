@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from rdbkit.errors import Refused
+from rdbkit.io.buffering import buffered
 from rdbkit.io.inputs import PathOrFile, open_input
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.kernels._fingerprints import FingerprintSet
@@ -50,14 +51,17 @@ class RdbFile:
 
     def __init__(self, reader: Reader, selection: KeyFilter | None = None) -> None:
         self._facts = reader.opening_facts()
-        self._records = _with_origin(reader.batches(selection), Origin.of(reader))
+        self._failures: list[Exception] = []
+        self._records = _with_origin(reader.batches(selection), Origin.of(reader), self._failures)
 
     def __iter__(self) -> Iterator[Record | Extra]:
+        if self._failures:  # An iteration that finished now would seem to prove the file whole.
+            raise self._failures[0]
         return self._records
 
     def keys(self) -> Iterator[Record]:
         """Yields only the keys, and skips function libraries and modules' auxiliary data."""
-        return (record for record in self._records if isinstance(record, Record))
+        return (record for record in self if isinstance(record, Record))
 
     @property
     def version(self) -> int:
@@ -72,11 +76,17 @@ class RdbFile:
         return self._facts.created_at_ms
 
 
-def _with_origin(batches: Iterable[Batch], origin: Origin) -> Iterator[Record | Extra]:
-    for record in chain.from_iterable(batches):
-        if isinstance(record, Record):
-            record._origin = origin
-        yield record
+def _with_origin(
+    batches: Iterable[Batch], origin: Origin, failures: list[Exception]
+) -> Iterator[Record | Extra]:
+    try:
+        for record in chain.from_iterable(batches):
+            if isinstance(record, Record):
+                record._origin = origin
+            yield record
+    except Exception as error:
+        failures.append(error)
+        raise
 
 
 @contextmanager
@@ -123,7 +133,7 @@ def write_rdb(
         if isinstance(output, str | os.PathLike):
             write = stack.enter_context(durable_files([Path(output)], replace=overwrite))[0].write
         else:
-            write = output.write
+            write = stack.enter_context(buffered(output)).write
         first, records = _first_key(records)
         origins: dict[Origin, None] = {}
         opening_ms = created_at_ms

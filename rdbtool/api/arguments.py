@@ -12,6 +12,7 @@ from rdbkit.errors import BadArgument, Error
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.plain import as_bytes
 from rdbkit.rdb.targets import Target, find_target
+from rdbkit.text import BASE64_MARK, from_text
 from rdbkit.values import TYPE_NAMES
 from rdbtool.common.units import SECOND, parse_duration_ms, parse_moment_ms
 from rdbtool.convert import edits
@@ -38,6 +39,14 @@ def each_of(given: Any) -> list[Any]:
 
 def bytes_of(given: Texts | None) -> list[bytes]:
     return [*map(as_bytes, each_of(given))]
+
+
+def key_name(given: Text) -> bytes:
+    """Takes a name as the results give it, which is Base64 if the name is binary."""
+    try:
+        return from_text(given) if isinstance(given, str) else as_bytes(given)
+    except ValueError:
+        raise BadArgument(f"a key name begins with {BASE64_MARK} but the rest is not Base64") from None
 
 
 def moment_ms(moment: Moment | None) -> int | None:
@@ -103,14 +112,14 @@ class Filter:
 
 def key_filter(only: Filter | None) -> KeyFilter:
     only = only or Filter()
-    listed = None if only.keys is None else bytes_of(only.keys)
+    listed = None if only.keys is None else [*map(key_name, each_of(only.keys))]
     return KeyFilter(
         dbs=each_of(only.dbs),
         match=bytes_of(only.match),
         exclude=bytes_of(only.exclude),
         types=each_of(only.types),
         listed=[] if () in (only.dbs, only.match, only.types) else listed,
-        excluded_keys=bytes_of(only.exclude_keys),
+        excluded_keys=map(key_name, each_of(only.exclude_keys)),
         sample=only.sample,
     )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import IO, Any, TypeAlias
 
 from rdbkit.errors import BadArgument
+from rdbkit.io.buffering import buffered
 from rdbkit.io.encryption import identities_in
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.plain import as_bytes
@@ -167,7 +168,8 @@ def rdb_outputs(
     """Yields a binary file for each output. One that has a name gets all of the data or none."""
     names = [os.fspath(each) for each in outputs if isinstance(each, str | os.PathLike)]
     if not names:
-        yield [*outputs]
+        with ExitStack() as stack:
+            yield [stack.enter_context(buffered(each)) for each in outputs]
         return
     for name in names:
         require_rdb_name(name)

@@ -24,6 +24,7 @@ from rdbtool.api.arguments import (
     duration_ms,
     each_of,
     key_filter,
+    key_name,
     pattern_of,
     target_named,
     unless,
@@ -54,7 +55,7 @@ def open_source(source: AnySource, *, only: Filter | None = None) -> Iterator[Rd
 
 def get(source: AnySource, key: Text, *, db: int | None = None) -> Record | None:
     """Returns None for an absent key. Without `db`, a key that is in several databases is refused."""
-    name, dbs = as_bytes(key), each_of(Filter(dbs=db).dbs)
+    name, dbs = key_name(key), each_of(Filter(dbs=db).dbs)
     with readers_of([source], getting.selection_for(name, dbs)) as (reader,):
         origin = Origin.of(reader)
         if not (records := getting.get(reader, name, dbs)):

@@ -114,3 +114,10 @@ def test_written_data_keeps_its_age(saved, tmp_path):
     assert rdbtool("convert", tmp_path / "out.rdb", "-o", tmp_path / "again.rdb").code == 0
     assert rdbtool("verify", tmp_path / "again.rdb", "--json").json["created_at_ms"] == 5_000_000
     assert (age_of(new) >= start_ms, age_of(read(5000), created_at_ms=7_000_000)) == (True, 7_000_000)
+
+
+def test_a_second_iteration_does_not_hide_damage():
+    with rdbkit.open_rdb(io.BytesIO(rdb(text_key(b"a"))[:-3])) as file:
+        for again in (file.keys, file.keys, file.__iter__):
+            with pytest.raises(rdbkit.Damaged):
+                list(again())

@@ -199,3 +199,34 @@ def test_a_script_without_a_main_guard_reads_a_cluster(tmp_path):
         with pytest.warns(api.Notice, match="one node of a cluster"):
             api.verify(cluster.url)
     assert (done.stdout, done.stderr) == ("started\n4\n", "")
+
+
+def test_a_binary_name_from_a_result_can_be_passed_back(dump):
+    before, after = dump({"a": 1}, "before.rdb"), dump({"a": 1, b"\xffk": "large" * 100})
+    name = api.diff_memory(before, after)["grown"][0]["key"]
+    assert api.get(after, name).key == b"\xffk"
+    with api.open_source(after, only=Filter(exclude_keys=name)) as file:
+        assert [each.key for each in file] == [b"a"]
+
+
+class Trickle(io.RawIOBase):
+    """Takes a part of each write, as a socket does."""
+
+    def __init__(self):
+        self.taken = b""
+
+    def writable(self):
+        return True
+
+    def write(self, data):
+        self.taken += bytes(data[:50])
+        return len(data[:50])
+
+
+def test_an_unbuffered_file_gets_every_byte(dump):
+    values = {b"%d" % n: b"%d" % 7**n for n in range(300)}
+    api.convert(dump(values), converted := Trickle())
+    rdbkit.write_rdb(written := Trickle(), [Record(*each) for each in values.items()], target="redis-7.4")
+    for output in (converted, written):
+        with rdbkit.open_rdb(io.BytesIO(output.taken)) as file:
+            assert ({each.key: each.value for each in file}, output.closed) == (values, False)
