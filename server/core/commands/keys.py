@@ -167,4 +167,6 @@ def memory_usage(c: Session, key: bytes, *arguments: bytes) -> Reply:
     for word in options:
         if word != b"samples" or bounded(options.operand(), -(1 << 63)) < 0:
             raise syntax_error()
+    if c.engine.is_frozen:  # Its readers ask about the data, and not about how tightly we have it packed.
+        c.db.peek(key)
     return c.db.weight_of(key) if key in c.db.keys else None  # An expired key still takes memory.

@@ -169,3 +169,13 @@ def test_it_does_not_start_on_damage_or_a_taken_place(saved, tmp_path):
     assert dump.exists()
     for flags in (["--as-of", "now"], ["--port", 1, "--socket", path]):
         assert "no effect" in rdbtool("serve", dump, *flags, expect=2).stderr
+
+
+def test_memory_usage_is_near_the_servers_before_a_key_is_read(saved, tmp_path):
+    with running(REDIS_7_4) as real:
+        real("RPUSH", "list", *["a" * 100] * 500)
+        dump, expected = saved(real.save()), real("MEMORY", "USAGE", "list", "SAMPLES", 0)
+    with served(dump, tmp_path) as found, Wire(found["address"]) as client:
+        first = client("MEMORY", "USAGE", "list")
+        client("LRANGE", "list", 0, -1)
+        assert first == client("MEMORY", "USAGE", "list") == pytest.approx(expected, rel=0.2)
