@@ -67,7 +67,7 @@ class Editor:
                     self._make_string(record)
         if self._edits.dropped_modules or self._edits.drops_functions:
             batch = [record for record in batch if self._keeps(record)]
-        for record in batch if self._prefixes or self._edits.json_as_string else ():
+        for record in batch if self._edits.renames or self._edits.json_as_string else ():
             if type(record) is ModuleAux:
                 indexes = getattr(decode_module(record), "indexes", {})
                 self.stranded_indexes += (name for name, each in indexes.items() if self._strands(each))
@@ -100,6 +100,8 @@ class Editor:
 
     def _strands(self, index: "SearchIndex") -> bool:
         if self._edits.json_as_string and index.key_type.lower() == "json":
+            return True
+        if self._edits.databases.get(0, 0):  # An index covers only database 0.
             return True
         covered = (*index.prefixes,)
         names = (

@@ -197,8 +197,14 @@ def test_a_log_needs_the_modules_of_its_commands(name, flags, code):
 
 @pytest.mark.parametrize(
     ("flags", "indexes"),
-    [("--rename-prefix h:=new:", ["idx"]), ("--rename-prefix h:1=h:9", []), ("--json-as-string", ["jidx"])],
+    [
+        ("--rename-prefix h:=new:", ["idx"]),
+        ("--rename-prefix h:1=h:9", []),
+        ("--json-as-string", ["jidx"]),
+        ("--move-db 0=1", ["idx", "jidx"]),
+        ("--move-db 1=2", []),
+    ],
 )
 def test_an_edit_that_takes_keys_out_of_a_search_index_is_noted(flags, indexes, convert):
     notes = convert(RECORDED / "search.rdb", flags).json["notes"]
-    assert re.findall(r'The Search index "(\w+)"', " ".join(notes)) == indexes
+    assert sorted(re.findall(r'The Search index "(\w+)"', " ".join(notes))) == indexes
