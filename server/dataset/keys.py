@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator
 
 from rdbkit.kernels._buffer import chunks_of
-from rdbkit.rdb.payload import restore_payload
+from rdbkit.rdb.payload import payload_value, restore_payload
 from rdbkit.rdb.read._packed import Packed
 from rdbkit.rdb.targets import LOSSLESS
+from rdbkit.rdb.write.linked_keys import keys_named_in
 from server.core.commands.payloads import payload_of
 from server.core.keyspace.database import Database
 from server.core.types.base import Collection
 from server.core.types.hash import Hash
 from server.core.types.kinds import to_value, type_name
 from server.core.types.list import List
+from server.core.types.opaque import Opaque
 from server.core.types.set import Set
 from server.core.types.sorted_set import SortedSet
 from server.core.types.stream import Stream
@@ -48,6 +50,13 @@ class Keys:
         if isinstance(packed := content_of(value), Packed) and LOSSLESS.knows(packed.encoding):
             return b"".join(chunks_of(restore_payload(packed, (), LOSSLESS.version)))
         return payload_of(key, value)
+
+    def linked_keys(self, key: bytes) -> list[bytes]:
+        """Returns the keys at the other ends of a time series' rules."""
+        value = self._db.probe(key)
+        is_of_module = value.encoding.type == "module" if isinstance(value, Packed) else type(value) is Opaque
+        payload = is_of_module and self.payload(key)
+        return keys_named_in(payload_value(payload)) if payload else []
 
     def weight(self, key: bytes) -> int:
         """Estimates the bytes of memory that the value takes once it is decoded, without walking it."""

@@ -159,7 +159,9 @@ def _warnings(undone: "Undone", choice: "ChosenCommand") -> list[str]:
 def _lines(undone: "Undone", choice: "ChosenCommand", *, is_dry_run: bool = False) -> Iterator[str]:
     when = "" if undone.time_ms is None else f", of {moment_text(undone.time_ms)}"
     whole = f", with its whole transaction of {counted(undone.writes, 'write')}" if undone.transaction else ""
-    brought_back = counted(undone.restored, "key")
+    has_others = undone.libraries or undone.has_definitions
+    nouns = ("key or definition", "keys and definitions") if has_others else ("key", "keys")
+    brought_back = counted(undone.restored, *nouns)
     undid, brought = ("Would undo", "bring") if is_dry_run else ("Undid", "brought")
     yield f"{undid} {undone.name} at {undone.position}{when}{whole}, and {brought} back {brought_back}."
     if choice.later_expiries:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from aoftool.recovery.conflict import Conflict
+from aoftool.recovery.conflict import HIDDEN_BY_GAP, Conflict
 from rdbkit.aof.log import Log
 from rdbkit.errors import Finding
 from rdbkit.text import counted, printable, quoted, to_text
@@ -39,6 +39,7 @@ def conflict_json(conflict: Conflict, log: Log | None) -> dict[str, object]:
 def conflict_finding(conflicts: Sequence[Conflict], result: str) -> Conflicts | None:
     if not conflicts:
         return None
-    kept = sum(each.outcome == "kept-new" for each in conflicts)
-    cause = f"{counted(len(conflicts), 'conflict')}, of which {kept:,} kept the newer data; {result}"
-    return Conflicts(cause, hint="--on-conflict takes keep-new, keep-old or merge." if kept else None)
+    kept = [each for each in conflicts if each.outcome == "kept-new"]
+    cause = f"{counted(len(conflicts), 'conflict')}, of which {len(kept):,} stayed unchanged; {result}"
+    has_choice = any(each.writes or each.problem in (None, HIDDEN_BY_GAP) for each in kept)
+    return Conflicts(cause, hint="--on-conflict takes keep-new, keep-old or merge." if has_choice else None)

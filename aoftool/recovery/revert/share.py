@@ -38,5 +38,6 @@ def revert_share(window: Window, policy: OnConflict, folder: Path, replay: Repla
     with changing(replay, folder) as changer:
         for name, source in walk.settle().items():
             changer.put(name, source)
-    conflicts, has_lost = [*walk.conflicts.values()], walk.has_flush and definitions != replay.module_data
+    conflicts = [*(changer.loose_ends() | walk.conflicts).values()]
+    has_lost = walk.has_flush and definitions != replay.module_data
     return InShare(changer.plans, conflicts, walk.writes, walk.taken_units, walk.passed_units, has_lost)

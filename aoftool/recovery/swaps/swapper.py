@@ -27,7 +27,7 @@ DIFFERS = "the server has another value than expected"
 BUSY = "it was written again at every attempt"
 _ELSEWHERE = "its slot is on another node, or is moving"
 _FULL = "the server is at its maxmemory"
-_LINKED = "it is a time series with rules, which replacing it would drop"
+_LINKED = "it is a time series with rules, which come back only in a dump"
 
 _MOST_KEYS, _MOST_BYTES = 128, 256 << 10
 _SORTED_KEYS, _SORTED_BYTES = 1 << 16, 16 << 20

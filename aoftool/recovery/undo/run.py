@@ -146,7 +146,7 @@ def _undo_in_share(
     return _InShare(
         restored + libraries + definitions,
         sum(key in replay.database(db) for db, key in destroyed.created),
-        [*conflicts.values(), *library_conflicts, *definition_conflicts],
+        [*(changer.loose_ends() | conflicts).values(), *library_conflicts, *definition_conflicts],
         merged_into,
         changer.plans,
         [(name, each.source) for name, each in replay.libraries.items() if libraries_now.get(name) != each],
