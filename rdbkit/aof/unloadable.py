@@ -8,14 +8,17 @@ from collections.abc import Iterator, Sequence
 from rdbkit.aof.log import LogFile
 
 
-def cas_position(argv: Sequence[bytes]) -> int | None:
+def cas_positions(argv: Sequence[bytes]) -> list[int]:
     """`argv` is a VADD. Its options follow the element, which can be named CAS too."""
     at = 4 if argv[2].lower() == b"reduce" else 2
     is_listed = at + 1 < len(argv) and argv[at].lower() == b"values" and argv[at + 1].isdigit()
     at += 3 + (int(argv[at + 1][:18]) if is_listed else 0)
-    while at < len(argv) and (option := argv[at].lower()) != b"cas":
+    found = []
+    while at < len(argv):
+        if (option := argv[at].lower()) == b"cas":
+            found.append(at)
         at += 2 if option in (b"setattr", b"ef", b"m") else 1
-    return at if at < len(argv) else None
+    return found
 
 
 def cas_edits(part: LogFile, span: range) -> Iterator[tuple[range, bytes]]:
@@ -26,7 +29,11 @@ def cas_edits(part: LogFile, span: range) -> Iterator[tuple[range, bytes]]:
         if each.signature and each.signature.name == "vadd"
     }
     for argv in (scanner := part.scanner(span)) if verbs else ():
-        if scanner.verb.name in verbs and len(argv) > 2 and (at := cas_position(argv)):
-            end = scanner.offset - sum(len(b"$%d\r\n\r\n" % len(word)) + len(word) for word in argv[at + 1 :])
-            yield range(scanner.start, scanner.start + len(b"*%d" % len(argv))), b"*%d" % (len(argv) - 1)
-            yield range(end - len(b"$3\r\nCAS\r\n"), end), b""
+        if scanner.verb.name in verbs and len(argv) > 2 and (found := cas_positions(argv)):
+            count = b"*%d" % (len(argv) - len(found))
+            yield range(scanner.start, scanner.start + len(b"*%d" % len(argv))), count
+            for at in found:
+                start = scanner.offset - sum(
+                    len(b"$%d\r\n\r\n" % len(word)) + len(word) for word in argv[at:]
+                )
+                yield range(start, start + len(b"$3\r\nCAS\r\n")), b""

@@ -78,6 +78,11 @@ _KINDS = {
         "hash slots that none of the shards covers",
         "the keys of those slots are missing",
     ),
+    "rejected_commands": (
+        "logged command that the scratch server rejected",
+        "logged commands that the scratch server rejected",
+        "the writes are missing; its modules probably have another release or other settings",
+    ),
     "key_metadata": ("key with metadata", "keys with metadata", "the keys stay without it"),
     "stream_nacks": (
         "stream with released (XNACK) ids",
@@ -104,7 +109,9 @@ class Loss:
     @property
     def description(self) -> str:
         noun, plural, _ = _KINDS[self.kind]
-        names = ", ".join(quoted(name, 40) for name in self.samples)
+        names = ", ".join(
+            quoted(name, 120 if self.kind == "rejected_commands" else 40) for name in self.samples
+        )
         if len(self.samples) == _SAMPLES < self.count:
             names += ", ..."
         owner = f"module {self.module}: " if self.module else ""
@@ -145,7 +152,7 @@ class WouldLose(Unsupported):
 
     def __init__(self, target: str, losses: list[Loss]) -> None:
         kinds = ", ".join(dict.fromkeys(loss.kind.replace("_", " ") for loss in losses))
-        if any(loss.kind in ("missing_slots", "uncounted_shards") for loss in losses):
+        if any(loss.kind in ("missing_slots", "uncounted_shards", "rejected_commands") for loss in losses):
             super().__init__(f"the output would lack some of the data ({kinds}), so nothing was written")
         else:
             super().__init__(f"{target} cannot hold all of the data ({kinds}), so nothing was written")

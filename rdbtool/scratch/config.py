@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ _REACHES_OUT = re.compile(
 )
 # The settings of a module begin with its name and a dot, except those of the modules that Redis bundles.
 _OF_MODULES = re.compile(r"loadmodule|(search|ts|bf|cf)-.+|.+\..+")
+_COMPACTION_POLICY = ("compaction_policy", "ts-compaction-policy")
 
 
 class Directives(Protocol):
@@ -55,3 +57,9 @@ def module_config(config: Directives | None) -> list[list[str]]:
             places = (Path(folder, words[1]).absolute() for folder in folders)
             words[1] = next((str(place) for place in places if place.exists()), words[1])
     return lines
+
+
+def has_compaction_policy(config: Directives | None) -> bool:
+    """The time series module takes it as an argument, or since Redis 8 as a directive."""
+    pairs = (pair for words in module_config(config) for pair in pairwise(words))
+    return any(value and name.lower() in _COMPACTION_POLICY for name, value in pairs)

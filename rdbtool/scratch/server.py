@@ -29,6 +29,8 @@ _LOG_PREFIX = re.compile(rb"^\d+:\w \d+ \w+ \d+ [\d:.]+ . ")
 # Servers print these lines at every start.
 _ROUTINE = re.compile(rb"WARNING|Server initialized|Running mode|monotonic clock")
 _TELLING_LINES = 3
+# A crash report gives its cause in such a line, and ends with general advice.
+_CRASH = re.compile(rb"crashed by signal|==> .* is not true|Guru Meditation")
 
 
 class DidNotStart(Error):
@@ -45,12 +47,23 @@ def server_command(binary: str | None) -> list[str]:
 
 
 class ScratchServer:
-    def __init__(self, process: "subprocess.Popen[bytes]", socket: Path) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", socket: Path, on_line: Callable[[bytes], None] | None
+    ) -> None:
         self._process, self.pid, self.socket, self.started = process, process.pid, socket, time.monotonic()
-        self._is_killed = False
+        self._is_killed, self._on_line = False, on_line
+        self._crash: bytes | None = None
         self.lines = deque[bytes](maxlen=_KEPT_LINES)
-        self._listener = threading.Thread(target=self.lines.extend, args=(process.stdout,), daemon=True)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
+
+    def _listen(self) -> None:
+        for line in self._process.stdout or ():
+            self.lines.append(line)
+            if self._crash is None and _CRASH.search(line):
+                self._crash = line
+            if self._on_line is not None:
+                self._on_line(line)
 
     @property
     def has_ended(self) -> bool:
@@ -73,7 +86,7 @@ class ScratchServer:
                 raise DidNotStart(f"the server did not answer within {timeout_seconds:g} s")
             pause(_POLL_SECONDS)
         self.kill()
-        said = (_LOG_PREFIX.sub(b"", line).strip() for line in self.lines)
+        said = (_LOG_PREFIX.sub(b"", line).strip() for line in ([self._crash] if self._crash else self.lines))
         telling = [printable(line) for line in said if line and not _ROUTINE.match(line)]
         raise DidNotStart(
             " / ".join(telling[-_TELLING_LINES:]) or f"the server ended with code {self._process.returncode}"
@@ -91,15 +104,22 @@ class ScratchServer:
 
 @contextmanager
 def scratch_server(
-    command: Sequence[str], data: Path, lines: Sequence[Sequence[str]], launch: Mapping[str, int | str] = {}
+    command: Sequence[str],
+    data: Path,
+    lines: Sequence[Sequence[str]],
+    launch: Mapping[str, int | str] = {},
+    on_line: Callable[[bytes], None] | None = None,
 ) -> Iterator[ScratchServer]:
-    """`lines` are the server's directives, and `launch` has the options for launch.py."""
+    """`lines` are the server's directives, and `launch` has the options for launch.py.
+
+    Another thread calls `on_line` with each line of the server's log, and is done when the block ends.
+    """
     with TemporaryDirectory(prefix="rdbkit-") as name:
         socket, config = Path(name, "socket"), Path(name, "redis.conf")
         own = [["port", "0"], ["unixsocket", str(socket)], ["dir", str(data.absolute())]]
         config.write_bytes(b"".join(joined_words(map(os.fsencode, each)) + b"\n" for each in (*lines, *own)))
         with launched([*command, str(config)], launch, cwd=data) as process:
-            server = ScratchServer(process, socket)
+            server = ScratchServer(process, socket, on_line)
             try:
                 yield server
             finally:

@@ -25,6 +25,8 @@ def _ways_out(losses: Sequence[Loss]) -> str:
     kinds = {loss.kind for loss in losses}
     if "missing_slots" in kinds:
         return "Add the missing shard, name the slots that you want with --slots, or add --allow-loss."
+    if "rejected_commands" in kinds:
+        return "Give the --server and the --config of the server that wrote the AOF, or add --allow-loss."
     if kinds == {"series_rules"}:
         return (
             "A rule needs both of its series in one output, under the names that it knows. Rename them with "

@@ -19,7 +19,7 @@ cdef class Route:
     cdef readonly Way way
     cdef readonly bint is_foreign
     cdef bint ties, renames, sorts
-    cdef object watch
+    cdef object watch, ties_in
     cdef readonly uint64_t count
 
 

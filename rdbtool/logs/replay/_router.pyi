@@ -27,6 +27,7 @@ class Route:
         renames: bool = False,
         sorts: bool = False,
         watch: Callable[[Scanner], None] | None = None,
+        ties_in: Callable[[Scanner], list[bytes]] | None = None,
     ) -> None: ...
 
 class Router:

@@ -38,11 +38,14 @@ cdef class Route:
     """Says where the commands of one verb go. `watch` is called with the scanner for each that is sent.
 
     BY_EACH_KEY is for a command that does the same if it is split by key. BY_EVERY_WORD is for one whose keys
-    are not known. A command that `ties` makes its keys depend on each other from then on.
+    are not known. A command that `ties` makes its keys depend on each other from then on. `ties_in`
+    returns the keys that a command's payload ties together.
     """
 
-    def __init__(self, Way way, *, is_foreign=False, ties=False, renames=False, sorts=False, watch=None):
-        self.way, self.is_foreign, self.watch = way, is_foreign, watch
+    def __init__(
+        self, Way way, *, is_foreign=False, ties=False, renames=False, sorts=False, watch=None, ties_in=None
+    ):
+        self.way, self.is_foreign, self.watch, self.ties_in = way, is_foreign, watch, ties_in
         self.ties, self.renames, self.sorts = ties, renames, sorts
 
 
@@ -128,7 +131,7 @@ cdef class Router:
         )
 
     def tie(self, uint64_t db, keys):
-        """Links keys of the base whose values name each other."""
+        """Links keys whose values name each other."""
         cdef bytes key
         cdef Py_ssize_t first = -1, number
         for key in keys:
@@ -150,6 +153,8 @@ cdef class Router:
         while scanner.advance():
             route = self.route(scanner)
             self.number += 1
+            if route.ties_in is not None:
+                self.tie(scanner.db, route.ties_in(scanner))
             count = self.gather(scanner, route) if route.way >= BY_KEYS else 0
             if count > 1 and route.way != BY_EACH_KEY:
                 self.link(scanner, route, count)

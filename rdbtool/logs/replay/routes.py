@@ -1,16 +1,21 @@
 """Decides where each kind of command goes, and notes what the commands on their way show."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from rdbkit.aof._scan import Scanner, Verb
 from rdbkit.aof.log import Place
 from rdbkit.aof.vocabulary import UnknownCommand
+from rdbkit.errors import Damaged, Unsupported
 from rdbkit.kernels._filter import KeyFilter
 from rdbkit.protocol import reach
 from rdbkit.protocol.reach import KeyName
 from rdbkit.protocol.signatures import Signature
+from rdbkit.rdb.dialects import MODULE
+from rdbkit.rdb.payload import payload_value
+from rdbkit.rdb.write.linked_keys import keys_named_in
 from rdbtool.logs.replay._router import Route, Way
 from rdbtool.logs.stretch import Stretch
 from server.dataset import is_beyond_us
@@ -18,6 +23,8 @@ from server.dataset import is_beyond_us
 _FRAMING = ("select", "multi", "exec", "discard")
 _SEPARABLE = (*reach.DELETIONS, "mset")
 _RENAMES = ("rename", "renamenx")
+_RESTORES = ("restore", "restore-asking")
+_INCREMENTS = ("ts.incrby", "ts.decrby")
 _SORTS = ("sort", "sort_ro")
 _UNDATED_INCREMENT = (
     "an increment without a timestamp is logged without one, so its sample got the time of the replay"
@@ -25,7 +32,7 @@ _UNDATED_INCREMENT = (
 _UNLOGGED_UPDATE = "a VADD that updates an element is not logged, so the element can have an older vector"
 _RANDOM_DECAY = "a top-k sketch decays by chance, so its counts can differ from the server's"
 _DOUBTS = {
-    **dict.fromkeys(("ts.incrby", "ts.decrby"), _UNDATED_INCREMENT),
+    **dict.fromkeys(_INCREMENTS, _UNDATED_INCREMENT),
     "vadd": _UNLOGGED_UPDATE,
     **dict.fromkeys(("topk.add", "topk.incrby"), _RANDOM_DECAY),
 }
@@ -43,6 +50,7 @@ class Routes:
         self.sweeps: list[tuple[int, str, reach.Sweep]] = []  # Each has its part, and its command's name.
         self.last_flush: tuple[str, Place] | None = None
         self.uncertain: dict[KeyName, str] = {}
+        self._fed: dict[KeyName, set[bytes]] = {}  # A series' rules pass its doubt on to these.
         self.lacks_definitions = False
 
     @property
@@ -65,7 +73,7 @@ class Routes:
     @property
     def has_links(self) -> bool:
         """This is True if any command can list several names that depend on each other."""
-        return any(
+        return (self.may_meet_rules and not self.names.isdisjoint(_RESTORES)) or any(
             (way := self.route_of(verb).way) is Way.BY_EVERY_WORD
             or (way is Way.BY_KEYS and verb.signature is not None and not _has_one_key(verb.signature))
             for verb in self.verbs
@@ -86,6 +94,10 @@ class Routes:
                 if scanner.verb.signature and scanner.verb.signature.name in _SORTS:
                     found.update(reach.sort_patterns(argv))
         return found
+
+    def note_rules(self, db: int, key: bytes, others: Sequence[bytes]) -> None:
+        if not self.names.isdisjoint(_INCREMENTS):
+            self._fed.setdefault((db, key), set()).update(others)
 
     def route_of(self, verb: Verb) -> Route:
         if verb.name not in self._routes:
@@ -126,12 +138,29 @@ class Routes:
             renames=name in _RENAMES,
             sorts=name in _SORTS,
             watch=self._watch_for(name),
+            ties_in=self._ties_in_payload if name in _RESTORES and self.may_meet_rules else None,
         )
+
+    def _ties_in_payload(self, scanner: Scanner) -> list[bytes]:
+        """A rewrite without a preamble logs each time series, with its rules, as a RESTORE."""
+        argv = scanner.argv()
+        with suppress(Damaged, Unsupported):  # Running the command reports these.
+            is_of_module = len(argv) > 3 and argv[3][:1] == bytes([MODULE.code])
+            if is_of_module and (others := keys_named_in(payload_value(argv[3], is_from_server=True))):
+                self.note_rules(scanner.db, argv[1], others)
+                return [argv[1], *others]
+        return []
 
     def _watch_for(self, name: str) -> Callable[[Scanner], None] | None:
         if name in (*_RENAMES, *reach.TRANSFERS) and not self.names.isdisjoint(_DOUBTS):
             return self._pass_doubt_on
+        if name == "ts.createrule":
+            return self._note_new_rule
         return self._doubter(_DOUBTS[name]) if name in _DOUBTS else None
+
+    def _note_new_rule(self, scanner: Scanner) -> None:
+        if keys := scanner.written_keys():
+            self.note_rules(scanner.db, keys[0], keys[1:])
 
     def _pass_doubt_on(self, scanner: Scanner) -> None:
         assert scanner.verb.signature is not None
@@ -153,7 +182,9 @@ class Routes:
     def _doubter(self, reason: str) -> Callable[[Scanner], None]:
         def note(scanner: Scanner) -> None:
             if reason is not _UNDATED_INCREMENT or not any(_timestamps_in(scanner.argv())):
-                self.uncertain.update(((scanner.db, key), reason) for key in scanner.written_keys())
+                for key in scanner.written_keys():
+                    fed = sorted(self._fed.get((scanner.db, key), ()))
+                    self.uncertain.update(((scanner.db, each), reason) for each in (key, *fed))
 
         return note
 

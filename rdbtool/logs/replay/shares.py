@@ -29,6 +29,7 @@ from rdbtool.logs.replay.routes import Routes
 from rdbtool.logs.replay.settings import Settings
 from rdbtool.logs.replay.spill import Spill, reader_of
 from rdbtool.logs.stretch import Stretch
+from rdbtool.scratch.config import has_compaction_policy
 
 _LEAST_SET_BYTES = 1 << 20
 _BYTES_A_NAME = 16  # The commands have at most one name in this many bytes, and a set gives a name two.
@@ -62,7 +63,9 @@ class Shares:
         has_server = settings.server is not None or is_rough  # A rough replay stands in for one.
         # Nothing says which keys a script or an unknown command reaches.
         is_unknown = has_server and any(verb.signature is None for verb in routes.foreign_verbs)
-        self.is_whole = routes.has_scripts or is_unknown
+        # Under a compaction policy, a new series brings others with it that no command has created.
+        has_policy = has_server and routes.may_meet_rules and has_compaction_policy(settings.config)
+        self.is_whole = routes.has_scripts or is_unknown or (has_policy and bool(routes.foreign_verbs))
         self.touches_all = (
             touches_all
             or self.is_whole
@@ -138,6 +141,7 @@ class Shares:
                 ):
                     if isinstance(record, Record) and (others := keys_named_in(record._packed)):
                         self.router.tie(record.db, [record.key, *others])
+                        self.routes.note_rules(record.db, record.key, others)
         for index in self.parts if self.routes.has_links or self.foreign else ():
             for scanner in self._scanners(index):
                 self.router.link_all(scanner)

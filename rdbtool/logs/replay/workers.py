@@ -106,7 +106,7 @@ class Workers(Generic[Value]):
     @property
     def _cause_of_size(self) -> str:
         if self.shares.is_whole:
-            return "a script or an unknown command can reach any key, so the dataset cannot be divided"
+            return "some commands can reach keys that they do not name, so the dataset cannot be divided"
         return "one value, or one group of keys that depend on each other, is that large"
 
     def _report(self) -> None:
@@ -146,9 +146,11 @@ class Workers(Generic[Value]):
         assert self.server is not None
         self.server.most_bytes, has_extras = allowance, share == self.shares.router.common_share
         log = self.shares.log_of(share)
-        return self._outcome(
-            DelegatedReplay(log, self.server, now_ms=self.clock_ms, has_extras=has_extras), worker
+        is_altered = bool(self.shares.stretch.skipped or self.shares.routes.skipped)
+        replay = DelegatedReplay(
+            log, self.server, self.clock_ms, has_extras=has_extras, is_altered=is_altered
         )
+        return self._outcome(replay, worker)
 
     def _outcome(self, replay: Replay, worker: int) -> Outcome[Value]:
         extractors = self.shares.extractors.values()

@@ -187,7 +187,7 @@ def test_a_vadd_that_would_crash_the_server(kind, tmp_path):
         follower.catch_up(server)
         server("VADD", "v", "VALUES", 2, 1, 2, "cas")
         server("VADD", "v", "VALUES", 2, 2, 1, "b", "CAS", "EF", 50, "Q8")
-        server("VADD", "v", "VALUES", 2, 3, 1, "c", "cas")
+        server("VADD", "v", "VALUES", 2, 3, 1, "c", "cas", "EF", 50, "CAS")
         follower.catch_up(server)
         log = server.directory if kind == "log" else tmp_path / "archive"
         with started_on_cut(REDIS_8_8, log, tmp_path / "cut") as started:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.following import following, pass_ms, segments_of
+from tests.support.handmade import YEAR_2100
 from tests.support.live import serving
 from tests.support.logs import commands, logging_server, position_of, rewrite, values_in
 from tests.support.modules import EVERY_MODULE, RECORDED, as_text, real_modules
@@ -63,6 +64,30 @@ def test_nothing_expires_meanwhile(server, log, out):
     found = {line["key"]: line for line in rdbtool("dump", out).lines}
     assert (found["v"]["expires_at_ms"], sorted(found["v"]["decoded"]["elements"])) == (1000, ["a", "b"])
     assert found["w"]["expires_at_ms"] is None
+
+
+def test_a_new_index_expires_nothing(stack, log, out):
+    lines = [each for n in range(200) for each in (f"JSON.SET doc:{n} $ 1", f"PEXPIREAT doc:{n} 1000")]
+    path = log(commands(*lines, "FT.CREATE idx ON JSON SCHEMA $.a TEXT"))
+    assert aoftool("replay", path, "-o", out, "--json", *stack).json["keys"] == 200
+
+
+def test_a_field_that_was_made_lasting_stays_so(server, log, out):
+    lines = ["VADD h VALUES 1 1 a", "DEL h", "HSET h a 1 b 2", "HPEXPIREAT h 1000 FIELDS 1 a"]
+    aoftool("replay", log(commands(*lines, "HPERSIST h FIELDS 2 a c")), "-o", out, *server)
+    with running(REDIS_8_8, out) as real:
+        assert real("HTTL", "h", "FIELDS", 3, "a", "b", "c") == [-1, -1, -2]
+
+
+def test_a_write_that_the_server_rejects_is_a_loss(server, log, out):
+    path = log(commands("VADD v VALUES 1 1 a", *["VADD v VALUES 2 1 1 b"] * 300, "SET other 1"))
+    refused = aoftool("replay", path, "-o", out, "--json", *server, expect=4)
+    ((kind, count),) = ((each["kind"], each["count"]) for each in refused.json["losses"])
+    assert (kind, count, out.exists()) == ("rejected_commands", 300, False)
+    assert "dimension" in refused.stderr
+    assert aoftool("replay", path, "-o", out, "--json", "--allow-loss", *server).json["keys"] == 2
+    skipping = "--skip", position_of(path, "SET other 1")
+    assert "300 commands failed" in aoftool("replay", path, "-o", out, "--force", *skipping, *server).stderr
 
 
 def test_a_command_that_the_server_lacks_is_refused(server, log, out):
@@ -131,6 +156,54 @@ def test_a_rule_reaches_a_series_that_no_command_names(stack, tmp_path, out):
         real.pipeline([("TS.ADD", "raw", moment, 1) for moment in (1, 2, 11, 25)])
     aoftool("replay", tmp_path / "data", "-o", out, "--key", "sums", "--allow-loss", *stack)
     assert rdbtool("dump", out).json["decoded"]["samples"] == [[0, 2], [10, 1]]
+
+
+RULE = [
+    *("TS.CREATE raw", "TS.CREATE sums", "TS.CREATERULE raw sums AGGREGATION sum 10"),
+    *("TS.ADD raw 1 1", "TS.ADD raw 11 2"),
+]
+
+
+def test_a_rule_that_came_by_restore_ties_its_series(log):
+    restores = rdbtool("dump", RECORDED / "timeseries.rdb", "--format", "resp", "--match", "ts:*").stdout
+    path = log(restores + commands("TS.ADD ts:src 9999999999999 1", "SET other 1"))
+    assert values_in(path, "--key", "other") == {"other": "1"}
+    lines = rdbtool("dump", RECORDED / "timeseries.rdb", "--key", "ts:src").json
+    assert (
+        "TS.ADD"
+        in rdbtool("dump", path, "--key", lines["decoded"]["rules"][0]["destination"], expect=4).stderr
+    )
+
+
+@pytest.mark.parametrize("preamble", ["yes", "no"])
+def test_rules_outlast_a_rewrite(preamble, stack, tmp_path, out):
+    settings = {"modules": real_modules("redistimeseries"), "aof_use_rdb_preamble": preamble}
+    with logging_server(REDIS_8_8, tmp_path / "data", **settings) as real:
+        real.pipeline([each.split() for each in RULE])
+        rewrite(real)
+        real("TS.ADD", "raw", 21, 3), real("TS.INCRBY", "raw", 1)
+    done = aoftool("replay", tmp_path / "data", "-o", out, "--json", *stack)
+    assert {each["key"] for each in done.json["uncertain_keys"]} == {"raw", "sums"}
+    assert rdbtool("dump", out, "--key", "sums").json["decoded"]["samples"] == [[0, 1], [10, 2], [20, 3]]
+
+
+def test_the_series_of_a_compaction_policy(server, log, out, tmp_path, monkeypatch):
+    (module,) = real_modules("redistimeseries")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(module.parent))
+    (config := tmp_path / "redis.conf").write_text(f"loadmodule {module} COMPACTION_POLICY sum:10m:1d")
+    path = log(commands("TS.ADD a 1 1", "TS.ADD b 1 1", "DEL a_SUM_10", f"PEXPIREAT b_SUM_10 {YEAR_2100}"))
+    aoftool("replay", path, "-o", out, *server, "--config", config)
+    found = {each["key"]: each["expires_at_ms"] for each in rdbtool("dump", out).lines}
+    assert found == {"a": None, "b": None, "b_SUM_10": YEAR_2100}
+
+
+@pytest.mark.parametrize(("mistake", "left"), [("TS.DEL raw 0 15", "sums"), ("DEL sums", "raw")])
+@pytest.mark.parametrize("verb", ["undo", "revert"])
+def test_the_other_end_of_a_rule_is_listed_since_it_stays(verb, mistake, left, stack, log, out):
+    path = log(commands(*RULE, mistake))
+    choice = "--at" if verb == "undo" else "--from", position_of(path, mistake)
+    done = aoftool(verb, path, *choice, "-o", out, "--json", *stack, expect=1)
+    assert [each["key"] for each in done.json["conflicts"]] == [left]
 
 
 def test_follow_takes_a_base_from_the_server_when_it_cannot_make_one(tmp_path):
