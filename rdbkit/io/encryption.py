@@ -42,7 +42,8 @@ def recipients_in(given: str) -> list[str]:
     """Takes a public key, or the name of a file with one on each line. Returns each in its usual spelling."""
     import pyrage
 
-    text = given.strip()
+    if not (text := given.strip()):
+        raise BadArgument("the recipient is empty, as from a variable that is not set")
     is_key = text.lower().startswith(("age1", "ssh-")) and "/" not in text.partition(" ")[0]
     path = None if (is_key and not Path(text[:255]).is_file()) or _is_private(text) else given
     found = []

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from rdbkit.errors import Damaged, Denied, Unsupported
+from rdbkit.errors import BadArgument, Damaged, Denied, Unsupported
 from rdbkit.io.durable import Draft, make_directory, remove_drafts
 from rdbkit.io.encryption import Identity
 from rdbkit.io.inputs import OnProgress
@@ -55,6 +55,9 @@ class Cycle:
 
         self._plan, self._store, self._packing, self._stack = plan, store, packing, stack
         place = os.path.realpath(store.locate()) if store.is_local else store.locate()
+        if store.is_local and packing.recipients and plan.cache.resolve().is_relative_to(place):
+            cause = "the cache would be inside the store, where its index would give encrypted keys away"
+            raise BadArgument(cause, path=str(plan.cache), remedy="cache_directory")
         self._path = plan.cache / f"{name[:40]}-{hashlib.sha256(os.fsencode(place + name)).hexdigest()[:16]}"
         self._scratch: Path | None = None  # This is None if the cache cannot be written.
         with suppress(OSError):
@@ -66,6 +69,7 @@ class Cycle:
         self._unfinished: tuple[IndexWriter, Draft | None, str] | None = None
         self._index: Index | None = None
         self.base: Backup | None = None
+        self.damaged_base: Backup | None = None
 
     def find_base(self, earlier: Sequence[Backup], now_ms: int, on_progress: OnProgress | None) -> None:
         """This comes before the server is asked for its snapshot, which it would not hold for long."""
@@ -73,6 +77,7 @@ class Cycle:
             return
         if not base.is_intact_in(self._store):
             notify(f"{base.file} is missing, damaged or unreadable, so this backup is a full one.")
+            self.damaged_base = base
             return
         with suppress(OSError):
             self._index = read_index(self._stack.enter_context(self._path.open("rb")), base.sha256)

@@ -33,21 +33,23 @@ def judge(
 ) -> list[Verdict]:
     """Judges the backups of one source, which come oldest first.
 
-    A backup that is shrunk, unusable or dated in the future never displaces a good one.
+    A backup that is shrunk, unusable or dated in the future never displaces a good one. An unusable one
+    stays as long as a rule would keep it if it were good, since parity or a lost file can bring it back.
     """
     reasons: dict[Backup, list[str]] = {each: [] for each in backups}
-    good = [each for each in backups if not (each.shrunk or each in unusable or each.taken_at_ms > now_ms)]
+    usual = [each for each in backups if not (each.shrunk or each.taken_at_ms > now_ms)]
+    good, covered = [each for each in usual if each not in unusable], set[Backup]()
     for rule, count in keep.items():
-        newest = {_period(each, rule): each for each in good}
-        for backup in list(newest.values())[::-1][:count]:
+        for backup in _kept_by(rule, count, good):
             reasons[backup].append(rule)
+        covered.update(_kept_by(rule, count, usual))
     horizon_ms = min((each.taken_at_ms for each in good if reasons[each]), default=0)
     for backup in backups:
         if not any(keep.values()):
             reasons[backup].append("nothing is pruned")
         elif backup.taken_at_ms > now_ms:
             reasons[backup].append("dated in the future")
-        elif backup.taken_at_ms > horizon_ms and (backup.shrunk or backup in unusable):
+        elif (backup.shrunk or backup in unusable) and (backup.taken_at_ms > horizon_ms or backup in covered):
             reasons[backup].append("shrunk" if backup.shrunk else "missing or damaged")
     needed = {each.base for each in backups if reasons[each]}
     for backup in backups:
@@ -57,9 +59,17 @@ def judge(
 
 
 def judge_in(
-    store: Store, catalog: Catalog, keep: Mapping[str, int], now_ms: int, fresh: Backup | None = None
+    store: Store,
+    catalog: Catalog,
+    keep: Mapping[str, int],
+    now_ms: int,
+    fresh: Backup | None = None,
+    damaged: Backup | None = None,
 ) -> list[Verdict]:
-    """Makes sure that one kept backup is intact: either `fresh`, which was just made, or the newest."""
+    """Makes sure that one kept backup is intact: either `fresh`, which was just made, or the newest.
+
+    `damaged` is a full backup whose hash this run has found to be wrong.
+    """
 
     def holds(check: Callable[[Backup], bool], backup: Backup) -> bool:
         base = catalog.base_of(backup)
@@ -68,7 +78,7 @@ def judge_in(
         )
 
     is_whole, is_intact = (
-        cache(lambda each: each.is_whole_in(store)),
+        cache(lambda each: each != damaged and each.is_whole_in(store)),
         cache(lambda each: each.is_intact_in(store)),
     )
     unusable = [each for each in catalog.backups if not holds(is_whole, each)]
@@ -107,6 +117,11 @@ def prune(store: Store, name: str | None, keep: Mapping[str, int], *, dry_run: b
             if not dry_run:
                 delete_unkept(store, own)
     return verdicts
+
+
+def _kept_by(rule: str, count: int, backups: Sequence[Backup]) -> list[Backup]:
+    newest = {_period(each, rule): each for each in backups}
+    return list(newest.values())[::-1][:count]
 
 
 def _period(backup: Backup, rule: str) -> str:

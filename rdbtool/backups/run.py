@@ -140,9 +140,9 @@ def back_up(source: Source, store: Store, name: str, plan: BackupPlan) -> Outcom
         if taken.shrunk:
             return Outcome(taken, [], check.finding(taken, _nodes_of(store, taken), store.locate(taken.file)))
         now = max(now_ms(), taken.taken_at_ms)
-        return Outcome(
-            taken, _pruned(store, retention.judge_in(store, list_backups(store, name), plan.keep, now, taken))
-        )
+        damaged = cycle.damaged_base if cycle else None
+        verdicts = retention.judge_in(store, list_backups(store, name), plan.keep, now, taken, damaged)
+        return Outcome(taken, _pruned(store, verdicts))
 
 
 def _pruned(store: Store, verdicts: list[retention.Verdict]) -> list[retention.Verdict]:

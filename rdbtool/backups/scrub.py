@@ -109,7 +109,10 @@ def _scrubbed(
                 f"it needs {backup.base}, which is missing or damaged", path=files.name_of(backup.file)
             )
         if backup.keys is None or (backup.recipients and not files.identities):
-            return Scrubbed(backup, state)
+            is_unchecked = backup.base and not base and not _has_parity(files, backup.base)
+            cause = f"it needs {backup.base}, which has no JSON file and no parity to be checked by"
+            problem = Finding(cause, path=files.name_of(backup.file)) if is_unchecked else None
+            return Scrubbed(backup, state, problem=problem)
         with files.open(backup.file, backup.sha256, on_progress) as opened:
             if check_for_keeping(Reader(opened)).keys != backup.keys:
                 raise not_as_described(opened.name)
@@ -130,6 +133,10 @@ def _is_lost(files: BackupFiles, name: str) -> bool:
         mending = None if name.endswith(SET_ENDING) else files.file(name).mending()
     # Parity that lies beside a file which has lost its end is not taken for that file's.
     return not mending.is_complete if mending else files.store.size(name + ENDING) is not None
+
+
+def _has_parity(files: BackupFiles, name: str) -> bool:
+    return not name.endswith(SET_ENDING) and files.file(name).mending() is not None
 
 
 def _harmed_files(files: BackupFiles, backup: Backup, on_progress: OnProgress | None) -> Iterator[StoredFile]:

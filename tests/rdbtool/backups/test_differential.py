@@ -260,3 +260,39 @@ def test_a_cluster_through_resharding(folder, keys, is_encrypted):
         assert (taken["kind"], taken["keys"], len(taken["nodes"])) == ("differential", 299, 2)
         assert taken["bytes"] < full["bytes"] / 20
         assert restored(folder, *reading) == restored(cluster.url, "--cluster")
+
+
+@pytest.mark.parametrize("harm", ["cut", "away", "undescribed"])
+def test_a_chain_that_can_come_back_stays_while_a_rule_covers_it(harm, folder, saved):
+    source, flags = saved(noise(1000)), (*WEEKLY, "--keep-last", 4)
+    full, *_ = (Path(backup(source, folder, *flags)["path"]) for _ in range(3))
+    if harm == "cut":
+        full.write_bytes(full.read_bytes()[:-1])
+    else:
+        (full if harm == "away" else Path(str(full).replace(".rdb.lz4", ".json"))).unlink()
+    assert backup(source, folder, *flags)["pruned"] == []
+    for _ in range(3):
+        backup(source, folder, *flags)
+    assert kinds(folder) == ["full", *["differential"] * 3]
+
+
+def test_a_chain_that_the_run_found_damaged_displaces_no_good_backup(folder, saved):
+    older = backup(source := saved(noise(1000)), folder)
+    full = Path(backup(source, folder)["path"])
+    backup(source, folder, *WEEKLY)
+    full.write_bytes(bytes(full.stat().st_size))
+    assert older["path"] not in backup(source, folder, *WEEKLY, "--keep-last", 2)["pruned"]
+
+
+def test_a_full_backup_that_nothing_can_check_is_a_finding(folder, saved, keys):
+    flags = *WEEKLY, "--encrypt-to", keys.public, "--no-parity"
+    full, _ = (backup(saved(noise(100)), folder, *flags) for _ in range(2))
+    Path(full["path"].replace(".rdb.lz4.age", ".json")).unlink()
+    assert "to be checked by" in rdbtool("verify", folder, "--all", expect=1).stderr
+    rdbtool("verify", folder, "--all", "--identity", keys.file)
+
+
+def test_the_index_of_an_encrypted_backup_stays_out_of_the_store(folder, saved, keys):
+    words = "backup", saved(noise(100)), folder, *WEEKLY, "--cache-dir", folder / "cache", "--encrypt-to"
+    assert "inside the store" in rdbtool(*words, keys.public, expect=2).stderr
+    assert "is empty" in rdbtool(*words, "", expect=2).stderr
