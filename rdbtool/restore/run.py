@@ -18,6 +18,7 @@ from rdbkit.rdb.read._checks import Checker
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.rdb.read.verification import check_for_keeping
 from rdbkit.rdb.targets import Target
+from rdbtool.common.notices import notify
 from rdbtool.common.units import now_ms
 from rdbtool.convert.run import Plan, convert
 from rdbtool.data_directory.config import vocabulary_of
@@ -129,6 +130,8 @@ def _write(source: Source, plan: Plan, layout: Layout, file: BinaryIO, *, as_it_
         except (Damaged, Unsupported):
             if not (can_be_copied and source.can_be_reopened):
                 raise
+            if reader.facts.is_keydb:
+                notify("The dump is installed as it is, and only KeyDB is sure to load all of it.", "target")
         else:
             dataset = _checked(file, reader.source.name, layout)
             return dataset._replace(target=converted.target, losses=converted.losses, notes=converted.notes)

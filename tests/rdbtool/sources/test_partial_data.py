@@ -182,3 +182,8 @@ def test_rdbserver_drops_only_the_metadata_that_may_be_skipped(saved, tmp_path):
     saved(annotated(0))
     with pytest.raises(RefusedToStart, match="would be lost"), our_process(dir=tmp_path):
         pass
+
+
+def test_a_restore_says_that_only_keydb_keeps_all_of_its_dump(saved, tmp_path):
+    assert "only KeyDB" in rdbtool("restore", saved(KEYDB), "--dir", tmp_path / "data", "-q").stderr
+    assert (tmp_path / "data" / "dump.rdb").read_bytes() == KEYDB
