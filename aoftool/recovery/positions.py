@@ -1,13 +1,14 @@
 """Finds the place in an AOF that a position means, without ever splitting a transaction."""
 
 import os
+from contextlib import suppress
 
 from rdbkit.aof._scan import Scanner
 from rdbkit.aof._seek import seek_commit, seek_offset
 from rdbkit.aof.archive.index import FILE_NAME
 from rdbkit.aof.locate import PART_NAME
-from rdbkit.aof.log import Log, Place
-from rdbkit.errors import BadArgument, OutOfRange
+from rdbkit.aof.log import Log, LogFile, Place
+from rdbkit.errors import BadArgument, Damaged, OutOfRange
 from rdbkit.text import printable
 from rdbtool.common.paths import is_address
 from rdbtool.logs.stretch import Unit
@@ -63,11 +64,31 @@ def next_position(log: Log, place: Place) -> str:
     return log.position(Place(place.part, scanner.start if has_command else end))
 
 
+def boundary_at(log: Log, place: Place) -> Place:
+    """Returns where the unit at `place` begins. A place that was once the end can have a timestamp by now."""
+    part = log.parts[place.part]
+    if place.offset == part.survey.end:
+        return place
+    if part.survey.start <= place.offset < part.survey.end:
+        scanner = part.scanner(range(_landmark_before(part, place.offset), part.survey.end))
+        scanner.end = place.offset
+        with suppress(Damaged):  # The place is inside a record.
+            scanner.skip_all()
+            if scanner.offset == place.offset and not scanner.in_transaction:
+                return place
+    return unit_at(log, place).start
+
+
+def _landmark_before(part: LogFile, offset: int) -> int:
+    start, end, totals, _ = part.survey
+    return max((each for each in totals.landmarks if each <= min(offset, end)), default=start)
+
+
 def unit_at(log: Log, place: Place) -> Unit:
     """A unit needs no database and no time, so the search can begin near it."""
-    start, end, totals, _ = (part := log.parts[place.part]).survey
-    nearest = max((each for each in totals.landmarks if each <= min(place.offset, end)), default=start)
-    start = _seek(log, place, scanner := part.scanner(range(nearest, end)))
+    part = log.parts[place.part]
+    scanner = part.scanner(range(_landmark_before(part, place.offset), part.survey.end))
+    start = _seek(log, place, scanner)
     is_transaction = scanner.in_transaction or start < place.offset
     is_select = not is_transaction and b"SELECT" in scanner.verb.names()
     return Unit(Place(place.part, start), seek_commit(scanner), is_transaction, is_select)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aoftool.recovery.positions import parse_position, unit_at
+from aoftool.recovery.positions import boundary_at, parse_position, unit_at
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument
 from rdbtool.common.units import SECOND, moment_text
@@ -41,7 +41,7 @@ def _place_before(log: Log, text: str, warnings: list[str]) -> Place:
     place = parse_position(log, text)
     if place.offset == log.parts[place.part].survey.end:
         return place
-    start = unit_at(log, place).start
+    start = boundary_at(log, place)
     if log.parts[place.part].is_snapshot:
         warnings.append(f"{text} is inside the snapshot, so the output is no state that the server ever had.")
     if start != place:

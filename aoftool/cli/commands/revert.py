@@ -110,7 +110,9 @@ def revert(
         if change and live and not dry_run:
             planned.result.refuse_losses(allows_loss=allow_loss)
             catch_up = CatchUp(planned, on_conflict, settings, partial(opening, hidden=True), stack)
-            applied = apply_plan(planned.swaps, live, change.rollback, change.announce, catch_up)
+            applied = apply_plan(
+                planned.swaps, live, change.rollback, change.announce, catch_up, planned.tied_to
+            )
             conflicts = applied.conflicts_with(catch_up.conflicts)
         report = Report(
             planned, conflicts, change, applied, [*reading_notes(since, until)], is_dry_run=dry_run

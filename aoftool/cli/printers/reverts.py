@@ -93,7 +93,8 @@ class Report:
         if not self._writes:
             yield "No write in it matches, so nothing changes."
             return
-        yield "Chosen writes: " + ", ".join(f"{count:,} {name}" for name, count in self._writes.most_common())
+        counts = ", ".join(f"{count:,} {name}" for name, count in self._writes.most_common())
+        yield f"Chosen writes, counted for each of their keys: {counts}"
         keys = counted(self._preview.keys, "key")
         yield f"The plan has {keys}.{' Nothing was changed.' * self._is_dry_run}"
         yield from preview_lines(self._preview, with_samples=self._is_dry_run)

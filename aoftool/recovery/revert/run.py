@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from rdbkit.aof._scan import Verb
 from rdbkit.aof.log import Place
 from rdbkit.errors import Refused
 from rdbkit.kernels._filter import KeyFilter
-from rdbkit.protocol.reach import DEFINITIONS, SWEEPS
+from rdbkit.protocol.reach import DEFINITIONS, SWEEPS, KeyName
 from rdbtool.logs.replay.result import Replayed
 from rdbtool.logs.replay.run import replayed_by
 from rdbtool.logs.replay.settings import Settings
@@ -45,6 +45,10 @@ class Reversal:
     @property
     def writes(self) -> Counter[str]:
         return sum((each.writes for each in self.result.values), Counter())
+
+    def tied_to(self, staying: Collection[KeyName]) -> dict[KeyName, str]:
+        found = (each.moves.tied_to(staying) for each in self.result.values)
+        return {name: reason for each in found for name, reason in each.items()}
 
     def partly_reverted(self, conflicts: Iterable[Conflict]) -> list[Place]:
         """Returns the transactions, and the commands with several keys, that only partly go back."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aoftool.choices import OnConflict
 from aoftool.recovery.conflict import Conflict
+from aoftool.recovery.revert.moves import Moves
 from aoftool.recovery.revert.walk import Walk
 from aoftool.recovery.revert.window import Window
 from aoftool.recovery.swaps.changer import changing
@@ -21,6 +22,7 @@ class InShare(NamedTuple):
     taken_units: set[Place]  # These are the transactions and commands with several keys that were chosen.
     passed_units: set[Place]  # These have a key of another type than was asked for.
     has_lost_definitions: bool
+    moves: Moves
 
 
 def revert_share(window: Window, policy: OnConflict, folder: Path, replay: Replay) -> InShare:
@@ -40,4 +42,6 @@ def revert_share(window: Window, policy: OnConflict, folder: Path, replay: Repla
             changer.put(name, source)
     conflicts = [*(changer.loose_ends() | walk.conflicts).values()]
     has_lost = walk.has_flush and definitions != replay.module_data
-    return InShare(changer.plans, conflicts, walk.writes, walk.taken_units, walk.passed_units, has_lost)
+    return InShare(
+        changer.plans, conflicts, walk.writes, walk.taken_units, walk.passed_units, has_lost, walk.moves
+    )

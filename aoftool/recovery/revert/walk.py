@@ -1,12 +1,12 @@
 """Walks the writes of one share, and finds what each key that a chosen write changed must become."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, pairwise
 
 from aoftool.choices import OnConflict
 from aoftool.recovery.conflict import HIDDEN_BY_GAP, NEEDS_A_SERVER, Conflict
 from aoftool.recovery.merging.merge import Merge
+from aoftool.recovery.revert.moves import Moves
 from aoftool.recovery.revert.window import Window
 from aoftool.recovery.swaps.versions import means_the_same
 from rdbkit.aof.log import Place
@@ -40,7 +40,7 @@ class Walk:
         # The replay runs only when it must, since a real server starts anew each time. None means any key.
         self._written_since_run: dict[KeyName, Place] | None = {}
         self._timed_since_run: set[KeyName] = set()  # The TTLs of these keys can have changed too.
-        self._moves: list[list[KeyName]] = []  # A chosen command moved data between the keys of each.
+        self.moves = Moves()
         # For each key that the window wrote but the filters leave out, this says if it has older data.
         self._has_older_data: dict[KeyName, bool] = {}
         self._expired_fields: tuple[int, KeyName] | None = None  # This is the latest such unit, and its key.
@@ -92,18 +92,11 @@ class Walk:
         If data moved between two keys and one stays, so does the other, or the data would be lost or doubled.
         """
         sources = {name: source for name in self.changed if (source := self._source_of(name)) is not None}
-        partners = defaultdict[KeyName, set[KeyName]](set)
-        for first, second in chain.from_iterable(map(pairwise, self._moves)):
-            partners[first].add(second)
-            partners[second].add(first)
         staying = [name for name, conflict in self.conflicts.items() if conflict.outcome == "kept-new"]
-        for name in staying:
-            for other in partners.get(name, ()):
-                if sources.pop(other, None) is not None:
-                    conflict = self._conflict(other)
-                    conflict.outcome = "kept-new"
-                    conflict.problem = f"the window moved data between it and {quoted(name[1])}, which stays"
-                    staying.append(other)
+        for name, problem in self.moves.tied_to(staying, among=sources).items():
+            del sources[name]
+            conflict = self._conflict(name)
+            conflict.outcome, conflict.problem = "kept-new", problem
         return sources
 
     def _source_of(self, name: KeyName) -> Keys | None:
@@ -175,12 +168,30 @@ class Walk:
         taken = [name for name in chosen if name in self.changed or self._begin(write, name)]
         self.has_flush |= write.sweep is not None
         self.writes[write.name.upper().replace("|", " ") or printable(write.argv[0].upper())] += len(taken)
+        if write.name == "swapdb":
+            self._note_swap(write, taken)
         is_move = len(write.written) > 1 and write.name not in _SEPARABLE
-        self._moves += [taken] if is_move else ()
+        self.moves.add(taken if is_move else ())
         if write.in_transaction or is_move:
             unit = Place(write.place.part, write.unit)
             self.taken_units.update([unit] if taken else ())
             self.passed_units.update([unit] if len(taken) < len(chosen) else ())
+
+    def _note_swap(self, write: Write, taken: list[KeyName]) -> None:
+        """A swap moves each key to the other database."""
+        assert write.sweep is not None
+        for number, key in taken:
+            other = write.sweep.swapped(number)
+            if (other, key) in self.changed:
+                self.moves.add_swap(number, other)
+            elif key in self._replay.database(other):
+                self._note_left_out_source((number, key), f"database {other}")
+
+    def _note_left_out_source(self, destination: KeyName, source: str) -> None:
+        problem = f"the window moved data into it from {source}, which the filters leave out"
+        self._conflict(destination).problem = problem
+        if self._merge:
+            self._merge.doubt([destination], problem)
 
     def _follow_left_out_data(self, write: Write) -> None:
         """A chosen key stays if data moved into it from a key that will not get that data back.
@@ -197,10 +208,7 @@ class Walk:
         if write.name in _WHOLE_MOVES:
             is_older, older[source] = older[source], False
         if is_older and destination in self.changed:
-            problem = f"the window moved data into it from {quoted(source[1])}, which the filters leave out"
-            self._conflict(destination).problem = problem
-            if self._merge:
-                self._merge.doubt([destination], problem)
+            self._note_left_out_source(destination, quoted(source[1]))
         elif is_older:
             older[destination] = True
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from aoftool.recovery.positions import parse_position, unit_at
+from aoftool.recovery.positions import boundary_at, parse_position
 from rdbkit.aof._seek import seek_time
 from rdbkit.aof.log import Log, Place
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.kernels._filter import KeyFilter
+from rdbtool.common.notices import notify
 from rdbtool.common.units import SECOND, moment_text
 from rdbtool.logs.times import OLDER_COPY, place_after, required_span
 from rdbtool.logs.writes import Write
@@ -79,8 +80,7 @@ def window_in(
 
 
 def _unit_start(log: Log, position: str) -> Place:
-    place = parse_position(log, position)
-    return place if place.offset == log.parts[place.part].survey.end else unit_at(log, place).start
+    return boundary_at(log, parse_position(log, position))
 
 
 def _start_at(log: Log, since_ms: int, end: Place) -> Place:
@@ -92,6 +92,11 @@ def _start_at(log: Log, since_ms: int, end: Place) -> Place:
     if since_ms < span.first_ms // grain * grain and not _has_every_write(log):
         cause = f"{moment_text(since_ms)} is too early: the AOF has the writes from {span}"
         raise OutOfRange(cause, path=log.name, hint=OLDER_COPY)
+    if grain == SECOND and not _has_every_write(log):
+        notify(
+            f"The AOF's history begins in the second of {moment_text(span.first_ms)}, as the window does. "
+            "Earlier writes of that second are not taken back."
+        )
     for index, part in enumerate(log.parts):
         if (
             not part.is_snapshot

@@ -1,6 +1,7 @@
 """Records a plan in the rollback file, applies it, and plans again for the keys that have moved on."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +22,7 @@ from rdbkit.aof.log import Log
 from rdbkit.errors import Error
 from rdbkit.protocol.reach import KeyName
 from rdbkit.rdb.targets import Target
+from rdbkit.text import quoted
 from rdbtool.live.servers import Server
 from rdbtool.logs.replay.settings import Settings
 
@@ -69,7 +71,26 @@ def roll_back(
     with live_server(server, None, sample) as live:
         if not is_trusted:
             require_any_of(live, {name for name, exists in sample.items() if exists})
-        return apply_plan(partial(reversed_plan, path), live, rollback, on_recorded)
+        plan = partial(reversed_plan, path)
+        return apply_plan(plan, live, rollback, on_recorded, tied_to=partial(_moved_into, plan))
+
+
+def _moved_into(plan: Plan, staying: Collection[KeyName]) -> dict[KeyName, str]:
+    """A rollback file records no moves. But if just one key loses what another was to get, that is one."""
+    missed = {
+        hash(swap.wanted.payload): swap.key
+        for swap in (plan() if staying else ())
+        if (swap.db, swap.key) in staying and not swap.expected.payload
+    }
+    losers = defaultdict[int, list[KeyName]](list)
+    for swap in plan() if missed else ():
+        if not swap.wanted.payload and (mark := hash(swap.expected.payload)) in missed:
+            losers[mark].append((swap.db, swap.key))
+    return {
+        names[0]: f"its value was to move to {quoted(missed[mark])}, which stays"
+        for mark, names in losers.items()
+        if len(names) == 1 and names[0] not in staying
+    }
 
 
 def apply_plan(
@@ -78,9 +99,13 @@ def apply_plan(
     rollback: Path,
     on_recorded: Callable[[], None],
     catch_up: Callable[[set[KeyName]], Plan | None] = lambda _: None,
+    tied_to: Callable[[Collection[KeyName]], dict[KeyName, str]] = lambda _: {},
 ) -> Applied:
-    """`catch_up` returns a newer plan for those keys, or None. A key that it leaves out needs no swap."""
-    applied = Applied()
+    """`catch_up` returns a newer plan for those keys, or None. A key that it leaves out needs no swap.
+
+    `tied_to` returns the keys that must stay if those do, with the reasons. They are swapped back.
+    """
+    applied, first_plan = Applied(), plan
     if next(plan(), None) is None:
         return applied
     live.destination.wake()
@@ -103,6 +128,15 @@ def apply_plan(
                 break
             plan = newer
             applied.left = {name: reason for name, reason in applied.left.items() if name not in behind}
+        if tied := tied_to(applied.left):
+
+            def way_back() -> Iterator[Swap]:
+                return (swap.reversed() for swap in first_plan() if (swap.db, swap.key) in tied)
+
+            numbers, back = file.record(way_back()), Applied()
+            file.withdraw(_tally(swapper.swap_all(zip(numbers, way_back(), strict=False)), back))
+            applied.swapped = max(applied.swapped - back.swapped, 0)
+            applied.left |= {(swap.db, swap.key): tied[swap.db, swap.key] for swap in way_back()} | back.left
     return applied
 
 

@@ -243,3 +243,29 @@ def test_a_merge_equals_a_server_that_never_got_the_writes(seed, log, out):
     assert {each["outcome"] for each in report["conflicts"]} == {"merged"}
     with running(REDIS_7_4, log=b"".join(good), appendonly="yes") as server:
         assert_same(described_by(rdbtool("dump", out).stdout), held_by(server))
+
+
+def test_a_swapped_key_is_never_lost_from_both_databases(revert):
+    before = ["SET a zero", "SELECT 1", "SET b one", "SELECT 0"]
+    values, report = revert(before, ["SWAPDB 0 1"], [], "--db", 0, expect=1)
+    assert (values, outcomes(report)) == ({"a": "zero", "b": "one", "1/a": "zero"}, {"b": "kept-new"})
+    values, report = revert(["RPUSH list 1 2", "SET z 1"], ["SWAPDB 0 1"], ["RPUSH list 3"], expect=1)
+    assert values == {"list": ["3"], "1/list": ["1", "2"], "z": "1"}
+    assert {each["db"] for each in report["conflicts"]} == {0, 1}
+
+
+def test_a_position_that_was_the_end_still_bounds_the_window(log, out):
+    early = commands(0, "SET a good", 10, "SET a bad")
+    path = log(early + commands(20, "SET b later"))
+    end = f"{path.name}:{len(early)}"
+    aoftool("revert", path, "--since", T0 + 10, "--before", end, "-o", out)
+    assert values_in(out) == {"a": "good", "b": "later"}
+    aoftool("replay", path, "--before", end, "-o", out, "--force")
+    assert values_in(out) == {"a": "bad"}
+    aoftool("replay", path, "--before", f"{path.name}:{len(early) + 2}", "-o", out, "--force", expect=2)
+
+
+def test_a_window_that_begins_in_the_second_of_the_rewrite_gets_a_warning(log):
+    path = log(base(text_key(b"a")) + commands(0, "SET b bad", 1, "SET c bad"))
+    assert "Earlier writes" in aoftool("revert", path, "--since", T0, "--dry-run").stderr
+    assert "Earlier writes" not in aoftool("revert", path, "--since", T0 + 1, "--dry-run").stderr

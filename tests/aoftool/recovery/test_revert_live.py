@@ -396,3 +396,26 @@ def test_a_rollback_file_that_is_cut_damaged_or_newer(server, tmp_path):
         path.write_bytes(content)
         aoftool("rollback", path, "--to", server.url, expect=code, cwd=tmp_path)
     assert server("DBSIZE") == 0
+
+
+def test_a_renamed_key_stays_if_the_server_has_written_its_old_name_since(server, revert, tmp_path):
+    server("RPUSH", "a", 1, 2, 3), server("SET", "other", "good")
+    with incident(server) as window:
+        server("RENAME", "a", "b"), server("SET", "other", "bad")
+    shutil.copytree(server.directory / "appendonlydir", copy := tmp_path / "copy")
+    server("RPUSH", "a", 4)
+    report = revert(server, window, log=copy, expect=1)
+    assert (report["reverted"], {each["key"] for each in report["conflicts"]}) == (1, {"a", "b"})
+    assert [server("LRANGE", key, 0, -1) for key in "ab"] == [[b"4"], [b"1", b"2", b"3"]]
+    roll_back(report)
+    assert (server("LLEN", "b"), server("GET", "other")) == (3, b"bad")
+
+
+def test_a_rollback_keeps_a_value_whose_new_name_is_taken(server, revert):
+    server("RPUSH", "a", 1, 2, 3)
+    with incident(server) as window:
+        server("RENAME", "a", "b")
+    report = revert(server, window)
+    server("RPUSH", "b", 4)
+    assert {each["key"] for each in roll_back(report, expect=1)["conflicts"]} == {"a", "b"}
+    assert [server("LRANGE", key, 0, -1) for key in "ab"] == [[b"1", b"2", b"3"], [b"4"]]
