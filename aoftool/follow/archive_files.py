@@ -1,6 +1,7 @@
 """Changes an archive's files in a safe order: data first, then the index, and deletions last."""
 
 import fcntl
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbkit.aof.archive.clusters import SHARD_FOLDER
-from rdbkit.aof.archive.index import FILE_NAME, READERS_NAME, Base, Index, Segment, base_name, read_index
+from rdbkit.aof.archive.index import (
+    BY_HAND,
+    FILE_NAME,
+    READERS_NAME,
+    Base,
+    Index,
+    Segment,
+    base_name,
+    read_index,
+    unlisted_history,
+)
 from rdbkit.aof.archive.layout import Extent, Layout
 from rdbkit.aof.archive.pieces import Piece, has_piece_after, pieces_in
 from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, survey_segment, writes_in
@@ -107,6 +118,7 @@ class ArchiveFiles:
 
     def recover(self) -> Resumption | None:
         """Closes the segment that a crash left open, and removes the files that the index does not list."""
+        self._keep_unlisted_history()
         self._remove_unlisted()
         if not self.segments:
             return None
@@ -160,6 +172,13 @@ class ArchiveFiles:
                 last_ms=last_ms, size=end, writes=writes_in(totals), lag_ms=lag_in(source, end, last)
             )
         return Resumption(Position(last.replication_id, offset), totals.db if totals.commands else last.db)
+
+    def _keep_unlisted_history(self) -> None:
+        if names := unlisted_history(self.store, self.segments):
+            aside = Path(tempfile.mkdtemp(prefix="unlisted-", dir=self.directory))
+            for name in names:
+                (self.directory / name).rename(aside / name)
+            notify(f"{INDEX_NAME} does not list the newest files, so they are moved to {aside}. {BY_HAND}")
 
     def _remove_unlisted(self) -> None:
         layout = self.layout

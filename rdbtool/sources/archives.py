@@ -9,13 +9,13 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from rdbkit.aof.archive.clusters import read_roster, shard_stores
-from rdbkit.aof.archive.index import read_index
+from rdbkit.aof.archive.index import read_index, unlisted_history
 from rdbkit.aof.archive.reading import COPY_LAG_SECONDS, Archive, BaseFile, open_archive
 from rdbkit.aof.locate import INDEX_NAME
 from rdbkit.aof.log import Log, single_file
 from rdbkit.errors import BadArgument, OutOfRange
 from rdbkit.io.encryption import Identity
-from rdbkit.io.stores import Store
+from rdbkit.io.stores import LocalStore, Store
 from rdbkit.rdb.read.reader import Reader
 from rdbkit.text import counted
 from rdbtool.common.endpoints import option
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 Opened = TypeVar("Opened")
 
+_LISTING_SECONDS = 30
 _CONFIRMATION_SECONDS = 3
 _POLL_SECONDS, _COPY_POLL_SECONDS = 0.1, 1
 _LONGEST_LEAD_MS = 30 * SECOND
@@ -53,7 +54,21 @@ class _StoredArchive(LogSource):
     def _opened(self, store: Store, name: str) -> Iterator[Archive]:
         with open_archive(store, self.vocabulary, self.on_progress, self.identities) as archive:
             archive.name, archive.on_progress = name, self.on_progress
+            if isinstance(store, LocalStore) and not archive.layout.is_copy:
+                _warn_of_unlisted(store, archive)
             yield archive
+
+
+def _warn_of_unlisted(store: LocalStore, archive: Archive) -> None:
+    """A follower lists a new segment a moment after it has begun it, so only older files count."""
+    with suppress(FileNotFoundError):
+        names = unlisted_history(store, [archive.whole.parts[-1].segment])
+        written = [(store.directory / name).stat().st_mtime for name in names]
+        if names and time.time() - max(written) > _LISTING_SECONDS:
+            notify(
+                f"{store.locate(INDEX_NAME)} does not list {names[0]} and later files, so what is read may "
+                "lack the newest writes. Put a newer index back if you can."
+            )
 
 
 @contextmanager

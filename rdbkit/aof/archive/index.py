@@ -114,6 +114,14 @@ def read_index(store: "Store", *, is_newest: bool = True) -> Index:
     raise Damaged("the copy lists an index that cannot be read", path=store.locate(_GENERATIONS))
 
 
+def unlisted_history(store: "Store", segments: Sequence[Segment]) -> list[str]:
+    """Returns the files after the last listed segment, if they have commands. An old index leaves such."""
+    last = segments[-1].number if segments else 0
+    later = [found for found in map(FILE_NAME.fullmatch, store.list()) if found and int(found[1]) > last]
+    has_commands = any(found[3] != "base.rdb" and store.size(found[0]) for found in later)
+    return [found[0] for found in later] if has_commands else []
+
+
 def _newest_generation(store: "Store") -> int:
     def listed(folder: str) -> list[re.Match[str]]:
         with suppress(FileNotFoundError):

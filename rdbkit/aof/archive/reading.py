@@ -10,7 +10,15 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 
 from rdbkit.aof.archive.batches import batches_before, batches_from
-from rdbkit.aof.archive.index import READERS_NAME, Base, Segment, read_index, spans_and_gaps
+from rdbkit.aof.archive.index import (
+    BY_HAND,
+    FILE_NAME,
+    READERS_NAME,
+    Base,
+    Segment,
+    read_index,
+    spans_and_gaps,
+)
 from rdbkit.aof.archive.layout import Layout
 from rdbkit.aof.archive.segments import lag_in, load_segment, missing, reached, survey_segment, writes_in
 from rdbkit.aof.log import Gap, Lag, Log, LogFile, Place
@@ -240,6 +248,8 @@ def open_archive(
             raise BadArgument("the archive is encrypted", path=store.locate(), remedy="identity")
         if not (segments := index.segments):
             hint = "`aoftool follow` has yet to receive the server's snapshot."
+            if any(map(FILE_NAME.fullmatch, store.list())):
+                hint = f"It has files that no index lists yet, or whose index is lost. {BY_HAND}"
             raise OutOfRange("the archive is empty", path=store.locate(), hint=hint)
         starts = [0, *accumulate(each.size for each in segments)]
 

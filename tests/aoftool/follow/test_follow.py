@@ -1,6 +1,7 @@
 """Tests `aoftool follow` against real servers that have no AOF."""
 
 import json
+import os
 import random
 import signal
 import subprocess
@@ -421,3 +422,25 @@ def test_what_a_crash_leaves_after_the_last_seal_is_fetched_again(server, archiv
     assert (values_in(archive), info(server, "sync_full")) == ({"a": "2"}, "1")
     assert len(list(archive.glob("*.damaged"))) == (tail == b"junk")
     aoftool("verify", archive)
+
+
+def test_files_that_an_old_index_does_not_list_are_named_and_kept(archive):
+    with serving(REDIS_7_4) as server:
+        for _ in range(2):
+            index = archive.exists() and (archive / "archive.json").read_bytes()
+            known = {*archive.glob("0*")}
+            with following(server.url, archive, "--resync") as follower:
+                follower.catch_up(server)
+                server("INCR", "n")
+                follower.settle(server)
+                follower.stop()
+        (archive / "archive.json").write_bytes(index)
+        last = max(each.name[:10] for each in known)
+        newer = {each.name: each.read_bytes() for each in archive.glob("0*") if each.name[:10] > last}
+        for name in newer:
+            os.utime(archive / name, (0, 0))
+        assert "does not list" in rdbtool("get", archive, "n").stderr
+        with following(server.url, archive) as follower:
+            follower.catch_up(server)
+            assert "does not list" in follower.messages
+    assert {each.name: each.read_bytes() for each in archive.glob("unlisted-*/*")} == newer
