@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rdbkit.errors import BadArgument, Unsupported
 
 _VERSIONS = {"tlsv1.2": ssl.TLSVersion.TLSv1_2, "tlsv1.3": ssl.TLSVersion.TLSv1_3}
+_TOO_OLD = ("tlsv1", "tlsv1.1")
 _VERIFY_MODES = {"yes": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "no": ssl.CERT_NONE}
 
 
@@ -44,6 +45,8 @@ class Contexts:
         settings, context = self._settings, ssl.SSLContext(protocol)
         context.options |= ssl.OP_NO_RENEGOTIATION
         names = settings["tls-protocols"].lower().split() or _VERSIONS
+        if unknown := [name for name in names if name not in (*_VERSIONS, *_TOO_OLD)]:
+            raise BadArgument(f"tls-protocols: {unknown[0]!r} is no version; write TLSv1.2 or TLSv1.3")
         if not (versions := [_VERSIONS[name] for name in names if name in _VERSIONS]):
             raise BadArgument("tls-protocols: it must name TLSv1.2 or TLSv1.3")
         context.minimum_version, context.maximum_version = min(versions), max(versions)
@@ -70,9 +73,11 @@ class Contexts:
             yield
         except (OSError, ValueError) as error:
             given = " and ".join(f"{name} {self._settings[name]}" for name in names)
-            raise BadArgument(
-                f"{given} cannot be used: {getattr(error, 'strerror', None) or error}"
-            ) from None
+            cause = str(getattr(error, "strerror", None) or error.args[0])
+            if "PEM lib" in cause:
+                cause = f"a file is not in the PEM format, or {names[-1]}-pass is missing or wrong"
+                cause = cause if names[-1].endswith("key-file") else "a file is not in the PEM format"
+            raise BadArgument(f"{given} cannot be used: {cause}") from None
 
 
 def contexts_for(settings: Mapping[str, str]) -> Contexts | None:

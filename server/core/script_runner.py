@@ -46,7 +46,7 @@ class RunningScript(ScriptStatus):
         """The script's commands are logged as one transaction, in place of the script."""
         c, engine, sandbox = self.session, self.session.engine, self._sandbox
         db, resp3, queue = c.db, c.resp3, c.queue
-        engine.running, c.resp3, c.queue = self, False, queue or []
+        engine.running, self.is_caller_resp3, c.resp3, c.queue = self, resp3, False, queue or []
         if c.is_replaying:
             sandbox.seed(0)
         try:

@@ -25,6 +25,7 @@ class ScriptStatus:
 
     session: Caller
     name: bytes
+    is_caller_resp3: bool = False  # The session itself has the script's protocol for now.
     is_function: bool = False
     argv: Sequence[bytes] = ()
     has_written: bool = False

@@ -120,12 +120,17 @@ class BlockedClients:
             return False
         command = client.last_command
         assert command is not None
-        calls, reply = command.calls, self._engine.execute(client, wait.argv)
+        link, calls = client.connection, command.calls
+        link.is_being_served = True
+        try:
+            reply = self._engine.execute(client, wait.argv)
+        finally:
+            link.is_being_served = False
         command.calls = calls  # The call was counted when it was sent.
-        if isinstance(reply, Block):
-            return False
-        self.release(client, reply)
-        return True
+        if is_served := not isinstance(reply, Block):
+            self.release(client, reply)
+        link.send_postponed()
+        return is_served
 
     def _time_out(self, client: Peer) -> None:
         self.give_up(client)

@@ -76,7 +76,7 @@ class Client(Peer):
 
     def refresh(self) -> None:
         self.user = self.server.users.get(self.user.name) or User(self.user.name)
-        only_listens = self.is_subscribed and not self.resp3
+        only_listens = self.is_subscribed and not self.speaks_resp3
         self.is_restricted = self.needs_password or only_listens or bool(self.server.durability.refusal)
         self.is_restricted |= self.is_denied_stale_data or self.replica is not None or self.engine.is_frozen
         self.is_restricted |= self.is_monitor or not self.user.may_do_anything
@@ -99,7 +99,7 @@ class Client(Peer):
             raise ReplyError("Authentication required.", "NOAUTH")
         if not self.user.may_do_anything:
             self._check_permission(command, argv)
-        if self.is_subscribed and not self.resp3 and command.name not in _WHILE_SUBSCRIBED:
+        if self.is_subscribed and not self.speaks_resp3 and command.name not in _WHILE_SUBSCRIBED:
             allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET"
             raise ReplyError(f"Can't execute '{command.name}': only {allowed} are allowed in this context")
         if (self.replica is not None and command.name not in ("replconf", "ping")) or (

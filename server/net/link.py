@@ -39,6 +39,7 @@ class Link(Turns, asyncio.Protocol):
     def __init__(self, engine: Engine, traffic: Traffic, unflushed: set["Link"]) -> None:
         super().__init__(Pump(engine, traffic, MAX_ARGUMENTS))
         self._counters, self._traffic, self._unflushed = engine.counters, traffic, unflushed
+        self.is_being_served = False  # Its blocked command is running again.
         self._held: Sequence[bytes] | None = None  # CLIENT PAUSE holds this command back.
         self._is_stalled = self.is_withheld = self._is_resting = self.is_closing = False
         self._over_soft_limit_since: float | None = None
@@ -145,7 +146,7 @@ class Link(Turns, asyncio.Protocol):
 
     def notify(self, message: Reply) -> None:
         """Sends what the client did not ask for. If its own command is the cause, the reply goes first."""
-        if not self.pump.is_executing:
+        if not (self.pump.is_executing or self.is_being_served):
             self._add(message, is_promise=self._traffic.promises > 1)
         elif self.pump.postponed is None:
             self.pump.postponed = [message]

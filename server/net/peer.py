@@ -30,6 +30,12 @@ class Peer(Session):
         return self.connection.replica
 
     @property
+    def speaks_resp3(self) -> bool:
+        """Unlike `resp3`, this is the connection's protocol even while the client runs a script."""
+        running = self.engine.running
+        return running.is_caller_resp3 if running is not None and running.session is self else self.resp3
+
+    @property
     def is_subscribed(self) -> bool:
         return any(self.subscriptions.values())
 

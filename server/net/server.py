@@ -50,7 +50,8 @@ class Server(ServerState):
         for each in sockets:
             plain = "unix" if each.family == socket.AF_UNIX else "tcp"
             kind = "tls" if is_for_tls(each, self.settings) else plain
-            log.info("Ready to accept connections %s at %s", kind, each.getsockname())
+            place = each.getsockname() if plain == "unix" else "{} port {}".format(*each.getsockname())
+            log.info("Ready to accept connections %s at %s", kind, place)
         process.tell_supervisor(self.settings, "READY")
         self.durability.reconsider()
         self._watchdog.listeners = sockets

@@ -95,9 +95,9 @@ class Tracking(Observer):
             return
         if (receiver := self._clients.get(caching.redirect or client.id)) is None:
             caching.is_redirect_broken = True
-            if client.resp3:
+            if client.speaks_resp3:
                 client.connection.notify(Push([b"tracking-redir-broken", caching.redirect]))
-        elif receiver.resp3:
+        elif receiver.speaks_resp3:
             receiver.connection.notify(Push([b"invalidate", keys]))
         elif caching.redirect and receiver.is_subscribed:
             receiver.connection.notify(Push([b"message", _CHANNEL, keys]))

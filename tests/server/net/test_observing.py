@@ -28,6 +28,12 @@ SCRIPTS = {
         a EVAL 'return redis.call("get", "k")' 1 j; c MSET j 1 k 2; a>; a PING
         a GET k; c RENAME k j; a>; a GET j; c PEXPIRE j 100000; a>; a GET j; a CLIENT TRACKING off
         c DEL j; a PING""",
+    "a client's own script and woken command": """
+        a CLIENT TRACKING on; a GET n; a EVAL 'return redis.call("incr", "n")' 0; a>; a PING
+        a GET n; a EVAL 'redis.call("flushall")' 0; a>; a PING
+        a EXISTS d; a< BLMOVE s d LEFT LEFT 0; b RPUSH s 1; a>; a>; a PING
+        b RESET; b CLIENT TRACKING on; b GET n; b EVAL 'redis.setresp(3) redis.call("incr", "n")' 0; b PING
+        c SUBSCRIBE x; c ACL SETUSER default -lolwut; c EVAL 'return redis.call("get", "n")' 0""",
     "expiry": """
         a CLIENT TRACKING on NOLOOP; a MULTI; a SET k 1 PX 5; a GET k; a EXEC; a>; a GET k; a SET k 1; a PING
         a MULTI; a HSET h f 1 g 1; a HPEXPIRE h 5 FIELDS 1 f; a HLEN h; a EXEC; a>""",

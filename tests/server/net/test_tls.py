@@ -199,6 +199,7 @@ def test_a_replica_refuses_a_primary_that_it_cannot_trust(issued, foreign):
         ("tls-key-file", "/nowhere", "/nowhere cannot be used: No such file"),
         ("tls-ca-cert-file", "", "is needed to check"),
         ("tls-protocols", "TLSv1", "must name TLSv1.2"),
+        ("tls-protocols", "TLSv1.2 TLS1.3", "is no version"),
         ("tls-ciphers", "nonsense", "tls-ciphers nonsense cannot be used"),
         ("tls-ciphersuites", "TLS_AES_256_GCM_SHA384", "cannot choose"),
     ],
