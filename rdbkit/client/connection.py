@@ -153,7 +153,10 @@ class Connection:
         if reply.startswith("NOAUTH"):
             raise Denied("the server needs a password", path=self.name, remedy="password")
         if reply.startswith("NOPERM"):
-            cause = f"this user lacks the permission +{command.lower()}, or one for a key: {reply}"
+            lacking = (
+                "a permission for a key" if "to access" in reply else f"the permission +{command.lower()}"
+            )
+            cause = f"this user lacks {lacking}: {reply}"
             raise Denied(cause, path=self.name, hint=f"Grant it with ACL SETUSER. {otherwise}".strip())
         if is_withheld(reply):
             raise Denied(

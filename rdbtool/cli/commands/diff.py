@@ -81,6 +81,7 @@ def diff(
       rdbtool diff yesterday.rdb today.rdb --memory --html growth.html
       rdbtool diff primary.rdb replica.rdb --ttl-tolerance 2s --summary
       rdbtool diff /var/backups/redis /var/backups/redis --as-of yesterday --as-of now
+      aoftool diff primary/appendonlydir replica/appendonlydir
     """
     for flag, value in (("--top", top), ("--target", target), ("--html", html)):
         require_with(flag, value, "--memory", memory)
