@@ -39,7 +39,7 @@ def listed_keys(content: bytes, path: str) -> Iterator[bytes]:
             raise BadArgument(cause, path=path, line=number) from None
     if names and quoted_names == names:
         hint = (
-            "Make the list with `redis-cli --raw`. If the quotes belong to the names, write those as "
-            f"{BASE64_MARK} and their Base64."
+            "Make the list through a pipe, where redis-cli adds no quotes. If the quotes belong to the "
+            f"names, write those as {BASE64_MARK} and their Base64."
         )
         raise BadArgument("every key name is in quotes, as redis-cli shows them", path=path, hint=hint)
