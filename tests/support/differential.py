@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tests.support.handmade import YEAR_2100
 from tests.support.oracle import assert_same, held_by, without, without_unused_idempotency
-from tests.support.rdbserver import our_thread
+from tests.support.rdbserver import our_thread, wait_for
 from tests.support.servers import REDIS_7_4, running
 from tests.support.wire import Typed, Wire, as_bytes, is_error, request
 
@@ -131,7 +131,8 @@ def check_family(*families, release=REDIS_7_4, protocol=2, steps=STEPS, **settin
         assert_same(_timeless(data), _timeless(_comparable(redis)))
         # Valkey's digest leaves out the deadlines of fields, and Redis's would take years over a vast array.
         if release.family == "redis" and not any(map(_is_vast, data.values())):
-            assert rdbserver("DEBUG", "DIGEST") == redis("DEBUG", "DIGEST")
+            # A digest includes the expired keys that its server has yet to delete.
+            wait_for(lambda: rdbserver("DEBUG", "DIGEST") == redis("DEBUG", "DIGEST"))
     with running(release, log=_as_log(rdbserver.effects), appendonly="yes") as replayed:
         assert_same(_comparable(replayed), data)
 
