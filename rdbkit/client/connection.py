@@ -154,7 +154,9 @@ class Connection:
             raise Denied("the server needs a password", path=self.name, remedy="password")
         if reply.startswith("NOPERM"):
             lacking = (
-                "a permission for a key" if "to access" in reply else f"the permission +{command.lower()}"
+                f"access to a key of {command}"
+                if "to access" in reply
+                else f"the permission +{command.lower()}"
             )
             cause = f"this user lacks {lacking}: {reply}"
             raise Denied(cause, path=self.name, hint=f"Grant it with ACL SETUSER. {otherwise}".strip())

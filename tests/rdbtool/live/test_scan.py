@@ -92,7 +92,8 @@ def test_databases_that_cannot_be_reached_fail_the_scan():
 def test_keys_that_the_user_may_not_read_fail_the_scan(release):
     with serving(release) as server:
         server("MSET", "mine", 1, "theirs", 2)
-        assert "+dump" in scan(as_user(server, "resetkeys", "~mine"), expect=5).json["error"]["message"]
+        message = scan(as_user(server, "resetkeys", "~mine"), expect=5).json["error"]["message"]
+        assert "access to a key of DUMP" in message
 
 
 @pytest.mark.parametrize("release", [REDIS_7_0, VALKEY_9_1], ids=str)
