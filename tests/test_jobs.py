@@ -225,7 +225,7 @@ def test_damaged_dumps(dump, saved):
 
 
 def test_damaged_compression(saved):
-    packed, chance = gzip.compress(marked_keys(150_000), 1), random.Random(3)
+    packed, chance = gzip.compress(marked_keys(150_000), 1, mtime=0), random.Random(3)
     for at in (chance.randrange(len(packed) * 3 // 4, len(packed)) for _ in range(3)):
         for data in (packed[:at], packed[:at] + bytes(9) + packed[at + 9 :]):
             result, share = assert_same("verify", saved(data), block_bytes=1 << 16)

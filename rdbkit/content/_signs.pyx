@@ -59,6 +59,11 @@ cdef const char* magic_at(const uint8_t* data, size_t size) noexcept nogil:
     return NULL
 
 
+cdef inline bint begins_like_zlib(const uint8_t* data, size_t size) noexcept nogil:
+    """With a small window, the first byte is not `x`. That sign is too weak to look for further inside."""
+    return size >= 8 and data[0] & 0x8F == 8 and not data[1] & 32 and (data[0] << 8 | data[1]) % 31 == 0
+
+
 cdef size_t find_magic(const uint8_t* data, size_t size, size_t start) noexcept nogil:
     """Returns where a compressed stream may begin, or `size`."""
     cdef size_t at
@@ -184,15 +189,13 @@ cdef const char* opening_at(const uint8_t* data, size_t size) noexcept nogil:
     if last in b";}" and first != b"{":
         if (data[1] == b":" and first in b"aOCsE") or memchr(data, b"|", min(size, longest_name)):
             return "PHP"
-    if first & 0x8F == 8 and size >= 8 and not data[1] & 32 and (first << 8 | data[1]) % 31 == 0:
-        return "zlib"  # With a smaller window than usual, it has another first byte than `x`.
     if first == b"P" and big32(data) == 0x504B0304U:
         return "ZIP"
     return NULL
 
 
 cdef bint has_opening(const uint8_t* data, size_t size) noexcept nogil:
-    return opening_at(data, size) != NULL
+    return opening_at(data, size) != NULL or begins_like_zlib(data, size)
 
 
 def is_binary(bytes data not None):
@@ -218,5 +221,8 @@ def opening_of(bytes data not None):
 
 def next_magic(bytes data not None, size_t start):
     """Returns the offset and the name of the next compressed stream, if the signs are right."""
-    cdef size_t size = len(data), at = find_magic(data, size, start)
+    cdef size_t size = len(data), at
+    if start == 0 and begins_like_zlib(data, size):
+        return 0, "zlib"
+    at = find_magic(data, size, start)
     return None if at == size else (at, magic_at(<const uint8_t*>data + at, size - at).decode("ascii"))

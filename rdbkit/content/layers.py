@@ -105,27 +105,29 @@ class Unwrapper:
         return self._work >= 0 and self._items_left >= 0
 
     def _layers(self, data: bytes, depth: int, unescapes: bool) -> Iterator[Layer]:
-        opening = opening_of(data)
+        opening, is_serialised = opening_of(data), False
         if opening in _UNREAD_FORMATS:
             self.note(Obstacle.UNSUPPORTED, f"it holds {opening} data, which rdbkit does not open")
-        elif opening and opening != "zlib":
+        elif opening:
             content, is_whole = self._deserialised(opening, data)
             if content:
                 yield Layer(opening, 0, len(data), content, is_whole)
-                if is_whole:
-                    return
-        is_unknown = is_binary(data)
+                is_serialised = is_whole
+        # Compressed bytes can be valid msgpack by chance, so a serialisation does not rule these formats out.
         if is_headless(data) and (headless := expand_headless(data, self._room)):
             if self._has_room_for(self._room + 1 if headless[1] is None else len(headless[1])):
                 yield Layer(headless[0], 0, len(data), headless[1])
-            if is_unknown:  # Short text can be valid deflate by chance.
+            if is_binary(data):  # Short text can be valid deflate by chance.
                 return
+        if is_serialised:
+            return
+        is_unknown = is_binary(data)
         for text, is_certain in wide_readings(data) if is_wide(data) else ():
             self._work -= len(data)
             yield Layer("UTF-16", 0, len(data), text, is_certain)
             is_unknown &= not is_certain
         covered = 0
-        for layer in self._streams(data, (0, opening) if opening == "zlib" else next_magic(data, 0)):
+        for layer in self._streams(data):
             yield from _in_text(data, covered, layer.start, unescapes)
             yield layer
             covered, is_unknown = layer.end if layer.is_certain else layer.start + 1, False
@@ -138,8 +140,9 @@ class Unwrapper:
         self._room, self._work = max(self._room - size, 0), self._work + _WORK_FOR_A_BYTE * size
         return fits
 
-    def _streams(self, data: bytes, found: tuple[int, str] | None) -> Iterator[Layer]:
+    def _streams(self, data: bytes) -> Iterator[Layer]:
         """Finds compressed streams at any offset, since many libraries put a header of their own in front."""
+        found = next_magic(data, 0)
         while found and self._has_work_left():
             start, codec = found
             content, end, is_whole, is_real = expand(codec, data, start, self._room)

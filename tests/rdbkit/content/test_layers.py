@@ -14,6 +14,7 @@ import uuid
 import zipfile
 import zlib
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
 import lz4.block
@@ -38,9 +39,10 @@ from tests.support.servers import ROOT
 
 ADDRESS = "zoë.o/hara@example.com"
 zstd = importlib.import_module(next(each.module for each in CODECS if each.name == "zstd"))
+gzipped = partial(gzip.compress, mtime=0)
 WRAPPERS = {
-    "gzip": gzip.compress,
-    "gzip members": lambda data: gzip.compress(data[:25]) + gzip.compress(data[25:]),
+    "gzip": gzipped,
+    "gzip members": lambda data: gzipped(data[:25]) + gzipped(data[25:]),
     "zlib": zlib.compress,
     "zlib with a small window": lambda data: zlib.compress(data, wbits=10),
     "zlib after a header": lambda data: b"\x00\x11v2" + zlib.compress(data, 1),
@@ -83,6 +85,25 @@ def test_compression_without_a_header(compress):
     assert search(b"SAMLRequest=" + quote(base64.b64encode(compress(DOCUMENT))).encode()) is True
 
 
+@pytest.mark.parametrize(("opening", "window"), [("pickle", 10), ("pickle", 13), ("PHP", 9), ("PHP", 14)])
+def test_zlib_that_has_the_signs_of_a_serialisation(opening, window):
+    texts = (
+        f"{ADDRESS} {random.Random(n).randbytes(n % 30).hex()} {ADDRESS}".encode() for n in range(50_000)
+    )
+    data = next(each for text in texts if opening_of(each := zlib.compress(text, wbits=window)) == opening)
+    assert search(data) is search(base64.b64encode(data)) is True
+    assert ADDRESS in Viewer().view(data)
+
+
+def test_raw_deflate_that_is_valid_msgpack_too():
+    data = bytes.fromhex(
+        "95ca510ac2300c00d0ab847ccb4c17d73abf3c883f699bb2c16a649b288a77771ec1cf07ef8d63c613b00fec77805a659c36e3"
+        "cb2e77228d8ded0799e5ac4fa9b7499b6415b777b5557f6d1d1416a90a0f9bf3027f31a6d239d283cbc7d407a7547a1fba4291"
+        "dbccdc06fc7c01"
+    )
+    assert (opening_of(data), search(data)) == ("msgpack", True)
+
+
 def test_raw_deflate_of_any_size_and_strategy_is_recognised():
     chance = random.Random(3)
     for _ in range(400):
@@ -99,13 +120,13 @@ def test_raw_deflate_of_any_size_and_strategy_is_recognised():
 def test_utf_16(codec, text):
     data = text.encode(codec)
     assert Viewer().view(data) == text
-    for wrapped in (data, base64.b64encode(data), gzip.compress(data), b"\xf3" + data + b"\xff" * 30):
+    for wrapped in (data, base64.b64encode(data), gzipped(data), b"\xf3" + data + b"\xff" * 30):
         assert search(wrapped, text) is True
 
 
 def test_millions_of_items_are_a_gap_and_take_no_gigabytes(monkeypatch):
     count = layers.MAX_ITEMS + 1
-    assert search(gzip.compress(b"\xdd" + count.to_bytes(4, "big") + b"\x90" * count, 1)) == "too_large"
+    assert search(gzipped(b"\xdd" + count.to_bytes(4, "big") + b"\x90" * count, 1)) == "too_large"
     viewer = Viewer()
     viewer.view(b"[" + b"[]," * count + b"0]")
     assert viewer.gap.reason == "too_large"
@@ -180,7 +201,7 @@ def test_the_limits(monkeypatch):
         assert search(WRAPPERS[name](bytes((1 << 20) - 100) + ADDRESS.encode())) is True, name
         assert search(WRAPPERS[name](bytes(1 << 20) + ADDRESS.encode() * 9), "max@") == "too_large", name
     assert search(pickle.dumps([zlib.compress(bytes(300_000 + n)) for n in range(4)])) == "too_large"
-    assert search(gzip.compress(b" " * 900_000 + b"%" + b"25" * 9)) == "too_large"
+    assert search(gzipped(b" " * 900_000 + b"%" + b"25" * 9)) == "too_large"
     data = ADDRESS.encode()
     for _ in range(layers.MAX_LAYERS):
         data = base64.b64encode(data)

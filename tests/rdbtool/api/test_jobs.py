@@ -99,7 +99,10 @@ def test_findings_are_raised_with_their_results(dump, tmp_path):
     with pytest.raises(rdbkit.Finding) as shrunk:
         api.backup(tmp_path / "dump.rdb", tmp_path / "store", name="n", keep={"last": 1})
     assert (shrunk.value.result.taken.shrunk, len([*(tmp_path / "store").glob("*.json")])) == (True, 2)
-    cut = dump({"cut": gzip.compress(bytes(range(256)) * 9)[:-30], "k": gzip.compress(b"ada")}, "cut.rdb")
+    cut = dump(
+        {"cut": gzip.compress(bytes(range(256)) * 9, mtime=0)[:-30], "k": gzip.compress(b"ada", mtime=0)},
+        "cut.rdb",
+    )
     with pytest.raises(api.Incomplete) as search:
         api.grep("ada", cut)
     assert search.value.result.matches == api.grep("ada", cut, allow_unsearched=True).matches != []

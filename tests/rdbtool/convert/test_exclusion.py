@@ -9,8 +9,8 @@ from tests.support.programs import rdbtool
 from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
 
 ADDRESS = "ada@example.com"
-HIDDEN = gzip.compress(f"to {ADDRESS}, and to {ADDRESS}".encode())
-BROKEN = gzip.compress(bytes(range(256)))[:-20]
+HIDDEN = gzip.compress(f"to {ADDRESS}, and to {ADDRESS}".encode(), mtime=0)
+BROKEN = gzip.compress(bytes(range(256)), mtime=0)[:-20]
 
 
 def exclude(source, output, *flags, **options):

@@ -17,8 +17,8 @@ from tests.support.servers import REDIS_7_4, REDIS_8_8, ROOT, running
 APPLICATIONS = ROOT / "fixtures/applications/applications.rdb"
 MODULES = ROOT / "fixtures/modules"
 ADDRESS = "zoë.o/hara@example.com"
-HIDDEN = gzip.compress(json.dumps({"to": ADDRESS}).encode())
-BROKEN = gzip.compress(bytes(range(256)))[:-20]
+HIDDEN = gzip.compress(json.dumps({"to": ADDRESS}).encode(), mtime=0)
+BROKEN = gzip.compress(bytes(range(256)), mtime=0)[:-20]
 
 
 def lines_of(*arguments, **options):

@@ -355,6 +355,6 @@ def test_a_file_without_a_checksum(repair, original):
 
 def test_pipes_and_a_cut_compressed_file(repair, saved):
     assert rdbtool("repair", "-", "-o", "-", stdin=b"X" + DUMP[1:]).stdout == DUMP
-    report = repair(gzip.compress(DUMP)[:-1000])
+    report = repair(gzip.compress(DUMP, mtime=0)[:-1000])
     assert (500 < report["keys"] < 1000, "decompresses" in report["warnings"][0]) == (True, True)
     rdbtool("repair", path := saved(DUMP[:-50]), "-o", path, "--force", expect=6)

@@ -150,7 +150,7 @@ def test_other_codecs_give_no_wrong_command(ending):
 
 def test_a_failed_gzip_checksum_counts_when_the_dump_has_none(saved, tmp_path):
     original = rdb(*(text_key(b"key:%d" % n, b"value %d" % n) for n in range(100)))[:-8] + bytes(8)
-    path = saved(gzip.compress(original, 0).replace(b"value 77", b"VALUE 77"))
+    path = saved(gzip.compress(original, 0, mtime=0).replace(b"value 77", b"VALUE 77"))
     flags = ["-o", tmp_path / "out.rdb", "--suspects", tmp_path / "suspects.rdb", "--json"]
     report = rdbtool("repair", path, *flags, expect=1).json
     assert (report["keys"], {each["reason"] for each in report["suspects"]}) == (0, {"garbled"})
@@ -167,7 +167,7 @@ def test_garbled_bytes_that_look_like_a_cut():
 
 
 def test_a_wrong_trailer_loses_nothing_under_the_checksum_of_the_dump(dump):
-    packed = gzip.compress(dump.original)
+    packed = gzip.compress(dump.original, mtime=0)
     output, report = repaired_dump(flipped(packed, len(packed) - 6))
     assert (output == dump.original, report.outcome) == (True, "exact")
 
