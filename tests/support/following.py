@@ -52,8 +52,9 @@ class Follower:
 
     @property
     def messages(self):
-        self._errors.seek(0)
-        return self._errors.read().decode()
+        # The follower shares this file's position, so a seek would make it write over its earlier messages.
+        descriptor = self._errors.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode()
 
     def catch_up(self, server):
         """Returns a moment at which the archive has exactly what the server has now."""
@@ -88,7 +89,7 @@ class Follower:
 def following(url, archive, *flags, program=AOFTOOL, **environment):
     command = [*program, "follow", url, archive, *flags]
     with (
-        tempfile.TemporaryFile("a+b") as errors,
+        tempfile.TemporaryFile() as errors,
         started(command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | environment) as process,
     ):
         try:
