@@ -313,8 +313,9 @@ def test_a_deadline_that_passes_between_two_writes(pair, out):
     start_ms = time.time_ns() // 1_000_000
     pair("SET", "lasting", 10, "PXAT", YEAR_2100)
     pair("HSET", "hash", "brief", 10, "other", 1)
-    pair("SET", "brief", 10, "PX", 1500)
-    has_field_deadlines = pair("HPEXPIRE", "hash", 1500, "FIELDS", 1, "brief")
+    deadline = start_ms + 2000  # The field shares it, so it has expired when the key has.
+    pair("SET", "brief", 10, "PXAT", deadline)
+    has_field_deadlines = pair("HPEXPIREAT", "hash", deadline, "FIELDS", 1, "brief")
     position = pair.destroy(["DEL", "lasting"], ["DEL", "hash"], ["DEL", "brief"])
     for has_passed in (False, True):
         if has_passed:
