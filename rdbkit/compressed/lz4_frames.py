@@ -92,13 +92,19 @@ class FrameFinder:
     def could_be_lz4(self) -> bool:
         """Returns whether a file without the magic has some other sign of LZ4, and a valid block."""
         head, tail = self._stored.head, self._stored.tail()
+        has_an_ending = tail[-8:-4] == bytes(4) and any(tail[-4:])
         has_a_sign = (
             self._sizes is not None
             or self._stored.name.lower().endswith(".lz4")
             or sum(map(int.__eq__, head, MAGIC)) >= 3
-            or (tail[-8:-4] == bytes(4) and any(tail[-4:]) and tail[-9:-8] != b"\xff")
+            # A plain dump whose checksum is half zeroed has that ending too, after its own last byte.
+            or (has_an_ending and (tail[-9:-8] != b"\xff" or self._ends_with_a_valid_block()))
         )
         return has_a_sign and (self._declared(0) is not None or self._inferred(0) is not None)
+
+    def _ends_with_a_valid_block(self) -> bool:
+        frames = FrameFinder(self._stored).frames()
+        return any(each.has_end_mark and each.blocks and each.blocks[-1].size is not None for each in frames)
 
     def frames(self) -> Iterator[Frame]:
         offset = 0

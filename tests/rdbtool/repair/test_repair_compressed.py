@@ -11,6 +11,7 @@ import pytest
 
 from rdbkit.errors import Damaged
 from rdbkit.io.compression import codec_of_name
+from rdbkit.kernels.crc64 import crc64
 from tests.support.damage import (
     DAMAGES,
     DumpJudge,
@@ -23,7 +24,7 @@ from tests.support.damage import (
     sealed_log,
     workload,
 )
-from tests.support.handmade import rdb, text_key
+from tests.support.handmade import rdb, sealed, text_key
 from tests.support.live import serving
 from tests.support.logs import values_in
 from tests.support.oracle import held_by
@@ -89,6 +90,22 @@ def test_a_hole_takes_an_end_of_the_frame(dump, pack, place):
     output, _ = repaired_dump(zeroed(packed, 0 if place == "start" else len(packed) - 4096))
     lost, wrong = dump.lost_and_wrong(output)
     assert (wrong, lost <= 2.1 * dump.size * BLOCK_BYTES[pack] / len(dump.original)) == (0, True)
+
+
+def test_a_frame_without_its_start_may_end_as_a_plain_dump_does():
+    body = b"REDIS0009" + b"".join(text_key(b"key:%d" % n, b"value %d" % n**3) for n in range(8000))
+    endings = (text_key(b"last", b"%d" % n) + b"\xff" for n in range(5000))
+    original = sealed(next(body + each for each in endings if crc64(body + each, 0) >> 56 == 0xFF))
+    packed = released_lz4(original)
+    assert packed[-9:-4] == b"\xff\0\0\0\0"
+    lost, wrong = DumpJudge(original).lost_and_wrong(repaired_dump(zeroed(packed, 0))[0])
+    assert (wrong, lost < 3000) == (0, True)
+
+
+def test_a_plain_dump_without_its_start_may_end_as_a_frame_does(dump):
+    damaged = zeroed(zeroed(dump.original, 0), len(dump.original) - 8, 4)
+    score = dump.score(damaged, repaired_dump(damaged)[0])
+    assert (score.invented, score.missed <= 20) == (0, True)
 
 
 @pytest.mark.parametrize("pack", BLOCK_BYTES)
